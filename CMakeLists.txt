@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.21)
+project(tapeflow LANGUAGES CXX)
+
+option(TAPEFLOW_WERROR "Treat compiler warnings as errors" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+python_add_library(_native MODULE WITH_SOABI ${sources})
+target_compile_features(_native PRIVATE cxx_std_17)
+target_compile_options(_native PRIVATE -Wall -Wextra $<$<BOOL:${TAPEFLOW_WERROR}>:-Werror>)
+target_link_libraries(_native PRIVATE Threads::Threads)
+set_target_properties(_native PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+install(TARGETS _native DESTINATION tapeflow)

@@ -1,0 +1,222 @@
+#!/usr/bin/env python3
+"""Times tapeflow beside TensorFlow, JAX and PyTorch on the same work, and compares results.
+
+    python race.py batched --only 'lstm' --peers DIR
+
+DIR holds one virtual environment per peer, named tf, jax and torch (see peers.sh); tapeflow is
+taken from the Python that runs this script. `lead` is the best peer's time over tapeflow's.
+"""
+
+import argparse
+import functools
+import json
+import os
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+from contenders import CONTENDERS
+from workloads import GROUPS
+
+ENVIRONMENTS = {"tensorflow": "tf", "jax": "jax", "torch": "torch"}
+FIELD = {
+    "eager": "tapeflow,tf,jax,torch",
+    "batched": "tapeflow,tf,tf-xla,jax,torch,torch-compile",
+    "large": "tapeflow,tf,jax,torch",
+}
+# In deep networks, rounding differences flip some ReLUs.
+TOLERANCE = {"resnet50": 0.1, "fc_batch_jacobian": 0.02}
+# A contender that runs away fails alone, instead of taking the machine with it.
+MEMORY_CAP = 12 << 30
+
+
+def leaves(tree):
+    if isinstance(tree, (list, tuple)):
+        return [leaf for branch in tree for leaf in leaves(branch)]
+    return [np.asarray(tree.detach() if hasattr(tree, "detach") else tree)]
+
+
+def sample(result):
+    """Up to 512 seeded entries of each output."""
+    rng = np.random.default_rng(0)
+    picked = (
+        x[np.unravel_index(rng.integers(x.size, size=512), x.shape)] if x.ndim else x
+        for x in leaves(result)
+    )
+    return np.concatenate([np.ravel(x) for x in picked]).tolist()
+
+
+def timed(c, run, calls, wait_for_each=True):
+    start = time.perf_counter()
+    for _ in range(calls - 1):
+        c.wait(run()) if wait_for_each else run()
+    c.wait(run())
+    return (time.perf_counter() - start) / calls
+
+
+def nudged(tree):
+    return [nudged(branch) for branch in tree] if isinstance(tree, (list, tuple)) else tree * 0.9
+
+
+def measure(c, run, seconds):
+    start = time.perf_counter()
+    result = c.wait(run())
+    first = time.perf_counter() - start
+    values = sample(result)
+    del result
+
+    once = min(timed(c, run, 1) for _ in range(2))
+    calls = max(1, int(seconds / 7 / once))
+    # Waiting after each tiny call would time the wait.
+    steady = statistics.median(
+        timed(c, run, calls, once > 1e-4) for _ in range(7 if once < seconds else 3)
+    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    # Check the warm path on new inputs too: a compiler that bakes them in returns a constant.
+    if isinstance(run, functools.partial):
+        run = functools.partial(run.func, *nudged(run.args))
+    start = time.perf_counter()
+    result = c.wait(run())
+    if time.perf_counter() - start > 10 * steady + 0.1:
+        return {"error": "recompiles for new input values"}
+    return {"first": first, "steady": steady, "peak_mb": peak, "values": values + sample(result)}
+
+
+def work(args):
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    c = CONTENDERS[args.worker][1](args.group)
+    for name in args.names:
+        try:
+            run = GROUPS[args.group][name](c, lambda size: max(2, round(size * args.scale)))
+            row = measure(c, run, args.seconds)
+        except Exception as error:
+            row = {"error": f"{type(error).__name__}: {error}".splitlines()[0][:120]}
+        print("ROW", json.dumps({"name": name, **row}), flush=True)
+
+
+def launch(args, contender, names):
+    package = CONTENDERS[contender][0]
+    python = (
+        os.path.join(args.peers, ENVIRONMENTS[package], "bin/python")
+        if package in ENVIRONMENTS
+        else sys.executable
+    )
+    command = [python, __file__, args.group, "--worker", contender, "--names", *names]
+    command += ["--scale", str(args.scale), "--seconds", str(args.seconds)]
+    # These two pin OpenBLAS to an older processor's kernels.
+    env = {
+        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
+    with (
+        tempfile.TemporaryDirectory() as cache
+    ):  # First calls are timed without a warm compile cache.
+        env |= {
+            "TAPEFLOW_CACHE_DIR": cache,
+            "TORCHINDUCTOR_CACHE_DIR": cache,
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        }
+        try:
+            done = subprocess.run(
+                command, capture_output=True, env=env, timeout=args.timeout * len(names)
+            )
+            output, why = (
+                done.stdout,
+                (done.stderr.decode().strip().splitlines() or ["died"])[-1][:120],
+            )
+        except subprocess.TimeoutExpired as late:
+            output, why = late.stdout or b"", "timed out"
+    rows = [
+        json.loads(line[4:]) for line in output.decode().splitlines() if line.startswith("ROW ")
+    ]
+    return {name: {"error": why} for name in names} | {row["name"]: row for row in rows}
+
+
+def mark_disagreement(name, rows):
+    """Fails each contender whose values no other framework confirms."""
+    tolerance = next((t for prefix, t in TOLERANCE.items() if name.startswith(prefix)), 2e-3)
+    values = {who: np.array(row.pop("values")) for who, row in rows.items() if "values" in row}
+    for who, mine in values.items():
+        others = [v for other, v in values.items() if CONTENDERS[other][0] != CONTENDERS[who][0]]
+        errors = [
+            np.linalg.norm(mine - v) / np.linalg.norm(v) if v.shape == mine.shape else np.inf
+            for v in others
+        ]
+        if errors and not min(errors) < tolerance:
+            rows[who]["error"] = f"values differ by {min(errors):.2g}"
+
+
+def duration(seconds):
+    unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def report(name, rows, own_process):
+    good = {who: row for who, row in rows.items() if "error" not in row}
+    peers = [row["steady"] for who, row in good.items() if who != "tapeflow"]
+    lead = min(peers) / good["tapeflow"]["steady"] if peers and "tapeflow" in good else 0.0
+    print(f"{name}: lead {lead:.2f}x")
+    for who, row in rows.items():
+        figures = (
+            row.get("error")
+            or f"{duration(row['steady']):>9}   first call {duration(row['first']):>9}"
+        )
+        memory = f"   peak {row['peak_mb']:.0f} MB" if own_process and who in good else ""
+        print(f"    {who:<14}{figures}{memory}", flush=True)
+    return lead
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("group", choices=GROUPS)
+    parser.add_argument("--only", default="", help="regular expression over workload names")
+    parser.add_argument("--contenders", help=f"of {', '.join(CONTENDERS)}")
+    parser.add_argument(
+        "--peers", default=os.environ.get("PEERS", os.path.expanduser("~/.cache/tapeflow-peers"))
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="multiplies batch sizes and widths"
+    )
+    parser.add_argument("--seconds", type=float, default=0.7, help="timing budget per workload")
+    parser.add_argument(
+        "--timeout", type=float, default=400, help="seconds per workload and contender"
+    )
+    parser.add_argument(
+        "--lead", type=float, help="exit 1 unless the geometric mean of the leads reaches this"
+    )
+    parser.add_argument("--json", help="also write the figures to this file")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--names", nargs="*", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.worker:
+        return work(args)
+
+    names = [name for name in GROUPS[args.group] if re.search(args.only, name)]
+    table, leads = {}, []
+    # A large workload gets a process of its own, so that the peak memory is its own.
+    for together in [[name] for name in names] if args.group == "large" else [names]:
+        runs = {
+            who: launch(args, who, together)
+            for who in (args.contenders or FIELD[args.group]).split(",")
+        }
+        for name in together:
+            table[name] = {who: rows[name] for who, rows in runs.items()}
+            mark_disagreement(name, table[name])
+            leads.append(report(name, table[name], len(together) == 1))
+    if args.json:
+        with open(args.json, "w") as file:
+            json.dump(table, file, indent=1)
+    mean = statistics.geometric_mean(leads) if leads and all(leads) else 0.0
+    print(f"{args.group}: geometric mean lead {mean:.2f}x, smallest {min(leads, default=0):.2f}x")
+    sys.exit(args.lead is not None and mean < args.lead)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,320 @@
+// The eager dispatch cache: a callable that maps the signature of its arguments to a routine.
+#include <algorithm>
+#include <cstring>
+
+#include "routine.h"
+
+namespace tapeflow {
+namespace {
+
+constexpr int kMaxDepth = 100;
+
+// How a parameter's value is treated. Mirrored by `Role` in dispatch/dispatcher.py.
+enum Role : char {
+  kStatic,    // Part of the signature, by value.
+  kOperand,   // Anything that converts to one tensor: an input of the routine.
+  kOperands,  // A sequence of operands.
+  kNest,  // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
+};
+
+struct Dispatcher {
+  PyObject_HEAD vectorcallfunc vectorcall;
+  PyObject* staged;  // Called instead inside a trace.
+  PyObject* roles;   // Bytes: the role of each position. The last one also serves all others.
+  PyObject* keyword_roles;  // A dict from name to role.
+  PyObject* cache;          // A dict from signature to (routine, captures, writes, template).
+  PyObject* dict;
+  bool bypass;  // Always call `staged`.
+};
+
+template <class T>
+Ref scalar_tensor(const char* type_hook, T value) {
+  static TensorType* type = as_type(Py_NewRef(hook(type_hook)));
+  Buffer buffer = allocate(sizeof value);
+  std::memcpy(buffer.data(), &value, sizeof value);
+  return make_tensor(type, std::move(buffer));
+}
+
+bool is_sequence(PyObject* object) {
+  return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
+bool holds_tensor(PyObject* object, int depth) {
+  if (!is_sequence(object) || depth > kMaxDepth) {
+    return PyObject_TypeCheck(object, tensor_class) || is_variable(object);
+  }
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    if (holds_tensor(PySequence_Fast_GET_ITEM(object, i), depth + 1)) return true;
+  }
+  return false;
+}
+
+// Walks the arguments of a call, and collects their signature and the routine's inputs. Given
+// `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
+class Walker {
+ public:
+  explicit Walker(PyObject* replace = nullptr) : replace_(replace) { inputs.reserve(4); }
+
+  Ref walk(PyObject* object, Role role, int depth = 0) {
+    if (depth > kMaxDepth) raise(PyExc_ValueError, "arguments are nested more than 100 deep");
+    bool takes_values = role == kOperand || role == kOperands;
+    if (is_eager(object) && role != kStatic) return input('T', Ref::borrow(object), object);
+    if (PyFloat_CheckExact(object)) {
+      double value = PyFloat_AS_DOUBLE(object);
+      return takes_values ? input('F', scalar_tensor("float_type", value), object)
+                          : leaf('f', value, object);
+    }
+    if (PyLong_CheckExact(object)) {
+      int overflow;
+      int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+      if (overflow) return describe(object, role);
+      if (!takes_values) return leaf('i', value, object);
+      return input(value == int32_t(value) ? 'I' : 'L', scalar_tensor("int_type", value), object);
+    }
+    if (is_sequence(object)) {
+      if (role == kOperand && !holds_tensor(object, depth)) return describe(object, role);
+      return sequence(object, role == kOperands ? kOperand : role, depth);
+    }
+    if (object == Py_None || object == Py_Ellipsis || PyBool_Check(object))
+      return leaf('o', object, object);
+    if (PyUnicode_CheckExact(object) || Py_TYPE(object)->tp_base == dtype_class)
+      return token(object, object);
+    if (is_variable(object)) {
+      if (takes_values && value_of(object).get() != Py_None)
+        return input('T', Ref::borrow(object), object);
+      if (role == kNest) return leaf('v', serial_of(object), object);
+    }
+    if (PySlice_Check(object)) {
+      auto* slice = reinterpret_cast<PySliceObject*>(object);
+      for (PyObject* part : {slice->start, slice->stop, slice->step})
+        walk(part, kStatic, depth + 1);
+      return leaf('s', char(), object);
+    }
+    if (PyDict_CheckExact(object) && role == kNest) return dictionary(object, depth);
+    return describe(object, role);
+  }
+
+  // Adds an object that is compared by equality.
+  Ref token(PyObject* key, PyObject* original) {
+    tokens_.push_back(Ref::borrow(key));
+    return leaf('k', char(), original);
+  }
+
+  Ref signature() {
+    Ref bytes = Ref::steal(PyBytes_FromStringAndSize(bytes_.data(), bytes_.size()));
+    if (tokens_.empty()) return bytes;
+    tokens_.push_back(std::move(bytes));
+    return to_tuple(tokens_);
+  }
+
+  Refs inputs;
+
+ private:
+  template <class T>
+  Ref leaf(char tag, T value, PyObject* original) {
+    bytes_.push_back(tag);
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    return replace_ ? Ref::borrow(original) : Ref();
+  }
+
+  Ref input(char tag, Ref source, PyObject* original) {
+    Ref tensor = value_of(source.get());
+    inputs.push_back(std::move(source));
+    leaf(tag, tensor.as<Tensor>()->type->id, original);
+    return replace_ ? call_python(replace_, tensor.get(), original) : Ref();
+  }
+
+  Ref sequence(PyObject* object, Role role, int depth) {
+    Refs items = to_refs(object);
+    leaf(PyList_CheckExact(object) ? '[' : '(', items.size(), object);
+    for (Ref& item : items) item = walk(item.get(), role, depth + 1);
+    if (!replace_) return Ref();
+    return PyList_CheckExact(object) ? Ref::steal(PySequence_List(to_tuple(items).get()))
+                                     : to_tuple(items);
+  }
+
+  Ref dictionary(PyObject* object, int depth) {
+    Ref copy = Ref::steal(PyDict_Copy(object));
+    leaf('{', PyDict_GET_SIZE(object), object);
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(copy.get(), &position, &key, &value);) {
+      token(key, key);
+      Ref rebuilt = walk(value, kNest, depth + 1);
+      if (replace_) check(PyDict_SetItem(copy.get(), key, rebuilt.get()) == 0);
+    }
+    return copy;
+  }
+
+  // Python decides for everything else. It answers (key, tensor, children, rebuild), where at
+  // most one of `tensor` and `children` is not None.
+  Ref describe(PyObject* object, Role role) {
+    Ref answer = call_python(hook("describe"), object, Ref::steal(PyLong_FromLong(role)).get());
+    PyObject *key, *tensor, *children, *rebuild;
+    check(PyArg_ParseTuple(answer.get(), "OOOO", &key, &tensor, &children, &rebuild));
+    Ref kept = token(key, object);
+    if (tensor != Py_None) return input('A', Ref::borrow(as_eager(tensor)), object);
+    if (children == Py_None) return kept;
+    check(Py_EnterRecursiveCall(" while reading arguments") == 0);
+    struct Leave {
+      ~Leave() { Py_LeaveRecursiveCall(); }
+    } leave;
+    Ref rebuilt = walk(children, role);
+    return replace_ ? call_python(rebuild, rebuilt.get()) : Ref();
+  }
+
+  PyObject* replace_;
+  std::string bytes_;
+  Refs tokens_;
+};
+
+Role role_at(Dispatcher* self, Py_ssize_t position) {
+  return Role(
+      PyBytes_AS_STRING(self->roles)[std::min(position, PyBytes_GET_SIZE(self->roles) - 1)]);
+}
+
+Role role_named(Dispatcher* self, PyObject* name) {
+  PyObject* role = PyDict_GetItem(self->keyword_roles, name);
+  return role ? Role(to_int(role)) : role_at(self, PY_SSIZE_T_MAX);
+}
+
+// Walks a vectorcall's arguments. Appends the rebuilt ones to `rebuilt`, if given.
+void walk_call(Dispatcher* self, Walker& walker, PyObject* const* args, Py_ssize_t count,
+               PyObject* names, Refs* rebuilt) {
+  Py_ssize_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+  for (Py_ssize_t i = 0; i < total; ++i) {
+    Role role = i < count ? role_at(self, i) : role_named(self, PyTuple_GET_ITEM(names, i - count));
+    Ref value = walker.walk(args[i], role);
+    if (rebuilt) rebuilt->push_back(std::move(value));
+  }
+  if (total > count) walker.token(names, names);
+}
+
+// substitute(replace, values, names): the arguments of a call, with each input replaced.
+PyObject* dispatcher_substitute(Dispatcher* self, PyObject* args) {
+  return guarded([&] {
+    PyObject *replace, *values, *names;
+    check(PyArg_ParseTuple(args, "OO!O!", &replace, &PyTuple_Type, &values, &PyTuple_Type, &names));
+    Walker walker(replace);
+    Refs rebuilt;
+    walk_call(self, walker, PySequence_Fast_ITEMS(values),
+              PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names), names, &rebuilt);
+    return to_tuple(rebuilt);
+  });
+}
+
+// A template is the index of an output, None, a list or tuple of templates, or a function of all
+// outputs.
+Ref fill(PyObject* pattern, const Refs& outputs) {
+  if (PyLong_CheckExact(pattern)) return outputs.at(to_int(pattern));
+  if (pattern == Py_None) return none();
+  if (!is_sequence(pattern)) return call_python(pattern, to_tuple(outputs).get());
+  Refs items = to_refs(pattern);
+  for (Ref& item : items) item = fill(item.get(), outputs);
+  return PyList_CheckExact(pattern) ? Ref::steal(PySequence_List(to_tuple(items).get()))
+                                    : to_tuple(items);
+}
+
+Ref run_entry(PyObject* entry, Refs inputs) {
+  PyObject *captures = PyTuple_GET_ITEM(entry, 1), *writes = PyTuple_GET_ITEM(entry, 2);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) {
+    inputs.push_back(Ref::borrow(PyTuple_GET_ITEM(captures, i)));
+  }
+  Refs outputs = call(as_routine(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
+  // Variables change only once the whole routine has succeeded.
+  size_t next = outputs.size() - PyTuple_GET_SIZE(writes);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(writes); ++i) {
+    assign(reinterpret_cast<Variable*>(PyTuple_GET_ITEM(writes, i)), outputs[next++].get());
+  }
+  return fill(PyTuple_GET_ITEM(entry, 3), outputs);
+}
+
+PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_count,
+                   PyObject* names) {
+  auto* self = reinterpret_cast<Dispatcher*>(callable);
+  if (context().frame || self->bypass)
+    return PyObject_Vectorcall(self->staged, args, flagged_count, names);
+  return guarded([&] {
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    Walker walker;
+    walk_call(self, walker, args, count, names, nullptr);
+    Ref signature = walker.signature();
+    Ref entry = Ref::borrow(PyDict_GetItemWithError(self->cache, signature.get()));
+    if (!entry) {
+      check(!PyErr_Occurred());
+      Ref keywords = names ? Ref::borrow(names) : to_tuple({});
+      Refs values(count + PyTuple_GET_SIZE(keywords.get()));
+      for (size_t i = 0; i < values.size(); ++i) values[i] = Ref::borrow(args[i]);
+      entry =
+          call_python(hook("miss"), self, signature.get(), to_tuple(values).get(), keywords.get());
+    }
+    return run_entry(entry.get(), std::move(walker.inputs));
+  });
+}
+
+// Dispatcher(staged, roles, keyword_roles)
+PyObject* dispatcher_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    PyObject *staged, *roles, *keyword_roles;
+    check(PyArg_ParseTuple(args, "OSO!", &staged, &roles, &PyDict_Type, &keyword_roles));
+    if (PyBytes_GET_SIZE(roles) == 0) raise(PyExc_ValueError, "roles must not be empty");
+    Ref cache = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
+    auto* self = result.as<Dispatcher>();
+    self->vectorcall = dispatch;
+    self->staged = Py_NewRef(staged);
+    self->roles = Py_NewRef(roles);
+    self->keyword_roles = Py_NewRef(keyword_roles);
+    self->cache = cache.release();
+    return result;
+  });
+}
+
+// Binds as a method, like a Python function, so that ops can be a class's operators.
+PyObject* dispatcher_get(PyObject* self, PyObject* instance, PyObject*) {
+  return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+int dispatcher_traverse(Dispatcher* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  for (PyObject* field : {self->staged, self->cache, self->dict}) Py_VISIT(field);
+  return 0;
+}
+
+void dispatcher_dealloc(Dispatcher* self) {
+  PyObject_GC_UnTrack(self);
+  for (PyObject* field :
+       {self->staged, self->roles, self->keyword_roles, self->cache, self->dict}) {
+    Py_XDECREF(field);
+  }
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+Extension extension([](PyObject* module) {
+  static PyMemberDef members[] = {
+      {"staged", T_OBJECT, offsetof(Dispatcher, staged), READONLY, nullptr},
+      {"cache", T_OBJECT, offsetof(Dispatcher, cache), READONLY, nullptr},
+      {"bypass", T_BOOL, offsetof(Dispatcher, bypass), 0, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(Dispatcher, dict), READONLY, nullptr},
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+  static PyMethodDef methods[] = {
+      {"substitute", reinterpret_cast<PyCFunction>(slot(dispatcher_substitute)), METH_VARARGS,
+       nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(dispatcher_new)},
+                         {Py_tp_call, slot(PyVectorcall_Call)},
+                         {Py_tp_descr_get, slot(dispatcher_get)},
+                         {Py_tp_traverse, slot(dispatcher_traverse)},
+                         {Py_tp_dealloc, slot(dispatcher_dealloc)},
+                         {Py_tp_members, members},
+                         {Py_tp_getset, properties},
+                         {Py_tp_methods, methods},
+                         {}};
+  unsigned long flags =
+      Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+  add_type(module, "tapeflow._native.Dispatcher", sizeof(Dispatcher), flags, slots);
+});
+
+}  // namespace
+}  // namespace tapeflow

@@ -1,0 +1,129 @@
+// The basic instructions: managing buffers, calling a loop kernel, and calling back into Python.
+#include <algorithm>
+#include <cstring>
+
+#include "pool.h"
+#include "program.h"
+
+namespace tapeflow {
+namespace {
+
+// ("allocate", slot, bytes)
+struct Allocate : Instruction {
+  long long target, bytes;
+  explicit Allocate(PyObject* args) { check(PyArg_ParseTuple(args, "LL", &target, &bytes)); }
+  void run(Buffer* slots) const override { slots[target] = allocate(bytes); }
+};
+
+// ("free", slot)
+struct Free : Instruction {
+  long long target;
+  explicit Free(PyObject* args) { check(PyArg_ParseTuple(args, "L", &target)); }
+  void run(Buffer* slots) const override { slots[target] = Buffer(); }
+};
+
+// ("take", slot, source slot, bytes): moves a buffer that is about to be written in place, and
+// copies it only if something else still shares it.
+struct Take : Instruction {
+  long long target, source, bytes;
+  explicit Take(PyObject* args) { check(PyArg_ParseTuple(args, "LLL", &target, &source, &bytes)); }
+  void run(Buffer* slots) const override {
+    Buffer taken = std::move(slots[source]);
+    if (taken.exclusive()) {
+      slots[target] = std::move(taken);
+    } else {
+      slots[target] = allocate(bytes);
+      if (bytes) std::memcpy(slots[target].data(), taken.data(), bytes);
+    }
+  }
+};
+
+// ("kernel", address, owner, places, parameters, extent, grain, messages): runs emitted code on
+// each range of `grain` out of `extent`. A kernel that returns n > 0 has failed with messages[n -
+// 1].
+struct Kernel : Instruction {
+  using Code = int (*)(char** pointers, const int64_t* parameters, int64_t begin, int64_t end);
+  Code code;
+  std::vector<Place> places;
+  std::vector<int64_t> parameters;
+  long long extent, grain;
+  std::vector<std::string> messages;
+
+  explicit Kernel(PyObject* args) {
+    unsigned long long address;
+    PyObject *owner, *place_list, *parameter_list, *message_list;
+    check(PyArg_ParseTuple(args, "KOOOLLO", &address, &owner, &place_list, &parameter_list, &extent,
+                           &grain, &message_list));
+    code = reinterpret_cast<Code>(address);
+    places = to_places(place_list);
+    parameters = to_ints(parameter_list);
+    for (const Ref& message : to_refs(message_list)) {
+      const char* text = PyUnicode_AsUTF8(message.get());
+      check(text != nullptr);
+      messages.emplace_back(text);
+    }
+  }
+
+  void run(Buffer* slots) const override {
+    Scratch<char*, 64> pointers(places.size());
+    for (size_t i = 0; i < places.size(); ++i) pointers[i] = places[i].in(slots);
+    int status = grain >= extent ? code(pointers.data(), parameters.data(), 0, extent)
+                                 : run_in_parallel(pointers.data());
+    if (status) throw Failure{"InvalidArgumentError", messages.at(status - 1)};
+  }
+
+  int run_in_parallel(char** pointers) const {
+    std::atomic<int> failure{0};
+    parallel_for((extent + grain - 1) / grain, [&](int64_t task) {
+      int64_t begin = task * grain, end = std::min<int64_t>(begin + grain, extent);
+      if (int status = code(pointers, parameters.data(), begin, end)) failure = status;
+    });
+    return failure;
+  }
+};
+
+// ("host", function, places, input types, result slots, result types): calls Python with tensors.
+struct Host : Instruction {
+  PyObject* function;
+  std::vector<Place> places;
+  std::vector<int64_t> targets;
+  std::vector<TensorType*> input_types, result_types;
+
+  explicit Host(PyObject* args) {
+    PyObject *place_list, *inputs, *target_list, *results;
+    check(PyArg_ParseTuple(args, "OOOOO", &function, &place_list, &inputs, &target_list, &results));
+    places = to_places(place_list);
+    targets = to_ints(target_list);
+    for (const Ref& type : to_refs(inputs)) input_types.push_back(as_type(type.get()));
+    for (const Ref& type : to_refs(results)) result_types.push_back(as_type(type.get()));
+  }
+
+  void run(Buffer* slots) const override {
+    HoldGil gil;
+    Refs inputs;
+    for (size_t i = 0; i < places.size(); ++i) {
+      inputs.push_back(make_tensor(input_types[i], places[i].share(slots)));
+    }
+    Refs results = to_refs(Ref::steal(PyObject_CallObject(function, to_tuple(inputs).get())).get());
+    if (results.size() != targets.size())
+      raise(PyExc_TypeError, "a host call gave the wrong number of results");
+    for (size_t i = 0; i < targets.size(); ++i) {
+      Tensor* result = as_eager(results[i].get());
+      if (result->type != result_types[i]) {
+        PyErr_Format(PyExc_TypeError, "%R gave %S instead of %S", function, result->type,
+                     result_types[i]);
+        throw PythonError{};
+      }
+      slots[targets[i]] = result->buffer;
+    }
+  }
+};
+
+InstructionKind<Allocate> allocate_kind("allocate");
+InstructionKind<Free> free_kind("free");
+InstructionKind<Take> take_kind("take");
+InstructionKind<Kernel> kernel_kind("kernel");
+InstructionKind<Host> host_kind("host");
+
+}  // namespace
+}  // namespace tapeflow

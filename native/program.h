@@ -1,0 +1,77 @@
+// The executor. A program is a list of instructions over numbered slots, each holding a buffer.
+#pragma once
+
+#include <memory>
+
+#include "tensor.h"
+
+namespace tapeflow {
+
+// A position in a slot's buffer.
+struct Place {
+  int64_t slot, offset;
+  char* in(const Buffer* slots) const { return slots[slot].data() + offset; }
+  Buffer share(const Buffer* slots) const {
+    Buffer buffer = slots[slot];
+    buffer.advance(offset);
+    return buffer;
+  }
+};
+
+// Reads a sequence of (slot, offset) pairs.
+std::vector<Place> to_places(PyObject* sequence);
+
+// Instructions may run without the GIL and on many threads at once, each with its own slots. They
+// may borrow Python objects from their description, which the program keeps alive.
+struct Instruction {
+  virtual ~Instruction() = default;
+  virtual void run(Buffer* slots) const = 0;
+};
+
+// A static InstructionKind<T>("name") lets Python write ("name", *arguments), built as
+// T(arguments).
+using InstructionFactory = std::unique_ptr<Instruction> (*)(PyObject* arguments);
+void register_instruction(const char* name, InstructionFactory factory);
+
+template <class T>
+struct InstructionKind {
+  explicit InstructionKind(const char* name) {
+    register_instruction(name, [](PyObject* arguments) -> std::unique_ptr<Instruction> {
+      return std::make_unique<T>(arguments);
+    });
+  }
+};
+
+// An array that lives on the stack while it is short.
+template <class T, size_t kInline>
+class Scratch {
+ public:
+  explicit Scratch(size_t size) : heap_(size > kInline ? new T[size] : nullptr) {}
+  T* data() { return heap_ ? heap_.get() : local_; }
+  T& operator[](size_t i) { return data()[i]; }
+
+ private:
+  T local_[kInline];
+  std::unique_ptr<T[]> heap_;
+};
+
+// The first slots hold the inputs, and the next ones the constants.
+struct Program {
+  size_t slot_count = 0;
+  std::vector<TensorType*> input_types, output_types;
+  std::vector<Buffer> constants;
+  std::vector<std::unique_ptr<Instruction>> instructions;
+  std::vector<Place> outputs;
+  bool releases_gil = false;
+
+  // Moves from `inputs`, so that an input which nothing else shares can be written in place.
+  void run(Buffer* inputs, Buffer* results) const;
+};
+
+bool is_program(PyObject* object);
+const Program& as_program(PyObject* object);
+
+// Runs a program on tensors. One that only `inputs` refers to gives up its buffer.
+Refs run_program(const Program& program, Refs& inputs);
+
+}  // namespace tapeflow

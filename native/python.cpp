@@ -1,0 +1,105 @@
+#include "python.h"
+
+#include <cstring>
+#include <stdexcept>
+
+namespace tapeflow {
+
+PyObject* hooks = nullptr;
+
+Ref to_tuple(const Refs& items) {
+  Ref tuple = Ref::steal(PyTuple_New(items.size()));
+  for (size_t i = 0; i < items.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, Py_NewRef(items[i] ? items[i].get() : Py_None));
+  }
+  return tuple;
+}
+
+Refs to_refs(PyObject* sequence) {
+  Ref fast = Ref::steal(PySequence_Fast(sequence, "expected a sequence"));
+  Refs items(PySequence_Fast_GET_SIZE(fast.get()));
+  for (size_t i = 0; i < items.size(); ++i) {
+    items[i] = Ref::borrow(PySequence_Fast_GET_ITEM(fast.get(), i));
+  }
+  return items;
+}
+
+int64_t to_int(PyObject* number) {
+  int64_t value = PyLong_AsLongLong(number);
+  check(value != -1 || !PyErr_Occurred());
+  return value;
+}
+
+std::vector<int64_t> to_ints(PyObject* sequence) {
+  std::vector<int64_t> values;
+  for (const Ref& item : to_refs(sequence)) values.push_back(to_int(item.get()));
+  return values;
+}
+
+PyObject* hook(const char* name) {
+  PyObject* found = PyDict_GetItemString(hooks, name);
+  if (!found) {
+    PyErr_Format(PyExc_RuntimeError, "nothing is registered for the native hook '%s'", name);
+    throw PythonError{};
+  }
+  return found;
+}
+
+static void set_error(const char* kind, const char* message) {
+  PyObject* errors = PyImport_ImportModule("tapeflow.core.errors");
+  if (!errors) return;
+  if (PyObject* type = PyObject_GetAttrString(errors, kind)) {
+    PyErr_SetString(type, message);
+    Py_DECREF(type);
+  }
+  Py_DECREF(errors);
+}
+
+void translate_exception() {
+  try {
+    throw;
+  } catch (const PythonError&) {
+  } catch (const Failure& failure) {
+    set_error(failure.kind, failure.message.c_str());
+  } catch (const std::bad_alloc&) {
+    set_error("ResourceExhaustedError", "out of memory");
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+PyTypeObject* add_type(PyObject* module, const char* name, size_t size, unsigned long flags,
+                       PyType_Slot* slots) {
+  PyType_Spec spec = {name, static_cast<int>(size), 0,
+                      static_cast<unsigned>(flags | Py_TPFLAGS_DEFAULT), slots};
+  Ref type = Ref::steal(PyType_FromSpec(&spec));
+  check(PyModule_AddObjectRef(module, std::strrchr(name, '.') + 1, type.get()) == 0);
+  return reinterpret_cast<PyTypeObject*>(type.release());
+}
+
+std::vector<Extension::Install>& Extension::all() {
+  static std::vector<Install> installs;
+  return installs;
+}
+
+}  // namespace tapeflow
+
+PyMODINIT_FUNC PyInit__native() {
+  using namespace tapeflow;
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                                   "tapeflow._native",
+                                   nullptr,
+                                   -1,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr,
+                                   nullptr};
+  return guarded([] {
+    Ref module = Ref::steal(PyModule_Create(&definition));
+    hooks = Ref::steal(PyDict_New()).release();
+    check(PyModule_AddObjectRef(module.get(), "hooks", hooks) == 0);
+    for (Extension::Install install : Extension::all()) install(module.get());
+    return module;
+  });
+}

@@ -1,0 +1,143 @@
+// Small helpers over the CPython API: owned references, and exceptions in both directions.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace tapeflow {
+
+// Thrown when a Python exception is already set.
+struct PythonError {};
+
+// Thrown by code that may not hold the GIL. `kind` names a class in tapeflow.core.errors.
+struct Failure {
+  const char* kind;
+  std::string message;
+};
+
+[[noreturn]] inline void raise(PyObject* type, const char* message) {
+  PyErr_SetString(type, message);
+  throw PythonError{};
+}
+
+inline void check(bool succeeded) {
+  if (!succeeded) throw PythonError{};
+}
+
+// An owned reference, which may be empty.
+class Ref {
+ public:
+  Ref() = default;
+  Ref(const Ref& other) : object_(other.object_) { Py_XINCREF(object_); }
+  Ref(Ref&& other) noexcept : object_(other.release()) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() { Py_XDECREF(object_); }
+
+  // Takes the result of an API call, where null means that it raised.
+  static Ref steal(PyObject* object) {
+    check(object != nullptr);
+    return Ref(object);
+  }
+  static Ref borrow(void* object) { return Ref(Py_XNewRef(static_cast<PyObject*>(object))); }
+
+  PyObject* get() const { return object_; }
+  PyObject* release() { return std::exchange(object_, nullptr); }
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(object_);
+  }
+  explicit operator bool() const { return object_ != nullptr; }
+
+ private:
+  explicit Ref(PyObject* object) : object_(object) {}
+  PyObject* object_ = nullptr;
+};
+
+using Refs = std::vector<Ref>;
+
+inline Ref none() { return Ref::borrow(Py_None); }
+
+template <class... Args>
+Ref call_python(PyObject* callable, Args*... args) {
+  PyObject* stack[] = {nullptr, reinterpret_cast<PyObject*>(args)...};
+  return Ref::steal(PyObject_Vectorcall(callable, stack + 1, sizeof...(args), nullptr));
+}
+
+// Empty references become None.
+Ref to_tuple(const Refs& items);
+Refs to_refs(PyObject* sequence);
+int64_t to_int(PyObject* number);
+std::vector<int64_t> to_ints(PyObject* sequence);
+
+// The slow paths live in Python, which registers them by name in `_native.hooks`.
+PyObject* hook(const char* name);
+extern PyObject* hooks;
+
+// Sets the Python exception that stands for the C++ exception in flight.
+void translate_exception();
+
+// Runs `body` at the boundary with Python, where no C++ exception may pass.
+template <class Body>
+auto guarded(Body&& body) noexcept {
+  constexpr bool returns_object = std::is_same_v<decltype(body()), Ref>;
+  try {
+    if constexpr (returns_object) {
+      return body().release();
+    } else {
+      body();
+      return 0;
+    }
+  } catch (...) {
+    translate_exception();
+    if constexpr (returns_object) {
+      return static_cast<PyObject*>(nullptr);
+    } else {
+      return -1;
+    }
+  }
+}
+
+class HoldGil {
+ public:
+  HoldGil() : state_(PyGILState_Ensure()) {}
+  HoldGil(const HoldGil&) = delete;
+  ~HoldGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
+template <class Function>
+void* slot(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+// Creates a heap type, which Python code may give more methods, and adds it to the module.
+PyTypeObject* add_type(PyObject* module, const char* name, size_t size, unsigned long flags,
+                       PyType_Slot* slots);
+
+// The last step of a heap type's tp_dealloc.
+inline void free_object(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  type->tp_free(object);
+  Py_DECREF(type);
+}
+
+// Each source file adds its own types and functions to the module through a static Extension.
+struct Extension {
+  using Install = void (*)(PyObject* module);
+  explicit Extension(Install install) { all().push_back(install); }
+  static std::vector<Install>& all();
+};
+
+}  // namespace tapeflow

@@ -1,0 +1,174 @@
+#include "routine.h"
+
+#include "program.h"
+#include "tape.h"
+
+namespace tapeflow {
+namespace {
+
+PyTypeObject* routine_class;
+
+Refs execute(Routine* routine, Refs& values) {
+  if (!routine->program) {
+    Ref program = call_python(hook("compile"), routine);
+    if (!routine->program) routine->program = program.release();
+  }
+  Ref program = Ref::borrow(routine->program);
+  if (is_program(program.get())) return run_program(as_program(program.get()), values);
+  return to_refs(Ref::steal(PyObject_CallObject(program.get(), to_tuple(values).get())).get());
+}
+
+Refs read_all(const Refs& inputs) {
+  Refs values;
+  values.reserve(inputs.size());
+  for (const Ref& input : inputs) {
+    values.push_back(value_of(input.get()));
+    if (values.back().get() == Py_None) as_eager(input.get());
+  }
+  return values;
+}
+
+bool watches(PyObject* recorder, const Refs& inputs) {
+  if (is_tape(recorder)) return tape_watches(recorder, inputs);
+  return Ref::steal(PyObject_CallMethod(recorder, "watches", "(O)", to_tuple(inputs).get()))
+             .get() == Py_True;
+}
+
+bool anyone_watches(PyObject* recorders, const Refs& inputs) {
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(recorders); ++i) {
+    PyObject* recorder = PyTuple_GET_ITEM(recorders, i);
+    if (watches(recorder, inputs)) return true;
+  }
+  return false;
+}
+
+// Runs the variant that also returns what derivatives will need, and shows that call to the
+// recorders.
+Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders) {
+  if (!routine->recording) {
+    Ref recording = call_python(hook("prepare_recording"), routine);
+    if (!routine->recording) routine->recording = recording.release();
+  }
+  PyObject* variant = PyTuple_GET_ITEM(routine->recording, 0);
+  const char* keep = PyBytes_AS_STRING(PyTuple_GET_ITEM(routine->recording, 1));
+  int64_t result_count = to_int(PyTuple_GET_ITEM(routine->recording, 2));
+  if (variant != Py_None) routine = as_routine(variant);
+
+  Refs values = read_all(inputs), shared = values, outputs = execute(routine, shared);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(recorders.get()); ++i) {
+    PyObject* recorder = PyTuple_GET_ITEM(recorders.get(), i);
+    if (!watches(recorder, inputs)) continue;
+    if (is_tape(recorder)) {
+      tape_record(recorder, routine, values, outputs, keep, Py_None);
+    } else {
+      Ref::steal(PyObject_CallMethod(recorder, "record", "OOOO", routine, to_tuple(values).get(),
+                                     to_tuple(outputs).get(), Py_None));
+    }
+  }
+  outputs.resize(result_count);
+  return outputs;
+}
+
+PyObject* routine_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    PyObject* graph;
+    check(PyArg_ParseTuple(args, "O", &graph));
+    Ref dynamic = Ref::steal(PyObject_GetAttrString(graph, "dynamic"));
+    Ref derived = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
+    auto* routine = result.as<Routine>();
+    routine->graph = Py_NewRef(graph);
+    routine->derived = derived.release();
+    routine->dynamic = dynamic.get() == Py_True;
+    return result;
+  });
+}
+
+PyObject* routine_call(Routine* self, PyObject* args, PyObject*) {
+  return guarded([&] { return to_tuple(call(self, to_refs(args))); });
+}
+
+int routine_traverse(Routine* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
+    Py_VISIT(field);
+  return 0;
+}
+
+void routine_dealloc(Routine* self) {
+  PyObject_GC_UnTrack(self);
+  for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
+    Py_XDECREF(field);
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+PyObject* current_frame(PyObject*, PyObject*) {
+  return Py_NewRef(context().frame ? context().frame : Py_None);
+}
+
+PyObject* current_recorders(PyObject*, PyObject*) {
+  return context().recorders ? Py_NewRef(context().recorders) : PyTuple_New(0);
+}
+
+PyObject* set_frame(PyObject*, PyObject* frame) {
+  Py_XSETREF(context().frame, frame == Py_None ? nullptr : Py_NewRef(frame));
+  Py_RETURN_NONE;
+}
+
+PyObject* set_recorders(PyObject*, PyObject* recorders) {
+  if (!PyTuple_CheckExact(recorders)) return PyErr_Format(PyExc_TypeError, "expected a tuple");
+  Py_XSETREF(context().recorders, PyTuple_GET_SIZE(recorders) ? Py_NewRef(recorders) : nullptr);
+  Py_RETURN_NONE;
+}
+
+Extension extension([](PyObject* module) {
+  static PyMemberDef members[] = {
+      {"graph", T_OBJECT, offsetof(Routine, graph), READONLY, nullptr},
+      {"derived", T_OBJECT, offsetof(Routine, derived), READONLY, nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(routine_new)},
+                         {Py_tp_call, slot(routine_call)},
+                         {Py_tp_traverse, slot(routine_traverse)},
+                         {Py_tp_dealloc, slot(routine_dealloc)},
+                         {Py_tp_members, members},
+                         {}};
+  routine_class =
+      add_type(module, "tapeflow._native.Routine", sizeof(Routine), Py_TPFLAGS_HAVE_GC, slots);
+  static PyMethodDef functions[] = {{"current_frame", current_frame, METH_NOARGS, nullptr},
+                                    {"current_recorders", current_recorders, METH_NOARGS, nullptr},
+                                    {"set_frame", set_frame, METH_O, nullptr},
+                                    {"set_recorders", set_recorders, METH_O, nullptr},
+                                    {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+});
+
+}  // namespace
+
+Context& context() {
+  static thread_local Context current;
+  return current;
+}
+
+Routine* as_routine(PyObject* object) {
+  if (!Py_IS_TYPE(object, routine_class)) raise(PyExc_TypeError, "expected a Routine");
+  return reinterpret_cast<Routine*>(object);
+}
+
+Refs call(Routine* routine, Refs inputs, PyObject* origin) {
+  const Context& now = context();
+  if (now.frame || routine->dynamic) {
+    PyObject* interpret = hook(now.frame ? "inline" : "run_dynamic");
+    return to_refs(call_python(interpret, routine, to_tuple(inputs).get(), origin).get());
+  }
+  if (Ref recorders = Ref::borrow(now.recorders);
+      recorders && anyone_watches(recorders.get(), inputs)) {
+    return call_recorded(routine, inputs, std::move(recorders));
+  }
+  for (Ref& input : inputs) {
+    if (is_eager(input.get())) continue;
+    Ref value = value_of(input.get());
+    if (value.get() != Py_None) input = std::move(value);
+  }
+  return execute(routine, inputs);
+}
+
+}  // namespace tapeflow

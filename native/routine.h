@@ -1,0 +1,32 @@
+// Routines, and the per-thread context that they are called in.
+#pragma once
+
+#include "tensor.h"
+
+namespace tapeflow {
+
+// What is watching this thread's ops. Both fields are null when there is nothing.
+struct Context {
+  PyObject* frame;      // The trace that ops are staged into.
+  PyObject* recorders;  // A tuple of tapes and accumulators, outermost first.
+};
+
+Context& context();
+
+// A graph, with everything derived from it on demand. Ops, functions and backward passes all run
+// as routines, and a tape entry is one call of a routine.
+struct Routine {
+  PyObject_HEAD PyObject* graph;
+  PyObject* program;    // A Program, or a callable from tensors to tensors; null until compiled.
+  PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
+  PyObject* derived;    // A dict of backward passes and other routines made from this one.
+  bool dynamic;         // Some size depends on data, so Python runs the graph in pieces.
+};
+
+Routine* as_routine(PyObject* object);
+
+// Runs a routine on tensors and variables, or stages it if there is a trace, and tells the
+// recorders. `origin` is the op that staged nodes are credited to.
+Refs call(Routine* routine, Refs inputs, PyObject* origin = Py_None);
+
+}  // namespace tapeflow

@@ -1,0 +1,202 @@
+#include "tensor.h"
+
+#include <cstring>
+#include <memory>
+
+namespace tapeflow {
+
+PyTypeObject *tensor_class, *variable_class;
+
+namespace {
+
+uint64_t next_serial = 1;
+
+// Memory that a Python object owns, such as a NumPy array.
+struct ForeignStorage : Storage {
+  Py_buffer view;
+};
+
+void release_foreign(Storage* storage) {
+  auto* foreign = static_cast<ForeignStorage*>(storage);
+  HoldGil gil;
+  PyBuffer_Release(&foreign->view);
+  delete foreign;
+}
+
+Ref new_tensor(PyTypeObject* cls, TensorType* type, Buffer buffer) {
+  Ref result = Ref::steal(cls->tp_alloc(cls, 0));
+  auto* tensor = result.as<Tensor>();
+  tensor->type = reinterpret_cast<TensorType*>(Py_NewRef(type));
+  tensor->serial = next_serial++;
+  new (&tensor->buffer) Buffer(std::move(buffer));
+  return result;
+}
+
+PyObject* tensor_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    if (cls == tensor_class || PyTuple_GET_SIZE(args) == 0) {
+      raise(PyExc_TypeError, "make tensors with tf.constant or tf.convert_to_tensor");
+    }
+    return new_tensor(cls, as_type(PyTuple_GET_ITEM(args, 0)), Buffer());
+  });
+}
+
+void tensor_dealloc(Tensor* self) {
+  if (self->weak_references) PyObject_ClearWeakRefs(reinterpret_cast<PyObject*>(self));
+  self->buffer.~Buffer();
+  Py_DECREF(self->type);
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
+  view->obj = nullptr;
+  return guarded([&] {
+    TensorType* type = self->type;
+    if (!self->buffer.storage()) raise(PyExc_BufferError, "a symbolic tensor has no data");
+    if (flags & PyBUF_WRITABLE) raise(PyExc_BufferError, "tensors are read-only");
+    if ((flags & PyBUF_FORMAT) && !type->dtype->format[0]) {
+      raise(PyExc_BufferError, "the buffer protocol has no format for this dtype; use .numpy()");
+    }
+    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && type->rank > 1) {
+      raise(PyExc_BufferError, "tensors are row-major");
+    }
+    check(PyBuffer_FillInfo(view, reinterpret_cast<PyObject*>(self), self->buffer.data(),
+                            type->bytes, 1, PyBUF_SIMPLE) == 0);
+    if (flags & PyBUF_FORMAT) view->format = type->dtype->format;
+    if (flags & PyBUF_ND) {
+      view->itemsize = type->dtype->size;
+      view->ndim = type->rank;
+      view->shape = type->extents;
+    }
+    if ((flags & PyBUF_STRIDES) == PyBUF_STRIDES) view->strides = type->extents + type->rank;
+  });
+}
+
+PyObject* tensor_dtype(Tensor* self, void*) { return Py_NewRef(self->type->dtype); }
+PyObject* tensor_dims(Tensor* self, void*) { return Py_NewRef(self->type->dims); }
+
+PyObject* tensor_owner(Tensor* self, void*) {
+  Storage* storage = self->buffer.storage();
+  bool foreign = storage && storage->destroy == release_foreign;
+  return Py_NewRef(foreign ? static_cast<ForeignStorage*>(storage)->view.obj : Py_None);
+}
+
+// from_buffer(type, source, copy): a tensor of the contiguous bytes that `source` exports.
+PyObject* from_buffer(PyObject*, PyObject* args) {
+  return guarded([&] {
+    PyObject *type_object, *source;
+    int copy;
+    check(PyArg_ParseTuple(args, "OOp", &type_object, &source, &copy));
+    TensorType* type = as_type(type_object);
+    auto storage = std::make_unique<ForeignStorage>();
+    check(PyObject_GetBuffer(source, &storage->view, PyBUF_SIMPLE) == 0);
+    storage->destroy = release_foreign;
+    Py_buffer view = storage->view;
+    Buffer shared(storage.release(), static_cast<char*>(view.buf));
+    if (view.len != type->bytes) raise(PyExc_ValueError, "the buffer's size does not fit the type");
+    if (!copy) return make_tensor(type, std::move(shared));
+    Buffer own = allocate(view.len);
+    if (view.len) std::memcpy(own.data(), shared.data(), view.len);
+    return make_tensor(type, std::move(own));
+  });
+}
+
+PyObject* variable_new(PyTypeObject* cls, PyObject*, PyObject*) {
+  PyObject* self = cls->tp_alloc(cls, 0);
+  if (self) reinterpret_cast<Variable*>(self)->serial = next_serial++;
+  return self;
+}
+
+void variable_dealloc(Variable* self) {
+  Py_XDECREF(self->value);
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+PyObject* variable_get(Variable* self, void*) {
+  return Py_NewRef(self->value ? reinterpret_cast<PyObject*>(self->value) : Py_None);
+}
+
+int variable_set(Variable* self, PyObject* tensor, void*) {
+  return guarded([&] { assign(self, tensor ? tensor : Py_None); });
+}
+
+void add_tensor(PyObject* module) {
+  static PyMemberDef members[] = {
+      {"type", T_OBJECT, offsetof(Tensor, type), READONLY, nullptr},
+      {"serial", T_ULONGLONG, offsetof(Tensor, serial), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(Tensor, weak_references), READONLY, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {
+      {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, nullptr, nullptr},
+      {"dims", reinterpret_cast<getter>(tensor_dims), nullptr, nullptr, nullptr},
+      {"_owner", reinterpret_cast<getter>(tensor_owner), nullptr, nullptr, nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(tensor_new)},
+                         {Py_tp_dealloc, slot(tensor_dealloc)},
+                         {Py_bf_getbuffer, slot(tensor_get_buffer)},
+                         {Py_tp_members, members},
+                         {Py_tp_getset, properties},
+                         {}};
+  tensor_class = add_type(module, "tapeflow.Tensor", sizeof(Tensor), Py_TPFLAGS_BASETYPE, slots);
+}
+
+void add_variable(PyObject* module) {
+  static PyMemberDef members[] = {
+      {"serial", T_ULONGLONG, offsetof(Variable, serial), READONLY, nullptr},
+      {"_trainable", T_BOOL, offsetof(Variable, trainable), 0, nullptr},
+      {}};
+  static PyGetSetDef properties[] = {{"_value", reinterpret_cast<getter>(variable_get),
+                                      reinterpret_cast<setter>(variable_set), nullptr, nullptr},
+                                     {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(variable_new)},
+                         {Py_tp_dealloc, slot(variable_dealloc)},
+                         {Py_tp_members, members},
+                         {Py_tp_getset, properties},
+                         {}};
+  variable_class =
+      add_type(module, "tapeflow._native.Cell", sizeof(Variable), Py_TPFLAGS_BASETYPE, slots);
+}
+
+Extension extension([](PyObject* module) {
+  add_tensor(module);
+  add_variable(module);
+  static PyMethodDef functions[] = {{"from_buffer", from_buffer, METH_VARARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+});
+
+}  // namespace
+
+Ref make_tensor(TensorType* type, Buffer buffer) {
+  return new_tensor(tensor_class, type, std::move(buffer));
+}
+
+uint64_t serial_of(PyObject* object) {
+  if (PyObject_TypeCheck(object, tensor_class)) return reinterpret_cast<Tensor*>(object)->serial;
+  if (is_variable(object)) return reinterpret_cast<Variable*>(object)->serial;
+  PyErr_Format(PyExc_TypeError, "expected a tensor or a variable, got a %s",
+               Py_TYPE(object)->tp_name);
+  throw PythonError{};
+}
+
+Ref value_of(PyObject* object) {
+  if (!is_variable(object)) return Ref::borrow(object);
+  Tensor* value = reinterpret_cast<Variable*>(object)->value;
+  return value ? Ref::borrow(value) : none();
+}
+
+Tensor* as_eager(PyObject* object) {
+  if (!is_eager(object)) {
+    call_python(hook("reject"), object);  // Explains why there is no value.
+    raise(PyExc_TypeError, "expected an eager tensor");
+  }
+  return reinterpret_cast<Tensor*>(object);
+}
+
+void assign(Variable* variable, PyObject* tensor) {
+  Tensor* source = as_eager(tensor);
+  Ref value = make_tensor(source->type, source->buffer);
+  value.as<Tensor>()->serial = variable->serial;
+  Py_XSETREF(variable->value, reinterpret_cast<Tensor*>(value.release()));
+}
+
+}  // namespace tapeflow

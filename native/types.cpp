@@ -1,0 +1,146 @@
+#include "types.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+namespace tapeflow {
+
+PyTypeObject* dtype_class;
+
+namespace {
+
+constexpr Py_ssize_t kMaxRank = 64;  // The limit of NumPy and of the buffer protocol.
+
+PyTypeObject* type_class;
+auto& interned = *new std::unordered_map<std::string, TensorType*>;
+uint64_t next_id = 1;
+
+int dtype_init(DType* self, PyObject* args, PyObject*) {
+  const char* format;
+  int differentiable;
+  if (!PyArg_ParseTuple(args, "nsp", &self->size, &format, &differentiable)) return -1;
+  std::strncpy(self->format, format, sizeof self->format - 1);
+  self->differentiable = differentiable;
+  return 0;
+}
+
+std::string key_of(const DType* dtype, Py_ssize_t rank, const Py_ssize_t* extents) {
+  std::string key(reinterpret_cast<const char*>(&dtype), sizeof dtype);
+  if (rank < 0) return key + '?';
+  return key.append(reinterpret_cast<const char*>(extents), rank * sizeof *extents);
+}
+
+// Reads `dims` into `extents`, with -1 for an unknown size, and returns the rank.
+Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
+  if (dims == Py_None) return -1;
+  if (!PyTuple_CheckExact(dims)) raise(PyExc_TypeError, "dims must be a tuple or None");
+  Py_ssize_t rank = PyTuple_GET_SIZE(dims);
+  if (rank > kMaxRank) throw Failure{"ShapeError", "a tensor may have at most 64 axes"};
+  for (Py_ssize_t i = 0; i < rank; ++i) {
+    PyObject* size = PyTuple_GET_ITEM(dims, i);
+    if (size == hook("unknown")) {
+      extents[i] = -1;
+      continue;
+    }
+    extents[i] = PyNumber_AsSsize_t(size, nullptr);
+    check(!PyErr_Occurred());
+    if (extents[i] < 0) {
+      throw Failure{"ShapeError", "a size must not be negative, got " + std::to_string(extents[i])};
+    }
+  }
+  return rank;
+}
+
+Ref to_dims(Py_ssize_t rank, const Py_ssize_t* extents) {
+  if (rank < 0) return none();
+  Refs sizes;
+  for (Py_ssize_t i = 0; i < rank; ++i) {
+    bool known = extents[i] >= 0;
+    sizes.push_back(known ? Ref::steal(PyLong_FromSsize_t(extents[i]))
+                          : Ref::borrow(hook("unknown")));
+  }
+  return to_tuple(sizes);
+}
+
+// Writes row-major strides after the extents and returns the number of elements.
+Py_ssize_t lay_out(Py_ssize_t item_size, Py_ssize_t rank, Py_ssize_t* extents) {
+  Py_ssize_t stride = item_size, size = 1;
+  for (Py_ssize_t i = rank; i-- > 0;) {
+    extents[rank + i] = stride;
+    if (__builtin_mul_overflow(stride, std::max<Py_ssize_t>(extents[i], 1), &stride) ||
+        stride >> 60) {
+      throw Failure{"ResourceExhaustedError", "a tensor of this shape would take over 2^60 bytes"};
+    }
+    size *= extents[i];
+  }
+  return size;
+}
+
+PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    DType* dtype;
+    PyObject* given;
+    check(PyArg_ParseTuple(args, "O!O", dtype_class, &dtype, &given));
+    Py_ssize_t extents[2 * kMaxRank], rank = read_dims(given, extents);
+    std::string key = key_of(dtype, rank, extents);
+    if (auto found = interned.find(key); found != interned.end()) return Ref::borrow(found->second);
+
+    bool concrete = rank >= 0 && std::count(extents, extents + rank, -1) == 0;
+    Py_ssize_t size = concrete ? lay_out(dtype->size, rank, extents) : -1;
+    Ref dims = to_dims(rank, extents), result = Ref::steal(cls->tp_alloc(cls, 0));
+    auto* type = result.as<TensorType>();
+    type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
+    type->dims = dims.release();
+    type->id = next_id++;
+    type->concrete = concrete;
+    type->rank = rank, type->size = size, type->bytes = concrete ? size * dtype->size : -1;
+    type->extents = new Py_ssize_t[2 * std::max<Py_ssize_t>(rank, 1)];
+    std::copy_n(extents, std::max<Py_ssize_t>(concrete ? 2 * rank : rank, 0), type->extents);
+    // Allocating may have run the collector, and through it another thread that made this type.
+    return Ref::borrow(interned.emplace(std::move(key), type).first->second);
+  });
+}
+
+void type_dealloc(TensorType* self) {
+  auto found = interned.find(key_of(self->dtype, self->rank, self->extents));
+  if (found != interned.end() && found->second == self) interned.erase(found);
+  if (self->weak_references) PyObject_ClearWeakRefs(reinterpret_cast<PyObject*>(self));
+  delete[] self->extents;
+  Py_DECREF(self->dims);
+  Py_DECREF(self->dtype);
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+Extension extension([](PyObject* module) {
+  static PyMemberDef dtype_members[] = {
+      {"size", T_PYSSIZET, offsetof(DType, size), READONLY, nullptr},
+      {"differentiable", T_BOOL, offsetof(DType, differentiable), READONLY, nullptr},
+      {}};
+  PyType_Slot dtype_slots[] = {{Py_tp_init, slot(dtype_init)}, {Py_tp_members, dtype_members}, {}};
+  dtype_class =
+      add_type(module, "tapeflow._native.DType", sizeof(DType), Py_TPFLAGS_BASETYPE, dtype_slots);
+
+  static PyMemberDef members[] = {
+      {"dtype", T_OBJECT, offsetof(TensorType, dtype), READONLY, nullptr},
+      {"dims", T_OBJECT, offsetof(TensorType, dims), READONLY, nullptr},
+      {"concrete", T_BOOL, offsetof(TensorType, concrete), READONLY, nullptr},
+      {"size", T_PYSSIZET, offsetof(TensorType, size), READONLY, nullptr},
+      {"bytes", T_PYSSIZET, offsetof(TensorType, bytes), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorType, weak_references), READONLY, nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(type_new)},
+                         {Py_tp_dealloc, slot(type_dealloc)},
+                         {Py_tp_members, members},
+                         {}};
+  type_class = add_type(module, "tapeflow._native.TensorType", sizeof(TensorType), 0, slots);
+});
+
+}  // namespace
+
+TensorType* as_type(PyObject* object) {
+  if (!Py_IS_TYPE(object, type_class)) raise(PyExc_TypeError, "expected a TensorType");
+  return reinterpret_cast<TensorType*>(object);
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,3 @@
+"""Placement on devices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Graph mode and modules."""
+
+__all__: list[str] = []

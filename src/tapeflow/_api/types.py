@@ -1,0 +1,52 @@
+"""Tensors, dtypes and shapes."""
+
+from tapeflow.core.dtypes import (
+    DType,
+    as_dtype,
+    bfloat16,
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    string,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tapeflow.core.shapes import TensorShape, TensorSpec
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import convert_to_tensor
+from tapeflow.ops.variables import Variable
+
+__all__ = [
+    "DType",
+    "Tensor",
+    "TensorShape",
+    "TensorSpec",
+    "Variable",
+    "as_dtype",
+    "bfloat16",
+    "bool",
+    "complex128",
+    "complex64",
+    "convert_to_tensor",
+    "float16",
+    "float32",
+    "float64",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
+    "string",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint8",
+]

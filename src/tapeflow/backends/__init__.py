@@ -1,0 +1,1 @@
+"""Back ends, which turn graphs into something that runs."""

@@ -1,0 +1,50 @@
+"""Nodes that run as one native instruction of their own, outside any fused kernel."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tapeflow._native import Program
+from tapeflow.core.arrays import from_numpy, to_numpy
+from tapeflow.core.graph import Graph, Node
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.replay import run_reference
+from tapeflow.core.tensor import Tensor
+
+Instruction = tuple[Any, ...]  # A name that native code registered, then its arguments.
+
+
+@dataclasses.dataclass
+class Site:
+    """Where a node's values are while the program runs. Each is row-major."""
+
+    node: Node
+    inputs: list[tuple[int, int]]  # A slot and an offset in bytes.
+    last_use: list[bool]  # Whether the instruction may empty that slot, and so own its buffer.
+    results: list[int]  # The slots that the instruction must fill.
+    compile: Callable[[Graph], Program]  # For the graphs that the node holds.
+
+
+class HostCall:
+    """Runs a primitive's NumPy reference from inside a program."""
+
+    def __init__(self, node: Node) -> None:
+        self.primitive, self.params = node.primitive, node.params
+        self.types = [x.type for x in node.outputs]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        arrays = list(map(to_numpy, inputs))
+        results = run_reference(self.primitive, arrays, self.params, self.types)
+        return list(map(from_numpy, results))
+
+    def __repr__(self) -> str:
+        return str(self.primitive.name)
+
+
+def on_host(site: Site) -> Instruction:
+    call, input_types = HostCall(site.node), [x.type for x in site.node.inputs]
+    return "host", call, site.inputs, input_types, site.results, call.types
+
+
+# A primitive that is in neither this table nor a kernel runs `on_host`.
+INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {}

@@ -1,0 +1,5 @@
+"""Names from earlier versions of TensorFlow."""
+
+from tapeflow.compat import v1
+
+__all__ = ["v1"]

@@ -1,0 +1,1 @@
+"""Passes from graph to graph, which every back end shares."""

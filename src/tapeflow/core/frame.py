@@ -1,0 +1,146 @@
+"""Trace frames, and the per-thread stack of frames and recorders.
+
+A frame collects the nodes of one graph. It starts with no recorders, so that those outside it see
+only the call of the finished graph, whose captures are then explicit inputs.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import tapeflow._native as _native
+from tapeflow._native import Cell, current_frame, current_recorders, set_frame, set_recorders
+from tapeflow.core.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
+from tapeflow.core.graph import Graph, Node, Origin, Symbol
+from tapeflow.core.tensor import Tensor, TensorType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Frame:
+    """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
+
+    def __init__(self, inherit: bool = True) -> None:
+        self.parent: Frame | None = current_frame()
+        outer = self.parent if inherit else None
+        self.nodes: list[Node] = []
+        self.inputs: list[Symbol] = []
+        # The input that stands for each outside tensor or variable, by the id of that object.
+        self.captures: dict[int, tuple[Any, Symbol]] = {}
+        # The latest value of each variable that was assigned, by its id.
+        self.writes: dict[int, tuple[Cell, Symbol]] = {}
+        # A node's inputs before capture, where they differ: `tf.gradients` follows these.
+        self.sources: dict[Node, Sequence[Any]] = {}
+        self.known: dict[Symbol, Any] = {}  # The memo of `static_value`.
+        self.origin: Origin | None = outer.origin if outer else None
+        self.scope: Any = outer.scope if outer else None
+        self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
+        self.pure: bool = False  # Set while recomputing, when effects must not happen again.
+        self.open = True
+
+    def __enter__(self) -> "Frame":
+        self._hidden = current_recorders()
+        set_frame(self)
+        set_recorders(())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        set_frame(self.parent)
+        set_recorders(self._hidden)
+        # Symbols point at their frame, which must not keep users' tensors alive through them.
+        vars(self).clear()
+        self.open = False
+
+    def placeholder(self, tensor_type: TensorType) -> Symbol:
+        self.inputs.append(Symbol(tensor_type, self))
+        return self.inputs[-1]
+
+    def capture(self, value: Any) -> Symbol:
+        """The symbol of this frame for a tensor, or for a variable's value on entry."""
+        if type(value) is Symbol:
+            if value.frame is self:
+                return value
+            if not value.frame.open:
+                reject(value)
+        if id(value) not in self.captures:
+            self.captures[id(value)] = value, Symbol(value.type, self)
+        return self.captures[id(value)][1]
+
+    def add(self, primitive: Any, inputs: Sequence[Any], params: dict[str, Any]) -> Node:
+        """Appends a node. Recorders are not told; `Primitive.bind` does that."""
+        symbols = inputs
+        for x in inputs:
+            if type(x) is not Symbol or x.frame is not self:
+                symbols = tuple(map(self.capture, inputs))
+                break
+        types = primitive.infer(*[x.type for x in symbols], **params)
+        node = Node(symbols, (), params)
+        node.primitive, node.origin = primitive, self.origin
+        node.effectful = primitive.has_effects(**params) and not self.pure
+        if type(types) is TensorType:
+            node.outputs = (Symbol(types, self, node),)
+        else:
+            node.outputs = tuple(Symbol(t, self, node) for t in types)
+        if symbols is not inputs:
+            self.sources[node] = inputs
+        self.nodes.append(node)
+        return node
+
+    def graph(self, outputs: Sequence[Tensor]) -> Graph:
+        """The graph from placeholders, then captures, to `outputs`, then written values."""
+        results = [*map(self.capture, outputs), *(value for _, value in self.writes.values())]
+        inputs = self.inputs + [symbol for _, symbol in self.captures.values()]
+        return Graph(inputs, self.nodes, results).pruned()
+
+
+@contextlib.contextmanager
+def recording(recorders: tuple[Any, ...]) -> Iterator[None]:
+    """Runs a block under other recorders."""
+    before = current_recorders()
+    set_recorders(recorders)
+    try:
+        yield
+    finally:
+        set_recorders(before)
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Runs a block outside every trace and recorder."""
+    frame = current_frame()
+    set_frame(None)
+    try:
+        with recording(()):
+            yield
+    finally:
+        set_frame(frame)
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line of the innermost caller outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def reject(value: Any) -> NoReturn:
+    """Says why `value` has no data to compute with."""
+    if isinstance(value, Cell):
+        raise FailedPreconditionError(f"variable {getattr(value, 'name', '')} is not initialized")
+    if not isinstance(value, Symbol):
+        raise TypeError(f"expected a tensor, got a {type(value).__name__}")
+    if value.frame.open:
+        raise OperatorNotAllowedInGraphError(
+            f"{value!r} has no value while tracing, so Python cannot read it or branch on it; "
+            "use tf.cond or tf.while_loop, or return it from the traced function"
+        )
+    raise TypeError(
+        f"{value!r} is out of scope: it leaked from a trace that has ended; "
+        "return it from the traced function, or assign it to a tf.Variable"
+    )
+
+
+_native.hooks["reject"] = reject

@@ -1,0 +1,153 @@
+"""The graph IR: an ordered list of nodes over symbolic tensors."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tapeflow.core.tensor import Tensor, TensorType
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a node came from. Nodes that are derived from it share its origin."""
+
+    op: str  # The public op that the user called.
+    file: str
+    line: int
+    name: str | None = None  # That op's `name` argument.
+    scope: Any = None  # The compile scope.
+
+    def __str__(self) -> str:
+        return f"{self.op} at {self.file}:{self.line}"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Options:
+    """How a graph is compiled. Graphs that are derived from it keep these."""
+
+    optimize: bool = True  # False runs it op by op.
+    # Build extents into the kernels. That is faster to run, but serves one shape only.
+    specialize: bool = False
+
+
+class Symbol(Tensor):
+    """A tensor inside a trace: the output of a node, or an input of its frame."""
+
+    __slots__ = ("frame", "node")
+    __hash__ = object.__hash__
+
+    def __init__(self, tensor_type: TensorType, frame: Any, node: "Node | None" = None) -> None:
+        self.frame, self.node = frame, node
+
+    def __repr__(self) -> str:
+        origin = self.node and self.node.origin
+        return f"<symbolic tensor {self.type}{f' from {origin}' if origin else ''}>"
+
+
+class Call:
+    """One use of a primitive, as its rules see it."""
+
+    __slots__ = ("inputs", "outputs", "params")
+
+    def __init__(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], params: dict[str, Any]
+    ) -> None:
+        self.inputs, self.outputs, self.params = inputs, outputs, params
+
+    @property
+    def output(self) -> Any:
+        return self.outputs[0]
+
+
+class Node(Call):
+    """A call in a graph. An effectful node is never dropped, and keeps its order among others."""
+
+    __slots__ = ("effectful", "origin", "primitive")
+    primitive: Any  # A Primitive, which is defined above the IR.
+    origin: Origin | None
+    effectful: bool
+
+    @property
+    def dynamic(self) -> bool:
+        """Whether the node has to wait for sizes before it can be compiled."""
+        tensors = (*self.inputs, *self.outputs)
+        return self.primitive.dynamic or not all(x.type.concrete for x in tensors)
+
+
+@dataclasses.dataclass(eq=False)
+class Graph:
+    """A function from `inputs` to `outputs`. Nodes stand in an order in which they can run."""
+
+    inputs: list[Symbol]
+    nodes: list[Node]
+    outputs: list[Symbol]
+    options: Options = Options()
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [x.type for x in self.inputs]
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        return [x.type for x in self.outputs]
+
+    @functools.cached_property
+    def dynamic(self) -> bool:
+        return any(node.dynamic for node in self.nodes)
+
+    @functools.cached_property
+    def effectful(self) -> bool:
+        return any(node.effectful for node in self.nodes)
+
+    def pruned(self, outputs: Iterable[Symbol] | None = None) -> "Graph":
+        """The graph of `outputs`, without the nodes that neither they nor an effect need."""
+        outputs = self.outputs if outputs is None else list(outputs)
+        live, kept = set(outputs), []
+        for node in reversed(self.nodes):
+            if node.effectful or not live.isdisjoint(node.outputs):
+                live.update(node.inputs)
+                kept.append(node)
+        return Graph(self.inputs, kept[::-1], outputs, self.options)
+
+    def used(self) -> set[Symbol]:
+        """The values that a node reads or the graph returns."""
+        return {x for node in self.nodes for x in node.inputs} | set(self.outputs)
+
+    def without_unused_inputs(self) -> tuple["Graph", tuple[int, ...]]:
+        """The smaller graph, and the positions of the inputs that it kept."""
+        used = self.used()
+        kept = tuple(i for i, x in enumerate(self.inputs) if x in used)
+        return dataclasses.replace(self, inputs=[self.inputs[i] for i in kept]), kept
+
+    def _numbering(self) -> dict[Symbol, int]:
+        values = [*self.inputs, *(x for node in self.nodes for x in node.outputs)]
+        return {x: i for i, x in enumerate(values)}
+
+    @functools.cached_property
+    def structure(self) -> tuple[Any, ...]:
+        """A key that is equal for graphs which compute the same thing in the same way."""
+        number = self._numbering().__getitem__
+        nodes = tuple(
+            (node.primitive, tuple(map(number, node.inputs)), params_key(node.params))
+            for node in self.nodes
+        )
+        return tuple(self.input_types), nodes, tuple(map(number, self.outputs)), self.options
+
+    def __str__(self) -> str:
+        number = self._numbering()
+
+        def names(values: Sequence[Symbol], typed: bool = False) -> str:
+            return ", ".join(f"%{number.get(x, '?')}{f': {x.type}' * typed}" for x in values)
+
+        lines = [f"graph({names(self.inputs, True)})"]
+        for node in self.nodes:
+            params = "".join(f", {key}={value!r}" for key, value in node.params.items())
+            call = f"{node.primitive.name}({names(node.inputs)}{params})"
+            lines.append(f"  {names(node.outputs, True)} = {call}")
+        return "\n".join([*lines, f"  return {names(self.outputs)}"])
+
+
+def params_key(params: dict[str, Any]) -> tuple[Any, ...]:
+    """Parameters are hashable, or graphs, which count by their structure."""
+    return tuple([v.structure if type(v) is Graph else v for v in params.values()])

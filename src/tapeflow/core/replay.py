@@ -1,0 +1,128 @@
+"""Running a graph's nodes again: in a new trace, eagerly, or on NumPy arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow._native import current_frame
+from tapeflow.core.arrays import to_numpy
+from tapeflow.core.frame import Frame
+from tapeflow.core.graph import Graph, Node, Options, Symbol
+from tapeflow.core.primitive import as_list
+from tapeflow.core.tensor import Tensor, TensorType
+
+Values = dict[Symbol, Any]
+_FOLD_LIMIT = 1 << 16  # Elements. Larger values are not worth computing while tracing.
+
+
+def build(
+    function: Callable[..., Sequence[Tensor]],
+    types: Sequence[TensorType],
+    options: Options = Options(),  # noqa: B008
+) -> Graph:
+    """Traces a function that captures nothing into a graph that stands on its own."""
+    with Frame(inherit=False) as frame:
+        graph = frame.graph(function(*map(frame.placeholder, types)))
+    assert len(graph.inputs) == len(types), "the function captured a tensor"
+    graph.options = options
+    return graph
+
+
+class credited_to:  # noqa: N801
+    """Gives the nodes that a block stages the origin of `node`, and no effects that it lacks."""
+
+    __slots__ = ("before", "frame", "node", "pure")
+
+    def __init__(self, node: Node, pure: bool = False) -> None:
+        self.frame, self.node, self.pure = current_frame(), node, pure
+
+    def __enter__(self) -> None:
+        if frame := self.frame:
+            self.before = frame.origin, frame.pure
+            frame.origin, frame.pure = self.node.origin or frame.origin, self.pure or frame.pure
+
+    def __exit__(self, *_: object) -> None:
+        if frame := self.frame:
+            frame.origin, frame.pure = self.before
+
+
+def replay_node(node: Node, values: Values, pure: bool = False) -> None:
+    with credited_to(node, pure or not node.effectful):
+        results = node.primitive.rebind([values[x] for x in node.inputs], node.params)
+    # Under a tape, the results may end with residuals.
+    values.update(zip(node.outputs, results, strict=False))
+
+
+def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Calls a graph node by node, in the current trace or eagerly, where recorders see it."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        replay_node(node, values)
+    return [values[x] for x in graph.outputs]
+
+
+def recompute(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Values:
+    """Every value of a call that has already happened, without repeating its effects."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    known = {} if outputs is None else dict(zip(graph.outputs, outputs, strict=True))
+    for node in graph.nodes:
+        if not all(x in known for x in node.outputs):
+            replay_node(node, values, pure=True)
+        values.update((x, known[x]) for x in node.outputs if x in known)
+    return values
+
+
+def run_reference(primitive: Any, arrays: Sequence[Any], params: Any, types: Any) -> list[Any]:
+    with np.errstate(all="ignore"):
+        results = as_list(primitive.reference(*arrays, **params))
+        return [np.asarray(r, t.dtype.numpy) for r, t in zip(results, types, strict=True)]
+
+
+def evaluate_node(node: Node, arrays: Sequence[Any]) -> list[Any]:
+    return run_reference(node.primitive, arrays, node.params, [x.type for x in node.outputs])
+
+
+def interpret(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+    """Runs a graph with the NumPy reference of each node. This is the oracle for back ends."""
+    values = dict(zip(graph.inputs, arrays, strict=True))
+    for node in graph.nodes:
+        results = evaluate_node(node, [values[x] for x in node.inputs])
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[x] for x in graph.outputs]
+
+
+def _foldable(node: Node) -> bool:
+    simple = node.primitive.cacheable and not node.effectful and not node.dynamic
+    return simple and all(x.type.size <= _FOLD_LIMIT for x in node.outputs)
+
+
+def _captured_value(symbol: Symbol) -> np.ndarray | None:
+    outside = (value for value, inside in symbol.frame.captures.values() if inside is symbol)
+    source = next(outside, None)
+    return static_value(source) if isinstance(source, Tensor) else None
+
+
+def static_value(tensor: Tensor) -> np.ndarray | None:
+    """The value of a tensor if it is already decided, which it is when made of constants only."""
+    if not isinstance(tensor, Symbol):
+        return to_numpy(tensor)
+    if not tensor.frame.open:
+        return None
+    known, pending = tensor.frame.known, [tensor]
+    while pending:
+        symbol = pending[-1]
+        node = symbol.node
+        if symbol in known:
+            pending.pop()
+        elif node is None:
+            known[symbol] = _captured_value(symbol)
+        elif not _foldable(node) or any(x in known and known[x] is None for x in node.inputs):
+            known[symbol] = None
+        elif missing := [x for x in node.inputs if x not in known]:
+            pending.append(missing[0])
+        else:
+            results = evaluate_node(node, [known[x] for x in node.inputs])
+            known.update(zip(node.outputs, results, strict=True))
+    value: np.ndarray | None = known[tensor]
+    return value

@@ -1,0 +1,113 @@
+"""Sizes as ops and shape rules see them: tuples of ints, in which UNKNOWN may stand."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import tapeflow._native as _native
+from tapeflow.core.errors import ShapeError, UnknownSizeError
+
+Dims = tuple[Any, ...]
+
+
+class Unknown:
+    """A size that is not known yet. Arithmetic on it is unknown too, and asking for it fails."""
+
+    def _unknown(self, *_: Any) -> "Unknown":
+        return self
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise UnknownSizeError("a size is needed here that is not known while tracing")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _unknown
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _unknown
+    __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+UNKNOWN: Any = Unknown()
+_native.hooks["unknown"] = UNKNOWN
+
+
+def describe(tensor_type: _native.TensorType) -> str:
+    dims = "[...]" if tensor_type.dims is None else list(tensor_type.dims)
+    return f"{tensor_type.dtype.name}{dims}"
+
+
+_native.TensorType.__repr__ = describe  # type: ignore[method-assign, assignment]
+
+
+def compatible(a: Any, b: Any) -> bool:
+    return a is UNKNOWN or b is UNKNOWN or bool(a == b)
+
+
+def merge(a: Any, b: Any, what: str = "sizes") -> Any:
+    """The size that `a` and `b` both stand for."""
+    if not compatible(a, b):
+        raise ShapeError(f"{what} must be equal, but are {a} and {b}")
+    return b if a is UNKNOWN else a
+
+
+def merge_dims(a: Dims | None, b: Dims | None) -> Dims | None:
+    """The most exact shape that satisfies both."""
+    if a is None or b is None:
+        return b if a is None else a
+    if len(a) != len(b) or not all(map(compatible, a, b)):
+        raise ShapeError(f"shapes {list(a)} and {list(b)} are not compatible")
+    return tuple(map(merge, a, b))
+
+
+def common_dims(a: Dims | None, b: Dims | None) -> Dims | None:
+    """The most exact shape that covers both."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else UNKNOWN for x, y in zip(a, b, strict=True))
+
+
+def broadcast_dims(a: Dims, b: Dims) -> Dims:
+    if a == b or not b:
+        return a
+    rank = max(len(a), len(b))
+    pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
+    if not all(x == 1 or y == 1 or compatible(x, y) for x, y in pairs):
+        raise ShapeError(f"shapes {list(a)} and {list(b)} cannot be broadcast together")
+    return tuple(y if x == 1 else x if y == 1 else merge(x, y) for x, y in pairs)
+
+
+def to_size(value: Any) -> Any:
+    """An integer argument of an op, which may be UNKNOWN."""
+    return value if value is UNKNOWN else operator.index(value)
+
+
+def to_dims(shape: Any) -> Dims:
+    """A shape argument of an op; a single number stands for a vector."""
+    if isinstance(shape, Iterable) and getattr(shape, "ndim", True):
+        sizes = tuple(shape)
+        if any(size is None for size in sizes):
+            raise ShapeError(f"a shape must be fully known here, but is {list(sizes)}")
+        return tuple(map(to_size, sizes))
+    return (to_size(shape),)
+
+
+def to_axis(axis: Any, rank: int) -> int:
+    index = operator.index(axis)
+    if not -rank <= index < rank:
+        raise ShapeError(f"axis {index} is out of range for rank {rank}")
+    return index % rank
+
+
+def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """Sorted, distinct axes; None stands for all of them."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = sorted(to_axis(one, rank) for one in to_dims(axis))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"axes {list(to_dims(axis))} name an axis twice")
+    return tuple(axes)
+
+
+def replace(values: Sequence[Any], index: int, *new: Any) -> Dims:
+    """`values` with the item at `index` replaced by any number of new ones."""
+    return (*values[:index], *new, *values[index + 1 :])

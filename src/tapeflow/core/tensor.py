@@ -1,0 +1,131 @@
+"""The methods of Tensor that only read it. Its operators are in ops/operators.py."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tapeflow._native import Tensor, TensorType
+from tapeflow.core import dtypes
+from tapeflow.core.arrays import from_numpy, to_numpy
+from tapeflow.core.errors import OperatorNotAllowedInGraphError
+from tapeflow.core.shapes import TensorShape
+from tapeflow.core.sizes import UNKNOWN
+
+__all__ = ["Tensor", "TensorType", "extend"]
+
+Methods = TypeVar("Methods", bound=type)
+
+
+def extend(*classes: type) -> Callable[[Methods], Methods]:
+    """Copies the methods of the decorated class onto `classes`, which may be native."""
+
+    def copy_methods(methods: Methods) -> Methods:
+        for name, value in vars(methods).items():
+            if callable(value) or isinstance(value, property):
+                for cls in classes:
+                    setattr(cls, name, value)
+        return methods
+
+    return copy_methods
+
+
+class Reference:
+    """A hashable stand-in for a tensor or variable, whose own `==` is elementwise."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def deref(self) -> Any:
+        return self._target
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Reference) and other._target is self._target
+
+    def __hash__(self) -> int:
+        return id(self._target)
+
+
+def _scalar(tensor: Tensor) -> Any:
+    array = to_numpy(tensor)
+    if array.size != 1:
+        raise TypeError(f"only a tensor of one element is a Python number, not {tensor.type}")
+    return array.item()
+
+
+@extend(Tensor)
+class _Reading:
+    @property
+    def shape(self: Any) -> TensorShape:
+        return TensorShape(self.dims)
+
+    @property
+    def ndim(self: Any) -> int | None:
+        return None if self.dims is None else len(self.dims)
+
+    def get_shape(self: Any) -> TensorShape:
+        return TensorShape(self.dims)
+
+    def numpy(self: Any) -> Any:
+        """Returns a copy of the data: an array, or a NumPy scalar at rank 0."""
+        array = to_numpy(self)
+        return array.copy() if array.ndim else array[()]
+
+    def ref(self) -> Reference:
+        return Reference(self)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(to_numpy(self), dtype, copy=copy)
+
+    def __bool__(self: Any) -> bool:
+        return bool(to_numpy(self))
+
+    def __int__(self: Any) -> int:
+        return int(_scalar(self))
+
+    def __float__(self: Any) -> float:
+        return float(_scalar(self))
+
+    def __complex__(self: Any) -> complex:
+        return complex(_scalar(self))
+
+    def __index__(self: Any) -> int:
+        if not self.dtype.is_integer or self.dims:
+            raise TypeError(f"only an integer scalar can be an index, not {self.type}")
+        return int(_scalar(self))
+
+    def __len__(self: Any) -> int:
+        if self.dims == ():
+            raise TypeError("a scalar tensor has no length")
+        if self.dims is None or self.dims[0] is UNKNOWN:
+            raise OperatorNotAllowedInGraphError(
+                f"the length of {self.type} is not known while tracing; use tf.shape(x)[0]"
+            )
+        return int(self.dims[0])
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self: Any) -> str:
+        data = self.numpy()
+        text = repr(data) if self.dims or self.dtype is dtypes.string else str(data)
+        gap = "\n" if "\n" in text else ""
+        return f"<tf.Tensor: shape={self.shape}, dtype={self.dtype.name}, numpy={gap}{text}>"
+
+    def __str__(self: Any) -> str:
+        if type(self) is not Tensor:
+            return repr(self)
+        text = str(self.numpy())
+        gap = "\n" if "\n" in text else ""
+        return f"tf.Tensor({gap}{text}, shape={self.shape}, dtype={self.dtype.name})"
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.numpy(), spec) if type(self) is Tensor else repr(self)
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return from_numpy, (to_numpy(self),)
+
+
+Tensor.__doc__ = "An immutable array with a dtype and a shape."
+# Makes NumPy leave `array + tensor` to the tensor.
+Tensor.__array_priority__ = 100  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Transforms of graphs: both modes of differentiation, batching, and waiting for sizes."""

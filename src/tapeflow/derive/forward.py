@@ -1,0 +1,74 @@
+"""Forward mode: carrying tangents through a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow._native import Routine
+from tapeflow.core.graph import Call, Graph, Node
+from tapeflow.core.primitive import as_list
+from tapeflow.core.replay import build, credited_to, recompute
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.layout import broadcast
+
+
+def node_jvp(primitive: Any, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    """The tangent of each output of one call, in that output's shape."""
+    results = as_list(primitive.jvp(call, tangents))
+    for i, (tangent, output) in enumerate(zip(results, call.outputs, strict=True)):
+        if tangent is None or not output.dtype.differentiable:
+            results[i] = None
+        elif output.type.concrete and tangent.type.concrete:
+            results[i] = broadcast(tangent, output.dims)
+    return results
+
+
+def carries_derivatives(node: Node) -> bool:
+    return node.primitive.differentiable and any(x.dtype.differentiable for x in node.outputs)
+
+
+def push_forward(
+    graph: Graph,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor] | None,
+    tangents: Sequence[Any],
+) -> list[Any]:
+    """The tangents of a call's outputs, with None for zero. Values not given are recomputed."""
+    values = recompute(graph, inputs, outputs)
+    found = {x: t for x, t in zip(graph.inputs, tangents, strict=True) if t is not None}
+    for node in graph.nodes:
+        if carries_derivatives(node) and any(x in found for x in node.inputs):
+            call = Call(
+                [values[x] for x in node.inputs], [values[x] for x in node.outputs], node.params
+            )
+            with credited_to(node):
+                results = node_jvp(node.primitive, call, [found.get(x) for x in node.inputs])
+            found.update(
+                (x, t) for x, t in zip(node.outputs, results, strict=True) if t is not None
+            )
+    return [found.get(x) for x in graph.outputs]
+
+
+def forward_routine(
+    routine: Routine, present: tuple[bool, ...]
+) -> tuple[Routine, tuple[int, ...], list[int]]:
+    """The routine that gives a call's output tangents, when the inputs in `present` have one.
+
+    Also returns the positions of its arguments in (inputs, outputs, tangents of the inputs), and
+    the outputs that its results belong to.
+    """
+    if ("forward", present) in routine.derived:
+        return routine.derived["forward", present]  # type: ignore[no-any-return]
+    graph = routine.graph
+    targets: list[int] = []
+    count = len(graph.inputs)
+
+    def jvp(*values: Tensor) -> list[Tensor]:
+        tangents = [t if p else None for t, p in zip(values[-count:], present, strict=True)]
+        results = push_forward(graph, values[:count], values[count:-count], tangents)
+        targets.extend(i for i, t in enumerate(results) if t is not None)
+        return [results[i] for i in targets]
+
+    types = graph.input_types + graph.output_types + graph.input_types
+    derived, picks = build(jvp, types, graph.options).without_unused_inputs()
+    entry = routine.derived["forward", present] = Routine(derived), picks, targets
+    return entry

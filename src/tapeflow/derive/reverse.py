@@ -1,0 +1,189 @@
+"""Reverse mode, derived from forward mode: take a node's jvp, then transpose it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import tapeflow._native as _native
+from tapeflow._native import Routine, current_frame
+from tapeflow.core.frame import recording
+from tapeflow.core.graph import Call, Graph, Node, Symbol
+from tapeflow.core.replay import build, credited_to, recompute, replay_node
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.forward import carries_derivatives, node_jvp
+from tapeflow.primitives.elementwise import accumulate
+from tapeflow.primitives.reductions import sum_to
+
+# How the native sweep describes each input and output of a tape entry. An input that has a
+# cotangent already gets it back with the new share added, in place where that is possible.
+_ABSENT, _WANTED, _HAS_COTANGENT = range(3)
+
+
+def _add_to(sums: dict[Symbol, Tensor], key: Symbol, share: Tensor | None) -> None:
+    if share is not None:
+        sums[key] = accumulate(sums[key], share) if key in sums else share
+
+
+def _transposed_jvp(
+    primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
+) -> list[Any]:
+    """Stages the jvp on tangents that have no value, then walks its linear nodes backwards."""
+    frame = current_frame()
+    tangents = [
+        Symbol(x.type, frame) if w else None for x, w in zip(call.inputs, wanted, strict=True)
+    ]
+    start = len(frame.nodes)
+    results = node_jvp(primitive, call, tangents)
+    linear = {t for t in tangents if t is not None}
+    linear_nodes, staged = [], frame.nodes[start:]
+    del frame.nodes[start:]
+    for node in staged:
+        if linear.isdisjoint(node.inputs):
+            frame.nodes.append(node)
+        else:
+            linear.update(node.outputs)
+            linear_nodes.append(node)
+
+    sums: dict[Symbol, Tensor] = {}
+    for result, cotangent in zip(results, cotangents, strict=True):
+        if result is not None:
+            _add_to(sums, result, cotangent)
+    for node in reversed(linear_nodes):
+        if (cotangent := sums.pop(node.output, None)) is None:
+            continue
+        for index, x in enumerate(node.inputs):
+            if x in linear:
+                _add_to(sums, x, sum_to(node.primitive.transpose(node, cotangent, index), x.dims))
+    return [None if t is None else sums.get(t) for t in tangents]
+
+
+def _active_nodes(graph: Graph, wanted: Sequence[bool]) -> tuple[list[Node], set[Symbol]]:
+    """The nodes and values that depend differentiably on the wanted inputs."""
+    active = {x for x, w in zip(graph.inputs, wanted, strict=True) if w and x.dtype.differentiable}
+    nodes = []
+    for node in graph.nodes:
+        if carries_derivatives(node) and not active.isdisjoint(node.inputs):
+            active.update(x for x in node.outputs if x.dtype.differentiable)
+            nodes.append(node)
+    return nodes, active
+
+
+def pull_back(
+    graph: Graph,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor] | None,
+    cotangents: Sequence[Any],
+    wanted: Sequence[bool],
+) -> list[Any]:
+    """The cotangents of a call's inputs, with None for zero. Values not given are recomputed.
+
+    Call it in a trace that has no recorders, which must not see the tangents that stand in.
+    """
+    values = recompute(graph, inputs, outputs)
+    nodes, active = _active_nodes(graph, wanted)
+    sums: dict[Symbol, Tensor] = {}
+    for x, cotangent in zip(graph.outputs, cotangents, strict=True):
+        if x in active:
+            _add_to(sums, x, cotangent)
+    for node in reversed(nodes):
+        incoming = [sums.pop(x, None) for x in node.outputs]
+        if all(c is None for c in incoming):
+            continue
+        call = Call(
+            [values[x] for x in node.inputs], [values[x] for x in node.outputs], node.params
+        )
+        needed = [x in active for x in node.inputs]
+        with credited_to(node):
+            shares = node.primitive.vjp(call, incoming, needed)
+            if shares is NotImplemented:
+                shares = _transposed_jvp(node.primitive, call, incoming, needed)
+            for x, share, need in zip(node.inputs, shares, needed, strict=True):
+                _add_to(sums, x, share if need else None)
+    return [sums.get(x) for x in graph.inputs]
+
+
+def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...], tuple[int, ...]]:
+    """The backward pass, the positions of its arguments, and the inputs that it has results for.
+
+    Positions count through inputs, outputs, cotangents of inputs, and cotangents of outputs.
+    """
+    count, total = len(graph.inputs), len(states)
+    targets: list[int] = []
+
+    def backward(*values: Tensor) -> list[Tensor]:
+        pairs = zip(values[total:], states, strict=True)
+        given = [c if state == _HAS_COTANGENT else None for c, state in pairs]
+        wanted = [state != _ABSENT for state in states[:count]]
+        shares = pull_back(graph, values[:count], values[count:total], given[count:], wanted)
+        targets.extend(i for i, share in enumerate(shares) if share is not None)
+        return [shares[i] if given[i] is None else accumulate(given[i], shares[i]) for i in targets]
+
+    types = 2 * (graph.input_types + graph.output_types)
+    return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
+
+
+def _derive_backward(routine: Routine, states: bytes) -> tuple[Any, ...]:
+    graph, picks, targets = _backward_graph(routine.graph, states)
+    entry = routine.derived[states] = Routine(graph), picks, targets
+    return entry
+
+
+def _values_read(graph: Graph, seeded: int) -> set[int] | None:
+    """The inputs and outputs that any backward pass from the first `seeded` outputs may read."""
+    count = len(graph.inputs)
+    states = (
+        [_WANTED] * count + [_HAS_COTANGENT] * seeded + [_ABSENT] * (len(graph.outputs) - seeded)
+    )
+    try:
+        return set(_backward_graph(graph, bytes(states))[1])
+    except LookupError:  # An op has no derivative, which only matters if a gradient reaches it.
+        return None
+
+
+def _exposing_residuals(graph: Graph) -> Graph:
+    """The graph in which loops and other such nodes return what their vjp needs."""
+    if all(node.primitive.cacheable for node in graph.nodes):
+        return graph
+
+    def forward(*inputs: Tensor) -> list[Tensor]:
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        tape = _native.Tape(False)
+        for x in inputs:
+            if x.dtype.differentiable:
+                tape.watch(x)
+        with recording((tape,)):
+            for node in graph.nodes:
+                replay_node(node, values)
+        return [values[x] for x in graph.outputs]
+
+    return build(forward, graph.input_types, graph.options)
+
+
+def with_residuals(graph: Graph) -> Graph:
+    """The graph with more outputs: each costly value that a backward pass would recompute."""
+    exposed = _exposing_residuals(graph)
+    results = set(exposed.outputs)
+    costly = [
+        x for n in exposed.nodes if not n.primitive.cheap for x in n.outputs if x not in results
+    ]
+    if not costly:
+        return graph
+    read = _values_read(exposed.pruned(exposed.outputs + costly), len(exposed.outputs))
+    first = len(exposed.inputs) + len(exposed.outputs)
+    kept = [x for i, x in enumerate(costly, first) if read is None or i in read]
+    return dataclasses.replace(exposed, outputs=exposed.outputs + kept) if kept else graph
+
+
+def _prepare_recording(routine: Routine) -> tuple[Routine | None, bytes, int]:
+    """What to run in place of `routine` under a recorder, and which values a tape must keep."""
+    graph = with_residuals(routine.graph)
+    total, results = len(graph.inputs) + len(graph.outputs), len(routine.graph.outputs)
+    if graph is not routine.graph:
+        return Routine(graph), b"\1" * total, results
+    read = _values_read(graph, results)
+    return None, bytes(read is None or i in read for i in range(total)), results
+
+
+_native.hooks.update(
+    derive_backward=_derive_backward, prepare_recording=_prepare_recording, accumulate=accumulate
+)

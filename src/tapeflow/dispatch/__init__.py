@@ -1,0 +1,1 @@
+"""From Python calls to graphs: conversion, tracing, and the `op` decorator."""

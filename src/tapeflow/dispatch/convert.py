@@ -1,0 +1,104 @@
+"""Making tensors of whatever users pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tapeflow._native import Cell
+from tapeflow.core import arrays, dtypes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.state import read_variable
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import cast
+
+
+class Literal:
+    """A Python number, list or NumPy array that an eager op takes as a run-time input.
+
+    Like the value it stands for, it has no dtype until it meets a tensor or is converted.
+    """
+
+    def __init__(self, tensor: Tensor, default: DType) -> None:
+        self.tensor, self.default = tensor, default
+
+
+class ConversionError(DTypeError, ValueError):
+    """A tensor was asked to have another dtype."""
+
+
+# Converters of other types, which take (value, dtype). Lists that hold tensors go by `list`.
+converters: dict[type, Callable[[Any, DType | None], Tensor]] = {}
+
+
+def _first_tensor(value: Any) -> Any:
+    """The first item in nested lists that is more than plain data, or None."""
+    if not isinstance(value, list | tuple):
+        return value if isinstance(value, Tensor | Cell | Literal) else None
+    if set(map(type, value)) <= {float, int, bool}:
+        return None
+    return next((found for item in value if (found := _first_tensor(item)) is not None), None)
+
+
+def default_dtype(value: Any) -> DType:
+    """The dtype that `value` gets when none is asked for."""
+    found = _first_tensor(value)
+    if found is None:
+        return (
+            value.dtype
+            if type(value) in converters and type(value) is not list
+            else arrays.read(value)[1]
+        )  # type: ignore[no-any-return]
+    return found.default if isinstance(found, Literal) else found.type.dtype  # type: ignore[no-any-return]
+
+
+def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
+    """Converts to `dtype`, or else to `hint` if the value is plain data that allows it."""
+    if isinstance(value, Cell):
+        value = read_variable(value)
+    if isinstance(value, Tensor):
+        if dtype is not None and value.dtype is not dtype:
+            raise ConversionError(f"expected a tensor of dtype {dtype.name}, got {value.type}")
+        return value
+    if dtype is None and hint is not None and not _has_dtype(value):
+        dtype = hint if arrays.converts(default_dtype(value), hint) else None
+    if isinstance(value, Literal):
+        dtype = dtype or value.default
+        if value.tensor.type.size and not arrays.converts(value.default, dtype):
+            raise DTypeError(f"cannot convert {value.default.name} data to dtype {dtype.name}")
+        return cast(value.tensor, dtype)
+    if isinstance(value, list | tuple):
+        if _first_tensor(value) is not None:
+            return converters[list](value, dtype)
+    elif type(value) in converters:
+        return converters[type(value)](value, dtype)
+    return constant(arrays.to_array(value, dtype))
+
+
+def _has_dtype(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return _first_tensor(value) is not None and any(map(_has_dtype, value))
+    return isinstance(value, Tensor | Cell) or type(value) in converters
+
+
+def to_tensors(*values: Any, dtype: DType | None = None) -> list[Tensor]:
+    """Converts operands that must share a dtype. Plain data takes that of the tensors."""
+    if dtype is None:
+        typed = next((value for value in values if _has_dtype(value)), None)
+        if typed is not None:
+            dtype = (
+                to_tensor(typed).dtype if isinstance(typed, list | tuple) else default_dtype(typed)
+            )
+        else:
+            dtype = default_dtype(values[0])
+            for other in map(default_dtype, values[1:]):
+                dtype = dtype if arrays.converts(other, dtype) else other
+    return [to_tensor(value, dtype) for value in values]
+
+
+def convert_to_tensor(
+    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+) -> Tensor:
+    """Returns `value` as a tensor: itself if it is one, and otherwise a copy of its data."""
+    dtype, hint = (None if d is None else dtypes.as_dtype(d) for d in (dtype, dtype_hint))
+    return to_tensor(value, dtype, hint)

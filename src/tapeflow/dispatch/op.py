@@ -1,0 +1,162 @@
+"""The decorator that turns a composition of primitives into an op."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from tapeflow._native import Cell, Dispatcher, current_frame
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.frame import Frame, user_line
+from tapeflow.core.graph import Origin
+from tapeflow.core.nest import flatten
+from tapeflow.core.replay import static_value
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import Pending, deferred, dependencies
+from tapeflow.dispatch.convert import Literal
+from tapeflow.dispatch.dispatcher import Role, split_arguments
+from tapeflow.dispatch.probe import probe
+from tapeflow.dispatch.state import read_if_variable
+from tapeflow.dispatch.tracing import Traced
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+def op(*operands: str) -> Callable[[Function], Function]:
+    """Makes an op of a pure function, which is then written for known shapes only.
+
+    `operands` names the parameters that take tensors, with a "*" before one that takes a list of
+    them. The function must convert these with `to_tensor` before it looks at them. Every other
+    parameter is static: a tensor passed there arrives as a Python value.
+
+    Eagerly, the op is one cached program and one tape entry. In a trace it stages its primitives,
+    or one deferred node if a shape or a static value is not known yet.
+    """
+    roles = {name.lstrip("*"): Role.OPERANDS if "*" in name else Role.OPERAND for name in operands}
+
+    def decorate(function: Function) -> Function:
+        code = function.__code__
+        positional = [roles.get(name, Role.STATIC) for name in code.co_varnames[: code.co_argcount]]
+        staged = _Staged(function, bytes([*positional, Role.STATIC]), roles)
+        dispatcher = Dispatcher(staged, staged.roles, dict(roles))
+        return cast(Function, functools.update_wrapper(dispatcher, function))
+
+    return decorate
+
+
+def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) -> Any:
+    """Rebuilds an argument with visit(tensor, is_static) in place of each tensor in it."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if isinstance(value, Tensor | Literal | Cell | _Slot):
+        return visit(value, static)
+    if kind is slice:
+        return slice(*(_map_tensors(v, True, visit) for v in (value.start, value.stop, value.step)))
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
+        items = [_map_tensors(item, static, visit) for item in value]
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    return value
+
+
+class _Slot:
+    """The place of an input among the arguments of a deferred call."""
+
+    def __init__(self, index: int, default: Any) -> None:
+        self.index, self.default = index, default
+
+    def fill(self, inputs: Sequence[Tensor]) -> Any:
+        return Literal(inputs[self.index], self.default) if self.default else inputs[self.index]
+
+
+class _NotYet(Exception):
+    """The call has to be deferred."""
+
+
+class _Staged:
+    """What an op does inside a trace."""
+
+    def __init__(self, function: Callable[..., Any], roles: bytes, named: dict[str, Role]) -> None:
+        self.function, self.roles, self.named = function, roles, named
+        self.name = function.__name__.strip("_")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        frame: Frame = current_frame()
+        values, names = (*args, *kwargs.values()), tuple(kwargs)
+        if frame.origin is not None:
+            return self._stage(frame, values, names)
+        frame.origin = Origin(self.name, *user_line(), kwargs.get("name"), frame.scope)
+        try:
+            return self._stage(frame, values, names)
+        except (ShapeError, DTypeError) as error:
+            found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
+            types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | Cell))
+            error.args = (f"{self.name}: {error}" + f" (operands: {types})" * bool(types),)
+            raise
+        finally:
+            frame.origin = None
+
+    def _map(self, values: Any, names: Any, visit: Callable[[Any, bool], Any]) -> list[Any]:
+        """Applies visit(tensor, is_static) to every tensor in the arguments."""
+        count, last = len(values) - len(names), len(self.roles) - 1
+        roles = [self.roles[min(i, last)] for i in range(count)] + [
+            self.named.get(n, 0) for n in names
+        ]
+        return [_map_tensors(v, not role, visit) for v, role in zip(values, roles, strict=True)]
+
+    def _stage(self, frame: Frame, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        def resolve(value: Any, static: bool) -> Any:
+            tensor = value.tensor if isinstance(value, Literal) else value
+            if not static:
+                if not tensor.type.concrete and not frame.probe:
+                    raise _NotYet
+                return value
+            known = None if isinstance(tensor, Cell) else static_value(tensor)
+            if known is not None:
+                return known.tolist()
+            if not frame.probe:
+                raise _NotYet
+            return frame.probe.value(tensor)
+
+        try:
+            args, kwargs = split_arguments(self._map(values, names, resolve), names)
+        except _NotYet:
+            pass
+        else:
+            return self.function(*args, **kwargs)
+        return self._defer(values, names)
+
+    def _defer(self, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        inputs: list[Tensor] = []
+        static: set[int] = set()
+
+        def to_slot(value: Any, is_static: bool) -> _Slot:
+            literal = isinstance(value, Literal)
+            inputs.append(value.tensor if literal else read_if_variable(value))
+            if is_static:
+                static.add(len(inputs) - 1)
+            return _Slot(len(inputs) - 1, value.default if literal else None)
+
+        slots = self._map(values, names, to_slot)
+
+        def call(*tensors: Tensor) -> Any:
+            filled = _map_tensors(slots, False, lambda slot, _: slot.fill(tensors))
+            args, kwargs = split_arguments(filled, names)
+            return self(*args, **kwargs)
+
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            return [leaf for leaf in flatten(call(*tensors)) if leaf is not None]
+
+        flat.__name__ = self.name
+        traces, types = probe(call, inputs, frozenset(static))
+        pending = Pending(
+            flat, types, _depends(traces), frozenset(static), traces[0].graph.effectful, True
+        )
+        return traces[0].pack(deferred.bind_all(inputs, {"pending": pending}))
+
+
+def _depends(traces: list[Traced]) -> list[frozenset[int]]:
+    if traces[0].captures:
+        raise TypeError("an op must take every tensor and variable that it uses as an argument")
+    options = zip(*(dependencies(traced.graph) for traced in traces), strict=True)
+    return [frozenset().union(*sets) for sets in options]

@@ -1,0 +1,38 @@
+"""Reading and writing variables. A variable enters a graph as a value and leaves as one."""
+
+from tapeflow._native import Cell, current_frame, current_recorders
+from tapeflow.core.primitive import routine_for
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.elementwise import credit, identity
+
+
+def read_variable(variable: Cell) -> Tensor:
+    """The variable's present value, as a new tensor whose gradient goes to the variable."""
+    frame = current_frame()
+    if frame is None:
+        return identity.bind(variable)
+    on_entry = frame.capture(variable)
+    if written := frame.writes.get(id(variable)):
+        node = frame.add(credit, (written[1], on_entry), {})
+    else:
+        node = frame.add(identity, (on_entry,), {})
+    frame.sources[node] = (*node.inputs[:-1], variable)
+    for recorder in current_recorders():
+        if recorder.watches([variable]):
+            recorder.record(
+                routine_for(identity, [variable], {}), [variable], node.outputs, frame.origin
+            )
+    return node.output  # type: ignore[no-any-return]
+
+
+def write_variable(variable: Cell, value: Tensor) -> None:
+    """Assigns a value of the variable's own type. No gradient flows through a write."""
+    if frame := current_frame():
+        frame.capture(variable)
+        frame.writes[id(variable)] = variable, frame.capture(value)
+    else:
+        variable._value = value
+
+
+def read_if_variable(value: Tensor | Cell) -> Tensor:
+    return read_variable(value) if isinstance(value, Cell) else value

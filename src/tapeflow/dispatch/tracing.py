@@ -1,0 +1,95 @@
+"""Tracing Python functions, which may capture tensors and use variables."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tapeflow._native as _native
+from tapeflow._native import Cell, Routine, current_frame
+from tapeflow.core import nest
+from tapeflow.core.cache import remember
+from tapeflow.core.frame import Frame
+from tapeflow.core.graph import Graph, Options
+from tapeflow.core.replay import replay
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.state import read_if_variable, write_variable
+
+_ROUTINE_LIMIT = 256
+_by_structure: dict[Any, Routine] = {}
+
+
+@dataclasses.dataclass
+class Traced:
+    """A traced function.
+
+    The graph takes its arguments and then `captures`, which are outside tensors and variables. It
+    returns the tensors of its result and then a new value for each variable in `writes`.
+    """
+
+    graph: Graph
+    captures: list[Any]
+    writes: list[Cell]
+    structure: nest.Structure
+    present: list[bool]  # For each leaf of the result, whether it is a tensor rather than None.
+
+    @classmethod
+    def of(cls, frame: Frame, result: Any) -> "Traced":
+        """Ends a trace whose function returned `result`."""
+        leaves, structure = nest.split(result)
+        graph = frame.graph([to_tensor(leaf) for leaf in leaves if leaf is not None])
+        captures = [value for value, _ in frame.captures.values()]
+        writes = [variable for variable, _ in frame.writes.values()]
+        return cls(graph, captures, writes, structure, [leaf is not None for leaf in leaves])
+
+    def captured_values(self) -> list[Tensor]:
+        return list(map(read_if_variable, self.captures))
+
+    def pack(self, outputs: Sequence[Any]) -> Any:
+        """The function's result, from the graph's outputs."""
+        rest = iter(outputs)
+        return self.structure.unflatten([next(rest) if p else None for p in self.present])
+
+    def finish(self, outputs: Sequence[Tensor]) -> Any:
+        """Assigns the written variables, and returns the function's result."""
+        for variable, value in zip(self.writes, outputs[sum(self.present) :], strict=True):
+            write_variable(variable, value)
+        return self.pack(outputs)
+
+    def __call__(self, *arguments: Tensor) -> Any:
+        """Repeats the function's ops, on arguments whose types may be more exact."""
+        return self.finish(replay(self.graph, [*arguments, *self.captured_values()]))
+
+
+def trace(function: Callable[..., Any], types: Sequence[TensorType]) -> Traced:
+    """Traces a function of tensors, which may return any nest."""
+    with Frame() as frame:
+        return Traced.of(frame, function(*map(frame.placeholder, types)))
+
+
+def compiled(function: Callable[[], Any]) -> Any:
+    """Calls `function` as one compiled program, unless a trace is already collecting its ops.
+
+    The program is found again by the structure of its graph: the identity of a Python function
+    says nothing of what its closure holds now.
+    """
+    if current_frame():
+        return function()
+    traced = trace(function, [])
+    graph = dataclasses.replace(traced.graph, options=Options(specialize=True))
+    routine = _by_structure.get(graph.structure)
+    routine = routine or remember(_by_structure, graph.structure, Routine(graph), _ROUTINE_LIMIT)
+    return traced.finish(routine(*traced.captures))
+
+
+def _inline(routine: Routine, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
+    """A call of a routine inside a trace."""
+    frame = current_frame()
+    before, frame.origin = frame.origin, origin or frame.origin
+    try:
+        return replay(routine.graph, list(map(read_if_variable, inputs)))
+    finally:
+        frame.origin = before
+
+
+_native.hooks["inline"] = _inline

@@ -1,0 +1,1 @@
+"""TensorFlow-shaped functions, composed from primitives so that they inherit every transform."""

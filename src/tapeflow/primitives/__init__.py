@@ -1,0 +1,1 @@
+"""The primitives, by family. Each class holds every rule of its primitive."""

@@ -1,0 +1,178 @@
+"""Arithmetic, comparisons and bit operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.elementwise import (
+    ANY,
+    BITS,
+    FLOATS,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    Elementwise,
+    add,
+    cast,
+    select,
+)
+
+DIVISION_BY_ZERO = "integer division by zero"
+
+
+def _comparison(name: str, function: Callable[..., Any], kinds: str) -> Elementwise:
+    return Elementwise(name, function, kinds, result=lambda _: dtypes.bool)
+
+
+equal = _comparison("equal", np.equal, ANY)
+not_equal = _comparison("not_equal", np.not_equal, ANY)
+less = _comparison("less", np.less, REALS)
+less_equal = _comparison("less_equal", np.less_equal, REALS)
+
+
+def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, y: function(x, np.clip(y, 0, 8 * x.itemsize - 1).astype(x.dtype))
+
+
+bitwise_and = Elementwise("bitwise_and", np.bitwise_and, BITS)
+bitwise_or = Elementwise("bitwise_or", np.bitwise_or, BITS)
+bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, BITS)
+invert = Elementwise("invert", np.invert, BITS)
+# A count outside the width of the type is clamped to it.
+shift_left = Elementwise("shift_left", _shift(np.left_shift), INTEGERS)
+shift_right = Elementwise("shift_right", _shift(np.right_shift), INTEGERS)
+
+conjugate: Elementwise = Elementwise(
+    "conjugate", np.conj, "c", lambda t, *_: conjugate(t), adjoints=[lambda c, _: conjugate(c)]
+)
+
+
+def conj(x: Tensor) -> Tensor:
+    return conjugate(x) if x.dtype.is_complex else x
+
+
+neg: Elementwise = Elementwise(
+    "neg", np.negative, NUMBERS, lambda t, *_: neg(t), adjoints=[lambda c, _: neg(c)]
+)
+
+
+class Subtract(Elementwise):
+    def jvp(self, call: Any, tangents: Any) -> Any:
+        both = tangents[0] is not None and tangents[1] is not None
+        return self(*tangents) if both else super().jvp(call, tangents)
+
+
+sub = Subtract(
+    "sub",
+    np.subtract,
+    NUMBERS,
+    lambda t, *_: t,
+    lambda t, *_: neg(t),
+    adjoints=[lambda c, *_: c, lambda c, *_: neg(c)],
+)
+
+
+def _product(name: str, function: Callable[..., Any]) -> Elementwise:
+    primitive: Elementwise = Elementwise(
+        name,
+        function,
+        NUMBERS,
+        lambda t, x, y, _: chain(t, y),
+        lambda t, x, y, _: chain(t, x),
+        adjoints=[lambda c, x, y: primitive(c, conj(y)), lambda c, x, y: primitive(c, conj(x))],
+    )
+    return primitive
+
+
+mul = _product("mul", np.multiply)
+# The product of the chain rule, in which a zero factor wins over an infinity or a NaN. So a branch
+# that was not taken adds nothing to a gradient, however singular it is.
+chain = _product("chain", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
+
+div: Elementwise = Elementwise(
+    "div",
+    np.divide,
+    INEXACT,
+    lambda t, x, y, _: chain(t, div(1, y)),
+    lambda t, x, y, out: chain(t, neg(div(out, y))),
+)
+
+
+def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
+    def divide(x: Any, y: Any) -> Any:
+        if y.dtype.kind in "iu" and np.broadcast(x, y).size and not y.all():
+            raise InvalidArgumentError(DIVISION_BY_ZERO)
+        return function(x, y)
+
+    return divide
+
+
+floor = Elementwise("floor", np.floor, FLOATS)
+ceil = Elementwise("ceil", np.ceil, FLOATS)
+round_even = Elementwise("round_even", np.rint, FLOATS)
+trunc = Elementwise("trunc", np.trunc, FLOATS)
+# The quotient and remainder of a division that rounds toward zero.
+quotient = Elementwise("quotient", _checked(lambda x, y: (x - np.fmod(x, y)) // y), INTEGERS)
+remainder = Elementwise(
+    "remainder",
+    _checked(np.fmod),
+    REALS,
+    lambda t, *_: t,
+    lambda t, x, y, _: chain(t, neg(trunc(div(x, y)))),
+    libm="fmod",
+)
+
+
+def _extremum(name: str, function: Callable[..., Any], wins: Callable[..., Any]) -> Elementwise:
+    """At a tie, the first operand takes the whole gradient."""
+    return Elementwise(
+        name,
+        function,
+        REALS,
+        lambda t, x, y, _: select(wins(x, y), t, 0),
+        lambda t, x, y, _: select(wins(x, y), 0, t),
+    )
+
+
+maximum = _extremum("maximum", np.maximum, lambda x, y: less_equal(y, x))
+minimum = _extremum("minimum", np.minimum, less_equal)
+# Unlike maximum(x, 0), its slope at 0 is 0, and its derivative needs only its result.
+relu = Elementwise(
+    "relu", lambda x: np.maximum(x, 0), REALS, lambda t, x, out: select(less(0, out), t, 0)
+)
+
+
+def sign(x: Tensor) -> Tensor:
+    """-1, 0 or 1 for real numbers, and NaN for NaN."""
+    step = sub(cast(less(0, x), x.dtype), cast(less(x, 0), x.dtype))
+    return select(equal(x, x), step, x) if x.dtype.is_floating else step
+
+
+def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    if not x.dtype.is_complex:
+        return chain(tangent, sign(x))
+    length = cast(select(equal(out, 0), 1, out), x.dtype)
+    return cast(chain(tangent, conj(div(x, length))), out.dtype)
+
+
+absolute = Elementwise("abs", np.abs, NUMBERS, _absolute_partial, result=lambda d: d.real_dtype)
+
+
+def floor_mod(x: Tensor, y: Tensor) -> Tensor:
+    rest = remainder(x, y)
+    return select(_rounded_up(rest, y), add(rest, y), rest)
+
+
+def floor_div(x: Tensor, y: Tensor) -> Tensor:
+    if not x.dtype.is_integer:
+        return floor(div(x, y))
+    return sub(quotient(x, y), cast(_rounded_up(remainder(x, y), y), x.dtype))
+
+
+def _rounded_up(rest: Tensor, divisor: Tensor) -> Tensor:
+    return bitwise_and(not_equal(rest, 0), not_equal(less(rest, 0), less(divisor, 0)))

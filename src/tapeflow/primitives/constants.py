@@ -1,0 +1,73 @@
+"""Primitives that have no inputs."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tapeflow._native import current_frame
+from tapeflow.core import dtypes
+from tapeflow.core.arrays import from_numpy
+from tapeflow.core.dtypes import DType
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+
+
+class Frozen:
+    """An array as a parameter: never written, and compared by its contents."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.type = TensorType(dtypes.as_dtype(array.dtype), array.shape)
+
+    @functools.cached_property
+    def _contents(self) -> Any:
+        is_text = self.type.dtype is dtypes.string
+        return tuple(self.array.flat) if is_text else self.array.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        same_type = isinstance(other, Frozen) and self.type is other.type
+        return same_type and self._contents == other._contents  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self._contents)
+
+    def __repr__(self) -> str:
+        return str(self.array) if self.array.size == 1 else "[...]"
+
+
+class Constant(Primitive):
+    name = "constant"
+    cheap = True
+
+    def __call__(self, value: Any, dtype: DType | None = None) -> Tensor:
+        """A tensor with a copy of `value`, which is an array unless `dtype` is given."""
+        array = value if dtype is None else np.asarray(value).astype(dtype.numpy)
+        if current_frame() is None:
+            return from_numpy(array)
+        return self.bind(value=Frozen(array.copy() if array is value else array))
+
+    def infer(self, *, value: Frozen) -> TensorType:
+        return value.type
+
+    def reference(self, *, value: Frozen) -> Any:
+        return value.array
+
+
+class Iota(Primitive):
+    """The vector 0, 1, ... of a given length."""
+
+    name = "iota"
+    cheap = True
+
+    def __call__(self, length: int, dtype: DType = dtypes.int32) -> Tensor:
+        return self.bind(length=length, dtype=dtype)
+
+    def infer(self, *, length: int, dtype: DType) -> TensorType:
+        return TensorType(dtype, (length,))
+
+    def reference(self, *, length: int, dtype: DType) -> Any:
+        return np.arange(length)
+
+
+constant, iota = Constant(), Iota()

@@ -1,0 +1,78 @@
+"""The one product primitive, behind matmul, einsum, convolution and all their derivatives."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives.arithmetic import conj
+from tapeflow.primitives.elementwise import add
+
+Labels = tuple[int, ...]
+
+
+class Contract(Primitive):
+    """A two-operand einsum. Every axis has a label, and labels that `out` lacks are summed.
+
+    A label stands at most once in a tensor, and in at least two of the three.
+    """
+
+    name = "contract"
+
+    def __call__(
+        self,
+        x: Tensor,
+        y: Tensor,
+        left: Sequence[Hashable],
+        right: Sequence[Hashable],
+        out: Sequence[Hashable],
+    ) -> Tensor:
+        """Labels may be any hashable values; they are numbered in order of first use."""
+        number = {label: i for i, label in enumerate(dict.fromkeys([*left, *right]))}
+        left, right, out = (tuple([number[a] for a in labels]) for labels in (left, right, out))
+        return self.bind(x, y, left=left, right=right, out=out)
+
+    def infer(
+        self, x: TensorType, y: TensorType, *, left: Labels, right: Labels, out: Labels
+    ) -> Any:
+        if x.dtype is not y.dtype or not x.dtype.is_numeric:
+            raise DTypeError(f"cannot multiply {x.dtype.name} by {y.dtype.name}")
+        if len(left) != len(x.dims) or len(right) != len(y.dims):
+            raise ShapeError(f"operands must have ranks {len(left)} and {len(right)}")
+        assert set(left) ^ set(right) <= set(out), "a label stands in one tensor only"
+        size = dict(zip(left, x.dims, strict=True))
+        for label, other in zip(right, y.dims, strict=True):
+            size[label] = sizes.merge(
+                size.get(label, other), other, "the sizes that are multiplied"
+            )
+        return TensorType(x.dtype, tuple([size[label] for label in out]))
+
+    def reference(self, x: Any, y: Any, *, left: Labels, right: Labels, out: Labels) -> Any:
+        if dtypes.as_dtype(x.dtype).is_floating:
+            x, y = x.astype(np.float64), y.astype(np.float64)
+        return np.einsum(x, left, y, right, out, optimize=x.size * y.size > 1 << 16)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        (x, y), (dx, dy) = call.inputs, tangents
+        pairs = [pair for pair in ((dx, y), (x, dy)) if all(v is not None for v in pair)]
+        return functools.reduce(add, [self.bind(*pair, **call.params) for pair in pairs])
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        (x, y), (left, right, out) = call.inputs, call.params.values()
+        if index == 0:
+            return self(cotangent, conj(y), out, right, left)
+        return self(conj(x), cotangent, left, out, right)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        pairs = zip(call.params.values(), (*batched, True), strict=True)
+        left, right, out = (("batch", *labels) if has else labels for labels, has in pairs)
+        return self(call.inputs[0], call.inputs[1], left, right, out)
+
+
+contract = Contract()

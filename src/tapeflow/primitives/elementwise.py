@@ -1,0 +1,204 @@
+"""The classes of elementwise primitives, whose operands broadcast as in NumPy."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.layout import align_batch, broadcast
+
+# The dtypes that a primitive accepts, as DType.kind letters.
+ANY, NUMBERS, REALS, INEXACT, FLOATS, INTEGERS, BITS = (
+    "biufcS",
+    "iufc",
+    "iuf",
+    "fc",
+    "f",
+    "iu",
+    "biu",
+)
+
+
+class Elementwise(Primitive):
+    """An elementwise primitive, given by a NumPy function and a partial derivative per operand.
+
+    A partial takes (tangent, *operands, result) and returns that operand's share of the result's
+    tangent. With none at all, the primitive is piecewise constant. `libm` names a C function that
+    kernels may call for it.
+    """
+
+    cheap = True
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        kinds: str,
+        *partials: Callable[..., Any] | None,
+        result: Callable[[DType], DType] | None = None,
+        adjoints: Sequence[Callable[..., Any]] = (),
+        libm: str | None = None,
+    ) -> None:
+        self.name, self.function, self.kinds, self.libm = name, function, kinds, libm
+        self.partials, self.adjoints, self.result = partials, adjoints, result
+        self.differentiable = bool(partials)
+
+    def __call__(self, *operands: Any) -> Tensor:
+        """Python numbers among the operands take the dtype of the tensors."""
+        return self.bind(*_as_tensors(operands))
+
+    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+        dtype = operands[0]
+        for other in operands:
+            if other is not dtype:
+                raise DTypeError(f"operands must have one dtype, not {dtype.name} and {other.name}")
+        if dtype.kind not in self.kinds:
+            raise DTypeError(f"{self.name} does not take {dtype.name}")
+        return self.result(dtype) if self.result else dtype
+
+    def infer(self, *types: TensorType, **params: Any) -> TensorType:
+        dtype = self.result_dtype(*[t.dtype for t in types], **params)
+        return TensorType(dtype, functools.reduce(sizes.broadcast_dims, [t.dims for t in types]))
+
+    def reference(self, *arrays: Any) -> Any:
+        # NumPy lacks many loops for 16-bit floats, and kernels compute those in float32 too.
+        narrow = arrays[-1].dtype.name in ("float16", "bfloat16")
+        return self.function(*(x.astype(np.float32) if narrow else x for x in arrays))
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        shares = [
+            partial(tangent, *call.inputs, call.output)
+            for partial, tangent in zip(self.partials, tangents, strict=True)
+            if partial and tangent is not None
+        ]
+        return functools.reduce(add, shares) if shares else None
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Any:
+        if not self.adjoints:
+            return super().transpose(call, cotangent, index)
+        return self.adjoints[index](cotangent, *call.inputs)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        rank = len(call.output.dims)
+        pairs = zip(call.inputs, batched, strict=True)
+        return self.bind(*[align_batch(x, rank) if b else x for x, b in pairs], **call.params)
+
+
+def _as_tensors(operands: Sequence[Any]) -> list[Tensor]:
+    dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
+    return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
+
+
+def _same(tangent: Tensor, *_: Any) -> Tensor:
+    return tangent
+
+
+add = Elementwise("add", np.add, NUMBERS + "S", _same, _same, adjoints=(_same, _same))
+
+
+class Select(Elementwise):
+    def __call__(self, condition: Tensor, *branches: Any) -> Tensor:
+        return self.bind(condition, *_as_tensors(branches))
+
+    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+        if operands[0] is not dtypes.bool:
+            raise DTypeError(f"a condition must be bool, not {operands[0].name}")
+        return super().result_dtype(*operands[1:])
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self(call.inputs[0], *(0 if t is None else t for t in tangents[1:]))
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return self(call.inputs[0], *((cotangent, 0) if index == 1 else (0, cotangent)))
+
+
+class Cast(Elementwise):
+    """Floats saturate when they become integers, NaN becomes 0, and imaginary parts are dropped."""
+
+    def __call__(self, x: Tensor, dtype: DType) -> Tensor:
+        return x if x.dtype is dtype else self.bind(x, dtype=dtype)
+
+    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+        dtype: DType = params["dtype"]
+        if dtypes.string in (operands[0], dtype):
+            raise DTypeError(f"cannot cast {operands[0].name} to {dtype.name}")
+        return dtype
+
+    def reference(self, x: Any, *, dtype: DType) -> Any:
+        if not dtype.is_complex and not dtype.is_bool:
+            x = x.real
+        if not dtype.is_integer or x.dtype.kind in "biu":
+            return x.astype(dtype.numpy)
+        x = np.nan_to_num(x.astype(np.float64))
+        inside = np.where((x > dtype.min) & (x < dtype.max), x, 0).astype(dtype.numpy)
+        return np.where(x <= dtype.min, dtype.min, np.where(x >= dtype.max, dtype.max, inside))
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self(tangents[0], call.output.dtype)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return self(cotangent, call.inputs[0].dtype)
+
+
+class Bitcast(Cast):
+    """Reads the same bits as another dtype of the same size."""
+
+    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+        dtype = super().result_dtype(*operands, **params)
+        if dtype.size != operands[0].size or dtype.is_bool:
+            raise DTypeError(f"cannot read the bits of {operands[0].name} as {dtype.name}")
+        return dtype
+
+    def reference(self, x: Any, *, dtype: DType) -> Any:
+        return x.view(dtype.numpy)
+
+
+class Identity(Elementwise):
+    """Returns its first operand, with the derivative of its last. Takes unknown shapes."""
+
+    def infer(self, *types: TensorType, **params: Any) -> TensorType:
+        return types[0]
+
+    def reference(self, *arrays: Any) -> Any:
+        return arrays[0]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        return tangents[-1]
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        pairs = zip(call.inputs, batched, strict=True)
+        return self.bind(*[x if b else broadcast(x, (size, *x.dims)) for x, b in pairs])
+
+    def expand(self, *inputs: Any) -> Any:
+        return inputs[0]
+
+
+class Accumulate(Identity):
+    """Adds two cotangents of one tensor. Unlike `add`, it needs to know nothing of their shape."""
+
+    def reference(self, *arrays: Any) -> Any:
+        return arrays[0] + arrays[1]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        return functools.reduce(self, [t for t in tangents if t is not None])
+
+    def expand(self, *inputs: Any) -> Any:
+        return add(*inputs)
+
+
+select = Select("select", np.where, ANY, None, _same, _same)
+cast = Cast("cast", np.asarray, ANY, _same)
+bitcast = Bitcast("bitcast", np.asarray, ANY)
+identity = Identity("identity", np.asarray, ANY, _same, adjoints=[_same])
+stop_gradient = Identity("stop_gradient", np.asarray, ANY)
+# The value of one tensor, whose gradient goes to another: a variable that is read after a write.
+credit = Identity("credit", np.asarray, ANY, None, _same)
+accumulate = Accumulate("accumulate", np.add, NUMBERS, _same, _same, adjoints=(_same, _same))

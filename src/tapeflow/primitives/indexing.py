@@ -1,0 +1,155 @@
+"""Reading and writing at positions that are only known at run time.
+
+Both primitives index one `axis` of a table. The first `batch` axes of the indices run in step with
+those of the table, and their other axes replace `axis`. An index out of range is an error.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError, InvalidArgumentError, ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import chain, div, equal
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.layout import move_axis, or_zeros, with_batch, zeros
+
+
+def out_of_range(table: Sequence[int], axis: int) -> str:
+    return f"an index is not in [0, {table[axis]}), for axis {axis} of shape {list(table)}"
+
+
+def _picked_type(table: TensorType, indices: TensorType, axis: int, batch: int) -> TensorType:
+    if not indices.dtype.is_integer:
+        raise DTypeError(f"indices must be integers, not {indices.dtype.name}")
+    if not batch <= axis < len(table.dims) or batch > len(indices.dims):
+        raise ShapeError(f"cannot index axis {axis} of {table} with {batch} batch axes")
+    sizes.merge_dims(table.dims[:batch], indices.dims[:batch])
+    return TensorType(table.dtype, sizes.replace(table.dims, axis, *indices.dims[batch:]))
+
+
+def _positions(table: Any, indices: Any, axis: int, batch: int) -> tuple[Any, ...]:
+    """A NumPy index for the axes of `table` up to `axis`."""
+    if ((indices < 0) | (indices >= table.shape[axis])).any():
+        raise InvalidArgumentError(out_of_range(table.shape, axis))
+    extra = (1,) * (indices.ndim - batch)
+    grid = [g.reshape(g.shape + extra) for g in np.indices(table.shape[:axis], sparse=True)]
+    return (*grid, np.expand_dims(indices, tuple(range(batch, axis))))
+
+
+class Gather(Primitive):
+    name = "gather"
+
+    def __call__(self, table: Tensor, indices: Tensor, axis: int = 0, batch: int = 0) -> Tensor:
+        return self.bind(table, indices, axis=axis, batch=batch)
+
+    def infer(self, table: TensorType, indices: TensorType, *, axis: int, batch: int) -> Any:
+        return _picked_type(table, indices, axis, batch)
+
+    def reference(self, table: Any, indices: Any, *, axis: int, batch: int) -> Any:
+        return table[_positions(table, indices, axis, batch)]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self.bind(tangents[0], call.inputs[1], **call.params)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        table, indices = call.inputs
+        return scatter(zeros(table.type), indices, cotangent, "add", **call.params)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        (table, indices), (axis, batch) = call.inputs, call.params.values()
+        if not batched[0]:
+            return move_axis(self(table, move_axis(indices, 0, batch), axis, batch), axis, 0)
+        if not batched[1] and not batch:
+            return self(table, indices, axis + 1)
+        table, indices = with_batch(call.inputs, batched, size)
+        return self(table, indices, axis + 1, batch + 1)
+
+
+class Scatter(Primitive):
+    """The table with `updates` combined in, by "add", "max", "min" or "set" (the last wins)."""
+
+    name = "scatter"
+
+    def __call__(
+        self,
+        table: Tensor,
+        indices: Tensor,
+        updates: Tensor,
+        how: str,
+        axis: int = 0,
+        batch: int = 0,
+    ) -> Tensor:
+        return self.bind(table, indices, updates, how=how, axis=axis, batch=batch)
+
+    def infer(
+        self, table: Any, indices: Any, updates: Any, *, how: str, axis: int, batch: int
+    ) -> Any:
+        if updates.dtype is not table.dtype:
+            raise DTypeError(f"cannot write {updates.dtype.name} into {table.dtype.name}")
+        if how != "set" and table.dtype.kind not in ("iufc" if how == "add" else "iuf"):
+            raise DTypeError(f"cannot combine {table.dtype.name} by {how}")
+        sizes.merge_dims(_picked_type(table, indices, axis, batch).dims, updates.dims)
+        return table
+
+    def reference(self, table: Any, indices: Any, updates: Any, *, how: str, **where: int) -> Any:
+        result, positions = table.copy(), _positions(table, indices, **where)
+        if how == "set":
+            result[positions] = updates
+        else:
+            {"add": np.add, "max": np.maximum, "min": np.minimum}[how].at(
+                result, positions, updates
+            )
+        return result
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        (table, indices, updates), (how, *where) = call.inputs, call.params.values()
+        d_table, d_updates = or_zeros(tangents[0], table), or_zeros(tangents[2], updates)
+        if how in ("add", "set"):
+            return self(d_table, indices, d_updates, how, *where)
+        # The elements that tie for an extremum share its derivative evenly.
+        kept = equal(table, call.output)
+        wins = equal(updates, gather(call.output, indices, *where))
+        count = self(cast(kept, table.dtype), indices, cast(wins, table.dtype), "add", *where)
+        total = self(select(kept, d_table, 0), indices, select(wins, d_updates, 0), "add", *where)
+        return chain(total, div(1, count))
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        (table, indices, updates), (how, *where) = call.inputs, call.params.values()
+        if index == 0:
+            overwritten = how == "set"
+            return (
+                self(cotangent, indices, zeros(updates.type), how, *where)
+                if overwritten
+                else cotangent
+            )
+        picked = gather(cotangent, indices, *where)
+        if how == "add" or indices.type.size == 1:
+            return picked
+        return select(_last_writers(table, indices, *where), picked, 0)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        how, axis, batch = call.params.values()
+        table, indices, updates = with_batch(call.inputs, batched, size)
+        if not batched[1] and not batch:
+            return self(table, call.inputs[1], updates, how, axis + 1)
+        return self(table, indices, updates, how, axis + 1, batch + 1)
+
+
+gather, scatter = Gather(), Scatter()
+
+
+def _last_writers(table: Tensor, indices: Tensor, axis: int, batch: int) -> Tensor:
+    """Which updates no later one overwrites, in a shape that broadcasts with them."""
+    order = add(layout.reshape(iota(indices.type.size, dtypes.int64), indices.dims), 1)
+    nobody = layout.full((*table.dims[:batch], table.dims[axis]), 0, dtypes.int64)
+    last = gather(scatter(nobody, indices, order, "max", batch, batch), indices, batch, batch)
+    before, after = (1,) * (axis - batch), (1,) * (len(table.dims) - axis - 1)
+    dims = (*indices.dims[:batch], *before, *indices.dims[batch:], *after)
+    return layout.reshape(equal(last, order), dims)

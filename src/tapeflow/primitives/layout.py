@@ -1,0 +1,259 @@
+"""Primitives that move, repeat or pick elements at places known while tracing."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.sizes import UNKNOWN, Dims
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives.constants import constant
+
+
+class Layout(Primitive):
+    linear = cheap = True
+
+
+class Reshape(Layout):
+    name = "reshape"
+
+    def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
+        return x if x.dims == tuple(dims) and x.type.concrete else self.bind(x, dims=tuple(dims))
+
+    def infer(self, x: TensorType, *, dims: Dims) -> TensorType:
+        result = TensorType(x.dtype, dims)
+        if x.concrete and result.concrete and x.size != result.size:
+            raise ShapeError(f"cannot reshape {x.size} elements to {list(dims)}")
+        return result
+
+    def reference(self, x: Any, *, dims: Dims) -> Any:
+        return x.reshape(dims)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return self(cotangent, call.inputs[0].dims)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], (size, *call.params["dims"]))
+
+
+class Broadcast(Layout):
+    """Repeats along axes of size 1 and new leading axes, as NumPy does."""
+
+    name = "broadcast"
+
+    def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
+        return x if x.dims == tuple(dims) else self.bind(x, dims=tuple(dims))
+
+    def infer(self, x: TensorType, *, dims: Dims) -> TensorType:
+        pairs = zip(x.dims[::-1], dims[::-1], strict=False)
+        if len(x.dims) > len(dims) or not all(a == 1 or sizes.compatible(a, b) for a, b in pairs):
+            raise ShapeError(f"cannot broadcast {list(x.dims)} to {list(dims)}")
+        return TensorType(x.dtype, dims)
+
+    def reference(self, x: Any, *, dims: Dims) -> Any:
+        return np.broadcast_to(x, dims)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return cotangent
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        dims = call.params["dims"]
+        return self(align_batch(call.inputs[0], len(dims)), (size, *dims))
+
+
+class Permute(Layout):
+    name = "permute"
+
+    def __call__(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        order = tuple(order)
+        return x if order == tuple(range(len(x.dims))) else self.bind(x, order=order)
+
+    def infer(self, x: TensorType, *, order: tuple[int, ...]) -> TensorType:
+        if sorted(order) != list(range(len(x.dims))):
+            raise ShapeError(f"{list(order)} is not a permutation of {len(x.dims)} axes")
+        return TensorType(x.dtype, tuple([x.dims[axis] for axis in order]))
+
+    def reference(self, x: Any, *, order: tuple[int, ...]) -> Any:
+        return x.transpose(order)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        order = call.params["order"]
+        return self(cotangent, [order.index(axis) for axis in range(len(order))])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], (0, *(axis + 1 for axis in call.params["order"])))
+
+
+def _check_region(outer: Dims, inner: Dims, starts: Dims, steps: Dims) -> None:
+    if not len(outer) == len(inner) == len(starts) == len(steps):
+        raise ShapeError(f"a region of {list(outer)} needs one start and size for each axis")
+    for size, count, start, step in zip(outer, inner, starts, steps, strict=True):
+        last = start + (count - 1) * step
+        if UNKNOWN not in (size, last) and count and not (0 <= start < size and 0 <= last < size):
+            raise ShapeError(f"{list(inner)} elements from {list(starts)} exceed {list(outer)}")
+
+
+def _region(dims: Dims, starts: Dims, steps: Dims) -> tuple[Any, ...]:
+    return np.ix_(*(a + b * np.arange(n) for n, a, b in zip(dims, starts, steps, strict=True)))
+
+
+def _batched_region(params: dict[str, Any], size: int) -> dict[str, Any]:
+    leading = {"dims": size, "starts": 0, "steps": 1}
+    return params | {key: (first, *params[key]) for key, first in leading.items()}
+
+
+class Slice(Layout):
+    """Takes `dims` elements from `starts` on, at `steps` that may be negative."""
+
+    name = "slice"
+
+    def __call__(self, x: Tensor, dims: Any, starts: Any, steps: Any = None) -> Tensor:
+        ones = (1,) * len(dims)
+        dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
+        if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
+            return x
+        return self.bind(x, dims=dims, starts=starts, steps=steps)
+
+    def infer(self, x: TensorType, *, dims: Dims, starts: Dims, steps: Dims) -> TensorType:
+        _check_region(x.dims, dims, starts, steps)
+        return TensorType(x.dtype, dims)
+
+    def reference(self, x: Any, *, dims: Dims, starts: Dims, steps: Dims) -> Any:
+        return x[_region(dims, starts, steps)]
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return pad(cotangent, call.inputs[0].dims, call.params["starts"], call.params["steps"])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], **_batched_region(call.params, size))
+
+
+class Pad(Layout):
+    """Places its input in a tensor of shape `dims` full of `fill`. The adjoint of Slice."""
+
+    name = "pad"
+
+    def __call__(self, x: Tensor, dims: Any, starts: Any, steps: Any = None, fill: Any = 0) -> Any:
+        ones = (1,) * len(dims)
+        dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
+        if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
+            return x
+        return self.bind(x, dims=dims, starts=starts, steps=steps, fill=fill)
+
+    def infer(self, x: TensorType, *, dims: Dims, starts: Dims, steps: Dims, fill: Any) -> Any:
+        _check_region(dims, x.dims, starts, steps)
+        return TensorType(x.dtype, dims)
+
+    def reference(self, x: Any, *, dims: Dims, starts: Dims, steps: Dims, fill: Any) -> Any:
+        result = np.full(dims, (fill or b"") if x.dtype == object else fill, x.dtype)
+        result[_region(x.shape, starts, steps)] = x
+        return result
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self.bind(tangents[0], **call.params | {"fill": 0})
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return slice(cotangent, call.inputs[0].dims, call.params["starts"], call.params["steps"])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], **_batched_region(call.params, size))
+
+
+class Concat(Layout):
+    name = "concat"
+
+    def __call__(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.bind(*parts, axis=axis)
+
+    def infer(self, *parts: TensorType, axis: int) -> TensorType:
+        rest: Any = None
+        for part in parts:
+            if part.dtype is not parts[0].dtype:
+                raise DTypeError(f"cannot join {parts[0]} and {part}: their dtypes differ")
+            try:
+                rest = sizes.merge_dims(rest, sizes.replace(part.dims, axis, UNKNOWN))
+                part.dims[axis]
+            except (ShapeError, IndexError):
+                raise ShapeError(f"cannot join {parts[0]} and {part} along axis {axis}") from None
+        length = sum(part.dims[axis] for part in parts)
+        return TensorType(parts[0].dtype, sizes.replace(rest, axis, length))
+
+    def reference(self, *parts: Any, axis: int) -> Any:
+        return np.concatenate(parts, axis)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self(list(map(or_zeros, tangents, call.inputs)), call.params["axis"])
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        axis = call.params["axis"]
+        start = sum(part.dims[axis] for part in call.inputs[:index])
+        return narrow(cotangent, axis, start, call.inputs[index].dims[axis])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(with_batch(call.inputs, batched, size), call.params["axis"] + 1)
+
+
+reshape, broadcast, permute = Reshape(), Broadcast(), Permute()
+slice, pad, concat = Slice(), Pad(), Concat()
+
+
+def full(dims: Sequence[Any], value: Any, dtype: DType) -> Tensor:
+    return broadcast(constant(value, dtype), dims)
+
+
+def zeros(tensor_type: TensorType) -> Tensor:
+    dtype = tensor_type.dtype
+    return full(tensor_type.dims, b"" if dtype is dtypes.string else 0, dtype)
+
+
+def or_zeros(tangent: Tensor | None, like: Tensor) -> Tensor:
+    return zeros(like.type) if tangent is None else tangent
+
+
+def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    """A run of `length` positions along one axis."""
+    starts = sizes.replace((0,) * len(x.dims), axis, start)
+    return slice(x, sizes.replace(x.dims, axis, length), starts)
+
+
+def reverse(x: Tensor, axes: Sequence[int]) -> Tensor:
+    starts = [size - 1 if axis in axes else 0 for axis, size in enumerate(x.dims)]
+    return slice(x, x.dims, starts, [-1 if axis in axes else 1 for axis in range(len(x.dims))])
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(len(x.dims)) if axis != source]
+    order.insert(destination, source)
+    return permute(x, order)
+
+
+def insert_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Adds axes of size 1, at the given positions of the result."""
+    dims = list(x.dims)
+    for axis in sorted(axes):
+        dims.insert(axis, 1)
+    return reshape(x, dims)
+
+
+def flatten_axes(x: Tensor, start: int, stop: int) -> Tensor:
+    """Merges the axes from `start` up to `stop` into one."""
+    merged = math.prod(x.dims[builtins.slice(start, stop)])
+    return reshape(x, (*x.dims[:start], merged, *x.dims[stop:]))
+
+
+def align_batch(x: Tensor, rank: int) -> Tensor:
+    """Pads each example of a batch to `rank` axes, as broadcasting would."""
+    return insert_axes(x, range(1, rank + 2 - len(x.dims)))
+
+
+def with_batch(values: Sequence[Tensor], batched: Sequence[bool], size: int) -> list[Tensor]:
+    """Gives a batch axis to the values that have none."""
+    pairs = zip(values, batched, strict=True)
+    return [x if has_axis else broadcast(x, (size, *x.dims)) for x, has_axis in pairs]

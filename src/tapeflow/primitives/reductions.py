@@ -1,0 +1,144 @@
+"""Sums, products and extrema over axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import bitwise_or, chain, div, equal, mul, not_equal
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.elementwise import NUMBERS, add, cast, select
+from tapeflow.primitives.layout import broadcast, insert_axes, reshape
+
+Axes = tuple[int, ...]
+
+
+class Reduction(Primitive):
+    """Combines the elements along sorted `axes`, which the result lacks."""
+
+    kinds = NUMBERS
+    ufunc: Any
+
+    def __call__(self, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
+        result = self.bind(x, axes=tuple(axes)) if axes else x
+        return insert_axes(result, axes) if keepdims else result
+
+    def neutral(self, dtype: DType) -> Any:
+        """The result for no elements."""
+        return self.ufunc.identity
+
+    def infer(self, x: TensorType, *, axes: Axes) -> TensorType:
+        if x.dtype.kind not in self.kinds:
+            raise DTypeError(f"{self.name} does not take {x.dtype.name}")
+        return TensorType(x.dtype, tuple([n for i, n in enumerate(x.dims) if i not in axes]))
+
+    def reference(self, x: Any, *, axes: Axes) -> Any:
+        dtype = dtypes.as_dtype(x.dtype)
+        wide = np.float64 if dtype.is_floating else x.dtype
+        return self.ufunc.reduce(x.astype(wide), axes, wide, initial=self.neutral(dtype))
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], [axis + 1 for axis in call.params["axes"]])
+
+
+class Sum(Reduction):
+    name, ufunc, linear = "reduce_sum", np.add, True
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return broadcast(insert_axes(cotangent, call.params["axes"]), call.inputs[0].dims)
+
+
+class Product(Reduction):
+    name, ufunc = "reduce_prod", np.multiply
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        """The product rule over halves, which divides by nothing and so is right at zeros."""
+        x, t = (_reduced_axes_first(v, call.params["axes"]) for v in (call.inputs[0], tangents[0]))
+        if x.dims[0] == 0:
+            return None
+        while (length := x.dims[0]) > 1:
+            half = (length + 1) // 2
+            (x0, x1), (t0, t1) = _halves(x, half, 1), _halves(t, half, 0)
+            x, t = mul(x0, x1), add(chain(t0, x1), chain(t1, x0))
+        return reshape(t, call.output.dims)
+
+
+def _reduced_axes_first(x: Tensor, axes: Axes) -> Tensor:
+    order = [*axes, *(axis for axis in range(len(x.dims)) if axis not in axes)]
+    return layout.flatten_axes(layout.permute(x, order), 0, len(axes))
+
+
+def _halves(x: Tensor, half: int, fill: int) -> tuple[Tensor, Tensor]:
+    x = layout.pad(x, (2 * half, *x.dims[1:]), (0,) * len(x.dims), fill=fill)
+    return layout.narrow(x, 0, 0, half), layout.narrow(x, 0, half, half)
+
+
+class Extremum(Reduction):
+    """The largest or smallest element, or NaN if there is one. Ties share the gradient evenly."""
+
+    kinds = "biuf"
+
+    def __init__(self, name: str, ufunc: Any) -> None:
+        self.name, self.ufunc = name, ufunc
+
+    def neutral(self, dtype: DType) -> Any:
+        largest = self.ufunc is np.maximum
+        if dtype.is_integer:
+            return dtype.min if largest else dtype.max
+        return not largest if dtype.is_bool else -math.inf if largest else math.inf
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        x, axes = call.inputs[0], call.params["axes"]
+        wins = equal(x, insert_axes(call.output, axes))
+        share = div(1, reduce_sum(cast(wins, x.dtype), axes))
+        return chain(reduce_sum(select(wins, tangents[0], 0), axes), share)
+
+
+class FirstMaximum(Extremum):
+    """A maximum whose gradient goes to the first of tied elements, as in max pooling."""
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        x, axes = call.inputs[0], call.params["axes"]
+        first = insert_axes(first_position(x, call.output, axes), axes)
+        return reduce_sum(select(equal(_positions(x, axes), first), tangents[0], 0), axes)
+
+    def expand(self, x: Tensor, *, axes: Axes) -> Tensor:
+        return reduce_max(x, axes)
+
+
+reduce_sum, reduce_prod = Sum(), Product()
+reduce_max, reduce_min = Extremum("reduce_max", np.maximum), Extremum("reduce_min", np.minimum)
+reduce_first_max = FirstMaximum("reduce_first_max", np.maximum)
+
+
+def _positions(x: Tensor, axes: Axes) -> Tensor:
+    """The row-major position of each element among those that it is reduced with."""
+    dims = [size if axis in axes else 1 for axis, size in enumerate(x.dims)]
+    count = math.prod(dims)
+    return reshape(iota(count, dtypes.int32 if count < 2**31 else dtypes.int64), dims)
+
+
+def first_position(x: Tensor, extremum: Tensor, axes: Axes) -> Tensor:
+    """Where along `axes` an extremum of `x` first stands."""
+    wins = equal(x, insert_axes(extremum, axes))
+    if x.dtype.is_floating:
+        wins = bitwise_or(wins, not_equal(x, x))
+    positions = _positions(x, axes)
+    return reduce_min(select(wins, positions, positions.dtype.max), axes)
+
+
+def sum_to(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """Undoes broadcasting: sums `x` down to the shape `dims`."""
+    if x.dims == dims:
+        return x
+    padded = (1,) * (len(x.dims) - len(dims)) + tuple(dims)
+    axes = [axis for axis, size in enumerate(padded) if size != x.dims[axis]]
+    return reshape(reduce_sum(x, axes), dims)

@@ -1,0 +1,63 @@
+"""Roots, powers, exponentials and the trigonometric functions that models use most."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.arithmetic import chain, div, equal, less, mul, neg, sub
+from tapeflow.primitives.elementwise import INEXACT, NUMBERS, Elementwise, add, select
+
+
+def smooth(
+    name: str,
+    function: Callable[..., Any],
+    slope: Callable[[Tensor, Tensor], Tensor],
+    kinds: str = INEXACT,
+    libm: str | None = None,
+) -> Elementwise:
+    """A function of one operand, whose derivative is slope(x, result)."""
+    return Elementwise(name, function, kinds, lambda t, x, y: chain(t, slope(x, y)), libm=libm)
+
+
+def _sigmoid(x: Any) -> Any:
+    negative = x.real < 0
+    small = np.exp(np.where(negative, x, -x))
+    return np.where(negative, small, 1) / (1 + small)
+
+
+sqrt = smooth("sqrt", np.sqrt, lambda x, y: div(0.5, y))
+rsqrt = smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda x, y: mul(mul(y, -0.5), mul(y, y)))
+exp = smooth("exp", np.exp, lambda x, y: y)
+expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), libm="expm1")
+log = smooth("log", np.log, lambda x, y: div(1, x))
+log1p = smooth("log1p", np.log1p, lambda x, y: div(1, add(x, 1)), libm="log1p")
+tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
+sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x), libm="sin")
+cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)), libm="cos")
+# y * (1 - y) would lose every digit in the upper tail.
+sigmoid: Elementwise = smooth("sigmoid", _sigmoid, lambda x, y: mul(y, sigmoid(neg(x))))
+
+
+def _power(x: Any, y: Any) -> Any:
+    if y.dtype.kind == "i" and (y < 0).any():
+        raise InvalidArgumentError("integers cannot be raised to negative powers")
+    return np.power(x, y)
+
+
+def _power_by_exponent(tangent: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    defined = equal(equal(x, 0), False) if x.dtype.is_complex else less(0, x)
+    return chain(tangent, chain(out, log(select(defined, x, 1))))
+
+
+power: Elementwise = Elementwise(
+    "power",
+    _power,
+    NUMBERS,
+    # The zero-factor rule makes the slope of x**0 zero at x = 0.
+    lambda t, x, y, _: chain(t, chain(y, power(x, sub(y, 1)))),
+    _power_by_exponent,
+    libm="pow",
+)

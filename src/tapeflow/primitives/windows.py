@@ -1,0 +1,114 @@
+"""Sliding windows: a convolution contracts them with a filter, and pooling reduces them.
+
+Back ends read windows as a strided view, so they are never stored. Both transposes of a
+convolution, and filters that differ from example to example, then follow from other rules.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.sizes import UNKNOWN, Dims
+from tapeflow.core.tensor import Tensor, TensorType
+
+
+class Window(NamedTuple):
+    """A window that slides over the consecutive axes from `axis` on."""
+
+    axis: int
+    sizes: Dims
+    strides: Dims
+    dilations: Dims
+
+    @property
+    def stop(self) -> int:
+        return self.axis + len(self.sizes)
+
+    @property
+    def spans(self) -> Dims:
+        """How far the window reaches along each axis."""
+        return tuple((n - 1) * d + 1 for n, d in zip(self.sizes, self.dilations, strict=True))
+
+    def counts(self, dims: Dims) -> Dims:
+        """How many positions the window takes along each axis of a tensor."""
+        spatial = dims[self.axis : self.stop]
+        room = [size - span for size, span in zip(spatial, self.spans, strict=True)]
+        if any(r is not UNKNOWN and r < -s for r, s in zip(room, self.strides, strict=True)):
+            raise ShapeError(f"a window of {list(self.spans)} does not fit in {list(spatial)}")
+        return tuple(r // stride + 1 for r, stride in zip(room, self.strides, strict=True))
+
+    def batched(self) -> "Window":
+        return self._replace(axis=self.axis + 1)
+
+
+def _taps(window: Window, dims: Dims) -> Any:
+    """For each offset in the window: its index among the windows, and the elements it meets."""
+    counts = window.counts(dims)
+    for tap in np.ndindex(*window.sizes):
+        places = zip(tap, window.dilations, counts, window.strides, strict=True)
+        met = [slice(k * d, k * d + n * s, s) for k, d, n, s in places]
+        yield (*[slice(None)] * window.stop, *tap), (*[slice(None)] * window.axis, *met)
+
+
+class Windows(Primitive):
+    """Turns [..., *spatial, ...] into [..., *positions, *window sizes, ...]."""
+
+    name = "windows"
+    linear = cheap = True
+
+    def __call__(self, x: Tensor, window: Window) -> Tensor:
+        return self.bind(x, window=window)
+
+    @staticmethod
+    def _dims(dims: Dims, window: Window) -> Dims:
+        return (*dims[: window.axis], *window.counts(dims), *window.sizes, *dims[window.stop :])
+
+    def infer(self, x: TensorType, *, window: Window) -> TensorType:
+        return TensorType(x.dtype, self._dims(x.dims, window))
+
+    def reference(self, x: Any, *, window: Window) -> Any:
+        result = np.empty(self._dims(x.shape, window), x.dtype)
+        for tap, met in _taps(window, x.shape):
+            result[tap] = x[met]
+        return result
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return overlap_add(cotangent, call.params["window"], call.inputs[0].dims)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params["window"].batched())
+
+
+class OverlapAdd(Primitive):
+    """Adds windows back into a tensor of shape `dims`. The adjoint of Windows."""
+
+    name = "overlap_add"
+    linear = True
+
+    def __call__(self, x: Tensor, window: Window, dims: Sequence[Any]) -> Tensor:
+        return self.bind(x, window=window, dims=tuple(dims))
+
+    def infer(self, x: TensorType, *, window: Window, dims: Dims) -> TensorType:
+        result = TensorType(x.dtype, dims)
+        if x.concrete and result.concrete and windows.infer(result, window=window) is not x:
+            raise ShapeError(f"{list(x.dims)} are not the windows of a tensor of {list(dims)}")
+        return result
+
+    def reference(self, x: Any, *, window: Window, dims: Dims) -> Any:
+        result = np.zeros(dims, x.dtype)
+        for tap, met in _taps(window, dims):
+            result[met] += x[tap]
+        return result
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return windows(cotangent, call.params["window"])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params["window"].batched(), (size, *call.params["dims"]))
+
+
+windows, overlap_add = Windows(), OverlapAdd()

@@ -1,0 +1,1 @@
+"""The transforms that users call: tapes, accumulators, vectorization and tf.function."""

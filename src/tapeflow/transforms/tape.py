@@ -1,0 +1,197 @@
+"""Reverse mode: GradientTape, over the native tape."""
+
+import contextlib
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tapeflow._native import Cell, Tape, current_recorders, set_recorders
+from tapeflow.core import nest
+from tapeflow.core.frame import recording
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import read_if_variable
+from tapeflow.ops.creation import ones_like, zeros_like
+from tapeflow.primitives.layout import broadcast
+from tapeflow.transforms import jacobians
+
+
+class UnconnectedGradients(enum.Enum):
+    """What stands for the gradient in a source that the target does not depend on."""
+
+    NONE = "none"
+    ZERO = "zero"
+
+
+def wants_zeros(choice: Any) -> bool:
+    if choice is UnconnectedGradients.NONE:
+        return False
+    try:
+        return UnconnectedGradients(choice) is UnconnectedGradients.ZERO
+    except ValueError:
+        raise ValueError(
+            f"unconnected_gradients must be 'none' or 'zero', not {choice!r}"
+        ) from None
+
+
+def tensors_in(structure: Any, what: str) -> tuple[list[Any], nest.Structure]:
+    leaves, spec = nest.split(structure)
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor | Cell):
+            raise ValueError(f"{what} must be a tensor or a variable, not a {type(leaf).__name__}")
+    return leaves, spec
+
+
+@op("value", "like")
+def conform(value: Any, like: Any) -> Tensor:
+    """A tangent or cotangent that a user gave, in the dtype and shape of its tensor."""
+    like = to_tensor(like)
+    return broadcast(to_tensor(value, like.dtype), like.dims)
+
+
+def sweep(
+    tape: Tape, target: Any, sources: Sequence[Any], output_gradients: Any, zeros: bool
+) -> Sequence[Any]:
+    """The gradient in each of a list of sources."""
+    targets = nest.flatten(target)
+    given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
+    if len(given) != len(targets):
+        raise ValueError(f"there are {len(targets)} targets but {len(given)} output gradients")
+    roots, seeds = [], []
+    for y, seed in zip(targets, given, strict=True):
+        if not isinstance(y, Tensor | Cell):
+            raise TypeError(f"a target must be a tensor or a variable, not {y!r}")
+        if y.type.dtype.differentiable:
+            roots.append(y)
+            fits = isinstance(seed, Tensor) and seed.type is y.type and y.type.concrete
+            seeds.append(ones_like(y) if seed is None else seed if fits else conform(seed, y))
+    found = tape.gradient(roots, seeds, sources)
+    if zeros:
+        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+    return found
+
+
+class GradientTape:
+    """Records the ops that run inside its `with` block, so that they can be differentiated.
+
+    A tape answers once, unless it is `persistent`.
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._tape = Tape(watch_accessed_variables)
+        self._persistent = persistent
+        self._spent = False
+
+    def __enter__(self) -> "GradientTape":
+        recorders = current_recorders()
+        if self._tape in recorders:
+            raise ValueError("this tape is already recording")
+        set_recorders((*recorders, self._tape))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        set_recorders(self._other_recorders())
+
+    def _other_recorders(self) -> tuple[Any, ...]:
+        recorders = current_recorders()
+        if recorders and recorders[-1] is self._tape:
+            return recorders[:-1]
+        return tuple(r for r in recorders if r is not self._tape)
+
+    def watch(self, tensor: Any) -> None:
+        """Records what is computed from a tensor or variable, or from a nest of them."""
+        for leaf in tensors_in(tensor, "what a tape watches")[0]:
+            self._tape.watch(leaf)
+
+    def watched_variables(self) -> tuple[Any, ...]:
+        """Returns the variables that the tape has watched, in order of first use."""
+        return self._tape.variables()
+
+    @contextlib.contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Hides the ops of a block from this tape."""
+        with recording(self._other_recorders()):
+            yield
+
+    def reset(self) -> None:
+        """Forgets everything that was recorded and watched."""
+        self._tape.reset()
+        self._spent = False
+
+    def _answer(self, function: Any, *args: Any) -> Any:
+        """Runs a query. The tape is only used up by one that succeeds."""
+        if self._spent:
+            raise RuntimeError("a tape that is not persistent can give one gradient or Jacobian")
+        if self._persistent:
+            return function(*args)
+        before = current_recorders()
+        if self._tape in before:
+            set_recorders(self._other_recorders())
+        try:
+            result = function(*args)
+        except BaseException:
+            set_recorders(before)
+            raise
+        self._tape.reset()
+        self._spent = True
+        return result
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+    ) -> Any:
+        """Returns the gradient of the sum of `target` in each source, nested like `sources`.
+
+        `output_gradients` weights the elements of the target.
+        """
+        leaves, spec = tensors_in(sources, "a source")
+        zeros = wants_zeros(unconnected_gradients)
+        return spec.unflatten(
+            self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
+        )
+
+    def _backward(self, target: Any, sources: Any, unconnected_gradients: Any) -> Any:
+        leaves, spec = tensors_in(sources, "a source")
+        zeros = wants_zeros(unconnected_gradients)
+        return lambda seed: spec.unflatten(sweep(self._tape, target, leaves, seed, zeros))
+
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Returns, for each source, a Jacobian of shape `target.shape + source.shape`."""
+        backward = self._backward(target, sources, unconnected_gradients)
+        how = experimental_use_pfor, parallel_iterations
+        return self._answer(jacobians.jacobian, backward, _single(target), *how)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Returns the Jacobian of each `target[i]` in `source[i]`.
+
+        No example of the target may depend on another example of the source.
+        """
+        backward = self._backward(target, source, unconnected_gradients)
+        how = experimental_use_pfor, parallel_iterations
+        return self._answer(
+            jacobians.batch_jacobian, backward, _single(target), _single(source), *how
+        )
+
+
+def _single(value: Any) -> Tensor:
+    if not isinstance(value, Tensor | Cell):
+        raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
+    return read_if_variable(value)

@@ -1,0 +1,99 @@
+"""The table of ops that drives the generic tests. Each module here adds the entries of a family."""
+
+import dataclasses
+import importlib
+import pkgutil
+import zlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+
+@dataclasses.dataclass
+class Draw:
+    """A tensor argument of a sample, drawn uniformly. Arrays in a sample are tensors as well."""
+
+    shape: tuple
+    low: float = -1.0
+    high: float = 1.0
+    dtype: str = "float64"
+
+    def array(self, rng):
+        if self.dtype == "bool":
+            return np.asarray(rng.random(self.shape) < 0.5)
+        if "int" in self.dtype:
+            return np.asarray(rng.integers(self.low, self.high, self.shape), self.dtype)
+        values = rng.uniform(self.low, self.high, self.shape)
+        if "complex" in self.dtype:
+            values = values + 1j * rng.uniform(self.low, self.high, self.shape)
+        return np.asarray(values, self.dtype)
+
+
+def real(*shape, low=-1.0, high=1.0, dtype="float64"):
+    return Draw(shape, low, high, dtype)
+
+
+def positive(*shape):
+    return Draw(shape, 0.5, 2.0)
+
+
+def integers(*shape, low=0, high=5, dtype="int32"):
+    return Draw(shape, low, high, dtype)
+
+
+def booleans(*shape):
+    return Draw(shape, dtype="bool")
+
+
+class Sample:
+    """The arguments of one call."""
+
+    def __init__(self, *args, **kwargs):
+        self.args, self.kwargs = args, kwargs
+
+    def arrays(self, seed):
+        """The sample's tensor arguments, and a function that puts others in their places."""
+        rng, found = np.random.default_rng(zlib.crc32(seed.encode())), []
+
+        def visit(value, swap):
+            if isinstance(value, Draw | np.ndarray):
+                return swap(value)
+            if type(value) in (list, tuple):
+                return type(value)(visit(item, swap) for item in value)
+            return value
+
+        def fill(swap):
+            return visit(self.args, swap), {k: visit(v, swap) for k, v in self.kwargs.items()}
+
+        def call(function, values):
+            rest = iter(values)
+            args, kwargs = fill(lambda _: next(rest))
+            return function(*args, **kwargs)
+
+        fill(lambda value: found.append(value.array(rng) if isinstance(value, Draw) else value))
+        return found, call
+
+
+@dataclasses.dataclass
+class Op:
+    name: str  # Its public path, such as "nn.relu".
+    reference: Callable  # Takes the same arguments, with NumPy arrays for tensors.
+    samples: Sequence[Sample]
+    # Pairs of a sample and the name of the exception that TensorFlow raises for it eagerly.
+    bad: Sequence[tuple[Sample, str]] = ()
+    aliases: Sequence[str] = ()
+    derivatives: int = 2  # The highest order that exists at the samples.
+    fixed_shapes: bool = True  # False if the shape of the result depends on the data.
+
+    def function(self, tf):
+        found = tf
+        for part in self.name.split("."):
+            found = getattr(found, part)
+        return found
+
+
+def load():
+    modules = [
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    ]
+    return [entry for module in modules for entry in module.OPS]
