@@ -11,6 +11,7 @@ from tapeflow._api.arrays import *  # noqa: F403
 from tapeflow._api.derivatives import *  # noqa: F403
 from tapeflow._api.devices import *  # noqa: F403
 from tapeflow._api.functions import *  # noqa: F403
+from tapeflow._api.gradients import *  # noqa: F403
 from tapeflow._api.graphs import *  # noqa: F403
 from tapeflow._api.linalg import *  # noqa: F403
 from tapeflow._api.math import *  # noqa: F403

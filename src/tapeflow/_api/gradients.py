@@ -1,0 +1,3 @@
+"""Symbolic and user-defined gradients, and calls back into Python."""
+
+__all__: list[str] = []
