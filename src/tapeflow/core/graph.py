@@ -29,6 +29,7 @@ class Options:
     optimize: bool = True  # False runs it op by op.
     # Build extents into the kernels. That is faster to run, but serves one shape only.
     specialize: bool = False
+    backend: str | None = None  # None leaves the choice to the device.
 
 
 class Symbol(Tensor):
