@@ -1,3 +1,5 @@
 """Placement on devices."""
 
-__all__: list[str] = []
+from tapeflow.ops.devices import device
+
+__all__ = ["device"]

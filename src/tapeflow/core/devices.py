@@ -1,0 +1,113 @@
+"""Devices and their names. Back ends register the kinds that they can run on."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tapeflow.core.errors import NotFoundError
+from tapeflow.core.graph import Graph
+from tapeflow.core.tensor import Tensor
+
+_NAME = re.compile(
+    r"(?:/?(?:job:localhost|replica:0|task:0)(?=/|$))*"
+    r"(?:/?(?:device:)?(?P<kind>[a-z][a-z_]*)(?::(?P<index>\d+|\*))?)?",
+    re.IGNORECASE,
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Device:
+    """A place where tensors live and programs run. There is one instance for each."""
+
+    kind: str
+    index: int
+
+    @property
+    def name(self) -> str:
+        return f"/job:localhost/replica:0/task:0/device:{self}"
+
+    def __repr__(self) -> str:
+        return f"{self.kind}:{self.index}"
+
+
+class Accelerator(Device):
+    """A device with memory of its own. Its tensors are made by `_native.on_device`."""
+
+    def compile(self, graph: Graph) -> Callable[..., Sequence[Tensor]]:
+        """A function from tensors on any device to tensors on this one."""
+        raise NotImplementedError
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def download(self, tensor: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+CPU = Device("CPU", 0)
+
+
+class _Kind(NamedTuple):
+    discover: Callable[[], Sequence[Device]]
+    advice: str  # What to do if there is none.
+
+
+_kinds = {"CPU": _Kind(lambda: [CPU], "")}
+
+
+def register_devices(kind: str, discover: Callable[[], Sequence[Device]], advice: str) -> None:
+    """Adds a kind of device. `discover` runs once, when someone first asks for that kind."""
+    _kinds[kind] = _Kind(functools.cache(discover), advice)
+
+
+def find_device(name: Any) -> Device | None:
+    """The device that a name such as "/gpu:0" stands for, or None if the name leaves it open."""
+    if name is None or isinstance(name, Device):
+        return name
+    name = name.name if isinstance(name, LogicalDevice) else name
+    if not isinstance(name, str):
+        raise TypeError(f'a device is named by a string such as "GPU:0", not by {name!r}')
+    match = _NAME.fullmatch(name)
+    if not match:
+        raise ValueError(f'{name!r} is not the name of a local device, such as "/device:GPU:0"')
+    if not match["kind"]:
+        return None
+    kind, index = match["kind"].upper(), int((match["index"] or "*").replace("*", "0"))
+    if kind not in _kinds:
+        raise NotFoundError(f"there is no device of kind {kind}; the kinds are {list(_kinds)}")
+    found = _kinds[kind].discover()
+    if index >= len(found):
+        reason = f"this machine has {list(found)}" if found else _kinds[kind].advice
+        raise NotFoundError(f"there is no device {kind}:{index}: {reason}")
+    return found[index]
+
+
+class PhysicalDevice(NamedTuple):
+    """A device that this machine has."""
+
+    name: str
+    device_type: str
+
+
+class LogicalDevice(NamedTuple):
+    """A device under the name that `tf.device` takes."""
+
+    name: str
+    device_type: str
+
+
+def _devices(device_type: str | None) -> list[Device]:
+    wanted = [kind for name, kind in _kinds.items() if device_type in (None, name)]
+    return [device for kind in wanted for device in kind.discover()]
+
+
+def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """Returns this machine's devices, or only those of a type such as "GPU"."""
+    return [PhysicalDevice(f"/physical_device:{d}", d.kind) for d in _devices(device_type)]
+
+
+def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
+    """Returns the devices that `tf.device` takes, one for each physical device."""
+    return [LogicalDevice(f"/device:{d}", d.kind) for d in _devices(device_type)]
