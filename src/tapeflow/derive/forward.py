@@ -14,8 +14,10 @@ from tapeflow.primitives.layout import broadcast
 def node_jvp(primitive: Any, call: Call, tangents: Sequence[Any]) -> list[Any]:
     """The tangent of each output of one call, in that output's shape."""
     results = as_list(primitive.jvp(call, tangents))
+    # Only `tf.gradients` in a Graph gives integers a tangent.
+    integers = any(t is not None and t.dtype.is_integer for t in tangents)
     for i, (tangent, output) in enumerate(zip(results, call.outputs, strict=True)):
-        if tangent is None or not output.dtype.differentiable:
+        if tangent is None or not (output.dtype.differentiable or integers):
             results[i] = None
         elif output.type.concrete and tangent.type.concrete:
             results[i] = broadcast(tangent, output.dims)

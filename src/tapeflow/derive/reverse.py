@@ -57,6 +57,16 @@ def _transposed_jvp(
     return [None if t is None else sums.get(t) for t in tangents]
 
 
+def node_vjp(
+    primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
+) -> Sequence[Any]:
+    """The cotangent of each wanted input of one call. Needs a trace that has no recorders."""
+    shares = primitive.vjp(call, cotangents, wanted)
+    if shares is NotImplemented:
+        return _transposed_jvp(primitive, call, cotangents, wanted)
+    return shares  # type: ignore[no-any-return]
+
+
 def _active_nodes(graph: Graph, wanted: Sequence[bool]) -> tuple[list[Node], set[Symbol]]:
     """The nodes and values that depend differentiably on the wanted inputs."""
     active = {x for x, w in zip(graph.inputs, wanted, strict=True) if w and x.dtype.differentiable}
@@ -94,9 +104,7 @@ def pull_back(
         )
         needed = [x in active for x in node.inputs]
         with credited_to(node):
-            shares = node.primitive.vjp(call, incoming, needed)
-            if shares is NotImplemented:
-                shares = _transposed_jvp(node.primitive, call, incoming, needed)
+            shares = node_vjp(node.primitive, call, incoming, needed)
             for x, share, need in zip(node.inputs, shares, needed, strict=True):
                 _add_to(sums, x, share if need else None)
     return [sums.get(x) for x in graph.inputs]
@@ -126,6 +134,24 @@ def _derive_backward(routine: Routine, states: bytes) -> tuple[Any, ...]:
     graph, picks, targets = _backward_graph(routine.graph, states)
     entry = routine.derived[states] = Routine(graph), picks, targets
     return entry
+
+
+def call_backward(
+    routine: Routine,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    cotangents: Sequence[Any],
+    wanted: Sequence[bool],
+) -> list[Any]:
+    """Runs the cached backward pass of a call, where recorders see it. None stands for zero."""
+    states = bytes(
+        [_WANTED if w else _ABSENT for w in wanted]
+        + [_ABSENT if c is None else _HAS_COTANGENT for c in cotangents]
+    )
+    backward, picks, targets = routine.derived.get(states) or _derive_backward(routine, states)
+    values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
+    shares = dict(zip(targets, backward(*[values[i] for i in picks]), strict=True))
+    return [shares.get(i) for i in range(len(inputs))]
 
 
 def _values_read(graph: Graph, seeded: int) -> set[int] | None:

@@ -1,0 +1,126 @@
+"""Primitives that are run for their effect: assertions and prints.
+
+Each takes tensors of any shape, known or not, and returns True, which a graph can wait for.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import DTypeError, InvalidArgumentError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Invariant, Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+
+Template = tuple[str | None, ...]  # Pieces of text, with None in the place of each tensor.
+
+
+def _template(parts: Sequence[Any]) -> tuple[Template, list[Tensor]]:
+    template = tuple(None if isinstance(part, Tensor) else str(part) for part in parts)
+    return template, [part for part in parts if isinstance(part, Tensor)]
+
+
+def summary(array: np.ndarray, edge: int) -> str:
+    """The first and last `edge` elements along each axis, or all of them if it is negative."""
+    if not array.ndim:
+        return (
+            array.item().decode(errors="replace") if array.dtype == object else _scalar(array[()])
+        )
+    cut = 0 <= 2 * edge < len(array)
+    rows = [*range(edge), None, *range(len(array) - edge, len(array))] if cut else range(len(array))
+    show = _scalar if array.ndim == 1 else lambda row: summary(row, edge).replace("\n", "\n ")
+    gap = "\n" * (array.ndim - 1) + " "
+    return "[" + gap.join("..." if i is None else show(array[i]) for i in rows) + "]"
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, bytes):
+        return f'"{value.decode(errors="replace")}"'
+    return str(int(value)) if isinstance(value, np.bool_) else str(value).removesuffix(".0")
+
+
+def _render(template: Template, arrays: Sequence[Any], edge: int) -> str:
+    rest = iter(arrays)
+    return "".join(summary(next(rest), edge) if part is None else part for part in template)
+
+
+class Effect(Primitive):
+    differentiable = False
+
+    def infer(self, *types: TensorType, **params: Any) -> TensorType:
+        return TensorType(dtypes.bool, ())
+
+    def has_effects(self, **params: Any) -> bool:
+        return True
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Invariant:
+        return Invariant(self.bind(*call.inputs, **call.params))
+
+
+class Check(Effect):
+    """Raises InvalidArgumentError when it runs, unless every element of a condition is true."""
+
+    name = "check"
+
+    def __call__(self, condition: Tensor, *message: Any, edge: int = 3) -> Tensor:
+        """The parts of `message` are joined, with each tensor among them shown by its value."""
+        if condition.dtype is not dtypes.bool:
+            raise DTypeError(f"a condition must be bool, not {condition.dtype.name}")
+        template, tensors = _template(message)
+        return self.bind(condition, *tensors, template=template, edge=edge)
+
+    def reference(self, condition: Any, *arrays: Any, template: Template, edge: int) -> Any:
+        if not condition.all():
+            raise InvalidArgumentError(_render(template, arrays, edge))
+        return True
+
+
+class Write(Effect):
+    """Writes text to "stdout", "stderr" or the end of "file://PATH"."""
+
+    name = "write"
+
+    def __call__(self, stream: str, *message: Any, edge: int = 3) -> Tensor:
+        template, tensors = _template(message)
+        return self.bind(*tensors, template=template, edge=edge, stream=stream)
+
+    def reference(self, *arrays: Any, template: Template, edge: int, stream: str) -> Any:
+        text = _render(template, arrays, edge)
+        if stream in ("stdout", "stderr"):
+            print(text, end="", file=getattr(sys, stream), flush=True)
+        else:
+            with open(stream.removeprefix("file://"), "a", encoding="utf-8") as file:
+                file.write(text)
+        return True
+
+
+class Barrier(Primitive):
+    """The identity, which the compiler cannot see through.
+
+    What is computed from its result is not merged with the same work on its first input, and does
+    not start before its other inputs are ready.
+    """
+
+    name = "barrier"
+
+    def __call__(self, x: Tensor, *after: Tensor) -> Tensor:
+        return self.bind(x, *after)
+
+    def infer(self, x: TensorType, *after: TensorType) -> TensorType:
+        return x
+
+    def reference(self, x: Any, *after: Any) -> Any:
+        return x
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        return tangents[0]
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+        result = self(*call.inputs)
+        return result if batched[0] else Invariant(result)
+
+
+check, write, barrier = Check(), Write(), Barrier()
