@@ -1,3 +1,5 @@
-"""Graph mode and modules."""
+"""Graph mode and name scopes."""
 
-__all__: list[str] = []
+from tapeflow.core.names import name_scope
+
+__all__ = ["name_scope"]

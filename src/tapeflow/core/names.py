@@ -1,0 +1,43 @@
+"""Name scopes: the prefix that the names of new variables and operations get."""
+
+import threading
+
+from tapeflow._native import current_frame
+
+
+class _Prefix(threading.local):
+    text = ""
+
+
+_prefix = _Prefix()
+
+
+def current_prefix() -> str:
+    """The enclosing name scopes, each followed by a slash."""
+    return _prefix.text
+
+
+class name_scope:  # noqa: N801
+    """Puts `name/` before the names of the variables and operations that a block creates.
+
+    A graph numbers a scope whose name is taken. A name that ends in a slash is the whole prefix, so
+    it enters an earlier scope again, and an empty name leaves every scope.
+    """
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise ValueError(f"the name of a scope must be a string, not {name!r}")
+        self.name = name
+        self._outer: list[str] = []
+
+    def __enter__(self) -> str:
+        prefix = self.name
+        if prefix and not prefix.endswith("/"):
+            unique = getattr(current_frame(), "unique_name", str)
+            prefix = unique(_prefix.text + prefix) + "/"
+        self._outer.append(_prefix.text)
+        _prefix.text = prefix
+        return prefix
+
+    def __exit__(self, *_: object) -> None:
+        _prefix.text = self._outer.pop()
