@@ -23,9 +23,17 @@ from tapeflow.core.dtypes import (
 from tapeflow.core.shapes import TensorShape, TensorSpec
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import convert_to_tensor
+from tapeflow.ops.module import Module
 from tapeflow.ops.variables import Variable
 
+half, double = float16, float64
+newaxis = None
+
 __all__ = [
+    "Module",
+    "double",
+    "half",
+    "newaxis",
     "DType",
     "Tensor",
     "TensorShape",

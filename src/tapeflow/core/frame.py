@@ -22,6 +22,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Frame:
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
 
+    # Whether the frame is a whole program that a session runs, and not the body of a function.
+    lasting = False
+
     def __init__(self, inherit: bool = True) -> None:
         self.parent: Frame | None = current_frame()
         outer = self.parent if inherit else None
@@ -34,6 +37,10 @@ class Frame:
         # A node's inputs before capture, where they differ: `tf.gradients` follows these.
         self.sources: dict[Node, Sequence[Any]] = {}
         self.known: dict[Symbol, Any] = {}  # The memo of `static_value`.
+        # What the placeholders stand for in the call that is being traced, where that is known.
+        self.arguments: dict[Symbol, Tensor] = {}
+        self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
+        self.created: list[Cell] = outer.created if outer else []  # The variables made meanwhile.
         self.origin: Origin | None = outer.origin if outer else None
         self.scope: Any = outer.scope if outer else None
         self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
@@ -88,6 +95,14 @@ class Frame:
         self.nodes.append(node)
         return node
 
+    def adopt(self, variable: Cell, initial: Tensor) -> None:
+        """Takes a new variable and its initial value. Only a lasting frame is asked to."""
+        raise NotImplementedError
+
+    def assigned(self, variable: Cell) -> Any:
+        """What `assign` returns in a lasting frame, once the new value is in `writes`."""
+        raise NotImplementedError
+
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
         """The graph from placeholders, then captures, to `outputs`, then written values."""
         results = [*map(self.capture, outputs), *(value for _, value in self.writes.values())]
@@ -107,15 +122,20 @@ def recording(recorders: tuple[Any, ...]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def eagerly() -> Iterator[None]:
-    """Runs a block outside every trace and recorder."""
-    frame = current_frame()
-    set_frame(None)
+def within(frame: Frame | None) -> Iterator[None]:
+    """Runs a block in another frame, and outside every recorder."""
+    before = current_frame()
+    set_frame(frame)
     try:
         with recording(()):
             yield
     finally:
-        set_frame(frame)
+        set_frame(before)
+
+
+def eagerly() -> contextlib.AbstractContextManager[None]:
+    """Runs a block outside every trace and recorder."""
+    return within(None)
 
 
 def user_line() -> tuple[str, int]:

@@ -1,16 +1,18 @@
 """Reading and writing variables. A variable enters a graph as a value and leaves as one."""
 
-from tapeflow._native import Cell, current_frame, current_recorders
+from tapeflow._native import Cell, Dispatcher, current_frame, current_recorders
 from tapeflow.core.primitive import routine_for
 from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.elementwise import credit, identity
+
+_read_eagerly = Dispatcher(identity, b"\1", {})  # An op of one operand.
 
 
 def read_variable(variable: Cell) -> Tensor:
     """The variable's present value, as a new tensor whose gradient goes to the variable."""
     frame = current_frame()
     if frame is None:
-        return identity.bind(variable)
+        return _read_eagerly(variable)  # type: ignore[no-any-return]
     on_entry = frame.capture(variable)
     if written := frame.writes.get(id(variable)):
         node = frame.add(credit, (written[1], on_entry), {})

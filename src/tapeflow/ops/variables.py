@@ -1,32 +1,74 @@
 """Variables."""
 
+import enum
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tapeflow._native import Cell, current_frame
 from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
+from tapeflow.core.errors import OutOfRangeError, UnimplementedError
 from tapeflow.core.frame import eagerly
-from tapeflow.core.shapes import TensorShape
+from tapeflow.core.shapes import TensorShape, dims_of
 from tapeflow.core.tensor import Reference, Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow.dispatch.lifting import lift
+from tapeflow.dispatch.scopes import init_scope, inside_function, name_prefix
 from tapeflow.dispatch.state import read_variable, write_variable
-from tapeflow.ops.arithmetic import add, subtract
-from tapeflow.primitives import layout
+from tapeflow.ops import updates
+from tapeflow.ops.indexing import gather, getitem
 
 
-@op("value")
-def _fitted(value: Any, dtype: Any, dims: tuple[int, ...]) -> Tensor:
-    x = to_tensor(value, dtype)
-    if x.dims != dims:
-        raise ShapeError(f"cannot assign shape {list(x.dims)} to a variable of shape {list(dims)}")
-    return layout.reshape(x, dims)
+class VariableSynchronization(enum.Enum):
+    """When the copies of a distributed variable are brought into agreement."""
+
+    AUTO = 0
+    NONE = 1
+    ON_WRITE = 2
+    ON_READ = 3
+
+
+class VariableAggregation(enum.Enum):
+    """How the values that several replicas assign to a distributed variable are combined."""
+
+    NONE = 0
+    SUM = 1
+    MEAN = 2
+    ONLY_FIRST_REPLICA = 3
+
+
+def _scatter_method(how: str) -> Callable[..., "Variable"]:
+    def method(
+        self: "Variable", sparse_delta: Any, use_locking: bool = False, name: Any = None
+    ) -> "Variable":
+        if not (hasattr(sparse_delta, "indices") and hasattr(sparse_delta, "values")):
+            raise TypeError(f"expected IndexedSlices, got a {type(sparse_delta).__name__}")
+        return self.assign(updates.rows(self, sparse_delta.indices, sparse_delta.values, how))
+
+    method.__name__ = f"scatter_{how}"
+    method.__doc__ = f"Combines the rows in an IndexedSlices with the variable's, by {how}."
+    return method
+
+
+def _scatter_nd_method(how: str) -> Callable[..., "Variable"]:
+    combine = updates.cells
+
+    def method(self: "Variable", indices: Any, updates: Any, name: Any = None) -> "Variable":
+        return self.assign(combine(self, indices, updates, how))
+
+    method.__name__ = f"scatter_nd_{how}"
+    method.__doc__ = f"Combines `updates` with the slices at the coordinates `indices`, by {how}."
+    return method
 
 
 class Variable(Cell):
-    """A tensor that can be assigned. Tapes watch the trainable ones by themselves."""
+    """A tensor that can be assigned. Tapes watch the trainable ones by themselves.
+
+    `initial_value` is a value or a function that returns one. Inside `tf.function` it is computed
+    once, while tracing. The shape is fixed, except for sizes that `shape` gives as None.
+    `constraint` is a function that optimizers apply to the variable after each step.
+    """
 
     __array_priority__ = 100
 
@@ -34,51 +76,187 @@ class Variable(Cell):
         self,
         initial_value: Any = None,
         trainable: bool | None = None,
-        name: Any = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
         dtype: Any = None,
+        import_scope: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
     ) -> None:
-        with eagerly():
+        if variable_def is not None or import_scope or not experimental_enable_variable_lifting:
+            raise UnimplementedError("a variable can only be made from an initial value")
+        if initial_value is None:
+            raise ValueError("a variable needs an initial value")
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"a constraint must be callable, not {constraint!r}")
+        self.name = f"{name_prefix()}{name or 'Variable'}:0"
+        self.constraint = constraint
+        self.synchronization = VariableSynchronization(synchronization)
+        self.aggregation = VariableAggregation(aggregation)
+        on_read = self.synchronization is VariableSynchronization.ON_READ
+        self._trainable = not on_read if trainable is None else bool(trainable)
+        self._initialize(initial_value, dtype, shape)
+        if inside_function():
+            current_frame().created.append(self)
+
+    def _initialize(self, initial_value: Any, dtype: Any, shape: Any) -> None:
+        dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        if inside_function() and isinstance(initial_value, list | tuple):
+            initial_value = to_tensor(initial_value, dtype)  # It may hold traced tensors.
+        with init_scope():
             value = initial_value() if callable(initial_value) else initial_value
-            self._value = to_tensor(value, None if dtype is None else dtypes.as_dtype(dtype))
-        self.type: TensorType = self._value.type
-        self._trainable = trainable is None or bool(trainable)
-        self.name = f"{name or 'Variable'}:0"
+            value = to_tensor(lift(value), dtype)
+            if shape is not None and not value.shape.is_compatible_with(shape):
+                raise ValueError(f"the initial value {value.type} does not have shape {shape}")
+            self.type = value.type if shape is None else TensorType(value.dtype, dims_of(shape))
+            if frame := current_frame():
+                frame.adopt(self, value)
+            else:
+                self._value = value
 
     @property
     def dtype(self) -> dtypes.DType:
+        """The type of the elements."""
         return self.type.dtype
 
     @property
     def shape(self) -> TensorShape:
+        """The shape that every value of the variable has."""
         return TensorShape(self.type.dims)
 
     @property
     def trainable(self) -> bool:
+        """Whether tapes watch the variable without being asked."""
         return self._trainable
 
+    def get_shape(self) -> TensorShape:
+        """Returns `shape`."""
+        return self.shape
+
     def read_value(self) -> Tensor:
+        """Returns the present value, which later assignments do not change."""
         return read_variable(self)
 
+    value = read_value
+
     def numpy(self) -> Any:
+        """Returns a copy of the present value, for NumPy."""
         return read_variable(self).numpy()
 
     def ref(self) -> Reference:
+        """Returns a stand-in that sets and dicts can hold."""
         return Reference(self)
 
-    def assign(self, value: Any) -> "Variable":
-        if current_frame() or type(value) is not Tensor or value.type is not self.type:
-            value = _fitted(value, self.dtype, self.type.dims)
-        write_variable(self, value)
-        return self
+    def sparse_read(self, indices: Any, name: Any = None) -> Tensor:
+        """Returns the rows at `indices`."""
+        return gather(self, indices)
 
-    def assign_add(self, delta: Any) -> "Variable":
-        return self.assign(add(self, delta))
+    def gather_nd(self, indices: Any, name: Any = None) -> Tensor:
+        """Returns the slices at the coordinates in the last axis of `indices`."""
+        return updates.read_cells(self, indices)
 
-    def assign_sub(self, delta: Any) -> "Variable":
-        return self.assign(subtract(self, delta))
+    def assign(
+        self, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        """Sets the value. Returns the variable, or None without `read_value`."""
+        if type(value) is Tensor and value.type is self.type and not current_frame():
+            self._value = value
+            return self if read_value else None
+        write_variable(self, updates.fitted(value, self.type.dtype, self.type.dims))
+        frame = current_frame()
+        if frame and frame.lasting:
+            return frame.assigned(self)
+        return self if read_value else None
+
+    def assign_add(
+        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        """Adds `delta`, which has the variable's shape."""
+        return self.assign(updates.assign_add(self, delta), read_value=read_value)
+
+    def assign_sub(
+        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+    ) -> Any:
+        """Subtracts `delta`, which has the variable's shape."""
+        return self.assign(updates.assign_sub(self, delta), read_value=read_value)
+
+    scatter_update, scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max = (
+        map(_scatter_method, ("update", "add", "sub", "mul", "div", "min", "max"))
+    )
+    scatter_nd_update, scatter_nd_add, scatter_nd_sub, scatter_nd_min, scatter_nd_max = map(
+        _scatter_nd_method, ("update", "add", "sub", "min", "max")
+    )
+
+    def batch_scatter_update(
+        self, sparse_delta: Any, use_locking: bool = False, name: Any = None
+    ) -> Any:
+        """Like `scatter_update`, where all but the last axis of the indices are batch axes."""
+        return self.assign(updates.batched_rows(self, sparse_delta.indices, sparse_delta.values))
+
+    def count_up_to(self, limit: int) -> Tensor:
+        """Adds one and returns the value before, which must be below `limit`."""
+        before = read_variable(self)
+        if before >= limit:
+            raise OutOfRangeError(f"{self.name} has reached its limit of {limit}")
+        self.assign(before + 1)
+        return before
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Returns a part of the value. Its `assign` method writes to that part."""
+        part = getitem(self, key)
+        updates.make_assignable(part, self, key)
+        return part
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return read_variable(self).__array__(dtype, copy)
 
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(read_variable(self))
+
+    def __bool__(self) -> bool:
+        return bool(read_variable(self))
+
+    def __int__(self) -> int:
+        return int(read_variable(self))
+
+    def __float__(self) -> float:
+        return float(read_variable(self))
+
+    def __complex__(self) -> complex:
+        return complex(read_variable(self))  # type: ignore[call-overload, no-any-return]
+
+    def _refuse_in_place(self, other: Any) -> Any:
+        raise RuntimeError(
+            "`variable += x` and its kin would replace the variable by a tensor; "
+            "use `variable.assign_add(x)`, or write `variable = variable + x`"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with eagerly():
+            attributes = {**vars(self), "type": self.shape}
+            return read_variable(self), self._trainable, attributes
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        value, self._trainable, attributes = state
+        vars(self).update(attributes, type=TensorType(value.dtype, dims_of(attributes["type"])))
+        self._value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),), self.__getstate__()
+
     def __repr__(self) -> str:
-        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+        head = f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}"
+        if current_frame() or self._value is None:
+            return f"{head}>"
+        return f"{head}, numpy={repr(self._value).partition('numpy=')[2]}"
+
+
+def _blank(cls: type[Variable]) -> Variable:
+    return Cell.__new__(cls)

@@ -13,6 +13,22 @@ from tapeflow.dispatch.convert import Literal, to_tensor
 from tapeflow.dispatch.dispatcher import Role, static_key
 from tapeflow.dispatch.tracing import Traced, trace
 
+_run_eagerly = False
+_functions: list[Any] = []
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Makes every `tf.function` call its Python code directly, which helps when debugging."""
+    global _run_eagerly
+    _run_eagerly = bool(run_eagerly)
+    for dispatcher in _functions:
+        dispatcher.bypass = _run_eagerly
+
+
+def functions_run_eagerly() -> bool:
+    """Returns the setting of `run_functions_eagerly`."""
+    return _run_eagerly
+
 
 class _Tracer:
     """What a function does inside a trace: it finds the graph for its arguments, and inlines it.
@@ -25,6 +41,8 @@ class _Tracer:
         self.traces: dict[Any, Traced] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _run_eagerly:
+            return self.function(*args, **kwargs)
         if self.signature is not None:
             args = nest.map_structure(_conformed, tuple(self.signature), args)
         leaves, structure = nest.split((args, kwargs))
@@ -64,4 +82,6 @@ def function(
     dispatcher: Any = Dispatcher(_Tracer(func, input_signature), bytes([Role.NEST]), {})
     functools.update_wrapper(dispatcher, func, updated=())
     dispatcher.options = lambda: Options(jit_compile is not False, input_signature is None)
+    dispatcher.bypass = _run_eagerly
+    _functions.append(dispatcher)
     return dispatcher

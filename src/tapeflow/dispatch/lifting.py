@@ -1,0 +1,49 @@
+"""Computing a traced value outside its trace, to give a new variable its first value."""
+
+from typing import Any
+
+from tapeflow._native import Cell, current_frame
+from tapeflow.core.frame import Frame, reject
+from tapeflow.core.graph import Symbol
+from tapeflow.core.replay import replay_node
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.state import read_variable, write_variable
+
+
+def lift(tensor: Tensor) -> Tensor:
+    """Repeats, outside all functions, the ops that made `tensor`. Call it in `init_scope`."""
+    if not isinstance(tensor, Symbol) or tensor.frame is current_frame():
+        return tensor
+    frame: Frame = tensor.frame
+    if not frame.open:
+        reject(tensor)
+    sources = {symbol: outside for outside, symbol in frame.captures.values()} | frame.arguments
+    streams = _evaluate(frame, tensor, sources)
+    # The draws were really made, so whatever runs next must not make them again.
+    for stream in streams:
+        if id(stream) in frame.writes:
+            state = frame.writes[id(stream)][1]
+            _evaluate(frame, state, sources)
+            write_variable(stream, frame.lifted[state])
+    return frame.lifted[tensor]
+
+
+def _evaluate(frame: Frame, target: Symbol, sources: dict[Symbol, Any]) -> list[Cell]:
+    """Adds `target` to `frame.lifted`, and returns the random streams that it depends on."""
+    roots, nodes, values = {target}, [], frame.lifted
+    for node in reversed(frame.nodes):
+        if not roots.isdisjoint(node.outputs):
+            roots = roots.difference(node.outputs).union(node.inputs)
+            nodes.append(node)
+    for root in roots - values.keys():
+        if root not in sources:
+            raise ValueError(
+                f"the initial value of a variable depends on {root!r}, which has no value yet; "
+                "pass a callable or a value that does not depend on the traced arguments"
+            )
+        source = sources[root]
+        values[root] = read_variable(source) if isinstance(source, Cell) else lift(source)
+    for node in reversed(nodes):
+        if not all(x in values for x in node.outputs):
+            replay_node(node, values)
+    return [sources[root] for root in roots if hasattr(sources[root], "split_stream")]

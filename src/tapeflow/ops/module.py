@@ -1,0 +1,88 @@
+"""Modules: objects that find the variables in their attributes."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tapeflow.core import nest
+from tapeflow.dispatch.scopes import name_scope
+from tapeflow.ops.variables import Variable
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+
+
+class Module:
+    """A base for layers and models, which collects the variables and modules that they hold.
+
+    Attributes are searched in order of name, into lists, tuples and dicts. A module's own
+    variables come before those of its submodules.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is None:
+            name = _WORD_START.sub("_", type(self).__name__).lower()
+        elif not (isinstance(name, str) and name.isidentifier()):
+            raise ValueError(f"the name of a module must be a Python identifier, not {name!r}")
+        self._name = name
+        with name_scope(name) as prefix:
+            self._scope_prefix = prefix
+
+    @property
+    def name(self) -> str:
+        """The name that was given, or else the class's name in snake case."""
+        return self._name
+
+    @property
+    def name_scope(self) -> name_scope:
+        """A scope that puts this module's name before the names of new variables."""
+        return name_scope(self._scope_prefix)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables of this module and of its submodules, each once."""
+        return _held(self, Variable)
+
+    @property
+    def trainable_variables(self) -> tuple[Variable, ...]:
+        """Those of `variables` that are trainable."""
+        return tuple(x for x in _held(self, Variable) if x.trainable)
+
+    @property
+    def non_trainable_variables(self) -> tuple[Variable, ...]:
+        """Those of `variables` that are not trainable."""
+        return tuple(x for x in _held(self, Variable) if not x.trainable)
+
+    @property
+    def submodules(self) -> tuple["Module", ...]:
+        """The modules that this one holds, directly or through others."""
+        return _held(self, Module)
+
+    @classmethod
+    def with_name_scope(cls, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes a method run inside its module's `name_scope`."""
+
+        @functools.wraps(method)
+        def scoped(self: Module, *args: Any, **kwargs: Any) -> Any:
+            with self.name_scope:
+                return method(self, *args, **kwargs)
+
+        return scoped
+
+
+def _held(module: Module, kind: type) -> tuple[Any, ...]:
+    return tuple(x for x in _members(module, {id(module)}) if isinstance(x, kind))
+
+
+def _members(module: Module, seen: set[int]) -> Iterator[Any]:
+    """The variables and modules in `module` that are not in `seen`, and then theirs."""
+    children = []
+    for _, attribute in sorted(vars(module).items()):
+        for leaf in nest.flatten(attribute):
+            if isinstance(leaf, Variable | Module) and id(leaf) not in seen:
+                seen.add(id(leaf))
+                yield leaf
+                if isinstance(leaf, Module):
+                    children.append(leaf)
+    for child in children:
+        yield from _members(child, seen)
