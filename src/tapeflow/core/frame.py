@@ -22,12 +22,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Frame:
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
 
-    # Whether the frame is a whole program that a session runs, and not the body of a function.
-    lasting = False
-
     def __init__(self, inherit: bool = True) -> None:
         self.parent: Frame | None = current_frame()
         outer = self.parent if inherit else None
+        # The tf.Graph around this trace. It is a frame too, which declares the new variables.
+        self.base: Any = self.parent.base if self.parent else None
         self.nodes: list[Node] = []
         self.inputs: list[Symbol] = []
         # The input that stands for each outside tensor or variable, by the id of that object.
@@ -95,13 +94,15 @@ class Frame:
         self.nodes.append(node)
         return node
 
-    def adopt(self, variable: Cell, initial: Tensor) -> None:
-        """Takes a new variable and its initial value. Only a lasting frame is asked to."""
-        raise NotImplementedError
+    def assign(self, variable: Cell, value: Tensor) -> Any:
+        """Gives a variable a new value, and returns what the user's assignment does."""
+        self.capture(variable)
+        self.writes[id(variable)] = variable, self.capture(value)
+        return variable
 
-    def assigned(self, variable: Cell) -> Any:
-        """What `assign` returns in a lasting frame, once the new value is in `writes`."""
-        raise NotImplementedError
+    def handle(self) -> Any:
+        """What a call that has no result returns to the user."""
+        return None
 
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
         """The graph from placeholders, then captures, to `outputs`, then written values."""

@@ -85,9 +85,11 @@ class _Staged:
         values, names = (*args, *kwargs.values()), tuple(kwargs)
         if frame.origin is not None:
             return self._stage(frame, values, names)
-        frame.origin = Origin(self.name, *user_line(), kwargs.get("name"), frame.scope)
+        scope = frame.scope and frame.scope.of(self.name, kwargs.get("name"))
+        frame.origin = Origin(self.name, *user_line(), kwargs.get("name"), scope)
         try:
-            return self._stage(frame, values, names)
+            result = self._stage(frame, values, names)
+            return frame.handle() if result is None else result
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
             types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | Cell))

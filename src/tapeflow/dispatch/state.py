@@ -1,5 +1,7 @@
 """Reading and writing variables. A variable enters a graph as a value and leaves as one."""
 
+from typing import Any
+
 from tapeflow._native import Cell, Dispatcher, current_frame, current_recorders
 from tapeflow.core.primitive import routine_for
 from tapeflow.core.tensor import Tensor
@@ -27,13 +29,12 @@ def read_variable(variable: Cell) -> Tensor:
     return node.output  # type: ignore[no-any-return]
 
 
-def write_variable(variable: Cell, value: Tensor) -> None:
+def write_variable(variable: Cell, value: Tensor) -> Any:
     """Assigns a value of the variable's own type. No gradient flows through a write."""
     if frame := current_frame():
-        frame.capture(variable)
-        frame.writes[id(variable)] = variable, frame.capture(value)
-    else:
-        variable._value = value
+        return frame.assign(variable, value)
+    variable._value = value
+    return variable
 
 
 def read_if_variable(value: Tensor | Cell) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tapeflow.core import nest
-from tapeflow.dispatch.scopes import name_scope
+from tapeflow.core.names import name_scope
 from tapeflow.ops.variables import Variable
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")

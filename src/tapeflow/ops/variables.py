@@ -10,11 +10,12 @@ from tapeflow._native import Cell, current_frame
 from tapeflow.core import dtypes
 from tapeflow.core.errors import OutOfRangeError, UnimplementedError
 from tapeflow.core.frame import eagerly
+from tapeflow.core.names import current_prefix
 from tapeflow.core.shapes import TensorShape, dims_of
 from tapeflow.core.tensor import Reference, Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.lifting import lift
-from tapeflow.dispatch.scopes import init_scope, inside_function, name_prefix
+from tapeflow.dispatch.scopes import init_scope, inside_function
 from tapeflow.dispatch.state import read_variable, write_variable
 from tapeflow.ops import updates
 from tapeflow.ops.indexing import gather, getitem
@@ -94,30 +95,30 @@ class Variable(Cell):
             raise ValueError("a variable needs an initial value")
         if constraint is not None and not callable(constraint):
             raise ValueError(f"a constraint must be callable, not {constraint!r}")
-        self.name = f"{name_prefix()}{name or 'Variable'}:0"
         self.constraint = constraint
         self.synchronization = VariableSynchronization(synchronization)
         self.aggregation = VariableAggregation(aggregation)
         on_read = self.synchronization is VariableSynchronization.ON_READ
         self._trainable = not on_read if trainable is None else bool(trainable)
-        self._initialize(initial_value, dtype, shape)
-        if inside_function():
-            current_frame().created.append(self)
-
-    def _initialize(self, initial_value: Any, dtype: Any, shape: Any) -> None:
         dtype = None if dtype is None else dtypes.as_dtype(dtype)
         if inside_function() and isinstance(initial_value, list | tuple):
             initial_value = to_tensor(initial_value, dtype)  # It may hold traced tensors.
+
+        def first_value() -> Tensor:
+            given = initial_value() if callable(initial_value) else initial_value
+            return to_tensor(lift(given), dtype)
+
         with init_scope():
-            value = initial_value() if callable(initial_value) else initial_value
-            value = to_tensor(lift(value), dtype)
-            if shape is not None and not value.shape.is_compatible_with(shape):
-                raise ValueError(f"the initial value {value.type} does not have shape {shape}")
-            self.type = value.type if shape is None else TensorType(value.dtype, dims_of(shape))
-            if frame := current_frame():
-                frame.adopt(self, value)
+            if graph := current_frame():
+                graph.declare(self, first_value, name)
             else:
-                self._value = value
+                self._value = first_value()
+                self.type, self.name = self._value.type, f"{current_prefix()}{name or 'Variable'}:0"
+        if shape is not None:
+            self.shape.assert_is_compatible_with(shape)
+            self.type = TensorType(self.dtype, dims_of(shape))
+        if inside_function():
+            current_frame().created.append(self)
 
     @property
     def dtype(self) -> dtypes.DType:
@@ -164,14 +165,10 @@ class Variable(Cell):
         self, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
     ) -> Any:
         """Sets the value. Returns the variable, or None without `read_value`."""
-        if type(value) is Tensor and value.type is self.type and not current_frame():
-            self._value = value
-            return self if read_value else None
-        write_variable(self, updates.fitted(value, self.type.dtype, self.type.dims))
-        frame = current_frame()
-        if frame and frame.lasting:
-            return frame.assigned(self)
-        return self if read_value else None
+        if type(value) is not Tensor or value.type is not self.type:
+            value = updates.fitted(value, self.type.dtype, self.type.dims)
+        result = write_variable(self, value)
+        return result if read_value or result is not self else None
 
     def assign_add(
         self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
