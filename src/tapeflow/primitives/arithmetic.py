@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and bit operations."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -161,6 +162,20 @@ def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 absolute = Elementwise("abs", np.abs, NUMBERS, _absolute_partial, result=lambda d: d.real_dtype)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return not_equal(x, x)
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return less(absolute(x), math.inf)
+
+
+def divide_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    """x / y, or 0 where y is 0."""
+    zero = equal(y, 0)
+    return select(zero, 0, div(x, select(zero, 1, y)))
 
 
 def floor_mod(x: Tensor, y: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """Roots, powers, exponentials and the trigonometric functions that models use most."""
 
+import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tapeflow.core import dtypes
 from tapeflow.core.errors import InvalidArgumentError
 from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import chain, div, equal, less, mul, neg, sub
-from tapeflow.primitives.elementwise import INEXACT, NUMBERS, Elementwise, add, select
+from tapeflow.primitives.arithmetic import absolute, chain, div, equal, less, mul, neg, sub
+from tapeflow.primitives.elementwise import FLOATS, INEXACT, NUMBERS, Elementwise, add, select
 
 
 def smooth(
@@ -20,6 +23,29 @@ def smooth(
 ) -> Elementwise:
     """A function of one operand, whose derivative is slope(x, result)."""
     return Elementwise(name, function, kinds, lambda t, x, y: chain(t, slope(x, y)), libm=libm)
+
+
+def from_scipy(name: str) -> Callable[..., Any]:
+    """A function of scipy.special, which is slow to import."""
+    return lambda *arrays: getattr(importlib.import_module("scipy.special"), name)(*arrays)
+
+
+def gaussian(x: Tensor) -> Tensor:
+    """The slope of erf."""
+    return mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi))
+
+
+class SechSquared(Elementwise):
+    """The slope of tanh, which keeps its digits in the tails, where 1 - tanh(x)**2 has none."""
+
+    def expand(self, x: Tensor) -> Tensor:
+        small = exp(mul(absolute(x), -2))
+        return div(mul(small, 4), mul(add(small, 1), add(small, 1)))
+
+
+def _tanh_slope(x: Tensor, y: Tensor) -> Tensor:
+    # The narrower floats are chosen for speed, and so are spared a second exponential.
+    return sech_squared(x) if x.dtype is dtypes.float64 else sub(1, mul(y, y))
 
 
 def _sigmoid(x: Any) -> Any:
@@ -34,7 +60,14 @@ exp = smooth("exp", np.exp, lambda x, y: y)
 expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), libm="expm1")
 log = smooth("log", np.log, lambda x, y: div(1, x))
 log1p = smooth("log1p", np.log1p, lambda x, y: div(1, add(x, 1)), libm="log1p")
-tanh = smooth("tanh", np.tanh, lambda x, y: sub(1, mul(y, y)))
+tanh = smooth("tanh", np.tanh, _tanh_slope)
+sech_squared: Elementwise = SechSquared(
+    "sech_squared",
+    lambda x: np.cosh(x) ** -2,
+    FLOATS,
+    lambda t, x, y: chain(t, mul(y, mul(tanh(x), -2))),
+)
+erf = smooth("erf", from_scipy("erf"), lambda x, y: gaussian(x), FLOATS, libm="erf")
 sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x), libm="sin")
 cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)), libm="cos")
 # y * (1 - y) would lose every digit in the upper tail.

@@ -1,0 +1,94 @@
+"""Running sums and products along an axis."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import chain, equal, mul, sub
+from tapeflow.primitives.elementwise import FLOATS, NUMBERS, add, select
+from tapeflow.primitives.transcendental import exp
+
+
+def delay(x: Tensor, axis: int, steps: int, fill: Any) -> Tensor:
+    """Moves the elements `steps` places on along `axis`, with `fill` in the places they leave."""
+    if x.dims[axis] == 0:
+        return x
+    kept = layout.narrow(x, axis, 0, x.dims[axis] - steps)
+    return layout.pad(kept, x.dims, sizes.replace((0,) * len(x.dims), axis, steps), fill=fill)
+
+
+def doublings(length: int) -> list[int]:
+    """The distances 1, 2, 4... at which a scan of `length` elements combines them."""
+    return [1 << i for i in range(max(length - 1, 0).bit_length())]
+
+
+def _recurrence(decay: Tensor, terms: Tensor, axis: int) -> Tensor:
+    """Solves y[i] = decay[i] * y[i - 1] + terms[i]. It divides by nothing, so zeros are safe."""
+    for steps in doublings(terms.dims[axis]):
+        terms = add(terms, chain(delay(terms, axis, steps, 0), decay))
+        decay = mul(decay, delay(decay, axis, steps, 1))
+    return terms
+
+
+class Cumulative(Primitive):
+    """Combines each element with all those before it along `axis`."""
+
+    kinds = NUMBERS
+    ufunc: Any
+    neutral: Any
+
+    def __call__(self, x: Tensor, axis: int) -> Tensor:
+        return self.bind(x, axis=axis)
+
+    def infer(self, x: TensorType, *, axis: int) -> TensorType:
+        if x.dtype.kind not in self.kinds:
+            raise DTypeError(f"{self.name} does not take {x.dtype.name}")
+        return x
+
+    def reference(self, x: Any, *, axis: int) -> Any:
+        wide = np.float64 if dtypes.as_dtype(x.dtype).is_floating else x.dtype
+        return self.ufunc.accumulate(x.astype(wide, copy=False), axis, wide)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params["axis"] + 1)
+
+
+class CumulativeSum(Cumulative):
+    name, ufunc, neutral, linear = "cumsum", np.add, 0, True
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        axis = call.params["axis"]
+        return layout.reverse(self(layout.reverse(cotangent, [axis]), axis), [axis])
+
+
+class CumulativeProduct(Cumulative):
+    name, ufunc, neutral = "cumprod", np.multiply, 1
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        axis = call.params["axis"]
+        before = delay(call.output, axis, 1, self.neutral)
+        return _recurrence(call.inputs[0], chain(tangents[0], before), axis)
+
+
+class CumulativeLogSumExp(Cumulative):
+    name, ufunc, neutral, kinds = "cumulative_logsumexp", np.logaddexp, -math.inf, FLOATS
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        axis, total = call.params["axis"], call.output
+
+        def share(part: Tensor) -> Tensor:
+            return exp(sub(part, select(equal(total, self.neutral), 0, total)))
+
+        before = delay(total, axis, 1, self.neutral)
+        return _recurrence(share(before), chain(tangents[0], share(call.inputs[0])), axis)
+
+
+cumsum, cumprod, cumulative_logsumexp = CumulativeSum(), CumulativeProduct(), CumulativeLogSumExp()

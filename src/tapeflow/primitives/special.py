@@ -1,0 +1,75 @@
+"""Elementwise functions that models seldom use. They run in libm or SciPy."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sub
+from tapeflow.primitives.elementwise import FLOATS, Elementwise, add
+from tapeflow.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
+
+
+def _libm(name: str, function: Callable[..., Any], slope: Callable[..., Tensor]) -> Elementwise:
+    return smooth(name, function, slope, libm=name)
+
+
+def _one_minus_square(x: Tensor) -> Tensor:
+    return mul(sub(1, x), add(1, x))
+
+
+def _asinh_slope(x: Tensor, y: Tensor) -> Tensor:
+    return rsqrt(add(mul(x, x), 1)) if x.dtype.is_complex else div(1, hypot(x, 1))
+
+
+def _over_squared_radius(side: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """side / (x**2 + y**2) without overflow, and 0 at the origin."""
+    radius = hypot(x, y)
+    return divide_no_nan(divide_no_nan(side, radius), radius)
+
+
+tan = _libm("tan", np.tan, lambda x, y: add(mul(y, y), 1))
+sinh: Elementwise = _libm("sinh", np.sinh, lambda x, y: cosh(x))
+cosh: Elementwise = _libm("cosh", np.cosh, lambda x, y: sinh(x))
+asin = _libm("asin", np.arcsin, lambda x, y: rsqrt(_one_minus_square(x)))
+acos = _libm("acos", np.arccos, lambda x, y: neg(rsqrt(_one_minus_square(x))))
+atan = _libm("atan", np.arctan, lambda x, y: div(1, add(mul(x, x), 1)))
+asinh = _libm("asinh", np.arcsinh, _asinh_slope)
+acosh = _libm("acosh", np.arccosh, lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))
+atanh = _libm("atanh", np.arctanh, lambda x, y: div(1, _one_minus_square(x)))
+hypot: Elementwise = Elementwise(
+    "hypot",
+    np.hypot,
+    FLOATS,
+    lambda t, x, y, out: chain(t, divide_no_nan(x, out)),
+    lambda t, x, y, out: chain(t, divide_no_nan(y, out)),
+    libm="hypot",
+)
+atan2 = Elementwise(
+    "atan2",
+    np.arctan2,
+    FLOATS,
+    lambda t, y, x, _: chain(t, _over_squared_radius(x, y, x)),
+    lambda t, y, x, _: chain(t, _over_squared_radius(neg(y), y, x)),
+    libm="atan2",
+)
+
+
+class NextAfter(Elementwise):
+    def reference(self, x: Any, y: Any) -> Any:
+        return np.nextafter(x, y)  # A step of the dtype itself, not of float32.
+
+
+nextafter = NextAfter("nextafter", np.nextafter, FLOATS, lambda t, *_: t, None)
+
+
+def _scipy(name: str, slope: Callable[..., Tensor], libm: str | None = None) -> Elementwise:
+    return smooth(name, from_scipy(name), slope, FLOATS, libm)
+
+
+erfc = _scipy("erfc", lambda x, y: neg(gaussian(x)), "erfc")
+erfinv = _scipy("erfinv", lambda x, y: div(1, gaussian(y)))
+erfcinv = _scipy("erfcinv", lambda x, y: div(-1, gaussian(y)))
+ndtri = _scipy("ndtri", lambda x, y: mul(exp(mul(mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
