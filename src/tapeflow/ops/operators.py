@@ -31,7 +31,7 @@ def _equality(function: Callable[..., Tensor], with_none: bool) -> Callable[...,
     return compare
 
 
-_BINARY = {
+_BINARY: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
     "sub": arithmetic.subtract,
     "mul": arithmetic.multiply,
@@ -61,6 +61,7 @@ _OPERATORS = {
 
 for _class in (Tensor, Variable):
     for _name, _function in _OPERATORS.items():
-        setattr(_class, f"__{_name}__", _function)
+        if _class is Tensor or f"__{_name}__" not in vars(_class):
+            setattr(_class, f"__{_name}__", _function)
     _class.__hash__ = None  # type: ignore[assignment]
 assert Symbol.__hash__ is not None, "graphs key their values by identity"

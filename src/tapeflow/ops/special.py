@@ -3,9 +3,11 @@
 from typing import Any
 
 from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensors
+from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import unary
+from tapeflow.ops.arithmetic import in_float32, of_kind, unary
+from tapeflow.primitives.arithmetic import absolute, div, neg
+from tapeflow.primitives.elementwise import FLOATS, add
 from tapeflow.primitives import special, transcendental
 
 tan = unary("tan", special.tan, "Returns the tangent of x.")
@@ -34,3 +36,22 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
 def nextafter(x1: Any, x2: Any, name: str | None = None) -> Tensor:
     """Returns the float that comes after x1 on the way to x2."""
     return special.nextafter(*to_tensors(x1, x2))
+
+
+log_sigmoid = unary(
+    "log_sigmoid",
+    lambda x: neg(transcendental.softplus(neg(x))),
+    "Returns log(sigmoid(x)), accurately in both tails.",
+)
+
+
+@op("features")
+def softplus(features: Any, name: str | None = None) -> Tensor:
+    """Returns log(1 + exp(features)), accurately in both tails."""
+    return transcendental.softplus(to_tensor(features))
+
+
+@op("features")
+def softsign(features: Any, name: str | None = None) -> Tensor:
+    """Returns features / (1 + |features|)."""
+    return transcendental.softsign(to_tensor(features))

@@ -11,8 +11,10 @@ import threading
 import weakref
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes
+import numpy as np
+
+from tapeflow._native import Cell, current_frame
+from tapeflow.core.arrays import from_numpy
 from tapeflow.core.cache import remember
 from tapeflow.core.frame import eagerly
 from tapeflow.core.tensor import Tensor
@@ -24,9 +26,6 @@ from tapeflow.primitives.elementwise import add
 from tapeflow.primitives.random import random_bits
 
 _STREAM_LIMIT = 1 << 16
-_global_seed: int | None = None
-_shared: dict[Any, "SeededStream"] = {}
-_alive: weakref.WeakValueDictionary[int, "SeededStream"] = weakref.WeakValueDictionary()
 _lock = threading.RLock()  # Keeps two threads from drawing one key.
 
 
@@ -36,14 +35,15 @@ def _draw(state: Any) -> tuple[Tensor, Tensor]:
     return key, add(key, 1)
 
 
-class Stream(Variable):
-    """A variable that hands out keys: uint64 scalars, none of which comes twice."""
+class Stream(Cell):
+    """State that hands out keys: uint64 scalars, none of which comes twice."""
 
+    name = "random_state"
+    trainable = False
     _step = staticmethod(_draw)  # From a state to a key and the next state.
 
     def __init__(self, state: Tensor) -> None:
-        with eagerly():
-            super().__init__(state, trainable=False, name="random_state")
+        self._value, self.type = state, state.type
 
     def next_key(self) -> Tensor:
         with _lock:
@@ -59,20 +59,55 @@ class Stream(Variable):
         return random_bits(state, (size,))
 
 
-class SeededStream(Stream):
-    """The stream that the global seed and an op's own seed decide together."""
+class _OpStream(Stream):
+    seed: int | None
 
-    def __init__(self, seed: int | None) -> None:
-        self.seed = seed
-        super().__init__(self.start())
-        _alive[self.serial] = self
 
-    def start(self) -> Tensor:
-        seeds = (_global_seed, self.seed)
+class Seeds:
+    """All that `set_seed` controls. The process has one, and so has each tf.Graph."""
+
+    def __init__(self) -> None:
+        self.seed: int | None = None
+        self._shared: dict[Any, Stream] = {}
+        self._alive: weakref.WeakValueDictionary[int, _OpStream] = weakref.WeakValueDictionary()
+
+    def stream(self, seed: int | None, sampler: str) -> Stream:
+        """The stream of an op whose own seed is `seed`.
+
+        As in TensorFlow, eager calls of one sampler with one seed continue one sequence, while
+        each seeded op in a graph has a sequence of its own.
+        """
+        if seed is not None and current_frame():
+            return self._create(seed)
+        which = None if seed is None else (sampler, seed)
+        if which not in self._shared:
+            remember(self._shared, which, self._create(seed), _STREAM_LIMIT)
+        return self._shared[which]
+
+    def restart(self, unseeded_only: bool = False) -> None:
+        """Resets the streams in place, since compiled functions have captured them."""
+        for stream in list(self._alive.values()):
+            if not unseeded_only or (self.seed, stream.seed) == (None, None):
+                stream._value = self._start(stream.seed)
+
+    def _create(self, seed: int | None) -> Stream:
+        stream = _OpStream(self._start(seed))
+        stream.seed, self._alive[stream.serial] = seed, stream
+        return stream
+
+    def _start(self, seed: int | None) -> Tensor:
+        seeds = (self.seed, seed)
         source = os.urandom(8) if seeds == (None, None) else repr(seeds).encode()
         digest = hashlib.blake2b(source, digest_size=8).digest()
-        with eagerly():
-            return to_tensor(int.from_bytes(digest, "little"), dtypes.uint64)
+        return from_numpy(np.array(int.from_bytes(digest, "little"), np.uint64))
+
+
+_process_seeds = Seeds()
+
+
+def _current_seeds() -> Seeds:
+    base = getattr(current_frame(), "base", None)
+    return base.seeds if base else _process_seeds
 
 
 def _to_seed(seed: Any) -> int | None:
@@ -83,21 +118,8 @@ def _to_seed(seed: Any) -> int | None:
 
 
 def next_key(seed: Any = None, sampler: str = "uniform") -> Tensor:
-    """The key for one draw by an op whose own seed is `seed`, which may be None.
-
-    As in TensorFlow, eager calls of one sampler with one seed continue one sequence, while each
-    seeded op in a graph has a sequence of its own.
-    """
-    which = None
-    if seed is not None:
-        seed = _to_seed(seed)
-        if current_frame():
-            return SeededStream(seed).next_key()
-        which = sampler, seed
-    stream = _shared.get(which)
-    if stream is None:
-        stream = remember(_shared, which, SeededStream(seed), _STREAM_LIMIT)
-    return stream.next_key()
+    """The key for one draw by an op whose own seed is `seed`, which may be None."""
+    return _current_seeds().stream(_to_seed(seed), sampler).next_key()
 
 
 def set_seed(seed: int | None) -> None:
@@ -109,22 +131,16 @@ def set_seed(seed: int | None) -> None:
     >>> bool(tf.random.normal([]) == first)
     True
     """
-    global _global_seed
-    _global_seed = _to_seed(seed)
-    _restart(list(_alive.values()))
-
-
-def _restart(streams: list[SeededStream]) -> None:
-    for stream in streams:
-        stream._value = stream.start()
+    seeds = _current_seeds()
+    seeds.seed = _to_seed(seed)
+    seeds.restart()
 
 
 def _after_fork() -> None:
     """A child must not repeat the unseeded draws of its parent."""
     global _lock
     _lock = threading.RLock()
-    if _global_seed is None:
-        _restart([stream for stream in _alive.values() if stream.seed is None])
+    _process_seeds.restart(unseeded_only=True)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -10,7 +10,7 @@ import numpy as np
 from tapeflow.core import dtypes
 from tapeflow.core.errors import InvalidArgumentError
 from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import absolute, chain, div, equal, less, mul, neg, sub
+from tapeflow.primitives.arithmetic import absolute, chain, div, equal, less, maximum, mul, neg, sub
 from tapeflow.primitives.elementwise import FLOATS, INEXACT, NUMBERS, Elementwise, add, select
 
 
@@ -35,12 +35,31 @@ def gaussian(x: Tensor) -> Tensor:
     return mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi))
 
 
-class SechSquared(Elementwise):
-    """The slope of tanh, which keeps its digits in the tails, where 1 - tanh(x)**2 has none."""
+class Formula(Elementwise):
+    """A function that back ends compute by a formula, whose own derivative would be a poor one."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        formula: Callable[[Tensor], Tensor],
+        slope: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        super().__init__(name, function, FLOATS, lambda t, x, y: chain(t, slope(x, y)))
+        self.formula = formula
 
     def expand(self, x: Tensor) -> Tensor:
-        small = exp(mul(absolute(x), -2))
-        return div(mul(small, 4), mul(add(small, 1), add(small, 1)))
+        return self.formula(x)
+
+
+def _sech_squared(x: Tensor) -> Tensor:
+    small = exp(mul(absolute(x), -2))
+    return div(mul(small, 4), mul(add(small, 1), add(small, 1)))
+
+
+def _softsign_slope(x: Tensor, y: Tensor) -> Tensor:
+    root = div(1, add(absolute(x), 1))
+    return mul(root, root)
 
 
 def _tanh_slope(x: Tensor, y: Tensor) -> Tensor:
@@ -61,17 +80,27 @@ expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), libm="expm1")
 log = smooth("log", np.log, lambda x, y: div(1, x))
 log1p = smooth("log1p", np.log1p, lambda x, y: div(1, add(x, 1)), libm="log1p")
 tanh = smooth("tanh", np.tanh, _tanh_slope)
-sech_squared: Elementwise = SechSquared(
-    "sech_squared",
-    lambda x: np.cosh(x) ** -2,
-    FLOATS,
-    lambda t, x, y: chain(t, mul(y, mul(tanh(x), -2))),
+# The slope of tanh, with digits left in the tails, where 1 - tanh(x)**2 has none.
+sech_squared = Formula(
+    "sech_squared", lambda x: np.cosh(x) ** -2, _sech_squared, lambda x, y: mul(y, mul(tanh(x), -2))
 )
 erf = smooth("erf", from_scipy("erf"), lambda x, y: gaussian(x), FLOATS, libm="erf")
 sin: Elementwise = smooth("sin", np.sin, lambda x, y: cos(x), libm="sin")
 cos: Elementwise = smooth("cos", np.cos, lambda x, y: neg(sin(x)), libm="cos")
 # y * (1 - y) would lose every digit in the upper tail.
 sigmoid: Elementwise = smooth("sigmoid", _sigmoid, lambda x, y: mul(y, sigmoid(neg(x))))
+softplus = Formula(
+    "softplus",
+    lambda x: np.logaddexp(x, 0),
+    lambda x: add(maximum(x, 0), log1p(exp(neg(absolute(x))))),
+    lambda x, y: sigmoid(x),
+)
+softsign = Formula(
+    "softsign",
+    lambda x: x / (np.abs(x) + 1),
+    lambda x: div(x, add(absolute(x), 1)),
+    _softsign_slope,
+)
 
 
 def _power(x: Any, y: Any) -> Any:
