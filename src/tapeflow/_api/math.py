@@ -35,6 +35,13 @@ from tapeflow.ops.arithmetic import (
     truncatemod,
 )
 from tapeflow.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
+from tapeflow.ops.initializers import (
+    constant_initializer,
+    ones_initializer,
+    random_normal_initializer,
+    random_uniform_initializer,
+    zeros_initializer,
+)
 from tapeflow.ops.logical import logical_and, logical_not, logical_or
 from tapeflow.ops.reductions import (
     argmax,
@@ -68,6 +75,7 @@ __all__ = [
     "clip_by_global_norm",
     "clip_by_norm",
     "clip_by_value",
+    "constant_initializer",
     "cos",
     "cosh",
     "cumsum",
@@ -87,7 +95,10 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "ones_initializer",
     "pow",
+    "random_normal_initializer",
+    "random_uniform_initializer",
     "realdiv",
     "reduce_all",
     "reduce_any",
@@ -111,4 +122,5 @@ __all__ = [
     "truediv",
     "truncatediv",
     "truncatemod",
+    "zeros_initializer",
 ]

@@ -1,13 +1,11 @@
 """Objects that make the first values of variables."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
 
 from tapeflow.core import dtypes
 from tapeflow.core.dtypes import DType
-from tapeflow.core.sizes import to_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.ops import creation, random
 

@@ -5,10 +5,9 @@ from typing import Any
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import in_float32, of_kind, unary
-from tapeflow.primitives.arithmetic import absolute, div, neg
-from tapeflow.primitives.elementwise import FLOATS, add
+from tapeflow.ops.arithmetic import unary
 from tapeflow.primitives import special, transcendental
+from tapeflow.primitives.arithmetic import neg
 
 tan = unary("tan", special.tan, "Returns the tangent of x.")
 sinh = unary("sinh", special.sinh, "Returns the hyperbolic sine of x.")

@@ -16,12 +16,10 @@ import numpy as np
 from tapeflow._native import Cell, current_frame
 from tapeflow.core.arrays import from_numpy
 from tapeflow.core.cache import remember
-from tapeflow.core.frame import eagerly
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.dispatch.state import write_variable
-from tapeflow.ops.variables import Variable
 from tapeflow.primitives.elementwise import add
 from tapeflow.primitives.random import random_bits
 
