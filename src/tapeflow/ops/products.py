@@ -1,14 +1,18 @@
 """Matrix and tensor products."""
 
+import operator
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import broadcast_dims
+from tapeflow.core import dtypes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.sizes import broadcast_dims, merge, merge_dims, to_axis, to_dims
 from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensors
+from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.primitives.arithmetic import conj
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.arithmetic import conj, mul, sub
 from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import cast
 from tapeflow.primitives.layout import reshape
 
 
@@ -19,6 +23,14 @@ def _labelled(x: Tensor, batch: tuple[int, ...], matrix: str) -> tuple[Tensor, l
     return reshape(x, [*(n for _, n in kept), *x.dims[-2:]]), [*(axis for axis, _ in kept), *matrix]
 
 
+def _widened(a: Any, b: Any, output_type: Any) -> list[Tensor]:
+    operands, dtype = [to_tensor(a), to_tensor(b)], dtypes.as_dtype(output_type)
+    for x in operands:
+        if x.dtype.size > dtype.size or x.dtype.kind.replace("u", "i") != dtype.kind:
+            raise DTypeError(f"a product of {x.dtype.name} cannot be given as {dtype.name}")
+    return [cast(x, dtype) for x in operands]
+
+
 @op("a", "b")
 def matmul(
     a: Any,
@@ -27,10 +39,22 @@ def matmul(
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    output_type: Any = None,
+    grad_a: bool = False,
+    grad_b: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Multiplies the matrices in the last two axes. The other axes broadcast."""
-    a, b = to_tensors(a, b)
+    """Multiplies the matrices in the last two axes. The other axes broadcast.
+
+    `output_type` is a wider dtype to multiply in, such as int32 for int8 operands. The `sparse`
+    and `grad` arguments are hints that change nothing.
+
+    >>> tf.matmul([[1, 2]], [[3, 4]], transpose_b=True).numpy().tolist()
+    [[11]]
+    """
+    a, b = to_tensors(a, b) if output_type is None else _widened(a, b, output_type)
     if min(len(a.dims), len(b.dims)) < 2:
         raise ShapeError("both operands must have at least two axes")
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
@@ -43,3 +67,62 @@ def matmul(
         conj(b) if adjoint_b else b, batch, "nk" if transpose_b or adjoint_b else "kn"
     )
     return contract(a, b, left, right, [*range(len(batch)), "m", "n"])
+
+
+@op("a", "b")
+def matvec(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    adjoint_a: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Multiplies the matrices of `a` by the vectors of `b`. The other axes broadcast."""
+    a, b = to_tensors(a, b)
+    product = matmul(a, matrices.as_column(b), transpose_a, adjoint_a=adjoint_a)
+    return reshape(product, product.dims[:-1])
+
+
+def _summed_axes(axes: Any, ranks: list[int]) -> list[list[int]]:
+    if not hasattr(axes, "__len__"):
+        if not 0 <= (count := operator.index(axes)) <= min(ranks):
+            raise ShapeError(f"cannot sum over {count} axes")
+        return [list(range(ranks[0] - count, ranks[0])), list(range(count))]
+    if len(axes) != 2:
+        raise ShapeError(f"axes must be a number or a pair, not {axes}")
+    pair = [[to_axis(i, n) for i in to_dims(some)] for some, n in zip(axes, ranks, strict=True)]
+    if len({len(x) for some in pair for x in (some, set(some))}) > 1:
+        raise ShapeError(f"axes {axes} must name equally many distinct axes of each operand")
+    return pair
+
+
+@op("a", "b")
+def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
+    """Sums products over pairs of axes. The result has the other axes of `a`, then those of `b`.
+
+    `axes` lists the axes of each operand, or counts the last of `a` and the first of `b`.
+
+    >>> tf.tensordot(tf.ones([2, 3]), tf.ones([4, 3]), [[1], [1]]).shape
+    TensorShape([2, 4])
+    """
+    a, b = to_tensors(a, b)
+    summed, partners = _summed_axes(axes, [len(a.dims), len(b.dims)])
+    left, shared = range(len(a.dims)), dict(zip(partners, summed, strict=True))
+    right = [shared.get(axis, len(left) + axis) for axis in range(len(b.dims))]
+    return contract(a, b, left, right, [label for label in (*left, *right) if label not in summed])
+
+
+@op("a", "b")
+def cross(a: Any, b: Any, name: str | None = None) -> Tensor:
+    """Returns the cross products of the vectors of length 3 in the last axis."""
+    a, b = to_tensors(a, b)
+    if not merge_dims(a.dims, b.dims):
+        raise ShapeError("the operands must have at least one axis")
+    merge(a.dims[-1], 3, "the length of the vectors and 3")
+    last = len(a.dims) - 1
+    x, y = ([layout.narrow(v, last, i, 1) for i in range(3)] for v in (a, b))
+    return layout.concat(
+        [sub(mul(x[i - 2], y[i - 1]), mul(x[i - 1], y[i - 2])) for i in range(3)], last
+    )

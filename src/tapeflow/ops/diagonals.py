@@ -1,0 +1,197 @@
+"""Transposes, diagonals and bands of the matrices in the last two axes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import merge_dims, to_dims
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor, to_tensors
+from tapeflow.dispatch.op import op
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.arithmetic import bitwise_and, equal, less_equal
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import cast, select
+from tapeflow.primitives.indexing import gather, scatter
+from tapeflow.primitives.layout import reshape
+from tapeflow.primitives.reductions import reduce_sum
+
+_ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
+
+
+def to_matrices(value: Any) -> Tensor:
+    x = to_tensor(value)
+    matrices.check_matrix(x)
+    return x
+
+
+@op("a")
+def matrix_transpose(a: Any, name: str = "matrix_transpose", conjugate: bool = False) -> Tensor:
+    """Swaps the last two axes."""
+    return (matrices.adjoint if conjugate else matrices.transposed)(to_tensor(a))
+
+
+@op("matrix")
+def adjoint(matrix: Any, name: str | None = None) -> Tensor:
+    """Returns the conjugate transpose."""
+    return matrices.adjoint(to_tensor(matrix))
+
+
+@op("x")
+def trace(x: Any, name: str | None = None) -> Tensor:
+    """Returns the sum of the main diagonal."""
+    main = matrices.diagonal(to_matrices(x))
+    return reduce_sum(main, [len(main.dims) - 1])
+
+
+@op("input")
+def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Tensor:
+    """Zeroes all but the main diagonal, `num_lower` below it and `num_upper` above it.
+
+    A negative count keeps the whole triangle.
+
+    >>> tf.linalg.band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
+    [[1, 0], [3, 4]]
+    """
+    x = to_matrices(input)
+    m, n = x.dims[-2:]
+    if any(count > 0 and count > size for count, size in ((num_lower, m), (num_upper, n))):
+        raise ShapeError(f"the matrix lacks {num_lower} lower and {num_upper} upper diagonals")
+    offsets, far = matrices.offsets(x), np.iinfo(np.int32).max
+    below, above = (far if count < 0 else count for count in (num_lower, num_upper))
+    return select(bitwise_and(less_equal(-below, offsets), less_equal(offsets, above)), x, 0)
+
+
+def _diagonal_range(k: Any, align: str) -> tuple[int, int]:
+    ends = to_dims(k)
+    if len(ends) not in (1, 2) or ends[0] > ends[-1]:
+        raise ShapeError(f"k must be a diagonal, or the lowest and the highest of a band, not {k}")
+    if align not in _ALIGNMENTS:
+        raise ShapeError(f"align must be one of {_ALIGNMENTS}, not {align!r}")
+    return ends[0], ends[-1]
+
+
+class _Band:
+    """Some diagonals of a matrix, and their packed form: one row for each, the highest first.
+
+    `cells` and `slots` are the flat positions of their elements in the matrix and in that form.
+    """
+
+    def __init__(self, m: int, n: int, k: Any, align: str) -> None:
+        low, high = _diagonal_range(k, align)
+        if any(d and not -m < d < n for d in (low, high)):
+            raise ShapeError(f"a matrix of {m} rows and {n} columns has no diagonal {k}")
+        d = np.arange(high, low - 1, -1)[:, None]
+        lengths = np.minimum(int(m) + np.minimum(d, 0), int(n) - np.maximum(d, 0))
+        width = int(lengths.max())
+        to_right = np.where(d >= 0, align.startswith("RIGHT"), align.endswith("RIGHT"))
+        step = np.arange(width) - to_right * (width - lengths)
+        inside = (step >= 0) & (step < lengths)
+        self.dims = (width,) if low == high else (len(d), width)
+        self.cells = constant(((step - np.minimum(d, 0)) * n + step + np.maximum(d, 0))[inside])
+        self.slots = constant(np.flatnonzero(inside))
+
+
+def _copy(source: Tensor, taken: Tensor, target: Tensor, places: Tensor, batch: int) -> Tensor:
+    """`target` with elements of `source`, at flat positions behind the `batch` leading axes."""
+    table, values = (layout.flatten_axes(x, batch, len(x.dims)) for x in (target, source))
+    return reshape(scatter(table, places, gather(values, taken, batch), "set", batch), target.dims)
+
+
+def _with_band(x: Tensor, packed: Tensor, k: Any, align: str) -> Tensor:
+    *leading, m, n = x.dims
+    if _diagonal_range(k, align) == (0, 0) and m == n:
+        merge_dims(packed.dims, x.dims[:-1])
+        return select(equal(matrices.offsets(x), 0), matrices.as_row(packed), x)
+    band = _Band(m, n, k, align)
+    merge_dims(packed.dims, (*leading, *band.dims))
+    return _copy(packed, band.slots, x, band.cells, len(leading))
+
+
+@op("input", "diagonal")
+def set_diag(
+    input: Any, diagonal: Any, name: str = "set_diag", k: Any = 0, align: str = "RIGHT_LEFT"
+) -> Tensor:
+    """Returns `input` with diagonal `k`, or a band, replaced. `diag_part` describes the layout."""
+    x, packed = to_tensors(input, diagonal)
+    return _with_band(to_matrices(x), packed, k, align)
+
+
+@op("diagonal", "padding_value")
+def diag(
+    diagonal: Any,
+    name: str = "diag",
+    k: Any = 0,
+    num_rows: Any = -1,
+    num_cols: Any = -1,
+    padding_value: Any = 0,
+    align: str = "RIGHT_LEFT",
+) -> Tensor:
+    """Returns matrices with the given diagonal `k`, or band, and `padding_value` elsewhere.
+
+    They are square unless a size is given. `diag_part` describes the layout of a band.
+
+    >>> tf.linalg.diag([7], k=1).numpy().tolist()
+    [[0, 7], [0, 0]]
+    """
+    packed, (low, high) = to_tensor(diagonal), _diagonal_range(k, align)
+    if (batch := len(packed.dims) - 1 - (low < high)) < 0:
+        raise ShapeError(f"the diagonals for k={k} need more axes")
+    m, n = packed.dims[-1] - min(high, 0), packed.dims[-1] + max(low, 0)
+    if (num_rows, num_cols) != (-1, -1):
+        m, n = m if num_rows == -1 else num_rows, n if num_cols == -1 else num_cols
+    elif (low, high) != (0, 0):
+        m = n = max(m, n)
+    blank = layout.broadcast(_padding(padding_value, packed), (*packed.dims[:batch], m, n))
+    return _with_band(blank, packed, k, align)
+
+
+def _padding(value: Any, like: Tensor) -> Tensor:
+    if like.dtype.is_bool:
+        return cast(to_tensor(value), like.dtype)
+    return reshape(to_tensor(value, like.dtype), ())
+
+
+@op("input", "padding_value")
+def diag_part(
+    input: Any,
+    name: str = "diag_part",
+    k: Any = 0,
+    padding_value: Any = 0,
+    align: str = "RIGHT_LEFT",
+) -> Tensor:
+    """Returns diagonal `k`, which is above the main one if positive.
+
+    A pair (lowest, highest) gives a band: a row for each diagonal, the highest first, filled up
+    with `padding_value`. `align` says where upper diagonals, then lower ones, stand in their rows.
+
+    >>> tf.linalg.diag_part([[1, 2], [3, 4]], k=(-1, 1)).numpy().tolist()
+    [[0, 2], [1, 4], [3, 0]]
+    """
+    x = to_matrices(input)
+    if _diagonal_range(k, align) == (0, 0):
+        return matrices.diagonal(x)
+    *leading, m, n = x.dims
+    band = _Band(m, n, k, align)
+    blank = layout.broadcast(_padding(padding_value, x), (*leading, *band.dims))
+    return _copy(x, band.cells, blank, band.slots, len(leading))
+
+
+@op("diagonal")
+def tensor_diag(diagonal: Any, name: str | None = None) -> Tensor:
+    """Returns zeros with every axis twice, but for `diagonal[i]` at each index `(*i, *i)`."""
+    x = to_tensor(diagonal)
+    if not x.dims:
+        raise ShapeError("the diagonal must have at least one axis")
+    return reshape(diag(reshape(x, [math.prod(x.dims)])), x.dims * 2)
+
+
+@op("input")
+def tensor_diag_part(input: Any, name: str | None = None) -> Tensor:
+    """Returns the elements at the indices `(*i, *i)` of a tensor that has every axis twice."""
+    x = to_matrices(input)
+    half = len(x.dims) // 2
+    dims = merge_dims(x.dims[:half], x.dims[half:]) or ()
+    return reshape(matrices.diagonal(reshape(x, [math.prod(dims)] * 2)), dims)

@@ -1,0 +1,147 @@
+"""Einstein summation, as a sequence of two-operand contractions."""
+
+import collections
+import re
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from tapeflow.core import sizes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensors
+from tapeflow.dispatch.op import op
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import identity
+from tapeflow.primitives.reductions import reduce_sum
+
+_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+class _Term(NamedTuple):
+    """A tensor and the label of each axis: a letter, or -1, -2... from the end of an ellipsis."""
+
+    tensor: Tensor
+    labels: list[Any]
+
+    def ordered(self, labels: list[Any]) -> Tensor:
+        return layout.permute(self.tensor, [self.labels.index(label) for label in labels])
+
+
+def _split(text: str) -> tuple[str, str | None, str]:
+    if not (match := _TERM.fullmatch(text)):
+        raise ShapeError(f"{text!r} is not a list of letters with at most one ellipsis")
+    return match[1], match[2], match[3]
+
+
+def _input_term(text: str, x: Tensor) -> _Term:
+    before, dots, after = _split(text)
+    extra = len(x.dims) - len(before + after)
+    if extra < 0 or (extra and not dots):
+        raise ShapeError(f"{text!r} does not fit an operand of rank {len(x.dims)}")
+    return _Term(x, [*before, *range(-extra, 0), *after])
+
+
+def _output_labels(text: str | None, terms: list[_Term]) -> list[Any]:
+    counts = collections.Counter(label for term in terms for label in term.labels)
+    spread = sorted(label for label in counts if isinstance(label, int))
+    if text is None:
+        return spread + sorted(a for a, n in counts.items() if n == 1 and a not in spread)
+    before, dots, after = _split(text)
+    if spread and not dots:
+        raise ShapeError("the result needs an ellipsis, for the axes that the operands' stand for")
+    labels = [*before, *spread, *after]
+    if len(set(labels)) < len(labels) or not set(labels) <= set(counts):
+        raise ShapeError(f"each letter of {text!r} must stand there once, and in an operand")
+    return labels
+
+
+def _label_sizes(terms: list[_Term]) -> dict[Hashable, Any]:
+    found: dict[Hashable, Any] = {}
+    for x, labels in terms:
+        for label, size in zip(labels, x.dims, strict=True):
+            other = found.get(label, size)
+            if isinstance(label, int):
+                (found[label],) = sizes.broadcast_dims((other,), (size,))
+            else:
+                found[label] = sizes.merge(other, size, f"the sizes of {label!r}")
+    return found
+
+
+def _simplified(term: _Term, size: dict[Hashable, Any]) -> _Term:
+    """The term without the axes that it is broadcast along, and with each label once."""
+    pairs = zip(term.labels, term.tensor.dims, strict=True)
+    kept = [(label, n) for label, n in pairs if n != 1 or size[label] == 1]
+    x, labels = layout.reshape(term.tensor, [n for _, n in kept]), [label for label, _ in kept]
+    while twice := [axis for axis, label in enumerate(labels) if labels.count(label) > 1]:
+        pair = [axis for axis in twice if labels[axis] == labels[twice[0]]][:2]
+        order = [axis for axis in range(len(labels)) if axis not in pair] + pair
+        x, labels = matrices.diagonal(layout.permute(x, order)), [labels[i] for i in order[:-1]]
+    return _Term(x, labels)
+
+
+def _summed(term: _Term, needed: set[Any]) -> _Term:
+    lone = [axis for axis, label in enumerate(term.labels) if label not in needed]
+    return _Term(reduce_sum(term.tensor, lone), [a for a in term.labels if a in needed])
+
+
+def _path(terms: list[_Term], out: list[Any], size: dict[Hashable, Any], how: str) -> list[Any]:
+    """The positions of the pairs to multiply, in a list to whose end each product goes."""
+    if len(terms) <= 2:
+        return [(0, 1)] * (len(terms) - 1)
+    import opt_einsum
+
+    letter = {label: opt_einsum.get_symbol(i) for i, label in enumerate(size)}
+    *inputs, output = (
+        "".join(map(letter.__getitem__, x)) for x in [*(t.labels for t in terms), out]
+    )
+    shapes = [[1 if size[a] is UNKNOWN else size[a] for a in term.labels] for term in terms]
+    equation = f"{','.join(inputs)}->{output}"
+    try:
+        return list(opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=how)[0])  # type: ignore[call-overload]
+    except KeyError:
+        raise ShapeError(f"there is no strategy {how!r} to optimize by") from None
+
+
+def _product(x: _Term, y: _Term, needed: set[Any], last: list[Any] | None) -> _Term:
+    x, y = _summed(x, needed | {*y.labels}), _summed(y, needed | {*x.labels})
+    labels = last or [a for a in dict.fromkeys(x.labels + y.labels) if a in needed]
+    return _Term(contract(x.tensor, y.tensor, x.labels, y.labels, labels), labels)
+
+
+@op("*inputs")
+def _einsum(equation: str, inputs: Any, optimize: str = "greedy", name: Any = None) -> Tensor:
+    sides, arrow, result = "".join(equation.split()).partition("->")
+    if len(texts := sides.split(",")) != len(inputs):
+        raise ShapeError(f"{equation!r} is for {len(texts)} operands, not {len(inputs)}")
+    terms = list(map(_input_term, texts, to_tensors(*inputs)))
+    out, size = _output_labels(result if arrow else None, terms), _label_sizes(terms)
+    terms = [_simplified(term, size) for term in terms]
+    for step in _path(terms, out, size, optimize):
+        group = [terms.pop(i) for i in sorted(step, reverse=True)]
+        product = group.pop()
+        while group:
+            other, rest = group.pop(), group + terms
+            needed = {*out, *(label for term in rest for label in term.labels)}
+            product = _product(product, other, needed, None if rest else out)
+        terms.append(product)
+    y = _summed(terms[0], set(out)).ordered(out)
+    return identity(y) if len(inputs) == 1 else y
+
+
+def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Tensor:
+    """Multiplies tensors whose axes `equation` labels, and sums over the labels the result lacks.
+
+    Without `->`, the result has the letters that stand once, in alphabetical order. An ellipsis
+    stands for axes that broadcast, and a letter repeated in an operand takes a diagonal. The
+    keywords are `name` and `optimize`, which names opt_einsum's way to order the products.
+
+    >>> tf.einsum("ii", [[1, 2], [3, 4]]).numpy().tolist()
+    5
+    >>> tf.einsum("...ij,jk->...ki", tf.ones([5, 2, 3]), tf.ones([3, 4])).shape
+    TensorShape([5, 4, 2])
+    """
+    if not isinstance(equation, str) or not kwargs.keys() <= {"name", "optimize"}:
+        raise TypeError("einsum takes a string, tensors, and the keywords name and optimize")
+    return _einsum(equation, inputs, **kwargs)

@@ -1,0 +1,127 @@
+"""Factorizations into triangles: Cholesky, LU and QR."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.graph import Call
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.arithmetic import mul, neg, sub
+from tapeflow.primitives.elementwise import add
+from tapeflow.primitives.indexing import gather
+from tapeflow.primitives.matrices import MatrixPrimitive, adjoint, dot, lower_part, upper_part
+from tapeflow.primitives.solvers import SINGULAR, divide_by_triangle, triangular_solve
+
+
+class Cholesky(MatrixPrimitive):
+    """Reads the lower triangle, but has the derivative of a function of Hermitian matrices."""
+
+    name = "cholesky"
+
+    def compute(self, a: Any) -> Any:
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:  # NumPy does not say which matrix failed.
+            if len(a) == 1:
+                return np.tril(np.full_like(a, np.nan))
+            return np.concatenate([self.compute(half) for half in np.array_split(a, 2)])
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        factor = call.output
+        half = triangular_solve(factor, matrices.hermitian_part(tangents[0]), lower=True)
+        whole = triangular_solve(factor, adjoint(half), lower=True)
+        return dot(factor, sub(lower_part(whole), mul(matrices.diagonal_part(whole), 0.5)))
+
+
+def _eliminate(a: Any) -> tuple[Any, Any]:
+    """Gaussian elimination with partial pivoting, one column of the whole batch at a time."""
+    (count, n), a = a.shape[:2], a.copy()
+    order, each = np.tile(np.arange(n), (count, 1)), np.arange(count)
+    for j in range(n):
+        pivot = j + np.abs(a[:, j:, j]).argmax(1)
+        for x in (a, order):
+            x[each, j], x[each, pivot] = x[each, pivot], x[each, j]
+        a[:, j + 1 :, j] /= a[:, j, j, None]
+        a[:, j + 1 :, j + 1 :] -= a[:, j + 1 :, j, None] * a[:, None, j, j + 1 :]
+    return a, order
+
+
+def permute_rows(x: Tensor, order: Tensor) -> Tensor:
+    return gather(x, order, len(x.dims) - 2, len(x.dims) - 2)
+
+
+def lu_triangles(packed: Tensor) -> tuple[Tensor, Tensor]:
+    return add(lower_part(packed, -1), matrices.identity_like(packed)), upper_part(packed)
+
+
+class LU(MatrixPrimitive):
+    """Both triangles in one matrix, and the order of rows in which they multiply to the input."""
+
+    name = "lu"
+
+    def results(self, a: TensorType) -> list[TensorType]:
+        return [a, TensorType(dtypes.int64, a.dims[:-1])]
+
+    def compute(self, a: Any) -> Any:
+        # SciPy loops over the matrices in Python, which only pays when they are few.
+        if len(a) > a.shape[1] or a.shape[1] == 1:
+            packed, order = _eliminate(a)
+        else:
+            import scipy.linalg
+
+            places, lower, upper = scipy.linalg.lu(a, check_finite=False, p_indices=True)
+            packed, order = np.tril(lower, -1) + upper, places.argsort(1)
+        if not packed.diagonal(0, 1, 2).all():
+            raise InvalidArgumentError(f"lu: {SINGULAR} (shape {list(a.shape[1:])})")
+        return packed, order
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+        lower, upper = lu_triangles(call.outputs[0])
+        half = triangular_solve(lower, permute_rows(tangents[0], call.outputs[1]), lower=True)
+        whole = divide_by_triangle(half, upper, lower=False)
+        return [add(dot(lower, lower_part(whole, -1)), dot(upper_part(whole), upper)), None]
+
+
+def with_complement(basis: Tensor, tangent: Tensor) -> Tensor:
+    """The tangent of a unitary matrix, given that of its first columns.
+
+    The others are any basis of the space that is left, so they turn no more than they must.
+    """
+    known, total = tangent.dims[-1], basis.dims[-1]
+    if known == total:
+        return tangent
+    rest = matrices.columns(basis, known, total - known)
+    turn = neg(dot(matrices.columns(basis, 0, known), dot(adjoint(tangent), rest)))
+    return layout.concat([tangent, turn], len(basis.dims) - 1)
+
+
+class QR(MatrixPrimitive):
+    name = "qr"
+    square = False
+
+    def results(self, a: TensorType, *, full: bool) -> list[TensorType]:
+        *leading, m, n = a.dims
+        k = m if full or m == n else min(m, n)
+        return [TensorType(a.dtype, (*leading, m, k)), TensorType(a.dtype, (*leading, k, n))]
+
+    def compute(self, a: Any, *, full: bool) -> Any:
+        return np.linalg.qr(a, "complete" if full else "reduced")
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+        (da,), (whole_q, whole_r), k = tangents, call.outputs, min(call.inputs[0].dims[-2:])
+        q, r = matrices.columns(whole_q, 0, k), matrices.rows(whole_r, 0, k)
+        x = divide_by_triangle(matrices.columns(da, 0, k), matrices.columns(r, 0, k), lower=False)
+        inside = dot(adjoint(q), x)
+        # The turn of Q is skew-Hermitian, and keeps R triangular with a real diagonal.
+        half = sub(lower_part(inside), mul(matrices.diagonal_part(inside), 0.5))
+        turn = sub(half, adjoint(half))
+        dq = add(x, dot(q, sub(turn, inside)))
+        dr = upper_part(sub(dot(adjoint(q), da), dot(turn, r)))
+        return [with_complement(whole_q, dq), layout.pad(dr, whole_r.dims, (0,) * len(dr.dims))]
+
+
+cholesky, lu, qr = Cholesky(), LU(), QR()

@@ -1,0 +1,158 @@
+"""What the primitives on batches of matrices share. A matrix is the last two axes of a tensor."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive, as_list
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import conj, equal, less_equal, mul, sub
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import INEXACT, add, cast, select
+from tapeflow.primitives.layout import reshape
+
+
+class MatrixPrimitive(Primitive):
+    """Its operands have one dtype and the same leading axes. LAPACK does the work."""
+
+    kinds = INEXACT
+    square = True  # Whether the first operand has to be.
+
+    def results(self, *types: TensorType, **params: Any) -> Any:
+        """The types of the results, for operands that have been checked."""
+        return types[-1]
+
+    def compute(self, *stacks: Any, **params: Any) -> Any:
+        """The results for arrays that have one leading axis, are not empty and suit LAPACK."""
+        raise NotImplementedError
+
+    def infer(self, *types: TensorType, **params: Any) -> Any:
+        dtype, dims = types[0].dtype, types[0].dims
+        if dtype.kind not in self.kinds:
+            raise DTypeError(f"{self.name} does not take {dtype.name}")
+        for operand in types:
+            check_matrix(operand)
+        if self.square:
+            sizes.merge(*dims[-2:], "the numbers of rows and columns")
+        return self.results(*types, **params)
+
+    def reference(self, *arrays: Any, **params: Any) -> Any:
+        leading = arrays[0].shape[:-2]
+        if not all(x.size for x in arrays):
+            types = [TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in arrays]
+            return [self.of_nothing(t.dims) for t in as_list(self.results(*types, **params))]
+        stacks = [x.reshape(math.prod(leading), *x.shape[-2:]) for x in arrays]
+        stacks = [x.astype(np.float32) if x.itemsize == 2 else x for x in stacks]
+        results = as_list(self.compute(*stacks, **params))
+        return [y.reshape(leading + y.shape[1:]) for y in results]
+
+    def of_nothing(self, dims: tuple[int, ...]) -> Any:
+        """A result for empty operands. Only a full orthogonal factor has any elements."""
+        return np.broadcast_to(np.eye(*dims[-2:]), dims) if math.prod(dims) else np.zeros(dims)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+        return self.bind_all(layout.with_batch(call.inputs, batched, size), call.params)
+
+
+def finite_only(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives NaN for matrices that are not finite, on which LAPACK may fail or never return."""
+
+    @functools.wraps(compute)
+    def screened(self: Any, *stacks: Any, **params: Any) -> Any:
+        good = np.logical_and.reduce([np.isfinite(x).all((1, 2)) for x in stacks])
+        if good.all():
+            return compute(self, *stacks, **params)
+        stacks = tuple(
+            np.where(good[:, None, None], x, np.eye(*x.shape[1:], dtype=x.dtype)) for x in stacks
+        )
+        results = as_list(compute(self, *stacks, **params))
+        for y in results:
+            y[~good] = np.nan
+        return results
+
+    return screened
+
+
+def check_matrix(x: Tensor | TensorType) -> None:
+    if len(x.dims) < 2:
+        raise ShapeError(f"a matrix must have at least two axes, but the shape is {list(x.dims)}")
+
+
+def transposed(x: Tensor) -> Tensor:
+    check_matrix(x)
+    rank = len(x.dims)
+    return layout.move_axis(x, rank - 1, rank - 2)
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return conj(transposed(x))
+
+
+def hermitian_part(x: Tensor) -> Tensor:
+    return mul(add(x, adjoint(x)), 0.5)
+
+
+def real_part(x: Tensor) -> Tensor:
+    """The real part, in the dtype of `x`."""
+    return cast(cast(x, x.dtype.real_dtype), x.dtype)
+
+
+def dot(*factors: Tensor) -> Tensor:
+    """The product of matrices that have the same leading axes."""
+    batch = range(len(factors[0].dims) - 2)
+    labels = [[*batch, *matrix] for matrix in ("mk", "kn", "mn")]
+    return functools.reduce(lambda x, y: contract(x, y, *labels), factors)
+
+
+def as_row(x: Tensor) -> Tensor:
+    return layout.insert_axes(x, [len(x.dims) - 1])
+
+
+def as_column(x: Tensor) -> Tensor:
+    return layout.insert_axes(x, [len(x.dims)])
+
+
+def rows(x: Tensor, start: int, count: int) -> Tensor:
+    return layout.narrow(x, len(x.dims) - 2, start, count)
+
+
+def columns(x: Tensor, start: int, count: int) -> Tensor:
+    return layout.narrow(x, len(x.dims) - 1, start, count)
+
+
+def offsets(x: Tensor) -> Tensor:
+    """The diagonal on which each element of a matrix lies: its column minus its row."""
+    return sub(iota(x.dims[-1]), as_column(iota(x.dims[-2])))
+
+
+def lower_part(x: Tensor, top: int = 0) -> Tensor:
+    return select(less_equal(offsets(x), top), x, 0)
+
+
+def upper_part(x: Tensor, bottom: int = 0) -> Tensor:
+    return select(less_equal(bottom, offsets(x)), x, 0)
+
+
+def diagonal_part(x: Tensor) -> Tensor:
+    return select(equal(offsets(x), 0), x, 0)
+
+
+def identity_like(x: Tensor) -> Tensor:
+    return layout.broadcast(cast(equal(offsets(x), 0), x.dtype), x.dims)
+
+
+def diagonal(x: Tensor) -> Tensor:
+    """The main diagonal, as a strided slice of the flattened matrix."""
+    *leading, m, n = x.dims
+    count, flat = m if m == n else min(m, n), reshape(x, (*leading, m * n))
+    return layout.slice(
+        flat, (*leading, count), (0,) * len(flat.dims), [1] * len(leading) + [n + 1]
+    )

@@ -1,0 +1,104 @@
+"""Analytic functions of a matrix: the exponential, the square root and the logarithm.
+
+The derivative of f at A along E is the top right block of f([[A, E], [0, A]]). That holds for
+repeated eigenvalues and defective matrices alike, and applied to itself it gives every order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.graph import Call
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.elementwise import INEXACT
+from tapeflow.primitives.matrices import MatrixPrimitive, finite_only
+
+_ROOT_LIMIT = 64  # More square roots than any nonsingular matrix needs to come near the identity.
+
+
+def _norms(a: Any) -> Any:
+    return np.abs(a).sum(1, keepdims=True).max(2, keepdims=True)
+
+
+def _exponential(a: Any) -> Any:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a)
+
+
+def _square_root(a: Any) -> Any:
+    import scipy.linalg
+
+    root = scipy.linalg.sqrtm(a)
+    if np.iscomplexobj(a):
+        return root
+    # Rounding can give a singular matrix a slightly negative eigenvalue.
+    is_real = _norms(root.imag) <= 4 * np.finfo(a.dtype).eps ** 0.5 * _norms(root.real)
+    return np.where(is_real, root.real, np.nan)
+
+
+def _logarithm(a: Any) -> Any:
+    """Inverse scaling and squaring, for the whole batch at once, which SciPy does not do."""
+    a, unit = a.astype(np.complex128), np.eye(a.shape[1])
+    a[np.linalg.slogdet(a).sign == 0] = np.nan
+    scale = np.ones((len(a), 1, 1))
+    for _ in range(_ROOT_LIMIT):
+        if not (far := (_norms(a - unit) > 0.25).ravel()).any():
+            break
+        a[far], scale[far] = _square_root(a[far]), 2 * scale[far]
+    # log(I + X) is the integral of X / (I + t X) over t from 0 to 1.
+    x, (nodes, weights) = a - unit, np.polynomial.legendre.leggauss(8)
+    terms = np.linalg.solve(unit + np.multiply.outer((nodes + 1) / 2, x), x)
+    return scale * np.tensordot(weights / 2, terms, 1)
+
+
+class MatrixFunction(MatrixPrimitive):
+    def __init__(self, name: str, function: Callable[[Any], Any], kinds: str = INEXACT) -> None:
+        self.name, self.function, self.kinds = name, function, kinds
+
+    @finite_only
+    def compute(self, a: Any) -> Any:
+        return self.function(a)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return frechet.bind(call.inputs[0], tangents[0], of=self)
+
+
+def _block_triangle(a: Tensor, e: Tensor) -> Tensor:
+    last = len(a.dims) - 1
+    halves = [layout.concat(pair, last) for pair in ([a, e], [layout.zeros(a.type), a])]
+    return layout.concat(halves, last - 1)
+
+
+class Frechet(MatrixPrimitive):
+    """The derivative `of` a matrix function at the first operand, along the second."""
+
+    name = "frechet"
+
+    @finite_only
+    def compute(self, a: Any, e: Any, *, of: MatrixFunction) -> Any:
+        # A direction far longer than the matrix would cost accuracy.
+        scale = _norms(e) / _norms(a)
+        scale[~np.isfinite(scale) | (scale == 0)] = 1
+        n = a.shape[1]
+        return scale * of.function(np.block([[a, e / scale], [np.zeros_like(a), a]]))[:, :n, n:]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        (a, e), (da, de) = call.inputs, tangents
+        if da is None:
+            return self.bind(a, de, **call.params)
+        blocks = _block_triangle(a, e), _block_triangle(da, layout.or_zeros(de, e))
+        n = a.dims[-1]
+        return matrices.columns(matrices.rows(self.bind(*blocks, **call.params), 0, n), n, n)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        turned = self.bind(call.inputs[0], matrices.adjoint(cotangent), **call.params)
+        return matrices.adjoint(turned)
+
+
+frechet = Frechet()
+expm = MatrixFunction("expm", _exponential)
+sqrtm = MatrixFunction("sqrtm", _square_root)
+logm = MatrixFunction("logm", _logarithm, "c")

@@ -1,0 +1,243 @@
+"""Linear systems and determinants."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import sizes
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.graph import Call
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.arithmetic import chain, conj, neg, sub
+from tapeflow.primitives.elementwise import add
+from tapeflow.primitives.matrices import MatrixPrimitive, adjoint, dot, finite_only
+from tapeflow.primitives.reductions import reduce_sum
+
+SINGULAR = "the matrix is not invertible"
+
+
+class Solver(MatrixPrimitive):
+    """Finds x in A x = b. A subclass says how its first operand stands for A."""
+
+    def __call__(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+        return self.bind(a, b, **params)
+
+    def times(self, a: Tensor, x: Tensor) -> Tensor:
+        return dot(a, x)
+
+    def solve_adjoint(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+        return self(adjoint(a), b, **params)
+
+    def results(self, a: TensorType, b: TensorType, **params: Any) -> TensorType:
+        sizes.merge(a.dims[-1], b.dims[-2], "the numbers of equations on the two sides")
+        return b
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        da, db = tangents
+        if da is not None:
+            moved = self.times(da, call.output)
+            db = neg(moved) if db is None else sub(db, moved)
+        return self(call.inputs[0], db, **call.params)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return self.solve_adjoint(call.inputs[0], cotangent, **call.params)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+        if batched[0]:
+            return super().batch(call, batched, size)
+        # A batch of right-hand sides is more columns, so the matrix is factored once.
+        last = len(call.output.dims)
+        b = layout.move_axis(call.inputs[1], 0, last)
+        x = self(call.inputs[0], layout.flatten_axes(b, last - 1, last + 1), **call.params)
+        return layout.move_axis(layout.reshape(x, b.dims), last, 0)
+
+
+class Solve(Solver):
+    name = "solve"
+
+    def compute(self, a: Any, b: Any) -> Any:
+        try:
+            return np.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            raise InvalidArgumentError(f"solve: {SINGULAR} (shape {list(a.shape[1:])})") from None
+
+
+class TriangularSolve(Solver):
+    """The other triangle of the matrix must hold zeros."""
+
+    name = "triangular_solve"
+
+    def compute(self, a: Any, b: Any, *, lower: bool) -> Any:
+        # No library batches this, so Python loops over the matrices or the rows, whichever are few.
+        count, n = a.shape[:2]
+        if count <= n:
+            from scipy.linalg import get_blas_funcs
+
+            trsm = get_blas_funcs("trsm", (a, b))
+            return np.stack([trsm(1, *pair, lower=lower) for pair in zip(a, b, strict=True)])
+        x = np.zeros_like(b)
+        for i in range(n) if lower else reversed(range(n)):
+            x[:, i] = (b[:, i] - (a[:, i, None] @ x)[:, 0]) / a[:, i, i, None]
+        return x
+
+    def solve_adjoint(self, a: Tensor, b: Tensor, *, lower: bool) -> Tensor:
+        return self(adjoint(a), b, lower=not lower)
+
+
+def shifted(x: Tensor, by: int) -> Tensor:
+    """Matrices with their rows moved down by one, or up for -1, and zeros moved in."""
+    axis = len(x.dims) - 2
+    kept = layout.narrow(x, axis, int(by < 0 < x.dims[axis]), max(x.dims[axis] - 1, 0))
+    return layout.pad(kept, x.dims, sizes.replace((0,) * len(x.dims), axis, int(by > 0)))
+
+
+def _bands(a: Tensor) -> list[Tensor]:
+    return [matrices.transposed(matrices.rows(a, i, 1)) for i in range(3)]
+
+
+class TridiagonalSolve(Solver):
+    """The rows of the first operand are the diagonals above, on and below the main one."""
+
+    name = "tridiagonal_solve"
+    square = False
+
+    @finite_only
+    def compute(self, a: Any, b: Any, *, perturb: bool) -> Any:
+        from scipy.linalg import get_lapack_funcs
+
+        factor, substitute = get_lapack_funcs(("gttrf", "gttrs"), (a, b))
+        # The batch is solved as one long system, with two more equations: LAPACK's least is three.
+        above, main, below = np.pad(a.swapaxes(0, 1).reshape(3, -1), [(0, 0), (0, 2)])
+        n = a.shape[2]
+        above[n - 1 :: n], below[::n], main[-2:] = 0, 0, 1
+        factors = factor(below[1:], main, above[:-1])[:5]
+        pivots, tiny = factors[1][:-2], np.finfo(a.dtype).eps * np.abs(a).max((1, 2)).repeat(n)
+        singular = (pivots == 0).reshape(-1, n).any(1)
+        small = np.abs(pivots) <= (tiny if perturb else 0)
+        pivots[small] = np.where(tiny > 0, tiny, 1)[small]
+        x = substitute(*factors, np.pad(b.reshape(-1, b.shape[2]), [(0, 2), (0, 0)]))[0]
+        return np.where(singular[:, None, None] & (not perturb), np.nan, x[:-2].reshape(b.shape))
+
+    def times(self, a: Tensor, x: Tensor) -> Tensor:
+        terms = map(chain, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
+        return functools.reduce(add, terms)
+
+    def solve_adjoint(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+        above, main, below = _bands(a)
+        bands = layout.concat([shifted(below, -1), main, shifted(above, 1)], len(a.dims) - 1)
+        return self(adjoint(bands), b, **params)
+
+
+solve, triangular_solve, tridiagonal_solve = Solve(), TriangularSolve(), TridiagonalSolve()
+
+
+def inverse(a: Tensor) -> Tensor:
+    return solve(a, matrices.identity_like(a))
+
+
+def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:
+    """Finds x in x A = b."""
+    return adjoint(triangular_solve(adjoint(a), adjoint(b), lower=not lower))
+
+
+def _paired(tangent: Tensor, slopes: Tensor) -> Tensor:
+    rank = len(slopes.dims)
+    return reduce_sum(chain(tangent, slopes), (rank - 2, rank - 1))
+
+
+class Determinant(MatrixPrimitive):
+    name = "determinant"
+
+    def results(self, a: TensorType) -> TensorType:
+        return TensorType(a.dtype, a.dims[:-2])
+
+    def compute(self, a: Any) -> Any:
+        return np.linalg.det(a)
+
+    def of_nothing(self, dims: tuple[int, ...]) -> Any:
+        return np.ones(dims)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return _paired(tangents[0], cofactors.bind(call.inputs[0]))
+
+
+class LogDeterminant(MatrixPrimitive):
+    """The determinant's sign, and the logarithm of its magnitude."""
+
+    name = "log_determinant"
+
+    def results(self, a: TensorType) -> list[TensorType]:
+        return [TensorType(a.dtype, a.dims[:-2])] * 2
+
+    def reference(self, a: Any) -> Any:
+        return np.linalg.slogdet(a.astype(np.float32) if a.itemsize == 2 else a)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+        slope = _paired(tangents[0], matrices.transposed(inverse(call.inputs[0])))
+        if not slope.dtype.is_complex:
+            return [None, slope]
+        growth = matrices.real_part(slope)
+        return [chain(sub(slope, growth), call.outputs[0]), growth]
+
+
+def _products_of_the_rest(values: Any, order: int) -> Any:
+    """For each choice of `order` distinct values, the product of the others. Zero for repeats."""
+    choices = np.indices((values.shape[1],) * order, sparse=True)
+
+    def without_chosen(terms: Any) -> Any:
+        return terms.sum(1).reshape(-1, *[1] * order) - sum(terms[:, i] for i in choices)
+
+    keep = without_chosen(values == 0) == 0
+    for i, j in itertools.combinations(choices, 2):
+        keep &= i != j
+    return np.where(keep, np.exp(without_chosen(np.log(values + (values == 0), dtype=float))), 0)
+
+
+def _cofactors_by_svd(a: Any, directions: Sequence[Any]) -> Any:
+    """Leibniz's formula, in the bases that make the matrix diagonal. It divides by nothing."""
+    u, values, vh = np.linalg.svd(a)
+    u_h, v = u.conj().mT, vh.conj().mT
+    turned, order = [u_h @ e @ v for e in directions], len(directions) + 1
+    weights, total = _products_of_the_rest(values, order), 0
+    for image in itertools.permutations(range(order)):
+        operands = [weights, [..., *range(order)], np.eye(a.shape[1]), [image[0], order]]
+        for i, e in enumerate(turned, 1):
+            operands += [e, [..., i, image[i]]]
+        sign = (-1) ** sum(i > j for i, j in itertools.combinations(image, 2))
+        total += sign * np.einsum(*operands, [..., 0, order], optimize=True)
+    return np.linalg.det(u @ vh)[:, None, None] * (u.conj() @ total @ vh.conj())
+
+
+class Cofactors(MatrixPrimitive):
+    """The gradient of the determinant, differentiated along each operand after the first.
+
+    It is symmetric and linear in those, so one rule gives every order, at singular matrices too.
+    """
+
+    name = "cofactors"
+
+    @finite_only
+    def compute(self, a: Any, *directions: Any) -> Any:
+        if not directions and (scale := np.linalg.det(a)).all():
+            quick = scale[:, None, None] * np.linalg.inv(a).mT
+            if np.isfinite(quick).all():
+                return quick
+        return _cofactors_by_svd(a, directions)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        shares = [
+            self.bind(*(sizes.replace(call.inputs, i, t) if i else (*call.inputs, t)))
+            for i, t in enumerate(tangents)
+            if t is not None
+        ]
+        return functools.reduce(add, shares)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return conj(self.bind(*sizes.replace(call.inputs, index, conj(cotangent))))
+
+
+determinant, log_determinant, cofactors = Determinant(), LogDeterminant(), Cofactors()

@@ -1,0 +1,202 @@
+"""Eigenvalues and singular values.
+
+Where values repeat, their vectors are any basis of a subspace. The rules then follow that subspace
+and do not turn the basis inside it. In the moving bases the matrix stays block-diagonal rather
+than diagonal, and `divide_by_gaps` knows it, so functions of the subspaces are right to any order.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives import layout, matrices
+from tapeflow.primitives.arithmetic import absolute, chain, conj, div, less, mul, neg, sub
+from tapeflow.primitives.elementwise import add, cast, select, stop_gradient
+from tapeflow.primitives.factors import with_complement
+from tapeflow.primitives.matrices import (
+    MatrixPrimitive,
+    adjoint,
+    as_column,
+    as_row,
+    diagonal,
+    dot,
+    finite_only,
+)
+from tapeflow.primitives.reductions import reduce_max, reduce_sum
+from tapeflow.primitives.solvers import solve
+
+
+class DivideByGaps(Primitive):
+    """Finds X in L X + X R = C, from (C, weights, L, R), where L and R are diagonal at this point.
+
+    The weights are 1 / (L[i, i] + R[j, j]), or zero for elements of X that are to stay zero. They
+    alone give the value. L and R only give the derivative, which need not be diagonal.
+    """
+
+    name = "divide_by_gaps"
+    cheap = True
+
+    def infer(self, c: TensorType, *_: TensorType) -> TensorType:
+        return c
+
+    def reference(self, c: Any, weights: Any, *_: Any) -> Any:
+        return chain.reference(c, weights)
+
+    def expand(self, c: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
+        return chain(c, weights)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+        (dc, _, d_left, d_right), x = tangents, call.output
+        pairs = [pair for pair in ((d_left, x), (x, d_right)) if all(v is not None for v in pair)]
+        terms = [neg(dot(*pair)) for pair in pairs] + [dc] * (dc is not None)
+        return self.bind(functools.reduce(add, terms), *call.inputs[1:]) if terms else None
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        _, weights, left, right = call.inputs
+        return self.bind(cotangent, conj(weights), adjoint(left), adjoint(right))
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(*layout.with_batch(call.inputs, batched, size))
+
+
+divide_by_gaps = DivideByGaps()
+
+
+def epsilon(dtype: DType) -> float:
+    """The spacing at 1 of the numbers in which LAPACK works for `dtype`."""
+    return float(np.finfo(np.float64 if dtype.real_dtype.size == 8 else np.float32).eps)
+
+
+class Spectrum:
+    """Values, with the matrix in the bases of their vectors, and the equations that they solve."""
+
+    def __init__(self, values: Tensor, turned: Tensor) -> None:
+        self.values = cast(stop_gradient(values), turned.dtype)
+        peak = reduce_max(absolute(self.values), [len(values.dims) - 1], keepdims=True)
+        # Differences below this are rounding errors.
+        self.noise = as_column(mul(peak, 16 * epsilon(values.dtype)))
+        self.gaps = sub(as_row(self.values), as_column(self.values))
+        self.blocks = select(less(self.noise, absolute(self.gaps)), 0, turned)
+
+    def _weights(self, gaps: Tensor, floor: Tensor) -> Tensor:
+        return select(less(floor, absolute(gaps)), div(1, gaps), 0)
+
+    def over_differences(self, c: Tensor) -> Tensor:
+        """C[i, j] / (values[j] - values[i])."""
+        weights = self._weights(self.gaps, self.noise)
+        return divide_by_gaps.bind(c, weights, neg(self.blocks), self.blocks)
+
+    def over_sums(self, c: Tensor) -> Tensor:
+        """C[i, j] / (values[j] + values[i])."""
+        weights = self._weights(add(as_row(self.values), as_column(self.values)), self.noise)
+        return divide_by_gaps.bind(c, weights, self.blocks, self.blocks)
+
+    def over_values(self, c: Tensor, floor: Tensor | None = None) -> Tensor:
+        """C[i, j] / values[j], where that value exceeds `floor`."""
+        weights = self._weights(as_row(self.values), self.noise if floor is None else floor)
+        nothing = layout.full((*c.dims[:-1], c.dims[-2]), 0, c.dtype)
+        return divide_by_gaps.bind(c, weights, nothing, self.blocks)
+
+
+class Spectral(MatrixPrimitive):
+    """Gives values and then vectors, which are left out of programs that do not use them."""
+
+    def __call__(self, a: Tensor, **params: Any) -> Sequence[Tensor]:
+        return self.bind_all([a], params | {"vectors": True})
+
+    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
+        if any(used[1:]) or not params["vectors"]:
+            return NotImplemented
+        return [self.bind(*inputs, **params | {"vectors": False})] + [None] * (len(used) - 1)
+
+
+class Eigh(Spectral):
+    """Of the Hermitian matrix that has the operand's lower triangle. Values ascend."""
+
+    name = "eigh"
+
+    def results(self, a: TensorType, *, vectors: bool) -> list[TensorType]:
+        return [TensorType(a.dtype, a.dims[:-1]), a][: 1 + vectors]
+
+    @finite_only
+    def compute(self, a: Any, *, vectors: bool) -> Any:
+        return np.linalg.eigh(a) if vectors else np.linalg.eigvalsh(a)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+        values, v = call.outputs
+
+        def turned(x: Tensor) -> Tensor:
+            half = sub(matrices.lower_part(x), mul(matrices.diagonal_part(x), 0.5))
+            return dot(adjoint(v), add(half, adjoint(half)), v)
+
+        change = turned(tangents[0])
+        turn = Spectrum(values, turned(call.inputs[0])).over_differences(change)
+        return [matrices.real_part(diagonal(change)), dot(v, turn)]
+
+
+class Eig(Spectral):
+    """Values ascend in magnitude, and vectors have length 1."""
+
+    name = "eig"
+
+    def results(self, a: TensorType, *, vectors: bool) -> list[TensorType]:
+        dtype = dtypes.complex128 if a.dtype.real_dtype.size == 8 else dtypes.complex64
+        return [TensorType(dtype, a.dims[:-1]), TensorType(dtype, a.dims)][: 1 + vectors]
+
+    @finite_only
+    def compute(self, a: Any, *, vectors: bool) -> Any:
+        values, v = np.linalg.eig(a) if vectors else (np.linalg.eigvals(a), a)
+        order = np.lexsort((values.imag, np.abs(values)))
+        results = np.take_along_axis(values, order, 1), np.take_along_axis(v, order[:, None], 2)
+        return results[: 1 + vectors]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+        values, v = call.outputs
+        turned, change = (solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *tangents))
+        dv = dot(v, Spectrum(values, turned).over_differences(change))
+        stretch = reduce_sum(chain(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
+        return [diagonal(change), sub(dv, chain(matrices.real_part(stretch), v))]
+
+
+class SVD(Spectral):
+    """Descending values s, then U and V, such that the operand is U diag(s) adjoint(V)."""
+
+    name = "svd"
+    square = False
+
+    def results(self, a: TensorType, *, full: bool, vectors: bool) -> list[TensorType]:
+        *leading, m, n = a.dims
+        k = m if m == n else min(m, n)
+        bases = [TensorType(a.dtype, (*leading, size, size if full else k)) for size in (m, n)]
+        return [TensorType(a.dtype.real_dtype, (*leading, k)), *bases[: 2 * vectors]]
+
+    @finite_only
+    def compute(self, a: Any, *, full: bool, vectors: bool) -> Any:
+        if not vectors:
+            return np.linalg.svdvals(a)
+        u, values, vh = np.linalg.svd(a, full)
+        return values, u, vh.conj().mT
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+        (a,), (da,), (values, *bases) = call.inputs, tangents, call.outputs
+        u, v = (matrices.columns(basis, 0, values.dims[-1]) for basis in bases)
+        spectrum, change = Spectrum(values, dot(adjoint(u), a, v)), dot(adjoint(u), da, v)
+        # Only the turn that U and V make together is singular at a repeated value.
+        even = matrices.hermitian_part(change)
+        together, apart = spectrum.over_differences(even), spectrum.over_sums(sub(change, even))
+        du, dv = dot(u, add(together, apart)), dot(v, sub(together, apart))
+        if a.dims[-2] > a.dims[-1]:
+            du = add(du, spectrum.over_values(sub(dot(da, v), dot(u, change))))
+        elif a.dims[-2] < a.dims[-1]:
+            dv = add(dv, spectrum.over_values(sub(dot(adjoint(da), u), dot(v, adjoint(change)))))
+        return [cast(diagonal(change), values.dtype), *map(with_complement, bases, (du, dv))]
+
+
+eigh, eig, svd = Eigh(), Eig(), SVD()
