@@ -104,7 +104,7 @@ def eigvals(tensor: Any, name: str | None = None) -> Tensor:
 
 
 @op("x", "start")
-def _columns_from(x: Any, start: Any, count: int) -> Tensor:
+def _columns_from(x: Any, start: Any, count: Any) -> Tensor:
     return gather(to_tensor(x), add(to_tensor(start), iota(count)), len(x.dims) - 1)
 
 

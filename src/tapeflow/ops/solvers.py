@@ -128,7 +128,7 @@ def _compact(diagonals: Any, form: str) -> Tensor:
     """Any form of tridiagonal matrices as three rows, in which column i holds equation i."""
     if form == "matrix":
         a = to_matrices(diagonals)
-        n = merge(*a.dims[-2:], "the numbers of rows and columns")
+        n = merge(a.dims[-2], a.dims[-1], "the numbers of rows and columns")
         if n > 1:
             return diag_part(a, k=(-1, 1), align="LEFT_RIGHT")
         return layout.pad(a, (*a.dims[:-2], 3, n), (*[0] * (len(a.dims) - 2), 1, 0))

@@ -41,7 +41,7 @@ class MatrixPrimitive(Primitive):
         for operand in types:
             check_matrix(operand)
         if self.square:
-            sizes.merge(*dims[-2:], "the numbers of rows and columns")
+            sizes.merge(dims[-2], dims[-1], "the numbers of rows and columns")
         return self.results(*types, **params)
 
     def reference(self, *arrays: Any, **params: Any) -> Any:
@@ -56,7 +56,7 @@ class MatrixPrimitive(Primitive):
 
     def of_nothing(self, dims: tuple[int, ...]) -> Any:
         """A result for empty operands. Only a full orthogonal factor has any elements."""
-        return np.broadcast_to(np.eye(*dims[-2:]), dims) if math.prod(dims) else np.zeros(dims)
+        return np.broadcast_to(np.eye(dims[-1]), dims) if math.prod(dims) else np.zeros(dims)
 
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
         return self.bind_all(layout.with_batch(call.inputs, batched, size), call.params)

@@ -204,7 +204,7 @@ def _cofactors_by_svd(a: Any, directions: Sequence[Any]) -> Any:
     turned, order = [u_h @ e @ v for e in directions], len(directions) + 1
     weights, total = _products_of_the_rest(values, order), 0
     for image in itertools.permutations(range(order)):
-        operands = [weights, [..., *range(order)], np.eye(a.shape[1]), [image[0], order]]
+        operands: Any = [weights, [..., *range(order)], np.eye(a.shape[1]), [image[0], order]]
         for i, e in enumerate(turned, 1):
             operands += [e, [..., i, image[i]]]
         sign = (-1) ** sum(i > j for i, j in itertools.combinations(image, 2))
