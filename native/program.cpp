@@ -73,18 +73,6 @@ void program_dealloc(ProgramObject* self) {
   free_object(reinterpret_cast<PyObject*>(self));
 }
 
-class ReleaseGil {
- public:
-  explicit ReleaseGil(bool release) : state_(release ? PyEval_SaveThread() : nullptr) {}
-  ReleaseGil(const ReleaseGil&) = delete;
-  ~ReleaseGil() {
-    if (state_) PyEval_RestoreThread(state_);
-  }
-
- private:
-  PyThreadState* state_;
-};
-
 Extension extension([](PyObject* module) {
   PyType_Slot slots[] = {{Py_tp_new, slot(program_new)},
                          {Py_tp_call, slot(program_call)},
@@ -125,18 +113,25 @@ void Program::run(Buffer* inputs, Buffer* results) const {
   for (const Place& output : outputs) *results++ = output.share(slots.data());
 }
 
+void Program::check_inputs(const Refs& inputs) const {
+  if (inputs.size() != input_types.size()) raise(PyExc_TypeError, "wrong number of inputs");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    TensorType* type = as_tensor(inputs[i].get())->type;
+    if (type != input_types[i]) {
+      PyErr_Format(PyExc_TypeError, "input %zu is %S, but the program was compiled for %S", i, type,
+                   input_types[i]);
+      throw PythonError{};
+    }
+  }
+}
+
 Refs run_program(const Program& program, Refs& inputs) {
-  if (inputs.size() != program.input_types.size()) raise(PyExc_TypeError, "wrong number of inputs");
+  program.check_inputs(inputs);
   Scratch<Buffer, 4> buffers(inputs.size()), results(program.outputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor* tensor = as_eager(inputs[i].get());
-    // Kernels trust their types, so this is what keeps a mistake above from corrupting memory.
-    if (tensor->type != program.input_types[i]) {
-      PyErr_Format(PyExc_TypeError, "input %zu is %S, but the program was compiled for %S", i,
-                   tensor->type, program.input_types[i]);
-      throw PythonError{};
-    }
-    bool last_use = Py_REFCNT(tensor) == 1 && !tensor->weak_references;
+    bool last_use =
+        tensor == inputs[i].as<Tensor>() && Py_REFCNT(tensor) == 1 && !tensor->weak_references;
     buffers[i] = last_use ? std::move(tensor->buffer) : Buffer(tensor->buffer);
   }
   {

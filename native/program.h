@@ -64,6 +64,8 @@ struct Program {
   std::vector<Place> outputs;
   bool releases_gil = false;
 
+  // Kernels trust their types, so this is what keeps a mistake above from corrupting memory.
+  void check_inputs(const Refs& inputs) const;
   // Moves from `inputs`, so that an input which nothing else shares can be written in place.
   void run(Buffer* inputs, Buffer* results) const;
 };

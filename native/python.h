@@ -4,6 +4,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <structmember.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <string>
@@ -115,6 +116,25 @@ class HoldGil {
 
  private:
   PyGILState_STATE state_;
+};
+
+class ReleaseGil {
+ public:
+  explicit ReleaseGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
+  ReleaseGil(const ReleaseGil&) = delete;
+  ~ReleaseGil() {
+    if (!state_) return;
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // Python ends a daemon thread that wakes during shutdown by unwinding it, which would abort
+      // the process from inside a destructor. Such a thread has nothing left to do.
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
 };
 
 template <class Function>

@@ -1,6 +1,8 @@
 #include "routine.h"
 
+#include "device.h"
 #include "program.h"
+#include "queue.h"
 #include "tape.h"
 
 namespace tapeflow {
@@ -8,14 +10,38 @@ namespace {
 
 PyTypeObject* routine_class;
 
-Refs execute(Routine* routine, Refs& values) {
+Ref program_of(Routine* routine) {
   if (!routine->program) {
     Ref program = call_python(hook("compile"), routine);
     if (!routine->program) routine->program = program.release();
   }
-  Ref program = Ref::borrow(routine->program);
+  return Ref::borrow(routine->program);
+}
+
+Refs run(const Ref& program, Refs& values) {
   if (is_program(program.get())) return run_program(as_program(program.get()), values);
   return to_refs(Ref::steal(PyObject_CallObject(program.get(), to_tuple(values).get())).get());
+}
+
+// A call in a device or asynchronous scope, or on values that are not in host memory.
+Refs execute_placed(Routine* routine, Refs& values, const Context& now) {
+  Ref queue = Ref::borrow(now.queue && is_open(now.queue) ? now.queue : nullptr);
+  // Effects keep their order with the Python code around them, and none follows an error.
+  if (queue && routine->effectful) synchronize(queue.get());
+  bool offloaded = now.device && now.device != cpu();
+  for (const Ref& value : values) offloaded |= device_of(as_tensor(value.get())) != cpu();
+  if (offloaded) {
+    return to_refs(call_python(hook("run_on_device"), routine, to_tuple(values).get()).get());
+  }
+  Ref program = program_of(routine);
+  bool queues = queue && !routine->effectful && is_program(program.get());
+  return queues ? enqueue(queue.get(), std::move(program), values) : run(program, values);
+}
+
+Refs execute(Routine* routine, Refs& values, const Context& now) {
+  bool plain = !now.device && !now.queue;
+  for (const Ref& value : values) plain &= as_tensor(value.get())->buffer.data() != nullptr;
+  return plain ? run(program_of(routine), values) : execute_placed(routine, values, now);
 }
 
 Refs read_all(const Refs& inputs) {
@@ -23,7 +49,7 @@ Refs read_all(const Refs& inputs) {
   values.reserve(inputs.size());
   for (const Ref& input : inputs) {
     values.push_back(value_of(input.get()));
-    if (values.back().get() == Py_None) as_eager(input.get());
+    if (values.back().get() == Py_None) reject(input.get());
   }
   return values;
 }
@@ -44,7 +70,7 @@ bool anyone_watches(PyObject* recorders, const Refs& inputs) {
 
 // Runs the variant that also returns what derivatives will need, and shows that call to the
 // recorders.
-Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders) {
+Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders, const Context& now) {
   if (!routine->recording) {
     Ref recording = call_python(hook("prepare_recording"), routine);
     if (!routine->recording) routine->recording = recording.release();
@@ -54,7 +80,7 @@ Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders) {
   int64_t result_count = to_int(PyTuple_GET_ITEM(routine->recording, 2));
   if (variant != Py_None) routine = as_routine(variant);
 
-  Refs values = read_all(inputs), shared = values, outputs = execute(routine, shared);
+  Refs values = read_all(inputs), shared = values, outputs = execute(routine, shared, now);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(recorders.get()); ++i) {
     PyObject* recorder = PyTuple_GET_ITEM(recorders.get(), i);
     if (!watches(recorder, inputs)) continue;
@@ -74,11 +100,13 @@ PyObject* routine_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     PyObject* graph;
     check(PyArg_ParseTuple(args, "O", &graph));
     Ref dynamic = Ref::steal(PyObject_GetAttrString(graph, "dynamic"));
+    Ref effectful = Ref::steal(PyObject_GetAttrString(graph, "effectful"));
     Ref derived = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* routine = result.as<Routine>();
     routine->graph = Py_NewRef(graph);
     routine->derived = derived.release();
     routine->dynamic = dynamic.get() == Py_True;
+    routine->effectful = effectful.get() == Py_True;
     return result;
   });
 }
@@ -101,16 +129,18 @@ void routine_dealloc(Routine* self) {
   free_object(reinterpret_cast<PyObject*>(self));
 }
 
-PyObject* current_frame(PyObject*, PyObject*) {
-  return Py_NewRef(context().frame ? context().frame : Py_None);
+template <PyObject* Context::* field>
+PyObject* get_field(PyObject*, PyObject*) {
+  return Py_NewRef(context().*field ? context().*field : Py_None);
 }
 
 PyObject* current_recorders(PyObject*, PyObject*) {
   return context().recorders ? Py_NewRef(context().recorders) : PyTuple_New(0);
 }
 
-PyObject* set_frame(PyObject*, PyObject* frame) {
-  Py_XSETREF(context().frame, frame == Py_None ? nullptr : Py_NewRef(frame));
+template <PyObject* Context::* field>
+PyObject* set_field(PyObject*, PyObject* value) {
+  Py_XSETREF(context().*field, value == Py_None ? nullptr : Py_NewRef(value));
   Py_RETURN_NONE;
 }
 
@@ -133,11 +163,16 @@ Extension extension([](PyObject* module) {
                          {}};
   routine_class =
       add_type(module, "tapeflow._native.Routine", sizeof(Routine), Py_TPFLAGS_HAVE_GC, slots);
-  static PyMethodDef functions[] = {{"current_frame", current_frame, METH_NOARGS, nullptr},
-                                    {"current_recorders", current_recorders, METH_NOARGS, nullptr},
-                                    {"set_frame", set_frame, METH_O, nullptr},
-                                    {"set_recorders", set_recorders, METH_O, nullptr},
-                                    {}};
+  static PyMethodDef functions[] = {
+      {"current_frame", get_field<&Context::frame>, METH_NOARGS, nullptr},
+      {"current_device", get_field<&Context::device>, METH_NOARGS, nullptr},
+      {"current_queue", get_field<&Context::queue>, METH_NOARGS, nullptr},
+      {"current_recorders", current_recorders, METH_NOARGS, nullptr},
+      {"set_frame", set_field<&Context::frame>, METH_O, nullptr},
+      {"set_device", set_field<&Context::device>, METH_O, nullptr},
+      {"set_queue", set_field<&Context::queue>, METH_O, nullptr},
+      {"set_recorders", set_recorders, METH_O, nullptr},
+      {}};
   check(PyModule_AddFunctions(module, functions) == 0);
 });
 
@@ -161,14 +196,14 @@ Refs call(Routine* routine, Refs inputs, PyObject* origin) {
   }
   if (Ref recorders = Ref::borrow(now.recorders);
       recorders && anyone_watches(recorders.get(), inputs)) {
-    return call_recorded(routine, inputs, std::move(recorders));
+    return call_recorded(routine, inputs, std::move(recorders), now);
   }
   for (Ref& input : inputs) {
     if (is_eager(input.get())) continue;
     Ref value = value_of(input.get());
     if (value.get() != Py_None) input = std::move(value);
   }
-  return execute(routine, inputs);
+  return execute(routine, inputs, now);
 }
 
 }  // namespace tapeflow

@@ -5,10 +5,12 @@
 
 namespace tapeflow {
 
-// What is watching this thread's ops. Both fields are null when there is nothing.
+// What watches this thread's ops, and where they run. Each field is null when there is nothing.
 struct Context {
   PyObject* frame;      // The trace that ops are staged into.
   PyObject* recorders;  // A tuple of tapes and accumulators, outermost first.
+  PyObject* device;     // That of the innermost tf.device block.
+  PyObject* queue;      // That of the outermost asynchronous scope.
 };
 
 Context& context();
@@ -21,6 +23,7 @@ struct Routine {
   PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
   PyObject* derived;    // A dict of backward passes and other routines made from this one.
   bool dynamic;         // Some size depends on data, so Python runs the graph in pieces.
+  bool effectful;
 };
 
 Routine* as_routine(PyObject* object);

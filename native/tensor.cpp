@@ -3,6 +3,10 @@
 #include <cstring>
 #include <memory>
 
+#include "device.h"
+#include "queue.h"
+#include "routine.h"
+
 namespace tapeflow {
 
 PyTypeObject *tensor_class, *variable_class;
@@ -60,8 +64,9 @@ int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
     if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && type->rank > 1) {
       raise(PyExc_BufferError, "tensors are row-major");
     }
-    check(PyBuffer_FillInfo(view, reinterpret_cast<PyObject*>(self), self->buffer.data(),
-                            type->bytes, 1, PyBUF_SIMPLE) == 0);
+    auto* object = reinterpret_cast<PyObject*>(self);
+    char* data = as_eager(object)->buffer.data();
+    check(PyBuffer_FillInfo(view, object, data, type->bytes, 1, PyBUF_SIMPLE) == 0);
     if (flags & PyBUF_FORMAT) view->format = type->dtype->format;
     if (flags & PyBUF_ND) {
       view->itemsize = type->dtype->size;
@@ -76,9 +81,16 @@ PyObject* tensor_dtype(Tensor* self, void*) { return Py_NewRef(self->type->dtype
 PyObject* tensor_dims(Tensor* self, void*) { return Py_NewRef(self->type->dims); }
 
 PyObject* tensor_owner(Tensor* self, void*) {
-  Storage* storage = self->buffer.storage();
-  bool foreign = storage && storage->destroy == release_foreign;
-  return Py_NewRef(foreign ? static_cast<ForeignStorage*>(storage)->view.obj : Py_None);
+  return guarded([&] {
+    if (PyObject* array = device_array(self)) return Ref::borrow(array);
+    Storage* storage = bring_to_host(self)->buffer.storage();
+    bool foreign = storage && storage->destroy == release_foreign;
+    return foreign ? Ref::borrow(static_cast<ForeignStorage*>(storage)->view.obj) : none();
+  });
+}
+
+PyObject* tensor_device(Tensor* self, void*) {
+  return guarded([&] { return Ref::borrow(device_of(self)); });
 }
 
 // from_buffer(type, source, copy): a tensor of the contiguous bytes that `source` exports.
@@ -94,11 +106,24 @@ PyObject* from_buffer(PyObject*, PyObject* args) {
     Py_buffer view = storage->view;
     Buffer shared(storage.release(), static_cast<char*>(view.buf));
     if (view.len != type->bytes) raise(PyExc_ValueError, "the buffer's size does not fit the type");
-    if (!copy) return make_tensor(type, std::move(shared));
+    if (!copy && view.buf) return make_tensor(type, std::move(shared));
     Buffer own = allocate(view.len);
     if (view.len) std::memcpy(own.data(), shared.data(), view.len);
     return make_tensor(type, std::move(own));
   });
+}
+
+// What a variable is to hold, when it is new or one of the two values is not in host memory.
+Buffer buffer_for(Variable* variable, Tensor* source) {
+  const Context& now = context();
+  Ref old = Ref::borrow(variable->value);
+  PyObject* home = old ? device_of(old.as<Tensor>()) : now.device ? now.device : device_of(source);
+  Ref moved = transfer(source, home);
+  if (!is_pending(moved.as<Tensor>())) return moved.as<Tensor>()->buffer;
+  // If the op that makes the new value fails, the variable keeps its old one.
+  bool queues = now.queue && is_open(now.queue) && old && old.as<Tensor>()->type == source->type;
+  return queues ? enqueue_choice(now.queue, source, old.as<Tensor>())
+                : as_eager(moved.get())->buffer;
 }
 
 PyObject* variable_new(PyTypeObject* cls, PyObject*, PyObject*) {
@@ -129,6 +154,7 @@ void add_tensor(PyObject* module) {
   static PyGetSetDef properties[] = {
       {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, nullptr, nullptr},
       {"dims", reinterpret_cast<getter>(tensor_dims), nullptr, nullptr, nullptr},
+      {"_device", reinterpret_cast<getter>(tensor_device), nullptr, nullptr, nullptr},
       {"_owner", reinterpret_cast<getter>(tensor_owner), nullptr, nullptr, nullptr},
       {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(tensor_new)},
@@ -184,17 +210,20 @@ Ref value_of(PyObject* object) {
   return value ? Ref::borrow(value) : none();
 }
 
-Tensor* as_eager(PyObject* object) {
-  if (!is_eager(object)) {
-    call_python(hook("reject"), object);  // Explains why there is no value.
-    raise(PyExc_TypeError, "expected an eager tensor");
-  }
-  return reinterpret_cast<Tensor*>(object);
+void reject(PyObject* object) {
+  call_python(hook("reject"), object);
+  raise(PyExc_TypeError, "expected an eager tensor");
+}
+
+Tensor* bring_to_host(Tensor* tensor) {
+  if (is_pending(tensor)) settle(tensor);
+  return device_array(tensor) ? host_copy(tensor) : tensor;
 }
 
 void assign(Variable* variable, PyObject* tensor) {
-  Tensor* source = as_eager(tensor);
-  Ref value = make_tensor(source->type, source->buffer);
+  Tensor* source = as_tensor(tensor);
+  bool plain = source->buffer.data() && variable->value && variable->value->buffer.data();
+  Ref value = make_tensor(source->type, plain ? source->buffer : buffer_for(variable, source));
   value.as<Tensor>()->serial = variable->serial;
   Py_XSETREF(variable->value, reinterpret_cast<Tensor*>(value.release()));
 }

@@ -1,27 +1,100 @@
-"""Where the core learns of back ends, which it never imports."""
+"""Where the core learns of back ends, which it never imports, and chooses one for a routine."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow._native as _native
 from tapeflow._native import Routine
+from tapeflow.core.devices import CPU, Accelerator, Device, placing
 from tapeflow.core.frame import eagerly
 from tapeflow.core.graph import Graph
+from tapeflow.core.primitive import Primitive
 from tapeflow.core.tensor import Tensor
 
+Program = Callable[..., Sequence[Tensor]]
 # Turns a graph of known shapes into a native Program, or any function from tensors to tensors.
-Compiler = Callable[[Graph], Callable[..., Sequence[Tensor]]]
+Compiler = Callable[[Graph], Program]
 
 _compilers: dict[str, Compiler] = {}
+_printers: dict[str, Callable[[Graph], str]] = {}
+_DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
 
 def register_backend(name: str, compiler: Compiler) -> None:
+    """Adds a way to run graphs on tensors in host memory."""
     _compilers[name] = compiler
 
 
+def register_stage(name: str, printer: Callable[[Graph], str]) -> None:
+    _printers[name] = printer
+
+
+def check_backend(name: str | None) -> None:
+    if name is not None and name not in _compilers:
+        raise ValueError(f"there is no back end {name!r}; the choices are {sorted(_compilers)}")
+
+
+def compiler_ir(graph: Graph, stage: str) -> str:
+    """The text that a graph of known shapes has at one stage of compilation."""
+    if stage not in _printers:
+        raise ValueError(f"there is no stage {stage!r}; the choices are {sorted(_printers)}")
+    with eagerly(), placing(None):
+        return _printers[stage](graph)
+
+
+class Placement(Primitive):
+    """A primitive whose `device` parameter says where its results are to be.
+
+    One without operands stands for a `tf.device` block, and places its whole graph.
+    """
+
+
+def _compile_for(device: Device, graph: Graph) -> Program:
+    with eagerly(), placing(None):
+        if isinstance(device, Accelerator):
+            return device.compile(graph)
+        name = graph.options.backend or _DEFAULT
+        check_backend(name)
+        return _compilers[name](graph)
+
+
+class _Placed:
+    """Runs a graph on one device, which each call chooses, and delivers the copies it asks for."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.programs: dict[Device, Program] = {}
+        nodes = [node for node in graph.nodes if isinstance(node.primitive, Placement)]
+        copied = {x: node.params["device"] for node in nodes for x in node.outputs}
+        self.destinations = [copied.get(x) for x in graph.outputs]
+        read = {x for node in graph.nodes for x in node.inputs}
+        named = [n.params["device"] for n in nodes if not n.outputs or n.output in read]
+        self.named = next((d for d in named if isinstance(d, Accelerator)), None)
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        holders = (x._device for x in inputs if x._device is not CPU)
+        device = self.named or _native.current_device() or next(holders, CPU)
+        if device not in self.programs:
+            self.programs[device] = _compile_for(device, self.graph)
+        pairs = zip(self.programs[device](*inputs), self.destinations, strict=True)
+        return [y if target is None else _native.transfer(y, target) for y, target in pairs]
+
+
 def _compile(routine: Routine) -> Any:
-    with eagerly():
-        return _compilers["cpu"](routine.graph)
+    """What runs a routine on host tensors, outside any scope."""
+    if any(isinstance(node.primitive, Placement) for node in routine.graph.nodes):
+        return _placed(routine)
+    return _compile_for(CPU, routine.graph)
 
 
-_native.hooks["compile"] = _compile
+def _placed(routine: Routine) -> Program:
+    if _Placed not in routine.derived:
+        routine.derived[_Placed] = _Placed(routine.graph)
+    program: Program = routine.derived[_Placed]
+    return program
+
+
+_native.hooks.update(
+    compile=_compile, run_on_device=lambda routine, inputs: _placed(routine)(*inputs)
+)

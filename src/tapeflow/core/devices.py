@@ -1,11 +1,13 @@
 """Devices and their names. Back ends register the kinds that they can run on."""
 
+import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import tapeflow._native as _native
 from tapeflow.core.errors import NotFoundError
 from tapeflow.core.graph import Graph
 from tapeflow.core.tensor import Tensor
@@ -17,7 +19,7 @@ _NAME = re.compile(
 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Device:
     """A place where tensors live and programs run. There is one instance for each."""
 
@@ -35,18 +37,47 @@ class Device:
 class Accelerator(Device):
     """A device with memory of its own. Its tensors are made by `_native.on_device`."""
 
+    dlpack_location: tuple[int, int]
+
     def compile(self, graph: Graph) -> Callable[..., Sequence[Tensor]]:
         """A function from tensors on any device to tensors on this one."""
         raise NotImplementedError
 
     def upload(self, tensor: Tensor) -> Tensor:
+        """A copy of a host tensor on this device."""
         raise NotImplementedError
 
     def download(self, tensor: Tensor) -> Tensor:
+        """A host tensor with the data of one on this device."""
+        raise NotImplementedError
+
+    def export(self, tensor: Tensor, stream: int | None) -> Any:
+        """A DLPack capsule of a tensor on this device."""
+        raise NotImplementedError
+
+    def wait(self) -> None:
+        """Returns when the device has finished the programs that it was given."""
         raise NotImplementedError
 
 
-CPU = Device("CPU", 0)
+def wait_for_accelerators() -> None:
+    for device in accelerators_in_use:
+        device.wait()
+
+
+accelerators_in_use: list[Accelerator] = []
+CPU = _native.hooks["cpu"] = Device("CPU", 0)
+
+
+@contextlib.contextmanager
+def placing(device: Device | None) -> Iterator[None]:
+    """Runs a block's ops on a device, or with None wherever their operands are."""
+    before = _native.current_device()
+    _native.set_device(device)
+    try:
+        yield
+    finally:
+        _native.set_device(before)
 
 
 class _Kind(NamedTuple):

@@ -1,0 +1,20 @@
+// Tensors whose data is in the memory of an accelerator. Devices themselves are Python objects.
+#pragma once
+
+#include "tensor.h"
+
+namespace tapeflow {
+
+PyObject* cpu();
+PyObject* device_of(const Tensor* tensor);
+
+// The back end's own array behind a tensor on an accelerator, and null for any other tensor.
+PyObject* device_array(const Tensor* tensor);
+
+// A host tensor with the same data, which lives as long as the data on the accelerator.
+Tensor* host_copy(Tensor* tensor);
+
+// The tensor itself if it is on `device`, and otherwise a copy there.
+Ref transfer(Tensor* tensor, PyObject* device);
+
+}  // namespace tapeflow

@@ -1,0 +1,74 @@
+"""Asynchronous eager mode, in which a native worker runs ops while Python goes on."""
+
+import atexit
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+import tapeflow._native as _native
+from tapeflow._native import Queue, current_queue, set_queue
+from tapeflow.core.devices import wait_for_accelerators
+
+_open_queues: set[Queue] = set()  # One for each thread that is inside a scope.
+
+
+@contextlib.contextmanager
+def async_scope() -> Iterator[None]:
+    """Queues this thread's ops, which then return at once, and waits for them when it ends.
+
+    Reading a value waits for it. After an op fails, the ops behind it are skipped, and reading
+    their results or ending the scope raises the error, with the line that queued the op.
+    """
+    if current_queue():
+        yield
+        sync_devices()
+        return
+    queue = Queue()
+    _open_queues.add(queue)
+    set_queue(queue)
+    try:
+        yield
+        sync_devices()
+    except Exception:
+        queue.drain()  # The ops before the exception count. An interrupt cancels them instead.
+        raise
+    finally:
+        set_queue(None)
+        _open_queues.discard(queue)
+        queue.close()
+
+
+def async_clear_error() -> None:
+    """Waits for the queue and forgets its error, so that the ops that follow run again."""
+    if queue := current_queue():
+        queue.drain()
+        queue.clear_error()
+
+
+def sync_devices() -> None:
+    """Waits for every op that this thread has started, and raises the error of one that failed."""
+    if queue := current_queue():
+        queue.synchronize()
+    wait_for_accelerators()
+
+
+def _name_call_site(error: BaseException, file: str, line: int) -> None:
+    error.args = (f"{error} (in an op queued at {file}:{line})",)
+
+
+def _for_each_queue(action: Callable[[Queue], None]) -> Callable[[], None]:
+    def run() -> None:
+        for queue in list(_open_queues):
+            action(queue)
+
+    return run
+
+
+_native.hooks.update(
+    name_call_site=_name_call_site,
+    package_folder=os.path.dirname(os.path.dirname(__file__)) + os.sep,
+)
+atexit.register(_for_each_queue(Queue.close))
+os.register_at_fork(
+    before=_for_each_queue(Queue.drain), after_in_child=_for_each_queue(Queue.restart)
+)

@@ -1,0 +1,77 @@
+"""Sharing memory with other libraries through DLPack."""
+
+from typing import Any
+
+import tapeflow._native as _native
+from tapeflow.core import dtypes
+from tapeflow.core.arrays import from_numpy, to_numpy
+from tapeflow.core.devices import Accelerator
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.tensor import Tensor, TensorType
+
+_HOST = (1, 0)
+# DLPack's type codes, in order. It has opaque pointers at 3.
+_FAMILIES = ("int", "uint", "float", None, "bfloat", "complex", "bool")
+
+
+def _code(dtype: dtypes.DType) -> int:
+    family = dtype.name.rstrip("0123456789")
+    if family not in _FAMILIES:
+        raise BufferError(f"DLPack has no type for {dtype.name}")
+    return _FAMILIES.index(family)
+
+
+def _make_type(code: int, bits: int, lanes: int, dims: tuple[int, ...]) -> TensorType:
+    family = _FAMILIES[code] if code < len(_FAMILIES) and lanes == 1 else None
+    try:
+        dtype = dtypes.as_dtype("bool" if (family, bits) == ("bool", 8) else f"{family}{bits}")
+    except TypeError:
+        raise BufferError(f"there is no dtype for {lanes} x {bits} bits of code {code}") from None
+    return TensorType(dtype, dims)
+
+
+def location(tensor: Tensor) -> tuple[int, int]:
+    """DLPack's numbers for the device that holds a tensor."""
+    device = tensor._device
+    return device.dlpack_location if isinstance(device, Accelerator) else _HOST
+
+
+def export(
+    tensor: Tensor,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """Returns a capsule that shares the tensor's memory, which the consumer must not write to."""
+    here, code = location(tensor), _code(tensor.dtype)
+    target = tuple(dl_device or here)
+    if target != here and (target != _HOST or copy is False):
+        raise BufferError(f"cannot export a tensor from DLPack device {here} to {target}")
+    if isinstance(device := tensor._device, Accelerator) and target != _HOST:
+        return device.export(device.upload(tensor) if copy else tensor, stream)
+    if stream is not None:
+        raise BufferError("a tensor in host memory is not on any stream")
+    source = from_numpy(to_numpy(tensor)) if copy else tensor
+    return _native.to_dlpack(source, code, max_version is not None and max_version[0] >= 1)
+
+
+def to_dlpack(tf_tensor: Tensor) -> Any:
+    """Returns a DLPack capsule that shares a tensor's memory. Do not write through it."""
+    if not isinstance(tf_tensor, Tensor):
+        raise InvalidArgumentError(f"to_dlpack takes a tensor, not a {type(tf_tensor).__name__}")
+    return export(tf_tensor)
+
+
+def from_dlpack(dlcapsule: Any) -> Tensor:
+    """Returns a tensor over the memory of a DLPack capsule, or of an array that makes one.
+
+    Row-major data is shared, and must not change afterwards. Other layouts are copied.
+    """
+    if hasattr(dlcapsule, "__dlpack__"):
+        try:
+            dlcapsule = dlcapsule.__dlpack__(max_version=(1, 0))
+        except TypeError:  # The producer is older than version 1.
+            dlcapsule = dlcapsule.__dlpack__()
+    return _native.from_dlpack(dlcapsule, _make_type)
