@@ -9,11 +9,14 @@ namespace tapeflow {
 namespace {
 
 PyTypeObject* routine_class;
+uint64_t generation = 1;  // Programs from before it are compiled again.
 
 Ref program_of(Routine* routine) {
-  if (!routine->program) {
+  if (uint64_t now = generation; routine->generation != now) {
     Ref program = call_python(hook("compile"), routine);
-    if (!routine->program) routine->program = program.release();
+    Ref old = Ref::borrow(routine->program);  // Freeing it may run Python code, so that comes last.
+    Py_XSETREF(routine->program, program.release());
+    routine->generation = now;
   }
   return Ref::borrow(routine->program);
 }
@@ -25,7 +28,7 @@ Refs run(const Ref& program, Refs& values) {
 
 // A call in a device or asynchronous scope, or on values that are not in host memory.
 Refs execute_placed(Routine* routine, Refs& values, const Context& now) {
-  Ref queue = Ref::borrow(now.queue && is_open(now.queue) ? now.queue : nullptr);
+  Ref queue = Ref::borrow(now.queue);
   // Effects keep their order with the Python code around them, and none follows an error.
   if (queue && routine->effectful) synchronize(queue.get());
   bool offloaded = now.device && now.device != cpu();
@@ -34,7 +37,7 @@ Refs execute_placed(Routine* routine, Refs& values, const Context& now) {
     return to_refs(call_python(hook("run_on_device"), routine, to_tuple(values).get()).get());
   }
   Ref program = program_of(routine);
-  bool queues = queue && !routine->effectful && is_program(program.get());
+  bool queues = queue && is_open(queue.get()) && !routine->effectful && is_program(program.get());
   return queues ? enqueue(queue.get(), std::move(program), values) : run(program, values);
 }
 
@@ -150,6 +153,11 @@ PyObject* set_recorders(PyObject*, PyObject* recorders) {
   Py_RETURN_NONE;
 }
 
+PyObject* forget_programs(PyObject*, PyObject*) {
+  ++generation;
+  Py_RETURN_NONE;
+}
+
 Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
       {"graph", T_OBJECT, offsetof(Routine, graph), READONLY, nullptr},
@@ -171,6 +179,7 @@ Extension extension([](PyObject* module) {
       {"set_frame", set_field<&Context::frame>, METH_O, nullptr},
       {"set_device", set_field<&Context::device>, METH_O, nullptr},
       {"set_queue", set_field<&Context::queue>, METH_O, nullptr},
+      {"forget_programs", forget_programs, METH_NOARGS, nullptr},
       {"set_recorders", set_recorders, METH_O, nullptr},
       {}};
   check(PyModule_AddFunctions(module, functions) == 0);

@@ -22,6 +22,7 @@ struct Routine {
   PyObject* program;    // A Program, or a callable from tensors to tensors; null until compiled.
   PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
   PyObject* derived;    // A dict of backward passes and other routines made from this one.
+  uint64_t generation;  // When `program` was compiled; 0 if it has not been.
   bool dynamic;         // Some size depends on data, so Python runs the graph in pieces.
   bool effectful;
 };

@@ -77,6 +77,17 @@ int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
   });
 }
 
+// A symbolic tensor may learn more of its shape. An eager one's type describes its memory.
+int tensor_set_type(Tensor* self, PyObject* type, void*) {
+  return guarded([&] {
+    if (!type || is_eager(reinterpret_cast<PyObject*>(self))) {
+      raise(PyExc_AttributeError, "the type of this tensor cannot change");
+    }
+    Py_SETREF(self->type, reinterpret_cast<TensorType*>(Py_NewRef(as_type(type))));
+  });
+}
+
+PyObject* tensor_type(Tensor* self, void*) { return Py_NewRef(self->type); }
 PyObject* tensor_dtype(Tensor* self, void*) { return Py_NewRef(self->type->dtype); }
 PyObject* tensor_dims(Tensor* self, void*) { return Py_NewRef(self->type->dims); }
 
@@ -147,11 +158,12 @@ int variable_set(Variable* self, PyObject* tensor, void*) {
 
 void add_tensor(PyObject* module) {
   static PyMemberDef members[] = {
-      {"type", T_OBJECT, offsetof(Tensor, type), READONLY, nullptr},
       {"serial", T_ULONGLONG, offsetof(Tensor, serial), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Tensor, weak_references), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
+      {"type", reinterpret_cast<getter>(tensor_type), reinterpret_cast<setter>(tensor_set_type),
+       nullptr, nullptr},
       {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, nullptr, nullptr},
       {"dims", reinterpret_cast<getter>(tensor_dims), nullptr, nullptr, nullptr},
       {"_device", reinterpret_cast<getter>(tensor_device), nullptr, nullptr, nullptr},

@@ -18,6 +18,9 @@ Compiler = Callable[[Graph], Program]
 
 _compilers: dict[str, Compiler] = {}
 _printers: dict[str, Callable[[Graph], str]] = {}
+# Applied in order to each graph, before any back end sees it. See `forget_programs`.
+rewrites: list[Callable[[Graph], Graph]] = []
+_generation = 0
 _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
 
@@ -30,6 +33,13 @@ def register_stage(name: str, printer: Callable[[Graph], str]) -> None:
     _printers[name] = printer
 
 
+def forget_programs() -> None:
+    """Makes every routine compile again when it next runs."""
+    global _generation
+    _generation += 1
+    _native.forget_programs()
+
+
 def check_backend(name: str | None) -> None:
     if name is not None and name not in _compilers:
         raise ValueError(f"there is no back end {name!r}; the choices are {sorted(_compilers)}")
@@ -40,7 +50,13 @@ def compiler_ir(graph: Graph, stage: str) -> str:
     if stage not in _printers:
         raise ValueError(f"there is no stage {stage!r}; the choices are {sorted(_printers)}")
     with eagerly(), placing(None):
-        return _printers[stage](graph)
+        return _printers[stage](_rewritten(graph))
+
+
+def _rewritten(graph: Graph) -> Graph:
+    for rewrite in rewrites:
+        graph = rewrite(graph)
+    return graph
 
 
 class Placement(Primitive):
@@ -53,17 +69,17 @@ class Placement(Primitive):
 def _compile_for(device: Device, graph: Graph) -> Program:
     with eagerly(), placing(None):
         if isinstance(device, Accelerator):
-            return device.compile(graph)
+            return device.compile(_rewritten(graph))
         name = graph.options.backend or _DEFAULT
         check_backend(name)
-        return _compilers[name](graph)
+        return _compilers[name](_rewritten(graph))
 
 
 class _Placed:
     """Runs a graph on one device, which each call chooses, and delivers the copies it asks for."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.generation = graph, _generation
         self.programs: dict[Device, Program] = {}
         nodes = [node for node in graph.nodes if isinstance(node.primitive, Placement)]
         copied = {x: node.params["device"] for node in nodes for x in node.outputs}
@@ -89,10 +105,10 @@ def _compile(routine: Routine) -> Any:
 
 
 def _placed(routine: Routine) -> Program:
-    if _Placed not in routine.derived:
-        routine.derived[_Placed] = _Placed(routine.graph)
-    program: Program = routine.derived[_Placed]
-    return program
+    placed: _Placed | None = routine.derived.get(_Placed)
+    if placed is None or placed.generation != _generation:
+        placed = routine.derived[_Placed] = _Placed(routine.graph)
+    return placed
 
 
 _native.hooks.update(
