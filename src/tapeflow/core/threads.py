@@ -1,7 +1,10 @@
 """How many threads the kernels use."""
 
 import math
+import operator
 import os
+from collections import Counter
+from collections.abc import Sequence
 
 import tapeflow._native as _native
 
@@ -37,9 +40,26 @@ def cgroup_quota(root: str = _CGROUP, membership: str = "/proc/self/cgroup") -> 
     return min(map(_quota_in, folders))
 
 
+def allowed_cores() -> set[int]:
+    """The cores that the system lets this process run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
 def available_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.ceil(min(allowed or 1, cgroup_quota())))
+    """This process's share of the cores that it may use, and of its quota."""
+    users = Counter(core for cores in _neighbours for core in cores)
+    share = math.fsum(1 / (users[core] or 1) for core in allowed_cores())
+    # Part of a core is worth a thread if it is ours alone, but not if others spin on it too.
+    quota = math.ceil(min(cgroup_quota(), 1 << 20)) // max(1, len(_neighbours))
+    return max(1, min(math.floor(share + 1e-9), quota))
+
+
+def share_cores(neighbours: Sequence[set[int]]) -> None:
+    """Divides the machine among a job's ranks, given the cores that each of them may run on."""
+    _neighbours[:] = neighbours
+    set_intra_op_parallelism_threads(_requested)
 
 
 def get_intra_op_parallelism_threads() -> int:
@@ -50,6 +70,7 @@ def get_intra_op_parallelism_threads() -> int:
 def set_intra_op_parallelism_threads(num_threads: int) -> None:
     """Sets how many threads a kernel may use. With 0, one for each available core."""
     global _requested
+    num_threads = operator.index(num_threads)
     if num_threads < 0:
         raise ValueError(f"num_threads must not be negative, got {num_threads}")
     _native.set_thread_count(num_threads or available_cores())
@@ -57,4 +78,5 @@ def set_intra_op_parallelism_threads(num_threads: int) -> None:
 
 
 _requested = 0
+_neighbours: list[set[int]] = []
 _native.set_thread_count(available_cores())

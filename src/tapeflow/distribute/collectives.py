@@ -1,0 +1,96 @@
+"""Ops that every rank calls together."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow.core import nest
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.sizes import to_axis
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.distribute.primitives import rank_broadcast, rank_gather, rank_sum
+from tapeflow.distribute.world import Parts, size
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import div
+from tapeflow.primitives.reductions import reduce_max, reduce_min
+
+
+def _stacked(x: Tensor, parts: Parts) -> Tensor:
+    return rank_gather(layout.insert_axes(x, [0]), [1] * size(), parts)
+
+
+def _mean(x: Tensor, parts: Parts) -> Tensor:
+    if not x.dtype.differentiable:
+        raise DTypeError(f"cannot take the mean of {x.dtype.name}; cast it to a float first")
+    return rank_sum(div(x, size()), parts)
+
+
+# MPI's own extrema may drop a NaN, and cannot say which rank a gradient belongs to.
+_REDUCTIONS = {
+    "sum": rank_sum,
+    "mean": _mean,
+    "max": lambda x, parts: reduce_max(_stacked(x, parts), [0]),
+    "min": lambda x, parts: reduce_min(_stacked(x, parts), [0]),
+}
+
+
+def _packed(collective: Any, values: Sequence[Any]) -> list[Tensor]:
+    """Applies a collective to many tensors, with one message for each dtype."""
+    tensors = [to_tensor(value) for value in values]
+    results = list(tensors)
+    for dtype in dict.fromkeys(x.dtype for x in tensors):
+        group = {i: x for i, x in enumerate(tensors) if x.dtype is dtype}
+        flat = [layout.flatten_axes(x, 0, len(x.dims)) for x in group.values()]
+        shapes = tuple(x.dims for x in group.values())
+        whole = collective(layout.concat(flat, 0), shapes)
+        starts = itertools.accumulate((x.dims[0] for x in flat), initial=0)
+        for (i, x), part, start in zip(group.items(), flat, starts, strict=False):
+            results[i] = layout.reshape(layout.narrow(whole, 0, start, part.dims[0]), x.dims)
+    return results
+
+
+@op("*values")
+def _all_reduce(values: Any, how: str) -> list[Tensor]:
+    return _packed(_REDUCTIONS[how], values)
+
+
+@op("*values")
+def _broadcast(values: Any, root: int) -> list[Tensor]:
+    return _packed(lambda x, parts: rank_broadcast(x, root, parts), values)
+
+
+def _on_leaves(collective: Any, value: Any, argument: Any) -> Any:
+    leaves, structure = nest.split(value)
+    results = iter(collective([leaf for leaf in leaves if leaf is not None], argument))
+    return structure.unflatten([None if leaf is None else next(results) for leaf in leaves])
+
+
+def all_reduce(value: Any, op: str = "sum") -> Any:
+    """Combines a tensor, or each in a nest, over all ranks by "sum", "mean", "max" or "min".
+
+    Every rank gets the same result. None stays None, and a nest takes one message for each dtype.
+    """
+    if op not in _REDUCTIONS:
+        raise ValueError(f"op must be one of {list(_REDUCTIONS)}, not {op!r}")
+    return _on_leaves(_all_reduce, value, op)
+
+
+def broadcast(value: Any, root: int = 0) -> Any:
+    """Returns the tensor, or nest of them, that rank `root` passed. All ranks pass like shapes."""
+    return _on_leaves(_broadcast, value, root)
+
+
+@op("value")
+def all_gather(value: Any, axis: int = 0, sizes: Sequence[int] | None = None) -> Tensor:
+    """Joins the tensors of all ranks along `axis`, in the order of the ranks.
+
+    If their sizes along that axis differ, `sizes` lists them.
+    """
+    x = to_tensor(value)
+    if not x.dims:
+        raise ShapeError("a scalar has no axis to join along; use tf.expand_dims first")
+    axis = to_axis(axis, len(x.dims))
+    lengths = [x.dims[axis]] * size() if sizes is None else sizes
+    return layout.move_axis(rank_gather(layout.move_axis(x, axis, 0), lengths), 0, axis)

@@ -1,0 +1,106 @@
+"""The primitives that pass values between ranks.
+
+They are linear maps of all the ranks' values together, and their transposes are those of the whole
+map. So a gradient is that of the sum of every rank's target.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.distribute.world import Parts, rank, size, world
+from tapeflow.primitives import layout
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import cast, select
+
+
+class Collective(Primitive):
+    """Ranks must agree on every parameter, and `parts` is there only to be compared."""
+
+    linear = True
+
+    def infer(self, x: TensorType, **params: Any) -> TensorType:
+        if x.dtype is dtypes.string:
+            raise DTypeError("strings cannot be sent between ranks")
+        return x
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(*call.inputs, **call.params)
+
+    def has_effects(self, **params: Any) -> bool:
+        return size() > 1  # The other ranks wait for it, whether or not this one needs the result.
+
+    def expand(self, x: Tensor, **params: Any) -> Any:
+        return NotImplemented if size() > 1 else x
+
+
+class Sum(Collective):
+    name = "all_reduce"
+
+    def __call__(self, x: Tensor, parts: Parts = ()) -> Tensor:
+        if not x.dtype.is_numeric:
+            raise DTypeError(f"cannot sum {x.dtype.name} over ranks")
+        narrow = x.dtype.is_floating and x.dtype.size == 2  # MPI has no sum for these.
+        return cast(self.bind(cast(x, dtypes.float32) if narrow else x, parts=parts), x.dtype)
+
+    def reference(self, x: Any, *, parts: Parts) -> Any:
+        return world.sum(x, parts) if world else x
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return self(cotangent)
+
+
+class Gather(Collective):
+    """Joins values along their first axis, whose length on each rank is in `lengths`."""
+
+    name = "all_gather"
+
+    def __call__(self, x: Tensor, lengths: Sequence[int], parts: Parts = ()) -> Tensor:
+        return self.bind(x, lengths=tuple(lengths), parts=parts)
+
+    def infer(self, x: TensorType, *, lengths: tuple[int, ...], parts: Parts) -> TensorType:
+        if len(lengths) != size() or not sizes.compatible(x.dims[0], lengths[rank()]):
+            raise ShapeError(
+                f"sizes {list(lengths)} do not fit {size()} ranks, "
+                f"of which rank {rank()} has size {x.dims[0]}"
+            )
+        return TensorType(super().infer(x).dtype, (sum(lengths), *x.dims[1:]))
+
+    def reference(self, x: Any, *, lengths: tuple[int, ...], parts: Parts) -> Any:
+        return world.gather(x, lengths, parts) if world else x
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return own_part(rank_sum(cotangent), call.params["lengths"])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        whole = self.bind(layout.move_axis(call.inputs[0], 0, 1), **call.params)
+        return layout.move_axis(whole, 1, 0)
+
+
+class Broadcast(Collective):
+    name = "rank_broadcast"
+
+    def __call__(self, x: Tensor, root: int, parts: Parts) -> Tensor:
+        if not 0 <= root < size():
+            raise ShapeError(f"the root must be a rank below {size()}, not {root}")
+        return self.bind(x, root=root, parts=parts)
+
+    def reference(self, x: Any, *, root: int, parts: Parts) -> Any:
+        return world.broadcast(x, root, parts) if world else x
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        # A select, not a Python branch, so that higher derivatives are alike on all ranks.
+        is_root = constant(rank() == call.params["root"], dtypes.bool)
+        return select(is_root, rank_sum(cotangent), 0)
+
+
+rank_sum, rank_gather, rank_broadcast = Sum(), Gather(), Broadcast()
+
+
+def own_part(x: Tensor, lengths: Sequence[int]) -> Tensor:
+    """This rank's rows of a tensor that is split into parts of the given lengths."""
+    return layout.narrow(x, 0, sum(lengths[: rank()]), lengths[rank()])
