@@ -91,6 +91,14 @@ def to_dims(shape: Any) -> Dims:
     return (to_size(shape),)
 
 
+def to_shape(shape: Any) -> Dims:
+    """Like `to_dims`, for a shape in which no size may be negative."""
+    dims = to_dims(shape)
+    if any(size is not UNKNOWN and size < 0 for size in dims):
+        raise ShapeError(f"a size must not be negative, but the shape is {list(dims)}")
+    return dims
+
+
 def to_axis(axis: Any, rank: int) -> int:
     index = operator.index(axis)
     if not -rank <= index < rank:

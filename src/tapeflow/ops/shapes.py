@@ -6,62 +6,160 @@ from typing import Any
 
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, replace, to_axis, to_dims
+from tapeflow.core.shapes import TensorShape, dims_of
+from tapeflow.core.sizes import (
+    UNKNOWN,
+    broadcast_dims,
+    compatible,
+    merge,
+    merge_dims,
+    replace,
+    to_axes,
+    to_axis,
+    to_dims,
+    to_shape,
+)
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout
+from tapeflow.primitives import elementwise, layout
+from tapeflow.primitives.arithmetic import conj, equal
 from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import select
+
+
+def _sizes(value: Any, out_type: Any) -> Tensor:
+    """A size or a tuple of them as a tensor. While probing, only the type of that counts."""
+    dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
+    return constant(value, dtype)
 
 
 @op("input")
-def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
-    """Returns the shape as a vector."""
-    return constant(to_tensor(input).dims, dtypes.as_dtype(out_type or dtypes.int32))
+def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
+    """Returns the shape as a vector, of int32 by default."""
+    return _sizes(to_tensor(input).dims, out_type)
+
+
+@op("input")
+def size(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
+    """Returns the number of elements, as an int32 by default."""
+    return _sizes(math.prod(to_tensor(input).dims), out_type)
+
+
+def rank(input: Any, name: Any = None) -> Tensor:
+    """Returns the number of axes."""
+    x = to_tensor(input)
+    return _rank(x) if x.dims is None else _sizes(len(x.dims), None)
+
+
+@op("x")
+def _rank(x: Any) -> Tensor:
+    return _sizes(len(x.dims), None)
+
+
+@op("x")
+def _ensure_shape(x: Any, expected: TensorShape) -> Tensor:
+    x = to_tensor(x)
+    return layout.reshape(elementwise.identity(x), merge_dims(x.dims, dims_of(expected)) or ())
+
+
+def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
+    """Returns `x` after checking that it fits `shape`, in which any size may be None.
+
+    While tracing, the static shape of the result has all that is known of both.
+    """
+    return _ensure_shape(x, TensorShape(shape))
 
 
 @op("tensor")
-def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
+def reshape(tensor: Any, shape: Any, name: Any = None) -> Tensor:
     """Returns the same elements in another shape, of which one size may be -1 for "the rest"."""
     x, dims = to_tensor(tensor), to_dims(shape)
     if dims.count(-1) > 1:
         raise ShapeError(f"only one size may be -1, but the shape is {list(dims)}")
     if -1 in dims:
-        size, others = math.prod(x.dims), -math.prod(dims)
-        if UNKNOWN not in (size, others) and (others == 0 or size % others):
-            raise ShapeError(f"cannot reshape {size} elements to {list(dims)}")
-        dims = replace(dims, dims.index(-1), size // others)
-    return layout.reshape(x, dims)
+        # Beside a size of 0 any size would fit, so empty axes are left out on both sides.
+        total = math.prod(n for n in x.dims if n != 0 or 0 not in dims)
+        others = -math.prod(n for n in dims if n != 0)
+        if UNKNOWN not in (total, others) and total % others:
+            raise ShapeError(f"cannot reshape {total} elements to {list(dims)}")
+        dims = replace(dims, dims.index(-1), total // others)
+    return layout.reshape(x, to_shape(dims))
 
 
 @op("input")
-def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
-    """Inserts an axis of size 1."""
+def expand_dims(input: Any, axis: Any, name: Any = None) -> Tensor:
+    """Inserts an axis of size 1, which has the position `axis` in the result."""
+    x, axes = to_tensor(input), to_dims(axis)
+    if len(axes) != 1:
+        raise ShapeError(f"expected one axis, got {list(axes)}")
+    return layout.insert_axes(x, [to_axis(axes[0], len(x.dims) + 1)])
+
+
+@op("input")
+def squeeze(input: Any, axis: Any = None, name: Any = None) -> Tensor:
+    """Removes the given axes, which must have size 1, or by default all that have."""
     x = to_tensor(input)
-    return layout.insert_axes(x, [to_axis(axis, len(x.dims) + 1)])
+    axes = [to_axis(one, len(x.dims)) for one in to_dims(() if axis is None else axis)]
+    if not all(compatible(x.dims[one], 1) for one in axes):
+        raise ShapeError(f"axes {axes} do not all have size 1")
+    # int() refuses an unknown size, which might be 1.
+    axes = axes or [one for one, n in enumerate(x.dims) if int(n) == 1]
+    return layout.reshape(x, [n for one, n in enumerate(x.dims) if one not in axes])
+
+
+@op("a")
+def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "transpose") -> Tensor:
+    """Reorders the axes: axis i of the result is axis perm[i] of `a`. The default reverses them."""
+    x = to_tensor(a)
+    count = len(x.dims)
+    order = range(count)[::-1] if perm is None else [to_axis(i, count) for i in to_dims(perm)]
+    return layout.permute(conj(x) if conjugate else x, order)
+
+
+@op("input")
+def broadcast_to(input: Any, shape: Any, name: Any = None) -> Tensor:
+    """Repeats `input` along its axes of size 1, and new leading ones, until it has `shape`."""
+    return layout.broadcast(to_tensor(input), to_shape(shape))
+
+
+def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
+    """Returns what is known of the shape to which two partly known shapes broadcast."""
+    a, b = dims_of(shape_x), dims_of(shape_y)
+    return TensorShape(None if a is None or b is None else broadcast_dims(a, b))
+
+
+@op("shape_x", "shape_y")
+def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
+    """Returns the shape to which two shapes broadcast. All three are integer vectors."""
+    vectors = to_tensors(shape_x, shape_y)
+    if any(len(x.dims) != 1 for x in vectors):
+        raise ShapeError("both shapes must be vectors")
+    length = max(x.dims[0] for x in vectors)
+    a, b = (layout.pad(x, [length], [length - x.dims[0]], fill=1) for x in vectors)
+    return select(equal(a, 1), b, a)
 
 
 @op("*values")
 def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
     """Joins tensors along an existing axis."""
-    parts = _parts(values)
+    if not isinstance(values, list | tuple):
+        return elementwise.identity(to_tensor(values))
+    if not values:
+        raise ShapeError("there is nothing to join")
+    parts = to_tensors(*values)
     return layout.concat(parts, to_axis(axis, len(parts[0].dims)))
 
 
 @op("*values")
 def stack(values: Any, axis: int = 0, name: str = "stack") -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    parts = _parts(values)
+    if not isinstance(values, list | tuple) or not values:
+        x = to_tensor(values)
+        return layout.move_axis(x, 0, to_axis(axis, len(x.dims))) if axis else x
+    parts = to_tensors(*values)
     axis = to_axis(axis, len(parts[0].dims) + 1)
     return layout.concat([layout.insert_axes(part, [axis]) for part in parts], axis)
-
-
-def _parts(values: Any) -> list[Tensor]:
-    if not isinstance(values, list | tuple):
-        return [to_tensor(values)]
-    if not values:
-        raise ShapeError("there is nothing to join")
-    return to_tensors(*values)
 
 
 converters[list] = lambda values, dtype: stack(to_tensors(*values, dtype=dtype))
@@ -71,27 +169,31 @@ converters[list] = lambda values, dtype: stack(to_tensors(*values, dtype=dtype))
 def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None, name: str = "split"
 ) -> list[Tensor]:
-    """Splits along `axis` into a number of equal parts, or parts of given sizes."""
+    """Splits along `axis` into a number of equal parts, or into parts of given sizes.
+
+    One of the sizes may be -1 for "the rest".
+
+    >>> [x.numpy().tolist() for x in tf.split([1, 2, 3, 4], [1, -1])]
+    [[1], [2, 3, 4]]
+    """
     x = to_tensor(value)
     axis = to_axis(axis, len(x.dims))
     total, lengths = x.dims[axis], to_dims(num_or_size_splits)
-    if not hasattr(num_or_size_splits, "__len__"):
+    if not getattr(num_or_size_splits, "ndim", hasattr(num_or_size_splits, "__len__")):
         lengths = (total // max(lengths[0], 1),) * lengths[0]
     elif -1 in lengths:
         lengths = replace(lengths, lengths.index(-1), total - sum(lengths) - 1)
-    if sum(lengths) != total or not lengths or num not in (None, len(lengths)):
+    if not compatible(sum(to_shape(lengths)), total) or num not in (None, len(lengths)):
         raise ShapeError(f"cannot split {total} elements into {num_or_size_splits}")
     starts = itertools.accumulate(lengths, initial=0)
     return [layout.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
-@op("tensor")
-def pad(
-    tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: Any = None
-) -> Tensor:
-    """Adds (before, after) elements along each axis."""
-    x = to_tensor(tensor)
-    if mode.upper() != "CONSTANT" or len(paddings) != len(x.dims):
-        raise ShapeError(f"cannot pad by {paddings} in mode {mode}")
-    dims = [size + before + after for size, (before, after) in zip(x.dims, paddings, strict=True)]
-    return layout.pad(x, dims, [before for before, _ in paddings], fill=constant_values)
+@op("value")
+def unstack(value: Any, num: Any = None, axis: int = 0, name: str = "unstack") -> list[Tensor]:
+    """Returns the slices along `axis`, without that axis. `num` is their number, if given."""
+    x = to_tensor(value)
+    (axis,) = to_axes(axis, len(x.dims))
+    count = merge(x.dims[axis], UNKNOWN if num is None else num, "num and the size of the axis")
+    rest = replace(x.dims, axis)
+    return [layout.reshape(layout.narrow(x, axis, i, 1), rest) for i in range(count)]

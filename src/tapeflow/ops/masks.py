@@ -1,0 +1,157 @@
+"""Choosing elements by a condition, and taking tensors apart and together by labels."""
+
+import functools
+import math
+from typing import Any
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import Dims, merge_dims, to_axis, to_shape
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.dispatch.convert import to_tensor, to_tensors
+from tapeflow.dispatch.op import op
+from tapeflow.ops.creation import to_indices
+from tapeflow.ops.static import entries
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import maximum, quotient, remainder
+from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.indexing import gather, scatter
+from tapeflow.primitives.reductions import reduce_max, reduce_sum
+from tapeflow.primitives.sorting import argsort
+
+
+def _flat(x: Tensor) -> Tensor:
+    return layout.reshape(x, [math.prod(x.dims)])
+
+
+def _marked(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The flat positions of a mask, with the true ones first, and how many those are."""
+    flags = _flat(cast(mask, dtypes.bool))
+    return argsort(flags, descending=True), reduce_sum(cast(flags, dtypes.int64), [0])
+
+
+@op("x")
+def _first(x: Any, count: Any) -> Tensor:
+    return layout.narrow(x, 0, 0, count)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """The flat positions at which a mask is true. Only ops may be given the result."""
+    return _first(*_marked(mask))
+
+
+@op("flat", "*sizes")
+def _coordinates(flat: Any, sizes: Any, axis: int) -> Tensor:
+    """The coordinates of row-major positions, along a new `axis`."""
+    digits = []
+    for size in to_tensors(*sizes, dtype=flat.dtype)[::-1]:
+        digits.append(layout.insert_axes(remainder(flat, size), [axis]))
+        flat = quotient(flat, size)
+    return layout.concat(digits[::-1], axis)
+
+
+@op("condition", "x", "y")
+def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Tensor:
+    """Returns `x` where `condition` is true and `y` elsewhere. All three broadcast.
+
+    The branch that is not taken adds nothing to a derivative, even if it is infinite or NaN.
+    Without `x` and `y`, returns a row of int64 coordinates for each nonzero of `condition`.
+
+    >>> tf.where([True, False], [1, 2], 0).numpy().tolist()
+    [1, 0]
+    >>> tf.where([[0, 3], [4, 0]]).numpy().tolist()
+    [[0, 1], [1, 0]]
+    """
+    if (x is None) != (y is None):
+        raise ShapeError("give both x and y, or neither")
+    mask = to_tensor(condition)
+    if x is not None:
+        return select(mask, *to_tensors(x, y))
+    if not mask.dims:
+        raise ShapeError("a scalar condition has no coordinates")
+    return _coordinates(true_positions(mask), [int(n) for n in mask.dims], 1)
+
+
+@op("indices", "dims")
+def unravel_index(indices: Any, dims: Any, name: Any = None) -> Tensor:
+    """Returns the coordinates in shape `dims` of row-major positions, with a row for each axis.
+
+    >>> tf.unravel_index([1, 5], [2, 3]).numpy().tolist()
+    [[0, 1], [1, 2]]
+    """
+    flat, shape = to_tensors(indices, dims)
+    if len(to_indices(flat).dims) > 1 or len(shape.dims) != 1 or shape.dims == (0,):
+        raise ShapeError("indices must be a scalar or a vector, and dims a vector with elements")
+    return cast(_coordinates(cast(flat, dtypes.int64), entries(shape, "dims"), 0), flat.dtype)
+
+
+def _merge_leading(x: Tensor, dims: Dims, axis: int = 0) -> Tensor:
+    """Merges the axes of `x` from `axis` on that have the shape `dims`."""
+    merge_dims(x.dims[axis : axis + len(dims)], dims)
+    return layout.flatten_axes(x, axis, axis + len(dims))
+
+
+@op("x", "order")
+def _take_first(x: Any, order: Any, count: Any, axis: int = 0) -> Tensor:
+    return gather(x, layout.narrow(order, 0, 0, count), axis)
+
+
+@op("tensor", "mask")
+def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_mask") -> Tensor:
+    """Keeps the slices where `mask` is true. Its axes match those of `tensor` from `axis` on.
+
+    >>> tf.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).numpy().tolist()
+    [[1, 2], [5, 6]]
+    """
+    x, flags = to_tensor(tensor), to_tensor(mask)
+    if not flags.dims:
+        raise ShapeError("the mask must not be a scalar")
+    axis = to_axis(axis or 0, len(x.dims))
+    return _take_first(_merge_leading(x, flags.dims, axis), *_marked(flags), axis)
+
+
+@op("data", "partitions")
+def dynamic_partition(
+    data: Any, partitions: Any, num_partitions: int, name: Any = None
+) -> list[Tensor]:
+    """Deals the slices of `data` out to `num_partitions` tensors, by a label for each slice.
+
+    >>> [x.numpy().tolist() for x in tf.dynamic_partition([10, 20, 30], [1, 0, 1], 2)]
+    [[20], [10, 30]]
+    """
+    labels = to_indices(partitions, "partitions")
+    rows, labels = _merge_leading(to_tensor(data), labels.dims), _flat(labels)
+    if num_partitions < 1:
+        raise ShapeError(f"num_partitions must be positive, not {num_partitions}")
+    nothing = layout.full([num_partitions], 0, dtypes.int64)
+    counts = scatter(nothing, labels, layout.full(labels.dims, 1, dtypes.int64), "add")
+    return _runs(gather(rows, argsort(labels)), counts)
+
+
+@op("rows")
+def _runs(rows: Any, counts: Any) -> list[Tensor]:
+    return [layout.narrow(rows, 0, sum(counts[:i]), n) for i, n in enumerate(counts)]
+
+
+@op("*indices", "*data")
+def dynamic_stitch(indices: Any, data: Any, name: Any = None) -> Tensor:
+    """Builds a tensor whose slice indices[i][j] is data[i][j]. The last write to a slice wins.
+
+    >>> tf.dynamic_stitch([[1], [0, 2]], [[20], [10, 30]]).numpy().tolist()
+    [10, 20, 30]
+    """
+    if not isinstance(indices, list | tuple) or not isinstance(data, list | tuple):
+        raise TypeError("dynamic_stitch: indices and data must be lists")
+    if not indices or len(indices) != len(data):
+        raise ShapeError(f"{len(indices)} index tensors do not go with {len(data)} of data")
+    places = [cast(to_tensor(x, hint=dtypes.int32), dtypes.int64) for x in indices]
+    parts = [_merge_leading(x, at.dims) for x, at in zip(to_tensors(*data), places, strict=True)]
+    targets = layout.concat(list(map(_flat, places)), 0)
+    return _stitched(layout.concat(parts, 0), targets, add(maximum(reduce_max(targets, [0]), -1), 1))
+
+
+@op("rows", "targets")
+def _stitched(rows: Any, targets: Any, length: Any) -> Tensor:
+    empty = layout.zeros(TensorType(rows.dtype, to_shape([length, *rows.dims[1:]])))
+    return scatter(empty, targets, rows, "set")

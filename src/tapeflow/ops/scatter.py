@@ -1,0 +1,129 @@
+"""Reading and writing at coordinates: the last axis of `indices` indexes several axes at once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import UNKNOWN, Dims, replace, to_shape
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.dispatch.convert import to_tensor, to_tensors
+from tapeflow.dispatch.op import op
+from tapeflow.ops.creation import to_indices
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, mul, neg
+from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.indexing import gather, scatter
+
+
+def _ignores(policy: str) -> bool:
+    if policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
+        raise ShapeError(f'bad_indices_policy must be "ERROR" or "IGNORE", not {policy!r}')
+    return policy == "IGNORE"
+
+
+def _flat_positions(coordinates: Tensor, dims: Dims) -> Tensor:
+    """Row-major positions in `dims`. Coordinates out of range give the one just past the end."""
+    leading = coordinates.dims[:-1]
+    flat = layout.full(leading, 0, dtypes.int64)
+    if UNKNOWN in dims:
+        return flat
+    valid = layout.full(leading, True, dtypes.bool)
+    for i, size in enumerate(dims):
+        column = layout.reshape(layout.narrow(coordinates, len(leading), i, 1), leading)
+        index = cast(column, dtypes.int64)
+        valid = bitwise_and(valid, bitwise_and(less_equal(0, index), less(index, size)))
+        flat = add(mul(flat, size), index)
+    return select(valid, flat, math.prod(dims))
+
+
+def _as_rows(table: Tensor, indices: Any, axis: int, spare: bool) -> tuple[Tensor, Tensor]:
+    """The table with the indexed axes merged into `axis`, and the positions along that one.
+
+    A `spare` row of zeros at the end takes the coordinates that are out of range.
+    """
+    coordinates = to_indices(indices)
+    if len(coordinates.dims) <= axis or axis + coordinates.dims[-1] > len(table.dims):
+        raise ShapeError(f"{coordinates.type} are not coordinates in {table.type}")
+    stop = axis + coordinates.dims[-1]
+    rows = layout.flatten_axes(table, axis, stop)
+    dims = replace(rows.dims, axis, rows.dims[axis] + spare)
+    positions = _flat_positions(coordinates, table.dims[axis:stop])
+    return layout.pad(rows, dims, (0,) * len(dims)), positions
+
+
+@op("params", "indices")
+def gather_nd(
+    params: Any, indices: Any, batch_dims: int = 0, name: Any = None, bad_indices_policy: str = ""
+) -> Tensor:
+    """Picks the element or slice at each vector of coordinates in the last axis of `indices`.
+
+    The first `batch_dims` axes of both run in step. Coordinates out of range are an error, or give
+    zeros if `bad_indices_policy` is "IGNORE".
+
+    >>> tf.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).numpy().tolist()
+    [3, 2]
+    """
+    if batch_dims < 0:
+        raise ShapeError(f"batch_dims must not be negative, but is {batch_dims}")
+    rows, positions = _as_rows(to_tensor(params), indices, batch_dims, _ignores(bad_indices_policy))
+    return gather(rows, positions, batch_dims, batch_dims)
+
+
+def _combine(table: Tensor, indices: Any, updates: Tensor, how: str, policy: str = "") -> Tensor:
+    spare = _ignores(policy)
+    rows, positions = _as_rows(table, indices, 0, spare)
+    if table.dtype.is_bool and how != "set":
+        rows, updates = cast(rows, dtypes.uint8), cast(updates, dtypes.uint8)
+        how = "max" if how == "add" else how
+    result = cast(scatter(rows, positions, updates, how), table.dtype)
+    return layout.reshape(layout.narrow(result, 0, 0, rows.dims[0] - spare), table.dims)
+
+
+@op("indices", "updates")
+def scatter_nd(
+    indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: Any = None
+) -> Tensor:
+    """Returns zeros of `shape` to which `updates` are added at the coordinates in `indices`.
+
+    >>> tf.scatter_nd([[2], [0], [2]], [1, 2, 3], [4]).numpy().tolist()
+    [2, 0, 4, 0]
+    """
+    values = to_tensor(updates)
+    table = layout.zeros(TensorType(values.dtype, to_shape(shape)))
+    how = "set" if values.dtype is dtypes.string else "add"
+    return _combine(table, indices, values, how, bad_indices_policy)
+
+
+@op("tensor", "indices", "updates")
+def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: Any = None) -> Tensor:
+    """Returns `tensor` with `updates` in place of what `gather_nd` would pick. The last one wins.
+
+    >>> tf.tensor_scatter_nd_update([[1, 2], [3, 4]], [[1, 0]], [9]).numpy().tolist()
+    [[1, 2], [9, 4]]
+    """
+    table, values = to_tensors(tensor, updates)
+    return _combine(table, indices, values, "set")
+
+
+def _scatter_op(suffix: str, how: str, action: str) -> Callable[..., Tensor]:
+    def function(
+        tensor: Any, indices: Any, updates: Any, bad_indices_policy: str = "", name: Any = None
+    ) -> Tensor:
+        table, values = to_tensors(tensor, updates)
+        values = neg(values) if suffix == "sub" else values
+        return _combine(table, indices, values, how, bad_indices_policy)
+
+    function.__name__ = function.__qualname__ = f"tensor_scatter_nd_{suffix}"
+    function.__doc__ = f"""Returns `tensor` {action} at the coordinates in `indices`.
+
+    Coordinates may repeat. Those out of range are an error, unless the policy is "IGNORE".
+    """
+    return op("tensor", "indices", "updates")(function)
+
+
+tensor_scatter_nd_add = _scatter_op("add", "add", "with `updates` added")
+tensor_scatter_nd_sub = _scatter_op("sub", "add", "with `updates` subtracted")
+tensor_scatter_nd_min = _scatter_op("min", "min", "lowered to `updates`")
+tensor_scatter_nd_max = _scatter_op("max", "max", "raised to `updates`")

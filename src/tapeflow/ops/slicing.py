@@ -1,0 +1,255 @@
+"""Subscripts and slices.
+
+A slice at a known place is built into the program. One whose place is only known at run time, or
+keeps changing, is a gather, so that all places share one program.
+"""
+
+import builtins
+import functools
+import operator
+from typing import Any
+
+from tapeflow._native import Cell, current_frame
+from tapeflow.core import dtypes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.graph import Symbol
+from tapeflow.core.replay import static_value
+from tapeflow.core.sizes import UNKNOWN, merge, replace, to_axis, to_dims, to_size
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.ops.creation import to_indices, to_scalar
+from tapeflow.ops.masks import boolean_mask
+from tapeflow.ops.static import entries, linear_form
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import less, maximum, minimum, sub
+from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.indexing import gather
+
+Slice = builtins.slice
+_ALL = Slice(None)
+_OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
+
+
+def getitem(tensor: Any, key: Any) -> Tensor:
+    """Indexes as NumPy does, by integers, slices, None and the ellipsis, or by a boolean mask.
+
+    Integers and the bounds of slices may be scalar tensors.
+
+    >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
+    >>> x[-1, ::-2].numpy().tolist(), x[x > 4].numpy().tolist()
+    ([6, 4], [5, 6])
+    """
+    if type(key) is int:
+        return _subscript(tensor, key)
+    items = key if isinstance(key, tuple | list) else (key,)
+    for i, item in enumerate(items):
+        if type(item) is Slice and item.step is None and item != _ALL:
+            taken = _take_moving(tensor, _axis_of(items, i), item)
+            if taken is not None:
+                rest = replace(items, i, _ALL)
+                return getitem(taken, rest) if len(items) > 1 else taken
+    return _subscript(tensor, key)
+
+
+def _axis_of(items: Any, position: int) -> int:
+    """The axis that an item indexes, counted from the end if it follows an ellipsis."""
+    if any(item is Ellipsis for item in items[:position]):
+        return -sum(item is not None for item in items[position:])
+    return sum(item is not None for item in items[:position])
+
+
+def _is_traced(bound: Any) -> bool:
+    return type(bound) is Symbol and static_value(bound) is None
+
+
+@functools.lru_cache(1024)
+def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
+    return set()
+
+
+def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
+    """A slice of one axis if its place varies, and None if it is better built in."""
+    start, stop = item.start, item.stop
+    if current_frame():
+        if not (_is_traced(start) or _is_traced(stop)):
+            return None
+        return _between(tensor, 0 if start is None else start, stop, axis, _block_length(item))
+    dims = tensor.type.dims
+    if start is None or stop is None or not -len(dims) <= axis < len(dims):
+        return None
+    start, stop, _ = item.indices(dims[axis])
+    places = _places(dims, axis, stop - start)
+    if len(places) < _OWN_PROGRAMS:
+        places.add(start)
+    return None if start in places else _run(tensor, start, axis, max(stop - start, 0))
+
+
+def _block_length(item: Any) -> int | None:
+    """k, if a slice is known to be x[i * k : (i + 1) * k] for some i."""
+    if item.start is None or item.stop is None:
+        return None
+    (terms, offset), (stop_terms, stop_offset) = linear_form(item.start), linear_form(item.stop)
+    length = stop_offset - offset
+    aligned = length > 0 and not any(n % length for n in (offset, *terms.values()))
+    return length if aligned and terms == stop_terms else None
+
+
+def _from_end(index: Any, size: Any) -> Tensor:
+    """An index operand as an int64, with negative ones counted from the end."""
+    index = cast(to_indices(index, "an index"), dtypes.int64)
+    if index.dims:
+        raise DTypeError(f"an index must be a slice, None, ... or an integer, not {index.type}")
+    return index if size is UNKNOWN else select(less(index, 0), add(index, size), index)
+
+
+@op("tensor", "start", "stop")
+def _between(tensor: Any, start: Any, stop: Any, axis: int, block: int | None) -> Tensor:
+    x = to_tensor(tensor)
+    size = int(x.dims[to_axis(axis, len(x.dims))])
+    first = _from_end(start, size)
+    if block and size % block == 0:
+        # One of the equal blocks of the axis. The end cannot cut it short, so its size is known.
+        return _run(x, first, axis, block)
+    last = _from_end(size if stop is None else stop, size)
+    first, last = (minimum(maximum(bound, 0), size) for bound in (first, last))
+    return _run(x, first, axis, maximum(sub(last, first), 0))
+
+
+@op("tensor", "start")
+def _run(tensor: Any, start: Any, axis: int, length: Any) -> Tensor:
+    """`length` positions along `axis`, from a start that is known at run time."""
+    x = to_tensor(tensor)
+    if length is not UNKNOWN and length < 0:
+        raise ShapeError(f"a slice starts past the end of axis {axis}")
+    places = add(iota(length, dtypes.int64), to_tensor(start, dtypes.int64))
+    return gather(x, places, to_axis(axis, len(x.dims)))
+
+
+def _without_ellipsis(key: Any, rank: int) -> list[Any]:
+    items = list(key) if isinstance(key, tuple | list) else [key]
+    gaps = [i for i, item in enumerate(items) if item is Ellipsis]
+    missing = rank - sum(item is not None and item is not Ellipsis for item in items)
+    if missing < 0 or len(gaps) > 1:
+        raise ShapeError(f"too many indices for rank {rank}")
+    gap = gaps[0] if gaps else len(items)
+    return [*items[:gap], *[_ALL] * missing, *items[gap + 1 :]]
+
+
+def _static_part(item: Any, size: Any) -> tuple[Any, Any, Any]:
+    """The length, start and step that an item selects while tracing. Tensors are applied later."""
+    if isinstance(item, Slice) and item != _ALL:
+        if item.step == 0:
+            raise ShapeError("the step of a slice must not be zero")
+        if UNKNOWN in (size, item.start, item.stop, item.step):
+            return UNKNOWN, UNKNOWN, 1
+        places = range(*item.indices(size))
+        return len(places), places.start if places else 0, places.step
+    if not isinstance(item, int):
+        return size, 0, 1
+    if size is not UNKNOWN and not -size <= item < size:
+        raise ShapeError(f"index {item} is out of range for size {size}")
+    return 1, item % size, 1
+
+
+@op("tensor", "*key")
+def _subscript(tensor: Any, key: Any) -> Tensor:
+    x = to_tensor(tensor)
+    if not isinstance(key, tuple | list | Slice | None) and key is not Ellipsis:
+        if isinstance(key, bool) or (type(key) is not int and to_tensor(key).dtype.is_bool):
+            return boolean_mask(x, key)
+    items = _without_ellipsis(key, len(x.dims))
+    per_axis = [item for item in items if item is not None]
+    parts = list(map(_static_part, per_axis, x.dims))
+    x = layout.slice(x, *([part[i] for part in parts] for i in range(3)))
+    for axis, item in reversed(list(enumerate(per_axis))):
+        if not isinstance(item, int | Slice):
+            x = gather(x, _from_end(item, x.dims[axis]), axis)
+    lengths = (part[0] for part, at in zip(parts, per_axis, strict=True) if isinstance(at, Slice))
+    kept = [item for item in items if item is None or isinstance(item, Slice)]
+    return layout.reshape(x, [1 if item is None else next(lengths) for item in kept])
+
+
+def slice(input_: Any, begin: Any, size: Any, name: Any = None) -> Tensor:
+    """Takes size[i] elements from begin[i] on along each axis i. A size of -1 takes the rest.
+
+    >>> tf.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [-1, 2]).numpy().tolist()
+    [[2, 3], [5, 6]]
+    """
+    if current_frame():
+        return _slice(input_, begin, size)
+    x, starts = to_tensor(input_), to_dims(begin)
+    lengths = _slice_lengths(x.dims, starts, to_dims(size))
+    return getitem(x, [Slice(a, a + n) for a, n in zip(starts, lengths, strict=True)])
+
+
+def _slice_lengths(dims: Any, starts: Any, sizes: Any) -> list[Any]:
+    """The size along each axis. Starts that are tensors are checked by the gather, later."""
+    if not len(dims) == len(starts) == len(sizes):
+        raise ShapeError(f"a slice of {list(dims)} needs one start and size for each axis")
+    lengths = []
+    for n, start, size in zip(dims, starts, sizes, strict=True):
+        if isinstance(start, Tensor):
+            lengths.append(size if size != -1 else n if n is UNKNOWN else sub(n, start))
+            continue
+        lengths.append(n - start if size == -1 else size)
+        if UNKNOWN not in (n, size) and not 0 <= start <= start + lengths[-1] <= n:
+            raise ShapeError(f"{list(sizes)} elements from {list(starts)} exceed {list(dims)}")
+    return lengths
+
+
+@op("tensor", "begin")
+def _slice(tensor: Any, begin: Any, size: Any) -> Tensor:
+    x, starts = to_tensor(tensor), entries(begin, "begin")
+    lengths = _slice_lengths(x.dims, starts, to_dims(size))
+    moving = [axis for axis, start in enumerate(starts) if isinstance(start, Tensor)]
+    x = layout.slice(
+        x,
+        [x.dims[axis] if axis in moving else n for axis, n in enumerate(lengths)],
+        [0 if axis in moving else start for axis, start in enumerate(starts)],
+    )
+    for axis in moving:
+        x = _run(x, starts[axis], axis, lengths[axis])
+    return x
+
+
+def strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    var: Any = None,
+    name: Any = None,
+) -> Tensor:
+    """Returns input_[begin[0]:end[0]:strides[0], ...], where bit i of each mask changes item i.
+
+    `begin_mask` and `end_mask` leave a bound out. The others make the item an ellipsis, None, or
+    the single index begin[i]. If `var` is given, the result is a slice of that variable.
+
+    >>> tf.strided_slice([[1, 2, 3], [4, 5, 6]], [1, 0], [2, 3], [1, 2], shrink_axis_mask=1).numpy()
+    array([4, 6], dtype=int32)
+    """
+    starts, stops = _items(begin), _items(end)
+    steps = [1] * len(starts) if strides is None else _items(strides)
+    if not len(starts) == len(stops) == len(steps):
+        raise ShapeError("strided_slice: begin, end and strides must have one length")
+
+    def item(i: int) -> Any:
+        if (ellipsis_mask | new_axis_mask) >> i & 1:
+            return Ellipsis if ellipsis_mask >> i & 1 else None
+        if shrink_axis_mask >> i & 1:
+            return starts[i]
+        start, stop = (None if m >> i & 1 else v[i] for m, v in ((begin_mask, starts), (end_mask, stops)))
+        return Slice(start, stop, None if type(steps[i]) is int and steps[i] == 1 else steps[i])
+
+    return (to_tensor(input_) if var is None else var)[tuple(map(item, range(len(starts))))]
+
+
+def _items(vector: Any) -> list[Any]:
+    return entries(vector, "bounds") if current_frame() else list(to_dims(vector))

@@ -1,0 +1,93 @@
+"""What is known of a tensor's value while tracing."""
+
+from typing import Any
+
+import numpy as np
+
+from tapeflow._native import Cell
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.graph import Symbol
+from tapeflow.core.replay import static_value
+from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import deferred
+from tapeflow.dispatch.convert import converters
+from tapeflow.ops.creation import to_indices
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import mul, sub
+from tapeflow.primitives.elementwise import add, cast
+
+_MOVES = (layout.reshape, layout.concat, layout.slice, layout.broadcast, layout.permute)
+_DEPTH_LIMIT, _SIZE_LIMIT = 8, 64  # Enough for shapes that are taken apart and put together.
+
+
+def is_tensor(x: Any) -> bool:
+    """Returns whether `x` is a tensor, a variable, or a value that stands for a tensor."""
+    return isinstance(x, Tensor | Cell) or (type(x) in converters and type(x) is not list)
+
+
+def get_static_value(tensor: Any, partial: bool = False) -> Any:
+    """Returns the value of a tensor as NumPy data if it is already decided, and otherwise None.
+
+    With `partial`, a small tensor of which some elements are decided gives an array of objects,
+    with None for the others. What is not a tensor is returned as it is.
+
+    >>> tf.get_static_value(tf.constant([1, 2]) * 2).tolist()
+    [2, 4]
+    """
+    if not isinstance(tensor, Tensor):
+        return None if is_tensor(tensor) else tensor
+    value = static_value(tensor)
+    if value is not None:
+        return value.copy()[()]
+    known = partial_value(tensor) if partial and tensor.type.concrete else None
+    return known if known is not None and any(x is not None for x in known.flat) else None
+
+
+def partial_value(tensor: Tensor, depth: int = 0) -> np.ndarray:
+    """The elements of a tensor of known shape as objects, with None for those not decided."""
+    value = static_value(tensor)
+    if value is not None:
+        return value.astype(object)
+    node = tensor.node if isinstance(tensor, Symbol) else None
+    if node and depth < _DEPTH_LIMIT and tensor.type.size <= _SIZE_LIMIT:
+        if node.primitive in _MOVES and all(x.type.size <= _SIZE_LIMIT for x in node.inputs):
+            parts = [partial_value(x, depth + 1) for x in node.inputs]
+            return np.asarray(node.primitive.reference(*parts, **node.params), object)
+        if node.primitive is deferred and repr(node.params["pending"]) == "shape":
+            return np.array([None if n is UNKNOWN else n for n in node.inputs[0].dims], object)
+    return np.full(tensor.dims, None, object)
+
+
+def entries(value: Any, what: str) -> list[Any]:
+    """The items of an integer vector or scalar: ints where decided, and int64 scalars elsewhere."""
+    if isinstance(value, list | tuple) and not value:
+        return []
+    vector = to_indices(value, what)
+    if len(vector.dims) > 1:
+        raise ShapeError(f"{what} must be a vector, not {vector.type}")
+    known = partial_value(vector).reshape(-1).tolist()
+    vector = layout.reshape(cast(vector, dtypes.int64), [len(known)])
+    return [
+        layout.reshape(layout.narrow(vector, 0, i, 1), ()) if item is None else item
+        for i, item in enumerate(known)
+    ]
+
+
+def linear_form(value: Any, depth: int = 0) -> tuple[dict[int, int], int]:
+    """An integer scalar as a sum: a factor for the id of each undecided tensor, and a constant."""
+    known = static_value(value) if isinstance(value, Tensor) else value
+    if isinstance(known, int | np.integer | np.ndarray) and not np.ndim(known):
+        return {}, int(known)
+    node = value.node if isinstance(value, Symbol) and depth < _DEPTH_LIMIT else None
+    if node and node.primitive in (add, sub, mul):
+        # Operands from outside the trace count as themselves, not as the inputs that carry them.
+        operands = value.frame.sources.get(node, node.inputs)
+        (a, p), (b, q) = (linear_form(x, depth + 1) for x in operands)
+        if node.primitive is not mul:
+            sign = 1 if node.primitive is add else -1
+            return {x: a.get(x, 0) + sign * b.get(x, 0) for x in a | b}, p + sign * q
+        if not (a and b):
+            return {x: n * (q if a else p) for x, n in (a or b).items()}, p * q
+    return {id(value): 1}, 0

@@ -1,0 +1,40 @@
+"""Sorting. Everything that sorts finds the order with this primitive, and then gathers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+
+
+class Argsort(Primitive):
+    """The positions that sort the last axis. Ties keep their order, and NaN is the largest."""
+
+    name = "argsort"
+    differentiable = False
+
+    def __call__(self, x: Tensor, descending: bool = False) -> Tensor:
+        return self.bind(x, descending=descending)
+
+    def infer(self, x: TensorType, *, descending: bool) -> TensorType:
+        if x.dtype.is_complex:
+            raise DTypeError("complex numbers have no order")
+        return TensorType(dtypes.int64, x.dims)
+
+    def reference(self, x: Any, *, descending: bool) -> Any:
+        x = x.astype(np.float32) if x.dtype.name == "bfloat16" else x
+        if not descending:
+            return np.argsort(x, kind="stable")
+        # Reversed twice, so that ties keep their order.
+        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], **call.params)
+
+
+argsort = Argsort()
