@@ -1,6 +1,5 @@
 """Choosing elements by a condition, and taking tensors apart and together by labels."""
 
-import functools
 import math
 from typing import Any
 
@@ -14,7 +13,6 @@ from tapeflow.ops.creation import to_indices
 from tapeflow.ops.static import entries
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import maximum, quotient, remainder
-from tapeflow.primitives.constants import constant, iota
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
 from tapeflow.primitives.reductions import reduce_max, reduce_sum
@@ -148,7 +146,9 @@ def dynamic_stitch(indices: Any, data: Any, name: Any = None) -> Tensor:
     places = [cast(to_tensor(x, hint=dtypes.int32), dtypes.int64) for x in indices]
     parts = [_merge_leading(x, at.dims) for x, at in zip(to_tensors(*data), places, strict=True)]
     targets = layout.concat(list(map(_flat, places)), 0)
-    return _stitched(layout.concat(parts, 0), targets, add(maximum(reduce_max(targets, [0]), -1), 1))
+    return _stitched(
+        layout.concat(parts, 0), targets, add(maximum(reduce_max(targets, [0]), -1), 1)
+    )
 
 
 @op("rows", "targets")

@@ -77,7 +77,9 @@ def _roll_axis(x: Tensor, amount: int | Tensor, axis: int) -> Tensor:
     if n is UNKNOWN or n == 0:
         return x
     if isinstance(amount, Tensor):
-        return gather(x, floor_mod(sub(iota(n, dtypes.int64), amount), constant(n, amount.dtype)), axis)
+        return gather(
+            x, floor_mod(sub(iota(n, dtypes.int64), amount), constant(n, amount.dtype)), axis
+        )
     cut = -amount % n
     parts = [layout.narrow(x, axis, cut, n - cut), layout.narrow(x, axis, 0, cut)]
     return layout.concat(parts, axis) if cut else x
@@ -166,5 +168,8 @@ def _mirror(x: Tensor, axis: int, before: Any, after: Any, skip: int) -> Tensor:
         return x
     if UNKNOWN not in (n, before, after) and max(before, after) > n - skip:
         raise ShapeError(f"axis {axis} is too short to mirror {before} and {after} elements")
-    head, tail = layout.narrow(x, axis, skip, before), layout.narrow(x, axis, n - skip - after, after)
+    head, tail = (
+        layout.narrow(x, axis, skip, before),
+        layout.narrow(x, axis, n - skip - after, after),
+    )
     return layout.concat([layout.reverse(head, [axis]), x, layout.reverse(tail, [axis])], axis)

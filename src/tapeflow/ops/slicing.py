@@ -6,24 +6,23 @@ keeps changing, is a gather, so that all places share one program.
 
 import builtins
 import functools
-import operator
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
+from tapeflow._native import current_frame
 from tapeflow.core import dtypes
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.graph import Symbol
 from tapeflow.core.replay import static_value
-from tapeflow.core.sizes import UNKNOWN, merge, replace, to_axis, to_dims, to_size
+from tapeflow.core.sizes import UNKNOWN, replace, to_axis, to_dims
 from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.convert import default_dtype, to_tensor
 from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import to_indices, to_scalar
+from tapeflow.ops.creation import to_indices
 from tapeflow.ops.masks import boolean_mask
 from tapeflow.ops.static import entries, linear_form
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import less, maximum, minimum, sub
-from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather
 
@@ -153,12 +152,16 @@ def _static_part(item: Any, size: Any) -> tuple[Any, Any, Any]:
     return 1, item % size, 1
 
 
+def _is_mask(key: Any) -> bool:
+    basic = key is None or key is Ellipsis or isinstance(key, tuple | list | Slice)
+    return not basic and default_dtype(key).is_bool
+
+
 @op("tensor", "*key")
 def _subscript(tensor: Any, key: Any) -> Tensor:
     x = to_tensor(tensor)
-    if not isinstance(key, tuple | list | Slice | None) and key is not Ellipsis:
-        if isinstance(key, bool) or (type(key) is not int and to_tensor(key).dtype.is_bool):
-            return boolean_mask(x, key)
+    if _is_mask(key):
+        return boolean_mask(x, key)
     items = _without_ellipsis(key, len(x.dims))
     per_axis = [item for item in items if item is not None]
     parts = list(map(_static_part, per_axis, x.dims))
@@ -245,7 +248,9 @@ def strided_slice(
             return Ellipsis if ellipsis_mask >> i & 1 else None
         if shrink_axis_mask >> i & 1:
             return starts[i]
-        start, stop = (None if m >> i & 1 else v[i] for m, v in ((begin_mask, starts), (end_mask, stops)))
+        start, stop = (
+            None if m >> i & 1 else v[i] for m, v in ((begin_mask, starts), (end_mask, stops))
+        )
         return Slice(start, stop, None if type(steps[i]) is int and steps[i] == 1 else steps[i])
 
     return (to_tensor(input_) if var is None else var)[tuple(map(item, range(len(starts))))]

@@ -147,7 +147,9 @@ def searchsorted(
     for bit in reversed(range(length.bit_length())):
         further = minimum(add(passed, 1 << bit), length)
         pivot = take_last(rows, sub(further, 1))
-        passed = select(less(pivot, x) if side == "left" else invert(less(x, pivot)), further, passed)
+        passed = select(
+            less(pivot, x) if side == "left" else invert(less(x, pivot)), further, passed
+        )
     return cast(passed, dtypes.as_dtype(out_type))
 
 
@@ -164,7 +166,9 @@ def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: Any = None) ->
         raise ShapeError("expected a vector")
     length, order = int(x.dims[0]), sorting.argsort(x)
     ordered, place = gather(x, order), iota(length, dtypes.int64)
-    opens = bitwise_or(equal(place, 0), not_equal(ordered, gather(ordered, maximum(sub(place, 1), 0))))
+    opens = bitwise_or(
+        equal(place, 0), not_equal(ordered, gather(ordered, maximum(sub(place, 1), 0)))
+    )
     return _distinct(x, order, true_positions(opens), dtype)
 
 

@@ -1,0 +1,102 @@
+"""Moving blocks of pixels to the batch axis or the channels, and back."""
+
+import math
+from typing import Any
+
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import UNKNOWN, Dims, to_dims
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.ops.channels import Images
+from tapeflow.ops.rearrange import add_margins, cut_margins, to_margins
+from tapeflow.primitives.layout import flatten_axes, permute, reshape
+
+
+def _divided(size: Any, parts: Any) -> Any:
+    if UNKNOWN not in (size, parts) and size % parts:
+        raise ShapeError(f"a size of {size} is not a multiple of the block's {parts}")
+    return size // parts
+
+
+def _to_blocks(x: Tensor, block: Dims) -> Tensor:
+    """[batch, *spatial, ...] as [batch, *counts of blocks, *block, ...]."""
+    count = len(block)
+    pairs = [n for size, b in zip(x.dims[1:], block, strict=False) for n in (_divided(size, b), b)]
+    x = reshape(x, (x.dims[0], *pairs, *x.dims[count + 1 :]))
+    stop = 2 * count + 1
+    return permute(x, [0, *range(1, stop, 2), *range(2, stop, 2), *range(stop, len(x.dims))])
+
+
+def _from_blocks(x: Tensor, count: int) -> Tensor:
+    """Undoes `_to_blocks`."""
+    pairs = [(axis, axis + count) for axis in range(1, count + 1)]
+    rest = range(2 * count + 1, len(x.dims))
+    dims = (x.dims[0], *(x.dims[a] * x.dims[b] for a, b in pairs), *x.dims[rest.start :])
+    return reshape(permute(x, [0, *(axis for pair in pairs for axis in pair), *rest]), dims)
+
+
+def _block_and_margins(x: Tensor, block_shape: Any, amounts: Any) -> tuple[Dims, list[Any]]:
+    block = to_dims(block_shape)
+    if not hasattr(block_shape, "__len__"):
+        block *= 2
+    if len(block) >= len(x.dims) or any(n is not UNKNOWN and n < 1 for n in block):
+        raise ShapeError(f"{list(block)} is not the shape of a block of this tensor")
+    others = [(0, 0)] * (len(x.dims) - len(block) - 1)
+    return block, [(0, 0), *to_margins(amounts, len(block)), *others]
+
+
+@op("input")
+def space_to_batch(input: Any, block_shape: Any, paddings: Any, name: Any = None) -> Tensor:
+    """Pads the axes after the first, and makes a batch of its own for each place within a block.
+
+    >>> tf.space_to_batch([[1, 2, 3]], [2], [[0, 1]]).numpy().tolist()
+    [[1, 3], [2, 0]]
+    """
+    x = to_tensor(input)
+    block, margins = _block_and_margins(x, block_shape, paddings)
+    x, count = _to_blocks(add_margins(x, margins), block), len(block)
+    stop = 2 * count + 1
+    order = [*range(count + 1, stop), *range(count + 1), *range(stop, len(x.dims))]
+    return flatten_axes(permute(x, order), 0, count + 1)
+
+
+@op("input")
+def batch_to_space(input: Any, block_shape: Any, crops: Any, name: Any = None) -> Tensor:
+    """Undoes `space_to_batch`, with `crops` for its paddings."""
+    x = to_tensor(input)
+    block, margins = _block_and_margins(x, block_shape, crops)
+    x, count = reshape(x, (*block, _divided(x.dims[0], math.prod(block)), *x.dims[1:])), len(block)
+    stop = 2 * count + 1
+    order = [*range(count, stop), *range(count), *range(stop, len(x.dims))]
+    return cut_margins(_from_blocks(permute(x, order), count), margins)
+
+
+def _images(input: Any, block_size: int, data_format: Any) -> tuple[Images, Tensor]:
+    images, x = Images(2, data_format), to_tensor(input)
+    if len(x.dims) != 4 or block_size < 2:
+        raise ShapeError("expected a batch of images, and a block_size of at least 2")
+    return images, images.channels_last(x)
+
+
+@op("input")
+def space_to_depth(
+    input: Any, block_size: int, data_format: Any = "NHWC", name: Any = None
+) -> Tensor:
+    """Makes one pixel of each square block, whose channels are those of the block row by row.
+
+    >>> tf.nn.space_to_depth([[[[1], [2]], [[3], [4]]]], 2).numpy().tolist()
+    [[[[1, 2, 3, 4]]]]
+    """
+    images, x = _images(input, block_size, data_format)
+    return images.restore(flatten_axes(_to_blocks(x, (block_size, block_size)), 3, 6))
+
+
+@op("input")
+def depth_to_space(
+    input: Any, block_size: int, data_format: Any = "NHWC", name: Any = None
+) -> Tensor:
+    """Undoes `space_to_depth`."""
+    images, x = _images(input, block_size, data_format)
+    blocks = reshape(x, (*x.dims[:3], block_size, block_size, _divided(x.dims[3], block_size**2)))
+    return images.restore(_from_blocks(blocks, 2))

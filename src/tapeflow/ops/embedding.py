@@ -1,0 +1,58 @@
+"""Looking up rows of a table."""
+
+import math
+from typing import Any
+
+from tapeflow.core import dtypes
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.ops.clipping import clip_by_norm
+from tapeflow.ops.creation import to_indices
+from tapeflow.ops.indexing import gather
+from tapeflow.ops.masks import dynamic_partition, dynamic_stitch
+from tapeflow.primitives.arithmetic import floor_div, floor_mod
+from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.elementwise import cast
+from tapeflow.primitives.layout import reshape
+
+
+def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = None) -> Tensor:
+    """Returns the rows of a table at `ids`, each shortened to a length of at most `max_norm`.
+
+    The table may be a list of n shards, in which row i is row i // n of shard i % n.
+
+    >>> tf.nn.embedding_lookup(tf.constant([[1, 2], [3, 4]]), [1, 1]).numpy().tolist()
+    [[3, 4], [3, 4]]
+    """
+    shards = params if isinstance(params, list | tuple) else [params]
+    if params is None or not shards:
+        raise ValueError("embedding_lookup: there is no table")
+    rows = gather(shards[0], ids) if len(shards) == 1 else _from_shards(shards, ids)
+    return rows if max_norm is None else _clipped(rows, ids, max_norm)
+
+
+def _from_shards(shards: Any, ids: Any) -> Tensor:
+    # Each shard is read by a gather of its own, so that its gradient has only the rows touched.
+    places, wanted = _routes(ids, len(shards))
+    return _arranged(dynamic_stitch(places, list(map(gather, shards, wanted))), ids)
+
+
+@op("ids")
+def _routes(ids: Any, count: int) -> tuple[list[Tensor], list[Tensor]]:
+    """For each shard, the flat positions of its ids, and the rows that those name in it."""
+    index = cast(to_indices(ids, "ids"), dtypes.int64)
+    flat, shards = reshape(index, [math.prod(index.dims)]), constant(count, dtypes.int64)
+    owners = floor_mod(flat, shards)
+    places = dynamic_partition(iota(flat.dims[0], dtypes.int64), owners, count)
+    return places, dynamic_partition(floor_div(flat, shards), owners, count)
+
+
+@op("rows", "ids")
+def _arranged(rows: Any, ids: Any) -> Tensor:
+    return reshape(rows, (*to_tensor(ids).dims, *rows.dims[1:]))
+
+
+@op("rows", "ids", "max_norm")
+def _clipped(rows: Any, ids: Any, max_norm: Any) -> Tensor:
+    return clip_by_norm(rows, max_norm, list(range(len(to_tensor(ids).dims), len(rows.dims))))
