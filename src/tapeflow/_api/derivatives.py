@@ -1,6 +1,20 @@
 """Derivatives, vectorization and control flow."""
 
+from tapeflow.ops.branches import case, cond, switch_case
+from tapeflow.ops.loops import foldl, foldr, map_fn, scan, while_loop
 from tapeflow.transforms.tape import GradientTape, UnconnectedGradients
 from tapeflow.transforms.vectorized import vectorized_map
 
-__all__ = ["GradientTape", "UnconnectedGradients", "vectorized_map"]
+__all__ = [
+    "GradientTape",
+    "UnconnectedGradients",
+    "case",
+    "cond",
+    "foldl",
+    "foldr",
+    "map_fn",
+    "scan",
+    "switch_case",
+    "vectorized_map",
+    "while_loop",
+]

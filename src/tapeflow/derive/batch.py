@@ -1,12 +1,63 @@
 """Vectorization: running a graph on a whole batch at once."""
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from tapeflow.core.errors import UnimplementedError
-from tapeflow.core.graph import Call, Graph
+from tapeflow.core.frame import user_line
+from tapeflow.core.graph import Call, Graph, Node, Symbol
 from tapeflow.core.primitive import Invariant, as_list
-from tapeflow.core.replay import credited_to, replay_node
+from tapeflow.core.replay import Values, credited_to, replay, replay_node
 from tapeflow.core.tensor import Tensor
+
+_loops: list[Callable[..., Sequence[Tensor]]] = []
+
+
+def register_loop(stage_map: Callable[..., Sequence[Tensor]]) -> None:
+    """Gives this module the loop that it falls back to, whose own rules are built on it."""
+    _loops.append(stage_map)
+
+
+class VectorizationError(UnimplementedError, ValueError):
+    """Something cannot be vectorized, and falling back to a loop was ruled out."""
+
+
+@dataclasses.dataclass
+class Fallback:
+    """What one map does about things that it cannot vectorize."""
+
+    allowed: bool = True
+    warns: bool = True
+    reported: set[str] = dataclasses.field(default_factory=set)
+
+    def announce(self, what: str) -> None:
+        if not self.allowed:
+            raise VectorizationError(
+                f"cannot vectorize {what}; pass fallback_to_while_loop=True to run it in a loop"
+            )
+        if self.warns and what not in self.reported:
+            self.reported.add(what)
+            message = f"cannot vectorize {what}, so it runs in a loop over the examples"
+            warnings.warn_explicit(message, RuntimeWarning, *user_line())
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        token = _fallback.set(self)
+        try:
+            yield
+        finally:
+            _fallback.reset(token)
+
+
+_fallback: contextvars.ContextVar[Fallback] = contextvars.ContextVar("fallback")
+
+
+def current_fallback() -> Fallback:
+    return _fallback.get(None) or Fallback()
 
 
 def vectorize(
@@ -19,19 +70,44 @@ def vectorize(
     """
     values = dict(zip(graph.inputs, inputs, strict=True))
     mapped = {x for x, has_axis in zip(graph.inputs, batched, strict=True) if has_axis}
-    for node in graph.nodes:
+    for position, node in enumerate(graph.nodes):
         if mapped.isdisjoint(node.inputs):
             replay_node(node, values)
-            continue
-        call = Call([values[x] for x in node.inputs], node.outputs, node.params)
-        with credited_to(node, pure=not node.effectful):
-            results = node.primitive.batch(call, [x in mapped for x in node.inputs], size)
-        if results is NotImplemented:
-            raise UnimplementedError(f"cannot vectorize {node.origin or node.primitive}")
-        for x, result in zip(node.outputs, as_list(results), strict=False):
-            if isinstance(result, Invariant):
-                values[x] = result.value
-            else:
-                values[x] = result
-                mapped.add(x)
+        elif not _batch_node(node, values, mapped, size):
+            what = node.origin or node.params.get("pending") or node.primitive
+            current_fallback().announce(str(what))
+            if all(x.type.concrete for x in node.outputs):
+                _in_turn([node], node.outputs, values, mapped)
+            else:  # Shapes may differ by example from here on, and only agree again at the end.
+                rest = [x for x in graph.outputs if x not in values]
+                _in_turn(graph.nodes[position:], rest, values, mapped)
+                break
     return [values[x] for x in graph.outputs], [x in mapped for x in graph.outputs]
+
+
+def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> bool:
+    call = Call([values[x] for x in node.inputs], node.outputs, node.params)
+    with credited_to(node, pure=not node.effectful):
+        results = node.primitive.batch(call, [x in mapped for x in node.inputs], size)
+    if results is NotImplemented:
+        return False
+    for x, result in zip(node.outputs, as_list(results), strict=False):
+        if isinstance(result, Invariant):
+            values[x] = result.value
+        else:
+            values[x] = result
+            mapped.add(x)
+    return True
+
+
+def _in_turn(nodes: list[Node], outputs: Any, values: Values, mapped: set[Symbol]) -> None:
+    inputs = list(dict.fromkeys(x for node in nodes for x in node.inputs if x in values))
+    sliced = [x for x in inputs if x in mapped]
+
+    def one_example(*items: Tensor) -> list[Tensor]:
+        own = {x: values[x] for x in inputs} | dict(zip(sliced, items, strict=True))
+        return replay(Graph(inputs, nodes, outputs), list(own.values()))
+
+    results = _loops[0](one_example, [values[x] for x in sliced])
+    values.update(zip(outputs, results, strict=True))
+    mapped.update(outputs)

@@ -3,21 +3,29 @@
 An op whose shapes are not all known stays one node, which holds the function that will stage it.
 Its derivatives and its batched form are deferred nodes too, so no other rule meets an unknown
 size. They recompute the op, and the compiler later merges that with the original.
+
+Some shapes are only known once the function has run. Such a node is eager: it is never traced, and
+its derivatives run it again under a tape.
 """
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.core.errors import UnimplementedError
+from tapeflow._native import Tape, current_frame, current_recorders
+from tapeflow.core import sizes
+from tapeflow.core.frame import recording
 from tapeflow.core.graph import Call, Graph
 from tapeflow.core.primitive import Primitive
 from tapeflow.core.replay import build, recompute, replay, static_value
 from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import vectorize
+from tapeflow.derive.batch import current_fallback, vectorize
 from tapeflow.derive.forward import push_forward
 from tapeflow.derive.reverse import pull_back
 from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import identity
 from tapeflow.primitives.layout import with_batch, zeros
 
 Function = Callable[..., Sequence[Tensor]]
@@ -34,8 +42,13 @@ class Pending:
     effectful: bool = False
     # The function may be called at any time: if it must wait, it defers itself, with better types.
     reentrant: bool = False
+    eager: bool = False  # The function needs values: it is called at every run, outside any trace.
+    quiet: Function | None = None  # An eager function without its effects, for recomputing.
+    name: str = ""
 
     def ready(self, inputs: Sequence[Tensor]) -> bool:
+        if self.eager:
+            return current_frame() is None
         shapes_known = all(x.type.concrete for x in inputs)
         return shapes_known and all(static_value(inputs[i]) is not None for i in self.static)
 
@@ -51,7 +64,7 @@ class Pending:
         return build(call, types or [x.type for x in inputs])
 
     def __repr__(self) -> str:
-        return getattr(self.function, "__name__", "function")
+        return self.name or getattr(self.function, "__name__", "function")
 
 
 def defer(pending: Pending, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -61,12 +74,13 @@ def defer(pending: Pending, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     return deferred.bind_all(inputs, {"pending": pending})
 
 
-def _spread(values: Sequence[Any], positions: Sequence[int], count: int) -> list[Any]:
+def spread(values: Sequence[Any], positions: Sequence[int], count: int) -> list[Any]:
+    """A list of `count` items, with `values` at `positions` and None elsewhere."""
     found = dict(zip(positions, values, strict=True))
     return [found.get(i) for i in range(count)]
 
 
-def _present(values: Sequence[Any]) -> list[int]:
+def present(values: Sequence[Any]) -> list[int]:
     return [i for i, value in enumerate(values) if value is not None]
 
 
@@ -75,28 +89,68 @@ def zeros_like(x: Tensor) -> Tensor:
     return defer(Pending(lambda like: [zeros(like.type)], [x.type], [frozenset()]), [x])[0]
 
 
+def with_shape(x: Tensor, dims: Any) -> Tensor:
+    """`x` with what `dims` adds to its static shape. That is checked once the shape is known."""
+    merged = TensorType(x.dtype, sizes.merge_dims(x.dims, dims))
+    if merged is x.type:
+        return x
+    check = Pending(lambda y: [with_shape(y, dims)], [merged], [frozenset([0])], reentrant=True)
+    return deferred.bind(x, pending=check)
+
+
+def _taped(function: Function, inputs: Any, cotangents: Any, wanted: Sequence[bool]) -> list[Any]:
+    """Pairs of the cotangent of each input and that input, from an eager call under a tape."""
+    tape = Tape(False)
+    # Fresh tensors, since one that is passed twice has a cotangent in each place.
+    inputs = [identity(x) if w else x for x, w in zip(inputs, wanted, strict=True)]
+    for x in itertools.compress(inputs, wanted):
+        tape.watch(x)
+    with recording((*current_recorders(), tape)):
+        outputs = function(*inputs)
+    seeded = [i for i in present(cotangents) if outputs[i] is not None]
+    found = tape.gradient([outputs[i] for i in seeded], [cotangents[i] for i in seeded], inputs)
+    return list(zip(found, inputs, strict=True))
+
+
+def _taped_twice(function: Function, inputs: Any, tangents: Sequence[Any]) -> list[Any]:
+    """Pairs of the tangent of each output and that output. A backward pass is linear in its
+    cotangents, and its own backward pass is the jvp."""
+    moved = [t is not None for t in tangents]
+
+    def backward(*cotangents: Tensor) -> list[Any]:
+        given = [c if c.dtype.differentiable else None for c in cotangents]
+        return [share for share, _ in _taped(function, inputs, given, moved)]
+
+    seeds = [zeros(y.type) for y in function(*inputs)]
+    return _taped(backward, seeds, tangents, [c.dtype.differentiable for c in seeds])
+
+
 def _derivative(
     call: Call, linear: Sequence[Any], like: dict[int, Tensor], transform: Callable[..., Any]
 ) -> dict[int, Tensor]:
-    """Defers transform(graph, inputs, linear), and keeps its results at the positions in `like`."""
-    pending, count, given = call.params["pending"], len(call.inputs), _present(linear)
+    """Defers transform(what, inputs, linear), and keeps its results at the positions in `like`.
+
+    `what` is the node's graph, or its function if it is eager.
+    """
+    pending, count, given = call.params["pending"], len(call.inputs), present(linear)
     slots, positions = len(linear), list(like)
 
+    def derive(what: Any, *values: Tensor) -> list[Tensor]:
+        pairs = transform(what, values[:count], spread(values[count:], given, slots))
+        return [zeros_like(pairs[i][1]) if pairs[i][0] is None else pairs[i][0] for i in positions]
+
     def function(*values: Tensor) -> Sequence[Tensor]:
-        graph = pending.graph(values[:count])
-
-        def derive(*fresh: Tensor) -> list[Tensor]:
-            pairs = transform(graph, fresh[:count], _spread(fresh[count:], given, slots))
-            return [
-                zeros_like(pairs[i][1]) if pairs[i][0] is None else pairs[i][0] for i in positions
-            ]
-
+        if pending.eager:
+            return derive(pending.quiet or pending.function, *values)
         # Derived in a trace of its own, where the caller's recorders do not see the working.
-        return replay(build(derive, [x.type for x in values]), values)
+        derived = functools.partial(derive, pending.graph(values[:count]))
+        return replay(build(derived, [x.type for x in values]), values)
 
     inputs = [*call.inputs, *(linear[i] for i in given)]
     used = frozenset().union(*pending.depends, range(count, len(inputs)))
-    derived = Pending(function, [x.type for x in like.values()], [used] * len(like), pending.static)
+    types, depends = [x.type for x in like.values()], [used] * len(like)
+    name = f"the derivative of {pending}"
+    derived = Pending(function, types, depends, pending.static, eager=pending.eager, name=name)
     return dict(zip(like, defer(derived, inputs) if like else (), strict=True))
 
 
@@ -115,33 +169,39 @@ class Deferred(Primitive):
         return pending.function(*inputs) if pending.reentrant else defer(pending, inputs)
 
     def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
-        def transform(graph: Graph, inputs: Any, linear: Any) -> list[Any]:
+        def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
+            if not isinstance(graph, Graph):
+                return _taped_twice(graph, inputs, linear)
             outputs = list(map(recompute(graph, inputs, None).__getitem__, graph.outputs))
             return list(zip(push_forward(graph, inputs, outputs, linear), outputs, strict=True))
 
-        moved, depends = _present(tangents), call.params["pending"].depends
+        moved, depends = present(tangents), call.params["pending"].depends
         like = {i: y for i, y in enumerate(call.outputs) if not depends[i].isdisjoint(moved)}
         found = _derivative(call, tangents, like, transform)
         return [found.get(i) for i in range(len(call.outputs))]
 
     def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-        def transform(graph: Graph, inputs: Any, linear: Any) -> list[Any]:
+        def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
+            if not isinstance(graph, Graph):
+                return _taped(graph, inputs, linear, wanted)
             return list(zip(pull_back(graph, inputs, None, linear, wanted), inputs, strict=True))
 
         depends = call.params["pending"].depends
-        reached = frozenset().union(*(depends[i] for i in _present(cotangents)))
+        reached = frozenset().union(*(depends[i] for i in present(cotangents)))
         like = {i: x for i, x in enumerate(call.inputs) if wanted[i] and i in reached}
         found = _derivative(call, cotangents, like, transform)
         return [found.get(i) for i in range(len(call.inputs))]
 
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        pending = call.params["pending"]
-        if any(batched[i] for i in pending.static):
-            raise UnimplementedError(f"cannot vectorize {pending}: its shape varies by example")
+        pending, fallback = call.params["pending"], current_fallback()
+        if pending.eager or any(batched[i] for i in pending.static):
+            return NotImplemented
 
         def function(*values: Tensor) -> list[Tensor]:
             types = [example_type(x) if b else x.type for x, b in zip(values, batched, strict=True)]
-            return with_batch(*vectorize(pending.graph(values, types), values, batched, size), size)
+            with fallback.applied():
+                results = vectorize(pending.graph(values, types), values, batched, size)
+            return with_batch(*results, size)
 
         types = [batch_type(t, size) for t in pending.types]
         changed = dataclasses.replace(pending, function=function, types=types, reentrant=False)

@@ -1,7 +1,8 @@
 """Running a graph in which a size depends on data.
 
 The graph is split before its first deferred node. The head runs, and the tail is then specialized
-for the sizes that it gave. Recorders see the pieces as ordinary calls.
+for the sizes that it gave, or for those that an eager node between them gave. Recorders see the
+pieces as ordinary calls.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ import tapeflow._native as _native
 from tapeflow._native import Routine
 from tapeflow.core.arrays import to_numpy
 from tapeflow.core.cache import remember
-from tapeflow.core.graph import Graph
+from tapeflow.core.graph import Graph, Node, Symbol
 from tapeflow.core.replay import build, replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.constants import Frozen, constant
@@ -20,15 +21,25 @@ from tapeflow.primitives.constants import Frozen, constant
 _TAIL_LIMIT = 256
 
 
-class _Split:
-    def __init__(self, graph: Graph) -> None:
-        first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
-        head, tail = graph.nodes[:first], graph.nodes[first:]
-        ready = graph.inputs + [x for node in head for x in node.outputs]
-        options = dataclasses.replace(graph.options, specialize=False)
-        self.tail, _ = Graph(ready, tail, graph.outputs, options).without_unused_inputs()
-        self.head = Routine(Graph(graph.inputs, head, self.tail.inputs, graph.options))
-        deciding = {tail[0].inputs[i] for i in tail[0].params["pending"].static}
+def _cut(graph: Graph, start: int, stop: int, also: Sequence[Symbol] = ()) -> tuple[Graph, Graph]:
+    """The nodes before `start` and those from `stop` on. The first graph returns what the second
+    takes, and then `also`. The second takes the outputs of the nodes in between last."""
+    head, tail = graph.nodes[:start], graph.nodes[stop:]
+    options = dataclasses.replace(graph.options, specialize=False)
+    ready = graph.inputs + [x for node in head for x in node.outputs]
+    rest, _ = Graph(ready, tail, graph.outputs, options).without_unused_inputs()
+    between = [x for node in graph.nodes[start:stop] for x in node.outputs]
+    first = Graph(graph.inputs, head, [*rest.inputs, *also], graph.options)
+    return first, dataclasses.replace(rest, inputs=rest.inputs + between)
+
+
+class _SplitAtSize:
+    """Runs a graph whose first deferred node waits for the values of its static inputs."""
+
+    def __init__(self, graph: Graph, position: int) -> None:
+        head, self.tail = _cut(graph, position, position)
+        node, self.head = graph.nodes[position], Routine(head)
+        deciding = {node.inputs[i] for i in node.params["pending"].static}
         self.static = [i for i, x in enumerate(self.tail.inputs) if x in deciding]
         self.tails: dict[Any, Routine] = {}
 
@@ -48,15 +59,43 @@ class _Split:
         return Routine(build(call, self.tail.input_types, self.tail.options))
 
 
+class _SplitAtCall:
+    """Runs a graph whose first deferred node is eager."""
+
+    def __init__(self, graph: Graph, position: int) -> None:
+        node: Node = graph.nodes[position]
+        head, tail = _cut(graph, position, position + 1, node.inputs)
+        pending = node.params["pending"]
+        self.function = pending.function if node.effectful else pending.quiet or pending.function
+        self.head, self.tail = Routine(head), Routine(tail)
+        self.passed = len(head.outputs) - len(node.inputs)
+
+    def __call__(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
+        values = self.head(*inputs)
+        results = self.function(*values[self.passed :])
+        return call_specialized(self.tail, [*values[: self.passed], *results])
+
+
+def call_specialized(routine: Routine, inputs: Sequence[Any]) -> Sequence[Tensor]:
+    """Calls a routine eagerly, on inputs whose types may be more exact than its graph's."""
+    types, graph = tuple(x.type for x in inputs), routine.graph
+    if types == tuple(graph.input_types):
+        return routine(*inputs)
+    if (exact := routine.derived.get(types)) is None:
+        exact = Routine(build(lambda *values: replay(graph, values), types, graph.options))
+        remember(routine.derived, types, exact, _TAIL_LIMIT)
+    return exact(*inputs)
+
+
 def _run_dynamic(routine: Routine, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
-    types = tuple(x.type for x in inputs)
-    if types != tuple(routine.graph.input_types):
-        graph = routine.graph
-        exact = routine.derived.get(types) or Routine(build(lambda *xs: replay(graph, xs), types))
-        return remember(routine.derived, types, exact, _TAIL_LIMIT)(*inputs)
-    if "split" not in routine.derived:
-        routine.derived["split"] = _Split(routine.graph)
-    return routine.derived["split"](inputs)  # type: ignore[no-any-return]
+    graph = routine.graph
+    if [x.type for x in inputs] != graph.input_types:
+        return call_specialized(routine, inputs)
+    if (split := routine.derived.get("split")) is None:
+        first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
+        kind = _SplitAtCall if graph.nodes[first].params["pending"].eager else _SplitAtSize
+        split = routine.derived["split"] = kind(graph, first)
+    return split(inputs)
 
 
 _native.hooks["run_dynamic"] = _run_dynamic

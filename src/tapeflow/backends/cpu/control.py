@@ -1,1 +1,41 @@
-"""Loops and branches as native instructions."""
+"""Loops and branches as native instructions, which native/control.cpp runs."""
+
+from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from tapeflow.control.branch import branch
+from tapeflow.control.loop import loop
+from tapeflow.control.stacks import empty_stack, is_opaque, item_type, stack_length
+from tapeflow.core import dtypes
+from tapeflow.core.tensor import Tensor
+
+# How a stack holds its items. Mirrors the enum in native/control.cpp.
+_DENSE, _OF_TENSORS, _OF_STACKS = range(3)
+
+
+def _stack_layout(stack: Tensor) -> tuple[int, int]:
+    item = item_type(stack.type)
+    return _OF_STACKS if is_opaque(item) else _OF_TENSORS if is_opaque(
+        stack
+    ) else _DENSE, item.bytes
+
+
+def _loop(site: Site) -> Instruction:
+    node = site.node
+    body, form = node.params.values()
+    sliced, stacked = form.split(node.inputs)[1], node.outputs[form.carries :]
+    # The elements of a string tensor are Python objects, which native code cannot copy.
+    if any(x.dtype is dtypes.string for x in (*sliced, *stacked)):
+        return on_host(site)
+    how = form.carries, node.inputs[0].dtype is dtypes.bool, form.reverse
+    layouts = list(map(_stack_layout, sliced)), list(map(_stack_layout, stacked))
+    return "loop", site.compile(body), site.inputs, site.last_use, site.results, *how, *layouts
+
+
+def _branch(site: Site) -> Instruction:
+    arms = list(map(site.compile, site.node.params.values()))
+    return "branch", arms, site.inputs, site.last_use, site.results
+
+
+INSTRUCTIONS[loop] = _loop
+INSTRUCTIONS[branch] = _branch
+INSTRUCTIONS[empty_stack] = lambda site: ("empty_stack", *site.results)
+INSTRUCTIONS[stack_length] = lambda site: ("stack_length", site.inputs[0][0], *site.results)

@@ -1,0 +1,1 @@
+"""Loops and branches: primitives that hold graphs, and their rules."""

@@ -1,0 +1,91 @@
+"""What loops and branches share: tracing the graphs that they hold, and fixed points over them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from tapeflow._native import current_frame
+from tapeflow.core.frame import Frame
+from tapeflow.core.graph import Graph
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.replay import build, recompute, replay
+from tapeflow.core.tensor import Tensor, TensorType
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass
+class Closure:
+    """A graph whose last inputs stand for `captures`, which are tensors from outside."""
+
+    graph: Graph
+    captures: list[Tensor]
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Sequence[Tensor]], types: Sequence[TensorType] = ()
+    ) -> "Closure":
+        """Traces a function that uses no variable. Only what it needs is captured."""
+        outer, count = current_frame(), len(types)
+        with Frame() as frame:
+            frame.pure = bool(outer and outer.pure)
+            graph = frame.graph(function(*map(frame.placeholder, types)))
+            outside = {symbol: value for value, symbol in frame.captures.values()}
+        used = graph.used()
+        kept = [x for x in graph.inputs[count:] if x in used]
+        graph = dataclasses.replace(graph, inputs=graph.inputs[:count] + kept)
+        return cls(graph, [outside[x] for x in kept])
+
+    def __call__(self, *arguments: Tensor) -> list[Tensor]:
+        return replay(self.graph, [*arguments, *self.captures])
+
+
+def without_effects(graph: Graph) -> Graph:
+    def quiet(*inputs: Tensor) -> list[Tensor]:
+        return list(map(recompute(graph, inputs, None).__getitem__, graph.outputs))
+
+    return build(quiet, graph.input_types, graph.options) if graph.effectful else graph
+
+
+class Control(Primitive):
+    """A primitive that has graphs among its parameters. All their shapes are known."""
+
+    cacheable = False
+
+    def has_effects(self, **params: Any) -> bool:
+        return any(isinstance(value, Graph) and value.effectful for value in params.values())
+
+    def bind_all(self, inputs: Sequence[Any], params: dict[str, Any]) -> Sequence[Tensor]:
+        if (frame := current_frame()) and frame.pure:
+            params = {
+                key: without_effects(value) if isinstance(value, Graph) else value
+                for key, value in params.items()
+            }
+        return super().bind_all(inputs, params)
+
+
+class _Unsettled(Exception):
+    """An attempt assumed too little."""
+
+
+def settled(attempt: Callable[[], Result]) -> Result:
+    """Repeats `attempt` until nothing that it `require`s is new."""
+    while True:
+        with contextlib.suppress(_Unsettled):
+            return attempt()
+
+
+def require(assumed: set[int], found: Iterable[int]) -> None:
+    """Adds `found` to `assumed`, and abandons the attempt if that changes it."""
+    if not assumed.issuperset(found := list(found)):
+        assumed.update(found)
+        raise _Unsettled
+
+
+def flagged(flags: Iterable[Any]) -> list[int]:
+    return [i for i, flag in enumerate(flags) if flag]
+
+
+def pick(values: Sequence[Any] | dict[int, Any], positions: Iterable[int]) -> list[Any]:
+    return [values[i] for i in positions]

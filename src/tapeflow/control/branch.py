@@ -1,0 +1,184 @@
+"""The branch primitive. Its derivatives and its batched form are branches too."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tapeflow.control import lanes
+from tapeflow.control.bodies import Closure, Control, flagged, pick
+from tapeflow.control.form import cannot_fail
+from tapeflow.control.loop import as_batch, by_lane, from_active_lanes
+from tapeflow.control.stacks import is_opaque
+from tapeflow.core import dtypes
+from tapeflow.core.graph import Call, Graph, Symbol
+from tapeflow.core.primitive import Invariant
+from tapeflow.core.replay import build, interpret, replay
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.batch import vectorize
+from tapeflow.derive.deferred import batch_type, present, spread
+from tapeflow.derive.forward import push_forward
+from tapeflow.derive.reverse import pull_back, with_residuals
+from tapeflow.primitives.arithmetic import equal
+from tapeflow.primitives.elementwise import cast
+from tapeflow.primitives.layout import or_zeros, zeros
+
+Arm = Callable[[], Sequence[Tensor]]
+
+
+class Branch(Control):
+    """Runs one of its graphs on its other operands, by an int32 index that is in range.
+
+    The graphs are the parameters, in order. They all take and return the same types.
+    """
+
+    name = "branch"
+
+    def infer(self, index: TensorType, *types: TensorType, **arms: Graph) -> list[TensorType]:
+        return arms["arm0"].output_types
+
+    def reference(self, index: Any, *arrays: Any, **arms: Graph) -> list[Any]:
+        return interpret(arms[f"arm{index}"], arrays)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+        def derive(arm: Graph) -> list[Any]:
+            return push_forward(arm, call.inputs[1:], call.outputs, tangents[1:])
+
+        return _derivative(call, derive, call.outputs)
+
+    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        def derive(arm: Graph) -> list[Any]:
+            return pull_back(arm, call.inputs[1:], call.outputs, cotangents, wanted[1:])
+
+        return [None, *_derivative(call, derive, call.inputs[1:])]
+
+    def with_residuals(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Every arm returns its own residuals, and zeros for those of the others."""
+        count, arms = len(params["arm0"].outputs), list(map(with_residuals, params.values()))
+
+        def padded(arm: Graph, *inputs: Tensor) -> list[Tensor]:
+            outputs = replay(arm, inputs)
+            results = outputs[:count]
+            for other in arms:
+                results += (
+                    outputs[count:] if other is arm else map(zeros, other.output_types[count:])
+                )
+            return results
+
+        if all(len(arm.outputs) == count for arm in arms):
+            return params
+        return _named([build(functools.partial(padded, arm), arm.input_types) for arm in arms])
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+        if not batched[0]:
+            return _batch_in_step(call, batched[1:], size)
+        tensors = (*call.inputs, *call.outputs)
+        if self.has_effects(**call.params) and not any(map(is_opaque, tensors)):
+            return NotImplemented  # An effect cannot be masked.
+        results: Sequence[Tensor] = ()
+        for number, arm in enumerate(call.params.values()):
+            active = equal(call.inputs[0], number)
+            outputs = _on_lanes(arm, active, call.inputs[1:], batched[1:])
+            results = [by_lane(active, *pair) for pair in zip(outputs, results, strict=False)]
+            results = results or outputs
+        return results
+
+    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
+        if all(used):
+            return NotImplemented
+        kept = flagged(used)
+        arms = [
+            Closure(arm.pruned(pick(arm.outputs, kept)), [*inputs[1:]]) for arm in params.values()
+        ]
+        return spread(run_branch(inputs[0], arms), kept, len(used))
+
+
+branch = Branch()
+
+
+def _named(arms: Sequence[Graph]) -> dict[str, Any]:
+    return {f"arm{number}": arm for number, arm in enumerate(arms)}
+
+
+def trace_arms(functions: Sequence[Arm]) -> tuple[list[Graph], list[Tensor]]:
+    """Graphs that all take the same operands, and those operands."""
+    closures = [Closure.of(function) for function in functions]
+    operands = {id(x): x for closure in closures for x in closure.captures}
+    graphs = []
+    for closure in closures:
+        graph = closure.graph
+        own = dict(zip(map(id, closure.captures), graph.inputs, strict=True))
+        inputs = [own[key] if key in own else Symbol(x.type, None) for key, x in operands.items()]
+        graphs.append(Graph(inputs, graph.nodes, graph.outputs))
+    return graphs, list(operands.values())
+
+
+def bind_branch(index: Tensor, arms: Sequence[Graph], operands: Sequence[Tensor]) -> list[Tensor]:
+    return list(branch.bind_all([index, *operands], _named(arms)))[: len(arms[0].outputs)]
+
+
+def run_branch(index: Tensor, functions: Sequence[Arm]) -> list[Tensor]:
+    """Stages a branch of known shapes, whose functions may use tensors from outside."""
+    return bind_branch(index, *trace_arms(functions))
+
+
+def _derivative(call: Call, derive: Callable[[Graph], list[Any]], like: Sequence[Tensor]) -> list:
+    """A branch over derive(arm), whose results are None only where every arm's are."""
+    given: list[list[int]] = []
+
+    def nonzero(arm: Graph) -> list[Tensor]:
+        results = derive(arm)
+        given.append(present(results))
+        return pick(results, given[-1])
+
+    closures = [Closure.of(functools.partial(nonzero, arm)) for arm in call.params.values()]
+    union = sorted(set().union(*given))
+
+    def filled(number: int) -> list[Tensor]:
+        results = spread(closures[number](), given[number], len(like))
+        return [or_zeros(results[i], like[i]) for i in union]
+
+    arms = [functools.partial(filled, number) for number in range(len(closures))]
+    return spread(run_branch(call.inputs[0], arms), union, len(like))
+
+
+def _batch_in_step(call: Call, batched: Sequence[bool], size: int) -> list[Any]:
+    """The batched branch in which every example takes the same arm."""
+    found: list[list[bool]] = []
+
+    def vectorized(arm: Graph) -> list[Tensor]:
+        outputs, flags = vectorize(arm, call.inputs[1:], batched, size)
+        found.append(flags)
+        return outputs
+
+    closures = [Closure.of(functools.partial(vectorized, arm)) for arm in call.params.values()]
+    varying = list(map(any, zip(*found, strict=True)))
+
+    def widened(number: int) -> list[Tensor]:
+        columns = zip(closures[number](), found[number], varying, strict=True)
+        return [
+            as_batch(y, has_axis or not needs_axis, size) for y, has_axis, needs_axis in columns
+        ]
+
+    arms = [functools.partial(widened, number) for number in range(len(closures))]
+    results = run_branch(call.inputs[0], arms)
+    return [y if flag else Invariant(y) for y, flag in zip(results, varying, strict=True)]
+
+
+def _on_lanes(arm: Graph, active: Tensor, operands: Sequence[Tensor], batched: Any) -> list[Tensor]:
+    """An arm's results for a whole batch, of which only the `active` lanes are right."""
+    size = active.dims[0]
+
+    def compute(inputs: Sequence[Tensor]) -> list[Tensor]:
+        outputs, found = vectorize(arm, inputs, batched, size)
+        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
+
+    # Such an arm fuses with the selection, and a zero cotangent wins over any NaN in it.
+    if all(node.primitive.cheap and cannot_fail(node) for node in arm.nodes):
+        return compute(operands)
+    return run_branch(
+        cast(lanes.any_lane(active), dtypes.int32),
+        [
+            lambda: [zeros(batch_type(t, size)) for t in arm.output_types],
+            lambda: compute(from_active_lanes(active, operands, batched)),
+        ],
+    )

@@ -1,0 +1,96 @@
+"""The layout of a loop's operands, and the analyses of its body that follow from it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow.control.bodies import pick
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.core.replay import replay
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import dependencies
+from tapeflow.primitives.arithmetic import quotient, remainder
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import Elementwise
+from tapeflow.primitives.layout import Layout
+from tapeflow.primitives.reductions import Reduction
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """A loop takes carries, then stacks to slice, then constants, and so does its body.
+
+    The body returns the carries and then items, and the loop the carries and then stacks. The
+    first carry is the control. If it is a bool, the loop runs while it is true, and slices nothing.
+    Otherwise it is the int64 number of steps. The loop returns the number of steps in its place.
+    """
+
+    carries: int
+    sliced: int = 0
+    length: Any = None  # The number of steps, if it is known while tracing.
+    reverse: bool = False  # Read and fill the stacks from the last position to the first.
+
+    @property
+    def varying(self) -> int:
+        return self.carries + self.sliced
+
+    def split(self, values: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        items = list(values)
+        return items[: self.carries], items[self.carries : self.varying], items[self.varying :]
+
+
+def loop_dependencies(body: Graph, form: Form) -> list[frozenset[int]]:
+    """For each output of a loop, the inputs that it has derivatives in."""
+    found = dependencies(body)
+    for i in range(form.carries):
+        found[i] |= {i} if body.inputs[i].dtype.differentiable else set()
+    while True:
+        wider = [one.union(*(found[i] for i in one if i < form.carries)) for one in found]
+        if wider == found:
+            return found
+        found = wider
+
+
+def live_outputs(body: Graph, form: Form, used: Sequence[bool]) -> list[int]:
+    """The outputs that the `used` ones and the effects need, at one step or another."""
+    live = {0, *(i for i, flag in enumerate(used) if flag)}
+    while True:
+        read = body.pruned(pick(body.outputs, live)).used()
+        more = {i for i in range(form.carries) if body.inputs[i] in read} - live
+        if not more:
+            return sorted(live)
+        live |= more
+
+
+def cannot_fail(node: Node) -> bool:
+    """Whether a node may be run on any values, needed or not."""
+    primitive = node.primitive
+    if node.effectful or primitive in (quotient, remainder):
+        return False
+    harmless = isinstance(primitive, Elementwise | Layout | Reduction) or primitive is contract
+    return harmless or (primitive.cheap and not node.inputs)
+
+
+def hoist(body: Graph, fixed: dict[Symbol, Tensor]) -> tuple[list[Node], dict[Symbol, Tensor]]:
+    """Stages what a body would compute from its `fixed` inputs alone at every step.
+
+    Returns the other nodes, and every value that they can now take from outside. Layouts and
+    constants stay, since they cost nothing once they are fused into what reads them.
+    """
+    invariant, from_inputs = set(fixed), set(fixed)
+    outside, inside = [], []
+    results: list[Symbol] = []
+    for node in body.nodes:
+        moves = False
+        if invariant.issuperset(node.inputs) and cannot_fail(node):
+            invariant.update(node.outputs)
+            outside.append(node)
+            if not from_inputs.isdisjoint(node.inputs):
+                from_inputs.update(node.outputs)
+                moves = not isinstance(node.primitive, Layout)
+        if moves:
+            results += node.outputs
+        else:
+            inside.append(node)
+    values = replay(Graph(list(fixed), outside, results).pruned(), list(fixed.values()))
+    return inside, fixed | dict(zip(results, values, strict=True))

@@ -1,0 +1,327 @@
+"""The loop primitive. Its derivatives and its batched form are loops too."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tapeflow.control import lanes
+from tapeflow.control.backward import BackwardStep
+from tapeflow.control.bodies import (
+    Closure,
+    Control,
+    flagged,
+    pick,
+    require,
+    settled,
+    without_effects,
+)
+from tapeflow.control.form import Form, hoist, live_outputs
+from tapeflow.control.stacks import (
+    COUNT,
+    is_opaque,
+    item_type,
+    join_items,
+    read_item,
+    stack_length,
+    stack_type,
+)
+from tapeflow.core import dtypes
+from tapeflow.core.graph import Call, Graph
+from tapeflow.core.primitive import Invariant
+from tapeflow.core.replay import interpret, recompute
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.batch import vectorize
+from tapeflow.derive.deferred import present, spread
+from tapeflow.derive.forward import push_forward
+from tapeflow.derive.reverse import with_residuals
+from tapeflow.primitives.arithmetic import less, maximum, sub
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import accumulate, add, cast
+from tapeflow.primitives.indexing import gather
+from tapeflow.primitives.layout import broadcast, move_axis, or_zeros, zeros
+from tapeflow.primitives.reductions import reduce_max
+
+Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carries and the slices.
+
+
+class Loop(Control):
+    """Runs `body` again and again, on operands that are laid out as `form` says."""
+
+    name = "loop"
+
+    def infer(self, *types: TensorType, body: Graph, form: Form) -> list[TensorType]:
+        items = body.output_types[form.carries :]
+        return [COUNT, *types[1 : form.carries], *(stack_type(t, form.length) for t in items)]
+
+    def reference(self, *arrays: Any, body: Graph, form: Form) -> list[Any]:
+        carries, stacks, constants = form.split(arrays)
+        types = [stack_type(t, form.length) for t in form.split(body.input_types)[1]]
+        count = None if body.inputs[0].dtype is dtypes.bool else int(carries[0])
+        rows: list[list[Any]] = []
+        while carries[0] if count is None else len(rows) < count:
+            position = count - 1 - len(rows) if count and form.reverse else len(rows)
+            slices = [read_item(x, t, position) for x, t in zip(stacks, types, strict=True)]
+            outputs = interpret(body, [*carries, *slices, *constants])
+            carries = outputs[: form.carries]
+            rows.append(outputs)
+        rows = rows[::-1] if form.reverse else rows
+        joined = [
+            join_items([row[i] for row in rows], stack_type(t, form.length))
+            for i, t in enumerate(body.output_types[form.carries :], form.carries)
+        ]
+        return [len(rows), *carries[1:], *joined]
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+        """The same loop again, with tangents beside the values."""
+        body, form = call.params.values()
+        carries, stacks, constants = form.split(call.inputs)
+        moving = set(present(tangents[: form.carries]))
+        sliced = [i for i in present(tangents) if form.carries <= i < form.varying]
+        stacked: list[int] = []
+
+        def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+            inputs = [*state[: form.carries], *slices[: form.sliced], *constants]
+            given = [*state[form.carries :], *slices[form.sliced :]]
+            given = spread(given, sorted(moving) + sliced, form.varying)
+            outputs, found = _with_tangents(body, inputs, [*given, *tangents[form.varying :]])
+            require(moving, present(found[: form.carries]))
+            stacked[:] = [i for i in present(found) if i >= form.carries]
+            carried = [or_zeros(found[i], outputs[i]) for i in sorted(moving)]
+            return [*outputs[: form.carries], *carried, *pick(found, stacked)]
+
+        def attempt() -> list[Tensor]:
+            start = carries + [or_zeros(tangents[i], carries[i]) for i in sorted(moving)]
+            return run_loop(step, start, stacks + pick(tangents, sliced), form.length, form.reverse)
+
+        results = settled(attempt)[form.carries :]
+        return spread(results, sorted(moving) + stacked, len(call.outputs))
+
+    def with_residuals(self, params: dict[str, Any]) -> dict[str, Any]:
+        body, form = params.values()
+        seeds, wanted = range(len(body.outputs)), [True] * len(body.inputs)
+        try:
+            step = BackwardStep(with_residuals(body), form, seeds, wanted)
+        except LookupError:  # An op has no derivative, which only matters if a gradient reaches it.
+            return params
+        return params | {"body": step.saving_body()}
+
+    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        """A loop in the other direction. The forward one is repeated if it saved too little."""
+        body, form = call.params.values()
+        step = BackwardStep(body, form, present(cotangents), wanted)
+        if step.unsaved:
+            step = BackwardStep(with_residuals(body), form, present(cotangents), wanted)
+            body = step.saving_body()
+            params = {"body": without_effects(body), "form": form}
+            call = Call(call.inputs, self.bind_all(call.inputs, params), {"body": body})
+        return _run_backward(step, call, cotangents)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+        body, form = call.params.values()
+        varying = set(flagged(batched[: form.carries]))
+
+        def attempt() -> Any:
+            if 0 not in varying:
+                return _batch_in_step(call, batched, size, varying)
+            if body.effectful and not any(map(is_opaque, (*call.inputs, *call.outputs))):
+                return NotImplemented  # An effect cannot be masked.
+            return _batch_by_lane(call, batched, size)
+
+        return settled(attempt)
+
+    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
+        body, form = params.values()
+        live = live_outputs(body, form, used)
+        if len(live) == len(body.outputs):
+            return NotImplemented
+        return bind_loop(body, form, inputs, live)
+
+
+loop = Loop()
+
+
+def bind_loop(
+    body: Graph, form: Form, inputs: Sequence[Tensor], live: Sequence[int] | None = None
+) -> list[Any]:
+    """Stages the least loop that gives the `live` outputs, and returns None for the others."""
+    live = range(len(body.outputs)) if live is None else live
+    value = dict(zip(body.inputs, inputs, strict=True))
+    still = [i for i in live if 0 < i < form.carries and body.outputs[i] is body.inputs[i]]
+    results = [i for i in live if i not in still]
+    fixed = {x: value[x] for x in pick(body.inputs, still) + body.inputs[form.varying :]}
+    nodes, fixed = hoist(body.pruned(pick(body.outputs, results)), fixed)
+    inner = Graph([], nodes, pick(body.outputs, results)).pruned()
+    used, value = inner.used(), value | fixed
+    carries = [body.inputs[i] for i in results if i < form.carries]
+    sliced = [x for x in form.split(body.inputs)[1] if x in used]
+    inner.inputs = [*carries, *sliced, *(x for x in fixed if x in used)]
+    form = dataclasses.replace(form, carries=len(carries), sliced=len(sliced))
+    outputs = loop.bind_all([value[x] for x in inner.inputs], {"body": inner, "form": form})
+    found = [*outputs[: len(results)], *pick(inputs, still)]
+    return spread(found, results + still, len(body.outputs))
+
+
+def run_loop(
+    step: Step,
+    carries: Sequence[Tensor],
+    stacks: Sequence[Tensor] = (),
+    length: int | None = None,
+    reverse: bool = False,
+) -> list[Tensor]:
+    """Stages a loop of known shapes, whose `step` may use tensors from outside."""
+    form = Form(len(carries), len(stacks), length, reverse)
+    types = [x.type for x in carries] + [item_type(x.type) for x in stacks]
+    body = Closure.of(lambda *values: step(*form.split(values)[:2]), types)
+    return bind_loop(body.graph, form, [*carries, *stacks, *body.captures])
+
+
+def itemwise(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
+    """Applies a linear function to tensors, or to each item of opaque stacks."""
+    if not is_opaque(values[0]):
+        return function(*values)
+    count = functools.reduce(maximum, map(stack_length.bind, values))
+    return run_loop(lambda state, items: [*state, itemwise(function, *items)], [count], values)[1]
+
+
+def add_stacks(a: Tensor, b: Tensor) -> Tensor:
+    return itemwise(accumulate, a, b)
+
+
+def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
+    return x if batched else itemwise(lambda item: broadcast(item, (size, *item.dims)), x)
+
+
+def by_lane(active: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    return itemwise(functools.partial(lanes.by_lane, active), chosen, other)
+
+
+def from_active_lanes(active: Tensor, values: Sequence[Tensor], batched: Sequence[bool]) -> list:
+    sources, pairs = lanes.stand_ins(active), zip(values, batched, strict=True)
+    return [itemwise(lambda item: gather(item, sources), x) if b else x for x, b in pairs]
+
+
+def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:
+    values = recompute(body, inputs, None)
+    everything = dataclasses.replace(body, outputs=list(values))
+    found = push_forward(everything, inputs, list(values.values()), tangents)
+    tangent = dict(zip(values, found, strict=True))
+    return [values[x] for x in body.outputs], [tangent[x] for x in body.outputs]
+
+
+def _run_backward(backward: BackwardStep, call: Call, cotangents: Sequence[Any]) -> list[Any]:
+    body, form = call.params["body"], backward.form
+    first, last = form.carries, form.varying
+    stacks = dict(zip(body.outputs[first:], call.outputs[first:], strict=True))
+    stacks |= zip(body.inputs[first:last], call.inputs[first:last], strict=True)
+    constants = dict(zip(body.inputs[last:], call.inputs[last:], strict=True))
+    saved = [x for x in backward.reads if x not in constants]
+    carried = [i for i in backward.seeded if i < first]
+    stacked = [i for i in backward.targets if first <= i < last]
+    summed = [i for i in backward.targets if i >= last]
+
+    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        seeds, sums = state[1 : 1 + len(carried)], state[1 + len(carried) :]
+        values = constants | dict(zip(saved, slices, strict=False))
+        shares = backward(values, seeds + slices[len(saved) :])
+        seeds = [or_zeros(shares.get(i), body.inputs[i]) for i in carried]
+        sums = list(map(accumulate, sums, pick(shares, summed)))
+        return [state[0], *seeds, *sums, *pick(shares, stacked)]
+
+    count = call.outputs[0] if call.inputs[0].dtype is dtypes.bool else call.inputs[0]
+    start = [or_zeros(cotangents[i], call.inputs[i]) for i in carried]
+    start += [zeros(call.inputs[i].type) for i in summed]
+    sliced = [stacks[x] for x in saved] + pick(cotangents, backward.seeded[len(carried) :])
+    results = run_loop(step, [count, *start], sliced, form.length, not form.reverse)
+    return spread(results[1:], carried + summed + stacked, len(call.inputs))
+
+
+def _swap_axes(stack: Tensor) -> Tensor:
+    """Between a batch of stacks and a stack of batches, which opaque ones are already."""
+    return stack if is_opaque(stack) else move_axis(stack, 0, 1)
+
+
+def _batch_in_step(call: Call, batched: Sequence[bool], size: int, varying: set[int]) -> list[Any]:
+    """The batched loop in which every example takes the same steps."""
+    body, form = call.params.values()
+    carries, stacks, constants = form.split(call.inputs)
+    flags = [i in varying for i in range(form.carries)]
+    stacked: list[bool] = []
+
+    def widened(values: Sequence[Tensor], have: Sequence[bool]) -> list[Tensor]:
+        return [as_batch(values[i], have[i] or not flag, size) for i, flag in enumerate(flags)]
+
+    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        inputs = [*state, *slices, *constants]
+        outputs, found = vectorize(body, inputs, [*flags, *batched[form.carries :]], size)
+        require(varying, flagged(found[: form.carries]))
+        stacked[:] = found[form.carries :]
+        return widened(outputs, found) + outputs[form.carries :]
+
+    stacks = [
+        _swap_axes(x) if b else x for x, b in zip(stacks, form.split(batched)[1], strict=True)
+    ]
+    results = run_loop(step, widened(carries, batched), stacks, form.length, form.reverse)
+    return [
+        Invariant(y) if not flag else y if i < form.carries else _swap_axes(y)
+        for i, (y, flag) in enumerate(zip(results, flags + stacked, strict=True))
+    ]
+
+
+def _batch_by_lane(call: Call, batched: Sequence[bool], size: int) -> list[Tensor]:
+    """The batched loop in which each example takes its own number of steps.
+
+    Its stacks are as long as the longest, and hold nothing of use past an example's own count.
+    """
+    body, form = call.params.values()
+    carries, stacks, constants = form.split(call.inputs)
+    control, *start = map(as_batch, carries, batched, [size] * form.carries)
+    conditional = control.dtype is dtypes.bool
+    begins = control if conditional else less(0, control)
+    flags = [True] * form.carries + list(batched[form.carries :])
+    constants = from_active_lanes(begins, constants, flags[form.varying :])
+
+    def advance(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        outputs, found = vectorize(body, [control, *state, *slices, *constants], flags, size)
+        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
+
+    state = from_active_lanes(begins, start, flags[1 : form.carries])
+    if conditional:
+        counts, *results = _while_any(advance, lanes.any_lane(begins), state, size)
+        counts = by_lane(begins, counts, zeros(counts.type))
+    else:
+        counts, results = control, _up_to_counts(advance, control, state, stacks, form.reverse)
+    ends = [by_lane(begins, y, x) for y, x in zip(results, start, strict=False)]
+    return [counts, *ends, *results[len(start) :]]
+
+
+def _while_any(advance: Step, begins: Tensor, start: list[Tensor], size: int) -> list[Tensor]:
+    """A lane that has finished repeats its last step, and so ends with the right results."""
+    count = len(start)
+
+    def step(state: list[Tensor], _: list[Tensor]) -> list[Tensor]:
+        inputs = state[2 + count :]
+        active, *outputs = advance(inputs, [])
+        inputs = [by_lane(active, y, x) for y, x in zip(outputs, inputs, strict=False)]
+        steps = add(state[1], cast(active, dtypes.int64))
+        return [lanes.any_lane(active), steps, *outputs[:count], *inputs, *outputs[count:]]
+
+    ones = broadcast(constant(1, dtypes.int64), (size,))
+    results = run_loop(step, [begins, ones, *start, *start])
+    return results[1 : 2 + count] + results[2 + 2 * count :]
+
+
+def _up_to_counts(
+    advance: Step, counts: Tensor, start: list[Tensor], stacks: list[Tensor], reverse: bool
+) -> list[Tensor]:
+    """A lane keeps its carries at the positions that lie past its count."""
+
+    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        control, position, *inputs = state
+        outputs, active = advance(inputs, slices)[1:], less(position, counts)
+        kept = [by_lane(active, y, x) for y, x in zip(outputs, inputs, strict=False)]
+        return [control, add(position, -1 if reverse else 1), *kept, *outputs[len(kept) :]]
+
+    most = maximum(reduce_max(counts, [0]), 0)
+    first = sub(most, 1) if reverse else zeros(COUNT)
+    return run_loop(step, [most, first, *start], stacks, reverse=reverse)[2:]

@@ -1,0 +1,111 @@
+"""Stacks: the values that a loop reads or leaves at each step.
+
+When the number of steps is known while tracing, a stack is dense: a tensor with one more axis.
+Otherwise it is opaque: a list of buffers, whose type has a dtype of its own and the shape of one
+item. An opaque stack reads as zeros past its end, so the empty one is a zero of any length.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tapeflow._native as _native
+from tapeflow.core import dtypes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Invariant, Primitive
+from tapeflow.core.sizes import Dims
+from tapeflow.core.tensor import Tensor, TensorType
+
+COUNT = TensorType(dtypes.int64, ())
+
+
+class StackDType(DType):
+    """The dtype of opaque stacks whose items have the dtype `item`."""
+
+    def __init__(self, item: DType) -> None:
+        super().__init__(f"stack<{item.name}>", "O", 0, "")
+        _native.DType.__init__(self, 0, "", item.differentiable)
+        self.item, self.numpy = item, np.dtype(object)
+
+    def zeros(self, dims: Dims) -> Tensor:
+        return empty_stack.bind(type=TensorType(self, dims))
+
+    def add(self, a: Tensor, b: Tensor) -> Tensor:
+        from tapeflow.control.loop import add_stacks  # Loops are in turn defined over stacks.
+
+        return add_stacks(a, b)
+
+
+_stack_dtype = functools.cache(StackDType)
+
+
+def is_opaque(value: Tensor | TensorType) -> bool:
+    return isinstance(value.dtype, StackDType)
+
+
+def stack_type(item: TensorType, length: Any) -> TensorType:
+    """The type of `length` items, where None is a length that only a run decides."""
+    if length is None or is_opaque(item):
+        return TensorType(_stack_dtype(item.dtype), item.dims)
+    return TensorType(item.dtype, None if item.dims is None else (length, *item.dims))
+
+
+def item_type(stack: TensorType) -> TensorType:
+    if isinstance(stack.dtype, StackDType):
+        return TensorType(stack.dtype.item, stack.dims)
+    return TensorType(stack.dtype, None if stack.dims is None else stack.dims[1:])
+
+
+class Items:
+    """An opaque stack as NumPy references see it, inside an array of one object."""
+
+    def __init__(self, arrays: Sequence[Any] = ()) -> None:
+        self.arrays = arrays
+
+
+def read_item(array: Any, stack: TensorType, position: int) -> Any:
+    """The reference for one step's slice of a stack."""
+    if not is_opaque(stack):
+        return array[position, ...]
+    arrays, item = array.item().arrays, item_type(stack)
+    if position < len(arrays):
+        return arrays[position]
+    return np.asarray(Items()) if is_opaque(item) else np.zeros(item.dims, item.dtype.numpy)
+
+
+def join_items(arrays: Sequence[Any], stack: TensorType) -> Any:
+    """The reference for a finished stack."""
+    if is_opaque(stack):
+        return Items(arrays)
+    return np.stack(arrays) if arrays else np.zeros(stack.dims, stack.dtype.numpy)
+
+
+class EmptyStack(Primitive):
+    name = "empty_stack"
+    cheap, cacheable = True, False
+
+    def infer(self, *, type: TensorType) -> TensorType:
+        return type
+
+    def reference(self, *, type: TensorType) -> Any:
+        return Items()
+
+
+class StackLength(Primitive):
+    name = "stack_length"
+    cheap, cacheable, differentiable = True, False, False
+
+    def infer(self, stack: TensorType) -> TensorType:
+        return COUNT
+
+    def reference(self, stack: Any) -> Any:
+        return len(stack.item().arrays)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Invariant:
+        return Invariant(self.bind(*call.inputs))
+
+
+empty_stack, stack_length = EmptyStack(), StackLength()

@@ -1,0 +1,227 @@
+"""Staging loops and branches of any shapes.
+
+The primitives only take known shapes that stay the same. A loop or branch whose shapes are not
+known yet waits in a deferred node. If they still vary then, it is driven from Python.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow._native import Routine
+from tapeflow.control.bodies import Closure, without_effects
+from tapeflow.control.branch import Arm, bind_branch, trace_arms
+from tapeflow.control.form import Form, loop_dependencies
+from tapeflow.control.loop import Step, bind_loop
+from tapeflow.control.stacks import COUNT, item_type, stack_type
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.graph import Graph, Symbol
+from tapeflow.core.replay import replay
+from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive import batch
+from tapeflow.derive.deferred import Pending, defer, dependencies
+from tapeflow.derive.dynamic import call_specialized
+from tapeflow.primitives import layout
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.indexing import gather
+
+_SHAPE_LIMIT = 64  # Elements. A longer vector of integers is data, not a shape.
+
+
+def _deciding_inputs(graph: Graph) -> set[int]:
+    """The inputs whose values go into sizes."""
+    deciding: set[Symbol] = set()
+    for node in reversed(graph.nodes):
+        if not deciding.isdisjoint(node.outputs):
+            deciding.update(x for x in node.inputs if _may_be_size(x.type))
+        if pending := node.params.get("pending"):
+            deciding.update(node.inputs[i] for i in pending.static)
+    return {i for i, x in enumerate(graph.inputs) if x in deciding and _may_be_size(x.type)}
+
+
+def _may_be_size(value: TensorType) -> bool:
+    return value.dtype.is_integer and value.concrete and value.size <= _SHAPE_LIMIT
+
+
+def _is_static(graph: Graph) -> bool:
+    return not graph.dynamic and all(t.concrete for t in graph.input_types)
+
+
+def _common_type(*types: TensorType) -> TensorType:
+    return TensorType(types[0].dtype, functools.reduce(sizes.common_dims, [t.dims for t in types]))
+
+
+def _fill_blank(x: Tensor, like: TensorType) -> Tensor:
+    """Zeros in place of a tensor that has no elements because nothing was written to it yet."""
+    return layout.zeros(like) if x.type.size == 0 and like.concrete and like.size else x
+
+
+def stage_branch(
+    index: Tensor, functions: Sequence[Arm], blank: Sequence[int] = ()
+) -> Sequence[Tensor]:
+    """Stages functions[index](). A result in `blank` that is empty takes another arm's shape."""
+    arms, operands = trace_arms(functions)
+    if _arms_agree(arms) and index.type.concrete:
+        return bind_branch(index, arms, operands)
+
+    def specialized(index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+        exact, used = trace_arms([Closure(arm, list(operands)) for arm in arms])
+        if blank:
+            exact, used = _fill_blank_arms(exact, used, blank)
+        if _arms_agree(exact):
+            return bind_branch(index, exact, used)
+        run = functools.partial(_drive_branch, list(map(Routine, exact)))
+        quiet = functools.partial(_drive_branch, [Routine(without_effects(arm)) for arm in exact])
+        return defer(_pending_branch(run, exact, eager=True, quiet=quiet), [index, *used])
+
+    static = frozenset(1 + i for arm in arms for i in _deciding_inputs(arm))
+    return defer(_pending_branch(specialized, arms, static=static), [index, *operands])
+
+
+def _arms_agree(arms: Sequence[Graph]) -> bool:
+    return all(_is_static(arm) and arm.output_types == arms[0].output_types for arm in arms)
+
+
+def _fill_blank_arms(arms: list[Graph], operands: list[Tensor], blank: Sequence[int]) -> Any:
+    like = {i: max((arm.output_types[i] for arm in arms), key=lambda t: t.size) for i in blank}
+
+    def filled(arm: Graph) -> list[Tensor]:
+        outputs = replay(arm, operands)
+        return [_fill_blank(y, like[i]) if i in like else y for i, y in enumerate(outputs)]
+
+    return trace_arms([functools.partial(filled, arm) for arm in arms])
+
+
+def _pending_branch(function: Any, arms: Sequence[Graph], **options: Any) -> Pending:
+    types = list(map(_common_type, *(arm.output_types for arm in arms)))
+    depends = [
+        frozenset(1 + i for inputs in per_arm for i in inputs)
+        for per_arm in zip(*map(dependencies, arms), strict=True)
+    ]
+    effectful = any(arm.effectful for arm in arms)
+    return Pending(function, types, depends, effectful=effectful, name="a branch", **options)
+
+
+def _drive_branch(arms: Sequence[Routine], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+    return call_specialized(arms[int(index)], operands)
+
+
+def common_length(stacks: Sequence[Tensor]) -> Any:
+    """The first size that tensors share, which may be UNKNOWN."""
+    if any(x.dims == () for x in stacks):
+        raise ShapeError("cannot loop over a scalar: every tensor needs a first axis")
+    known = {x.dims[0] for x in stacks if x.dims is not None} - {UNKNOWN}
+    if len(known) > 1:
+        raise ShapeError(f"mapped tensors differ in their first size: {[x.type for x in stacks]}")
+    return known.pop() if known else UNKNOWN
+
+
+@dataclasses.dataclass
+class _Loop:
+    """A loop whose body was traced for shapes that may be partly unknown."""
+
+    body: Graph
+    form: Form
+    blank: Sequence[int]
+
+    def pending(self, function: Any, length: Any, **options: Any) -> Pending:
+        body, count = self.body, self.form.carries
+        types = [COUNT, *body.input_types[1:count]]
+        types = [body.output_types[i] if i in self.blank else t for i, t in enumerate(types)]
+        types += [stack_type(t, length) for t in body.output_types[count:]]
+        depends = loop_dependencies(body, self.form)
+        return Pending(function, types, depends, effectful=body.effectful, name="a loop", **options)
+
+    def traced_for(self, carries: list[Tensor], stacks: list[Tensor], constants: Any) -> Closure:
+        types = [x.type for x in carries] + [item_type(x.type) for x in stacks]
+        return Closure.of(Closure(self.body, constants), types)
+
+    def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
+        carries, stacks, constants = self.form.split(inputs)
+        length = common_length(stacks) if stacks else None
+        if length is not None:
+            carries[0] = constant(length, dtypes.int64)
+        exact = self.traced_for(carries, stacks, constants)
+        if self.blank:
+            for i in self.blank:
+                carries[i] = _fill_blank(carries[i], exact.graph.output_types[i])
+            exact = self.traced_for(carries, stacks, constants)
+        if _keeps_shapes(exact.graph, self.form):
+            form = dataclasses.replace(self.form, length=length)
+            return bind_loop(exact.graph, form, [*carries, *stacks, *exact.captures])
+        run = functools.partial(self.drive, Routine(self.body))
+        quiet = functools.partial(self.drive, Routine(without_effects(self.body)))
+        pending = self.pending(run, length, eager=True, quiet=quiet)
+        return defer(pending, [*carries, *stacks, *constants])
+
+    def drive(self, body: Routine, *inputs: Tensor) -> list[Tensor]:
+        form = self.form
+        carries, stacks, constants = form.split(inputs)
+        count = common_length(stacks) if stacks else None
+        rows: list[Sequence[Tensor]] = []
+        while bool(carries[0]) if count is None else len(rows) < count:
+            position = count - 1 - len(rows) if count and form.reverse else len(rows)
+            slices = [gather(x, constant(position, dtypes.int64)) for x in stacks]
+            outputs = call_specialized(body, [*carries, *slices, *constants])
+            carries = list(outputs[: form.carries])
+            rows.append(outputs[form.carries :])
+        rows = rows[::-1] if form.reverse else rows
+        types = self.body.output_types[form.carries :]
+        joined = [stack_items([row[i] for row in rows], t) for i, t in enumerate(types)]
+        return [constant(len(rows), dtypes.int64), *carries[1:], *joined]
+
+
+def stack_items(items: Sequence[Tensor], item: TensorType) -> Tensor:
+    """Joins tensors along a new first axis. If there are none, unknown sizes count as 0."""
+    if not items:
+        dims = tuple(0 if size is UNKNOWN else size for size in item.dims or ())
+        return layout.zeros(TensorType(item.dtype, (0, *dims)))
+    if other := next((x.type for x in items if x.type is not items[0].type), None):
+        raise ShapeError(
+            f"cannot stack the results of a loop: they are {items[0].type} and {other}"
+        )
+    return layout.concat([layout.insert_axes(x, [0]) for x in items], 0)
+
+
+def _keeps_shapes(body: Graph, form: Form) -> bool:
+    count = form.carries
+    return _is_static(body) and body.input_types[:count] == body.output_types[:count]
+
+
+def stage_loop(
+    step: Step,
+    carries: Sequence[Tensor],
+    stacks: Sequence[Tensor] = (),
+    reverse: bool = False,
+    types: Sequence[TensorType] | None = None,
+    blank: Sequence[int] = (),
+) -> Sequence[Tensor]:
+    """Stages a loop over the first axis of `stacks`, or without any while its first carry is true.
+
+    `types` cover the carries at every step. A carry in `blank` that starts empty takes the shape
+    that the step gives it. The results are laid out as `Form` says.
+    """
+    length = common_length(stacks) if stacks else None
+    form = Form(len(carries), len(stacks), None if length is UNKNOWN else length, reverse)
+    types = [*(types or (x.type for x in carries)), *(item_type(x.type) for x in stacks)]
+    body = Closure.of(lambda *values: step(*form.split(values)[:2]), types)
+    inputs = [*carries, *stacks, *body.captures]
+    if _keeps_shapes(body.graph, form) and all(x.type.concrete for x in inputs):
+        if length is not None:
+            inputs[0] = constant(length, dtypes.int64)
+        return bind_loop(body.graph, form, inputs)
+    waiting = _Loop(body.graph, form, blank)
+    static = frozenset(i for i in _deciding_inputs(body.graph) if i >= form.varying)
+    return defer(waiting.pending(waiting.specialized, length, static=static), inputs)
+
+
+def stage_map(function: Any, stacks: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Stages function(*items) for one position of the stacks after another."""
+    start = [layout.zeros(COUNT)]
+    return stage_loop(lambda state, items: [*state, *function(*items)], start, stacks)[1:]
+
+
+batch.register_loop(stage_map)

@@ -1,0 +1,158 @@
+"""Branching on the value of a tensor."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tapeflow._native import current_frame
+from tapeflow.control.staging import stage_branch
+from tapeflow.core import dtypes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.replay import replay
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import with_shape
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import read_variable, write_variable
+from tapeflow.dispatch.tracing import Traced, trace
+from tapeflow.ops.carries import Flat
+from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, not_equal
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.effects import check
+from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.layout import reshape
+
+Thunk = Callable[[], Any]
+
+
+@op("value")
+def predicate(value: Any) -> Tensor:
+    """A tensor of one element as a scalar bool."""
+    x = to_tensor(value)
+    if x.type.concrete and x.type.size != 1:
+        raise ShapeError("a condition must have one element; use tf.reduce_any or tf.where")
+    x = reshape(x, ())
+    return x if x.dtype is dtypes.bool else not_equal(x, 0)
+
+
+def check_callable(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
+
+
+def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> Any:
+    """Stages functions[index](), with the variables that any of them assigns."""
+    results: list[Flat] = []
+
+    def flat(function: Thunk) -> list[Tensor]:
+        results.append(Flat(function(), results[0] if results else None, "the branches"))
+        return results[-1].tensors()
+
+    traces = [trace(functools.partial(flat, function), []) for function in functions]
+    for result, name in zip(results[1:], names[1:], strict=True):
+        places = f"in {names[0]}", f"in {name}"
+        results[0].check_agrees(result, "the result", places, "pad or reshape one of them")
+    written = list({id(v): v for traced in traces for v in traced.writes}.values())
+    before = list(map(read_variable, written))
+
+    def arm(traced: Traced, captures: list[Tensor]) -> list[Tensor]:
+        outputs, count = replay(traced.graph, captures), sum(traced.present)
+        new = dict(zip(map(id, traced.writes), outputs[count:], strict=True))
+        return outputs[:count] + [new.get(id(v), x) for v, x in zip(written, before, strict=True)]
+
+    arms = [functools.partial(arm, traced, traced.captured_values()) for traced in traces]
+    outputs = stage_branch(index, arms, results[0].blank())
+    for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
+        write_variable(variable, value)
+    return results[0].pack(outputs)
+
+
+def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
+    """Returns `true_fn()` if `pred` is true and `false_fn()` if not. Only that one runs.
+
+    In a trace both are traced, and their results must agree in structure, dtype and shape.
+    """
+    check_callable(true_fn=true_fn, false_fn=false_fn)
+    if isinstance(pred, bool):
+        return true_fn() if pred else false_fn()
+    if current_frame() is None:
+        return true_fn() if predicate(pred) else false_fn()
+    index = select(with_shape(predicate(pred), ()), _index(0), _index(1))
+    return _choose(index, [true_fn, false_fn], ["the true branch", "the false branch"])
+
+
+def _index(number: int) -> Tensor:
+    return constant(number, dtypes.int32)
+
+
+def _switch(index: Tensor, functions: Sequence[Thunk]) -> Any:
+    for number, function in enumerate(functions):
+        check_callable(**{f"branch {number}": function})
+    if current_frame() is None:
+        return functions[int(index)]()
+    return _choose(index, functions, [f"branch {number}" for number in range(len(functions))])
+
+
+@op("value")
+def _in_range(value: Any, count: int) -> Tensor:
+    """An index as an int32 scalar, with the last position in place of one that is out of range."""
+    index = to_tensor(value)
+    if not index.dtype.is_integer:
+        raise DTypeError(f"branch_index must be an integer, not {index.dtype.name}")
+    index = cast(reshape(index, ()), dtypes.int64)
+    inside = bitwise_and(less_equal(0, index), less(index, count))
+    return cast(select(inside, index, count - 1), dtypes.int32)
+
+
+def switch_case(
+    branch_index: Any, branch_fns: Any, default: Any = None, name: str = "switch_case"
+) -> Any:
+    """Calls the function of a given number, or else `default`, which is the last one if None.
+
+    `branch_fns` is a list of functions, or a dict or pairs whose keys are 0, 1, 2 and so on.
+    """
+    pairs = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
+    if all(map(callable, pairs)):
+        pairs = list(enumerate(pairs))
+    if not pairs or sorted(key for key, _ in pairs) != list(range(len(pairs))):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the branches must be numbered from 0 on without gaps, not {keys}")
+    functions = [function for _, function in sorted(pairs)] + [default] * (default is not None)
+    return _switch(with_shape(_in_range(branch_index, len(functions)), ()), functions)
+
+
+def case(
+    pred_fn_pairs: Any,
+    default: Any = None,
+    exclusive: bool = False,
+    strict: bool = False,
+    name: str = "case",
+) -> Any:
+    """Calls the function of the first true predicate, or else `default`, which is the last if None.
+
+    With `exclusive`, two true predicates are an error. Without `strict`, a list or tuple of one
+    result stands for that result.
+    """
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, dict) else pred_fn_pairs)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError("pred_fn_pairs must hold pairs of a predicate and a function")
+    functions = [function for _, function in pairs] + [default] * (default is not None)
+    if not functions:
+        raise ValueError("case needs at least one pair or a default")
+    index, true = _index(len(functions) - 1), _index(0)
+    for number, (pred, function) in reversed(list(enumerate(pairs))):
+        check_callable(**{f"branch {number}": function})
+        holds = with_shape(predicate(pred), ())
+        index, true = select(holds, _index(number), index), add(true, cast(holds, dtypes.int32))
+    if exclusive:
+        check(less(true, 2), "case: more than one condition is true, although exclusive=True")
+    return _switch(index, functions if strict else [_unwrapping(f) for f in functions])
+
+
+def _unwrapping(function: Thunk) -> Thunk:
+    def call() -> Any:
+        result = function()
+        return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
+
+    return call

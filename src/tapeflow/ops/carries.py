@@ -1,0 +1,120 @@
+"""The nests that pass through loops and branches, as flat lists of tensors."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow.core import nest, sizes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.dispatch.convert import to_tensor
+
+
+class Composite:
+    """A value that is made of tensors, and can pass through loops and branches."""
+
+    def parts(self) -> list[Tensor]:
+        """Its tensors, of which the first may be blank: empty until something is written."""
+        raise NotImplementedError
+
+    def part_types(self) -> list[TensorType]:
+        """Types that cover its tensors whatever is done to it."""
+        raise NotImplementedError
+
+    def with_parts(self, parts: Sequence[Tensor]) -> "Composite":
+        raise NotImplementedError
+
+
+def converted(value: Any, like: Any = None) -> Any:
+    """A leaf as a tensor, if it can be one. Python numbers take the dtype of `like`."""
+    if value is None or isinstance(value, Composite):
+        return value
+    return to_tensor(value, hint=like.dtype if isinstance(like, Tensor) else None)
+
+
+def _parts(leaf: Any) -> list[Tensor]:
+    return [] if leaf is None else leaf.parts() if isinstance(leaf, Composite) else [leaf]
+
+
+def _described(leaf: Any) -> str:
+    if not isinstance(leaf, Tensor):
+        return repr(leaf)
+    node = getattr(leaf, "node", None)
+    return f"{leaf.type}{f' (from {node.origin})' if node and node.origin else ''}"
+
+
+class Flat:
+    """A nest of tensors, composites and None. With `like`, it must have that one's structure."""
+
+    value: Any
+    leaves: list[Any]
+
+    def __init__(self, value: Any, like: "Flat | None" = None, what: str = "") -> None:
+        if like is not None:
+            try:
+                nest.assert_same_structure(like.value, value, check_types=False)
+            except ValueError as error:
+                raise StructureError(f"{what} must have the same structure, but {error}") from None
+        leaves, self.structure = nest.split(value)
+        self.leaves = list(map(converted, leaves, like.leaves if like else itertools.repeat(None)))
+        self.value = self.structure.unflatten(self.leaves)
+
+    def tensors(self) -> list[Tensor]:
+        return [x for leaf in self.leaves for x in _parts(leaf)]
+
+    def types(self, shapes: Sequence[Any] | None = None) -> list[TensorType]:
+        """The types of the tensors, with the dims in `shapes` for the leaves that are tensors."""
+        types = []
+        for i, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Composite):
+                types += leaf.part_types()
+            elif leaf is not None:
+                types.append(leaf.type if shapes is None else TensorType(leaf.dtype, shapes[i]))
+        return types
+
+    def pack(self, tensors: Sequence[Tensor], leaves: Sequence[Any] | None = None) -> Any:
+        """The nest with other tensors, and with composites like those in `leaves`."""
+        rest = iter(tensors)
+        packed: list[Any] = []
+        for leaf in leaves or self.leaves:
+            if isinstance(leaf, Composite):
+                packed.append(leaf.with_parts([next(rest) for _ in leaf.part_types()]))
+            else:
+                packed.append(None if leaf is None else next(rest))
+        return self.structure.unflatten(packed)
+
+    def blank(self) -> list[int]:
+        """The positions of the tensors that may be blank."""
+        positions, count = [], 0
+        for leaf in self.leaves:
+            if isinstance(leaf, Composite):
+                positions.append(count)
+                count += len(leaf.part_types())
+            else:
+                count += leaf is not None
+        return positions
+
+    def check_agrees(self, other: "Flat", name: str, places: tuple[str, str], fix: str) -> None:
+        """Raises unless each leaf can stand in for the one in `other`. `fix` is for shapes."""
+        for path, a, b in zip(self.structure.paths(), self.leaves, other.leaves, strict=True):
+            tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
+            if not tensors and type(a) is not type(b):
+                error: Any = StructureError
+                advice = "give it the same kind of value in both"
+            elif a is not None and a.dtype is not b.dtype:
+                error, advice = DTypeError, "use tf.cast, or give the dtype where it is made"
+            elif tensors and not _compatible(a.dims, b.dims):
+                error, advice = ShapeError, fix
+            else:
+                continue
+            where = name + "".join(f"[{key!r}]" for key in path)
+            found = f"{_described(a)} {places[0]} but {_described(b)} {places[1]}"
+            raise error(f"{where} is {found}; {advice}")
+
+
+class StructureError(ValueError, TypeError):
+    """Two nests differ. TensorFlow raises either base class, depending on the op."""
+
+
+def _compatible(a: Any, b: Any) -> bool:
+    return a is None or b is None or (len(a) == len(b) and all(map(sizes.compatible, a, b)))

@@ -1,0 +1,342 @@
+"""Loops: while_loop, and the maps, folds and scans over the first axis of tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tapeflow._native import current_frame
+from tapeflow.control.stacks import COUNT, item_type
+from tapeflow.control.staging import common_length, stack_items, stage_loop
+from tapeflow.core import dtypes, nest
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.replay import replay
+from tapeflow.core.shapes import TensorShape, TensorSpec, dims_of
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.deferred import with_shape
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.state import write_variable
+from tapeflow.dispatch.tracing import trace
+from tapeflow.ops.branches import check_callable, predicate
+from tapeflow.ops.carries import Flat, StructureError
+from tapeflow.ops.shapes import concat
+from tapeflow.primitives.arithmetic import bitwise_and, less
+from tapeflow.primitives.elementwise import add, cast, credit, stop_gradient
+from tapeflow.primitives.layout import zeros
+
+_PLACES = "before a step of the loop", "after it"
+_BOOL = TensorType(dtypes.bool, ())
+
+
+def _stage(
+    step: Callable[[list[Tensor], list[Tensor]], list[Tensor]],
+    carries: list[Tensor],
+    types: list[TensorType],
+    blank: Sequence[int],
+    stacks: Sequence[Tensor] = (),
+    reverse: bool = False,
+) -> list[Tensor]:
+    """Stages a loop whose step may use variables. Those that it assigns become carries."""
+    count = len(carries)
+    traced = trace(
+        lambda *values: step(list(values[:count]), list(values[count:])),
+        types + [item_type(x.type) for x in stacks],
+    )
+    captures, results = traced.captured_values(), sum(traced.present)
+    position = {id(value): i for i, value in enumerate(traced.captures)}
+    written = [position[id(variable)] for variable in traced.writes]
+
+    def pure_step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        # As outside a loop, the gradient of a read goes to the variable, and none through a write.
+        latest = {i: credit(x, captures[i]) for i, x in zip(written, state[count:], strict=True)}
+        outside = [latest.get(i, x) for i, x in enumerate(captures)]
+        outputs = replay(traced.graph, [*state[:count], *slices, *outside])
+        return outputs[:count] + outputs[results:] + outputs[count:results]
+
+    start = carries + [stop_gradient(captures[i]) for i in written]
+    types = types + [variable.type for variable in traced.writes]
+    outputs = list(stage_loop(pure_step, start, stacks, reverse, types, blank))
+    for variable, value in zip(traced.writes, outputs[count:], strict=False):
+        write_variable(variable, value)
+    return outputs[:count] + outputs[len(start) :]
+
+
+class _State:
+    """The carries of a traced loop, which must keep their structure, dtypes and shapes."""
+
+    def __init__(self, start: Flat, name: str, fix: str, shapes: Any = None) -> None:
+        self.start = self.end = start
+        self.name, self.fix, self.types = name, fix, start.types(shapes)
+
+    def advanced(self, before: Any, after: Any) -> list[Tensor]:
+        """Checks what a step returned against what it was given."""
+        old = Flat(before)
+        self.end = Flat(after, old, f"{self.name} before and after a step of the loop")
+        old.check_agrees(self.end, self.name, _PLACES, self.fix)
+        return [with_shape(y, t.dims) for y, t in zip(self.end.tensors(), self.types, strict=True)]
+
+    def blank(self, offset: int) -> list[int]:
+        return [offset + i for i in self.start.blank()]
+
+    def final(self, tensors: Sequence[Tensor]) -> Any:
+        return self.start.pack(tensors, self.end.leaves)
+
+
+def _invariant_dims(start: Flat, invariants: Any) -> list[Any] | None:
+    if invariants is None:
+        return None
+    given = nest.flatten(invariants)
+    if len(given) != len(start.leaves):
+        raise StructureError("shape_invariants must have a TensorShape for each loop variable")
+    shapes: list[Any] = []
+    for leaf, shape in zip(start.leaves, given, strict=True):
+        shape = shape.shape if isinstance(shape, TensorSpec) else shape
+        if not isinstance(leaf, Tensor):
+            shapes.append(None)
+        elif shape is None:
+            shapes.append(leaf.dims)
+        elif TensorShape(shape).is_compatible_with(leaf.shape):
+            shapes.append(dims_of(shape))
+        else:
+            raise ShapeError(
+                f"a loop variable starts as {leaf.type}, against its invariant {shape}"
+            )
+    return shapes
+
+
+def _as_sequence(result: Any, like: Sequence[Any]) -> Any:
+    """The body of a loop with one variable may return it bare."""
+    if len(like) == 1 and not _same_structure(result, like):
+        return [result]
+    return result
+
+
+def _same_structure(a: Any, b: Any) -> bool:
+    return nest.split(a)[1].paths() == nest.split(b)[1].paths()
+
+
+def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any) -> Any:
+    fix = "keep its shape, or put None in shape_invariants for each size that changes"
+    state = _State(start, "loop_vars", fix, _invariant_dims(start, invariants))
+    holds = trace(lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types)
+
+    def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+        return (
+            holds(*tensors) if limit is None else bitwise_and(less(steps, limit), holds(*tensors))
+        )
+
+    def step(carries: list[Tensor], _: Any) -> list[Tensor]:
+        before, steps = start.pack(carries[2:]), add(carries[1], 1)
+        after = state.advanced(before, _as_sequence(body(*start.pack(carries[2:])), before))
+        return [goes_on(steps, after), steps, *after]
+
+    tensors = [with_shape(x, t.dims) for x, t in zip(start.tensors(), state.types, strict=True)]
+    carries = [goes_on(zeros(COUNT), tensors), zeros(COUNT), *tensors]
+    return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types], state.blank(2))[2:])
+
+
+def _without_gradient(value: Any, back_prop: bool) -> Any:
+    if back_prop:
+        return value
+    return nest.map_structure(lambda x: stop_gradient(x) if isinstance(x, Tensor) else x, value)
+
+
+def _iteration_limit(maximum_iterations: Any) -> Tensor | None:
+    if maximum_iterations is None:
+        return None
+    limit = to_tensor(maximum_iterations)
+    if not limit.dtype.is_integer:
+        raise DTypeError(f"maximum_iterations must be an integer, not {limit.type}")
+    if limit.dims:
+        raise ShapeError(f"maximum_iterations must be a scalar, not {limit.type}")
+    return cast(with_shape(limit, ()), dtypes.int64)
+
+
+def while_loop(
+    cond: Callable[..., Any],
+    body: Callable[..., Any],
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    maximum_iterations: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Repeats `loop_vars = body(*loop_vars)` while `cond(*loop_vars)`, and returns the last.
+
+    In a trace, each variable must keep its dtype and shape, except for the sizes that are None in
+    `shape_invariants`. `parallel_iterations` and `swap_memory` are hints that change nothing.
+    """
+    check_callable(cond=cond, body=body)
+    if not isinstance(loop_vars, list | tuple):
+        raise TypeError(f"loop_vars must be a list or a tuple, not a {type(loop_vars).__name__}")
+    if parallel_iterations < 1:
+        raise TypeError(f"parallel_iterations must be positive, not {parallel_iterations}")
+    start, limit = Flat(loop_vars), _iteration_limit(maximum_iterations)
+    if current_frame():
+        return _without_gradient(
+            _stage_while(cond, body, start, shape_invariants, limit), back_prop
+        )
+    state, remaining = start, float("inf") if limit is None else int(limit)
+    while remaining > 0 and predicate(cond(*state.value)):
+        result = _as_sequence(body(*state.value), state.value)
+        state = Flat(result, state, "loop_vars before and after a step of the loop")
+        remaining -= 1
+    return _without_gradient(start.structure.unflatten(state.leaves), back_prop)
+
+
+def sweep(
+    function: Callable[[Any, Any], tuple[Any, Any]], start: Any, elems: Any, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `state, row = function(state, element)` along the first axis of the nest `elems`.
+
+    Returns the last state, and the rows stacked.
+    """
+    leaves, structure = nest.split(elems)
+    stacks, first = [to_tensor(leaf) for leaf in leaves], Flat(start)
+    if not stacks:
+        raise ValueError("elems must hold at least one tensor")
+    if current_frame() is None and (length := common_length(stacks)):
+        return _sweep_eagerly(function, first, stacks, structure, range(length), reverse)
+    state = _State(first, "the accumulator", "give the initializer the shape that fn returns")
+    rows: list[Flat] = []
+
+    def step(carries: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        after, row = function(first.pack(carries[1:]), structure.unflatten(slices))
+        rows.append(Flat(row))
+        return [carries[0], *state.advanced(first.pack(carries[1:]), after), *rows[0].tensors()]
+
+    carries, types = [zeros(COUNT), *first.tensors()], [COUNT, *state.types]
+    outputs = _stage(step, carries, types, state.blank(1), stacks, reverse)
+    return state.final(outputs[1 : len(carries)]), rows[0].pack(outputs[len(carries) :])
+
+
+def _sweep_eagerly(
+    function: Any, state: Flat, stacks: Any, structure: Any, positions: range, reverse: bool
+) -> tuple[Any, Any]:
+    rows: list[Flat] = []
+    for position in reversed(positions) if reverse else positions:
+        after, row = function(state.value, structure.unflatten([x[position] for x in stacks]))
+        state = Flat(after, state, "the accumulator before and after a step")
+        rows.append(Flat(row, rows[0] if rows else None, "the results of all steps"))
+    columns = zip(*(row.tensors() for row in (rows[::-1] if reverse else rows)), strict=True)
+    return state.value, rows[0].pack([stack_items(items, items[0].type) for items in columns])
+
+
+def _elements(elems: Any) -> Any:
+    """A nest of tensors. A list of Python numbers is one tensor."""
+    plain = all(isinstance(leaf, bool | int | float | complex) for leaf in nest.flatten(elems))
+    return to_tensor(elems) if plain else nest.map_structure(to_tensor, elems)
+
+
+def map_fn(
+    fn: Callable[[Any], Any],
+    elems: Any,
+    dtype: Any = None,
+    parallel_iterations: int | None = None,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    infer_shape: bool = True,
+    name: str | None = None,
+    fn_output_signature: Any = None,
+) -> Any:
+    """Applies `fn` to one slice of `elems` after another, and stacks the results.
+
+    `fn_output_signature` (or `dtype`) gives the dtypes or TensorSpecs of a result. It is checked
+    if given, but never needed. `parallel_iterations`, `swap_memory` and `infer_shape` are hints.
+    """
+    check_callable(fn=fn)
+    signature = dtype if fn_output_signature is None else fn_output_signature
+
+    def step(state: Any, element: Any) -> tuple[Any, Any]:
+        return state, fn(element) if signature is None else conformed(fn(element), signature)
+
+    return _without_gradient(sweep(step, (), _elements(elems))[1], back_prop)
+
+
+def conformed(result: Any, signature: Any) -> Any:
+    """A function's result as tensors, given a nest of their dtypes or TensorSpecs."""
+    specs, structure = nest.split(signature)
+    if not nest.is_nested(signature) and nest.is_nested(result):
+        result = to_tensor(result)
+    if not _same_structure(result, signature):
+        raise StructureError(f"the function returned {nest.split(result)[1]}, not {structure}")
+
+    def convert(value: Any, spec: Any) -> Any:
+        if value is None:
+            return None
+        spec = spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec)
+        return with_shape(to_tensor(value, spec.dtype), spec.type.dims)
+
+    return structure.unflatten(map(convert, nest.flatten(result), specs))
+
+
+def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
+    """The first accumulator and the elements to fold into it."""
+    elems = _elements(elems)
+    if initializer is not None:
+        return initializer, elems
+    if common_length(nest.flatten(elems)) == 0:
+        raise ShapeError("elems is empty, so an initializer is needed")
+    first, rest = (-1, slice(None, -1)) if reverse else (0, slice(1, None))
+    return tuple(nest.map_structure(lambda x, k=key: x[k], elems) for key in (first, rest))
+
+
+def _fold(fn: Any, elems: Any, initializer: Any, back_prop: bool, reverse: bool) -> Any:
+    check_callable(fn=fn)
+    start, rest = _seeded(elems, initializer, reverse)
+    return _without_gradient(sweep(lambda a, x: (fn(a, x), ()), start, rest, reverse)[0], back_prop)
+
+
+def foldl(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Runs `accumulator = fn(accumulator, element)` from the first slice of `elems` to the last.
+
+    Without an `initializer`, the first slice is one.
+    """
+    return _fold(fn, elems, initializer, back_prop, False)
+
+
+def foldr(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Like `foldl`, from the last slice to the first."""
+    return _fold(fn, elems, initializer, back_prop, True)
+
+
+def scan(
+    fn: Callable[[Any, Any], Any],
+    elems: Any,
+    initializer: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    infer_shape: bool = True,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Like `foldl`, or `foldr` with `reverse`, but stacks the accumulator after every slice."""
+    check_callable(fn=fn)
+    start, rest = _seeded(elems, initializer, reverse)
+
+    def step(before: Any, element: Any) -> tuple[Any, Any]:
+        after = Flat(fn(before, element), Flat(before), "the accumulator before and after a step")
+        return after.value, nest.pack_sequence_as(before, after.leaves)
+
+    rows = sweep(step, start, rest, reverse)[1]
+    if initializer is None:
+        order = -1 if reverse else 1
+        rows = nest.map_structure(lambda x, ys: concat([x[None], ys][::order], 0), start, rows)
+    return _without_gradient(rows, back_prop)
