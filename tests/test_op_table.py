@@ -59,6 +59,14 @@ def test_value_eagerly_and_compiled(case):
     assert_close(compiled, case.expected())
 
 
+@cases(lambda case: case.moving and case.entry.any_precision)
+def test_value_in_single_precision(case):
+    singles = list(map(op_table.narrowed, case.arrays))
+    doubles = [x.astype(like.dtype) for x, like in zip(singles, case.arrays, strict=True)]
+    expected = nest.flatten(case.call(case.entry.reference, doubles))
+    assert_close(case(*map(tf.constant, singles)), expected, 2e-5)
+
+
 @pytest.mark.parametrize("known_rank", [True, False])
 @cases(lambda case: case.arrays)
 def test_value_when_traced_for_unknown_sizes(case, known_rank):
@@ -158,4 +166,4 @@ def test_derivatives_match_finite_differences(case):
 def test_bad_input_is_refused(entry, sample, error):
     arrays, call = sample.arrays(entry.name)
     with pytest.raises(getattr(builtins, error, None) or getattr(tf.errors, error)):
-        call(entry.function(tf), [tf.constant(x) for x in arrays])
+        call(op_table.resolve(tf, entry.name), [tf.constant(x) for x in arrays])

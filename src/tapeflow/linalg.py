@@ -1,5 +1,6 @@
 """Linear algebra. A matrix is the last two axes of a tensor, and the others are a batch."""
 
+from tapeflow.ops.clipping import global_norm, l2_normalize
 from tapeflow.ops.decompositions import (
     cholesky,
     eig,
@@ -60,7 +61,9 @@ __all__ = [
     "eigvalsh",
     "einsum",
     "expm",
+    "global_norm",
     "inv",
+    "l2_normalize",
     "logdet",
     "logm",
     "lstsq",

@@ -1,6 +1,7 @@
 """The table of ops that drives the generic tests. Each module here adds the entries of a family."""
 
 import dataclasses
+import functools
 import importlib
 import pkgutil
 import zlib
@@ -84,12 +85,24 @@ class Op:
     aliases: Sequence[str] = ()
     derivatives: int = 2  # The highest order that exists at the samples.
     fixed_shapes: bool = True  # False if the shape of the result depends on the data.
+    any_precision: bool = True  # False if float32 arguments mean something else than float64 ones.
+    # Called as through(tf, op, *args, **kwargs) in place of the op, to bring the arguments into its
+    # domain or to drop what is arbitrary in its results. The reference is of the whole.
+    through: Callable | None = None
 
     def function(self, tf):
-        found = tf
-        for part in self.name.split("."):
-            found = getattr(found, part)
-        return found
+        op = resolve(tf, self.name)
+        return functools.partial(self.through, tf, op) if self.through else op
+
+
+def resolve(tf, name):
+    return functools.reduce(getattr, name.split("."), tf)
+
+
+def narrowed(array):
+    """The array in single precision, if it has double."""
+    narrow = {"float64": np.float32, "complex128": np.complex64}
+    return array.astype(narrow.get(array.dtype.name, array.dtype))
 
 
 def load():
