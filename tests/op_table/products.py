@@ -168,6 +168,7 @@ OPS = [
         [
             Sample(real(2, 2, 2), real(2, 2)),
             Sample(real(3, 4), real(2, 3), k=(-1, 0), align="RIGHT_RIGHT"),
+            Sample(real(3, 3), real(2), k=1),
         ],
         [(Sample(real(2, 2), real(3)), INVALID)],
     ),

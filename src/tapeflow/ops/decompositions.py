@@ -8,13 +8,14 @@ from tapeflow.core.sizes import merge_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.ops.diagonals import diag, set_diag
-from tapeflow.primitives import factors, matrices, matrix_functions, spectra
+from tapeflow.ops.diagonals import diag
+from tapeflow.primitives import factors, layout, matrices, matrix_functions, spectra
 from tapeflow.primitives.arithmetic import conj, less_equal, sub
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import add, cast
 from tapeflow.primitives.indexing import gather
 from tapeflow.primitives.reductions import reduce_sum
+from tapeflow.primitives.solvers import shifted
 
 
 class Lu(NamedTuple):
@@ -139,8 +140,8 @@ def eigh_tridiagonal(
     if len(main.dims) != 1:
         raise ShapeError("the diagonal must be a vector")
     merge_dims(above.dims, (main.dims[0] - 1,))
-    matrix = diag(main) if main.dims == (1,) else set_diag(diag(main), conj(above), k=-1)
-    values, vectors = spectra.eigh(matrix)
+    below = shifted(diag(layout.pad(conj(above), main.dims, (0,))), 1)
+    values, vectors = spectra.eigh(add(diag(main), below))
     results = [cast(values, values.dtype.real_dtype), vectors][: 1 if eigvals_only else 2]
     results = _selected(results, select, select_range)
     return results[0] if eigvals_only else tuple(results)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import merge_dims, to_dims
+from tapeflow.core.sizes import UNKNOWN, merge_dims, to_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
 from tapeflow.primitives import layout, matrices
 from tapeflow.primitives.arithmetic import bitwise_and, equal, less_equal
-from tapeflow.primitives.constants import constant
+from tapeflow.primitives.constants import constant, iota
 from tapeflow.primitives.elementwise import cast, select
 from tapeflow.primitives.indexing import gather, scatter
 from tapeflow.primitives.layout import reshape
@@ -81,10 +81,14 @@ class _Band:
 
     def __init__(self, m: int, n: int, k: Any, align: str) -> None:
         low, high = _diagonal_range(k, align)
+        if UNKNOWN in (m, n):  # Only the types matter.
+            self.dims = (UNKNOWN,) if low == high else (high - low + 1, UNKNOWN)
+            self.cells = self.slots = iota(UNKNOWN)
+            return
         if any(d and not -m < d < n for d in (low, high)):
             raise ShapeError(f"a matrix of {m} rows and {n} columns has no diagonal {k}")
         d = np.arange(high, low - 1, -1)[:, None]
-        lengths = np.minimum(int(m) + np.minimum(d, 0), int(n) - np.maximum(d, 0))
+        lengths = np.minimum(m + np.minimum(d, 0), n - np.maximum(d, 0))
         width = int(lengths.max())
         to_right = np.where(d >= 0, align.startswith("RIGHT"), align.endswith("RIGHT"))
         step = np.arange(width) - to_right * (width - lengths)

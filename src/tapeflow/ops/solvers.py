@@ -129,7 +129,7 @@ def _compact(diagonals: Any, form: str) -> Tensor:
     if form == "matrix":
         a = to_matrices(diagonals)
         n = merge(a.dims[-2], a.dims[-1], "the numbers of rows and columns")
-        if n > 1:
+        if n not in (0, 1):
             return diag_part(a, k=(-1, 1), align="LEFT_RIGHT")
         return layout.pad(a, (*a.dims[:-2], 3, n), (*[0] * (len(a.dims) - 2), 1, 0))
     if form == "compact":
@@ -146,7 +146,7 @@ def _compact(diagonals: Any, form: str) -> Tensor:
 
 
 def _full_length(side: Tensor, main: Tensor, start: int) -> Tensor:
-    if side.dims == main.dims:
+    if side.dims == main.dims or not (side.type.concrete and main.type.concrete):
         return side
     merge_dims(side.dims, (*main.dims[:-1], main.dims[-1] - 1))
     return layout.pad(side, main.dims, (*[0] * (len(main.dims) - 1), start))

@@ -91,7 +91,9 @@ class TriangularSolve(Solver):
 def shifted(x: Tensor, by: int) -> Tensor:
     """Matrices with their rows moved down by one, or up for -1, and zeros moved in."""
     axis = len(x.dims) - 2
-    kept = layout.narrow(x, axis, int(by < 0 < x.dims[axis]), max(x.dims[axis] - 1, 0))
+    if x.dims[axis] == 0:
+        return x
+    kept = layout.narrow(x, axis, int(by < 0), x.dims[axis] - 1)
     return layout.pad(kept, x.dims, sizes.replace((0,) * len(x.dims), axis, int(by > 0)))
 
 
