@@ -16,7 +16,7 @@ from tapeflow.ops.variables import Variable
 Edges = dict[str, dict[str, str]]
 
 HOLDERS = Variable | Trackable | Mapping | list | tuple
-_WATCHED = {list: WatchedList, dict: WatchedDict}
+_WATCHED: dict[type, type] = {list: WatchedList, dict: WatchedDict}
 
 
 def _members(holder: Any) -> list[tuple[Any, Any]]:
