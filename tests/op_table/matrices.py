@@ -41,7 +41,7 @@ def on_hermitian(tf, op, a):
 
 def phase_free(tf, v, u=None):
     """What is left of vectors when the arbitrary phase of each is taken out."""
-    return (v if u is None else u) * tf.math.conj(v[..., :1, :])
+    return (v if u is None else u) * tf.linalg.matrix_transpose(tf.linalg.adjoint(v[..., :1, :]))
 
 
 def eigen(tf, op, a):
