@@ -12,6 +12,7 @@ using Serials = std::unordered_set<uint64_t>;
 
 struct Entry {
   Ref routine, origin;
+  bool is_rule = false;  // Then `routine` is a Python function from cotangents to cotangents.
   size_t input_count;
   std::vector<uint64_t> serials;  // Of the inputs, then the outputs.
   Refs values;                    // In the same order; empty where not kept.
@@ -33,10 +34,52 @@ struct Tape {
 
 PyTypeObject* tape_class;
 
+// Whether eager entries note the user's line, which is too slow to do always.
+bool notes_lines = false;
+
+// While it lives, `backward_origin` tells errors whose derivative this thread is computing.
+struct Undoing {
+  static inline thread_local PyObject* origin = Py_None;
+  PyObject* outer;
+  explicit Undoing(PyObject* now) : outer(std::exchange(origin, now)) {}
+  ~Undoing() { origin = outer; }
+};
+
+// The part of a table's cotangent that lookups gave, as pairs of values and indices.
+struct Rows {
+  Ref type;
+  Refs pairs;
+};
+
 void watch(Log& log, PyObject* object) {
   if (log.tracked.insert(serial_of(object)).second && is_variable(object)) {
     log.variables.push_back(Ref::borrow(object));
   }
+}
+
+Entry& append(Log& log, PyObject* routine, const Refs& inputs, const Refs& outputs,
+              const char* keep, PyObject* origin) {
+  auto entry = std::make_shared<Entry>();
+  entry->routine = Ref::borrow(routine);
+  entry->origin = notes_lines && origin == Py_None ? call_python(hook("origin_here"), routine)
+                                                   : Ref::borrow(origin);
+  entry->input_count = inputs.size();
+  entry->serials.reserve(inputs.size() + outputs.size());
+  entry->values.reserve(inputs.size() + outputs.size());
+  for (const Refs* group : {&inputs, &outputs}) {
+    for (const Ref& value : *group) {
+      uint64_t serial = serial_of(value.get());
+      // No gradient flows through an input that was not tracked when it was used.
+      entry->serials.push_back(group == &outputs || log.tracked.count(serial) ? serial : 0);
+      entry->values.push_back(!keep || *keep++ ? value_of(value.get()) : Ref());
+    }
+  }
+  for (const Ref& output : outputs) {
+    if (output.as<Tensor>()->type->dtype->differentiable)
+      log.tracked.insert(output.as<Tensor>()->serial);
+  }
+  log.entries.push_back(std::move(entry));
+  return *log.entries.back();
 }
 
 class Sweep {
@@ -63,12 +106,32 @@ class Sweep {
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) step(**entry);
   }
 
+  // A source's cotangent: a tensor, IndexedSlices, or nothing.
+  Ref result(uint64_t serial) {
+    auto rows = rows_.find(serial);
+    if (rows != rows_.end() && !cotangents_.count(serial)) {
+      return call_python(hook("slices_of"), rows->second.type.get(),
+                         to_tuple(rows->second.pairs).get());
+    }
+    densify(serial);
+    return find(serial);
+  }
+
+ private:
   Ref find(uint64_t serial) const {
     auto found = cotangents_.find(serial);
     return found == cotangents_.end() ? Ref() : found->second;
   }
 
- private:
+  void densify(uint64_t serial) {
+    auto rows = rows_.extract(serial);
+    if (!rows) return;
+    Ref dense = find(serial);
+    cotangents_[serial] =
+        call_python(hook("sum_rows"), rows.mapped().type.get(), to_tuple(rows.mapped().pairs).get(),
+                    dense ? dense.get() : Py_None);
+  }
+
   // The state of each input and output, which selects the backward routine. See derive/reverse.py.
   enum State : char { kAbsent, kWanted, kHasCotangent };
 
@@ -101,12 +164,29 @@ class Sweep {
   }
 
   void step(const Entry& entry) {
-    size_t count = entry.serials.size();
     auto outputs = entry.serials.begin() + entry.input_count;
+    if (!rows_.empty()) std::for_each(outputs, entry.serials.end(), [&](auto s) { densify(s); });
     if (std::none_of(outputs, entry.serials.end(),
                      [&](uint64_t s) { return cotangents_.count(s); }))
       return;
+    Undoing undoing(entry.origin.get());
+    entry.is_rule ? apply_rule(entry) : apply_routine(entry);
+  }
 
+  void apply_rule(const Entry& entry) {
+    Refs cotangents;
+    for (size_t i = entry.input_count; i < entry.serials.size(); ++i) {
+      cotangents.push_back(take(entry.serials[i], true));
+    }
+    Refs shares = to_refs(call_python(entry.routine.get(), to_tuple(cotangents).get()).get());
+    for (size_t i = 0; i < std::min(shares.size(), entry.input_count); ++i) {
+      if (shares[i].get() != Py_None && needed_.count(entry.serials[i]))
+        add(entry.serials[i], std::move(shares[i]));
+    }
+  }
+
+  void apply_routine(const Entry& entry) {
+    size_t count = entry.serials.size();
     Ref backward = backward_of(entry.routine.as<Routine>(), states_of(entry));
     PyObject *picks = PyTuple_GET_ITEM(backward.get(), 1),
              *targets = PyTuple_GET_ITEM(backward.get(), 2);
@@ -122,14 +202,24 @@ class Sweep {
     }
     Routine* routine = as_routine(PyTuple_GET_ITEM(backward.get(), 0));
     Refs results = call(routine, std::move(arguments), entry.origin.get());
-    for (size_t i = 0; i < results.size(); ++i) {
-      add(entry.serials[to_int(PyTuple_GET_ITEM(targets, i))], std::move(results[i]));
+    for (Py_ssize_t i = 0, next = 0; i < PyTuple_GET_SIZE(targets); ++i) {
+      PyObject* target = PyTuple_GET_ITEM(targets, i);
+      if (PyLong_CheckExact(target)) {
+        add(entry.serials[to_int(target)], std::move(results.at(next++)));
+        continue;
+      }
+      // (input, type) takes two results: some rows of its cotangent, and their indices.
+      Rows& rows = rows_[entry.serials[to_int(PyTuple_GET_ITEM(target, 0))]];
+      rows.type = Ref::borrow(PyTuple_GET_ITEM(target, 1));
+      rows.pairs.push_back(to_tuple({results.at(next), results.at(next + 1)}));
+      next += 2;
     }
   }
 
   Entries entries_;
   Serials sources_, needed_;
   std::unordered_map<uint64_t, Ref> cotangents_;
+  std::unordered_map<uint64_t, Rows> rows_;
 };
 
 // gradient(targets, cotangents, sources): the cotangent of each source, or None. Changes nothing.
@@ -145,7 +235,7 @@ PyObject* tape_gradient(Tape* self, PyObject* args) {
     sweep.run();
     for (Ref& source : sources) {
       uint64_t serial = serial_of(source.get());
-      source = self->log->tracked.count(serial) ? sweep.find(serial) : Ref();
+      source = self->log->tracked.count(serial) ? sweep.result(serial) : Ref();
     }
     return to_tuple(sources);
   });
@@ -162,6 +252,11 @@ PyObject* tape_watches_method(PyObject* self, PyObject* inputs) {
   return guarded([&] { return Ref::steal(PyBool_FromLong(tape_watches(self, to_refs(inputs)))); });
 }
 
+PyObject* tape_tracks(Tape* self, PyObject* object) {
+  return guarded(
+      [&] { return Ref::steal(PyBool_FromLong(self->log->tracked.count(serial_of(object)))); });
+}
+
 PyObject* tape_record_method(PyObject* self, PyObject* args) {
   return guarded([&] {
     PyObject *routine, *inputs, *outputs, *origin;
@@ -171,12 +266,30 @@ PyObject* tape_record_method(PyObject* self, PyObject* args) {
   });
 }
 
+// record_rule(rule, inputs, outputs): `rule` maps the outputs' cotangents to those of the inputs.
+PyObject* tape_record_rule(Tape* self, PyObject* args) {
+  return guarded([&] {
+    PyObject *rule, *input_list, *output_list;
+    check(PyArg_ParseTuple(args, "OOO", &rule, &input_list, &output_list));
+    Refs inputs = to_refs(input_list), outputs = to_refs(output_list);
+    std::string keep(inputs.size() + outputs.size(), false);
+    append(*self->log, rule, inputs, outputs, keep.data(), Py_None).is_rule = true;
+    return none();
+  });
+}
+
+PyObject* backward_origin(PyObject*, PyObject*) { return Py_NewRef(Undoing::origin); }
+
+PyObject* note_lines(PyObject*, PyObject* flag) {
+  notes_lines = flag == Py_True;
+  Py_RETURN_NONE;
+}
+
 PyObject* tape_variables(Tape* self, PyObject*) {
   return guarded([&] { return to_tuple(self->log->variables); });
 }
 
-// entries(): (routine, serials of the inputs and then the outputs, kept values, origin) for each
-// call.
+// entries(): (routine, input count, serials of the inputs and outputs, origin) for each call.
 PyObject* tape_entries(Tape* self, PyObject*) {
   return guarded([&] {
     Refs rows;
@@ -184,8 +297,8 @@ PyObject* tape_entries(Tape* self, PyObject*) {
       Refs serials;
       for (uint64_t serial : entry->serials)
         serials.push_back(Ref::steal(PyLong_FromUnsignedLongLong(serial)));
-      rows.push_back(
-          to_tuple({entry->routine, to_tuple(serials), to_tuple(entry->values), entry->origin}));
+      rows.push_back(to_tuple({entry->routine, Ref::steal(PyLong_FromSize_t(entry->input_count)),
+                               to_tuple(serials), entry->origin}));
     }
     return to_tuple(rows);
   });
@@ -200,6 +313,24 @@ int tape_clear(Tape* self) {
 PyObject* tape_reset(Tape* self, PyObject*) {
   tape_clear(self);
   Py_RETURN_NONE;
+}
+
+// release(keep_outline): drops what a sweep needs. The outline is what `entries` tells of.
+PyObject* tape_release(Tape* self, PyObject* keep_outline) {
+  return guarded([&] {
+    Entries dropped = std::exchange(self->log->entries, {});
+    if (keep_outline != Py_True) {
+      self->log->tracked = {};
+      return none();
+    }
+    for (const auto& entry : dropped) {
+      Ref routine = entry->is_rule ? none() : entry->routine;
+      self->log->entries.push_back(
+          std::make_shared<Entry>(Entry{routine, entry->origin, entry->is_rule, entry->input_count,
+                                        entry->serials, Refs(entry->serials.size())}));
+    }
+    return none();
+  });
 }
 
 PyObject* tape_new(PyTypeObject* cls, PyObject* args, PyObject*) {
@@ -238,7 +369,10 @@ PyMethodDef method(const char* name, Method* function, int flags) {
 Extension extension([](PyObject* module) {
   static PyMethodDef methods[] = {method("watch", tape_watch, METH_O),
                                   method("watches", tape_watches_method, METH_O),
+                                  method("tracks", tape_tracks, METH_O),
+                                  method("release", tape_release, METH_O),
                                   method("record", tape_record_method, METH_VARARGS),
+                                  method("record_rule", tape_record_rule, METH_VARARGS),
                                   method("gradient", tape_gradient, METH_VARARGS),
                                   method("variables", tape_variables, METH_NOARGS),
                                   method("entries", tape_entries, METH_NOARGS),
@@ -248,6 +382,10 @@ Extension extension([](PyObject* module) {
                          {Py_tp_clear, slot(tape_clear)}, {Py_tp_dealloc, slot(tape_dealloc)},
                          {Py_tp_methods, methods},        {}};
   tape_class = add_type(module, "tapeflow._native.Tape", sizeof(Tape), Py_TPFLAGS_HAVE_GC, slots);
+  static PyMethodDef functions[] = {method("note_lines", note_lines, METH_O),
+                                    method("backward_origin", backward_origin, METH_NOARGS),
+                                    {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
 });
 
 }  // namespace
@@ -268,26 +406,8 @@ bool tape_watches(PyObject* object, const Refs& inputs) {
 
 void tape_record(PyObject* tape, Routine* routine, const Refs& inputs, const Refs& outputs,
                  const char* keep, PyObject* origin) {
-  Log& log = *reinterpret_cast<Tape*>(tape)->log;
-  auto entry = std::make_shared<Entry>();
-  entry->routine = Ref::borrow(routine);
-  entry->origin = Ref::borrow(origin);
-  entry->input_count = inputs.size();
-  entry->serials.reserve(inputs.size() + outputs.size());
-  entry->values.reserve(inputs.size() + outputs.size());
-  for (const Refs* group : {&inputs, &outputs}) {
-    for (const Ref& value : *group) {
-      uint64_t serial = serial_of(value.get());
-      // No gradient flows through an input that was not tracked when it was used.
-      entry->serials.push_back(group == &outputs || log.tracked.count(serial) ? serial : 0);
-      entry->values.push_back(!keep || *keep++ ? value_of(value.get()) : Ref());
-    }
-  }
-  for (const Ref& output : outputs) {
-    if (output.as<Tensor>()->type->dtype->differentiable)
-      log.tracked.insert(output.as<Tensor>()->serial);
-  }
-  log.entries.push_back(std::move(entry));
+  append(*reinterpret_cast<Tape*>(tape)->log, reinterpret_cast<PyObject*>(routine), inputs, outputs,
+         keep, origin);
 }
 
 }  // namespace tapeflow

@@ -11,6 +11,7 @@ from tapeflow.core.graph import Call, Graph, Node, Symbol
 from tapeflow.core.replay import build, credited_to, recompute, replay_node
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.forward import carries_derivatives, node_jvp
+from tapeflow.derive.rows import rows_of
 from tapeflow.primitives.elementwise import accumulate
 from tapeflow.primitives.reductions import sum_to
 
@@ -110,21 +111,29 @@ def pull_back(
     return [sums.get(x) for x in graph.inputs]
 
 
-def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...], tuple[int, ...]]:
+def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...], tuple[Any, ...]]:
     """The backward pass, the positions of its arguments, and the inputs that it has results for.
 
-    Positions count through inputs, outputs, cotangents of inputs, and cotangents of outputs.
+    Positions count through inputs, outputs, cotangents of inputs, and cotangents of outputs. An
+    input that is listed with its type has two results: some rows of its cotangent, and where.
     """
     count, total = len(graph.inputs), len(states)
-    targets: list[int] = []
+    targets: list[Any] = []
 
     def backward(*values: Tensor) -> list[Tensor]:
         pairs = zip(values[total:], states, strict=True)
         given = [c if state == _HAS_COTANGENT else None for c, state in pairs]
         wanted = [state != _ABSENT for state in states[:count]]
         shares = pull_back(graph, values[:count], values[count:total], given[count:], wanted)
-        targets.extend(i for i, share in enumerate(shares) if share is not None)
-        return [shares[i] if given[i] is None else accumulate(given[i], shares[i]) for i in targets]
+        results: list[Tensor] = []
+        for i, share in enumerate(shares):
+            if share is not None and given[i] is None and (rows := rows_of(share)):
+                targets.extend([(i, share.type)] * len(rows))
+                results.extend(part for pair in rows for part in pair)
+            elif share is not None:
+                targets.append(i)
+                results.append(share if given[i] is None else accumulate(given[i], share))
+        return results
 
     types = 2 * (graph.input_types + graph.output_types)
     return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
@@ -143,7 +152,7 @@ def call_backward(
     cotangents: Sequence[Any],
     wanted: Sequence[bool],
 ) -> list[Any]:
-    """Runs the cached backward pass of a call, where recorders see it. None stands for zero."""
+    """Runs the cached backward pass of one node, where recorders see it. None stands for zero."""
     states = bytes(
         [_WANTED if w else _ABSENT for w in wanted]
         + [_ABSENT if c is None else _HAS_COTANGENT for c in cotangents]
@@ -162,7 +171,7 @@ def _values_read(graph: Graph, seeded: int) -> set[int] | None:
     )
     try:
         return set(_backward_graph(graph, bytes(states))[1])
-    except LookupError:  # An op has no derivative, which only matters if a gradient reaches it.
+    except Exception:  # A derivative is missing or faulty, which only matters if it is asked for.
         return None
 
 

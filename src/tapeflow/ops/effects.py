@@ -61,7 +61,8 @@ def print(
     stream, edge = _stream_name(output_stream), 3 if summarize is None else summarize
     parts = [*[part for value in inputs for part in (sep, *_parts(value))][1:], end]
     if current_frame():
-        return write(stream, *parts, edge=edge)
+        write(stream, *parts, edge=edge)
+        return current_frame().handle()
     # Text changes from call to call, and is not worth a program each.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)
     arrays = [to_numpy(part) for part in parts if isinstance(part, Tensor)]
@@ -70,10 +71,11 @@ def print(
 
 
 def asserted(condition: Tensor, *message: Any, summarize: int | None = None) -> Any:
-    """Fails with a message of text and tensors. Returns something to wait for in a trace."""
-    if not current_frame() and condition.dtype is dtypes.bool and to_numpy(condition).all():
-        return None
-    return check(condition, *message, edge=3 if summarize is None else summarize)
+    """Fails with a message of text and tensors. In a Graph, returns the operation."""
+    frame = current_frame()
+    if frame or not to_numpy(condition).all():
+        check(condition, *message, edge=3 if summarize is None else summarize)
+    return frame and frame.handle()
 
 
 @op("condition")

@@ -7,9 +7,11 @@ from typing import Any
 from tapeflow._native import Routine, current_recorders, set_recorders
 from tapeflow.core import nest
 from tapeflow.core.frame import recording
+from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.forward import forward_routine
 from tapeflow.ops.creation import zeros_like
+from tapeflow.transforms.rules import Backward, transposed
 from tapeflow.transforms.tape import UnconnectedGradients, conform, tensors_in, wants_zeros
 
 
@@ -39,12 +41,23 @@ class _Tangents:
         derived, picks, targets = forward_routine(routine, tuple(t is not None for t in tangents))
         if not targets:
             return
-        values, recorders = (*inputs, *outputs, *tangents), current_recorders()
-        # Only recorders outside this one see its work, or it would differentiate itself.
-        with recording(recorders[: recorders.index(self)]):
+        values = (*inputs, *outputs, *tangents)
+        with self._unseen():
             results = derived(*[values[i] for i in picks])
         for target, tangent in zip(targets, results, strict=True):
             self.add(outputs[target], tangent)
+
+    def record_rule(self, backward: Backward, inputs: Any, outputs: Any) -> None:
+        with self._unseen():
+            found = transposed(backward, outputs, [self.by_serial.get(x.serial) for x in inputs])
+        for output, tangent in zip(outputs, found, strict=True):
+            if tangent is not None:
+                self.add(output, tangent)
+
+    def _unseen(self) -> Any:
+        """Only recorders outside this one see its work, or it would differentiate itself."""
+        recorders = current_recorders()
+        return recording(recorders[: recorders.index(self)])
 
 
 class ForwardAccumulator:
@@ -75,8 +88,14 @@ class ForwardAccumulator:
 
     def jvp(self, primals: Any, unconnected_gradients: Any = UnconnectedGradients.NONE) -> Any:
         """Returns the derivative of each tensor in a nest, or None where it has none."""
-        leaves, spec = tensors_in(primals, "what a jvp is asked of")
-        found = [self._tangents.by_serial.get(x.serial) for x in leaves]
-        if wants_zeros(unconnected_gradients):
-            found = [zeros_like(x) if t is None else t for x, t in zip(leaves, found, strict=True)]
-        return spec.unflatten(found)
+        zeros = wants_zeros(unconnected_gradients)
+
+        def tangent(x: Any) -> Any:
+            if isinstance(x, IndexedSlices):
+                rows = tangent(x.values)
+                return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)
+            tensors_in(x, "what a jvp is asked of")
+            found = self._tangents.by_serial.get(x.serial)
+            return zeros_like(x) if found is None and zeros else found
+
+        return nest.map_structure(tangent, primals)

@@ -15,6 +15,7 @@ from tapeflow.derive.forward import carries_derivatives
 from tapeflow.derive.reverse import call_backward, node_vjp
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.ops.creation import ones_like, zeros_like
+from tapeflow.ops.slices import sparse_if_possible
 from tapeflow.primitives.elementwise import accumulate, identity
 from tapeflow.transforms import jacobians
 from tapeflow.transforms.tape import UnconnectedGradients, conform, wants_zeros
@@ -29,6 +30,7 @@ class GradientOrigin(Origin):
 
     prefix: str = ""
     forward: Node | None = None
+    summed: Any = None  # The tensor or variable whose shares the node adds up, if it does that.
 
 
 def _gradient_origin(node: Node | None, prefix: str) -> GradientOrigin:
@@ -120,7 +122,10 @@ def _differentiate(
     sums: dict[int, Tensor] = {}
 
     def add(x: Any, share: Tensor) -> None:
-        sums[x.serial] = accumulate(sums[x.serial], share) if x.serial in sums else share
+        if x.serial in sums:
+            origin, frame.origin = frame.origin, dataclasses.replace(frame.origin, summed=x)
+            share, frame.origin = accumulate(sums[x.serial], share), origin
+        sums[x.serial] = share
 
     frame = current_frame()
     before, frame.origin = frame.origin, _gradient_origin(None, prefix)
@@ -184,6 +189,7 @@ def gradients(
     stops = set() if stop_gradients is None else {x.serial for x in _tensors(stop_gradients)}
     integers = any(x.dtype.is_integer for x in sources) and _in_graph_mode(frame)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
+    found = list(map(sparse_if_possible, found))
     return [
         zeros_like(x) if g is None and zeros else g for x, g in zip(sources, found, strict=True)
     ]

@@ -5,16 +5,21 @@ import enum
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Tape, current_recorders, set_recorders
+from tapeflow._native import Cell, Tape, current_frame, current_recorders, set_recorders
 from tapeflow.core import nest
 from tapeflow.core.frame import recording
+from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import read_if_variable
 from tapeflow.ops.creation import ones_like, zeros_like
+from tapeflow.ops.indexing import gather
+from tapeflow.ops.slices import sparse_if_possible
 from tapeflow.primitives.layout import broadcast
 from tapeflow.transforms import jacobians
+from tapeflow.transforms.explain import explain
+
+_TENSORS = (Tensor, Cell)
 
 
 class UnconnectedGradients(enum.Enum):
@@ -38,7 +43,7 @@ def wants_zeros(choice: Any) -> bool:
 def tensors_in(structure: Any, what: str) -> tuple[list[Any], nest.Structure]:
     leaves, spec = nest.split(structure)
     for leaf in leaves:
-        if not isinstance(leaf, Tensor | Cell):
+        if not isinstance(leaf, _TENSORS):
             raise ValueError(f"{what} must be a tensor or a variable, not a {type(leaf).__name__}")
     return leaves, spec
 
@@ -54,19 +59,21 @@ def sweep(
     tape: Tape, target: Any, sources: Sequence[Any], output_gradients: Any, zeros: bool
 ) -> Sequence[Any]:
     """The gradient in each of a list of sources."""
-    targets = nest.flatten(target)
+    targets = [target] if type(target) is Tensor else nest.flatten(target)
     given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
     if len(given) != len(targets):
         raise ValueError(f"there are {len(targets)} targets but {len(given)} output gradients")
     roots, seeds = [], []
     for y, seed in zip(targets, given, strict=True):
-        if not isinstance(y, Tensor | Cell):
+        if type(y) is IndexedSlices:
+            y, seed = y.values, None if seed is None else gather(conform(seed, y), y.indices)
+        if not isinstance(y, _TENSORS):
             raise TypeError(f"a target must be a tensor or a variable, not {y!r}")
         if y.type.dtype.differentiable:
             roots.append(y)
             fits = isinstance(seed, Tensor) and seed.type is y.type and y.type.concrete
             seeds.append(ones_like(y) if seed is None else seed if fits else conform(seed, y))
-    found = tape.gradient(roots, seeds, sources)
+    found: Sequence[Any] = tape.gradient(roots, seeds, sources)
     if zeros:
         return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
     return found
@@ -87,6 +94,8 @@ class GradientTape:
         recorders = current_recorders()
         if self._tape in recorders:
             raise ValueError("this tape is already recording")
+        if self._spent:
+            self.reset()
         set_recorders((*recorders, self._tape))
         return self
 
@@ -111,6 +120,8 @@ class GradientTape:
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Hides the ops of a block from this tape."""
+        if self._tape not in current_recorders():
+            raise RuntimeError("a tape that is not recording cannot stop")
         with recording(self._other_recorders()):
             yield
 
@@ -133,7 +144,9 @@ class GradientTape:
         except BaseException:
             set_recorders(before)
             raise
-        self._tape.reset()
+        # What `explain` needs outlives the query, but only if there may be something to explain.
+        self._kept_outline = function is not sweep or type(None) in map(type, result)
+        self._tape.release(self._kept_outline)
         self._spent = True
         return result
 
@@ -150,14 +163,33 @@ class GradientTape:
         """
         leaves, spec = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
-        return spec.unflatten(
-            self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
-        )
+        found = self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
+        return spec.unflatten(map(sparse_if_possible, found) if current_frame() else found)
+
+    def explain(self, target: Any, source: Any) -> str:
+        """Says why the gradient of one tensor in another is None, before or after asking for it.
+
+        >>> x = tf.constant(2.0)
+        >>> with tf.GradientTape() as tape:
+        ...     y = x * x
+        >>> tape.explain(y, x).split(":")[0]
+        'the source is not watched'
+        """
+        if not isinstance(target, _TENSORS) or not isinstance(source, _TENSORS):
+            raise TypeError("explain takes one target and one source, each a tensor or a variable")
+        if self._spent and not self._kept_outline:
+            return "the tape has been used up by a gradient, in which nothing was None"
+        return explain(self._tape, target, source)
 
     def _backward(self, target: Any, sources: Any, unconnected_gradients: Any) -> Any:
         leaves, spec = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
-        return lambda seed: spec.unflatten(sweep(self._tape, target, leaves, seed, zeros))
+
+        def backward(seed: Tensor) -> Any:
+            found = sweep(self._tape, target, leaves, seed, zeros)
+            return spec.unflatten([None if g is None else to_tensor(g) for g in found])
+
+        return backward
 
     def jacobian(
         self,
@@ -192,6 +224,6 @@ class GradientTape:
 
 
 def _single(value: Any) -> Tensor:
-    if not isinstance(value, Tensor | Cell):
+    if not isinstance(value, Tensor | Cell | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
-    return read_if_variable(value)
+    return to_tensor(value)

@@ -1,0 +1,75 @@
+"""Making IndexedSlices of rows, and tensors of IndexedSlices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tapeflow._native as _native
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.sizes import to_dims
+from tapeflow.core.slices import IndexedSlices
+from tapeflow.core.tensor import Tensor, TensorType, extend
+from tapeflow.derive.rows import rows_of
+from tapeflow.dispatch.convert import converters, to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.primitives import layout
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import cast
+from tapeflow.primitives.indexing import scatter
+
+
+@op("values", "indices", "table")
+def _add_rows(values: Any, indices: Any, dims: Any, table: Any = None) -> Tensor:
+    values = to_tensor(values)
+    zeros = TensorType(values.dtype, to_dims(dims))
+    start = layout.zeros(zeros) if table is None else to_tensor(table)
+    return scatter(start, to_tensor(indices), values, "add")
+
+
+def _dense(slices: IndexedSlices, dtype: Any = None) -> Tensor:
+    if slices.dense_shape is None:
+        raise ShapeError("an IndexedSlices needs a dense_shape to become a tensor")
+    return to_tensor(_add_rows(slices.values, slices.indices, slices.dense_shape), dtype)
+
+
+@op("*values", "*indices")
+def _joined(values: Any, indices: Any, dims: tuple[int, ...]) -> list[Tensor]:
+    indices = [layout.flatten_axes(i, 0, len(i.dims)) for i in map(to_tensor, indices)]
+    rows = [layout.reshape(v, (*i.dims, *dims[1:])) for v, i in zip(values, indices, strict=True)]
+    if len({i.dtype for i in indices}) > 1:
+        indices = [cast(i, dtypes.int64) for i in indices]
+    shape = constant(dims, dtypes.int32 if max(dims) < 2**31 else dtypes.int64)
+    return [layout.concat(rows, 0), layout.concat(indices, 0), shape]
+
+
+def _slices_of(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]]) -> IndexedSlices:
+    values, indices = zip(*rows, strict=True)
+    return IndexedSlices(*_joined(values, indices, table.dims))
+
+
+def _sum_rows(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]], dense: Any) -> Tensor:
+    """A cotangent that the tape holds in rows, and perhaps a dense part, as one tensor."""
+    slices = _slices_of(table, rows)
+    return _add_rows(slices.values, slices.indices, table.dims, dense)
+
+
+def sparse_if_possible(gradient: Any) -> Any:
+    """A staged gradient as IndexedSlices, if it comes from lookups alone."""
+    rows = rows_of(gradient)
+    return _slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient
+
+
+@extend(IndexedSlices)
+class _Reading:
+    def numpy(self: Any) -> Any:
+        """Returns the whole tensor as an array."""
+        return _dense(self).numpy()
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return _dense(self).__array__(dtype, copy)
+
+
+converters[IndexedSlices] = _dense
+_native.hooks.update(slices_of=_slices_of, sum_rows=_sum_rows)

@@ -1,0 +1,233 @@
+"""Gradients that users write: custom_gradient and grad_pass_through."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tapeflow._native import Cell, current_frame, current_recorders
+from tapeflow.core import dtypes, nest
+from tapeflow.core.errors import ShapeError, UnimplementedError
+from tapeflow.core.frame import recording
+from tapeflow.core.graph import Graph, Symbol
+from tapeflow.core.primitive import routine_for
+from tapeflow.core.replay import build, replay
+from tapeflow.core.sizes import compatible
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import read_if_variable
+from tapeflow.dispatch.tracing import trace
+from tapeflow.ops.creation import identity
+from tapeflow.primitives import elementwise
+from tapeflow.primitives.layout import broadcast
+from tapeflow.primitives.reductions import sum_to
+from tapeflow.transforms.rules import Backward, custom, filled
+
+
+class _VariableWatcher:
+    """A recorder that records nothing, and notes the trainable variables that are read."""
+
+    def __init__(self) -> None:
+        self.variables: dict[int, Cell] = {}
+
+    def watches(self, inputs: Sequence[Any]) -> bool:
+        self.variables.update((x.serial, x) for x in inputs if isinstance(x, Cell) and x._trainable)
+        return False
+
+
+def _broadcasts(small: Any, large: Any) -> bool:
+    return all(a == 1 or compatible(a, b) for a, b in zip(small[::-1], large[::-1], strict=False))
+
+
+@op("gradient", "source")
+def _custom_gradient(gradient: Any, source: Any) -> Tensor:
+    """A gradient in its source's shape. Axes that broadcasting added are summed."""
+    x = to_tensor(source)
+    share = to_tensor(gradient, x.dtype)
+    if len(share.dims) <= len(x.dims) and _broadcasts(share.dims, x.dims):
+        return broadcast(share, x.dims)
+    if len(share.dims) >= len(x.dims) and _broadcasts(x.dims, share.dims):
+        return sum_to(share, x.dims)
+    raise ShapeError(f"a gradient of type {share.type} does not fit an argument of type {x.type}")
+
+
+def _takes_variables(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters
+    return "variables" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _has_gradient(value: Any) -> bool:
+    return isinstance(value, Tensor | Cell) and value.type.dtype.differentiable
+
+
+class _Rule:
+    """A user's gradient function, as a map from flat cotangents to a gradient for each source."""
+
+    def __init__(
+        self, function: Any, arguments: list[Any], variables: list[Cell], results: list[Any]
+    ) -> None:
+        if variables and not _takes_variables(function):
+            names = [getattr(v, "name", "") for v in variables]
+            raise TypeError(
+                "the gradient function of a custom_gradient must accept the keyword argument "
+                f"'variables', since the function uses variables: {names}"
+            )
+        self.function, self.variables, self.results = function, variables, results
+        self.given = [*arguments, *variables]
+        self.sources = [read_if_variable(x) for x in self.given if _has_gradient(x)]
+
+    def __call__(self, cotangents: Sequence[Any]) -> list[Any]:
+        present = iter(filled(cotangents, [y for y in self.results if y is not None]))
+        upstream = [None if y is None else next(present) for y in self.results]
+        count = len(self.given) - len(self.variables)
+        if self.variables:
+            answer = self.function(*upstream, variables=list(self.variables))
+            if not isinstance(answer, list | tuple) or len(answer) != 2:
+                raise ValueError(
+                    "a gradient function that is given variables must return a pair: "
+                    "the gradients of the arguments, and a list with those of the variables"
+                )
+            gradients = _counted(answer[0], count, "argument")
+            gradients += _counted(answer[1], len(self.variables), "variable")
+        else:
+            gradients = _counted(self.function(*upstream), count, "argument")
+        wanted = [g for g, x in zip(gradients, self.given, strict=True) if _has_gradient(x)]
+        pairs = zip(wanted, self.sources, strict=True)
+        return [None if g is None else _custom_gradient(g, x) for g, x in pairs]
+
+
+def _counted(gradients: Any, count: int, what: str) -> list[Any]:
+    leaves = [] if gradients is None and not count else nest.flatten(gradients)
+    if len(leaves) != count:
+        raise ValueError(
+            f"a custom_gradient is expected to return {count} gradients, one for each {what}, "
+            f"but returned {len(leaves)}"
+        )
+    return leaves
+
+
+def record(
+    recorders: Sequence[Any],
+    backward: Backward,
+    sources: Sequence[Any],
+    outputs: Sequence[Tensor],
+    aliases: Sequence[tuple[Tensor, Tensor]] = (),
+) -> None:
+    """Tells recorders of an eager call. In each pair of `aliases`, the second follows the first."""
+    for recorder in recorders:
+        if recorder.watches(sources):
+            recorder.record_rule(backward, sources, outputs)
+            for output, alias in aliases:
+                if recorder.watches([output]):
+                    same = routine_for(elementwise.identity, [output], {})
+                    recorder.record(same, [output], [alias], None)
+
+
+def _attach_eagerly(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequence[Tensor]:
+    with recording(()):
+        outputs = list(map(identity, results))
+    aliases = [(out, y) for out, y, is_own in zip(outputs, results, own, strict=True) if is_own]
+    record(current_recorders(), rule, rule.sources, outputs, aliases)
+    return outputs
+
+
+def _captured_value(value: Any) -> Tensor:
+    """A stream gives the backward pass a state of its own, since that pass cannot advance it."""
+    if not hasattr(value, "split_stream"):
+        return read_if_variable(value)
+    state = value.split_stream(read_if_variable(value), 1)[0]
+    value.advance_stream()
+    return state  # type: ignore[no-any-return]
+
+
+def _backward_graph(rule: _Rule, results: list[Tensor], own: list[bool]) -> tuple[Graph, list[Any]]:
+    """The graph that a `custom` node holds, and that node's inputs after the results."""
+    types, count = [y.type for y in results], len(results)
+    traced = trace(lambda *cotangents: rule(cotangents), types)
+    if assigned := [v.name for v in traced.writes if not hasattr(v, "split_stream")]:  # type: ignore[attr-defined]
+        raise UnimplementedError(f"a traced custom gradient cannot assign variables: {assigned}")
+    sources = [x for x, present in zip(rule.sources, traced.present, strict=True) if present]
+    rest = [*sources, *map(_captured_value, traced.captures)]
+    position = {y.serial: i for i, y in enumerate(results) if own[i]}
+    picks = [position.get(x.serial, i) for i, x in enumerate(rest, count)][len(sources) :]
+
+    def backward(*values: Tensor) -> list[Tensor]:
+        inputs = [*values[count + len(rest) :], *(values[i] for i in picks)]
+        return replay(traced.graph, inputs)[: len(sources)]
+
+    return build(backward, [*types, *(x.type for x in rest), *types]), rest
+
+
+def _attach_in_trace(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequence[Tensor]:
+    graph: Graph | Exception
+    try:
+        graph, rest = _backward_graph(rule, results, own)
+    except Exception as error:  # It only matters if a derivative is asked for.
+        graph, rest = error, rule.sources
+    return custom.bind_all([*results, *rest], {"graph": graph, "count": len(results)})
+
+
+def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    watcher, start = _VariableWatcher(), Symbol(TensorType(dtypes.bool, ()), None).serial
+    with recording((*current_recorders(), watcher)):
+        answer = function(*args, **kwargs)
+        if not isinstance(answer, list | tuple) or len(answer) != 2 or not callable(answer[1]):
+            raise TypeError("a custom_gradient must return its result and a gradient function")
+        leaves, spec = nest.split(answer[0])
+        leaves = [None if y is None else to_tensor(y) for y in leaves]
+    arguments = nest.flatten(args)
+    passed = {x.serial for x in arguments if isinstance(x, Cell)}
+    variables = [v for serial, v in watcher.variables.items() if serial not in passed]
+    rule = _Rule(answer[1], arguments, variables, leaves)
+    results = [y for y in leaves if y is not None]
+    # Where the rule reads a result that the function made, higher orders follow the rule too.
+    own = [y.serial > start and _has_gradient(y) for y in results]
+    attach = _attach_in_trace if current_frame() else _attach_eagerly
+    outputs = iter(attach(rule, results, own) if results else ())
+    return spec.unflatten([None if y is None else next(outputs) for y in leaves])
+
+
+class _CustomGradient:
+    """A decorated function. As a method it binds first, so that `self` needs no gradient."""
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+
+    def __get__(self, instance: Any, owner: Any = None) -> "_CustomGradient":
+        binds = instance is not None and hasattr(self._function, "__get__")
+        return _CustomGradient(self._function.__get__(instance, owner)) if binds else self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call(self._function, args, kwargs)
+
+
+def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
+    """Decorates a function that returns its result and the function that gives its gradient.
+
+    The gradient function takes an upstream gradient for each result, and returns a gradient or
+    None for each positional argument. If `f` reads trainable variables, it also takes `variables`
+    and returns a pair: those gradients, and a list with one for each variable. Forward mode,
+    vectorization and higher orders all follow the rule.
+
+    >>> @tf.custom_gradient
+    ... def rounded(x):
+    ...     return tf.round(x), lambda upstream: upstream
+    >>> x = tf.Variable(0.3)
+    >>> with tf.GradientTape() as tape:
+    ...     y = rounded(x)
+    >>> float(tape.gradient(y, x))
+    1.0
+    """
+    return custom_gradient if f is None else _CustomGradient(f)
+
+
+def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a function that computes `f`, and has the gradient of the identity."""
+
+    def unchanged(*upstream: Tensor, variables: Sequence[Cell] = ()) -> Any:
+        return (upstream, [None] * len(variables)) if variables else upstream
+
+    passing = _CustomGradient(lambda *args, **kwargs: (f(*args, **kwargs), unchanged))
+    return functools.update_wrapper(passing, f, updated=())

@@ -1,0 +1,89 @@
+"""Saying why a gradient is None."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow._native import Cell, Routine, Tape
+from tapeflow.core.graph import Node, Origin
+from tapeflow.primitives.elementwise import stop_gradient
+
+# What is known of a value: absent if the source does not reach it, this if the gradient does, and
+# otherwise the text of what stopped the gradient.
+_LIVE = "live"
+
+
+def _merged(states: Sequence[str | None]) -> str | None:
+    return _LIVE if _LIVE in states else next((state for state in states if state), None)
+
+
+def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
+    """Why an output of a node has no derivative in the node's inputs, if it has none."""
+    origin, dtype = node.origin or origin, node.outputs[index].dtype
+    name = str(origin if origin and origin.line else origin.op if origin else node.primitive)
+    if node.primitive is stop_gradient:
+        return name if "stop_gradient" in name else f"a stop_gradient in {name}"
+    if not dtype.differentiable:
+        kind = "the integer dtype" if dtype.is_integer else "dtype"
+        return f"{name}, whose result has {kind} {dtype.name}"
+    pending = node.params.get("pending")
+    if not node.primitive.differentiable or (pending and not pending.depends[index]):
+        return f"{name}, which has no derivative"
+    return None
+
+
+def _through(routine: Routine, states: Sequence[str | None], origin: Any) -> list[str | None]:
+    graph = routine.graph
+    known = dict(zip(graph.inputs, states, strict=True))
+    for node in graph.nodes:
+        state = _merged([known[x] for x in node.inputs])
+        for i, y in enumerate(node.outputs):
+            known[y] = _obstacle(node, i, origin) or state if state == _LIVE else state
+    return [known[y] for y in graph.outputs]
+
+
+def _not_watched(source: Any) -> str:
+    if isinstance(source, Cell) and source._trainable:
+        return (
+            "the source is not watched, or was not read while the tape was recording, so there is "
+            "no recorded path; read it inside the `with` block, after tape.watch(source) if "
+            "watch_accessed_variables is off"
+        )
+    what = "a variable that is not trainable" if isinstance(source, Cell) else "a plain tensor"
+    return f"the source is not watched: it is {what}, so call tape.watch(source) before using it"
+
+
+def explain(tape: Tape, target: Any, source: Any) -> str:
+    for what, dtype in (("source", source.type.dtype), ("target", target.type.dtype)):
+        if not dtype.differentiable:
+            kind = "the integer dtype" if dtype.is_integer else "dtype"
+            return f"the {what} has {kind} {dtype.name}; only float and complex ones have gradients"
+    if not tape.tracks(source):
+        return _not_watched(source)
+    known: dict[int, str | None] = {source.serial: _LIVE}
+    dead_ends: list[str | None] = []
+    for routine, count, serials, origin in tape.entries():
+        states = [known.get(serial) for serial in serials[:count]]
+        if not any(states):
+            continue
+        if isinstance(routine, Routine):
+            found = _through(routine, states, origin)
+            types = routine.graph.output_types
+            # A tape does not follow such values, so they may well be where the path was lost.
+            dead_ends += [
+                s for s, t in zip(found, types, strict=True) if not t.dtype.differentiable
+            ]
+        else:
+            found = [_merged(states)] * (len(serials) - count)
+        known.update(zip(serials[count:], found, strict=True))
+    state = known.get(target.serial)
+    if state == _LIVE:
+        return "the target is connected to the source; only a custom gradient can make it None"
+    if state:
+        return f"every path from the source to the target is cut, for one by {state}"
+    ends = [end for end in dead_ends if end]
+    return "there is no recorded path from the source to the target: " + (
+        f"it may be lost at {ends[0]}"
+        if ends
+        else "the target may not depend on it, or a step ran outside the `with` block, "
+        "before tape.watch, through NumPy, or through a variable's assignment"
+    )
