@@ -14,7 +14,9 @@ enum Role : char {
   kStatic,    // Part of the signature, by value.
   kOperand,   // Anything that converts to one tensor: an input of the routine.
   kOperands,  // A sequence of operands.
-  kNest,  // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
+  kNest,    // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
+  kLeaves,  // A nest in which every leaf is an operand.
+  kInstance,  // The object that a method is called on, which counts by identity.
 };
 
 struct Dispatcher {
@@ -23,7 +25,9 @@ struct Dispatcher {
   PyObject* roles;   // Bytes: the role of each position. The last one also serves all others.
   PyObject* keyword_roles;  // A dict from name to role.
   PyObject* cache;          // A dict from signature to (routine, captures, writes, template).
+  PyObject* methods;        // A dict from an instance's address to its own dispatcher, or null.
   PyObject* dict;
+  Py_ssize_t calls;
   bool bypass;  // Always call `staged`.
 };
 
@@ -49,6 +53,19 @@ bool holds_tensor(PyObject* object, int depth) {
   return false;
 }
 
+bool is_named_tuple(PyObject* object) {
+  return PyTuple_Check(object) && Py_TYPE(object)->tp_dictoffset == 0 &&
+         PyObject_HasAttrString(object, "_fields");
+}
+
+// Whether the object equals only itself. Its address may then stand for it, because Python drops
+// the cache entry when it dies.
+bool counts_by_identity(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  return type->tp_richcompare == PyBaseObject_Type.tp_richcompare && type->tp_weaklistoffset &&
+         PySet_Contains(hook("composite_types"), reinterpret_cast<PyObject*>(type)) == 0;
+}
+
 // Walks the arguments of a call, and collects their signature and the routine's inputs. Given
 // `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
 class Walker {
@@ -57,7 +74,8 @@ class Walker {
 
   Ref walk(PyObject* object, Role role, int depth = 0) {
     if (depth > kMaxDepth) raise(PyExc_ValueError, "arguments are nested more than 100 deep");
-    bool takes_values = role == kOperand || role == kOperands;
+    if (role == kInstance) return leaf('w', object, object);
+    bool takes_values = role == kOperand || role == kOperands || role == kLeaves;
     if (is_eager(object) && role != kStatic) return input('T', Ref::borrow(object), object);
     if (PyFloat_CheckExact(object)) {
       double value = PyFloat_AS_DOUBLE(object);
@@ -90,7 +108,11 @@ class Walker {
         walk(part, kStatic, depth + 1);
       return leaf('s', char(), object);
     }
-    if (PyDict_CheckExact(object) && role == kNest) return dictionary(object, depth);
+    if (role == kNest || role == kLeaves) {
+      if (PyDict_CheckExact(object)) return dictionary(object, role, depth);
+      if (is_named_tuple(object)) return named_tuple(object, role, depth);
+      if (role == kNest && counts_by_identity(object)) return leaf('w', object, object);
+    }
     return describe(object, role);
   }
 
@@ -133,13 +155,21 @@ class Walker {
                                      : to_tuple(items);
   }
 
-  Ref dictionary(PyObject* object, int depth) {
+  Ref named_tuple(PyObject* object, Role role, int depth) {
+    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+    token(type, type);
+    Ref items =
+        sequence(Ref::steal(PyTuple_GetSlice(object, 0, PY_SSIZE_T_MAX)).get(), role, depth);
+    return replace_ ? Ref::steal(PyObject_CallObject(type, items.get())) : Ref();
+  }
+
+  Ref dictionary(PyObject* object, Role role, int depth) {
     Ref copy = Ref::steal(PyDict_Copy(object));
     leaf('{', PyDict_GET_SIZE(object), object);
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(copy.get(), &position, &key, &value);) {
       token(key, key);
-      Ref rebuilt = walk(value, kNest, depth + 1);
+      Ref rebuilt = walk(value, role, depth + 1);
       if (replace_) check(PyDict_SetItem(copy.get(), key, rebuilt.get()) == 0);
     }
     return copy;
@@ -202,28 +232,46 @@ PyObject* dispatcher_substitute(Dispatcher* self, PyObject* args) {
   });
 }
 
-// A template is the index of an output, None, a list or tuple of templates, or a function of all
-// outputs.
+// A template is the index of an output, None, a list, tuple, named tuple or dict of templates, or
+// a function of all outputs.
 Ref fill(PyObject* pattern, const Refs& outputs) {
   if (PyLong_CheckExact(pattern)) return outputs.at(to_int(pattern));
   if (pattern == Py_None) return none();
-  if (!is_sequence(pattern)) return call_python(pattern, to_tuple(outputs).get());
+  if (PyDict_CheckExact(pattern)) {
+    Ref result = Ref::steal(PyDict_New());
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(pattern, &position, &key, &value);) {
+      check(PyDict_SetItem(result.get(), key, fill(value, outputs).get()) == 0);
+    }
+    return result;
+  }
+  if (!is_sequence(pattern) && !PyTuple_Check(pattern)) {
+    return call_python(pattern, to_tuple(outputs).get());
+  }
   Refs items = to_refs(pattern);
   for (Ref& item : items) item = fill(item.get(), outputs);
-  return PyList_CheckExact(pattern) ? Ref::steal(PySequence_List(to_tuple(items).get()))
-                                    : to_tuple(items);
+  Ref tuple = to_tuple(items);
+  if (PyTuple_CheckExact(pattern)) return tuple;
+  if (PyList_CheckExact(pattern)) return Ref::steal(PySequence_List(tuple.get()));
+  return Ref::steal(PyTuple_Type.tp_new(Py_TYPE(pattern), to_tuple({tuple}).get(), nullptr));
+}
+
+// An entry refers weakly to the variables that were arguments. The caller keeps those alive.
+Ref held(PyObject* tuple, Py_ssize_t index) {
+  PyObject* item = PyTuple_GET_ITEM(tuple, index);
+  return PyWeakref_CheckRef(item) ? call_python(item) : Ref::borrow(item);
 }
 
 Ref run_entry(PyObject* entry, Refs inputs) {
   PyObject *captures = PyTuple_GET_ITEM(entry, 1), *writes = PyTuple_GET_ITEM(entry, 2);
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) {
-    inputs.push_back(Ref::borrow(PyTuple_GET_ITEM(captures, i)));
-  }
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) inputs.push_back(held(captures, i));
   Refs outputs = call(as_routine(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
   // Variables change only once the whole routine has succeeded.
   size_t next = outputs.size() - PyTuple_GET_SIZE(writes);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(writes); ++i) {
-    assign(reinterpret_cast<Variable*>(PyTuple_GET_ITEM(writes, i)), outputs[next++].get());
+    Ref variable = held(writes, i);
+    if (!is_variable(variable.get())) raise(PyExc_ReferenceError, "a variable no longer exists");
+    assign(variable.as<Variable>(), outputs[next++].get());
   }
   return fill(PyTuple_GET_ITEM(entry, 3), outputs);
 }
@@ -231,6 +279,7 @@ Ref run_entry(PyObject* entry, Refs inputs) {
 PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_count,
                    PyObject* names) {
   auto* self = reinterpret_cast<Dispatcher*>(callable);
+  ++self->calls;
   if (context().frame || self->bypass)
     return PyObject_Vectorcall(self->staged, args, flagged_count, names);
   return guarded([&] {
@@ -268,21 +317,30 @@ PyObject* dispatcher_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   });
 }
 
-// Binds as a method, like a Python function, so that ops can be a class's operators.
+// Binds as a method, like a Python function, so that ops can be a class's operators. With
+// `methods`, each instance gets a dispatcher of its own, which `_method_of` makes.
 PyObject* dispatcher_get(PyObject* self, PyObject* instance, PyObject*) {
-  return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+  if (!instance || instance == Py_None) return Py_NewRef(self);
+  Ref methods = Ref::borrow(reinterpret_cast<Dispatcher*>(self)->methods);
+  if (!methods) return PyMethod_New(self, instance);
+  return guarded([&] {
+    Ref address = Ref::steal(PyLong_FromVoidPtr(instance));
+    Ref own = Ref::borrow(PyDict_GetItem(methods.get(), address.get()));
+    if (!own) own = Ref::steal(PyObject_CallMethod(self, "_method_of", "(O)", instance));
+    return Ref::steal(PyMethod_New(own.get(), instance));
+  });
 }
 
 int dispatcher_traverse(Dispatcher* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  for (PyObject* field : {self->staged, self->cache, self->dict}) Py_VISIT(field);
+  for (PyObject* field : {self->staged, self->cache, self->methods, self->dict}) Py_VISIT(field);
   return 0;
 }
 
 void dispatcher_dealloc(Dispatcher* self) {
   PyObject_GC_UnTrack(self);
   for (PyObject* field :
-       {self->staged, self->roles, self->keyword_roles, self->cache, self->dict}) {
+       {self->staged, self->roles, self->keyword_roles, self->cache, self->methods, self->dict}) {
     Py_XDECREF(field);
   }
   free_object(reinterpret_cast<PyObject*>(self));
@@ -292,6 +350,8 @@ Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
       {"staged", T_OBJECT, offsetof(Dispatcher, staged), READONLY, nullptr},
       {"cache", T_OBJECT, offsetof(Dispatcher, cache), READONLY, nullptr},
+      {"_methods", T_OBJECT, offsetof(Dispatcher, methods), 0, nullptr},
+      {"calls", T_PYSSIZET, offsetof(Dispatcher, calls), READONLY, nullptr},
       {"bypass", T_BOOL, offsetof(Dispatcher, bypass), 0, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(Dispatcher, dict), READONLY, nullptr},
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, nullptr},
@@ -311,8 +371,8 @@ Extension extension([](PyObject* module) {
                          {Py_tp_getset, properties},
                          {Py_tp_methods, methods},
                          {}};
-  unsigned long flags =
-      Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+  unsigned long flags = Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
+                        Py_TPFLAGS_METHOD_DESCRIPTOR;
   add_type(module, "tapeflow._native.Dispatcher", sizeof(Dispatcher), flags, slots);
 });
 

@@ -111,6 +111,8 @@ class Dispatcher:
     staged: Callable[..., Any]
     cache: dict[Any, Any]
     bypass: bool
+    calls: int
+    _methods: dict[int, Any]
     def __new__(
         cls, staged: Callable[..., Any], roles: bytes, keyword_roles: dict[str, int]
     ) -> Dispatcher: ...

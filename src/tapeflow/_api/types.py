@@ -1,5 +1,6 @@
 """Tensors, dtypes and shapes."""
 
+import tapeflow.dispatch.refine  # noqa: F401
 from tapeflow.core.dtypes import (
     DType,
     as_dtype,

@@ -22,6 +22,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Frame:
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
 
+    title = "a traced function"  # For messages.
+
     def __init__(self, inherit: bool = True) -> None:
         self.parent: Frame | None = current_frame()
         outer = self.parent if inherit else None
@@ -44,6 +46,7 @@ class Frame:
         self.scope: Any = outer.scope if outer else None
         self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
         self.pure: bool = False  # Set while recomputing, when effects must not happen again.
+        self.shared = False  # Set for the program of an eager op, which serves every call site.
         self.open = True
 
     def __enter__(self) -> "Frame":
@@ -56,8 +59,9 @@ class Frame:
         set_frame(self.parent)
         set_recorders(self._hidden)
         # Symbols point at their frame, which must not keep users' tensors alive through them.
+        title = self.title
         vars(self).clear()
-        self.open = False
+        self.open, self.title = False, title
 
     def placeholder(self, tensor_type: TensorType) -> Symbol:
         self.inputs.append(Symbol(tensor_type, self))
@@ -153,13 +157,14 @@ def reject(value: Any) -> NoReturn:
         raise FailedPreconditionError(f"variable {getattr(value, 'name', '')} is not initialized")
     if not isinstance(value, Symbol):
         raise TypeError(f"expected a tensor, got a {type(value).__name__}")
+    made = "" if value.node else f", an input of {value.frame.title},"
     if value.frame.open:
         raise OperatorNotAllowedInGraphError(
-            f"{value!r} has no value while tracing, so Python cannot read it or branch on it; "
-            "use tf.cond or tf.while_loop, or return it from the traced function"
+            f"{value!r}{made} has no value while tracing, so Python cannot read it or branch on "
+            f"it; use tf.cond or tf.while_loop, or return it"
         )
     raise TypeError(
-        f"{value!r} is out of scope: it leaked from a trace that has ended; "
+        f"{value!r}{made} is out of scope: it leaked from a trace that has ended; "
         "return it from the traced function, or assign it to a tf.Variable"
     )
 

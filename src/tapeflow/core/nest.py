@@ -1,57 +1,164 @@
-"""Nests: lists, tuples, named tuples and dicts of leaves. None is a leaf, and dicts go by key."""
+"""Nests: sequences and mappings of leaves. None is a leaf, and dicts go by key.
 
-from collections.abc import Callable, Iterable
+A composite, such as IndexedSlices, is a leaf too, unless its parts are asked for.
+"""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import optree
 
+from tapeflow._native import Cell, Tensor
+
 Structure = Any  # An optree.PyTreeSpec, whose own types are too narrow to be of use.
 
+composite_types: set[type] = set()
+_CONTAINERS, _WITH_COMPOSITES = "tapeflow", "tapeflow with composites"  # Namespaces in optree.
+_LEAVES = (Tensor, Cell, int, float, str, bytes, type(None))
 
-def split(structure: Any) -> tuple[list[Any], Structure]:
+
+def register_composite(
+    cls: type, parts: Callable[[Any], tuple[Any, Any]], rebuild: Callable[[Any, Any], Any]
+) -> None:
+    """Lets tf.function see into `cls`: parts(x) is (nests, static), for rebuild(static, nests)."""
+    optree.register_pytree_node(cls, parts, rebuild, namespace=_WITH_COMPOSITES)
+    composite_types.add(cls)
+
+
+def _container_rules(cls: Any) -> tuple[Any, Any] | None:
+    """How to take apart and rebuild a container that optree does not know."""
+    if issubclass(cls, Mapping):
+        return (
+            lambda x: ([x[key] for key in sorted(x)], tuple(sorted(x)), sorted(x)),
+            lambda keys, values: cls(dict(zip(keys, values, strict=True))),
+        )
+    if issubclass(cls, list | tuple | collections.UserList):
+        return lambda x: (list(x), None), lambda _, items: cls(items)
+    if hasattr(cls, "__attrs_attrs__") and cls.__eq__ is not object.__eq__:
+        names = [field.name for field in cls.__attrs_attrs__]
+        return lambda x: ([getattr(x, name) for name in names], None), lambda _, items: cls(*items)
+    return None
+
+
+def split(structure: Any, expand_composites: bool = False) -> tuple[list[Any], Structure]:
     """The leaves, and an object whose `unflatten` puts others in their place."""
-    return optree.tree_flatten(structure, none_is_leaf=True)
+    namespace = _WITH_COMPOSITES if expand_composites else _CONTAINERS
+    leaves, spec = optree.tree_flatten(structure, none_is_leaf=True, namespace=namespace)
+    classes: set[Any] = set(map(type, leaves))
+    for cls in classes:
+        if not issubclass(cls, _LEAVES) and (rules := _container_rules(cls)):
+            for space in (_CONTAINERS, _WITH_COMPOSITES):
+                with contextlib.suppress(ValueError):  # Another thread came first.
+                    optree.register_pytree_node(cls, *rules, namespace=space)
+            return split(structure, expand_composites)
+    return leaves, spec
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
-    """Returns the leaves of a nest in order."""
-    return split(structure)[0]
+    """The leaves, in the order of `split`."""
+    return split(structure, expand_composites)[0]
 
 
 def is_nested(seq: Any) -> bool:
     """Returns whether `seq` is a container of leaves."""
-    return not optree.tree_is_leaf(seq, none_is_leaf=True)
+    return not split(seq)[1].is_leaf()
+
+
+def children(node: Any, expand_composites: bool = False) -> dict[Any, Any] | None:
+    """The items of a container by key, in sorted order, or by position. None for a leaf."""
+    if isinstance(node, Mapping):
+        return {key: node[key] for key in optree.utils.total_order_sorted(node)}
+    if type(node) in (list, tuple):
+        return dict(enumerate(node))
+    spec = split(node, expand_composites)[1]
+    return None if spec.is_leaf() else dict(enumerate(spec.one_level().flatten_up_to(node)))
+
+
+def like(node: Any, items: dict[Any, Any], expand_composites: bool) -> Any:
+    """A container of the kind of `node`, with other children."""
+    if type(node) in (list, tuple):
+        return type(node)(items.values())
+    spec = split(node, expand_composites)[1].one_level()
+    keys = spec.entries() if isinstance(node, Mapping) else items
+    return spec.unflatten([items[key] for key in keys])
+
+
+def leaves_by_key(structure: Any, expand_composites: bool = False) -> list[Any]:
+    """Returns the leaves of a nest. Those of any mapping come in the order of their keys."""
+    items = children(structure, expand_composites)
+    if items is None:
+        return [structure]
+    return [leaf for item in items.values() for leaf in leaves_by_key(item, expand_composites)]
+
+
+def _rebuilt(node: Any, leaves: Any, expand_composites: bool) -> Any:
+    items = children(node, expand_composites)
+    if items is None:
+        return next(leaves)
+    items = {key: _rebuilt(item, leaves, expand_composites) for key, item in items.items()}
+    return like(node, items, expand_composites)
 
 
 def pack_sequence_as(
     structure: Any, flat_sequence: Iterable[Any], expand_composites: bool = False
 ) -> Any:
-    """Returns a nest like `structure`, with the leaves taken from `flat_sequence`."""
-    leaves, spec = list(flat_sequence), split(structure)[1]
-    if len(leaves) != spec.num_leaves:
-        raise ValueError(f"the structure has {spec.num_leaves} leaves, but got {len(leaves)}")
-    return spec.unflatten(leaves)
+    """Returns a nest like `structure`, with its leaves taken from `flat_sequence` in order."""
+    if isinstance(flat_sequence, str | bytes):
+        raise TypeError(f"expected a sequence of leaves, got {flat_sequence!r}")
+    leaves, count = list(flat_sequence), len(flatten(structure, expand_composites))
+    if len(leaves) != count:
+        raise ValueError(f"the structure has {count} leaves, but got {len(leaves)}")
+    return _rebuilt(structure, iter(leaves), expand_composites)
+
+
+def _kind(node: Any) -> Any:
+    """What has to be equal for two containers to count as one type."""
+    if isinstance(node, Mapping):
+        return Mapping
+    if isinstance(node, list):
+        return list
+    return (type(node).__name__, node._fields) if hasattr(node, "_fields") else type(node)
 
 
 def assert_same_structure(
     nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
 ) -> None:
-    """Raises unless two nests differ only in their leaves."""
-    (paths1, _, spec1), (paths2, _, spec2) = (
-        optree.tree_flatten_with_path(nest, none_is_leaf=True) for nest in (nest1, nest2)
-    )
-    if paths1 != paths2:
-        path = min(set(paths1) ^ set(paths2) or paths1, key=len)
-        raise ValueError(f"the structures differ at path {list(path)}: {spec1} and {spec2}")
-    if check_types and spec1 != spec2:
-        raise TypeError(f"the structures have different container types: {spec1} and {spec2}")
+    """Raises ValueError if two nests differ in shape, and TypeError if in their containers."""
+    pending: list[tuple[Any, Any, Sequence[Any]]] = [(nest1, nest2, [])]
+    while pending:
+        a, b, path = pending.pop()
+        left, right = children(a, expand_composites), children(b, expand_composites)
+        if left is None and right is None:
+            continue
+        place = f"the structures differ at path {path}"
+        if left is None or right is None:
+            raise ValueError(f"{place}: only one of {a!r} and {b!r} is nested")
+        if check_types and _kind(a) != _kind(b):
+            raise TypeError(f"{place}: a {type(a).__name__} and a {type(b).__name__}")
+        if len(left) != len(right) or (
+            _kind(a) is _kind(b) is Mapping and list(left) != list(right)
+        ):
+            raise ValueError(f"{place}: one has the items {list(left)}, and one {list(right)}")
+        pending += [
+            (x, y, [*path, k]) for (k, x), y in zip(left.items(), right.values(), strict=True)
+        ]
 
 
 def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: Any) -> Any:
-    """Applies `func` to the matching leaves of one or more nests."""
+    """Applies `func` to the matching leaves of one or more nests.
+
+    The keywords `check_types` and `expand_composites` are those of `assert_same_structure`.
+    """
+    if not callable(func):
+        raise TypeError(f"func must be callable, not {func!r}")
     if not structure:
         raise ValueError("map_structure needs at least one structure")
-    first, spec = split(structure[0])
+    if unknown := kwargs.keys() - {"check_types", "expand_composites"}:
+        raise ValueError(f"map_structure has no keyword {min(unknown)!r}")
+    expand = kwargs.get("expand_composites", False)
     for other in structure[1:]:
         assert_same_structure(structure[0], other, **kwargs)
-    return spec.unflatten(map(func, first, *map(flatten, structure[1:])))
+    results = list(map(func, *(leaves_by_key(one, expand) for one in structure)))
+    return _rebuilt(structure[0], iter(results), expand)

@@ -7,13 +7,16 @@ import numpy as np
 
 from tapeflow._native import current_frame
 from tapeflow.core.arrays import to_numpy
+from tapeflow.core.errors import OpError
 from tapeflow.core.frame import Frame
 from tapeflow.core.graph import Graph, Node, Options, Symbol
 from tapeflow.core.primitive import as_list
+from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor, TensorType
 
 Values = dict[Symbol, Any]
 _FOLD_LIMIT = 1 << 16  # Elements. Larger values are not worth computing while tracing.
+_SHAPE_LIMIT = 64
 
 
 def build(
@@ -40,7 +43,9 @@ class credited_to:  # noqa: N801
     def __enter__(self) -> None:
         if frame := self.frame:
             self.before = frame.origin, frame.pure
-            frame.origin, frame.pure = self.node.origin or frame.origin, self.pure or frame.pure
+            own = self.node.origin
+            frame.origin = own if own and own.line else frame.origin or own
+            frame.pure = self.pure or frame.pure
 
     def __exit__(self, *_: object) -> None:
         if frame := self.frame:
@@ -100,11 +105,43 @@ def _foldable(node: Node) -> bool:
 def _captured_value(symbol: Symbol) -> np.ndarray | None:
     outside = (value for value, inside in symbol.frame.captures.values() if inside is symbol)
     source = next(outside, None)
-    return static_value(source) if isinstance(source, Tensor) else None
+    return partial_value(source) if isinstance(source, Tensor) else None
 
 
-def static_value(tensor: Tensor) -> np.ndarray | None:
-    """The value of a tensor if it is already decided, which it is when made of constants only."""
+def holds_sizes(x: Tensor) -> bool:
+    """Whether a tensor could be a shape, whose elements are worth following one by one."""
+    return x.dtype.is_integer and x.type.concrete and x.type.size <= _SHAPE_LIMIT
+
+
+def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
+    return value is None or (value.dtype == object and like.dtype.is_integer)
+
+
+def settled(value: Any, like: Tensor) -> np.ndarray | None:
+    """An array of ints and UNKNOWN, in the form that `partial_value` returns."""
+    value = np.asarray(value, object)
+    unknown = sum(x is UNKNOWN for x in value.flat)
+    return (
+        value.astype(like.dtype.numpy) if not unknown else value if unknown < value.size else None
+    )
+
+
+def _partial_results(node: Node, arrays: Sequence[Any]) -> list[Any]:
+    """Runs a reference on objects: arithmetic passes UNKNOWN on, and whatever reads it fails."""
+    filled = [
+        np.full(x.dims, UNKNOWN) if array is None else array
+        for x, array in zip(node.inputs, arrays, strict=True)
+    ]
+    try:
+        is_cast = node.primitive.name == "cast"
+        results = filled if is_cast else as_list(node.primitive.reference(*filled, **node.params))
+        return list(map(settled, results, node.outputs))
+    except (ArithmeticError, AttributeError, IndexError, OpError, TypeError, ValueError):
+        return [None] * len(node.outputs)
+
+
+def partial_value(tensor: Tensor) -> np.ndarray | None:
+    """Like `static_value`, but a shape may be an array of objects, with UNKNOWN in its gaps."""
     if not isinstance(tensor, Symbol):
         return to_numpy(tensor)
     if not tensor.frame.open:
@@ -117,12 +154,23 @@ def static_value(tensor: Tensor) -> np.ndarray | None:
             pending.pop()
         elif node is None:
             known[symbol] = _captured_value(symbol)
-        elif not _foldable(node) or any(x in known and known[x] is None for x in node.inputs):
+        elif not _foldable(node):
             known[symbol] = None
-        elif missing := [x for x in node.inputs if x not in known]:
-            pending.append(missing[0])
         else:
-            results = evaluate_node(node, [known[x] for x in node.inputs])
-            known.update(zip(node.outputs, results, strict=True))
+            gaps = [x for x in node.inputs if x in known and is_partial(known[x], x)]
+            if gaps and not all(map(holds_sizes, (*gaps, *node.outputs))):
+                known[symbol] = None
+            elif missing := [x for x in node.inputs if x not in known]:
+                pending.append(missing[0])
+            else:
+                evaluate = _partial_results if gaps else evaluate_node
+                results = evaluate(node, [known[x] for x in node.inputs])
+                known.update(zip(node.outputs, results, strict=True))
     value: np.ndarray | None = known[tensor]
     return value
+
+
+def static_value(tensor: Tensor) -> np.ndarray | None:
+    """The value of a tensor if it is already decided, as by constants and known sizes."""
+    value = partial_value(tensor)
+    return None if is_partial(value, tensor) else value

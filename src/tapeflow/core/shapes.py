@@ -1,5 +1,7 @@
 """Static shapes and tensor signatures, as users see them."""
 
+import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator
@@ -11,11 +13,25 @@ from tapeflow.core.sizes import UNKNOWN, Dims
 
 
 def _to_size(size: Any) -> int | None:
+    size = size.value if isinstance(size, Dimension) else size
     if size is None or size is UNKNOWN:
         return None
     if (index := operator.index(size)) < 0:
         raise ValueError(f"a size must not be negative, got {index}")
     return index
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dimension:
+    """One size of a shape, whose `value` may be None."""
+
+    value: int | None
+
+    def __index__(self) -> int:
+        return operator.index(self.value)  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return self.value == getattr(other, "value", other)
 
 
 class TensorShape:
@@ -39,33 +55,86 @@ class TensorShape:
 
     @property
     def rank(self) -> int | None:
+        """The number of axes, or None."""
         return None if self._sizes is None else len(self._sizes)
 
     ndims = rank
 
+    @property
+    def dims(self) -> list["Dimension"] | None:
+        """The sizes as objects with a `value`, or None if the rank is unknown."""
+        return None if self._sizes is None else list(map(Dimension, self._sizes))
+
     def as_list(self) -> list[Any]:
+        """Returns the sizes. The rank must be known."""
         return list(self._known())
 
     def is_fully_defined(self) -> bool:
+        """Returns whether the rank and every size are known."""
         return self._sizes is not None and None not in self._sizes
 
     def num_elements(self) -> int | None:
+        """Returns the product of the sizes, or None unless all are known."""
         return math.prod(self.as_list()) if self.is_fully_defined() else None
 
     def merge_with(self, other: Any) -> "TensorShape":
+        """Returns all that the two shapes say. ValueError if they contradict each other."""
         return TensorShape(sizes.merge_dims(dims_of(self), dims_of(other)))
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
+        """Returns what the two shapes have in common."""
         return TensorShape(sizes.common_dims(dims_of(self), dims_of(other)))
 
+    def most_specific_common_supertype(self, others: Iterable[Any]) -> "TensorShape":
+        """Returns what this shape has in common with all of `others`."""
+        return functools.reduce(TensorShape.most_specific_compatible_shape, others, self)
+
+    def is_subtype_of(self, other: Any) -> bool:
+        """Returns whether this shape says all that `other` does."""
+        return self.most_specific_compatible_shape(other) == other
+
     def is_compatible_with(self, other: Any) -> bool:
+        """Returns whether one tensor could have both shapes."""
         a, b = dims_of(self), dims_of(other)
         return a is None or b is None or (len(a) == len(b) and all(map(sizes.compatible, a, b)))
 
+    def with_rank(self, rank: int | None) -> "TensorShape":
+        """Returns the shape with this rank. ValueError if it has another."""
+        if rank is not None and self.rank not in (None, rank):
+            raise ValueError(f"shape {self} must have rank {rank}")
+        return self if rank is None else self.merge_with([None] * rank)
+
+    def with_rank_at_least(self, rank: int) -> "TensorShape":
+        """Returns the shape. ValueError if its rank is known to be lower."""
+        if self.rank is not None and self.rank < rank:
+            raise ValueError(f"shape {self} must have rank at least {rank}")
+        return self
+
+    def with_rank_at_most(self, rank: int) -> "TensorShape":
+        """Returns the shape. ValueError if its rank is known to be higher."""
+        if self.rank is not None and self.rank > rank:
+            raise ValueError(f"shape {self} must have rank at most {rank}")
+        return self
+
+    def assert_has_rank(self, rank: int) -> None:
+        """Raises ValueError if the shape is known to have another rank."""
+        self.with_rank(rank)
+
+    def assert_same_rank(self, other: Any) -> None:
+        """Raises ValueError if the ranks are known to differ."""
+        self.with_rank(TensorShape(other).rank)
+
     def assert_is_compatible_with(self, other: Any) -> None:
+        """Raises ValueError if the shapes contradict each other."""
         self.merge_with(other)
 
+    def assert_is_fully_defined(self) -> None:
+        """Raises ValueError if the rank or a size is unknown."""
+        if not self.is_fully_defined():
+            raise ValueError(f"shape {self} is not fully defined")
+
     def concatenate(self, other: Any) -> "TensorShape":
+        """Returns these sizes, followed by those of `other`."""
         a, b = self._sizes, TensorShape(other)._sizes
         return TensorShape(None if a is None or b is None else a + b)
 
@@ -125,11 +194,31 @@ class TensorSpec:
 
     @classmethod
     def from_tensor(cls, tensor: Any, name: str | None = None) -> "TensorSpec":
+        """Returns the spec with the shape and dtype of a tensor."""
         return cls(tensor.shape, tensor.dtype, name)
 
+    @classmethod
+    def from_spec(cls, spec: "TensorSpec", name: str | None = None) -> "TensorSpec":
+        """Returns a copy, under another name if one is given."""
+        return cls(spec.shape, spec.dtype, name or spec.name)
+
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+        """Returns whether the dtypes are equal and the shapes do not contradict each other."""
         same_dtype = self.dtype == spec_or_tensor.dtype
         return bool(same_dtype) and self.shape.is_compatible_with(spec_or_tensor.shape)
+
+    def is_subtype_of(self, other: "TensorSpec") -> bool:
+        """Returns whether every tensor that fits this spec fits `other`."""
+        return self.dtype is other.dtype and self.shape.is_subtype_of(other.shape)
+
+    def most_specific_common_supertype(self, others: Iterable["TensorSpec"]) -> Any:
+        """Returns the narrowest spec that covers all, or None if their dtypes differ."""
+        specs = list(others)
+        if any(spec.dtype is not self.dtype for spec in specs):
+            return None
+        shape = self.shape.most_specific_common_supertype(spec.shape for spec in specs)
+        named = all(spec.name == self.name for spec in specs)
+        return TensorSpec(shape, self.dtype, self.name if named else None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and vars(self) == vars(other)

@@ -57,13 +57,16 @@ def _scalar(tensor: Tensor) -> Any:
 class _Reading:
     @property
     def shape(self: Any) -> TensorShape:
+        """What is known of the shape: all of it, except while tracing."""
         return TensorShape(self.dims)
 
     @property
     def ndim(self: Any) -> int | None:
+        """The number of axes, or None if that is not known while tracing."""
         return None if self.dims is None else len(self.dims)
 
     def get_shape(self: Any) -> TensorShape:
+        """Returns `shape`."""
         return TensorShape(self.dims)
 
     def numpy(self: Any) -> Any:
@@ -72,6 +75,7 @@ class _Reading:
         return array.copy() if array.ndim else array[()]
 
     def ref(self) -> Reference:
+        """Returns a stand-in that sets and dicts can hold."""
         return Reference(self)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -1,26 +1,31 @@
 """The slow paths of the native dispatch cache: unusual arguments, and misses."""
 
+import contextlib
 import enum
+import itertools
+import pkgutil
+import sys
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import optree
 
 import tapeflow._native as _native
-from tapeflow._native import Cell, Dispatcher, Routine
+from tapeflow._native import Cell, Dispatcher, Routine, current_frame
 from tapeflow.core import arrays, dtypes, nest
 from tapeflow.core.cache import remember
 from tapeflow.core.frame import Frame, reject
-from tapeflow.core.graph import Options, Symbol
-from tapeflow.core.shapes import TensorShape, TensorSpec
+from tapeflow.core.graph import Symbol
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import Literal, converters, default_dtype
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.primitives.constants import Frozen
 
-_SIGNATURE_LIMIT = 1024  # For each op or function.
-_BY_VALUE = (bool, int, str, bytes, range, frozenset, enum.Enum, np.dtype, TensorShape, TensorSpec)
+SIGNATURE_LIMIT = 1024  # For each op or function.
+_BY_VALUE = (bool, int, str, bytes, enum.Enum)
 
 
 class Role(enum.IntEnum):
@@ -30,6 +35,8 @@ class Role(enum.IntEnum):
     OPERAND = 1
     OPERANDS = 2
     NEST = 3
+    LEAVES = 4
+    INSTANCE = 5
 
 
 class ByIdentity:
@@ -58,8 +65,15 @@ def static_key(value: Any) -> Any:
         return type(value), repr(value)  # Tells -0.0 from 0.0, and finds NaN again.
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return type(value), Frozen(np.array(value))
-    if hasattr(value, "__self__") and hasattr(value, "__func__"):
+    if isinstance(value, types.MethodType):
         return ByIdentity(value.__self__), ByIdentity(value.__func__)
+    if isinstance(value, slice):
+        return slice, *map(static_key, (value.start, value.stop, value.step))
+    if isinstance(value, set | frozenset):
+        return type(value), frozenset(map(static_key, value))
+    if type(value).__eq__ is not object.__eq__:
+        with contextlib.suppress(TypeError):  # What can change has no hash.
+            return type(value), hash(value), value
     return ByIdentity(value)
 
 
@@ -67,7 +81,7 @@ def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
     """Answers the native walker with (key, input tensor, children, function to rebuild them)."""
     if isinstance(value, Symbol) or (isinstance(value, Cell) and value._value is None):
         reject(value)
-    if role in (Role.OPERAND, Role.OPERANDS):
+    if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
         if type(value) in converters and type(value) is not list:
             return "converted", None, [converters[type(value)](value, None)], lambda xs: xs[0]
         if not (isinstance(value, list | tuple) and type(value) not in (list, tuple)):
@@ -76,39 +90,64 @@ def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
         return type(value), None, list(value), tuple
     if role == Role.NEST and isinstance(value, np.ndarray | np.generic):
         return None, arrays.from_numpy(np.asarray(value)), None, None
-    if nest.is_nested(value):
-        leaves, structure = nest.split(value)
+    leaves, structure = nest.split(value, expand_composites=role == Role.NEST)
+    if not structure.is_leaf():
         return structure, None, leaves, structure.unflatten
     return static_key(value), None, None, None
 
 
-def _template(traced: Traced) -> Any:
-    """How native code is to arrange the outputs: by a nest of their positions where it can."""
+def _is_plain(value: Any) -> bool:
+    """Whether native code can rebuild the containers of a nest."""
+    if type(value) in (list, tuple, dict) or optree.is_namedtuple_instance(value):
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    return value is None or type(value) is int
 
-    def plain(value: Any) -> bool:
-        return all(map(plain, value)) if type(value) in (list, tuple) else not nest.is_nested(value)
 
-    positions = traced.pack(range(len(traced.graph.outputs)))
-    return positions if plain(positions) else traced.pack
+def cache_entry(traced: Traced) -> tuple[Any, ...]:
+    """What native code needs to repeat a call: (routine, captures, writes, result template)."""
+    template: Any = traced.pack
+    # A structure has a namespace when it holds containers that only Python can rebuild.
+    if not traced.structure.namespace and _is_plain(positions := template(itertools.count())):
+        template = positions
+    return Routine(traced.graph), tuple(traced.captures), tuple(traced.writes), template
+
+
+def with_placeholders(
+    dispatcher: Dispatcher, values: tuple[Any, ...], names: tuple[str, ...]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The arguments of an eager call, with placeholders of the current frame for its inputs."""
+    frame: Frame = current_frame()
+
+    def replace(tensor: Tensor, original: Any) -> Any:
+        symbol = frame.placeholder(tensor.type)
+        frame.arguments[symbol] = tensor
+        is_tensor = isinstance(original, Tensor | Cell)
+        return symbol if is_tensor else Literal(symbol, default_dtype(original))
+
+    return split_arguments(dispatcher.substitute(replace, values, names), names)
 
 
 def _miss(
     dispatcher: Dispatcher, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]
 ) -> tuple[Any, ...]:
     """Traces a call with a new signature, and caches what native code needs to repeat it."""
+    if hasattr(dispatcher, "_miss"):
+        return dispatcher._miss(signature, values, names)  # type: ignore[no-any-return]
     with Frame() as frame:
-
-        def replace(tensor: Tensor, original: Any) -> Any:
-            symbol = frame.placeholder(tensor.type)
-            is_tensor = isinstance(original, Tensor | Cell)
-            return symbol if is_tensor else Literal(symbol, default_dtype(original))
-
-        values = dispatcher.substitute(replace, values, names)
-        args, kwargs = split_arguments(values, names)
+        frame.shared = True
+        args, kwargs = with_placeholders(dispatcher, values, names)
         traced = Traced.of(frame, dispatcher.staged(*args, **kwargs))
-    traced.graph.options = getattr(dispatcher, "options", Options)()
-    entry = Routine(traced.graph), tuple(traced.captures), tuple(traced.writes), _template(traced)
-    return remember(dispatcher.cache, signature, entry, _SIGNATURE_LIMIT)
+    return remember(dispatcher.cache, signature, cache_entry(traced), SIGNATURE_LIMIT)
+
+
+def _by_name(dispatcher: Any) -> tuple[Any, ...]:
+    """Pickles and copies an op as a Python function would be: by where it is found."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("tapeflow"):
+            for name, value in vars(module).items():
+                if value is dispatcher:
+                    return pkgutil.resolve_name, (f"{module_name}:{name}",)
+    raise TypeError(f"cannot pickle {dispatcher!r}")
 
 
 def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequence[Any], Any]:
@@ -116,7 +155,9 @@ def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequen
     return values[:count], dict(zip(names, values[count:], strict=True))
 
 
+Dispatcher.__reduce__ = _by_name  # type: ignore[method-assign, assignment]
 _native.hooks.update(
+    composite_types=nest.composite_types,
     describe=_describe,
     miss=_miss,
     float_type=TensorType(dtypes.float64, ()),

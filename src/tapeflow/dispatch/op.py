@@ -12,7 +12,7 @@ from tapeflow.core.nest import flatten
 from tapeflow.core.replay import static_value
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.deferred import Pending, deferred, dependencies
-from tapeflow.dispatch.convert import Literal
+from tapeflow.dispatch.convert import Literal, converters
 from tapeflow.dispatch.dispatcher import Role, split_arguments
 from tapeflow.dispatch.probe import probe
 from tapeflow.dispatch.state import read_if_variable
@@ -56,6 +56,8 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
     if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
         items = [_map_tensors(item, static, visit) for item in value]
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if kind in converters and not static and kind is not list:
+        return visit(converters[kind](value, None), static)
     return value
 
 
@@ -86,7 +88,8 @@ class _Staged:
         if frame.origin is not None:
             return self._stage(frame, values, names)
         scope = frame.scope and frame.scope.of(self.name, kwargs.get("name"))
-        frame.origin = Origin(self.name, *user_line(), kwargs.get("name"), scope)
+        file, line = ("", 0) if frame.shared else user_line()
+        frame.origin = Origin(self.name, file, line, kwargs.get("name"), scope)
         try:
             result = self._stage(frame, values, names)
             return frame.handle() if result is None else result
@@ -150,11 +153,14 @@ class _Staged:
             return [leaf for leaf in flatten(call(*tensors)) if leaf is not None]
 
         flat.__name__ = self.name
-        traces, types = probe(call, inputs, frozenset(static))
+        probed = probe(call, inputs, frozenset(static))
+        first, depends = probed.traces[0], _depends(probed.traces)
         pending = Pending(
-            flat, types, _depends(traces), frozenset(static), traces[0].graph.effectful, True
+            flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
         )
-        return traces[0].pack(deferred.bind_all(inputs, {"pending": pending}))
+        outputs = deferred.bind_all(inputs, {"pending": pending})
+        current_frame().known.update(zip(outputs, probed.values, strict=True))
+        return first.pack(outputs)
 
 
 def _depends(traces: list[Traced]) -> list[frozenset[int]]:

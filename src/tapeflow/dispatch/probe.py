@@ -1,8 +1,8 @@
 """Finding the static shapes of an op whose inputs are only partly known.
 
-Ops have no shape functions of their own. The op is traced with UNKNOWN sizes, and the graph is
-thrown away. If it needs real numbers, or the rank is unknown, it is traced for several guesses,
-and only what they all agree on is kept.
+Ops have no shape functions of their own. The op is traced for several guesses at what is unknown,
+the graphs are thrown away, and only what they all agree on is kept. The best guess is UNKNOWN
+itself, which arithmetic passes on, but some ops need real numbers.
 """
 
 import dataclasses
@@ -11,72 +11,114 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tapeflow.core import sizes
 from tapeflow.core.errors import OpError, UnknownSizeError
 from tapeflow.core.frame import Frame
-from tapeflow.core.replay import static_value
+from tapeflow.core.replay import holds_sizes, is_partial, partial_value, settled, static_value
 from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.primitives.constants import constant
 
 _RANKS = range(6)
-_SIZES = (24, 60, 1, 2, 3, 0)
+# Sizes with many divisors, the sizes that are special, and one past any likely slice or window.
+_SIZES = (24, 60, 1, 2, 3, 0, 720720)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Guess:
     """What stands in for everything unknown during one probe."""
 
     size: Any
+    number: Any  # For the value of a static argument.
     ranks: tuple[int, ...]  # One for each input of unknown rank.
+    step: int = 0  # Added after each use, since two unknowns need not be equal.
     counting: bool = False  # Guess 0, 1, 2... for a static vector, as a permutation would need.
+    _uses: int = 0
+
+    def _next(self, start: Any) -> Any:
+        self._uses += 1
+        return start + self.step * (self._uses - 1)
+
+    def dim(self) -> Any:
+        return self._next(self.size)
 
     def value(self, tensor: Tensor) -> Any:
-        """A stand-in for the value of a static argument."""
-        if not tensor.dims:
-            return self.size
-        if len(tensor.dims) == 1 and self.counting:
-            return list(range(tensor.dims[0]))
-        return functools.reduce(lambda inner, n: [inner] * n, tensor.dims[::-1], self.size)
+        """A stand-in for the value of a static argument, with the parts that are known."""
+        known = partial_value(tensor)
+        items = np.full(tensor.dims, UNKNOWN) if known is None else known.copy()
+        for i, item in enumerate(items.flat):
+            if item is UNKNOWN:
+                items.flat[i] = i if self.counting and tensor.dims else self._next(self.number)
+        return items.tolist()
+
+
+@dataclasses.dataclass
+class _Outcome:
+    guess: Guess
+    traced: Traced
+    values: list[Any]  # The static value of each output that could be a shape, or None.
+
+
+@dataclasses.dataclass
+class Probed:
+    """The traces that succeeded, and what they agree on: the outputs' types and partial values."""
+
+    traces: list[Traced]
+    types: list[TensorType]
+    values: list[Any]
 
 
 def _attempt(
     function: Callable[..., Any], inputs: Sequence[Tensor], static: frozenset[int], guess: Guess
-) -> Traced:
+) -> _Outcome:
     ranks, arguments = iter(guess.ranks), []
-    fixed = {i: static_value(inputs[i]) for i in static}
+    fixed = {i: partial_value(inputs[i]) for i in static}
     with Frame() as frame:
         frame.probe = guess
         for i, x in enumerate(inputs):
             dims = (UNKNOWN,) * next(ranks) if x.dims is None else x.dims
             # The length of a static vector is a rank, so it is guessed like one.
-            size = max(guess.ranks, default=2) if i in static else guess.size
-            dims = tuple(size if n is UNKNOWN else n for n in dims)
-            symbol = frame.placeholder(TensorType(x.dtype, dims))
-            arguments.append(symbol if fixed.get(i) is None else constant(fixed[i]))
-        return Traced.of(frame, function(*arguments))
+            fill = functools.partial(max, guess.ranks, default=2) if i in static else guess.dim
+            symbol = frame.placeholder(
+                TensorType(x.dtype, tuple(fill() if n is UNKNOWN else n for n in dims))
+            )
+            known = frame.known[symbol] = fixed.get(i)
+            arguments.append(symbol if is_partial(known, x) else constant(known))
+        traced = Traced.of(frame, function(*arguments))
+        outputs = traced.graph.outputs
+        return _Outcome(
+            guess, traced, [static_value(y) if holds_sizes(y) else None for y in outputs]
+        )
 
 
-def _rounds(inputs: Sequence[Tensor], free_ranks: int) -> Iterator[list[Guess]]:
+def _rounds(inputs: Sequence[Tensor], free_ranks: int, free_values: bool) -> Iterator[list[Guess]]:
     """Sets of guesses, from the most exact to the most desperate."""
     same = [(rank,) * free_ranks for rank in _RANKS] if free_ranks else [()]
-    mixed = list(itertools.islice(itertools.product(_RANKS, repeat=free_ranks), 216))
     seen = [n for x in inputs for n in x.dims or () if n is not UNKNOWN]
     numbers = list(dict.fromkeys([*_SIZES, *seen]))
-    yield [Guess(UNKNOWN, ranks) for ranks in same]
-    yield [Guess(size, ranks) for size in numbers for ranks in same]
-    yield [Guess(size, ranks, True) for size in (UNKNOWN, 2, 3) for ranks in mixed]
+    # UNKNOWN quietly differs from 1 and equals itself, so numbers check what it gives.
+    checks = [(1, 1, 0), (24, 2, 12)]
+    varied = [(n, n, 0) for n in numbers] + checks[1:]
+    varied += [
+        (n, k, step) for n, k in ((60, 1), (24, 0), (2, 24)) for step in (0, 1)
+    ] * free_values
+    for choices in ([(UNKNOWN, UNKNOWN, 0), *checks], varied):
+        yield [Guess(size, k, ranks, step) for size, k, step in choices for ranks in same]
+    mixed = list(itertools.islice(itertools.product(_RANKS, repeat=free_ranks), 216))
+    yield [Guess(size, size, ranks, counting=True) for size in (UNKNOWN, 2, 3) for ranks in mixed]
 
 
-def _agreed_types(found: list[tuple[Guess, Traced]], free_ranks: int) -> list[TensorType]:
-    guesses = [guess for guess, _ in found]
-    # One guess that happened to work proves nothing of the others.
-    rank_is_sure = not free_ranks or len({guess.ranks for guess in guesses}) > 1
-    tried = {guess.size for guess in guesses}
-    sizes_are_sure = (tried == {UNKNOWN} or len(tried) > 1) and not guesses[0].counting
+def _agreed_types(found: list[_Outcome], free_ranks: int) -> list[TensorType]:
+    guesses = [outcome.guess for outcome in found]
+    # One guess that happened to work proves nothing of the others, unless they were all tried.
+    ranks, tried = {guess.ranks for guess in guesses}, {guess.size for guess in guesses}
+    rank_is_sure = len(ranks) > 1 or (free_ranks <= 1 and ranks != {(_RANKS[-1],)})
+    sizes_are_sure = (UNKNOWN in tried or len(tried) > 1) and not guesses[0].counting
     types = []
-    for options in zip(*(traced.graph.output_types for _, traced in found), strict=True):
+    for options in zip(*(outcome.traced.graph.output_types for outcome in found), strict=True):
         dims = functools.reduce(sizes.common_dims, [t.dims for t in options])
         if dims is not None and not sizes_are_sure:
             dims = (UNKNOWN,) * len(dims)
@@ -84,22 +126,34 @@ def _agreed_types(found: list[tuple[Guess, Traced]], free_ranks: int) -> list[Te
     return types
 
 
-def probe(
-    function: Callable[..., Any], inputs: Sequence[Tensor], static: frozenset[int]
-) -> tuple[list[Traced], list[TensorType]]:
-    """The traces of `function` that succeeded, and the types that its outputs are sure to have."""
+def _agreed_value(options: Sequence[Any], like: Tensor) -> Any:
+    if len(options) < 2 or any(x is None or x.shape != options[0].shape for x in options):
+        return None
+    agree = np.all([x == options[0] for x in options], axis=0)
+    return settled(np.where(agree, options[0].astype(object), np.array(UNKNOWN)), like)
+
+
+def probe(function: Callable[..., Any], inputs: Sequence[Tensor], static: frozenset[int]) -> Probed:
+    """What can be known of the results of `function`, whose `static` inputs decide shapes."""
     free_ranks = sum(x.dims is None for x in inputs)
     free_ranks += any(not inputs[i].type.concrete for i in static)
+    free_values = any(static_value(inputs[i]) is None for i in static)
     errors: list[Exception] = []
-    for guesses in _rounds(inputs, free_ranks):
+    for guesses in _rounds(inputs, free_ranks, free_values):
         found = []
         for guess in guesses:
             try:
-                found.append((guess, _attempt(function, inputs, static, guess)))
+                found.append(_attempt(function, inputs, static, guess))
             except (OpError, ValueError, TypeError, IndexError, ArithmeticError) as error:
                 errors.append(error)
-        if len({traced.structure for _, traced in found}) > 1:
+        exact = {x.guess.ranks for x in found if x.guess.size is UNKNOWN}
+        only_checks = guesses[0].size is UNKNOWN and exact != {x.guess.ranks for x in found}
+        if not found or (only_checks and not guesses[0].counting):
+            continue
+        if len({outcome.traced.structure for outcome in found}) > 1:
             raise ValueError("the number of results depends on a size that is not known yet")
-        if found:
-            return [traced for _, traced in found], _agreed_types(found, free_ranks)
+        options = zip(*(outcome.values for outcome in found), strict=True)
+        values = list(map(_agreed_value, options, found[0].traced.graph.outputs))
+        values = [None] * len(values) if free_values else values
+        return Probed([x.traced for x in found], _agreed_types(found, free_ranks), values)
     raise next((error for error in errors if not isinstance(error, UnknownSizeError)), errors[0])

@@ -1,7 +1,7 @@
 """Tracing Python functions, which may capture tensors and use variables."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tapeflow._native as _native
@@ -34,10 +34,10 @@ class Traced:
     present: list[bool]  # For each leaf of the result, whether it is a tensor rather than None.
 
     @classmethod
-    def of(cls, frame: Frame, result: Any) -> "Traced":
+    def of(cls, frame: Frame, result: Any, expand_composites: bool = False) -> "Traced":
         """Ends a trace whose function returned `result`."""
-        leaves, structure = nest.split(result)
-        graph = frame.graph([to_tensor(leaf) for leaf in leaves if leaf is not None])
+        leaves, structure = nest.split(result, expand_composites)
+        graph = frame.graph([_output(leaf) for leaf in leaves if leaf is not None])
         captures = [value for value, _ in frame.captures.values()]
         writes = [variable for variable, _ in frame.writes.values()]
         return cls(graph, captures, writes, structure, [leaf is not None for leaf in leaves])
@@ -45,7 +45,7 @@ class Traced:
     def captured_values(self) -> list[Tensor]:
         return list(map(read_if_variable, self.captures))
 
-    def pack(self, outputs: Sequence[Any]) -> Any:
+    def pack(self, outputs: Iterable[Any]) -> Any:
         """The function's result, from the graph's outputs."""
         rest = iter(outputs)
         return self.structure.unflatten([next(rest) if p else None for p in self.present])
@@ -59,6 +59,16 @@ class Traced:
     def __call__(self, *arguments: Tensor) -> Any:
         """Repeats the function's ops, on arguments whose types may be more exact."""
         return self.finish(replay(self.graph, [*arguments, *self.captured_values()]))
+
+
+def _output(leaf: Any) -> Tensor:
+    try:
+        return to_tensor(leaf)
+    except ValueError as error:
+        raise TypeError(
+            "a traced function must return tensors, None, or what converts to a tensor, "
+            f"in any nest, but it returned a {type(leaf).__name__}"
+        ) from error
 
 
 def trace(function: Callable[..., Any], types: Sequence[TensorType]) -> Traced:

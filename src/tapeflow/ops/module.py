@@ -78,7 +78,7 @@ def _members(module: Module, seen: set[int]) -> Iterator[Any]:
     """The variables and modules in `module` that are not in `seen`, and then theirs."""
     children = []
     for _, attribute in sorted(vars(module).items()):
-        for leaf in nest.flatten(attribute):
+        for leaf in nest.leaves_by_key(attribute):
             if isinstance(leaf, Variable | Module) and id(leaf) not in seen:
                 seen.add(id(leaf))
                 yield leaf

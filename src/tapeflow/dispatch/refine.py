@@ -1,0 +1,38 @@
+"""Claiming more of a traced tensor's shape than is known. The claim is checked when it runs."""
+
+from typing import Any
+
+from tapeflow.core import sizes
+from tapeflow.core.frame import within
+from tapeflow.core.graph import Symbol
+from tapeflow.core.shapes import dims_of
+from tapeflow.core.tensor import Tensor, extend
+from tapeflow.derive.deferred import with_shape
+
+
+def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
+    """Moves `x` behind a check of its shape. A stand-in takes its place as a result or input."""
+    frame, stand_in = x.frame, Symbol(x.type, x.frame, x.node)
+    with within(frame):
+        checked: Any = with_shape(stand_in, dims)
+    check = frame.nodes.pop()
+    if x.node is None:
+        frame.inputs[:] = [stand_in if y is x else y for y in frame.inputs]
+        frame.captures.update(
+            {key: (outside, stand_in) for key, (outside, y) in frame.captures.items() if y is x}
+        )
+        if x in frame.arguments:
+            frame.arguments[stand_in] = frame.arguments.pop(x)
+    else:
+        x.node.outputs = tuple(stand_in if y is x else y for y in x.node.outputs)
+    frame.nodes.insert(0 if x.node is None else frame.nodes.index(x.node) + 1, check)
+    x.node, x.type, check.outputs = check, checked.type, (x,)
+
+
+@extend(Tensor)
+class _Claims:
+    def set_shape(self: Any, shape: Any) -> None:
+        """Adds to what is known of the static shape. ValueError if it contradicts that."""
+        dims = sizes.merge_dims(self.dims, dims_of(shape))
+        if dims != self.dims:
+            _refine_in_place(self, dims)

@@ -1,0 +1,237 @@
+"""One trace of a function, and the native calls of traces."""
+
+import dataclasses
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tapeflow._native import Cell, Dispatcher, current_frame
+from tapeflow.core import nest
+from tapeflow.core.cache import remember
+from tapeflow.core.frame import Frame
+from tapeflow.core.graph import Graph, Options, Symbol
+from tapeflow.core.shapes import TensorSpec
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.dispatcher import SIGNATURE_LIMIT, Role, cache_entry, with_placeholders
+from tapeflow.dispatch.tracing import Traced
+from tapeflow.transforms.signatures import Arguments, Conformer, role_for
+
+_SPECIALIZED = 4  # Signatures that get kernels for their own sizes. Later ones share kernels.
+
+
+def weak_where_possible(values: Iterable[Any], on_death: Any = None) -> dict[int, Any]:
+    """A weak reference, by id, to each of the values that is an object rather than data."""
+    found = {}
+    for value in values:
+        owner = value.__self__ if inspect.ismethod(value) else value
+        by_identity = type(owner).__eq__ is object.__eq__ or type(owner).__hash__ is None
+        if by_identity and type(owner).__weakrefoffset__ and not isinstance(owner, Tensor | set):
+            found[id(owner)] = weakref.ref(owner, on_death)
+    return found
+
+
+def _replaced(traced: Traced, replace: Callable[[Any], Any]) -> Traced:
+    captures, writes = list(map(replace, traced.captures)), list(map(replace, traced.writes))
+    return dataclasses.replace(traced, captures=captures, writes=writes)
+
+
+def _weakened(traced: Traced, weak: dict[int, Any]) -> Traced:
+    return _replaced(traced, lambda x: weak.get(id(x), x))
+
+
+def _strong(value: Any) -> Any:
+    if not isinstance(value, weakref.ref):
+        return value
+    if (target := value()) is None:
+        raise ReferenceError("an object that this function was traced for no longer exists")
+    return target
+
+
+class Trace:
+    """A function's graph for one signature. It does not keep its arguments alive."""
+
+    def __init__(self, traced: Traced, arguments: Arguments, types: Sequence[Any]) -> None:
+        weak = weak_where_possible(arguments.leaves)
+        self._traced = _weakened(traced, weak)
+        specs = arguments.with_inputs([TensorSpec(t.dims, t.dtype) for t in types])
+        leaves, self._structure = nest.split(specs, expand_composites=True)
+        self._leaves = [
+            weakref.WeakMethod(x) if inspect.ismethod(x) and id(x.__self__) in weak
+            else weak.get(id(x), x)
+            for x in leaves
+        ]  # fmt: skip
+        self.types = tuple(types)
+        self.concrete: ConcreteFunction | None = None
+
+    @property
+    def traced(self) -> Traced:
+        return _replaced(self._traced, _strong)
+
+    @property
+    def expected(self) -> dict[str, Any]:
+        """The arguments by name, with a TensorSpec for each tensor."""
+        return self._structure.unflatten(map(_strong, self._leaves))  # type: ignore[no-any-return]
+
+    @property
+    def stale(self) -> bool:
+        """Whether it captured tensors of an enclosing trace that has since ended."""
+        return any(type(x) is Symbol and not x.frame.open for x in self._traced.captures)
+
+
+class Stager:
+    """What a compiled function does inside a trace: it finds a graph, and inlines it."""
+
+    name: str
+    options: Options
+
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trace, arguments = self.find(args, kwargs)
+        result = trace.traced(*arguments.inputs)
+        return current_frame().handle() if result is None else result
+
+
+class Compiled(Dispatcher):
+    """A callable whose eager calls run natively, as the graphs that its Stager finds."""
+
+    staged: Any
+
+    def __new__(cls, stager: Stager, roles: Sequence[Role], named: dict[str, Role]) -> Any:
+        return super().__new__(cls, stager, bytes([*roles, Role.NEST]), dict(named))
+
+    def _exact(self, values: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Traced, Arguments]:
+        """The graph for an eager call, which takes its inputs in the order of the native walk."""
+        with Frame() as frame:
+            trace, arguments = self.staged.find(*with_placeholders(self, values, names))
+            traced, given = trace.traced, arguments.inputs
+            graph, count = traced.graph, len(given)
+            untouched = set(map(id, given)) == set(map(id, frame.inputs))
+            if untouched and list(arguments.types) == graph.input_types[:count]:
+                inside = dict(zip(given, graph.inputs, strict=False))
+                inputs = [inside[x] for x in frame.inputs] + graph.inputs[count:]
+                traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
+            else:
+                traced = Traced.of(frame, traced(*given), expand_composites=True)
+        specialize = len(self.cache) < _SPECIALIZED and all(t.concrete for t in trace.types)
+        traced.graph.options = dataclasses.replace(self.staged.options, specialize=specialize)
+        return traced, arguments
+
+    def _miss(self, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+        traced, arguments = self._exact(values, names)
+        weak = weak_where_possible(arguments.leaves, forgetter(self, "cache", signature))
+        entry = *cache_entry(_weakened(traced, weak)), weak
+        return remember(self.cache, signature, entry, SIGNATURE_LIMIT)
+
+
+def forgetter(owner: Any, table: str, key: Any) -> Callable[[Any], Any]:
+    """A weak reference's callback that drops `key` from a dict of `owner`, which it lets die."""
+    reference = weakref.ref(owner)
+    return lambda _: getattr(reference(), table, {}).pop(key, None)
+
+
+class _Fixed(Stager):
+    """Finds the same trace for every call, and refuses arguments that do not fit it."""
+
+    def __init__(self, trace: Trace, parameters: inspect.Signature, like: Stager) -> None:
+        self.trace, self.parameters = trace, parameters
+        self.name, self.options = like.name, like.options
+
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
+        given, named = self.parameters.bind_partial(*args, **kwargs).arguments, self.trace.expected
+        if extra := given.keys() - named.keys():
+            raise TypeError(f"{self.name} was traced without the argument `{min(extra)}`")
+        for name, expected in named.items():
+            if name in given:
+                named[name] = Conformer(self.name)(expected, given[name], name)
+            elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected, True)):
+                raise TypeError(f"{self.name} is missing the argument `{name}`")
+        return self.trace, Arguments(named)
+
+
+class ConcreteFunction(Compiled):
+    """One trace of a `tf.function`. Call it with tensors that fit its signature.
+
+    Arguments that were not tensors may be left out, and must otherwise be what they were.
+    """
+
+    def __new__(cls, trace: Trace, parameters: inspect.Signature, like: Stager) -> Any:
+        roles = {name: role_for(specs) for name, specs in trace.expected.items()}
+        positional = [
+            roles.get(name, Role.NEST)
+            for name, parameter in parameters.parameters.items()
+            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+        return super().__new__(cls, _Fixed(trace, parameters, like), positional, roles)
+
+    @property
+    def name(self) -> str:
+        """The name of the Python function."""
+        return str(self.staged.name)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph as it was traced. Print it to read it."""
+        return self.staged.trace.traced.graph  # type: ignore[no-any-return]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The graph's inputs: the tensor arguments, and then one for each captured input."""
+        return list(self.graph.inputs)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The symbolic results, as a flat list."""
+        return list(self.graph.outputs[: sum(self.staged.trace.traced.present)])
+
+    @property
+    def captured_inputs(self) -> list[Any]:
+        """The outside tensors and variables that the function uses."""
+        return list(self.staged.trace.traced.captures)
+
+    @property
+    def variables(self) -> tuple[Any, ...]:
+        """The variables that the function uses."""
+        return tuple(x for x in self.captured_inputs if isinstance(x, Cell))
+
+    @property
+    def trainable_variables(self) -> tuple[Any, ...]:
+        """Those of `variables` that are trainable."""
+        return tuple(x for x in self.variables if x.trainable)
+
+    @property
+    def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The (args, kwargs) that were traced, with a TensorSpec for each tensor."""
+        named = {
+            name: TensorSpec(x.shape, x.dtype, name) if isinstance(x, TensorSpec) else x
+            for name, x in self.staged.trace.expected.items()
+        }
+        bound = inspect.BoundArguments(self.staged.parameters, named)  # type: ignore[arg-type]
+        return bound.args, bound.kwargs
+
+    @property
+    def structured_outputs(self) -> Any:
+        """The symbolic results, nested as the function returns them."""
+        return self.staged.trace.traced.pack(self.outputs)
+
+    @property
+    def output_shapes(self) -> Any:
+        """The static shape of each result."""
+        return self.staged.trace.traced.pack([x.shape for x in self.outputs])
+
+    @property
+    def output_dtypes(self) -> Any:
+        """The dtype of each result."""
+        return self.staged.trace.traced.pack([x.dtype for x in self.outputs])
+
+    def pretty_printed_signature(self, verbose: bool = True) -> str:
+        """Returns the parameters, and if `verbose` the types of the results, as one line."""
+        trace = self.staged.trace
+        shown = nest.map_structure(lambda x: x.type if type(x) is TensorSpec else x, trace.expected)
+        text = f"{self.name}({', '.join(f'{name}={x!r}' for name, x in shown.items())})"
+        return f"{text} -> {trace.traced.pack([x.type for x in self.outputs])}" if verbose else text
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.pretty_printed_signature()}>"

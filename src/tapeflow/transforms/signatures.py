@@ -1,0 +1,144 @@
+"""The arguments of a traced function: binding them, keying them, and checking them."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import nest, sizes
+from tapeflow.core.errors import DTypeError
+from tapeflow.core.shapes import TensorSpec
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.deferred import with_shape
+from tapeflow.dispatch.convert import Literal, to_tensor
+from tapeflow.dispatch.dispatcher import Role, static_key
+
+Types = tuple[TensorType, ...]
+
+
+def parameters_of(function: Callable[..., Any], see_through: bool) -> inspect.Signature:
+    """The parameters. A decorator may change them, so it is only seen through on request."""
+    try:
+        return inspect.signature(function, follow_wrapped=see_through)
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+class Arguments:
+    """The arguments of one call by parameter name, as tensors and a key for everything else.
+
+    With `specs`, a TensorSpec among them stands for a tensor.
+    """
+
+    def __init__(self, named: Mapping[str, Any], specs: bool = False) -> None:
+        leaves, self.structure = nest.split(dict(named), expand_composites=True)
+        data = Literal | np.ndarray | np.generic
+        self.leaves = [to_tensor(x) if isinstance(x, data) else x for x in leaves]
+        kinds = (Tensor, TensorSpec) if specs else Tensor
+        self.is_input = [isinstance(x, kinds) for x in self.leaves]
+        self.inputs: list[Any] = [x for x in self.leaves if isinstance(x, kinds)]
+        self.types: Types = tuple(x.type for x in self.inputs)
+        statics = (None if isinstance(x, kinds) else static_key(x) for x in self.leaves)
+        self.key = self.structure, *statics
+
+    def with_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """The arguments by name, with other values in place of the tensors."""
+        rest, pairs = iter(inputs), zip(self.leaves, self.is_input, strict=True)
+        named: dict[str, Any] = self.structure.unflatten([next(rest) if i else x for x, i in pairs])
+        return named
+
+    def summary(self) -> dict[str, tuple[Any, str]]:
+        """For each leaf, by its place: (what it counts as, a description). It holds no tensors."""
+        found = {}
+        for path, x, key in zip(self.structure.paths(), self.leaves, self.key[1:], strict=True):
+            plain = x is None or isinstance(x, int | float | str)
+            text = repr(x)[:40] if plain else f"a {type(x).__name__} at {id(x):#x}"
+            place = path[0] + "".join(f"[{step!r}]" for step in path[1:])
+            found[place] = (x.type, str(x.type)) if key is None else (key, text)
+        return found
+
+
+def covers(general: Types, exact: Types) -> bool:
+    """Whether a trace for the `general` types serves tensors of the `exact` ones."""
+    pairs = zip(general, exact, strict=True)
+    return all(a.dtype is b.dtype and sizes.common_dims(a.dims, b.dims) == a.dims for a, b in pairs)
+
+
+def vagueness(types: Types) -> tuple[int, int]:
+    """Orders signatures, from the most exact."""
+    ranked = [t.dims for t in types if t.dims is not None]
+    return -len(ranked), sum(dims.count(sizes.UNKNOWN) for dims in ranked)
+
+
+def relaxed(types: Types, seen: Sequence[Types]) -> Types:
+    """The most exact types that cover `types` and all those in `seen` with the same dtypes."""
+    alike = [
+        one for one in seen if all(a.dtype is b.dtype for a, b in zip(one, types, strict=True))
+    ]
+    return tuple(
+        TensorType(column[0].dtype, functools.reduce(sizes.common_dims, [t.dims for t in column]))
+        for column in zip(types, *alike, strict=True)
+    )
+
+
+def check_input_signature(input_signature: Any) -> tuple[Any, ...]:
+    if not isinstance(input_signature, list | tuple):
+        raise TypeError(f"input_signature must be a list or a tuple, not {input_signature!r}")
+    for leaf in nest.flatten(input_signature):
+        if not isinstance(leaf, TensorSpec):
+            raise TypeError(f"input_signature may hold only TensorSpecs, in nests, not {leaf!r}")
+    return tuple(input_signature)
+
+
+def role_for(specs: Any) -> Role:
+    """How native code is to treat an argument, so that plain data for a spec is an input."""
+    if isinstance(specs, TensorSpec):
+        return Role.OPERAND
+    return Role.LEAVES if all(isinstance(x, TensorSpec) for x in nest.flatten(specs)) else Role.NEST
+
+
+@dataclasses.dataclass
+class Conformer:
+    """Converts the arguments of `name` to a nest of specs and fixed Python values."""
+
+    name: str
+
+    def __call__(self, expected: Any, value: Any, place: str) -> Any:
+        wanted = nest.children(expected, expand_composites=True)
+        if wanted is None:
+            return self._leaf(expected, value, place)
+        given = nest.children(value, expand_composites=True)
+        if given is None or given.keys() != wanted.keys():
+            raise self._mismatch(place, expected, "has another structure")
+        items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
+        return nest.like(expected, items, expand_composites=True)
+
+    def _leaf(self, expected: Any, value: Any, place: str) -> Any:
+        if not isinstance(expected, TensorSpec):
+            if static_key(value) != static_key(expected):
+                raise self._mismatch(place, expected, "is another value")
+            return value
+        try:
+            tensor = value if isinstance(value, TensorSpec) else to_tensor(value, expected.dtype)
+        except (DTypeError, TypeError, ValueError) as error:
+            raise self._mismatch(place, expected, f"does not convert: {error}") from None
+        if not expected.is_compatible_with(tensor):
+            raise self._mismatch(place, expected, f"is {tensor.type}")
+        return tensor if isinstance(tensor, TensorSpec) else with_shape(tensor, expected.type.dims)
+
+    def _mismatch(self, place: str, expected: Any, problem: str) -> TypeError:
+        return TypeError(
+            f"argument `{place}` of {self.name} must match {expected!r}, but {problem}"
+        )
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    """Says how two results of `Arguments.summary` differ."""
+    missing = None, "absent"
+    for place in {**before, **after}:
+        (old, was), (new, now) = before.get(place, missing), after.get(place, missing)
+        if old != new:
+            yield f"`{place}` was {was} and is now {now}"

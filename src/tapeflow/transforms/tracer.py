@@ -1,0 +1,189 @@
+"""Deciding when a function is traced, and remembering its traces."""
+
+import collections
+import contextlib
+import dataclasses
+import inspect
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tapeflow._native import current_frame
+from tapeflow.core.cache import remember
+from tapeflow.core.frame import Frame, user_line
+from tapeflow.core.graph import Options
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.dispatcher import SIGNATURE_LIMIT
+from tapeflow.dispatch.tracing import Traced
+from tapeflow.transforms import signatures
+from tapeflow.transforms.concrete import Stager, Trace, forgetter, weak_where_possible
+from tapeflow.transforms.signatures import Arguments, Conformer, Types
+
+# Tracing this many times within twice as many calls earns a warning.
+_FREQUENT = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What the user asked of `tf.function`."""
+
+    input_signature: tuple[Any, ...] | None
+    autograph: bool
+    reduce_retracing: bool
+    options: Options
+
+
+@dataclasses.dataclass
+class _Family:
+    """The traces whose arguments differ only in the types of tensors."""
+
+    watchers: Any  # Weak references, which drop the family when one of its arguments dies.
+    traces: dict[Types, Trace] = dataclasses.field(default_factory=dict)
+
+
+class Tracer(Stager):
+    """The traces of one function, or of one method for one `instance`."""
+
+    run_eagerly = False
+
+    def __init__(self, function: Any, settings: Settings, instance: Any = None) -> None:
+        self._function, self.settings, self.options = function, settings, settings.options
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._instance = None if instance is None else weakref.ref(instance)
+        has_specs = settings.input_signature is not None
+        self.parameters = signatures.parameters_of(self.function, see_through=has_specs)
+        self.families: dict[Any, _Family] = {}
+        self.count = 0
+        self.calls: Callable[[], int] = int  # How often the function has been called.
+        self._lock = threading.RLock()
+        self._in_progress: set[Any] = set()
+        self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
+        self._warned = False
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        if self._instance is None:
+            return self._function  # type: ignore[no-any-return]
+        if (instance := self._instance()) is None:
+            raise ReferenceError(f"the object whose method {self.name} is no longer exists")
+        return types.MethodType(self._function, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.run_eagerly:
+            return self._function(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
+        arguments, wanted = self.bind(args[self._instance is not None :], kwargs, specs=False)
+        return self._trace_for(arguments, wanted, exact=False), arguments
+
+    def find_exact(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Trace:
+        """The trace for just these types. TensorSpecs may stand for tensors."""
+        if not args and not kwargs:
+            args = self.settings.input_signature or ()
+        return self._trace_for(*self.bind(args, kwargs, specs=True), exact=True)
+
+    def bind(self, args: Sequence[Any], kwargs: Any, specs: bool) -> tuple[Arguments, Types]:
+        """The arguments, and the types to trace them with."""
+        try:
+            bound = self.parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"cannot call {self.name}{self.parameters}: {error}") from None
+        bound.apply_defaults()
+        if self.settings.input_signature is None:
+            arguments = Arguments(bound.arguments, specs)
+            return arguments, arguments.types
+        named, expected = bound.arguments, self._specs()
+        for name, one in expected.items():
+            named[name] = Conformer(self.name)(one, named[name], name)
+        return Arguments(named, specs), Arguments(named | expected, specs=True).types
+
+    def _specs(self) -> dict[str, Any]:
+        """The input signature by parameter name."""
+        try:
+            return self.parameters.bind(*self.settings.input_signature or ()).arguments
+        except TypeError as error:
+            message = f"input_signature does not fit {self.name}{self.parameters}: {error}"
+            raise TypeError(message) from None
+
+    def _trace_for(self, arguments: Arguments, wanted: Types, exact: bool) -> Trace:
+        frame = current_frame()
+        key = arguments.key, frame and frame.scope
+        with self._lock:
+            family = self.families.get(key)
+            traces = {t: x for t, x in family.traces.items() if not x.stale} if family else {}
+            if wanted in traces:
+                return traces[wanted]
+            if not exact and (general := [t for t in traces if signatures.covers(t, wanted)]):
+                return traces[min(general, key=signatures.vagueness)]
+            if not exact and self.settings.reduce_retracing:
+                wanted = signatures.relaxed(wanted, list(traces))
+            with self._not_again((key, wanted)):
+                trace = Trace(self._trace_checked(arguments, wanted), arguments, wanted)
+            if not exact and not self._in_progress:
+                self._warn_if_frequent(arguments)
+            return remember(self._family(key, arguments).traces, wanted, trace, SIGNATURE_LIMIT)
+
+    def _family(self, key: Any, arguments: Arguments) -> _Family:
+        if key in self.families:
+            return self.families[key]
+        watchers = weak_where_possible(arguments.leaves, forgetter(self, "families", key))
+        return remember(self.families, key, _Family(watchers), SIGNATURE_LIMIT)
+
+    @contextlib.contextmanager
+    def _not_again(self, signature: Any) -> Iterator[None]:
+        if signature in self._in_progress:
+            raise RecursionError(
+                f"{self.name} calls itself with the same types and Python values, so tracing would "
+                "never end; recurse on a Python value, or write a loop"
+            )
+        self._in_progress.add(signature)
+        try:
+            yield
+        finally:
+            self._in_progress.remove(signature)
+
+    def _trace_checked(self, arguments: Arguments, wanted: Types) -> Traced:
+        """A function that makes variables is traced again, to see that it does so only once."""
+        first = not self.count
+        traced, created = self._trace(arguments, wanted)
+        if created and first:
+            traced, created = self._trace(arguments, wanted)
+        if created:
+            raise ValueError(
+                "tf.function only supports singleton tf.Variables created on the first call, but "
+                f"{self.name} made {created[0].name} later; create it outside, or only once"
+            )
+        return traced
+
+    def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[Any]]:
+        outer, function = current_frame(), self.function
+        with Frame(inherit=False) as frame:
+            frame.scope, created = outer and outer.scope, frame.created
+            frame.title = f"the tf.function {self.name}"
+            symbols = list(map(frame.placeholder, wanted))
+            pairs = zip(symbols, arguments.inputs, strict=True)
+            frame.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}
+            bound = inspect.BoundArguments(self.parameters, arguments.with_inputs(symbols))  # type: ignore[arg-type]
+            traced = Traced.of(frame, function(*bound.args, **bound.kwargs), expand_composites=True)
+        self.count += 1
+        return traced, created
+
+    def _warn_if_frequent(self, arguments: Arguments) -> None:
+        if self._warned:
+            return
+        recent = self._recent
+        recent.append((self.calls(), arguments.summary()))
+        if len(recent) < _FREQUENT or recent[-1][0] - recent[0][0] >= 2 * _FREQUENT:
+            return
+        if causes := "; ".join(signatures.differences(recent[-2][1], recent[-1][1])):
+            message = (
+                f"{self.name} keeps retracing, which is slow: {causes}. Pass tensors in place of "
+                "changing Python values, and use reduce_retracing=True for changing shapes."
+            )
+            self._warned = True
+            recent.clear()
+            warnings.warn_explicit(message, RuntimeWarning, *user_line())
