@@ -1,6 +1,9 @@
 """Conversions between eager tensors, NumPy arrays and Python values."""
 
-from typing import Any
+import array as array_module
+import numbers
+import reprlib
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,7 +14,8 @@ from tapeflow.core.dtypes import DType
 
 # Data may move to a later kind by itself, but never back.
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_PYTHON_DEFAULTS = {dtypes.float64: dtypes.float32, dtypes.int64: dtypes.int32}
+_INT32 = range(-(2**31), 2**31)
+_FEW = 32  # So few elements that Python looks at them sooner than NumPy can start.
 
 
 def from_numpy(array: np.ndarray, copy: bool = True) -> Tensor:
@@ -21,8 +25,8 @@ def from_numpy(array: np.ndarray, copy: bool = True) -> Tensor:
         # The tensor holds pointers, so the array has to stay alive to own the objects.
         data, copy = _to_bytes(array), False
     else:
-        data = np.require(array, dtype.numpy, ["C", "A"])
-        copy = copy and np.may_share_memory(data, array)
+        data = np.asarray(array, dtype.numpy, "C")
+        copy = (copy and (data is array or data.base is not None)) or not data.flags.aligned
     return _native.from_buffer(TensorType(dtype, array.shape), data, copy)
 
 
@@ -37,13 +41,28 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return view
 
 
+def _refuse(item: Any) -> NoReturn:
+    raise ValueError(f"cannot convert {reprlib.repr(item)}, a {type(item).__name__}, to a tensor")
+
+
 def _to_bytes(array: np.ndarray) -> np.ndarray:
     result = np.empty(array.size, object)
     for i, item in enumerate(array.flat):
         if not isinstance(item, str | bytes):
-            raise ValueError(f"cannot convert {item!r}, a {type(item).__name__}, to a tensor")
+            _refuse(item)
         result[i] = item.encode() if isinstance(item, str) else bytes(item)
     return result.reshape(array.shape)
+
+
+def _from_objects(array: np.ndarray) -> np.ndarray:
+    """Bytes or numbers, from objects such as those of a pandas table with mixed columns."""
+    if not array.size or isinstance(array.flat[0], str | bytes):
+        return _to_bytes(array)
+    for item in array.flat:
+        if not isinstance(item, numbers.Complex | np.bool_):
+            _refuse(item)
+    result = np.array(array.tolist())
+    return result.astype(np.float64) if result.dtype == object else result
 
 
 def read(value: Any) -> tuple[np.ndarray, DType]:
@@ -53,33 +72,61 @@ def read(value: Any) -> tuple[np.ndarray, DType]:
     except ValueError as error:
         raise ValueError(f"cannot convert a ragged sequence to a tensor: {error}") from None
     if array.dtype.kind in "OSUT":
-        return _to_bytes(np.asarray(value, object)), dtypes.string
-    dtype = dtypes.as_dtype(array.dtype)
-    if dtype not in _PYTHON_DEFAULTS or _has_own_dtype(value):
+        array = _from_objects(np.asarray(value, object))
+    try:
+        dtype = dtypes.as_dtype(array.dtype)
+    except TypeError:
+        raise ValueError(f"no tensor has elements of NumPy's type {array.dtype}") from None
+    if _is_array(value):
         return array, dtype
-    if dtype.is_integer and array.size and max(-1 - int(array.min()), int(array.max())) >= 2**31:
-        return array, dtype
-    return array, _PYTHON_DEFAULTS[dtype]
+    if dtype is dtypes.int64:
+        return array, dtypes.int32 if _fits_int32(array) else dtype
+    return array, _first_float_dtype(value) if dtype is dtypes.float64 else dtype
 
 
-def _has_own_dtype(value: Any) -> bool:
+def _is_array(value: Any) -> bool:
+    """Whether a value has a dtype of its own, unlike Python's numbers and sequences."""
+    return hasattr(value, "__array__") or isinstance(value, memoryview | array_module.array)
+
+
+def _fits_int32(array: np.ndarray) -> bool:
+    if array.size <= _FEW:
+        return all(n in _INT32 for n in array.ravel().tolist())
+    return int(array.min()) in _INT32 and int(array.max()) in _INT32
+
+
+def _first_float_dtype(value: Any) -> DType:
+    """The first number in a sequence decides for all of it."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
-    return hasattr(value, "__array__") or isinstance(value, memoryview)
+    dtype = read(value)[1] if _is_array(value) else dtypes.float32
+    return dtype if dtype.is_floating else dtypes.float32
 
 
 def converts(source: DType, target: DType) -> bool:
     """Whether Python or NumPy data of one dtype may stand for a tensor of another."""
-    if dtypes.string in (source, target):
+    if source is dtypes.string or target is dtypes.string:
         return source is target
     return _KIND_ORDER[source.kind] <= _KIND_ORDER[target.kind]
 
 
 def to_array(value: Any, dtype: DType | None = None) -> np.ndarray:
-    """The data that `value` has as a tensor of `dtype`, or of its default dtype."""
+    """The data that `value` has as a tensor of `dtype`, or of its default dtype.
+
+    As in TensorFlow, a NumPy array is cast to any numeric dtype that is asked for.
+    """
+    if type(value) is float and (dtype is None or dtype is dtypes.float32) and abs(value) < 1e38:
+        return np.array(value, np.float32)
+    if type(value) is int and (dtype is None or dtype is dtypes.int32) and value in _INT32:
+        return np.array(value, np.int32)
+    if type(value) is int and dtype is None and not -(2**63) <= value < 2**64:
+        raise ValueError(f"no integer dtype holds {value}")
     array, default = read(value)
     dtype = dtype or default
-    if array.size and not converts(default, dtype):
+    if array.dtype == dtype.numpy:
+        return array
+    is_cast = isinstance(value, np.ndarray | np.generic) and {default.kind, dtype.kind} <= {*"biuf"}
+    if array.size and not is_cast and not converts(default, dtype):
         raise TypeError(f"cannot convert {default.name} data to a tensor of dtype {dtype.name}")
-    with np.errstate(over="ignore"):
-        return array.astype(dtype.numpy, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(dtype.numpy)

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,13 @@ import tapeflow._native as _native
 class DType(_native.DType):
     """The type of a tensor's elements. There is one instance of each."""
 
-    def __init__(self, name: str, kind: str, size: int, buffer_format: str) -> None:
+    is_quantized = False
+    is_numpy_compatible = True
+
+    def __init__(self, name: str, kind: str, size: int, buffer_format: str, number: int) -> None:
         super().__init__(size, buffer_format, kind in "fc")
         self.name = name
+        self.as_datatype_enum = number  # TensorFlow's number for it.
         self.kind = kind  # NumPy's letter: b, i, u, f or c, and S for strings.
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"
@@ -33,25 +38,22 @@ class DType(_native.DType):
 
     @property
     def as_numpy_dtype(self) -> type:
-        return self.numpy.type
+        """The NumPy scalar type of the elements."""
+        return object if self.kind == "S" else self.numpy.type
 
     @property
     def base_dtype(self) -> "DType":
+        """The dtype itself: there are no reference dtypes."""
         return self
 
     @property
     def real_dtype(self) -> "DType":
+        """The dtype of each part of a complex number. For other dtypes, the dtype itself."""
         return _BY_NAME[f"float{4 * self.size}"] if self.is_complex else self
 
-    @property
-    def min(self) -> Any:
-        return self._limits().min
-
-    @property
-    def max(self) -> Any:
-        return self._limits().max
-
-    def _limits(self) -> Any:
+    @functools.cached_property
+    def info(self) -> Any:
+        """NumPy's `finfo` or `iinfo`."""
         if self.name == "bfloat16":
             import ml_dtypes
 
@@ -60,8 +62,34 @@ class DType(_native.DType):
             raise TypeError(f"{self.name} has no smallest or largest value")
         return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
 
+    @property
+    def min(self) -> Any:
+        """The least finite value."""
+        return self.info.min
+
+    @property
+    def max(self) -> Any:
+        """The greatest finite value."""
+        return self.info.max
+
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The range of intensities in an image of this dtype."""
+        if self.kind in "cS":
+            raise ValueError(f"{self.name} has no range of intensities")
+        return 0, self.max if self.is_integer else 1
+
     def is_compatible_with(self, other: Any) -> builtins.bool:
+        """Whether `other` stands for the same dtype."""
         return self is as_dtype(other)
+
+    def is_subtype_of(self, other: Any) -> builtins.bool:
+        """Whether `other` is the same dtype: none includes another."""
+        return self == other  # type: ignore[no-any-return]
+
+    def most_specific_common_supertype(self, types: Iterable[Any]) -> "DType | None":
+        """The dtype itself if all of `types` are the same, and otherwise None."""
+        return self if all(self == other for other in types) else None
 
     def __eq__(self, other: object) -> builtins.bool:
         if isinstance(other, DType) or other is None:
@@ -83,24 +111,25 @@ class DType(_native.DType):
         return as_dtype, (self.name,)
 
 
-bool = DType("bool", "b", 1, "?")
-int8 = DType("int8", "i", 1, "b")
-int16 = DType("int16", "i", 2, "h")
-int32 = DType("int32", "i", 4, "i")
-int64 = DType("int64", "i", 8, np.dtype(np.int64).char)
-uint8 = DType("uint8", "u", 1, "B")
-uint16 = DType("uint16", "u", 2, "H")
-uint32 = DType("uint32", "u", 4, "I")
-uint64 = DType("uint64", "u", 8, np.dtype(np.uint64).char)
-float16 = DType("float16", "f", 2, "e")
-bfloat16 = DType("bfloat16", "f", 2, "")
-float32 = DType("float32", "f", 4, "f")
-float64 = DType("float64", "f", 8, "d")
-complex64 = DType("complex64", "c", 8, "Zf")
-complex128 = DType("complex128", "c", 16, "Zd")
-string = DType("string", "S", np.dtype(object).itemsize, "")
+bool = DType("bool", "b", 1, "?", 10)
+int8 = DType("int8", "i", 1, "b", 6)
+int16 = DType("int16", "i", 2, "h", 5)
+int32 = DType("int32", "i", 4, "i", 3)
+int64 = DType("int64", "i", 8, np.dtype(np.int64).char, 9)
+uint8 = DType("uint8", "u", 1, "B", 4)
+uint16 = DType("uint16", "u", 2, "H", 17)
+uint32 = DType("uint32", "u", 4, "I", 22)
+uint64 = DType("uint64", "u", 8, np.dtype(np.uint64).char, 23)
+float16 = DType("float16", "f", 2, "e", 19)
+bfloat16 = DType("bfloat16", "f", 2, "", 14)
+float32 = DType("float32", "f", 4, "f", 1)
+float64 = DType("float64", "f", 8, "d", 2)
+complex64 = DType("complex64", "c", 8, "Zf", 8)
+complex128 = DType("complex128", "c", 16, "Zd", 18)
+string = DType("string", "S", np.dtype(object).itemsize, "", 7)
 
 _BY_NAME = {value.name: value for value in list(globals().values()) if isinstance(value, DType)}
+_BY_NUMBER = {value.as_datatype_enum: value for value in _BY_NAME.values()}
 _BY_NAME |= {"half": float16, "float": float32, "double": float64}
 _BY_PYTHON_TYPE = {float: float32, builtins.bool: bool, str: string, bytes: string}
 
@@ -111,12 +140,16 @@ def _from_numpy(dtype: np.dtype[Any]) -> DType:
 
 
 def as_dtype(type_value: Any) -> DType:
-    """Returns the DType that a DType, a name, a NumPy type or a Python type stands for."""
+    """Returns the DType that a name, a number, a NumPy type or a Python type stands for."""
     if isinstance(type_value, DType):
         return type_value
     try:
+        if isinstance(type_value, np.dtype):
+            return _from_numpy(type_value)
         if isinstance(type_value, str):
             return _BY_NAME[type_value]
+        if type(type_value) is int:
+            return _BY_NUMBER[type_value]
         if type_value is not None:
             return _BY_PYTHON_TYPE.get(type_value) or _from_numpy(np.dtype(type_value))
     except (KeyError, TypeError, ValueError):

@@ -184,20 +184,20 @@ def _easy_power(x: Tensor, exponent: Any) -> Tensor:
     return mul(mul(half, half), x) if exponent % 2 else mul(half, half)
 
 
-@op("x")
-def _pow_(x: Any, y: float, name: str | None = None) -> Tensor:
+def _fixed_power(x: Any, y: float, name: str | None = None) -> Tensor:
     base, exponent = to_tensors(x, y)
     if base.dtype.is_integer and y < 0:
         return transcendental.power(base, exponent)
     return in_float32(_easy_power)(base, y)
 
 
-_pow = binary("pow", transcendental.power, "")
+_easy_pow = op("x")(named(_fixed_power, "pow", ""))
+_general_pow = binary("pow", transcendental.power, "")
 
 
 def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Returns x to the power y. The slope in y is 0 where x is not positive."""
-    function = _pow_ if type(y) in (int, float) and y in _EASY_EXPONENTS else _pow
+    function = _easy_pow if type(y) in (int, float) and y in _EASY_EXPONENTS else _general_pow
     return function(x, y) if name is None else function(x, y, name=name)
 
 
@@ -223,8 +223,10 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Tensor:
 @op("*inputs")
 def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     """Returns the sum of a list of tensors that have one shape and dtype."""
-    if not isinstance(inputs, list | tuple) or not inputs:
-        raise ShapeError("the inputs must be a list of at least one tensor")
+    if not isinstance(inputs, list | tuple):
+        inputs = list(to_tensor(inputs))
+    if not inputs:
+        raise ShapeError("there must be at least one tensor to add")
     terms = to_tensors(*inputs)
     functools.reduce(sizes.merge_dims, [x.dims for x in terms])
     total = functools.reduce(elementwise.add, map(widen, terms))
@@ -251,6 +253,6 @@ def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
     if not isinstance(coeffs, list | tuple):
         raise ShapeError("the coefficients must be a list")
     x, *terms = to_tensors(x, *coeffs)
-    if not terms:
-        return layout.zeros(x.type)
+    if len(terms) < 2:
+        return functools.reduce(elementwise.add, terms, layout.zeros(x.type))
     return functools.reduce(lambda total, term: elementwise.add(mul(total, x), term), terms)

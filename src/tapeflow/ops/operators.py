@@ -1,6 +1,6 @@
 """Python's operators on tensors and variables.
 
-Each is an op itself rather than a method that calls one, so that it runs no bytecode.
+Where it can be, each is an op itself and not a method that calls one, so it runs no bytecode.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,11 @@ from tapeflow.ops import arithmetic
 from tapeflow.ops.indexing import getitem
 from tapeflow.ops.products import matmul
 from tapeflow.ops.variables import Variable
-from tapeflow.primitives.arithmetic import bitwise_and, bitwise_or, bitwise_xor, invert
+from tapeflow.primitives.arithmetic import bitwise_and, bitwise_or, bitwise_xor, invert, equal, not_equal
+from tapeflow.primitives.constants import constant
+from tapeflow.primitives.elementwise import Elementwise
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
 
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -24,11 +28,23 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return op("y", "x")(swapped)
 
 
-def _equality(function: Callable[..., Tensor], with_none: bool) -> Callable[..., Any]:
-    def compare(x: Any, y: Any) -> Any:
-        return with_none if y is None else function(x, y)
+def _equality(name: str, primitive: Elementwise, if_unlike: bool) -> Callable[..., Any]:
+    """Unlike the op, the operator has an answer for None and for shapes that do not broadcast."""
 
-    return compare
+    def compute(x: Tensor, y: Tensor) -> Tensor:
+        try:
+            return primitive(x, y)
+        except ShapeError:
+            return constant(if_unlike, dtypes.bool)
+
+    compare = arithmetic.binary(name, compute, "")
+    return lambda x, y: if_unlike if y is None else compare(x, y)
+
+
+def _round(x: Any, ndigits: int | None = None) -> Tensor:
+    if not ndigits:
+        return arithmetic.round(x)
+    return arithmetic.round(x * 10**ndigits) / 10**ndigits
 
 
 _BINARY: dict[str, Callable[..., Tensor]] = {
@@ -49,13 +65,14 @@ _OPERATORS = {
     **{f"r{name}": _reflected(function) for name, function in _BINARY.items()},
     "neg": arithmetic.negative,
     "abs": arithmetic.abs,
+    "round": _round,
     "invert": arithmetic.unary("invert", invert, "Returns ~x."),
     "lt": arithmetic.less,
     "le": arithmetic.less_equal,
     "gt": arithmetic.greater,
     "ge": arithmetic.greater_equal,
-    "eq": _equality(arithmetic.equal, False),
-    "ne": _equality(arithmetic.not_equal, True),
+    "eq": _equality("equal", equal, False),
+    "ne": _equality("not_equal", not_equal, True),
     "getitem": getitem,
 }
 

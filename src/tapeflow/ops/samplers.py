@@ -7,7 +7,7 @@ from tapeflow.core import dtypes
 from tapeflow.core.dtypes import DType
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.sizes import UNKNOWN, Dims, to_dims
-from tapeflow.core.tensor import Tensor
+from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.primitives.arithmetic import (
@@ -21,13 +21,26 @@ from tapeflow.primitives.arithmetic import (
     sign,
     sub,
 )
-from tapeflow.primitives.checks import checked
+from tapeflow.core import sizes
+from tapeflow.ops.arithmetic import of_kind
+from tapeflow.ops.sorting import argsort
+from tapeflow.ops.reductions import safe_peak
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import bitwise_and, is_finite, less_equal, maximum, minimum
+from tapeflow.primitives.cumulative import cumsum, doublings
+from tapeflow.primitives.effects import check
+from tapeflow.primitives.elementwise import FLOATS, REALS, select, stop_gradient
+from tapeflow.primitives.gamma import igamma_inverse
+from tapeflow.primitives.indexing import gather
+from tapeflow.primitives.quantiles import binomial_quantile, poisson_quantile
+from tapeflow.primitives.transcendental import exp
+import functools
+import numpy as np
 from tapeflow.primitives.elementwise import add, bitcast, cast
 from tapeflow.primitives.random import random_bits, threefry
 from tapeflow.primitives.transcendental import cos, erf, gaussian, log, log1p, sqrt
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
-_EMPTY_RANGE = "minval must be below maxval"
 
 
 def _dims(shape: Any) -> Dims:
@@ -72,41 +85,29 @@ def _located(unit: Tensor, mean: Any, stddev: Any, dtype: DType) -> Tensor:
     return add(mul(cast(unit, dtype), to_tensor(stddev, dtype)), to_tensor(mean, dtype))
 
 
-@op("key")
-def _full_range(key: Any, shape: Any, dtype: DType, name: str | None = None) -> Tensor:
-    if not dtype.is_integer:
-        raise DTypeError(f"only integers can be drawn without limits, not {dtype.name}")
-    return cast(random_bits(to_tensor(key), _dims(shape)), dtype)
+def _integers(bits: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    if low.dims or high.dims:
+        raise ShapeError("the limits of integers must be scalars")
+    if 0 not in bits.dims:
+        check(less(low, high), "minval ", low, " must be below maxval ", high)
+    # Unsigned arithmetic wraps, so the span is right even where it overflows the dtype.
+    span = maximum(sub(cast(high, bits.dtype), cast(low, bits.dtype)), 1)
+    return add(cast(remainder(bits, span), low.dtype), low)
 
 
 @op("key", "minval", "maxval")
-def _uniform(
-    key: Any, shape: Any, minval: Any, maxval: Any, dtype: DType, ordered: bool, name: Any = None
-) -> Tensor:
-    bits = random_bits(to_tensor(key), _dims(shape))
-    low, high = to_tensor(minval, dtype), to_tensor(maxval, dtype)
-    if not dtype.is_integer:
-        return _located(_fraction(bits, _float_dtype(dtype)), low, sub(high, low), dtype)
-    if low.dims or high.dims:
-        raise ShapeError("the limits of integers must be scalars")
-    if not ordered:
-        low = checked(low, less(low, high), _EMPTY_RANGE)
-    # Unsigned arithmetic wraps, so the span is right even where it overflows `dtype`.
-    span = sub(cast(high, bits.dtype), cast(low, bits.dtype))
-    return add(cast(remainder(bits, span), dtype), low)
-
-
-def uniform(key: Tensor, shape: Any, minval: Any, maxval: Any, dtype: Any, name: Any) -> Tensor:
-    dtype = dtypes.as_dtype(dtype)
+def uniform(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any, name: Any = None) -> Tensor:
+    """Integers with no limits at all cover their whole dtype."""
+    dtype, bits = dtypes.as_dtype(dtype), random_bits(to_tensor(key), _dims(shape))
     if dtype.is_integer and maxval is None:
         if minval is not None:
-            raise ValueError("uniform: integers need a maxval")
-        return _full_range(key, shape, dtype, name=name)
-    low, high = 0 if minval is None else minval, 1 if maxval is None else maxval
-    ordered = (
-        dtype.is_integer and type(low) is type(high) is int and dtype.min <= low < high <= dtype.max
-    )
-    return _uniform(key, shape, low, high, dtype, ordered, name=name)
+            raise ShapeError("integers need a maxval")
+        return cast(bits, dtype)
+    low = to_tensor(0 if minval is None else minval, dtype)
+    high = to_tensor(1 if maxval is None else maxval, dtype)
+    if dtype.is_integer:
+        return _integers(bits, low, high)
+    return _located(_fraction(bits, _float_dtype(dtype)), low, sub(high, low), dtype)
 
 
 @op("key", "mean", "stddev")
@@ -140,3 +141,67 @@ def truncated_normal(
     fraction = _open_fraction(random_bits(to_tensor(key), _dims(shape)), _working(dtype))
     mass = mul(sub(fraction, 0.5), 2 * math.erf(math.sqrt(2)))
     return _located(mul(_central_erfinv(mass), math.sqrt(2)), mean, stddev, dtype)
+
+
+@op("key", "logits")
+def categorical(key: Any, logits: Any, num_samples: Any, dtype: Any, name: Any = None) -> Tensor:
+    """A binary search of the running sum of the probabilities."""
+    x, dtype = cast(of_kind(to_tensor(logits), REALS), dtypes.float64), dtypes.as_dtype(dtype)
+    if len(x.dims) != 2 or x.dims[1] == 0:
+        raise ShapeError("logits must be a matrix with a column for each class")
+    if not dtype.is_integer:
+        raise ShapeError(f"classes must be integers, not {dtype.name}")
+    classes, dims = int(x.dims[1]), _dims((x.dims[0], num_samples))
+    x = select(is_finite(x), stop_gradient(x), -math.inf)
+    running = cumsum(exp(sub(x, layout.insert_axes(safe_peak(x, (1,)), [1]))), 1)
+    fraction = _fraction(random_bits(to_tensor(key), dims), dtypes.float64)
+    target = mul(fraction, layout.narrow(running, 1, classes - 1, 1))
+    found = layout.full(dims, 0, dtypes.int64)
+    for step in reversed(doublings(classes)):
+        further = minimum(add(found, step), classes - 1)
+        found = select(less_equal(gather(running, sub(further, 1), 1, 1), target), further, found)
+    return cast(found, dtype)
+
+
+def _quantiles(key: Any, shape: Any, leading: bool, *parameters: Tensor) -> Tensor:
+    """Probabilities to draw with, in a shape that `shape` is all of, or the `leading` part of."""
+    dims, own = _dims(shape), functools.reduce(sizes.broadcast_dims, [x.dims for x in parameters])
+    bits = random_bits(to_tensor(key), dims + own if leading else dims)
+    layout.broadcast.infer(TensorType(bits.dtype, own), dims=bits.dims)
+    return _open_fraction(bits, dtypes.float64)
+
+
+def _parameter(value: Any) -> Tensor:
+    return cast(of_kind(to_tensor(value, hint=dtypes.float64), REALS), dtypes.float64)
+
+
+@op("key", "alpha", "beta")
+def gamma(
+    key: Any, shape: Any, alpha: Any, beta: Any, dtype: Any, leading: bool, name: Any = None
+) -> Tensor:
+    """The inverse of the distribution function, which is differentiable in its parameters."""
+    dtype = _float_dtype(dtype)
+    alpha, beta = _parameter(alpha), _parameter(1 if beta is None else beta)
+    draws = div(igamma_inverse(alpha, _quantiles(key, shape, leading, alpha, beta)), beta)
+    # A small alpha gives draws that round to 0, whose logarithm would be infinite.
+    return maximum(cast(draws, dtype), dtype.info.tiny)
+
+
+@op("key", "lam")
+def poisson(key: Any, shape: Any, lam: Any, dtype: Any, leading: bool, name: Any = None) -> Tensor:
+    rate = _parameter(lam)
+    counts = poisson_quantile(_quantiles(key, shape, leading, rate), rate)
+    return cast(counts, dtypes.as_dtype(dtype))
+
+
+@op("key", "counts", "probs")
+def binomial(key: Any, shape: Any, counts: Any, probs: Any, dtype: Any, name: Any = None) -> Tensor:
+    counts, probs = _parameter(counts), _parameter(probs)
+    successes = binomial_quantile(_quantiles(key, shape, False, counts, probs), counts, probs)
+    return cast(successes, dtypes.as_dtype(dtype))
+
+
+@op("key", "value")
+def shuffle(key: Any, value: Any, name: Any = None) -> Tensor:
+    x = to_tensor(value)
+    return gather(x, argsort(random_bits(to_tensor(key), x.dims[:1]))) if x.dims else x

@@ -6,7 +6,11 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
 from tapeflow.ops.arithmetic import unary
-from tapeflow.primitives import special, transcendental
+from tapeflow.core.sizes import to_axis
+from tapeflow.ops.arithmetic import in_float32
+from tapeflow.primitives.arithmetic import sub
+from tapeflow.primitives.reductions import reduce_sum
+from tapeflow.primitives import gamma, special, transcendental
 from tapeflow.primitives.arithmetic import neg
 
 tan = unary("tan", special.tan, "Returns the tangent of x.")
@@ -54,3 +58,50 @@ def softplus(features: Any, name: str | None = None) -> Tensor:
 def softsign(features: Any, name: str | None = None) -> Tensor:
     """Returns features / (1 + |features|)."""
     return transcendental.softsign(to_tensor(features))
+
+
+bessel_i0 = unary("bessel_i0", special.bessel(0, False), "Returns the modified Bessel function I0.")
+bessel_i1 = unary("bessel_i1", special.bessel(1, False), "Returns the modified Bessel function I1.")
+bessel_i0e = unary("bessel_i0e", special.bessel(0, True), "Returns exp(-|x|) * bessel_i0(x).")
+bessel_i1e = unary("bessel_i1e", special.bessel(1, True), "Returns exp(-|x|) * bessel_i1(x).")
+lgamma = unary("lgamma", gamma.lgamma, "Returns the logarithm of the gamma function's magnitude.")
+digamma = unary("digamma", gamma.digamma, "Returns the derivative of lgamma.")
+
+
+@in_float32
+def _lbeta(x: Tensor) -> Tensor:
+    last = [to_axis(-1, len(x.dims))]
+    return sub(reduce_sum(gamma.lgamma(x), last), gamma.lgamma(reduce_sum(x, last)))
+
+
+lbeta = unary("lbeta", _lbeta, "Returns sum(lgamma(x)) - lgamma(sum(x)), over the last axis.")
+
+
+@op("a", "x")
+def polygamma(a: Any, x: Any, name: str | None = None) -> Tensor:
+    """Returns derivative number `a` of digamma at x. It is differentiable in x only."""
+    return gamma.polygamma(*to_tensors(a, x))
+
+
+@op("x", "q")
+def zeta(x: Any, q: Any, name: str | None = None) -> Tensor:
+    """Returns the sum of (q + n)**-x over n = 0, 1, 2... It is differentiable in q only."""
+    return gamma.zeta(*to_tensors(x, q))
+
+
+@op("a", "x")
+def igamma(a: Any, x: Any, name: str | None = None) -> Tensor:
+    """Returns the probability that a gamma variable of shape `a` and scale 1 is below x."""
+    return gamma.igamma(*to_tensors(a, x))
+
+
+@op("a", "x")
+def igammac(a: Any, x: Any, name: str | None = None) -> Tensor:
+    """Returns 1 - igamma(a, x), accurately for large x."""
+    return gamma.igammac(*to_tensors(a, x))
+
+
+@op("a", "b", "x")
+def betainc(a: Any, b: Any, x: Any, name: str | None = None) -> Tensor:
+    """Returns the probability that a beta(a, b) variable is below x, differentiably in x only."""
+    return gamma.betainc(*to_tensors(a, b, x))

@@ -1,5 +1,6 @@
 """Elementwise functions that models seldom use. They run in libm or SciPy."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sub
+from tapeflow.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sign, sub
 from tapeflow.primitives.elementwise import FLOATS, Elementwise, add
 from tapeflow.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
 
@@ -73,3 +74,19 @@ erfc = _scipy("erfc", lambda x, y: neg(gaussian(x)), "erfc")
 erfinv = _scipy("erfinv", lambda x, y: div(1, gaussian(y)))
 erfcinv = _scipy("erfcinv", lambda x, y: div(-1, gaussian(y)))
 ndtri = _scipy("ndtri", lambda x, y: mul(exp(mul(mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
+
+
+@functools.cache
+def bessel(order: int, scaled: bool) -> Elementwise:
+    """The modified Bessel function of the first kind, times exp(-|x|) if `scaled`."""
+    suffix = "e" if scaled else ""
+
+    def slope(x: Tensor, y: Tensor) -> Tensor:
+        # The mean of the neighbouring orders, which unlike the usual formula is right at 0.
+        below, above = (bessel(abs(order + step), scaled)(x) for step in (-1, 1))
+        mean = mul(add(below, above), 0.5)
+        return sub(mean, mul(sign(x), y)) if scaled else mean
+
+    general = functools.partial(from_scipy(f"iv{suffix}"), order)
+    function = from_scipy(f"i{order}{suffix}") if order < 2 else general
+    return smooth(f"bessel_i{order}{suffix}", function, slope, FLOATS)

@@ -1,0 +1,129 @@
+"""Changes of dtype other than a plain cast, and the parts of complex numbers."""
+
+import math
+from typing import Any
+
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor, to_tensors
+from tapeflow.dispatch.op import op
+from tapeflow.ops.arithmetic import of_kind, unary, widen
+from tapeflow.primitives import arithmetic, elementwise, layout
+from tapeflow.primitives import complex as parts
+from tapeflow.primitives.arithmetic import maximum, minimum, mul, shift_left, shift_right
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.elementwise import INEXACT, NUMBERS, cast, select
+from tapeflow.primitives.reductions import reduce_sum
+from tapeflow.primitives.special import atan2
+
+conj = unary(
+    "conj", lambda x: arithmetic.conj(of_kind(x, NUMBERS)), "Returns the complex conjugate of x."
+)
+
+
+@op("real", "imag")
+def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
+    """Returns real + imag * 1j, from two float32 or two float64 tensors."""
+    return parts.make_complex(*to_tensors(real, imag))
+
+
+@op("input")
+def real(input: Any, name: str | None = None) -> Tensor:
+    """Returns the real part, which of a real number is the number itself."""
+    return parts.real(to_tensor(input))
+
+
+@op("input")
+def imag(input: Any, name: str | None = None) -> Tensor:
+    """Returns the imaginary part, which of a real number is 0."""
+    x = to_tensor(input)
+    return parts.imag(x) if x.dtype.is_complex else layout.zeros(x.type)
+
+
+@op("input")
+def angle(input: Any, name: str | None = None) -> Tensor:
+    """Returns the angle from the positive real axis, in [-pi, pi]."""
+    x = of_kind(to_tensor(input), INEXACT)
+    if x.dtype.is_complex:
+        return atan2(parts.imag(x), parts.real(x))
+    return select(arithmetic.less(x, 0), math.pi, layout.zeros(x.type))
+
+
+def _saturate(x: Tensor, dtype: DType) -> Tensor:
+    if x.dtype.is_complex and dtype.is_complex:
+        pair = (_saturate(part(x), dtype.real_dtype) for part in (parts.real, parts.imag))
+        return parts.make_complex(*pair)
+    x, target = parts.real(x), dtype.real_dtype
+    if x.dtype.is_floating and target.is_integer:
+        return cast(x, dtype)  # Which saturates by itself.
+    exact = int if x.dtype.is_integer else float
+    low, high, wide = exact(target.min), exact(target.max), widen(x)
+    wide = maximum(wide, low) if exact(x.dtype.min) < low else wide
+    return cast(minimum(wide, high) if exact(x.dtype.max) > high else wide, dtype)
+
+
+@op("value")
+def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """Casts to `dtype`, after moving what lies outside its range to the nearest end.
+
+    >>> tf.saturate_cast([-5, 300], tf.uint8).numpy().tolist()
+    [0, 255]
+    """
+    return _saturate(to_tensor(value), dtypes.as_dtype(dtype))
+
+
+def _unsigned(size: int) -> DType:
+    return dtypes.as_dtype(f"uint{8 * size}")
+
+
+def _shifts(whole: DType, piece: DType) -> Tensor:
+    """Where each piece stands in a word, the least significant first."""
+    return mul(iota(whole.size // piece.size, whole), 8 * piece.size)
+
+
+def _words(x: Tensor, size: int) -> Tensor:
+    """The bits of `x` as unsigned words of `size` bytes, along a new last axis."""
+    x = layout.insert_axes(x, [len(x.dims)])
+    if x.dtype.is_complex:
+        x = layout.concat([parts.real(x), parts.imag(x)], len(x.dims) - 1)
+    whole, piece = _unsigned(x.dtype.size), _unsigned(size)
+    x = layout.insert_axes(elementwise.bitcast(x, whole), [len(x.dims)])
+    pieces = cast(shift_right(x, _shifts(whole, piece)), piece)
+    return layout.flatten_axes(pieces, len(x.dims) - 2, len(x.dims))
+
+
+def _assemble(words: Tensor, dtype: DType, dims: sizes.Dims) -> Tensor:
+    """A tensor of shape `dims` with the bits of `words`, which are no wider than its parts."""
+    part, rank = dtype.real_dtype, len(dims)
+    whole = _unsigned(part.size)
+    shifts = _shifts(whole, words.dtype)
+    words = layout.reshape(cast(words, whole), (*dims, dtype.size // part.size, *shifts.dims))
+    x = elementwise.bitcast(reduce_sum(shift_left(words, shifts), [rank + 1]), part)
+    if dtype.is_complex:
+        x = parts.make_complex(layout.narrow(x, rank, 0, 1), layout.narrow(x, rank, 1, 1))
+    return layout.reshape(x, dims)
+
+
+@op("input")
+def bitcast(input: Any, type: Any, name: str | None = None) -> Tensor:
+    """Reads the same bytes, in little-endian order, as another dtype.
+
+    A narrower dtype adds a last axis for the pieces, and a wider one uses up the last axis.
+
+    >>> tf.bitcast(tf.constant(258, tf.int16), tf.uint8).numpy().tolist()
+    [2, 1]
+    """
+    x, dtype = to_tensor(input), dtypes.as_dtype(type)
+    if not (x.dtype.is_numeric and dtype.is_numeric):
+        raise DTypeError(f"cannot read the bits of {x.dtype.name} as {dtype.name}")
+    if x.dtype.size == dtype.size:
+        return elementwise.stop_gradient(elementwise.bitcast(x, dtype))
+    if x.dtype.size > dtype.size:
+        dims = (*x.dims, x.dtype.size // dtype.size)
+    elif x.dims and sizes.compatible(x.dims[-1], dtype.size // x.dtype.size):
+        dims = x.dims[:-1]
+    else:
+        raise ShapeError(f"the last axis must hold exactly the {dtype.size} bytes of {dtype.name}")
+    return _assemble(_words(x, min(x.dtype.real_dtype.size, dtype.real_dtype.size)), dtype, dims)

@@ -1,0 +1,99 @@
+"""Discrete Fourier transforms over the last `rank` axes, which SciPy computes."""
+
+import importlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.graph import Call
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.sizes import UNKNOWN, Dims
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives.arithmetic import mul
+from tapeflow.primitives.complex import complex_dtype
+from tapeflow.primitives.constants import constant
+
+
+def half_spectrum(lengths: Dims) -> Dims:
+    """The shape of the frequencies that decide a real signal of shape `lengths`."""
+    last = lengths[-1]
+    return (*lengths[:-1], last // 2 + 1 if last is UNKNOWN or last else 0)
+
+
+def _repeats(length: int) -> np.ndarray:
+    """How often each frequency of a half spectrum stands in the whole one."""
+    frequencies = np.arange(*half_spectrum((length,)))
+    return np.where((frequencies == 0) | (2 * frequencies == length), 1.0, 2.0)
+
+
+class Fourier(Primitive):
+    """`lengths` are the sizes of the signal along its last axes. The input must fit them."""
+
+    linear = True
+
+    def __call__(self, x: Tensor, lengths: Sequence[Any]) -> Tensor:
+        return self.bind(x, lengths=tuple(lengths))
+
+    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
+        return x
+
+    def reference(self, x: Any, *, lengths: Dims) -> Any:
+        if not x.size:
+            return np.zeros(x.shape[: -len(lengths)] + self.last_sizes(lengths))
+        transform = getattr(importlib.import_module("scipy.fft"), f"{self.name}n")
+        return transform(x, lengths, range(-len(lengths), 0))
+
+    def last_sizes(self, lengths: Dims) -> Dims:
+        return lengths
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], **call.params)
+
+
+def _size(call: Call) -> int:
+    return max(math.prod(call.params["lengths"]), 1)  # type: ignore[no-any-return]
+
+
+class Forward(Fourier):
+    name = "fft"
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return mul(ifft(cotangent, **call.params), _size(call))
+
+
+class Inverse(Fourier):
+    name = "ifft"
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return mul(fft(cotangent, **call.params), 1 / _size(call))
+
+
+class RealForward(Fourier):
+    name = "rfft"
+
+    def last_sizes(self, lengths: Dims) -> Dims:
+        return half_spectrum(lengths)
+
+    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
+        return TensorType(complex_dtype(x.dtype), x.dims[: -len(lengths)] + half_spectrum(lengths))
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        weights = constant(_size(call) / _repeats(call.params["lengths"][-1]), cotangent.dtype)
+        return irfft(mul(cotangent, weights), **call.params)
+
+
+class RealInverse(Fourier):
+    name = "irfft"
+
+    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
+        return TensorType(x.dtype.real_dtype, x.dims[: -len(lengths)] + lengths)
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        spectrum = rfft(cotangent, **call.params)
+        weights = constant(_repeats(call.params["lengths"][-1]) / _size(call), spectrum.dtype)
+        return mul(spectrum, weights)
+
+
+fft, ifft, rfft, irfft = Forward(), Inverse(), RealForward(), RealInverse()
