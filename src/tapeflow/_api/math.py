@@ -34,6 +34,7 @@ from tapeflow.ops.arithmetic import (
     truncatediv,
     truncatemod,
 )
+from tapeflow.ops.casts import bitcast, complex, saturate_cast
 from tapeflow.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
 from tapeflow.ops.initializers import (
     constant_initializer,
@@ -71,10 +72,12 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bitcast",
     "cast",
     "clip_by_global_norm",
     "clip_by_norm",
     "clip_by_value",
+    "complex",
     "constant_initializer",
     "cos",
     "cosh",
@@ -109,6 +112,7 @@ __all__ = [
     "reduce_prod",
     "reduce_sum",
     "round",
+    "saturate_cast",
     "scalar_mul",
     "sigmoid",
     "sign",

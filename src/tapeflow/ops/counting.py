@@ -11,7 +11,7 @@ from tapeflow.ops.arithmetic import of_kind
 from tapeflow.ops.reductions import reduce_sum
 from tapeflow.ops.segments import id_count, unsorted_segment_sum
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, maximum, minimum, mul
+from tapeflow.primitives.arithmetic import less, less_equal, maximum, minimum, mul
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import INTEGERS, add, cast, select

@@ -6,18 +6,25 @@ Where it can be, each is an op itself and not a method that calls one, so it run
 from collections.abc import Callable
 from typing import Any
 
+from tapeflow.core import dtypes
+from tapeflow.core.errors import ShapeError
 from tapeflow.core.graph import Symbol
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.op import op
 from tapeflow.ops import arithmetic
-from tapeflow.ops.indexing import getitem
 from tapeflow.ops.products import matmul
+from tapeflow.ops.slicing import getitem
 from tapeflow.ops.variables import Variable
-from tapeflow.primitives.arithmetic import bitwise_and, bitwise_or, bitwise_xor, invert, equal, not_equal
+from tapeflow.primitives.arithmetic import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    invert,
+    not_equal,
+)
 from tapeflow.primitives.constants import constant
 from tapeflow.primitives.elementwise import Elementwise
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
 
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

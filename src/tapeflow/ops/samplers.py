@@ -1,19 +1,28 @@
 """Distributions, as pure functions of a key."""
 
+import functools
 import math
 from typing import Any
 
-from tapeflow.core import dtypes
+from tapeflow.core import dtypes, sizes
 from tapeflow.core.dtypes import DType
 from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, to_dims
+from tapeflow.core.sizes import to_shape
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
+from tapeflow.ops.arithmetic import of_kind
+from tapeflow.ops.reductions import safe_peak
+from tapeflow.ops.sorting import argsort
+from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import (
     bitwise_or,
     div,
+    is_finite,
     less,
+    less_equal,
+    maximum,
+    minimum,
     mul,
     neg,
     remainder,
@@ -21,33 +30,16 @@ from tapeflow.primitives.arithmetic import (
     sign,
     sub,
 )
-from tapeflow.core import sizes
-from tapeflow.ops.arithmetic import of_kind
-from tapeflow.ops.sorting import argsort
-from tapeflow.ops.reductions import safe_peak
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_and, is_finite, less_equal, maximum, minimum
 from tapeflow.primitives.cumulative import cumsum, doublings
 from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import FLOATS, REALS, select, stop_gradient
+from tapeflow.primitives.elementwise import REALS, add, bitcast, cast, select, stop_gradient
 from tapeflow.primitives.gamma import igamma_inverse
 from tapeflow.primitives.indexing import gather
 from tapeflow.primitives.quantiles import binomial_quantile, poisson_quantile
-from tapeflow.primitives.transcendental import exp
-import functools
-import numpy as np
-from tapeflow.primitives.elementwise import add, bitcast, cast
 from tapeflow.primitives.random import random_bits, threefry
-from tapeflow.primitives.transcendental import cos, erf, gaussian, log, log1p, sqrt
+from tapeflow.primitives.transcendental import cos, erf, exp, gaussian, log, log1p, sqrt
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
-
-
-def _dims(shape: Any) -> Dims:
-    dims = to_dims(shape)
-    if any(size is not UNKNOWN and size < 0 for size in dims):
-        raise ShapeError(f"sizes must not be negative, but are {list(dims)}")
-    return dims
 
 
 def _float_dtype(dtype: Any) -> DType:
@@ -98,7 +90,7 @@ def _integers(bits: Tensor, low: Tensor, high: Tensor) -> Tensor:
 @op("key", "minval", "maxval")
 def uniform(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any, name: Any = None) -> Tensor:
     """Integers with no limits at all cover their whole dtype."""
-    dtype, bits = dtypes.as_dtype(dtype), random_bits(to_tensor(key), _dims(shape))
+    dtype, bits = dtypes.as_dtype(dtype), random_bits(to_tensor(key), to_shape(shape))
     if dtype.is_integer and maxval is None:
         if minval is not None:
             raise ShapeError("integers need a maxval")
@@ -114,7 +106,7 @@ def uniform(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any, name: An
 def normal(key: Any, shape: Any, mean: Any, stddev: Any, dtype: Any, name: Any = None) -> Tensor:
     """The Box-Muller transform."""
     dtype = _float_dtype(dtype)
-    working, bits = _working(dtype), random_bits(to_tensor(key), _dims(shape))
+    working, bits = _working(dtype), random_bits(to_tensor(key), to_shape(shape))
     more = threefry(bits, 0) if working is dtypes.float64 else shift_right(bits, 32)
     radius = sqrt(mul(log(_open_fraction(bits, working)), -2))
     unit = mul(radius, cos(mul(_open_fraction(more, working), math.pi)))
@@ -138,7 +130,7 @@ def truncated_normal(
 ) -> Tensor:
     """The inverse of the distribution function, which unlike rejection needs no loop."""
     dtype = _float_dtype(dtype)
-    fraction = _open_fraction(random_bits(to_tensor(key), _dims(shape)), _working(dtype))
+    fraction = _open_fraction(random_bits(to_tensor(key), to_shape(shape)), _working(dtype))
     mass = mul(sub(fraction, 0.5), 2 * math.erf(math.sqrt(2)))
     return _located(mul(_central_erfinv(mass), math.sqrt(2)), mean, stddev, dtype)
 
@@ -151,7 +143,7 @@ def categorical(key: Any, logits: Any, num_samples: Any, dtype: Any, name: Any =
         raise ShapeError("logits must be a matrix with a column for each class")
     if not dtype.is_integer:
         raise ShapeError(f"classes must be integers, not {dtype.name}")
-    classes, dims = int(x.dims[1]), _dims((x.dims[0], num_samples))
+    classes, dims = int(x.dims[1]), to_shape((x.dims[0], num_samples))
     x = select(is_finite(x), stop_gradient(x), -math.inf)
     running = cumsum(exp(sub(x, layout.insert_axes(safe_peak(x, (1,)), [1]))), 1)
     fraction = _fraction(random_bits(to_tensor(key), dims), dtypes.float64)
@@ -165,7 +157,10 @@ def categorical(key: Any, logits: Any, num_samples: Any, dtype: Any, name: Any =
 
 def _quantiles(key: Any, shape: Any, leading: bool, *parameters: Tensor) -> Tensor:
     """Probabilities to draw with, in a shape that `shape` is all of, or the `leading` part of."""
-    dims, own = _dims(shape), functools.reduce(sizes.broadcast_dims, [x.dims for x in parameters])
+    dims, own = (
+        to_shape(shape),
+        functools.reduce(sizes.broadcast_dims, [x.dims for x in parameters]),
+    )
     bits = random_bits(to_tensor(key), dims + own if leading else dims)
     layout.broadcast.infer(TensorType(bits.dtype, own), dims=bits.dims)
     return _open_fraction(bits, dtypes.float64)

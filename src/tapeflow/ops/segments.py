@@ -1,6 +1,5 @@
 """Reductions over the rows that share a segment id."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +13,10 @@ from tapeflow.ops.arithmetic import Compute, divide, in_float32, named, of_kind
 from tapeflow.ops.logical import is_non_decreasing
 from tapeflow.ops.sorting import argsort
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div, equal, less, less_equal, maximum, mul, quotient
+from tapeflow.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
 from tapeflow.primitives.cumulative import delay, doublings
 from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import INEXACT, INTEGERS, NUMBERS, REALS, add, cast, select
+from tapeflow.primitives.elementwise import INTEGERS, NUMBERS, REALS, add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
 from tapeflow.primitives.reductions import reduce_max, reduce_min
 from tapeflow.primitives.transcendental import rsqrt

@@ -2,16 +2,14 @@
 
 from typing import Any
 
+from tapeflow.core.sizes import to_axis
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import unary
-from tapeflow.core.sizes import to_axis
-from tapeflow.ops.arithmetic import in_float32
-from tapeflow.primitives.arithmetic import sub
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow.ops.arithmetic import in_float32, unary
 from tapeflow.primitives import gamma, special, transcendental
-from tapeflow.primitives.arithmetic import neg
+from tapeflow.primitives.arithmetic import neg, sub
+from tapeflow.primitives.reductions import reduce_sum
 
 tan = unary("tan", special.tan, "Returns the tangent of x.")
 sinh = unary("sinh", special.sinh, "Returns the hyperbolic sine of x.")

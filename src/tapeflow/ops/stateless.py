@@ -18,7 +18,7 @@ _ALGORITHMS = {"philox": 1, "threefry": 2, "auto_select": 3}
 
 
 def algorithm_number(alg: Any) -> int:
-    number = _ALGORITHMS.get(alg.lower()) if isinstance(alg, str) else alg
+    number: Any = _ALGORITHMS.get(alg.lower()) if isinstance(alg, str) else alg
     if number not in _ALGORITHMS.values():
         raise ValueError(f"alg must be one of {', '.join(_ALGORITHMS)}, not {alg!r}")
     return int(number)

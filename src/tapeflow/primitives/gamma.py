@@ -20,7 +20,7 @@ def _polygamma(n: Any, x: Any) -> Any:
 
 
 lgamma = smooth("lgamma", from_scipy("gammaln"), lambda x, y: digamma(x), FLOATS, libm="lgamma")
-digamma = smooth("digamma", from_scipy("psi"), lambda x, y: polygamma(1, x), FLOATS)
+digamma: Elementwise = smooth("digamma", from_scipy("psi"), lambda x, y: polygamma(1, x), FLOATS)
 polygamma: Elementwise = Elementwise(
     "polygamma", _polygamma, FLOATS, None, lambda t, n, x, _: chain(t, polygamma(add(n, 1), x))
 )

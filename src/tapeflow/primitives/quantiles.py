@@ -1,10 +1,7 @@
 """The quantiles of discrete distributions, which turn uniform draws into counts."""
 
 import importlib
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from tapeflow.primitives.elementwise import FLOATS, Elementwise
 
