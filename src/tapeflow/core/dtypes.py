@@ -16,10 +16,12 @@ class DType(_native.DType):
     is_quantized = False
     is_numpy_compatible = True
 
-    def __init__(self, name: str, kind: str, size: int, buffer_format: str, number: int) -> None:
+    def __init__(
+        self, name: str, kind: str, size: int, buffer_format: str, number: int = 0
+    ) -> None:
         super().__init__(size, buffer_format, kind in "fc")
         self.name = name
-        self.as_datatype_enum = number  # TensorFlow's number for it.
+        self.as_datatype_enum = number  # TensorFlow's number for it, in which 0 is for none.
         self.kind = kind  # NumPy's letter: b, i, u, f or c, and S for strings.
         self.is_bool = kind == "b"
         self.is_integer = kind in "iu"

@@ -15,16 +15,19 @@ from tapeflow.ops.stateless import algorithm_number, hashed
 from tapeflow.ops.streams import Stream
 from tapeflow.ops.variables import Variable
 from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import mul
 from tapeflow.primitives.elementwise import add, cast
 from tapeflow.primitives.random import random_bits
 
 _PHILOX, _THREEFRY = algorithm_number("philox"), algorithm_number("threefry")
+# Large and odd, so that generators whose seeds are neighbours do not run through the same states.
+_STRIDE = 0x2545F4914F6CDD1D
 
 
 @op("state", "delta")
 def _skipped(state: Any, delta: Any) -> Tensor:
     state, step = to_tensor(state), layout.reshape(cast(to_tensor(delta), dtypes.int64), (1,))
-    return add(state, layout.pad(step, state.dims, (0,)))
+    return add(state, layout.pad(mul(step, _STRIDE), state.dims, (0,)))
 
 
 @op("state")

@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow.core import dtypes
 from tapeflow.core.dtypes import DType
 from tapeflow.core.tensor import Tensor
-from tapeflow.ops import creation, random
+from tapeflow.ops import creation, random, stateless
 
 
 class Initializer:
@@ -78,7 +78,7 @@ class constant_initializer(Initializer):  # noqa: N801
 
 
 class random_normal_initializer(Initializer):  # noqa: N801
-    """Draws from a normal distribution."""
+    """Draws from a normal distribution. With a `seed`, every call gives the same values."""
 
     kinds = "f"
 
@@ -86,11 +86,13 @@ class random_normal_initializer(Initializer):  # noqa: N801
         self.mean, self.stddev, self.seed = mean, stddev, seed
 
     def _make(self, shape: Any, dtype: DType) -> Tensor:
-        return random.normal(shape, self.mean, self.stddev, dtype, self.seed)
+        if self.seed is None:
+            return random.normal(shape, self.mean, self.stddev, dtype)
+        return stateless.stateless_normal(shape, [self.seed, 0], self.mean, self.stddev, dtype)
 
 
 class random_uniform_initializer(Initializer):  # noqa: N801
-    """Draws evenly from `minval` up to, but short of, `maxval`."""
+    """Draws evenly from `minval` up to, but short of, `maxval`. A `seed` fixes the values."""
 
     kinds = "iuf"
 
@@ -98,4 +100,6 @@ class random_uniform_initializer(Initializer):  # noqa: N801
         self.minval, self.maxval, self.seed = minval, maxval, seed
 
     def _make(self, shape: Any, dtype: DType) -> Tensor:
-        return random.uniform(shape, self.minval, self.maxval, dtype, self.seed)
+        if self.seed is None:
+            return random.uniform(shape, self.minval, self.maxval, dtype)
+        return stateless.stateless_uniform(shape, [self.seed, 0], self.minval, self.maxval, dtype)
