@@ -22,39 +22,43 @@ struct Free : Instruction {
   void run(Buffer* slots) const override { slots[target] = Buffer(); }
 };
 
-// ("take", slot, source slot, bytes): moves a buffer that is about to be written in place, and
-// copies it only if something else still shares it.
+// ("take", slot, source slot, bytes, last use): gets a buffer that is about to be written in
+// place, and copies it only if something else still needs it.
 struct Take : Instruction {
   long long target, source, bytes;
-  explicit Take(PyObject* args) { check(PyArg_ParseTuple(args, "LLL", &target, &source, &bytes)); }
+  int last_use;
+  explicit Take(PyObject* args) {
+    check(PyArg_ParseTuple(args, "LLLp", &target, &source, &bytes, &last_use));
+  }
   void run(Buffer* slots) const override {
-    Buffer taken = std::move(slots[source]);
-    if (taken.exclusive()) {
-      slots[target] = std::move(taken);
+    if (last_use && slots[source].exclusive()) {
+      slots[target] = std::move(slots[source]);
     } else {
       slots[target] = allocate(bytes);
-      if (bytes) std::memcpy(slots[target].data(), taken.data(), bytes);
+      if (bytes) std::memcpy(slots[target].data(), slots[source].data(), bytes);
     }
   }
 };
 
-// ("kernel", address, owner, places, parameters, extent, grain, messages): runs emitted code on
-// each range of `grain` out of `extent`. A kernel that returns n > 0 has failed with messages[n -
-// 1].
+// ("kernel", address, owner, places, parameters, extent, grain, parallel, messages): runs emitted
+// code on each range of `grain` out of `extent`. A kernel that returns n > 0 has failed with
+// messages[n - 1].
 struct Kernel : Instruction {
   using Code = int (*)(char** pointers, const int64_t* parameters, int64_t begin, int64_t end);
   Code code;
   std::vector<Place> places;
   std::vector<int64_t> parameters;
-  long long extent, grain;
+  long long extent, grain, tasks;
+  int parallel;
   std::vector<std::string> messages;
 
   explicit Kernel(PyObject* args) {
     unsigned long long address;
     PyObject *owner, *place_list, *parameter_list, *message_list;
-    check(PyArg_ParseTuple(args, "KOOOLLO", &address, &owner, &place_list, &parameter_list, &extent,
-                           &grain, &message_list));
+    check(PyArg_ParseTuple(args, "KOOOLLpO", &address, &owner, &place_list, &parameter_list,
+                           &extent, &grain, &parallel, &message_list));
     code = reinterpret_cast<Code>(address);
+    tasks = (extent + grain - 1) / grain;
     places = to_places(place_list);
     parameters = to_ints(parameter_list);
     for (const Ref& message : to_refs(message_list)) {
@@ -67,18 +71,12 @@ struct Kernel : Instruction {
   void run(Buffer* slots) const override {
     Scratch<char*, 64> pointers(places.size());
     for (size_t i = 0; i < places.size(); ++i) pointers[i] = places[i].in(slots);
-    int status = grain >= extent ? code(pointers.data(), parameters.data(), 0, extent)
-                                 : run_in_parallel(pointers.data());
-    if (status) throw Failure{"InvalidArgumentError", messages.at(status - 1)};
-  }
-
-  int run_in_parallel(char** pointers) const {
-    std::atomic<int> failure{0};
-    parallel_for((extent + grain - 1) / grain, [&](int64_t task) {
-      int64_t begin = task * grain, end = std::min<int64_t>(begin + grain, extent);
-      if (int status = code(pointers, parameters.data(), begin, end)) failure = status;
+    parallel_for(tasks, parallel, [&](int64_t task) {
+      int64_t begin = task * grain, end = task + 1 < tasks ? begin + grain : extent;
+      if (int status = code(pointers.data(), parameters.data(), begin, end)) {
+        throw Failure{"InvalidArgumentError", messages.at(status - 1)};
+      }
     });
-    return failure;
   }
 };
 

@@ -1,28 +1,36 @@
 """The order of the passes."""
 
+import math
+import os
+
+import tapeflow.compiler.rules  # noqa: F401
+from tapeflow.compiler.algebra import merge_sums, reassociate
+from tapeflow.compiler.convolutions import convolve_backwards
+from tapeflow.compiler.rewriting import rewrite
+from tapeflow.compiler.verify import verify
 from tapeflow.core.graph import Graph
-from tapeflow.core.primitive import as_list
-from tapeflow.core.replay import build, credited_to, replay_node
-from tapeflow.core.tensor import Tensor
+
+VERIFY = bool(os.environ.get("TAPEFLOW_VERIFY"))
+
+
+def _has_unused_results(graph: Graph) -> bool:
+    several = [node for node in graph.nodes if len(node.outputs) > 1]
+    return bool(several) and not graph.used().issuperset(x for n in several for x in n.outputs)
+
+
+def simplify(graph: Graph) -> Graph:
+    """Applies the local rules. Trimming one node's results may leave those of another unused."""
+    graph, before = rewrite(graph), math.inf
+    while (
+        _has_unused_results(graph) and (size := sum(len(n.outputs) for n in graph.nodes)) < before
+    ):
+        graph, before = rewrite(graph), size
+    return graph
 
 
 def optimize(graph: Graph) -> Graph:
     """An equivalent graph for back ends, in which no primitive has an expansion."""
-    used = graph.used()
-
-    def expanded(*inputs: Tensor) -> list[Tensor]:
-        values = dict(zip(graph.inputs, inputs, strict=True))
-        for node in graph.nodes:
-            operands = [values[x] for x in node.inputs]
-            with credited_to(node, not node.effectful):
-                results = node.primitive.expand(*operands, **node.params)
-                if results is NotImplemented:
-                    needed = [x in used for x in node.outputs]
-                    results = node.primitive.trimmed(operands, node.params, needed)
-            if results is NotImplemented:
-                replay_node(node, values)
-            else:
-                values.update(zip(node.outputs, as_list(results), strict=True))
-        return [values[x] for x in graph.outputs]
-
-    return build(expanded, graph.input_types, graph.options)
+    later = (convolve_backwards, reassociate, merge_sums) if graph.options.optimize else ()
+    for step in (simplify, *later):
+        graph = verify(step(graph), graph) if VERIFY else step(graph)
+    return graph

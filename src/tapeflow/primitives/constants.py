@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import current_frame
+from tapeflow._native import current_frame, placed
 from tapeflow.core import dtypes
 from tapeflow.core.arrays import from_numpy
 from tapeflow.core.dtypes import DType
@@ -44,7 +44,7 @@ class Constant(Primitive):
         """A tensor with a copy of `value`, which is an array unless `dtype` is given."""
         array = value if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_frame() is None:
-            return from_numpy(array)
+            return placed(from_numpy(array))
         return self.bind(value=Frozen(array.copy() if array is value else array))
 
     def infer(self, *, value: Frozen) -> TensorType:

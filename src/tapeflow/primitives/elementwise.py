@@ -184,6 +184,10 @@ class Identity(Elementwise):
 class Accumulate(Identity):
     """Adds two cotangents of one tensor. Unlike `add`, it needs to know nothing of their shape."""
 
+    def __call__(self, a: Any, b: Any) -> Tensor:
+        # An opaque type, such as a loop's stack, brings its own sum.
+        return a.dtype.add(a, b) if a.dtype.kind == "O" else self.bind(a, b)
+
     def reference(self, *arrays: Any) -> Any:
         return arrays[0] + arrays[1]
 

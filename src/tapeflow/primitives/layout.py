@@ -209,7 +209,9 @@ def full(dims: Sequence[Any], value: Any, dtype: DType) -> Tensor:
 
 
 def zeros(tensor_type: TensorType) -> Tensor:
-    dtype = tensor_type.dtype
+    dtype: Any = tensor_type.dtype
+    if dtype.kind == "O":  # An opaque type, such as a loop's stack, brings its own zero.
+        return dtype.zeros(tensor_type.dims)
     return full(tensor_type.dims, b"" if dtype is dtypes.string else 0, dtype)
 
 

@@ -1,0 +1,344 @@
+// The outer loops of a batch of matrix products, C = A B, around an emitted tile kernel. Each of
+// the batch, the rows, the columns and the summed axis is a nest of strided axes.
+// backends/cpu/products.py chooses the blocking.
+#include <algorithm>
+#include <cstring>
+
+#include "pool.h"
+#include "program.h"
+
+namespace tapeflow {
+namespace {
+
+enum Operand { kA, kB, kC };
+
+struct Axis {
+  int64_t extent, strides[3];
+};
+
+class Axes {
+ public:
+  Axes() = default;
+  explicit Axes(PyObject* list) {
+    for (const Ref& item : to_refs(list)) {
+      std::vector<int64_t> numbers = to_ints(item.get());
+      axes_.push_back({numbers.at(0), {numbers.at(1), numbers.at(2), numbers.at(3)}});
+      size_ *= numbers[0];
+    }
+  }
+
+  int64_t size() const { return size_; }
+  int64_t step(Operand operand) const { return axes_.back().strides[operand]; }
+
+  int64_t offset(Operand operand, int64_t position) const {
+    int64_t total = 0;
+    for (size_t i = axes_.size() - 1; i > 0; position /= axes_[i--].extent) {
+      total += position % axes_[i].extent * axes_[i].strides[operand];
+    }
+    return total + position * axes_[0].strides[operand];
+  }
+
+  // Calls visit(offset, length) for each run of the innermost axis within a range of positions.
+  template <class Visit>
+  void runs(Operand operand, int64_t begin, int64_t count, Visit visit) const {
+    int64_t extent = axes_.back().extent, room = extent - (begin < extent ? begin : begin % extent);
+    for (int64_t end = begin + count; begin < end; begin += room, room = extent) {
+      visit(offset(operand, begin), std::min(room, end - begin));
+    }
+  }
+
+  // The offset of each position in a range. The last is repeated up to a multiple of `unit`.
+  void table(Operand operand, int64_t begin, int64_t count, int64_t* out, int64_t unit = 1) const {
+    int64_t stride = step(operand);
+    runs(operand, begin, count, [&](int64_t first, int64_t length) {
+      for (int64_t i = 0; i < length; ++i, first += stride) *out++ = first;
+    });
+    std::fill_n(out, (unit - count % unit) % unit, out[-1]);
+  }
+
+ private:
+  std::vector<Axis> axes_;
+  int64_t size_ = 1;
+};
+
+// What a tile kernel takes. Mirrored in backends/cpu/tile_kernel.py.
+struct Tiles {
+  const void *a, *b;
+  void* c;
+  const int64_t *a_rows, *c_rows;
+  const int64_t* runs;  // Pairs of an offset in A and a length.
+  int64_t rows, panels, run_count, a_step, b_step, b_panel, accumulate;
+};
+
+using TileKernel = void (*)(const Tiles*);
+
+struct Blocking {
+  int64_t tile_rows, width;
+  int64_t rows, columns, depth;  // Of a block.
+  int64_t task_rows, task_columns;
+  int64_t packs_a, packs_b, direct_c, parallel;
+};
+
+int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+
+bool adjacent(const int64_t* offsets, int64_t count) {
+  for (int64_t i = 1; i < count; ++i) {
+    if (offsets[i] != offsets[0] + i) return false;
+  }
+  return true;
+}
+
+// Copies in pieces of a fixed size, which the compiler turns into vector moves.
+template <class T>
+void copy_short(T* to, const T* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(T));
+  if (i + 4 <= count) std::memcpy(to + i, from + i, 4 * sizeof(T)), i += 4;
+  if (i + 2 <= count) std::memcpy(to + i, from + i, 2 * sizeof(T)), i += 2;
+  if (i < count) to[i] = from[i];
+}
+
+// Writes to[k * width + i] = from[across[i] + along[k]] for four of each, where k is contiguous.
+template <class T>
+void transpose_block(T* to, int64_t width, const T* from, const int64_t* across) {
+  typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T))));
+  Quad r[4];
+  for (int i = 0; i < 4; ++i) r[i] = *reinterpret_cast<const Quad*>(from + across[i]);
+  for (int k = 0; k < 4; ++k) {
+    *reinterpret_cast<Quad*>(to + k * width) = Quad{r[0][k], r[1][k], r[2][k], r[3][k]};
+  }
+}
+
+// Packs one panel as [depth][width], with zeros past `count`.
+template <class T>
+void pack_panel(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+                const int64_t* along, int64_t depth) {
+  if (count < width) std::fill_n(to, depth * width, T());
+  if (adjacent(across, count)) {
+    for (int64_t k = 0; k < depth; ++k)
+      copy_short(to + k * width, from + *across + along[k], count);
+    return;
+  }
+  for (int64_t k = 0; k < depth;) {
+    int64_t i = 0, steps = k + 4 <= depth && adjacent(along + k, 4) ? 4 : 1;
+    for (; steps == 4 && i + 4 <= count; i += 4) {
+      transpose_block(to + k * width + i, width, from + along[k], across + i);
+    }
+    for (int64_t end = k + steps; k < end; ++k) {
+      for (int64_t j = i; j < count; ++j) to[k * width + j] = from[across[j] + along[k]];
+    }
+  }
+}
+
+// Packs consecutive panels. A contiguous source is read a whole row at a time.
+template <class T>
+void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+          const int64_t* along, int64_t depth) {
+  int64_t done = adjacent(across, count) ? count / width * width : 0;
+  for (int64_t k = 0; done && k < depth; ++k) {
+    const T *row = from + *across + along[k],
+            *ahead = from + *across + along[std::min(k + 4, depth - 1)];
+    for (int64_t i = 0; i < done; i += 64 / sizeof(T)) __builtin_prefetch(ahead + i);
+    for (int64_t i = 0; i < done; i += width)
+      copy_short(to + i * depth + k * width, row + i, width);
+  }
+  for (int64_t i = done; i < count; i += width) {
+    pack_panel(to + i * depth, width, from, across + i, std::min(width, count - i), along, depth);
+  }
+}
+
+// Each thread keeps the memory that it packs into.
+char* workspace(size_t bytes) {
+  static thread_local Buffer buffer;
+  static thread_local size_t capacity = 0;
+  if (bytes > capacity) {
+    buffer = allocate(bytes);
+    capacity = bytes;
+  }
+  return buffer.data();
+}
+
+// ("product32" or "product64", kernel, edge kernel, owner, lanes, places, axes, blocking)
+template <class T>
+class Product : public Instruction {
+ public:
+  explicit Product(PyObject* args) {
+    unsigned long long whole, edge;
+    PyObject *owner, *places, *batch, *m, *n, *k, *blocking;
+    check(PyArg_ParseTuple(args, "KKOLO(OOOO)O", &whole, &edge, &owner, &lanes_, &places, &batch,
+                           &m, &n, &k, &blocking));
+    whole_ = reinterpret_cast<TileKernel>(whole), edge_ = reinterpret_cast<TileKernel>(edge);
+    places_ = to_places(places);
+    batch_ = Axes(batch), m_ = Axes(m), n_ = Axes(n), k_ = Axes(k);
+    std::vector<int64_t> numbers = to_ints(blocking);
+    if (numbers.size() * sizeof(int64_t) != sizeof block_) raise(PyExc_ValueError, "bad blocking");
+    std::memcpy(&block_, numbers.data(), sizeof block_);
+    down_ = ceil_div(m_.size(), block_.task_rows),
+    across_ = ceil_div(n_.size(), block_.task_columns);
+  }
+
+  void run(Buffer* slots) const override {
+    T* data[3];
+    for (Operand operand : {kA, kB, kC})
+      data[operand] = reinterpret_cast<T*>(places_[operand].in(slots));
+    parallel_for(batch_.size() * down_ * across_, block_.parallel,
+                 [&](int64_t task) { Task(*this, data, task).run(); });
+  }
+
+ private:
+  // One rectangle of one result.
+  class Task {
+   public:
+    Task(const Product& product, T* const* data, int64_t task)
+        : p_(product), block_(product.block_) {
+      int64_t example = task / (p_.down_ * p_.across_),
+              part = task - example * p_.down_ * p_.across_;
+      a_ = data[kA] + p_.batch_.offset(kA, example);
+      b_ = data[kB] + p_.batch_.offset(kB, example);
+      c_ = data[kC] + p_.batch_.offset(kC, example);
+      first_row_ = part / p_.across_ * block_.task_rows;
+      first_column_ = part % p_.across_ * block_.task_columns;
+      carve();
+    }
+
+    void run() {
+      int64_t last_row = std::min(first_row_ + block_.task_rows, p_.m_.size());
+      int64_t last_column = std::min(first_column_ + block_.task_columns, p_.n_.size());
+      for (column_ = first_column_; column_ < last_column; column_ += block_.columns) {
+        columns_ = std::min(block_.columns, last_column - column_);
+        for (int64_t k = 0; k < p_.k_.size(); k += block_.depth) {
+          depth_ = std::min(block_.depth, p_.k_.size() - k);
+          prepare_b(k);
+          for (int64_t row = first_row_; row < last_row; row += block_.rows) {
+            tiles_.rows = std::min(block_.rows, last_row - row);
+            prepare_a(row);
+            multiply(row, k > 0);
+          }
+        }
+      }
+    }
+
+   private:
+    void carve() {
+      int64_t rows = block_.rows, columns = block_.columns, depth = block_.depth;
+      auto room = [](int64_t count, size_t size) { return ceil_div(count * size, 64) * 64; };
+      int64_t sizes[] = {room(depth * (block_.packs_b ? columns : block_.width), sizeof(T)),
+                         room(block_.packs_a ? rows * depth : 0, sizeof(T)),
+                         room(rows * (block_.direct_c ? block_.width : columns), sizeof(T)),
+                         room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t))};
+      char* memory = workspace(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+      packed_b_ = reinterpret_cast<T*>(memory);
+      packed_a_ = reinterpret_cast<T*>(memory += sizes[0]);
+      staged_ = reinterpret_cast<T*>(memory += sizes[1]);
+      a_rows_ = reinterpret_cast<int64_t*>(memory + sizes[2]);
+      c_rows_ = a_rows_ + rows, offsets_ = c_rows_ + rows, along_ = offsets_ + columns;
+      runs_ = along_ + depth;
+      tiles_.a_rows = a_rows_, tiles_.c_rows = c_rows_, tiles_.runs = runs_;
+    }
+
+    // Packs B, or only its last panel if that ends inside a vector, and lists the runs of A.
+    void prepare_b(int64_t k) {
+      int64_t whole = columns_ / block_.width * block_.width, rest = columns_ - whole;
+      int64_t edge_width = ceil_div(rest, p_.lanes_) * p_.lanes_;
+      whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
+      edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
+      if (block_.packs_b || rest != edge_width) {
+        p_.n_.table(kB, column_, columns_, offsets_);
+        p_.k_.table(kB, k, depth_, along_);
+        T* edge = packed_b_ + (block_.packs_b ? whole * depth_ : 0);
+        if (rest) pack_panel(edge, edge_width, b_, offsets_ + whole, rest, along_, depth_);
+        edge_b_ = {edge, edge_width, 0};
+      }
+      if (block_.packs_b) {
+        pack(packed_b_, block_.width, b_, offsets_, whole, along_, depth_);
+        whole_b_ = {packed_b_, block_.width, block_.width * depth_};
+      }
+      int64_t* run = runs_;
+      auto add_run = [&](int64_t offset, int64_t length) { *run++ = offset, *run++ = length; };
+      if (block_.packs_a) {
+        p_.k_.table(kA, k, depth_, along_);
+        add_run(0, depth_);
+      } else {
+        p_.k_.runs(kA, k, depth_, add_run);
+      }
+      tiles_.run_count = (run - runs_) / 2;
+    }
+
+    void prepare_a(int64_t row) {
+      int64_t height = block_.tile_rows, rows = tiles_.rows;
+      p_.m_.table(kA, row, rows, a_rows_, height);
+      tiles_.a = a_, tiles_.a_step = p_.k_.step(kA);
+      if (!block_.packs_a) return;
+      pack(packed_a_, height, a_, a_rows_, rows, along_, depth_);
+      for (int64_t tile = 0; tile < rows; tile += height) {
+        for (int64_t i = 0; i < height; ++i)
+          a_rows_[tile + i] = tile * depth_ + std::min(i, rows - 1 - tile);
+      }
+      tiles_.a = packed_a_, tiles_.a_step = height;
+    }
+
+    struct Panels {
+      const T* data;
+      int64_t step, apart;
+    };
+
+    void multiply(int64_t row, bool accumulate) {
+      int64_t panels = columns_ / block_.width, whole = panels * block_.width;
+      if (panels) call(p_.whole_, whole_b_, panels, row, column_, whole, accumulate);
+      if (whole < columns_)
+        call(p_.edge_, edge_b_, 1, row, column_ + whole, columns_ - whole, accumulate);
+    }
+
+    // Writes straight into C where its rows are whole vectors, and otherwise by way of a copy.
+    void call(TileKernel kernel, Panels b, int64_t panels, int64_t row, int64_t column,
+              int64_t count, bool accumulate) {
+      tiles_.b = b.data, tiles_.b_step = b.step, tiles_.b_panel = b.apart, tiles_.panels = panels;
+      int64_t rows = tiles_.rows, width = ceil_div(count, p_.lanes_) * p_.lanes_;
+      if (block_.direct_c && width == count) {
+        p_.m_.table(kC, row, rows, c_rows_, block_.tile_rows);
+        tiles_.c = c_ + column, tiles_.accumulate = accumulate;
+        return kernel(&tiles_);
+      }
+      for (int64_t i = 0; i < ceil_div(rows, block_.tile_rows) * block_.tile_rows; ++i)
+        c_rows_[i] = i * width;
+      tiles_.c = staged_, tiles_.accumulate = false;
+      kernel(&tiles_);
+      p_.m_.table(kC, row, rows, c_rows_);
+      int64_t step = p_.n_.step(kC);
+      const T* from = staged_;
+      p_.n_.runs(kC, column, count, [&](int64_t offset, int64_t length) {
+        for (int64_t i = 0; i < rows; ++i)
+          unstage(c_ + c_rows_[i] + offset, step, from + i * width, length, accumulate);
+        from += length;
+      });
+    }
+
+    static void unstage(T* to, int64_t step, const T* from, int64_t count, bool accumulate) {
+      if (step == 1 && !accumulate) return copy_short(to, from, count);
+      for (int64_t i = 0; i < count; ++i)
+        to[i * step] = accumulate ? to[i * step] + from[i] : from[i];
+    }
+
+    const Product& p_;
+    const Blocking& block_;
+    const T *a_, *b_;
+    T *c_, *packed_a_, *packed_b_, *staged_;
+    int64_t *a_rows_, *c_rows_, *offsets_, *along_, *runs_;
+    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0;
+    Panels whole_b_{}, edge_b_{};
+    Tiles tiles_{};
+  };
+
+  TileKernel whole_, edge_;
+  long long lanes_;
+  std::vector<Place> places_;
+  Axes batch_, m_, n_, k_;
+  Blocking block_;
+  int64_t down_, across_;
+};
+
+InstructionKind<Product<float>> product32("product32");
+InstructionKind<Product<double>> product64("product64");
+
+}  // namespace
+}  // namespace tapeflow

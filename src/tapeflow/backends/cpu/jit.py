@@ -1,0 +1,98 @@
+"""From kernel descriptions to machine code."""
+
+import dataclasses
+import functools
+import os
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from tapeflow.backends.cpu import disk_cache
+from tapeflow.backends.cpu.ir import Function, module_text
+from tapeflow.backends.cpu.target import Target
+from tapeflow.core.cache import remember
+
+_KERNEL_LIMIT = 4096
+# An engine keeps some memory for each library that it ever had, so it is replaced now and then.
+# The old one goes when the last program that uses it does.
+_LIBRARIES_PER_ENGINE = 128
+
+
+class Kernel(Protocol):
+    """A hashable description, from which code follows. Equal kernels share their code."""
+
+    def emit(self, name: str, target: Target) -> Function: ...
+
+
+class Code(NamedTuple):
+    address: int
+    owner: Any  # Keeps the code loaded.
+
+
+@dataclasses.dataclass
+class Statistics:
+    kernels: int = 0  # Loaded by this process, from disk or not.
+    compiled_modules: int = 0
+
+
+statistics = Statistics()
+_loaded: dict[tuple[Kernel, Target], Code] = {}
+_lock = threading.RLock()
+_engine: Any = None
+_libraries = 0
+
+# A child must not start in the middle of a compilation.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@functools.lru_cache(8)
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """Kernels are emitted with their vectors and loops as they should be, so no optimizer runs."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = target.triple
+        return bytes(_machine(target).emit_object(module))
+
+
+def _link(code: bytes, names: list[str]) -> list[Code]:
+    global _engine, _libraries
+    if _libraries % _LIBRARIES_PER_ENGINE == 0:
+        _engine = llvm.create_lljit_compiler()
+    _libraries += 1
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in names:
+        builder.export_symbol(name)
+    library = builder.link(_engine, f"library{_libraries}")
+    return [Code(library[name], (library, _engine)) for name in names]
+
+
+def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
+    """The code of each kernel. Those that are new are compiled together."""
+    with _lock:
+        found: dict[Kernel, Any] = {kernel: _loaded.get((kernel, target)) for kernel in kernels}
+        new = [kernel for kernel, code in found.items() if code is None]
+        if not new:
+            return found
+        names = [f"kernel{i}" for i in range(len(new))]
+        text = module_text(
+            [k.emit(name, target) for k, name in zip(new, names, strict=True)], target
+        )
+        key = f"{llvmlite.__version__} {target}\n{text}"
+        if (code := disk_cache.load(key)) is None:
+            code = object_code(text, target)
+            statistics.compiled_modules += 1
+            disk_cache.save(key, code)
+        statistics.kernels += len(new)
+        for kernel, loaded in zip(new, _link(code, names), strict=True):
+            found[kernel] = remember(_loaded, (kernel, target), loaded, _KERNEL_LIMIT)
+        return found

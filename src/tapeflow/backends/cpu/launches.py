@@ -1,0 +1,208 @@
+"""Turning a fused loop into calls of kernels."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapeflow.backends.cpu.jit import Code, Kernel
+from tapeflow.backends.cpu.loop_kernel import (
+    DIVISION_STATUS,
+    Address,
+    Argument,
+    LoopKernel,
+    Number,
+    Operation,
+    Output,
+)
+from tapeflow.backends.cpu.loop_plan import LoopPlan, plan_loop
+from tapeflow.backends.cpu.target import Target
+from tapeflow.compiler.access import access, in_order
+from tapeflow.compiler.steps import Buffer, Loop, Place, Store, Term
+from tapeflow.core.graph import Node
+from tapeflow.primitives.arithmetic import DIVISION_BY_ZERO
+
+Locate = Callable[[Buffer, int], tuple[int, int]]  # From an element to a slot and an offset.
+
+
+@dataclasses.dataclass(eq=False)
+class LoopLaunch:
+    node: Node
+    kernel: LoopKernel
+    pointers: list[tuple[Buffer, int]]
+    parameters: list[int]
+    plan: LoopPlan
+    messages: list[str]
+    reads: list[Buffer]
+    writes: list[Buffer]
+    flops: int
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [self.kernel]
+
+    @property
+    def work(self) -> int:
+        return self.plan.work
+
+    def instruction(self, code: dict[Kernel, Code], locate: Locate) -> tuple[Any, ...]:
+        places, plan = [locate(*pointer) for pointer in self.pointers], self.plan
+        split = plan.extents[plan.split], plan.grain, plan.parallel
+        return "kernel", *code[self.kernel], places, self.parameters, *split, self.messages
+
+
+class _Describer:
+    """Numbers a loop's terms and buffers, so that loops of one structure give equal kernels."""
+
+    def __init__(self, loop: Loop, plan: LoopPlan, specialize: bool) -> None:
+        self.loop, self.plan, self.specialize = loop, plan, specialize
+        self.pointers: dict[tuple[Buffer, int], int] = {}
+        self.parameters: list[int] = []
+        self.messages = [DIVISION_BY_ZERO]
+        self.operations: dict[Operation, int] = {}
+        self.numbers: dict[Any, int] = {}  # Of terms, and of places whose value is in a register.
+        self.addresses: dict[Place, Address] = {}
+
+    def number(self, value: int) -> Number:
+        if self.specialize:
+            return value
+        self.parameters.append(value)
+        return Argument(len(self.parameters) - 1)
+
+    def strides(self, at: Any) -> tuple[Number, ...]:
+        strides, plan = self.plan.strides(at), self.plan
+        built_in = [s == 0 or (s == 1 and axis == plan.vector) for axis, s in enumerate(strides)]
+        return tuple(strides[a] if built_in[a] else self.number(strides[a]) for a in plan.order)
+
+    def address(self, place: Place) -> Address:
+        if place not in self.addresses:
+            shift = (self.term(place.shift), self.number(place.step)) if place.shift else (None, 0)
+            pointer = self.pointers.setdefault(
+                (place.buffer, place.access.offset), len(self.pointers)
+            )
+            self.addresses[place] = Address(pointer, self.strides(place.access), *shift)
+        return self.addresses[place]
+
+    def term(self, term: Term) -> int:
+        if term.op == "load" and term.detail in self.numbers:
+            return self.numbers[term.detail]
+        if term not in self.numbers:
+            operands = tuple(map(self.term, term.operands))
+            operation = Operation(term.op, term.dtype, operands, self._detail(term))
+            self.numbers[term] = self.operations.setdefault(operation, len(self.operations))
+        return self.numbers[term]
+
+    def _detail(self, term: Term) -> Any:
+        if term.op == "load":
+            return self.address(term.detail)
+        if term.op == "position":
+            return Address(0, self.strides(term.detail), None, self.number(term.detail.offset))
+        if term.op == "checked":
+            self.messages.append(term.detail[1])
+            return self.number(term.detail[0]), DIVISION_STATUS + len(self.messages) - 1
+        return np.asarray(term.detail).tobytes() if term.op == "constant" else None
+
+    def output(self, store: Store, place: Place, streams: Callable[[Buffer], bool]) -> Output:
+        plan, neutral = self.plan, np.asarray(store.neutral).tobytes() if store.reduces else b""
+        block_stride = self.number(store.place.buffer.size) if place is not store.place else 0
+        strides = plan.strides(place.access)
+        others = [
+            place.access.offset,
+            *(s for axis, s in enumerate(strides) if axis != plan.vector),
+        ]
+        aligned = strides[plan.vector] == 1 and all(n % plan.lanes == 0 for n in others)
+        whole = (
+            plan.extents[plan.vector] % plan.width == 0 and plan.lanes * store.term.dtype.size >= 16
+        )
+        streaming = store.plain and aligned and whole and streams(place.buffer)
+        in_registers = store.reduces and plan.in_registers
+        value, address = self.term(store.term), self.address(place)
+        return Output(value, address, store.combine, neutral, in_registers, block_stride, streaming)
+
+    def launch(self, places: dict[Store, Place], streams: Callable[[Buffer], bool]) -> LoopLaunch:
+        loop, plan, outputs = self.loop, self.plan, []
+        for store in loop.stores:
+            if store in places:
+                outputs.append(self.output(store, places[store], streams))
+            self.numbers[store.place] = self.term(store.term)
+        # The caller gives the range of the split loop, so kernels that differ only there are one.
+        extents = tuple(0 if a == plan.split else self.number(plan.extents[a]) for a in plan.order)
+        inner = [i for i, axis in enumerate(plan.order) if axis in plan.reduced]
+        kernel = LoopKernel(
+            extents,
+            plan.order.index(plan.split),
+            self.number(plan.grain) if plan.blocks > 1 else 1,
+            plan.order.index(plan.vector),
+            plan.lanes,
+            plan.copies,
+            plan.extents[plan.vector] % plan.width == 0
+            and (self.specialize or any(o.streaming for o in outputs)),
+            inner[0] if inner and plan.in_registers else len(extents),
+            tuple(self.operations),
+            tuple(outputs),
+        )
+        arithmetic = sum(not isinstance(o.op, str) for o in self.operations) + sum(
+            not s.plain for s in places
+        )
+        reads, writes = list(loop.reads), [place.buffer for place in places.values()]
+        flops = arithmetic * loop.stores[0].size
+        return LoopLaunch(
+            loop.node,
+            kernel,
+            list(self.pointers),
+            self.parameters,
+            plan,
+            self.messages,
+            reads,
+            writes,
+            flops,
+        )
+
+
+def _fill(store: Store, buffer: Buffer) -> Loop:
+    term, place = (
+        Term("constant", buffer.dtype, detail=store.neutral),
+        Place(buffer, in_order(buffer.size)),
+    )
+    return Loop([Store(store.node, buffer.size, {1, buffer.size}, term, place, [], 1)])
+
+
+def _combine_blocks(store: Store, partial: Buffer) -> Store:
+    result = store.place.buffer
+    source = Place(partial, in_order(partial.size))
+    place = Place(result, access(0, [(partial.size // result.size, 0), (result.size, 1)]))
+    term, cuts = Term("load", partial.dtype, detail=source), place.access.cuts
+    return Store(
+        store.node, partial.size, cuts, term, place, [source], 2, store.combine, store.neutral
+    )
+
+
+def loop_launches(
+    loop: Loop, target: Target, specialize: bool, streams: Callable[[Buffer], bool]
+) -> list[LoopLaunch]:
+    """The calls that make a loop's stores. `streams` picks buffers that avoid the caches."""
+    # Fills come in many shapes and gain nothing from knowing them.
+    specialize = specialize and any(store.term.op != "constant" for store in loop.stores)
+    plan = plan_loop(loop, target, specialize)
+    places = {store: store.place for store in loop.stores if store not in loop.unused}
+    before, after = [], []
+    for store in [store for store in places if store.reduces]:
+        buffer = store.place.buffer
+        if plan.blocks > 1:
+            buffer = Buffer(buffer.dtype, plan.blocks * buffer.size)
+            places[store] = store.place._replace(buffer=buffer)
+            after.append(Loop([_combine_blocks(store, buffer)]))
+        if not plan.in_registers:
+            before.append(_fill(store, buffer))
+
+    def helpers(loops: list[Loop]) -> list[LoopLaunch]:
+        return [
+            launch for one in loops for launch in loop_launches(one, target, False, lambda _: False)
+        ]
+
+    return [
+        *helpers(before),
+        _Describer(loop, plan, specialize).launch(places, streams),
+        *helpers(after),
+    ]

@@ -1,0 +1,195 @@
+"""Choosing how a kernel walks its domain: the order of loops, the vector, and the split."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from tapeflow.backends.cpu.target import Target
+from tapeflow.compiler.access import Access, extents_of
+from tapeflow.compiler.steps import Loop, Place, Store, Term
+
+# Work is counted in simple vector instructions.
+_PARALLEL_WORK = 24_000  # Less than this does not repay waking another thread.
+_TASK_WORK = 12_000
+_MAX_TASKS = 64
+_MAX_CHAIN = 512  # Values added in a row to one accumulator. Longer chains lose digits.
+_SCALAR_ACCESS = 1.5  # The cost, for each lane, of an access that is not contiguous.
+
+
+@dataclasses.dataclass
+class LoopPlan:
+    """Axes are numbered as in `extents`, and `order` lists them from the outermost loop in."""
+
+    extents: list[int]
+    order: list[int]
+    vector: int
+    lanes: int
+    copies: int = 1
+    reduced: frozenset[int] = frozenset()
+    in_registers: bool = True  # False if reductions update memory, so that loads stay in order.
+    split: int = 0
+    grain: int = 1
+    parallel: bool = False
+    work: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.copies
+
+    @property
+    def blocks(self) -> int:
+        """How many partial results each element of a reduction has."""
+        return -(-self.extents[self.split] // self.grain) if self.split in self.reduced else 1
+
+    def strides(self, access: Access) -> tuple[int, ...]:
+        return access.strides(self.extents) if access.runs else (0,)
+
+
+def _terms(term: Term) -> Iterator[Term]:
+    seen, pending = {term}, [term]
+    while pending:
+        yield (term := pending.pop())
+        pending.extend(new := set(term.operands) - seen)
+        seen |= new
+
+
+class _Planner:
+    def __init__(self, loop: Loop, target: Target, specialize: bool) -> None:
+        self.target, self.specialize = target, specialize
+        self.stores = [store for store in loop.stores if store not in loop.unused]
+        extents = extents_of(set().union(*(store.cuts for store in loop.stores))) or [1]
+        self.plan = LoopPlan(extents, list(range(len(extents))), 0, 1)
+        outside = set(loop.reads)
+        self.loads = list(
+            {p: None for store in loop.stores for p in store.loads if p.buffer in outside}
+        )
+        self.cost = sum(store.cost for store in loop.stores)
+        self.size = loop.stores[0].size
+        self.reductions = [store for store in self.stores if store.reduces]
+        self.updates = [store for store in self.stores if not store.plain and not store.reduces]
+        if self.reductions:
+            strides = self.plan.strides(self.reductions[0].place.access)
+            self.plan.reduced = frozenset(axis for axis, s in enumerate(strides) if s == 0)
+
+    def _index_varies(self, place: Place, axis: int) -> bool:
+        found = (
+            (t.detail for t in _terms(place.shift) if t.op in ("load", "position"))
+            if place.shift
+            else ()
+        )
+        return any(self.plan.strides(getattr(d, "access", d))[axis] for d in found)
+
+    def _lanes(self, axis: int) -> int:
+        """The widest vector that an axis can have."""
+        extent = self.plan.extents[axis]
+        for store in self.updates:  # Two lanes must not update one element.
+            if not self.plan.strides(store.place.access)[axis] or self._index_varies(
+                store.place, axis
+            ):
+                return 1
+        places = [*self.loads, *(store.place for store in self.stores)]
+        large = [p for p in places if p.buffer.size > 1] or places
+        widest = min(self.target.lanes(place.buffer.dtype) for place in large)
+        if extent >= widest:
+            return widest
+        # Without specializing, few widths means few kernels.
+        return 1 << extent.bit_length() - 1 if self.specialize or extent >= 4 else 1
+
+    def _cost_along(self, axis: int) -> float:
+        """The cost for each point of the domain, with vectors along `axis`."""
+        lanes, extent = self._lanes(axis), self.plan.extents[axis]
+        body, once = float(self.cost), 4.0
+        for place in [*self.loads, *(store.place for store in self.stores if not store.reduces)]:
+            if self.plan.strides(place.access)[axis] not in (0, 1) or self._index_varies(
+                place, axis
+            ):
+                body += _SCALAR_ACCESS * lanes
+        total = (body * -(-extent // lanes) + once) / extent
+        count = math.prod(self.plan.extents[a] for a in self.plan.reduced)
+        for store in self.reductions:
+            stride = self.plan.strides(store.place.access)[axis]
+            total += (2 * lanes.bit_length() if stride == 0 else 0 if stride == 1 else 1) / count
+        return total
+
+    def choose_vector(self) -> None:
+        plan = self.plan
+        plan.vector = min(reversed(plan.order), key=self._cost_along)
+        plan.lanes = self._lanes(plan.vector)
+        plan.work = int(self._cost_along(plan.vector) * self.size)
+        if self.updates and plan.lanes == 1:
+            plan.vector = plan.order[-1]  # Updates stay in order: the last one wins.
+
+    def choose_order(self) -> None:
+        plan, vector = self.plan, self.plan.vector
+        if not self.updates and not self.reductions:  # Write in order.
+            strides = plan.strides(self.stores[0].place.access)
+            plan.order.sort(key=lambda axis: -abs(strides[axis]))
+        plan.order.sort(key=lambda axis: axis == vector)
+        if not self.reductions:
+            return
+        room = self.target.registers // 4 // len(self.reductions) if self.cost < 32 else 1
+        rounds = plan.extents[vector] // plan.lanes
+        options = (4, 3, 2, 1) if self.specialize else (4, 1)
+        fitting = [n for n in options if n <= max(1, min(room, rounds))]
+        plan.copies = min(
+            fitting, key=lambda n: -(-plan.extents[vector] // (n * plan.lanes)) * (n + 2)
+        )
+        count = math.prod(plan.extents[axis] for axis in plan.reduced)
+        # Walking down columns of a block that is too large for the cache would defeat prefetching.
+        column = count * plan.extents[vector] * 4 * len(self.loads)
+        wide = vector not in plan.reduced and plan.extents[vector] > plan.width
+        if wide and count > 32 and column > 2 * self.target.core_cache:
+            plan.in_registers, plan.copies = False, 1
+        else:
+            plan.order.sort(key=lambda axis: axis in plan.reduced)
+
+    def _separable(self, store: Store, axis: int) -> bool:
+        """Whether an updating store touches different elements at each position along `axis`."""
+        runs = list(
+            zip(self.plan.extents, map(abs, self.plan.strides(store.place.access)), strict=True)
+        )
+        extent, stride = runs.pop(axis)
+        if store.place.shift:
+            runs.append((store.place.shift.detail[0], store.place.step))
+        inner = sum((n - 1) * s for n, s in runs if s <= stride)
+        outer = math.gcd(*(s for _, s in runs if s > stride))
+        whole_vectors = axis != self.plan.vector or extent % self.plan.lanes == 0
+        return inner < stride and (outer == 0 or outer >= extent * stride) and whole_vectors
+
+    def _rounds(self, axis: int) -> int:
+        return -(-self.plan.extents[axis] // (self.plan.width if axis == self.plan.vector else 1))
+
+    def _split(self, axis: int, tasks: int) -> None:
+        plan = self.plan
+        rounds = -(-self._rounds(axis) // max(1, tasks))
+        plan.split, plan.grain = axis, rounds * (plan.width if axis == plan.vector else 1)
+
+    def choose_split(self) -> None:
+        """This never depends on the number of threads, so that sums repeat exactly."""
+        plan = self.plan
+        plan.parallel = plan.work >= _PARALLEL_WORK
+        tasks = min(_MAX_TASKS, plan.work // _TASK_WORK) // 2 * 2 if plan.parallel else 1
+        free = [axis for axis in plan.order if axis not in plan.reduced]
+        free = [a for a in free if all(self._separable(store, a) for store in self.updates)]
+        if not plan.in_registers and plan.vector in free:
+            free.remove(plan.vector)
+        enough = [axis for axis in free if self._rounds(axis) >= 8 or self._rounds(axis) % 2 == 0]
+        chain = math.prod(map(self._rounds, plan.reduced))
+        inexact = any(store.term.dtype.is_floating for store in self.reductions)
+        if plan.reduced and (
+            (chain > 2 * _MAX_CHAIN and inexact) or (plan.parallel and not enough)
+        ):
+            blocks = max(chain // _MAX_CHAIN, min(tasks, 8, chain // 8))
+            self._split(max(sorted(plan.reduced), key=self._rounds), blocks)
+        elif free and plan.parallel:
+            self._split(enough[0] if enough else max(free, key=self._rounds), tasks)
+        else:
+            self._split(plan.order[0], 1)
+
+
+def plan_loop(loop: Loop, target: Target, specialize: bool) -> LoopPlan:
+    planner = _Planner(loop, target, specialize)
+    planner.choose_vector()
+    planner.choose_order()
+    planner.choose_split()
+    return planner.plan

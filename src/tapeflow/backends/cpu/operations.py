@@ -1,0 +1,204 @@
+"""The instructions for each elementwise primitive.
+
+In registers, a bool is one bit, and a 16-bit float is a float32 that was rounded to it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tapeflow.backends.cpu import vector_math
+from tapeflow.backends.cpu.ir import Function, Value, suffix
+from tapeflow.core import dtypes
+from tapeflow.core.dtypes import DType
+
+# Takes the function being written, the dtype of the last operand, and the operands.
+Operation = Callable[..., Value]
+_LIBM_COST = 100
+
+
+def supports(dtype: DType) -> bool:
+    return dtype.kind in "biuf"
+
+
+def register_type(dtype: DType) -> str:
+    if dtype.is_floating:
+        return "double" if dtype.size == 8 else "float"
+    return "i1" if dtype.is_bool else f"i{8 * dtype.size}"
+
+
+def memory_type(dtype: DType) -> str:
+    return register_type(dtype) if dtype.size > 2 else f"i{8 * dtype.size}"
+
+
+def from_memory(f: Function, x: Value, dtype: DType) -> Value:
+    if dtype is dtypes.float16:
+        return f.convert("fpext", f.convert("bitcast", x, "half"), "float")
+    if dtype is dtypes.bfloat16:
+        return f.convert("bitcast", f.binary("shl", f.convert("zext", x, "i32"), 16), "float")
+    return f.compare("ne", x, 0) if dtype.is_bool else x
+
+
+def to_memory(f: Function, x: Value, dtype: DType) -> Value:
+    if dtype is dtypes.float16:
+        return f.convert("bitcast", f.convert("fptrunc", x, "half"), "i16")
+    if dtype is dtypes.bfloat16:
+        bits = f.convert("bitcast", x, "i32")
+        odd = f.binary("and", f.binary("lshr", bits, 16), 1)
+        rounded = f.binary("lshr", f.add(f.add(bits, odd), 0x7FFF), 16)
+        return f.convert("trunc", f.select(f.compare("uno", x, x), 0x7FC0, rounded), "i16")
+    return f.convert("zext", x, "i8") if dtype.is_bool else x
+
+
+def _rounded(f: Function, x: Value, dtype: DType) -> Value:
+    narrow = dtype.is_floating and dtype.size == 2
+    return from_memory(f, to_memory(f, x, dtype), dtype) if narrow else x
+
+
+def _by_kind(dtype: DType, floating: str, signed: str, unsigned: str) -> str:
+    return floating if dtype.is_floating else signed if dtype.kind == "i" else unsigned
+
+
+def cast(f: Function, x: Value, source: DType, target: DType) -> Value:
+    element = register_type(target)
+    if target.is_bool:
+        return f.compare(_by_kind(source, "une", "ne", "ne"), x, 0)
+    if target.is_floating:
+        opcode = _by_kind(source, "fpext" if target.size == 8 else "fptrunc", "sitofp", "uitofp")
+        return _rounded(f, f.convert(opcode, x, element), target)
+    if source.is_floating:
+        name = f"llvm.{_by_kind(target, '', 'fptosi', 'fptoui')}.sat"
+        return f.call(f"{name}.{suffix(element, x.lanes)}.{suffix(*x[1:])}", element, x.lanes, x)
+    return f.convert(
+        "trunc" if target.size < source.size else _by_kind(source, "", "sext", "zext"), x, element
+    )
+
+
+def _comparison(*predicates: str) -> Operation:
+    return lambda f, dtype, x, y: f.compare(_by_kind(dtype, *predicates), x, y)
+
+
+def _extremum(*predicates: str) -> Operation:
+    def choose(f: Function, dtype: DType, x: Value, y: Value) -> Value:
+        chosen = f.select(f.compare(_by_kind(dtype, *predicates), x, y), x, y)
+        return f.select(f.compare("uno", x, x), x, chosen) if dtype.is_floating else chosen
+
+    return choose
+
+
+def _chain(f: Function, dtype: DType, x: Value, y: Value) -> Value:
+    if not dtype.is_floating:
+        return f.mul(x, y)
+    return f.select(f.binary("and", f.compare("une", x, 0), f.compare("une", y, 0)), f.mul(x, y), 0)
+
+
+def _negate(f: Function, dtype: DType, x: Value) -> Value:
+    return f.assign(f"fneg {x}", *x[1:]) if dtype.is_floating else f.sub(f.like(x, 0), x)
+
+
+def _absolute(f: Function, dtype: DType, x: Value) -> Value:
+    if dtype.is_floating:
+        return f.intrinsic("fabs", x)
+    return x if dtype.is_unsigned else f.select(f.compare("slt", x, 0), _negate(f, dtype, x), x)
+
+
+def _relu(f: Function, dtype: DType, x: Value) -> Value:
+    return f.select(f.compare(_by_kind(dtype, "ogt", "sgt", "ugt"), f.like(x, 0), x), 0, x)
+
+
+def _shift(*opcodes: str) -> Operation:
+    def shift(f: Function, dtype: DType, x: Value, count: Value) -> Value:
+        count = f.intrinsic("umin", _relu(f, dtype, count), 8 * dtype.size - 1)
+        return f.binary(_by_kind(dtype, "", *opcodes), x, count)
+
+    return shift
+
+
+def _division(kind: str) -> Operation:
+    """The kernel has checked for zero. The processor would also trap on the lowest value by -1."""
+
+    def divide(f: Function, dtype: DType, x: Value, y: Value) -> Value:
+        if dtype.is_unsigned:
+            return f.binary(f"u{kind}", x, y)
+        flips = f.compare("eq", y, -1)
+        return f.binary(f"s{kind}", f.select(flips, _negate(f, dtype, x), x), f.select(flips, 1, y))
+
+    return divide
+
+
+def _instruction(opcode: str) -> Operation:
+    return lambda f, _, x, y: f.binary(opcode, x, y)
+
+
+def _intrinsic(name: str) -> Operation:
+    return lambda f, _, x: f.intrinsic(name, x)
+
+
+def _vector_math(function: Callable[[Function, Value], Value]) -> Operation:
+    return lambda f, _, x: function(f, x)
+
+
+INTEGER_DIVISIONS = {"quotient": _division("div"), "remainder": _division("rem")}
+# By the name of the primitive: the operation, and its cost in simple instructions.
+_OPERATIONS: dict[str, tuple[Operation, int]] = {
+    "add": (lambda f, _, x, y: f.add(x, y), 1),
+    "sub": (lambda f, _, x, y: f.sub(x, y), 1),
+    "mul": (lambda f, _, x, y: f.mul(x, y), 1),
+    "chain": (_chain, 2),
+    "div": (_instruction("fdiv"), 5),
+    "neg": (_negate, 1),
+    "abs": (_absolute, 1),
+    "relu": (_relu, 1),
+    "maximum": (_extremum("ogt", "sgt", "ugt"), 2),
+    "minimum": (_extremum("olt", "slt", "ult"), 2),
+    "equal": (_comparison("oeq", "eq", "eq"), 1),
+    "not_equal": (_comparison("une", "ne", "ne"), 1),
+    "less": (_comparison("olt", "slt", "ult"), 1),
+    "less_equal": (_comparison("ole", "sle", "ule"), 1),
+    "select": (lambda f, _, condition, x, y: f.select(condition, x, y), 1),
+    "bitwise_and": (_instruction("and"), 1),
+    "bitwise_or": (_instruction("or"), 1),
+    "bitwise_xor": (_instruction("xor"), 1),
+    "invert": (lambda f, _, x: f.binary("xor", x, -1), 1),
+    "shift_left": (_shift("shl", "shl"), 1),
+    "shift_right": (_shift("ashr", "lshr"), 1),
+    "sqrt": (_intrinsic("sqrt"), 7),
+    "floor": (_intrinsic("floor"), 1),
+    "ceil": (_intrinsic("ceil"), 1),
+    "trunc": (_intrinsic("trunc"), 1),
+    "round_even": (_intrinsic("rint"), 1),
+    **{name: (_vector_math(f), cost) for name, (f, cost) in vector_math.FUNCTIONS.items()},
+}
+
+
+def cost(primitive: Any, dtype: DType) -> int | None:
+    """The cost of a primitive on operands of `dtype`, or None if kernels do not have it."""
+    if primitive.name in ("cast", "bitcast"):
+        return 1
+    if primitive.name in _OPERATIONS:
+        return _OPERATIONS[primitive.name][1]
+    available = primitive.libm if dtype.is_floating else primitive.name in INTEGER_DIVISIONS
+    return _LIBM_COST if available else None
+
+
+def _libm(f: Function, name: str, operands: list[Value]) -> Value:
+    element, lanes = operands[0][1:]
+    name += "f" * (element == "float")
+    return f.vector(
+        [f.call(name, element, 1, *(f.lane(x, i) for x in operands)) for i in range(lanes)]
+    )
+
+
+def apply(
+    f: Function, primitive: Any, operands: list[Value], source: DType, result: DType
+) -> Value:
+    """Computes a primitive whose last operand has dtype `source`."""
+    if primitive.name == "cast":
+        return cast(f, operands[0], source, result)
+    if primitive.name == "bitcast":
+        bits = f.convert("bitcast", to_memory(f, operands[0], source), memory_type(result))
+        return from_memory(f, bits, result)
+    if primitive.name in _OPERATIONS:
+        return _rounded(f, _OPERATIONS[primitive.name][0](f, source, *operands), result)
+    if source.is_floating:
+        return _rounded(f, _libm(f, primitive.libm, operands), result)
+    return INTEGER_DIVISIONS[primitive.name](f, source, *operands)

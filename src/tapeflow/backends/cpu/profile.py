@@ -1,0 +1,117 @@
+"""Timing each kernel of the programs that run."""
+
+import collections
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import tapeflow._native as _native
+from tapeflow.core.backend import forget_programs
+from tapeflow.core.graph import Node
+
+_END = -1  # The label of the mark after a kernel.
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """One step of a program."""
+
+    name: str  # The last primitive in it, and the type of its result.
+    source: str  # The user's op and line that it came from.
+    flops: int
+    bytes: int
+
+
+@dataclasses.dataclass
+class Row:
+    """All the runs of a kernel."""
+
+    kernel: Kernel
+    calls: int = 0
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        per_nanosecond = self.calls / max(self.seconds * 1e9, 1)
+        rates = (
+            f"{self.kernel.flops * per_nanosecond:8.1f} {self.kernel.bytes * per_nanosecond:7.1f}"
+        )
+        what = f"{self.kernel.name}  {self.kernel.source}"
+        return f"{self.seconds * 1e3:10.3f} {self.calls:6} {rates}  {what}"
+
+
+class Profile:
+    """Records every CPU kernel that runs inside its `with` block.
+
+    Programs are compiled again on entry and after exit, so a profile costs nothing at other times.
+    """
+
+    active: "Profile | None" = None
+
+    def __init__(self) -> None:
+        self._labels: dict[Kernel, int] = {}
+        self._marks = np.zeros((0, 3), np.int64)
+
+    def __enter__(self) -> "Profile":
+        if Profile.active:
+            raise RuntimeError("another profile is already recording")
+        Profile.active = self
+        forget_programs()
+        _native.take_marks()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Profile.active = None
+        forget_programs()
+        self._marks = np.frombuffer(_native.take_marks(), np.int64).reshape(-1, 3)
+
+    def _around(self, instruction: Any, node: Node, flops: int, size: int) -> list[Any]:
+        name = f"{node.primitive.name} {' '.join(str(x.type) for x in node.outputs[:2])}"
+        kernel = Kernel(name, str(node.origin or ""), flops, size)
+        label = self._labels.setdefault(kernel, len(self._labels))
+        return [("mark", label), instruction, ("mark", _END)]
+
+    def _spans(self) -> Iterator[tuple[Kernel, int, int, int]]:
+        """(kernel, thread, start, duration) in nanoseconds. A loop's span holds its body's."""
+        kernels, started = list(self._labels), collections.defaultdict(list)
+        for label, thread, time in self._marks.tolist():
+            if label != _END:
+                started[thread].append((label, time))
+            elif started[thread]:
+                label, start = started[thread].pop()
+                yield kernels[label], thread, start, time - start
+
+    def rows(self) -> list[Row]:
+        """Returns the totals of each kernel, slowest first."""
+        found: dict[Kernel, Row] = {}
+        for kernel, _, _, duration in self._spans():
+            row = found.setdefault(kernel, Row(kernel))
+            row.calls += 1
+            row.seconds += duration / 1e9
+        return sorted(found.values(), key=lambda row: -row.seconds)
+
+    def table(self, limit: int | None = 20) -> str:
+        """Returns the slowest kernels as text."""
+        header = f"{'ms':>10} {'calls':>6} {'GFLOP/s':>8} {'GB/s':>7}  kernel and source"
+        return "\n".join([header, *map(str, self.rows()[:limit])])
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes a trace in the JSON format that Perfetto and Chrome open."""
+        events = [
+            {"name": kernel.name, "ph": "X", "pid": os.getpid(), "tid": thread % 2**31}
+            | {"ts": start / 1e3, "dur": duration / 1e3, "args": dataclasses.asdict(kernel)}
+            for kernel, thread, start, duration in self._spans()
+        ]
+        with open(path, "w") as file:
+            json.dump({"traceEvents": events}, file)
+
+
+def marked(instruction: Any, step: Any) -> list[Any]:
+    """A step's instruction, between marks if a profile is recording."""
+    if not Profile.active:
+        return [instruction]
+    size = sum(buffer.bytes for buffer in {*step.reads, *step.writes})
+    return Profile.active._around(instruction, step.node, getattr(step, "flops", 0), size)

@@ -1,0 +1,68 @@
+"""The processor that kernels are made for."""
+
+import contextlib
+import dataclasses
+import functools
+import pathlib
+from collections.abc import Iterator
+
+import llvmlite.binding as llvm
+
+from tapeflow.core.dtypes import DType
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int  # Vector registers.
+    core_cache: int = 512 << 10  # Bytes in the largest cache that a core has to itself.
+    shared_cache: int = 16 << 20
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types are computed at the width of float32, beside which they mostly stand."""
+        return self.vector_bytes // max(dtype.size, 4)
+
+
+def _cache_sizes() -> dict[str, int]:
+    found = {}
+    for folder in pathlib.Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            level, size = ((folder / name).read_text().strip() for name in ("level", "size"))
+            name = {"2": "core_cache", "3": "shared_cache"}[level]
+            found[name] = int(size.removesuffix("K")) << 10
+    return found
+
+
+@functools.cache
+def host() -> Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple = llvm.get_process_triple()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # Some systems do not say; the processor's name then implies them.
+        features = llvm.FeatureMap()
+    width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
+    registers = 16 if triple.startswith("x86") and width < 64 else 32
+    cpu = llvm.get_host_cpu_name()
+    return Target(triple, cpu, features.flatten(), width, registers, **_cache_sizes())
+
+
+_overrides: list[Target] = []
+
+
+def current() -> Target:
+    return _overrides[-1] if _overrides else host()
+
+
+@contextlib.contextmanager
+def overridden(target: Target) -> Iterator[None]:
+    """Compiles for another vector width. LLVM splits wide vectors, so the code runs anywhere."""
+    _overrides.append(target)
+    try:
+        yield
+    finally:
+        _overrides.pop()

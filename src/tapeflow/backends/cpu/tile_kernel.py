@@ -1,0 +1,76 @@
+"""The innermost loops of a matrix product: a tile of the result, summed in registers.
+
+native/product.cpp calls it. Rows of A and C are found through tables of offsets, and the summed
+axis is a list of runs, so convolution windows and any other strides need no copy.
+"""
+
+from typing import NamedTuple
+
+from tapeflow.backends.cpu.ir import Function, Value, literal
+from tapeflow.backends.cpu.target import Target
+
+# The fields of `Tiles` in native/product.cpp.
+_POINTERS = ("a", "b", "c", "a_rows", "c_rows", "runs")
+_NUMBERS = ("rows", "panels", "run_count", "a_step", "b_step", "b_panel", "accumulate")
+
+
+class TileKernel(NamedTuple):
+    element: str
+    rows: int
+    vectors: int
+    lanes: int
+
+    def emit(self, name: str, target: Target) -> Function:
+        f = Function(name, "void", ["ptr"])
+        kinds = dict.fromkeys(_POINTERS, "ptr") | dict.fromkeys(_NUMBERS, "i64")
+        given = {
+            key: f.item(f.arguments[0], kind, i) for i, (key, kind) in enumerate(kinds.items())
+        }
+        zero = literal(0, "i64")
+        with f.loop(zero, given["rows"], self.rows) as tile, f.loop(zero, given["panels"]) as panel:
+            b = f.offset(given["b"], self.element, f.mul(panel.index, given["b_panel"]))
+            sums = self._sum(f, given, tile.index, b)
+            c = f.offset(given["c"], self.element, f.mul(panel.index, self.vectors * self.lanes))
+            self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given["accumulate"])
+        f.write("ret void")
+        return f
+
+    def _rows(self, f: Function, base: Value, table: Value, first: Value) -> list[Value]:
+        offsets = [f.item(table, "i64", f.add(first, row)) for row in range(self.rows)]
+        return [f.offset(base, self.element, offset) for offset in offsets]
+
+    def _vectors(self, f: Function, row: Value) -> list[Value]:
+        return [f.offset(row, self.element, i * self.lanes) for i in range(self.vectors)]
+
+    def _sum(self, f: Function, given: dict[str, Value], first: Value, b: Value) -> list[Value]:
+        zero, rows = literal(0, "i64"), self._rows(f, given["a"], given["a_rows"], first)
+        sums = [literal(0, self.element, self.lanes)] * (self.rows * self.vectors)
+        with f.loop(zero, f.mul(given["run_count"], 2), 2, [b, *sums]) as run:
+            start, length = (f.item(given["runs"], "i64", f.add(run.index, i)) for i in (0, 1))
+            with f.loop(zero, length, 1, [start, *run.carried]) as step:
+                offset, b, *sums = step.carried
+                right = [f.load(p, self.element, self.lanes) for p in self._vectors(f, b)]
+                updated: list[Value] = []
+                for row in rows:
+                    left = f.splat(f.item(row, self.element, offset), self.lanes)
+                    updated += [f.fma(left, y, sums[len(updated) + i]) for i, y in enumerate(right)]
+                following = (
+                    f.add(offset, given["a_step"]),
+                    f.offset(b, self.element, given["b_step"]),
+                )
+                step.carried = [*following, *updated]
+            run.carried = step.carried[1:]
+        return run.carried[1:]
+
+    def _write(self, f: Function, rows: list[Value], sums: list[Value], accumulate: Value) -> None:
+        places = [place for row in rows for place in self._vectors(f, row)]
+        adding, setting, done = f.name("b"), f.name("b"), f.name("b")
+        f.write(f"br {f.compare('ne', accumulate, 0)}, label %{adding}, label %{setting}")
+        for block in (adding, setting):
+            f.start(block)
+            # The last tile may name a row more than once, so every load comes before any store.
+            old = [f.load(p, self.element, self.lanes) for p in places] if block == adding else []
+            for value, place in zip(list(map(f.add, sums, old)) or sums, places, strict=True):
+                f.store(value, place)
+            f.write(f"br label %{done}")
+        f.start(done)

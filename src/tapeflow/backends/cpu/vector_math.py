@@ -1,0 +1,155 @@
+"""Exponentials and logarithms on whole vectors, for float32 and float64.
+
+Each reduces its argument to a short interval and sums a Taylor series there, with enough terms
+that truncation is below rounding.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tapeflow.backends.cpu.ir import Function, Value, literal
+
+
+class Format(NamedTuple):
+    integer: str
+    fraction_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+
+
+FORMATS = {"float": Format("i32", 23, 127, 7, 4), "double": Format("i64", 52, 1023, 13, 10)}
+
+# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2 = {
+    "float": (355 / 512, math.log(2) - 355 / 512),
+    "double": (float.fromhex("0x1.62e42feep-1"), 1.9082149292705877e-10),
+}
+
+
+def polynomial(f: Function, x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule, from the constant term up."""
+    result = f.like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = f.fma(result, x, coefficient)
+    return result
+
+
+def at_most(f: Function, x: Value, limit: float) -> Value:
+    """NaN passes through."""
+    return f.select(f.compare("olt", f.like(x, limit), x), limit, x)
+
+
+def at_least(f: Function, x: Value, limit: float) -> Value:
+    return f.select(f.compare("ogt", f.like(x, limit), x), limit, x)
+
+
+def nearest_multiple(f: Function, x: Value, unit: float) -> tuple[Value, Value]:
+    """x / unit rounded, as a float and an integer. Adding a large number drops the fraction."""
+    form = FORMATS[x.element]
+    shift = f.like(x, 1.5 * 2**form.fraction_bits)
+    shifted = f.fma(x, 1 / unit, shift)
+    bits = [f.convert("bitcast", value, form.integer) for value in (shifted, shift)]
+    return f.sub(shifted, shift), f.sub(*bits)
+
+
+def _reduced_exp(f: Function, x: Value) -> tuple[Value, Value]:
+    """(n, q) such that exp(x) = 2**n * (1 + q)."""
+    multiple, n = nearest_multiple(f, x, math.log(2))
+    for part in _LN2[x.element]:
+        x = f.fma(multiple, -part, x)
+    terms = [1 / math.factorial(k) for k in range(2, FORMATS[x.element].exp_terms + 1)]
+    return n, f.fma(f.mul(x, x), polynomial(f, x, terms), x)
+
+
+def _power_of_two(f: Function, n: Value, element: str) -> Value:
+    form = FORMATS[element]
+    return f.convert("bitcast", f.binary("shl", f.add(n, form.bias), form.fraction_bits), element)
+
+
+def exp(f: Function, x: Value) -> Value:
+    form = FORMATS[x.element]
+    limit = (form.bias + form.fraction_bits + 2) * math.log(2)
+    n, q = _reduced_exp(f, at_most(f, at_least(f, x, -limit), limit))
+    # Two factors, so that each is a normal number even where the result overflows or is subnormal.
+    half = f.binary("ashr", n, 1)
+    first, second = (_power_of_two(f, part, x.element) for part in (half, f.sub(n, half)))
+    return f.mul(f.fma(q, first, first), second)
+
+
+def _moderate_expm1(f: Function, x: Value) -> Value:
+    n, q = _reduced_exp(f, x)
+    scale = _power_of_two(f, n, x.element)
+    return f.fma(q, scale, f.sub(scale, 1))
+
+
+def expm1(f: Function, x: Value) -> Value:
+    moderate = _moderate_expm1(f, at_most(f, at_least(f, x, -40), 40))
+    return f.select(f.compare("ogt", x, 40), exp(f, x), moderate)
+
+
+def tanh(f: Function, x: Value) -> Value:
+    magnitude = at_most(f, f.intrinsic("fabs", x), 20)
+    grown = _moderate_expm1(f, f.add(magnitude, magnitude))
+    return f.intrinsic("copysign", f.binary("fdiv", grown, f.add(grown, 2)), x)
+
+
+def sigmoid(f: Function, x: Value) -> Value:
+    small = exp(f, f.sub(f.like(x, 0), f.intrinsic("fabs", x)))
+    return f.binary("fdiv", f.select(f.compare("olt", x, 0), small, 1), f.add(small, 1))
+
+
+def _split_exponent(f: Function, x: Value) -> tuple[Value, Value]:
+    """(e, m) such that a positive x is 2**e * m, with m between sqrt(1/2) and sqrt(2)."""
+    form = FORMATS[x.element]
+    subnormal = f.compare("olt", x, 2.0 ** (1 - form.bias))
+    bits = f.convert(
+        "bitcast", f.select(subnormal, f.mul(x, 2.0**form.fraction_bits), x), form.integer
+    )
+    lowest = f.convert("bitcast", f.like(x, math.sqrt(0.5)), form.integer)
+    exponent = f.binary("ashr", f.sub(bits, lowest), form.fraction_bits)
+    mantissa = f.convert(
+        "bitcast", f.sub(bits, f.binary("shl", exponent, form.fraction_bits)), x.element
+    )
+    e = f.convert("sitofp", f.convert("trunc", exponent, "i32"), x.element)
+    return f.sub(e, f.select(subnormal, f.like(x, form.fraction_bits), 0)), mantissa
+
+
+def log(f: Function, x: Value) -> Value:
+    """With u = m - 1 and s = u / (2 + u), log(m) = 2 atanh(s) = u - s (u - 2s^2/3 - 2s^4/5...)."""
+    e, mantissa = _split_exponent(f, x)
+    u = f.sub(mantissa, 1)
+    s = f.binary("fdiv", u, f.add(u, 2))
+    square = f.mul(s, s)
+    terms = [2 / (2 * k + 3) for k in range(FORMATS[x.element].log_terms)]
+    rest = f.sub(f.mul(square, polynomial(f, square, terms)), u)
+    high, low = _LN2[x.element]
+    result = f.fma(e, high, f.add(u, f.fma(s, rest, f.mul(e, low))))
+    result = f.select(
+        f.compare("ult", x, 0), math.nan, f.select(f.compare("oeq", x, 0), -math.inf, result)
+    )
+    return f.select(f.compare("oeq", x, math.inf), x, result)
+
+
+def log1p(f: Function, x: Value) -> Value:
+    """log(1 + x), plus the first-order effect of what rounding 1 + x lost."""
+    rounded = f.add(x, 1)
+    lost = f.binary("fdiv", f.sub(x, f.sub(rounded, 1)), rounded)
+    return f.add(log(f, rounded), f.select(f.compare("ord", lost, lost), lost, 0))
+
+
+def rsqrt(f: Function, x: Value) -> Value:
+    return f.binary("fdiv", literal(1, x.element, x.lanes), f.intrinsic("sqrt", x))
+
+
+# Each with its cost in simple instructions.
+FUNCTIONS = {
+    "exp": (exp, 20),
+    "expm1": (expm1, 40),
+    "tanh": (tanh, 24),
+    "sigmoid": (sigmoid, 28),
+    "log": (log, 30),
+    "log1p": (log1p, 40),
+    "rsqrt": (rsqrt, 12),
+}

@@ -1,0 +1,145 @@
+"""Affine accesses: where each point of a kernel's domain falls in a row-major tensor.
+
+A domain is only a count of points. An access cuts it into nested runs of its own, so a reshape
+costs nothing, and two accesses can share a kernel whenever their cuts nest.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tapeflow.core.graph import Node
+from tapeflow.primitives import layout
+from tapeflow.primitives.windows import Window, windows
+
+VIEWS = frozenset([layout.reshape, layout.broadcast, layout.permute, layout.slice, windows])
+
+
+class Access(NamedTuple):
+    offset: int
+    runs: tuple[tuple[int, int], ...]  # (extent, stride), outermost first, as few as possible.
+
+    @property
+    def cuts(self) -> set[int]:
+        """The number of points inside each run and the ones nested in it."""
+        return cuts_of([extent for extent, _ in self.runs])
+
+    def strides(self, extents: Sequence[int]) -> tuple[int, ...]:
+        """The stride along each axis of a domain that has at least this access's cuts."""
+        found, runs = [], list(self.runs)
+        for extent in reversed(extents):
+            length, stride = runs.pop()
+            found.append(stride)
+            if length > extent:
+                runs.append((length // extent, stride * extent))
+        return tuple(found[::-1])
+
+
+def access(offset: int, runs: Iterable[tuple[int, int]]) -> Access:
+    merged: list[tuple[int, int]] = []
+    for extent, stride in runs:
+        if extent == 1:
+            continue
+        if merged and merged[-1][1] == extent * stride:
+            extent *= merged.pop()[0]
+        merged.append((extent, stride))
+    return Access(offset, tuple(merged))
+
+
+def row_major(dims: Sequence[int]) -> list[int]:
+    strides, step = [], 1
+    for size in reversed(dims):
+        strides.append(step)
+        step *= size
+    return strides[::-1]
+
+
+def in_order(size: int) -> Access:
+    return Access(0, () if size == 1 else ((size, 1),))
+
+
+def cuts_of(extents: Sequence[int]) -> set[int]:
+    return set(itertools.accumulate(reversed(extents), int.__mul__, initial=1))
+
+
+def nest(cuts: set[int]) -> bool:
+    return all(outer % inner == 0 for inner, outer in itertools.pairwise(sorted(cuts)))
+
+
+def extents_of(cuts: set[int]) -> list[int]:
+    return [outer // inner for inner, outer in itertools.pairwise(sorted(cuts | {1}))][::-1]
+
+
+def placement(
+    dims: Sequence[int], starts: Sequence[int], steps: Sequence[int]
+) -> tuple[int, list[int]]:
+    """The offset and strides of a region of a row-major tensor."""
+    strides = row_major(dims)
+    offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
+    return offset, [step * stride for step, stride in zip(steps, strides, strict=True)]
+
+
+def window_strides(dims: Sequence[int], window: Window) -> list[int]:
+    strides = row_major(dims)
+    spatial = strides[window.axis : window.stop]
+    moves = [
+        s * k
+        for steps in (window.strides, window.dilations)
+        for s, k in zip(spatial, steps, strict=True)
+    ]
+    return [*strides[: window.axis], *moves, *strides[window.stop :]]
+
+
+def broadcast_strides(dims: Sequence[int], rank: int) -> list[int]:
+    own = [0 if size == 1 else s for size, s in zip(dims, row_major(dims), strict=True)]
+    return [0] * (rank - len(dims)) + own
+
+
+def view_of(node: Node) -> tuple[int, list[int]]:
+    """The offset and strides at which a view finds its elements in its input."""
+    dims, params = node.inputs[0].dims, node.params
+    if node.primitive is layout.reshape:
+        return 0, row_major(params["dims"])
+    if node.primitive is layout.broadcast:
+        return 0, broadcast_strides(dims, len(params["dims"]))
+    if node.primitive is layout.permute:
+        strides = row_major(dims)
+        return 0, [strides[axis] for axis in params["order"]]
+    if node.primitive is windows:
+        return 0, window_strides(dims, params["window"])
+    return placement(dims, params["starts"], params["steps"])
+
+
+def through(
+    outer: Access, dims: Sequence[int], offset: int, strides: Sequence[int]
+) -> Access | None:
+    """Follows an access to a tensor of shape `dims` on into the storage that it is a view of.
+
+    Gives None if the result is not affine, as for a reshape that cuts across a transposed axis.
+    """
+    view = access(offset, zip(dims, strides, strict=True)).runs
+    sizes = [size for size, _ in view]
+    units = row_major(sizes)
+    # The lowest and highest index reached so far along each axis of the view.
+    low = [outer.offset // unit % size for unit, size in zip(units, sizes, strict=True)]
+    high = list(low)
+    offset += sum(index * stride for index, (_, stride) in zip(low, view, strict=True))
+    runs, pending = [], list(outer.runs)
+    while pending:
+        extent, stride = pending.pop()
+        if stride == 0:
+            runs.append((extent, 0))
+            continue
+        axis = next(i for i, unit in enumerate(units) if unit <= abs(stride))
+        step, rest = divmod(stride, units[axis])
+        fits = sizes[axis] // abs(step)
+        if rest or (abs(step) * (extent - 1) >= sizes[axis] and (fits < 2 or extent % fits)):
+            return None
+        if abs(step) * (extent - 1) >= sizes[axis]:
+            pending.append((extent // fits, stride * fits))
+            extent = fits
+        (high if step > 0 else low)[axis] += step * (extent - 1)
+        if low[axis] < 0 or high[axis] >= sizes[axis]:
+            return None
+        runs.append((extent, step * view[axis][1]))
+    return access(offset, reversed(runs))

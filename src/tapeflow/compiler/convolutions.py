@@ -1,0 +1,95 @@
+"""The gradient of a convolution in its input, as another convolution.
+
+Transposing gives overlap_add(contract(dy, filter)), which stores every window before adding it.
+With strides of 1, the same values are the windows of a padded dy contracted with a flipped filter.
+"""
+
+from typing import Any
+
+from tapeflow.compiler.factors import Factor, aligned, labelled, operands_of, product, underlying
+from tapeflow.compiler.factors import volume as volume_of
+from tapeflow.compiler.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.primitives import layout
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.windows import Window, overlap_add, windows
+
+# With fewer input channels than this, the new product is too narrow to fill a vector.
+_MIN_CHANNELS = 8
+
+
+def _operands(node: Node) -> tuple[Factor, Factor] | None:
+    """dy and the filter, labelled by the axes of the windows, if `node` adds up their product."""
+    window: Window = node.params["window"]
+    rank, count = len(node.inputs[0].dims), len(window.sizes)
+    factor = underlying(labelled(node.inputs[0], range(rank)))
+    inner = made_by(factor.tensor, contract)
+    if (
+        not inner
+        or set(window.strides) != {1}
+        or factor.tensor.type.size != node.inputs[0].type.size
+    ):
+        return None
+    names = dict(zip(inner.params["out"], factor.axes, strict=True))
+    renamed = {s: [names.get(a, rank + a) for a in inner.params[s]] for s in ("left", "right")}
+    a, b = operands_of(inner.inputs[0], inner.inputs[1], renamed)
+    positions, taps = (
+        set(range(window.axis, window.stop)),
+        set(range(window.stop, window.stop + count)),
+    )
+    for dy, weights in ((a, b), (b, a)):
+        channels = set(weights.labels) - set(dy.labels) - taps
+        separate = taps.isdisjoint(dy.labels) and positions.isdisjoint(weights.labels)
+        if separate and volume_of(channels, weights.sizes) >= _MIN_CHANNELS:
+            return dy, weights
+    return None
+
+
+def _convolved(node: Node, dy: Factor, weights: Factor, dims: Any, starts: Any) -> Any:
+    """The part of the result of `node` that has shape `dims` and begins at `starts`."""
+    window: Window = node.params["window"]
+    count, rank = len(window.sizes), len(node.inputs[0].dims)
+    positions, taps = [*range(window.axis, window.stop)], [*range(window.stop, window.stop + count)]
+    before = [a for a in dy.labels if a < window.axis]
+    after = [a for a in dy.labels if a >= window.stop]
+    x = aligned(dy, before + positions + after)
+    padded, offsets = list(x.dims), [0] * len(x.dims)
+    for i, span in enumerate(window.spans):
+        padded[len(before) + i] = dims[window.axis + i] + span - 1
+        offsets[len(before) + i] = span - 1 - starts[window.axis + i]
+    seen = windows(layout.pad(x, padded, offsets), window._replace(axis=len(before)))
+    flipped = layout.reverse(weights.tensor, [i for i, a in enumerate(weights.axes) if a in taps])
+    out = [a for a in range(rank) if a not in taps]
+    result = product(
+        labelled(seen, before + positions + taps + after), Factor(flipped, weights.axes), out
+    )
+    return aligned(result, out)
+
+
+def _trims_margins(node: Node, user: Node | None) -> bool:
+    """Whether `user` is a slice that only takes off what padding a convolution's input added."""
+    if not user or user.primitive is not layout.slice or set(user.params["steps"]) != {1}:
+        return False
+    window, full = node.params["window"], node.output.dims
+    reach = dict(enumerate(window.spans, window.axis))
+    region = enumerate(zip(full, user.params["dims"], user.params["starts"], strict=True))
+    return all(max(start, n - start - kept) < reach.get(i, 1) for i, (n, kept, start) in region)
+
+
+def convolve_backwards(graph: Graph) -> Graph:
+    sums = [n for n in graph.nodes if n.primitive is overlap_add and may_fuse(scope_of(n))]
+    users, plans = users_of(graph) if sums else {}, {}
+    for node in sums:
+        if node.inputs[0].type.size and (operands := _operands(node)):
+            user, *others = users[node.output]
+            plans[user if not others and _trims_margins(node, user) else node] = node, operands
+
+    def visit(last: Node, values: dict[Symbol, Any]) -> Any:
+        if last not in plans:
+            return None
+        node, operands = plans[last]
+        dy, weights = (Factor(values[f.tensor], f.axes) for f in operands)
+        dims = last.output.dims
+        return _convolved(node, dy, weights, dims, last.params.get("starts", (0,) * len(dims)))
+
+    return rewrite(graph, visit) if plans else graph

@@ -1,0 +1,100 @@
+"""Tensors with labelled axes, in which products can be rearranged. Axes of size 1 have no label."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tapeflow.compiler.rewriting import made_by, rule
+from tapeflow.primitives import layout
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.layout import broadcast, permute, reshape
+from tapeflow.primitives.reductions import reduce_sum
+
+
+class Factor(NamedTuple):
+    tensor: Any
+    axes: tuple[Any, ...]  # The label of each axis of the tensor, or None if its size is 1.
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        return tuple(label for label in self.axes if label is not None)
+
+    @property
+    def sizes(self) -> dict[Any, int]:
+        pairs = zip(self.axes, self.tensor.dims, strict=True)
+        return {label: size for label, size in pairs if label is not None}
+
+
+def labelled(tensor: Any, labels: Sequence[Any]) -> Factor:
+    """Labels the axes of `tensor` with the last of `labels`, as broadcasting aligns them."""
+    pairs = zip(labels[len(labels) - len(tensor.dims) :], tensor.dims, strict=True)
+    return Factor(tensor, tuple(None if size == 1 else label for label, size in pairs))
+
+
+def _long_axes(x: Any) -> list[int]:
+    return [size for size in x.dims if size != 1]
+
+
+def underlying(factor: Factor) -> Factor:
+    """Looks through permutations, broadcasts, and reshapes that only move axes of size 1."""
+    while node := made_by(factor.tensor, permute, broadcast, reshape):
+        source = node.inputs[0]
+        if node.primitive is permute:
+            order = node.params["order"]
+            factor = Factor(source, tuple(factor.axes[order.index(i)] for i in range(len(order))))
+        elif node.primitive is broadcast:
+            factor = labelled(source, factor.axes)
+        elif _long_axes(source) == _long_axes(factor.tensor):
+            labels = iter(factor.labels)
+            factor = Factor(source, tuple(None if n == 1 else next(labels) for n in source.dims))
+        else:
+            break
+    return factor
+
+
+def squeezed(factor: Factor) -> Any:
+    return reshape(factor.tensor, _long_axes(factor.tensor))
+
+
+def summed(factor: Factor, kept: Iterable[Hashable]) -> Factor:
+    """Sums over the labels that are not in `kept`."""
+    kept, labels = set(kept), factor.labels
+    axes = [axis for axis, label in enumerate(labels) if label not in kept]
+    return Factor(reduce_sum(squeezed(factor), axes), tuple(a for a in labels if a in kept))
+
+
+def aligned(factor: Factor, labels: Sequence[Any]) -> Any:
+    """The tensor with one axis for each of `labels`, of size 1 where the factor lacks it."""
+    own, sizes = factor.labels, factor.sizes
+    ordered = permute(squeezed(factor), [own.index(label) for label in labels if label in own])
+    return reshape(ordered, [sizes.get(label, 1) for label in labels])
+
+
+def operands_of(x: Any, y: Any, params: dict[str, Any]) -> tuple[Factor, Factor]:
+    return labelled(x, params["left"]), labelled(y, params["right"])
+
+
+def product(a: Factor, b: Factor, out: Sequence[Any]) -> Factor:
+    """Contracts two factors down to those of the labels in `out` that they have."""
+    a, b = summed(a, {*out, *b.labels}), summed(b, {*out, *a.labels})
+    labels = tuple(label for label in out if label in a.labels or label in b.labels)
+    return Factor(contract(a.tensor, b.tensor, a.labels, b.labels, labels), labels)
+
+
+@rule(contract)
+def contraction_of_plain_operands(_: Any, x: Any, y: Any, **params: Any) -> Any:
+    """Drops axes of size 1, and takes permutations and broadcasts into the labels."""
+    result = contract.infer(x.type, y.type, **params)
+    if not x.type.size or not y.type.size:
+        return layout.zeros(result)
+    given = operands_of(x, y, params)
+    a, b = map(underlying, given)
+    plain = (a.labels, b.labels) == (params["left"], params["right"])
+    sizes = given[0].sizes | given[1].sizes
+    if plain or any(label not in (*a.labels, *b.labels, *params["out"]) for label in sizes):
+        return None
+    return broadcast(aligned(product(a, b, params["out"]), params["out"]), result.dims)
+
+
+def volume(labels: Iterable[Any], sizes: dict[Any, int]) -> int:
+    return math.prod(sizes[label] for label in set(labels))

@@ -1,0 +1,265 @@
+"""Lowering a graph to stores, products and opaque steps, with everything pointwise inlined."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.compiler import access as accesses
+from tapeflow.compiler.access import VIEWS, Access, access, in_order, row_major, through
+from tapeflow.compiler.steps import Buffer, Opaque, Place, Product, Store, Take, Term
+from tapeflow.compiler.storage import Cost, choose_stored, is_pointwise
+from tapeflow.core import dtypes
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.core.sizes import replace
+from tapeflow.primitives import layout, reductions
+from tapeflow.primitives.arithmetic import maximum, minimum, mul
+from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import add
+from tapeflow.primitives.indexing import gather, out_of_range, scatter
+from tapeflow.primitives.windows import overlap_add
+
+REDUCTIONS = {
+    reductions.reduce_sum: add,
+    reductions.reduce_prod: mul,
+    reductions.reduce_max: maximum,
+    reductions.reduce_min: minimum,
+}
+_SCATTERS = {"add": add, "max": maximum, "min": minimum, "set": None}
+_FILL_WHOLE = 1 << 15  # Elements. Up to here, one fill is quicker than one for each margin.
+
+Item = Store | Product | Opaque
+
+
+class _Domain:
+    """Builds the terms of one store."""
+
+    def __init__(self, lowering: "Lowering", node: Node, dims: Sequence[int]) -> None:
+        self.lowering, self.node, self.dims = lowering, node, dims
+        self.size = math.prod(dims)
+        self.cuts = {1, self.size}
+        self.loads: list[Place] = []
+        self.cost = 0
+        self.terms: dict[tuple[Symbol, Access], Term] = {}
+
+    def strided(self, strides: Sequence[int], offset: int = 0) -> Access:
+        """An access along the domain's own axes. Ask for these before any term."""
+        result = access(offset, zip(self.dims, strides, strict=True))
+        self.cuts |= result.cuts
+        return result
+
+    def load(self, place: Place) -> Term:
+        self.loads.append(place)
+        self.cost += 1
+        return Term("load", place.buffer.dtype, (place.shift,) if place.shift else (), place)
+
+    def _follow(self, at: Access, dims: Sequence[int], offset: int, strides: Any) -> Access | None:
+        result = through(at, dims, offset, strides)
+        if result is None or not accesses.nest(cuts := self.cuts | result.cuts):
+            return None
+        self.cuts = cuts
+        return result
+
+    def term(self, x: Symbol, at: Access | None = None) -> Term:
+        at = at or in_order(self.size)
+        if (x, at) not in self.terms:
+            found = None if x in self.lowering.stored else self.computed(x, at)
+            self.terms[x, at] = found or self.load(Place(self.lowering.buffer(x), at))
+        return self.terms[x, at]
+
+    def computed(self, x: Symbol, at: Access) -> Term | None:
+        """The term for a pointwise node, or None if its operands cannot be reached affinely."""
+        node: Any = x.node
+        if node.primitive is constant:
+            return Term("constant", x.dtype, detail=node.params["value"].array.flat[0])
+        if node.primitive is iota:
+            return Term("position", x.dtype, detail=at)
+        if node.primitive in VIEWS:
+            inner = self._follow(at, x.dims, *accesses.view_of(node))
+            return inner and self.term(node.inputs[0], inner)
+        places = [at if y.dims == x.dims else self._broadcast(at, x, y) for y in node.inputs]
+        if None in places:
+            return None
+        self.cost += self.lowering.cost(node) or 0
+        return Term(node.primitive, x.dtype, tuple(map(self.term, node.inputs, places)))
+
+    def _broadcast(self, at: Access, x: Symbol, operand: Symbol) -> Access | None:
+        return self._follow(at, x.dims, 0, accesses.broadcast_strides(operand.dims, len(x.dims)))
+
+    def store(self, term: Term, place: Place, **how: Any) -> Store:
+        return Store(self.node, self.size, self.cuts, term, place, self.loads, self.cost + 1, **how)
+
+
+class Lowering:
+    def __init__(self, graph: Graph, cost: Cost) -> None:
+        self.graph, self.cost = graph, cost
+        self.stored = choose_stored(graph, cost)
+        self.buffers: dict[Symbol, Buffer] = {}
+
+    def buffer(self, x: Symbol) -> Buffer:
+        """The buffer of a value, which from now on has to be written."""
+        while x.node and x.node.primitive is layout.reshape:
+            x = x.node.inputs[0]
+        if x not in self.buffers:
+            known = (
+                x.node.params["value"].array if x.node and x.node.primitive is constant else None
+            )
+            self.buffers[x] = Buffer(x.dtype, x.type.size, known)
+            self.stored.add(x)
+        return self.buffers[x]
+
+    def run(self) -> tuple[list[Buffer], list[Item], list[Buffer]]:
+        """Goes backwards, because lowering a reader decides what it needs in memory."""
+        outputs = list(map(self.buffer, self.graph.outputs))
+        items: list[Item] = []
+        for node in reversed(self.graph.nodes):
+            wanted = node.effectful or any(x in self.buffers for x in node.outputs)
+            if wanted and node.primitive is not constant:
+                items.extend(reversed(self._lower(node)))
+        return list(map(self.buffer, self.graph.inputs)), items[::-1], outputs
+
+    def _lower(self, node: Node) -> Sequence[Item]:
+        if self.cost(node) is None:
+            reads, writes = (
+                list(map(self.buffer, node.inputs)),
+                list(map(self.buffer, node.outputs)),
+            )
+            return [Opaque(node, reads, writes)]
+        if node.output.type.size == 0:
+            return []
+        return (
+            _pointwise(self, node) if is_pointwise(node) else LOWERINGS[node.primitive](self, node)
+        )
+
+    def copy(self, node: Node, x: Symbol, offset: int, strides: Any, **how: Any) -> list[Item]:
+        """Stores `x` into the result of `node`."""
+        if x.type.size == 0:
+            return []
+        domain = _Domain(self, node, x.dims)
+        place = Place(self.buffer(node.output), domain.strided(strides, offset))
+        return [domain.store(domain.term(x), place, **how)]
+
+    def fill(self, node: Node, value: Any, dims: Any = None, starts: Any = None) -> list[Item]:
+        """Stores a constant in the result of `node`, or in a region of it."""
+        y = node.output
+        domain = _Domain(self, node, dims or y.dims)
+        offset, strides = accesses.placement(y.dims, starts or [0] * len(y.dims), [1] * len(y.dims))
+        place = Place(self.buffer(y), domain.strided(strides, offset))
+        term = Term("constant", y.dtype, detail=np.asarray(value).astype(y.dtype.numpy)[()])
+        return [domain.store(term, place)] if domain.size else []
+
+
+def _pointwise(lowering: Lowering, node: Node) -> list[Item]:
+    y = node.output
+    domain, order = _Domain(lowering, node, y.dims), in_order(y.type.size)
+    term = domain.computed(y, order)
+    assert term, "a node can always reach its operands along its own axes"
+    return [domain.store(term, Place(lowering.buffer(y), order))]
+
+
+def _reduce(lowering: Lowering, node: Node) -> list[Item]:
+    x, axes = node.inputs[0], node.params["axes"]
+    neutral = np.asarray(node.primitive.neutral(x.dtype)).astype(x.dtype.numpy)[()]
+    if x.type.size == 0:
+        return lowering.fill(node, neutral)
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.dims)]
+    strides = accesses.broadcast_strides(kept, len(kept))
+    return lowering.copy(node, x, 0, strides, combine=REDUCTIONS[node.primitive], neutral=neutral)
+
+
+def _concat(lowering: Lowering, node: Node) -> list[Item]:
+    axis, strides = node.params["axis"], row_major(node.output.dims)
+    items, start = [], 0
+    for part in node.inputs:
+        items += lowering.copy(node, part, start * strides[axis], strides)
+        start += part.dims[axis]
+    return items
+
+
+def _pad(lowering: Lowering, node: Node) -> list[Item]:
+    x, (dims, starts, steps, fill) = node.inputs[0], node.params.values()
+    whole = node.output.type.size <= _FILL_WHOLE or set(steps) != {1}
+    items = lowering.fill(node, fill) if whole else []
+    for axis in range(0 if whole else len(dims)):
+        end = starts[axis] + x.dims[axis]
+        for start, length in ((0, starts[axis]), (end, dims[axis] - end)):
+            region = (*x.dims[:axis], length, *dims[axis + 1 :])
+            corner = (*starts[:axis], start, *[0] * (len(dims) - axis - 1))
+            items += lowering.fill(node, fill, region, corner)
+    return items + lowering.copy(node, x, *accesses.placement(dims, starts, steps), ordered=whole)
+
+
+def _overlap_add(lowering: Lowering, node: Node) -> list[Item]:
+    x, window, y = node.inputs[0], node.params["window"], node.output
+    strides = accesses.window_strides(y.dims, window)
+    overlaps = any(span > stride for span, stride in zip(window.spans, window.strides, strict=True))
+    if not overlaps and x.type.size == y.type.size:
+        return lowering.copy(node, x, 0, strides)
+    combine = add if overlaps else None
+    return lowering.fill(node, 0) + lowering.copy(
+        node, x, 0, strides, combine=combine, ordered=True
+    )
+
+
+def _indexed(domain: _Domain, node: Node, buffer: Buffer) -> Place:
+    """The element of the table that each point of a gather or scatter refers to."""
+    (table, indices), axis, batch = node.inputs[:2], node.params["axis"], node.params["batch"]
+    strides, own = row_major(table.dims), row_major(indices.dims)
+    base = domain.strided(replace(strides, axis, *[0] * (len(own) - batch)))
+    after = len(strides) - axis - 1
+    at = domain.strided([*own[:batch], *[0] * (axis - batch), *own[batch:], *[0] * after])
+    check = table.dims[axis], out_of_range(table.dims, axis)
+    index = Term("checked", dtypes.int64, (domain.term(indices, at),), check)
+    return Place(buffer, base, index, strides[axis])
+
+
+def _gather(lowering: Lowering, node: Node) -> list[Item]:
+    y = node.output
+    domain = _Domain(lowering, node, y.dims)
+    term = domain.load(_indexed(domain, node, lowering.buffer(node.inputs[0])))
+    return [domain.store(term, Place(lowering.buffer(y), in_order(y.type.size)))]
+
+
+def _scatter(lowering: Lowering, node: Node) -> list[Item]:
+    (table, _, updates), result = node.inputs, lowering.buffer(node.output)
+    items: list[Item] = []
+    if updates.type.size:
+        domain = _Domain(lowering, node, updates.dims)
+        place, combine = _indexed(domain, node, result), _SCATTERS[node.params["how"]]
+        items.append(domain.store(domain.term(updates), place, combine=combine, ordered=True))
+    if table in lowering.stored:
+        return [Take(node, [lowering.buffer(table)], [result]), *items]
+    return lowering.copy(node, table, 0, row_major(table.dims)) + items
+
+
+def _contract(lowering: Lowering, node: Node) -> list[Item]:
+    tensors, groups = (*node.inputs, node.output), list(node.params.values())
+    sizes = {
+        a: n
+        for x, labels in zip(tensors, groups, strict=True)
+        for a, n in zip(labels, x.dims, strict=True)
+    }
+    order = list(dict.fromkeys([*groups[2], *groups[0]]))
+    domain = _Domain(lowering, node, [sizes[label] for label in order])
+    places = []
+    for x, labels in zip(tensors, groups, strict=True):
+        stride = dict(zip(labels, row_major(x.dims), strict=True))
+        places.append(domain.strided([stride.get(label, 0) for label in order]))
+    x, y = (
+        domain.term(operand, at).detail for operand, at in zip(node.inputs, places, strict=False)
+    )
+    result = Place(lowering.buffer(node.output), places[2])
+    return [Product(node, accesses.extents_of(domain.cuts), x, y, result)]
+
+
+LOWERINGS: dict[Any, Callable[[Lowering, Node], list[Item]]] = {
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    layout.concat: _concat,
+    layout.pad: _pad,
+    overlap_add: _overlap_add,
+    gather: _gather,
+    scatter: _scatter,
+    contract: _contract,
+}

@@ -1,0 +1,111 @@
+"""Planning memory: where each buffer lives, and when it is made and freed.
+
+Buffers that stay inside kernels share one arena. Those that leave them, as results or into other
+instructions, each have a slot of their own.
+"""
+
+import bisect
+import collections
+import dataclasses
+
+from tapeflow.compiler.steps import Buffer, Opaque, Schedule
+
+_ALIGNMENT = 64
+
+
+class Arena:
+    """Hands out ranges of bytes, by best fit among those that were given back."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._free: list[tuple[int, int]] = []  # (start, end), sorted and never adjacent.
+
+    def take(self, size: int) -> int:
+        fits = [
+            (end - start, i) for i, (start, end) in enumerate(self._free) if end - start >= size
+        ]
+        if fits:
+            index = min(fits)[1]
+            start, end = self._free.pop(index)
+            if start + size < end:
+                self._free.insert(index, (start + size, end))
+            return start
+        at_end = self._free and self._free[-1][1] == self.size
+        start = self._free.pop()[0] if at_end else self.size
+        self.size = start + size
+        return start
+
+    def give_back(self, start: int, size: int) -> None:
+        end, index = start + size, bisect.bisect(self._free, (start, start))
+        if index < len(self._free) and self._free[index][0] == end:
+            end = self._free.pop(index)[1]
+        if index and self._free[index - 1][1] == start:
+            index -= 1
+            start = self._free.pop(index)[0]
+        self._free.insert(index, (start, end))
+
+
+@dataclasses.dataclass
+class MemoryPlan:
+    """Slots are numbered: inputs, constants, the arena, and then the other buffers."""
+
+    constants: list[Buffer]
+    arena_slot: int
+    arena_bytes: int = 0
+    slot_count: int = 0
+    places: dict[Buffer, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    # By the index of a step: buffers to allocate before it, and those that it is the last to use.
+    allocate: dict[int, list[Buffer]] = dataclasses.field(default_factory=dict)
+    last_used: dict[int, list[Buffer]] = dataclasses.field(default_factory=dict)
+
+
+def _padded(buffer: Buffer) -> int:
+    return max(1, -(-buffer.bytes // _ALIGNMENT)) * _ALIGNMENT
+
+
+def _lifetimes(schedule: Schedule) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for index, step in enumerate(schedule.steps):
+        for buffer in (*step.reads, *step.writes):
+            first.setdefault(buffer, index)
+            last[buffer] = index
+    for buffer in schedule.outputs:
+        first.setdefault(buffer, len(schedule.steps))
+        last.pop(buffer, None)
+    return first, last
+
+
+def plan_memory(schedule: Schedule) -> MemoryPlan:
+    first, last = _lifetimes(schedule)
+    opaque = [step for step in schedule.steps if isinstance(step, Opaque)]
+    self_made = {buffer for step in opaque for buffer in step.writes}
+    escaping = {buffer for step in opaque for buffer in step.reads} | set(schedule.outputs)
+    constants = [buffer for buffer in first if buffer.constant is not None]
+    given = [*schedule.inputs, *constants]
+    plan = MemoryPlan(constants, arena_slot=len(given), slot_count=len(given) + 1)
+    plan.places = {buffer: (slot, 0) for slot, buffer in enumerate(given)}
+    born, dying = collections.defaultdict(list), collections.defaultdict(list)
+    for buffer, index in first.items():
+        if buffer not in plan.places:
+            born[index].append(buffer)
+        dying[last.get(buffer)].append(buffer)
+
+    arena = Arena()
+    for index in range(len(schedule.steps) + 1):
+        for buffer in born[index]:
+            if buffer not in escaping and buffer not in self_made:
+                plan.places[buffer] = plan.arena_slot, arena.take(_padded(buffer))
+                continue
+            plan.places[buffer] = plan.slot_count, 0
+            plan.slot_count += 1
+            if buffer not in self_made:
+                plan.allocate.setdefault(index, []).append(buffer)
+        for buffer in dying[index]:
+            slot, offset = plan.places[buffer]
+            if slot == plan.arena_slot:
+                arena.give_back(offset, _padded(buffer))
+            else:
+                plan.last_used.setdefault(index, []).append(buffer)
+    plan.arena_bytes = arena.size
+    return plan

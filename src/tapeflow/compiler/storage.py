@@ -1,0 +1,115 @@
+"""Which values get a buffer. The others are computed inside each kernel that reads them."""
+
+from collections.abc import Callable
+
+from tapeflow.compiler.access import VIEWS
+from tapeflow.compiler.rewriting import may_fuse, scope_of, users_of
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.primitives import layout
+from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import Elementwise
+from tapeflow.primitives.indexing import gather, scatter
+
+# The cost of a node in a kernel, in simple vector instructions, or None if it cannot be in one.
+Cost = Callable[[Node], int | None]
+
+_CHEAP = 6  # What may be computed again for each reader.
+_TINY = 64  # Elements. A kernel of its own costs more than recomputing this many.
+_MAX_COST, _MAX_READS = 200, 16
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether each element of the result can be computed alone, from one of each operand."""
+    if node.primitive is constant:
+        return bool(node.output.type.size == 1 and node.output.dtype.kind in "biuf")
+    return (
+        node.primitive in VIEWS or node.primitive is iota or isinstance(node.primitive, Elementwise)
+    )
+
+
+class _Analysis:
+    def __init__(self, graph: Graph, cost: Cost) -> None:
+        self.graph, self.cost, self.users = graph, cost, users_of(graph)
+        self.stored: set[Symbol] = set(graph.inputs)
+        self.demand: dict[Symbol, int] = {}  # How many elements its readers take in all.
+
+    def store(self, x: Symbol) -> None:
+        """A reshape shares the buffer of its input."""
+        self.stored.add(x)
+        if x.node and x.node.primitive is layout.reshape:
+            self.store(x.node.inputs[0])
+
+    def store_base(self, x: Symbol) -> None:
+        while x.node and x.node.primitive in VIEWS and x not in self.stored:
+            x = x.node.inputs[0]
+        self.store(x)
+
+    def required(self, node: Node) -> None:
+        """Stores what must be in memory for `node` to run, and its result if it is made there."""
+        in_kernel = self.cost(node) is not None
+        alone = not self.graph.options.optimize or not may_fuse(scope_of(node))
+        if not in_kernel or alone or not is_pointwise(node):
+            for x in node.outputs:
+                self.store(x)
+        for i, x in enumerate(node.inputs):
+            apart = x.node is not None and scope_of(x.node) != scope_of(node)
+            if not in_kernel or apart or (node.primitive is gather and i == 0):
+                self.store(x)
+            elif node.primitive is contract:
+                self.store_base(x)
+
+    def count_demand(self, node: Node) -> None:
+        size = node.output.type.size
+        for x in dict.fromkeys(node.inputs):
+            if node.primitive in VIEWS and node.output not in self.stored:
+                taken = self.demand.get(node.output, 0)
+            else:
+                taken = size if is_pointwise(node) else x.type.size
+            self.demand[x] = self.demand.get(x, 0) + taken
+
+    def worth_storing(self, x: Symbol, cost: int, reads: frozenset[Symbol]) -> bool:
+        size, demand = x.type.size, self.demand.get(x, 0)
+        if cost > _MAX_COST or len(reads) > _MAX_READS:
+            return True
+        if (
+            demand <= size
+            or (size == 1 and cost <= 4 * _CHEAP)
+            or (demand <= _TINY and cost <= 8 * _CHEAP)
+        ):
+            return False
+        # Recomputing must not read more than a stored copy would.
+        traffic = sum(source.type.size for source in reads)
+        repeated = any(u and u.outputs and u.output.type.size > size for u in self.users[x])
+        return traffic > 1.25 * size or cost > (1 if repeated and reads else _CHEAP)
+
+    def choose(self) -> None:
+        costs: dict[Symbol, int] = {}
+        reads: dict[Symbol, frozenset[Symbol]] = {}
+        for node in self.graph.nodes:
+            if node.primitive is scatter and node.inputs[0] in self.stored:
+                # It writes in place, so its other operands must be done reading the table.
+                self.stored.update(x for x in node.inputs[1:] if reads.get(x))
+            if not node.outputs or (x := node.output) in self.stored:
+                continue
+            inputs = dict.fromkeys(node.inputs)
+            inlined = [y for y in inputs if y not in self.stored]
+            costs[x] = (self.cost(node) or 0) + sum(costs[y] for y in inlined)
+            reads[x] = frozenset(y for y in inputs if y in self.stored).union(
+                *map(reads.__getitem__, inlined)
+            )
+            if node.primitive not in VIEWS and self.worth_storing(x, costs[x], reads[x]):
+                self.stored.add(x)
+
+
+def choose_stored(graph: Graph, cost: Cost) -> set[Symbol]:
+    analysis = _Analysis(graph, cost)
+    for x in graph.outputs:
+        analysis.store(x)
+    for node in graph.nodes:
+        analysis.required(node)
+    for node in reversed(graph.nodes):
+        if node.outputs:
+            analysis.count_demand(node)
+    analysis.choose()
+    return analysis.stored
