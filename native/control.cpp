@@ -8,7 +8,8 @@
 namespace tapeflow {
 namespace {
 
-// An opaque stack. It has no capacity, so nothing ever writes to it in place.
+// An opaque stack, in which an empty buffer stands for zeros. It has no capacity, so no kernel ever
+// writes to it.
 struct Stack : Storage {
   std::vector<Buffer> items;
 };
@@ -50,7 +51,8 @@ struct StackLayout {
       item.advance(position * item_bytes);
       return item;
     }
-    if (size_t(position) < items_of(stack).size()) return items_of(stack)[position];
+    const std::vector<Buffer>& items = items_of(stack);
+    if (size_t(position) < items.size() && items[position].storage()) return items[position];
     if (kind == kOfStacks) return new_stack();
     Buffer zeros = allocate(item_bytes);
     std::memset(zeros.data(), 0, item_bytes);
@@ -188,6 +190,56 @@ struct Branch : Control {
   }
 };
 
+// (name, places, last uses, result slots, bytes of an item, message): the operands start with a
+// stack and a position in it.
+struct ItemAccess : Control {
+  StackLayout layout{StackLayout::kOfTensors, 0};
+  const char* out_of_range;
+
+  explicit ItemAccess(PyObject* args) {
+    PyObject *place_list, *flags, *target_list;
+    long long bytes;
+    check(
+        PyArg_ParseTuple(args, "OOOLs", &place_list, &flags, &target_list, &bytes, &out_of_range));
+    read_site(place_list, flags, target_list);
+    layout.item_bytes = bytes;
+  }
+
+  int64_t position_in(const Buffer& scalar) const {
+    int64_t position = load<int64_t>(scalar);
+    if (position < 0 || position >> 31) throw Failure{"InvalidArgumentError", out_of_range};
+    return position;
+  }
+};
+
+struct GetItem : ItemAccess {
+  using ItemAccess::ItemAccess;
+  void run(Buffer* slots) const override {
+    Buffer operands[2];
+    take_operands(slots, operands);
+    slots[targets[0]] = layout.read(operands[0], position_in(operands[1]));
+  }
+};
+
+struct PutItem : ItemAccess {
+  using ItemAccess::ItemAccess;
+  void run(Buffer* slots) const override {
+    Buffer operands[3];
+    take_operands(slots, operands);
+    int64_t position = position_in(operands[1]);
+    Buffer stack = std::move(operands[0]);
+    // The allocator refuses a size that the machine cannot hold, where a vector would not.
+    if (size_t(position) > 2 * items_of(stack).size() + 1024) allocate(2 * position * sizeof stack);
+    if (stack.storage()->shares.load(std::memory_order_acquire) > 1) {
+      Buffer copy = new_stack();
+      items_of(copy) = items_of(stack);
+      stack = std::move(copy);
+    }
+    layout.write(stack, position, std::move(operands[2]));
+    slots[targets[0]] = std::move(stack);
+  }
+};
+
 // ("empty_stack", slot)
 struct EmptyStack : Instruction {
   long long target;
@@ -206,6 +258,8 @@ struct StackLength : Instruction {
 
 InstructionKind<Loop> loop_kind("loop");
 InstructionKind<Branch> branch_kind("branch");
+InstructionKind<GetItem> get_item_kind("get_item");
+InstructionKind<PutItem> put_item_kind("put_item");
 InstructionKind<EmptyStack> empty_stack_kind("empty_stack");
 InstructionKind<StackLength> stack_length_kind("stack_length");
 

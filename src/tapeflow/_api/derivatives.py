@@ -2,11 +2,13 @@
 
 from tapeflow.ops.branches import case, cond, switch_case
 from tapeflow.ops.loops import foldl, foldr, map_fn, scan, while_loop
+from tapeflow.ops.tensor_array import TensorArray
 from tapeflow.transforms.tape import GradientTape, UnconnectedGradients
 from tapeflow.transforms.vectorized import vectorized_map
 
 __all__ = [
     "GradientTape",
+    "TensorArray",
     "UnconnectedGradients",
     "case",
     "cond",

@@ -184,10 +184,6 @@ def itemwise(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
     return run_loop(lambda state, items: [*state, itemwise(function, *items)], [count], values)[1]
 
 
-def add_stacks(a: Tensor, b: Tensor) -> Tensor:
-    return itemwise(accumulate, a, b)
-
-
 def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
     return x if batched else itemwise(lambda item: broadcast(item, (size, *item.dims)), x)
 

@@ -34,7 +34,7 @@ class StackDType(DType):
         return empty_stack.bind(type=TensorType(self, dims))
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
-        from tapeflow.control.loop import add_stacks  # Loops are in turn defined over stacks.
+        from tapeflow.control.lists import add_stacks  # Loops are in turn defined over stacks.
 
         return add_stacks(a, b)
 

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tapeflow.core.errors import UnimplementedError
@@ -58,6 +58,15 @@ _fallback: contextvars.ContextVar[Fallback] = contextvars.ContextVar("fallback")
 
 def current_fallback() -> Fallback:
     return _fallback.get(None) or Fallback()
+
+
+def dependents(graph: Graph, sources: Iterable[Symbol]) -> set[Symbol]:
+    """The sources, and the values that are computed from them."""
+    found = set(sources)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def vectorize(

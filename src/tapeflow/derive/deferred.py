@@ -84,6 +84,13 @@ def present(values: Sequence[Any]) -> list[int]:
     return [i for i, value in enumerate(values) if value is not None]
 
 
+def apply(function: Callable[..., Tensor], inputs: Sequence[Tensor], result: TensorType) -> Tensor:
+    """Calls a function that is written for known shapes, now or when they are known."""
+    depends = frozenset(i for i, x in enumerate(inputs) if x.dtype.differentiable)
+    pending = Pending(lambda *xs: [function(*xs)], [result], [depends], name=function.__name__)
+    return defer(pending, inputs)[0]
+
+
 def zeros_like(x: Tensor) -> Tensor:
     """Zeros of a shape that may not be known yet."""
     return defer(Pending(lambda like: [zeros(like.type)], [x.type], [frozenset()]), [x])[0]

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import tapeflow._native as _native
-from tapeflow._native import Routine
+from tapeflow._native import Cell, Routine
 from tapeflow.core.arrays import to_numpy
 from tapeflow.core.cache import remember
 from tapeflow.core.graph import Graph, Node, Symbol
 from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor
+from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.primitives.constants import Frozen, constant
 
 _TAIL_LIMIT = 256
@@ -76,9 +76,14 @@ class _SplitAtCall:
         return call_specialized(self.tail, [*values[: self.passed], *results])
 
 
+def _exact_type(value: Any) -> TensorType:
+    """A variable's own type may leave sizes open, which its present value does not."""
+    return (value._value if isinstance(value, Cell) and value._value is not None else value).type
+
+
 def call_specialized(routine: Routine, inputs: Sequence[Any]) -> Sequence[Tensor]:
     """Calls a routine eagerly, on inputs whose types may be more exact than its graph's."""
-    types, graph = tuple(x.type for x in inputs), routine.graph
+    types, graph = tuple(map(_exact_type, inputs)), routine.graph
     if types == tuple(graph.input_types):
         return routine(*inputs)
     if (exact := routine.derived.get(types)) is None:
@@ -89,7 +94,7 @@ def call_specialized(routine: Routine, inputs: Sequence[Any]) -> Sequence[Tensor
 
 def _run_dynamic(routine: Routine, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
     graph = routine.graph
-    if [x.type for x in inputs] != graph.input_types:
+    if list(map(_exact_type, inputs)) != graph.input_types:
         return call_specialized(routine, inputs)
     if (split := routine.derived.get("split")) is None:
         first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)

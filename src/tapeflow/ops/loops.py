@@ -222,7 +222,7 @@ def _sweep_eagerly(
     return state.value, rows[0].pack([stack_items(items, items[0].type) for items in columns])
 
 
-def _elements(elems: Any) -> Any:
+def as_elements(elems: Any) -> Any:
     """A nest of tensors. A list of Python numbers is one tensor."""
     plain = all(isinstance(leaf, bool | int | float | complex) for leaf in nest.flatten(elems))
     return to_tensor(elems) if plain else nest.map_structure(to_tensor, elems)
@@ -250,7 +250,7 @@ def map_fn(
     def step(state: Any, element: Any) -> tuple[Any, Any]:
         return state, fn(element) if signature is None else conformed(fn(element), signature)
 
-    return _without_gradient(sweep(step, (), _elements(elems))[1], back_prop)
+    return _without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
 
 
 def conformed(result: Any, signature: Any) -> Any:
@@ -272,7 +272,7 @@ def conformed(result: Any, signature: Any) -> Any:
 
 def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
     """The first accumulator and the elements to fold into it."""
-    elems = _elements(elems)
+    elems = as_elements(elems)
     if initializer is not None:
         return initializer, elems
     if common_length(nest.flatten(elems)) == 0:

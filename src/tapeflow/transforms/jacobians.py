@@ -6,7 +6,7 @@ from typing import Any
 
 from tapeflow.core import dtypes, nest
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import compatible
+from tapeflow.core.sizes import Dims, compatible
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
@@ -15,21 +15,32 @@ from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import equal
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import cast
-from tapeflow.transforms.vectorized import map_at_once, map_in_turn
+from tapeflow.transforms.vectorized import Plan, map_at_once, map_in_turn
 
 Backward = Callable[[Tensor], Any]  # From a cotangent of the target to a nest of gradients.
 
+# Bytes of intermediate values. A Jacobian that would take more is computed in chunks of rows.
+MEMORY_BUDGET = 1 << 30
+
+
+def _positions(dims: Dims) -> Tensor:
+    """The positions in a shape, in the smallest dtype that a known count allows."""
+    count = math.prod(dims)
+    return iota(count, dtypes.int64 if isinstance(count, int) and count >= 2**31 else dtypes.int32)
+
 
 @op("target")
-def _basis(target: Any, shared_axes: int) -> Tensor:
-    """One cotangent for each element of the target, which is the same along the shared axes."""
+def _row_numbers(target: Any, shared_axes: int) -> Tensor:
+    return _positions(to_tensor(target).dims[shared_axes:])
+
+
+@op("row", "target")
+def _unit(row: Any, target: Any, shared_axes: int) -> Tensor:
+    """The cotangent of one element of the target, which is the same along the shared axes."""
     y = to_tensor(target)
     dims = y.dims[shared_axes:]
-    count = math.prod(dims)
-    positions = iota(count, dtypes.int32 if count < 2**31 else dtypes.int64)
-    rows = layout.reshape(positions, (count, *[1] * len(y.dims)))
-    unit = cast(equal(rows, layout.reshape(positions, dims)), y.dtype)
-    return layout.broadcast(unit, (count, *y.dims))
+    chosen = equal(to_tensor(row), layout.reshape(_positions(dims), dims))
+    return layout.broadcast(cast(chosen, y.dtype), y.dims)
 
 
 @op("rows", "target")
@@ -50,12 +61,14 @@ def _with_same_batch(target: Any, source: Any) -> Tensor:
 
 
 def _rows(backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, chunk: Any) -> Any:
-    if chunk is not None and chunk < 1:
-        raise ValueError(f"parallel_iterations must be None or positive, not {chunk}")
+    plan = Plan(chunk, MEMORY_BUDGET)
+
+    def row(number: Tensor) -> Any:
+        return backward(_unit(number, target, shared_axes))
 
     def staged() -> Any:
-        mapper = map_at_once if use_pfor else map_in_turn
-        rows = mapper(backward, [_basis(target, shared_axes)])
+        numbers = [_row_numbers(target, shared_axes)]
+        rows = map_at_once(row, numbers, plan) if use_pfor else map_in_turn(row, numbers)
         return nest.map_structure(
             lambda r: r if r is None else _arranged(r, target, shared_axes), rows
         )
@@ -64,10 +77,12 @@ def _rows(backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, 
 
 
 def jacobian(backward: Backward, target: Tensor, use_pfor: bool, chunk: int | None) -> Any:
+    """For each gradient that `backward` gives, those of all the target's elements."""
     return _rows(backward, target, 0, use_pfor, chunk)
 
 
 def batch_jacobian(
     backward: Backward, target: Tensor, source: Tensor, use_pfor: bool, chunk: int | None
 ) -> Any:
+    """Like `jacobian`, where one backward pass serves every example of the first axis."""
     return _rows(backward, _with_same_batch(target, source), 1, use_pfor, chunk)

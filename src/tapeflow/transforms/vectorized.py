@@ -1,89 +1,142 @@
 """Mapping a function over the first axis of its arguments."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tapeflow.control.bodies import Closure, pick, without_effects
+from tapeflow.control.chunks import rows_within, vectorize_in_chunks
+from tapeflow.control.stacks import item_type, stack_type
+from tapeflow.control.staging import common_length
 from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError, UnimplementedError
-from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.graph import Graph
+from tapeflow.core.replay import replay
 from tapeflow.core.tensor import Tensor
-from tapeflow.derive.batch import vectorize
-from tapeflow.derive.deferred import Pending, batch_type, defer, dependencies, example_type
+from tapeflow.derive.batch import Fallback, dependents
+from tapeflow.derive.deferred import Pending, defer, dependencies
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.dispatch.state import write_variable
-from tapeflow.dispatch.tracing import compiled, trace
-from tapeflow.ops.shapes import stack
+from tapeflow.dispatch.tracing import Traced, compiled, trace
+from tapeflow.ops.loops import as_elements, sweep
 from tapeflow.primitives.layout import broadcast, reshape
 
 
-@op("x")
-def _repeated(x: Any, size: int) -> Tensor:
-    x = to_tensor(x)
-    return broadcast(x, (size, *x.dims))
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How a map is to run."""
+
+    chunk: int | None = None  # The most examples to compute at once.
+    budget: int | None = None  # Without a chunk, the bytes that intermediate values may take.
+    fallback: Fallback = dataclasses.field(default_factory=Fallback)
+
+    def __post_init__(self) -> None:
+        if self.chunk is not None and self.chunk < 1:
+            raise ValueError(f"parallel_iterations must be None or positive, not {self.chunk}")
 
 
 def _batch_size(batches: Sequence[Tensor]) -> Any:
     """The first size of the arguments. One whose first size is 1 serves every example."""
-    if not batches or any(x.dims == () for x in batches):
-        raise ShapeError("a map needs arguments that have at least one axis")
-    sizes = {UNKNOWN if x.dims is None else x.dims[0] for x in batches}
-    known = sizes - {1, UNKNOWN}
-    if len(known) > 1:
-        raise ShapeError(f"mapped tensors differ in their first size: {[x.type for x in batches]}")
-    return known.pop() if known else UNKNOWN if UNKNOWN in sizes else 1
+    if not batches:
+        raise ValueError("elems must hold at least one tensor")
+    return common_length([x for x in batches if not x.dims or x.dims[0] != 1] or batches)
 
 
-def map_at_once(function: Callable[..., Any], batches: Sequence[Tensor]) -> Any:
-    """Stages function(*examples) for a whole batch as one pass. Call it in a trace."""
-    size = _batch_size(batches)
-    traced = trace(function, list(map(example_type, batches)))
-    graph, count, results = traced.graph, len(batches), sum(traced.present)
-    # Each example gets a random stream of its own.
-    streams = {i: x for i, x in enumerate(traced.captures, count) if hasattr(x, "split_stream")}
-    plain = [i for i, x in enumerate(traced.writes, results) if not hasattr(x, "split_stream")]
+def _is_stream(variable: Any) -> bool:
+    return hasattr(variable, "split_stream")
 
-    def batched(*inputs: Tensor) -> list[Tensor]:
-        values, size = list(inputs), _batch_size(inputs[:count])
-        mapped = [i in streams or (i < count and x.dims[0] == size) for i, x in enumerate(inputs)]
-        for i, x in enumerate(inputs):
+
+def _stage_batched(
+    graph: Graph, inputs: Sequence[Tensor], count: int, streams: dict[int, Any], plan: Plan
+) -> Sequence[Tensor]:
+    """Stages `graph` for a batch of its first `count` inputs, each example with its own streams."""
+
+    def batched(*given: Tensor) -> list[Tensor]:
+        values, size = list(given), _batch_size(given[:count])
+        mapped = [i in streams or (i < count and x.dims[0] == size) for i, x in enumerate(given)]
+        for i, x in enumerate(given):
             if i in streams:
                 values[i] = streams[i].split_stream(x, size)
             elif i < count and not mapped[i]:
                 values[i] = reshape(x, x.dims[1:])
-        outputs, varying = vectorize(graph, values, mapped, size)
-        if any(varying[i] for i in plain):
-            raise UnimplementedError("a vectorized function assigns a variable per example")
-        stacked = [
-            y if v else _repeated(y, size) for y, v in zip(outputs[:results], varying, strict=False)
-        ]
-        return stacked + [outputs[i] for i in plain]
+        exact, values, mapped = _specialized(graph, values, mapped)
+        chunk = plan.chunk or (plan.budget and rows_within(plan.budget, exact, mapped)) or size
+        with plan.fallback.applied():
+            return vectorize_in_chunks(exact, values, mapped, size, chunk)
 
-    types, depends = graph.output_types, dependencies(graph)
-    types = [batch_type(t, size) for t in types[:results]] + [types[i] for i in plain]
-    pending = Pending(
-        batched, types, depends[:results] + [depends[i] for i in plain], effectful=graph.effectful
-    )
-    outputs = defer(pending, [*batches, *traced.captured_values()])
-    for i, value in zip(plain, outputs[results:], strict=True):
-        write_variable(traced.writes[i - results], value)
+    types = [stack_type(t, _batch_size(inputs[:count])) for t in graph.output_types]
+    depends, effectful = dependencies(graph), graph.effectful
+    return defer(Pending(batched, types, depends, effectful=effectful, name="a map"), inputs)
+
+
+def _specialized(graph: Graph, values: list[Tensor], mapped: list[bool]) -> Any:
+    """The graph for the shapes that are known now, with its inputs and which of them are mapped."""
+    if not graph.dynamic:
+        return graph, values, mapped
+    batches = [x for x, flag in zip(values, mapped, strict=True) if flag]
+
+    def one_example(*items: Tensor) -> list[Tensor]:
+        rest = iter(items)
+        return replay(graph, [next(rest) if m else x for x, m in zip(values, mapped, strict=True)])
+
+    exact = Closure.of(one_example, [item_type(x.type) for x in batches])
+    flags = [True] * len(batches) + [False] * len(exact.captures)
+    return exact.graph, batches + exact.captures, flags
+
+
+def map_at_once(function: Callable[..., Any], batches: Sequence[Tensor], plan: Plan) -> Any:
+    """Stages function(*examples) for a whole batch as one pass. Call it in a trace."""
+    _batch_size(batches)
+    traced = trace(function, [item_type(x.type) for x in batches])
+    graph, count, results = traced.graph, len(batches), sum(traced.present)
+    streams = {i: x for i, x in enumerate(traced.captures, count) if _is_stream(x)}
+    assigned: dict[int, Any] = {
+        i: v for i, v in enumerate(traced.writes, results) if not _is_stream(v)
+    }
+    varying = dependents(graph, pick(graph.inputs, [*range(count), *streams]))
+    for position, variable in assigned.items():
+        if graph.outputs[position] in varying:
+            plan.fallback.announce(f"an assignment to {variable.name} for each example")
+            return _assign_in_turn(traced, batches)
+    inputs = [*batches, *traced.captured_values()]
+    outputs = _stage_batched(graph.pruned(graph.outputs[:results]), inputs, count, streams, plan)
+    if assigned:
+        _assign_once(graph, inputs, assigned)
     for stream in streams.values():
         stream.advance_stream()
     return traced.pack(outputs)
 
 
+def _assign_once(graph: Graph, inputs: Sequence[Tensor], assigned: dict[int, Any]) -> None:
+    """Makes the assignments that are the same for every example."""
+    part = without_effects(graph.pruned(pick(graph.outputs, assigned)))
+    for variable, value in zip(assigned.values(), replay(part, inputs), strict=True):
+        write_variable(variable, value)
+
+
+@op("x", "*batches")
+def _stretched(x: Any, batches: Any) -> Tensor:
+    x = to_tensor(x)
+    return broadcast(x, (_batch_size(list(map(to_tensor, batches))), *x.dims[1:]))
+
+
+def _assign_in_turn(traced: Traced, batches: Sequence[Tensor]) -> Any:
+    return map_in_turn(traced, [_stretched(x, batches) for x in batches])
+
+
 def map_in_turn(function: Callable[..., Any], batches: Sequence[Tensor]) -> Any:
     """Calls function(*examples) for one example after another, and stacks the results."""
-    rows = [function(*(x[i] for x in batches)) for i in range(_batch_size(batches))]
-    if not rows:
-        return map_at_once(function, batches)
-    return nest.map_structure(lambda *ys: None if ys[0] is None else stack(ys), *rows)
+    return sweep(lambda state, examples: (state, function(*examples)), (), list(batches))[1]
 
 
 def vectorized_map(
     fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
 ) -> Any:
-    """Applies `fn` to each slice of `elems` along its first axis, all at once."""
-    leaves, spec = nest.split(elems)
-    batches = [to_tensor(leaf) for leaf in leaves]
-    return compiled(lambda: map_at_once(lambda *one: fn(spec.unflatten(one)), batches))
+    """Applies `fn` to each slice of `elems` along its first axis, all at once.
+
+    What cannot be vectorized runs in a loop, with a warning if `warn`. Without
+    `fallback_to_while_loop`, it is an error instead.
+    """
+    batches, spec = nest.split(as_elements(elems))
+    plan = Plan(fallback=Fallback(fallback_to_while_loop, warn))
+    return compiled(lambda: map_at_once(lambda *one: fn(spec.unflatten(one)), batches, plan))

@@ -2,6 +2,7 @@
 
 from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
 from tapeflow.control.branch import branch
+from tapeflow.control.lists import OUT_OF_RANGE, get_item, put_item
 from tapeflow.control.loop import loop
 from tapeflow.control.stacks import empty_stack, is_opaque, item_type, stack_length
 from tapeflow.core import dtypes
@@ -35,6 +36,13 @@ def _branch(site: Site) -> Instruction:
     return "branch", arms, site.inputs, site.last_use, site.results
 
 
+def _item(name: str, site: Site) -> Instruction:
+    item_bytes = item_type(site.node.inputs[0].type).bytes
+    return name, site.inputs, site.last_use, site.results, item_bytes, OUT_OF_RANGE
+
+
+INSTRUCTIONS[get_item] = lambda site: _item("get_item", site)
+INSTRUCTIONS[put_item] = lambda site: _item("put_item", site)
 INSTRUCTIONS[loop] = _loop
 INSTRUCTIONS[branch] = _branch
 INSTRUCTIONS[empty_stack] = lambda site: ("empty_stack", *site.results)

@@ -1,0 +1,153 @@
+"""Opaque stacks as lists that grow: reading and writing the item at an int64 position."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.control import lanes
+from tapeflow.control.loop import as_batch, itemwise, run_loop
+from tapeflow.control.stacks import Items, empty_stack, item_type, read_item
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.graph import Call, Symbol
+from tapeflow.core.primitive import Primitive
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.primitives.arithmetic import equal, sub
+from tapeflow.primitives.elementwise import accumulate, add
+from tapeflow.primitives.layout import or_zeros, zeros
+from tapeflow.primitives.reductions import reduce_max, reduce_min
+
+OUT_OF_RANGE = "a TensorArray index is out of range"
+
+
+def _checked(position: Any) -> int:
+    if position < 0:
+        raise InvalidArgumentError(OUT_OF_RANGE)
+    return int(position)
+
+
+def _over_positions(positions: Tensor, start: Tensor, visit: Callable[..., Tensor]) -> Tensor:
+    """Folds visit(state, position, lanes at it) over the span of a batch of positions."""
+    if not positions.type.size:
+        return start
+    first = reduce_min(positions, [0])
+    count = add(sub(reduce_max(positions, [0]), first), 1)
+
+    def step(state: list[Tensor], _: Any) -> list[Tensor]:
+        control, position, value = state
+        return [control, add(position, 1), visit(value, position, equal(positions, position))]
+
+    return run_loop(step, [count, first, start])[2]
+
+
+class GetItem(Primitive):
+    """The item at a position, which is zeros if nothing was written there."""
+
+    name = "get_item"
+    cacheable = False
+
+    def __call__(self, stack: Tensor, position: Tensor) -> Tensor:
+        return self.bind(stack, position, type=stack.type)
+
+    def infer(self, stack: TensorType, position: TensorType, *, type: TensorType) -> TensorType:
+        return item_type(stack)
+
+    def reference(self, stack: Any, position: Any, *, type: TensorType) -> Any:
+        return read_item(stack, type, _checked(position))
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        return self(tangents[0], call.inputs[1])
+
+    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+        return add_item(zeros(call.inputs[0].type), call.inputs[1], cotangent)
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        stack, position = call.inputs
+        if not batched[1]:
+            return self(stack, position)
+
+        def visit(found: Tensor, at: Tensor, active: Tensor) -> Tensor:
+            return lanes.by_lane(active, as_batch(self(stack, at), batched[0], size), found)
+
+        return _over_positions(position, as_batch(zeros(call.output.type), False, size), visit)
+
+
+class PutItem(Primitive):
+    """The stack with another item at a position. It is changed in place if nothing shares it."""
+
+    name = "put_item"
+    cacheable = False
+
+    def __call__(self, stack: Tensor, position: Tensor, item: Tensor) -> Tensor:
+        return self.bind(stack, position, item)
+
+    def infer(self, stack: TensorType, position: TensorType, item: TensorType) -> TensorType:
+        return stack
+
+    def reference(self, stack: Any, position: Any, item: Any) -> Any:
+        arrays, at = list(stack.item().arrays), _checked(position)
+        arrays += [np.zeros_like(item)] * (at + 1 - len(arrays))
+        arrays[at] = item
+        return Items(arrays)
+
+    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+        stack, position, item = call.inputs
+        return self(or_zeros(tangents[0], stack), position, or_zeros(tangents[2], item))
+
+    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        (cotangent,), (_, position, item) = cotangents, call.inputs
+        share = get_item(cotangent, position)
+        return [self(cotangent, position, zeros(item.type)), None, share]
+
+    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+        stack, item = (as_batch(call.inputs[i], batched[i], size) for i in (0, 2))
+        if not batched[1]:
+            return self(stack, call.inputs[1], item)
+
+        def visit(written: Tensor, at: Tensor, active: Tensor) -> Tensor:
+            return self._on_lanes(written, at, active, item)
+
+        return _over_positions(call.inputs[1], stack, visit)
+
+    def _on_lanes(self, stack: Tensor, position: Tensor, active: Tensor, item: Tensor) -> Tensor:
+        return self(stack, position, lanes.by_lane(active, item, get_item(stack, position)))
+
+
+class AddItem(PutItem):
+    """The stack with something added to one item."""
+
+    name = "add_item"
+
+    def reference(self, stack: Any, position: Any, item: Any) -> Any:
+        arrays, at = stack.item().arrays, _checked(position)
+        return super().reference(stack, position, arrays[at] + item if at < len(arrays) else item)
+
+    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        return [cotangents[0], None, get_item(cotangents[0], call.inputs[1])]
+
+    def expand(self, stack: Tensor, position: Tensor, item: Tensor) -> Tensor:
+        return put_item(stack, position, add(get_item(stack, position), item))
+
+    def _on_lanes(self, stack: Tensor, position: Tensor, active: Tensor, item: Tensor) -> Tensor:
+        return self(stack, position, lanes.by_lane(active, item, zeros(item.type)))
+
+
+get_item, put_item, add_item = GetItem(), PutItem(), AddItem()
+
+
+def add_stacks(a: Tensor, b: Tensor) -> Tensor:
+    """Their sum. If one is a few items added to nothing, it costs only those items."""
+    for total, sparse in ((a, b), (b, a)):
+        if (items := _added_items(sparse)) is not None:
+            return functools.reduce(lambda stack, entry: add_item(stack, *entry), items, total)
+    return itemwise(accumulate, a, b)
+
+
+def _added_items(stack: Any) -> list[list[Tensor]] | None:
+    items = []
+    while type(stack) is Symbol and stack.node and stack.node.primitive is add_item:
+        stack, *entry = stack.node.inputs
+        items.append(entry)
+    is_empty = type(stack) is Symbol and stack.node and stack.node.primitive is empty_stack
+    return items if is_empty else None

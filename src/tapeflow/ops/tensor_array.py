@@ -1,0 +1,191 @@
+"""TensorArray."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow._native import current_frame
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.replay import static_value
+from tapeflow.core.shapes import TensorShape, dims_of
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.deferred import with_shape
+from tapeflow.dispatch.convert import ConversionError, to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.ops import shapes
+from tapeflow.ops.carries import Composite
+from tapeflow.ops.indexing import gather
+from tapeflow.ops.loops import sweep
+from tapeflow.ops.stores import Dense, Growing, Listed
+from tapeflow.primitives.elementwise import cast
+from tapeflow.primitives.layout import flatten_axes
+
+
+def _integer(value: Any, what: str) -> int | Tensor:
+    """A scalar index or size: a Python int if it is known, or else an int64 tensor."""
+    if type(value) is int:
+        return value
+    x = to_tensor(value)
+    if not x.dtype.is_integer:
+        raise DTypeError(f"the {what} of a TensorArray must be an integer, not {x.type}")
+    if x.dims:
+        raise ShapeError(f"the {what} of a TensorArray must be a scalar, not {x.type}")
+    known = static_value(x)
+    return cast(with_shape(x, ()), dtypes.int64) if known is None else int(known)
+
+
+class TensorArray(Composite):
+    """A list of tensors that can be written and read at run-time positions, also in a traced loop.
+
+    Always go on with the array that `write` returns. An element that was never written reads as
+    zeros. With `dynamic_size`, a write past the end grows the array. Elements may differ in shape
+    if `infer_shape` is false, as long as every position is known while tracing. Reading never
+    clears an element, so `clear_after_read` is only a hint.
+    """
+
+    def __init__(
+        self,
+        dtype: Any,
+        size: Any = None,
+        dynamic_size: bool | None = None,
+        clear_after_read: bool | None = None,
+        tensor_array_name: str | None = None,
+        handle: Any = None,
+        flow: Any = None,
+        infer_shape: bool = True,
+        element_shape: Any = None,
+        colocate_with_first_write_call: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if handle is not None or flow is not None or size is None:
+            raise ValueError("a TensorArray is made from a size, not from a handle or a flow")
+        self.dtype, self.dynamic_size = dtypes.as_dtype(dtype), bool(dynamic_size)
+        self._infers_shape, self._dims = infer_shape, dims_of(element_shape)
+        count = _integer(size, "size")
+        if isinstance(count, int) and count < 0:
+            raise ShapeError(f"the size of a TensorArray must not be negative, not {count}")
+        self._store: Any = (
+            Listed([None] * count, self.dynamic_size)
+            if isinstance(count, int)
+            else self._kind.blank(count, self._element)
+        )
+
+    @property
+    def element_shape(self) -> TensorShape:
+        return TensorShape(self._dims)
+
+    @property
+    def _element(self) -> TensorType:
+        return TensorType(self.dtype, self._dims)
+
+    @property
+    def _kind(self) -> Any:
+        return Growing if self.dynamic_size else Dense
+
+    def _packed(self) -> Any:
+        """The store in a form that takes run-time positions."""
+        if not isinstance(self._store, Listed):
+            return self._store
+        if all(x is None for x in self._store.items):
+            return self._kind.blank(self._store.size(), self._element)
+        return self._kind.of(self._store.stack(self._element))
+
+    def _store_for(self, index: int | Tensor) -> Any:
+        return self._store if isinstance(index, int) else self._packed()
+
+    def _changed(self, store: Any, dims: Any) -> "TensorArray":
+        # Eagerly, as in TensorFlow, the array itself changes.
+        array = copy.copy(self) if current_frame() or not isinstance(store, Listed) else self
+        array._store, array._dims = store, dims
+        return array
+
+    def _converted(self, value: Any) -> Tensor:
+        try:
+            return to_tensor(value, self.dtype)
+        except ConversionError as error:
+            raise ConversionError(f"cannot write to this TensorArray: {error}") from None
+
+    def _dims_with(self, dims: Any) -> Any:
+        try:
+            merged = sizes.merge_dims(self._dims, dims)
+        except ShapeError as error:
+            raise ShapeError(f"the elements of a TensorArray must agree, but {error}") from None
+        return merged if self._infers_shape else self._dims
+
+    def size(self, name: str | None = None) -> Tensor:
+        """Returns the number of elements."""
+        return cast(to_tensor(self._store.size()), dtypes.int32)
+
+    def read(self, index: Any, name: str | None = None) -> Tensor:
+        """Returns one element."""
+        index = _integer(index, "index")
+        return self._store_for(index).read(index, self._element)  # type: ignore[no-any-return]
+
+    def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
+        """Returns the array with `value` at `index`."""
+        index, x = _integer(index, "index"), self._converted(value)
+        dims = self._dims_with(x.dims)
+        return self._changed(self._store_for(index).write(index, with_shape(x, dims)), dims)
+
+    def stack(self, name: str | None = None) -> Tensor:
+        """Returns the elements joined along a new first axis."""
+        return self._store.stack(self._element)  # type: ignore[no-any-return]
+
+    def gather(self, indices: Any, name: str | None = None) -> Tensor:
+        """Returns the elements at a vector of positions, stacked."""
+        return gather(self.stack(), to_tensor(indices, hint=dtypes.int32))
+
+    def concat(self, name: str | None = None) -> Tensor:
+        """Returns the elements joined along their first axis."""
+        if isinstance(self._store, Listed) and self._store.items:
+            return shapes.concat(self._store.filled(self._element), 0)
+        return _merge_first_axes(self.stack())
+
+    def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
+        """Returns the array of the slices of `value` along its first axis."""
+        x = self._converted(value)
+        if x.dims == ():
+            raise ShapeError("cannot unstack a scalar into a TensorArray")
+        store = self._kind.of(x) if current_frame() else Listed(list(x), self.dynamic_size)
+        return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
+
+    def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
+        """Returns the array with the slices of `value` at a vector of positions."""
+        pairs = to_tensor(indices, hint=dtypes.int32), self._converted(value)
+        return sweep(lambda array, pair: (array.write(*pair), ()), self, pairs)[0]  # type: ignore[no-any-return]
+
+    def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
+        """Returns the array of the pieces of `value` that have `lengths` along its first axis."""
+        pieces = shapes.split(self._converted(value), lengths)
+        dims = functools.reduce(sizes.common_dims, [x.dims for x in pieces])
+        return self._changed(Listed(list(pieces), self.dynamic_size), self._dims_with(dims))
+
+    def identity(self) -> "TensorArray":
+        """Returns an array with the same elements."""
+        return self
+
+    def close(self, name: str | None = None) -> None:
+        """Does nothing: an array's memory is freed when nothing refers to it."""
+
+    def parts(self) -> list[Tensor]:
+        return self._packed().parts()  # type: ignore[no-any-return]
+
+    def part_types(self) -> list[TensorType]:
+        return self._kind.part_types(self._element, self._store.length)  # type: ignore[no-any-return]
+
+    def with_parts(self, parts: Sequence[Tensor]) -> "TensorArray":
+        store = self._kind.from_parts(parts, self._store.length)
+        return self._changed(store, self._dims_with(store.element_dims()))
+
+    def __repr__(self) -> str:
+        return f"<tf.TensorArray dtype={self.dtype.name} element_shape={self.element_shape}>"
+
+
+@op("x")
+def _merge_first_axes(x: Any) -> Tensor:
+    x = to_tensor(x)
+    if len(x.dims) < 2 and x.dims != (0,):
+        raise ShapeError("cannot concatenate the scalars of a TensorArray; use stack()")
+    return flatten_axes(x, 0, 2)
