@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 import tapeflow.backends.cpu
+import tapeflow.backends.xla
 import tapeflow.core.threads
 import tapeflow.derive.dynamic
 import tapeflow.ops.operators  # noqa: F401

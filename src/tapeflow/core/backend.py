@@ -66,13 +66,18 @@ class Placement(Primitive):
     """
 
 
+def compile_with(name: str, graph: Graph) -> Program:
+    """Compiles a graph as it is, which lets one back end hand work to another."""
+    check_backend(name)
+    with eagerly(), placing(None):
+        return _compilers[name](graph)
+
+
 def _compile_for(device: Device, graph: Graph) -> Program:
     with eagerly(), placing(None):
         if isinstance(device, Accelerator):
             return device.compile(_rewritten(graph))
-        name = graph.options.backend or _DEFAULT
-        check_backend(name)
-        return _compilers[name](_rewritten(graph))
+        return compile_with(graph.options.backend or _DEFAULT, _rewritten(graph))
 
 
 class _Placed:

@@ -37,7 +37,9 @@ class Device:
 class Accelerator(Device):
     """A device with memory of its own. Its tensors are made by `_native.on_device`."""
 
-    dlpack_location: tuple[int, int]
+    @property
+    def dlpack_location(self) -> tuple[int, int]:
+        raise NotImplementedError
 
     def compile(self, graph: Graph) -> Callable[..., Sequence[Tensor]]:
         """A function from tensors on any device to tensors on this one."""

@@ -1,0 +1,216 @@
+"""Writing StableHLO as text, and the table of rules that say how to write each primitive."""
+
+import dataclasses
+import functools
+import itertools
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapeflow.backends.xla import text
+from tapeflow.core import dtypes, sizes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.graph import Graph, Node
+from tapeflow.core.primitive import Primitive, as_list
+from tapeflow.core.tensor import TensorType
+
+FLAG = TensorType(dtypes.bool, ())
+_NAME = re.compile(r"%\d+")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Value:
+    name: str
+    type: TensorType
+    # The node that it is the result of, with that node's operands, for rules that fuse with it.
+    node: Node | None = None
+    operands: Sequence["Value"] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.type.dims  # type: ignore[no-any-return]
+
+    def made_by(self, primitive: Primitive) -> dict[str, Any] | None:
+        """The parameters of the node behind this value, if that is a call of `primitive`."""
+        return self.node.params if self.node and self.node.primitive is primitive else None
+
+
+class Rule(NamedTuple):
+    write: Callable[..., Any]  # Takes a Builder, then the node's operands and parameters.
+    applies: Callable[[Node], bool]
+
+
+RULES: dict[Primitive, Rule] = {}
+
+
+def lowers(*primitives: Primitive, when: Callable[[Node], bool] = lambda node: True) -> Any:
+    """Registers the rule of some primitives. Nodes that fail `when` run on the host."""
+
+    def register(write: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(primitives, Rule(write, when)))
+        return write
+
+    return register
+
+
+class Builder:
+    """Collects the ops of one function."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._lines: list[tuple[Sequence[Value], str]] = []
+        self.node: Any = None  # The node that is being written.
+        # StableHLO cannot raise, so a flag says whether a check has failed. None if none can have.
+        self.failed: Value | None = None
+
+    def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """Writes the nodes of a graph."""
+        values, outer = dict(zip(graph.inputs, inputs, strict=True)), self.node
+        for node in graph.nodes:
+            self.node, operands = node, [values[x] for x in node.inputs]
+            results = as_list(RULES[node.primitive].write(self, *operands, **node.params))
+            for x, result in zip(node.outputs, results, strict=True):
+                assert result.type is x.type, f"{node.primitive} gave {result.type} for {x.type}"
+                values[x] = Value(result.name, x.type, node, operands)
+        self.node = outer
+        return [values[x] for x in graph.outputs]
+
+    def block(
+        self, types: Sequence[TensorType], body: Callable[..., Any], terminator: str
+    ) -> tuple[str, str, list[Value]]:
+        """The parameters, the ops and the results of body(*parameters)."""
+        outer, self._lines = self._lines, []
+        parameters = self._values(types)
+        results = as_list(body(*parameters))
+        self.ops(terminator, results, [])
+        # A rule that fuses with the ops before it leaves them unused.
+        kept: list[str] = []
+        live: set[str] = set()
+        for defined, line in reversed(self._lines):
+            if not kept or any(x.name in live for x in defined):
+                live.update(_NAME.findall(line))
+                kept.append(line)
+        self._lines = outer
+        declared = ", ".join(f"{x.name}: {text.tensor(x.type)}" for x in parameters)
+        return declared, textwrap.indent("\n".join(reversed(kept)), "  "), results
+
+    def region(self, types: Sequence[TensorType], body: Callable[..., Any]) -> str:
+        declared, ops, _ = self.block(types, body, "return")
+        return f"{{\n^entry({declared}):\n{ops}\n}}"
+
+    def _values(self, types: Sequence[TensorType]) -> list[Value]:
+        return [Value(f"%{next(self._numbers)}", t) for t in types]
+
+    def ops(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        *regions: str,
+        **attributes: Any,
+    ) -> list[Value]:
+        """Writes an op with any number of results. An attribute is text, a number, or numbers."""
+        results = self._values(types)
+        line = f"{', '.join(x.name for x in results)} = " if results else ""
+        line += f'"{name if "." in name else f"stablehlo.{name}"}"'
+        line += f"({', '.join(x.name for x in operands)})"
+        if regions:
+            line += f" ({', '.join(regions)})"
+        if attributes:
+            line += f" {{{', '.join(f'{k} = {_attribute(v)}' for k, v in attributes.items())}}}"
+        line += f" : ({text.tensors(x.type for x in operands)}) -> ({text.tensors(types)})"
+        self._lines.append((results, line + text.location(self.node and self.node.origin)))
+        return results
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        dims: Sequence[int],
+        *regions: str,
+        dtype: DType | None = None,
+        **attributes: Any,
+    ) -> Value:
+        """Writes an op with one result, whose dtype is by default that of its first operand."""
+        result = TensorType(dtype or operands[0].dtype, tuple(dims))
+        return self.ops(name, operands, [result], *regions, **attributes)[0]
+
+    def constant(self, value: Any, dtype: DType) -> Value:
+        array = np.asarray(value).astype(dtype.numpy)
+        typed = f"{text.dense(array)} : {text.tensor(TensorType(dtype, array.shape))}"
+        return self.op("constant", [], array.shape, dtype=dtype, value=typed)
+
+    def full(self, dims: Sequence[int], value: Any, dtype: DType) -> Value:
+        return self.broadcast(self.constant(value, dtype), dims)
+
+    def iota(self, dims: Sequence[int], axis: int, dtype: DType = dtypes.int64) -> Value:
+        return self.op("iota", [], dims, dtype=dtype, iota_dimension=axis)
+
+    def broadcast(self, x: Value, dims: Sequence[int]) -> Value:
+        if x.dims == tuple(dims):
+            return x
+        axes = range(len(dims) - len(x.dims), len(dims))
+        return self.op("broadcast_in_dim", [x], dims, broadcast_dimensions=axes)
+
+    def reshape(self, x: Value, dims: Sequence[int]) -> Value:
+        return x if x.dims == tuple(dims) else self.op("reshape", [x], dims)
+
+    def permute(self, x: Value, order: Sequence[int]) -> Value:
+        if list(order) == sorted(order):
+            return x
+        return self.op("transpose", [x], [x.dims[axis] for axis in order], permutation=order)
+
+    def reverse(self, x: Value, axes: Sequence[int]) -> Value:
+        return self.op("reverse", [x], x.dims, dimensions=axes) if axes else x
+
+    def convert(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype else self.op("convert", [x], x.dims, dtype=dtype)
+
+    def widened(self, x: Value) -> Value:
+        """Sums of 16-bit floats are accumulated in float32."""
+        return self.convert(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size == 2 else x
+
+    def _aligned(self, operands: Sequence[Any]) -> list[Value]:
+        """Operands of one shape. Python numbers take the dtype of the last value among them."""
+        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        dims = functools.reduce(sizes.broadcast_dims, [x.dims for x in values])
+        return [self.broadcast(x, dims) for x in values]
+
+    def map(self, name: str, *operands: Any, dtype: DType | None = None, **more: Any) -> Value:
+        """An elementwise op, whose operands broadcast."""
+        values = self._aligned(operands)
+        return self.op(name, values, values[0].dims, dtype=dtype or values[-1].dtype, **more)
+
+    def compare(self, direction: str, x: Any, y: Any) -> Value:
+        how = f"#stablehlo<comparison_direction {direction}>"
+        return self.map("compare", x, y, dtype=dtypes.bool, comparison_direction=how)
+
+    def combiner(self, dtype: DType, how: str | Callable[[Value, Value], Value]) -> str:
+        """The region that combines two scalars, by a function or by the op of that name."""
+        combine = functools.partial(self.map, how) if isinstance(how, str) else how
+        return self.region([TensorType(dtype, ())] * 2, combine)
+
+    def reduce(self, x: Value, axes: Sequence[int], name: str, neutral: Any) -> Value:
+        if not axes:
+            return x
+        dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
+        operands = [x, self.constant(neutral, x.dtype)]
+        return self.op("reduce", operands, dims, self.combiner(x.dtype, name), dimensions=axes)
+
+    def fail_where(self, bad: Value) -> None:
+        found = self.reduce(bad, range(len(bad.dims)), "or", False)
+        self.failed = self.map("or", self.failed, found) if self.failed else found
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value} : i64" if isinstance(value, int) else text.integers(value)

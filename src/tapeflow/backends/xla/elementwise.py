@@ -1,0 +1,162 @@
+"""Rules for elementwise primitives. Special functions use CHLO, StableHLO's companion dialect."""
+
+from typing import Any
+
+from tapeflow.backends.xla.builder import Builder, Value, lowers
+from tapeflow.core import dtypes
+from tapeflow.core.dtypes import DType
+from tapeflow.core.graph import Node
+from tapeflow.primitives import arithmetic, gamma, special, transcendental
+from tapeflow.primitives.complex import imag, make_complex
+from tapeflow.primitives.effects import check
+from tapeflow.primitives.elementwise import add, bitcast, cast, select
+
+_OPS = {
+    add: "add",
+    select: "select",
+    imag: "imag",
+    make_complex: "complex",
+    arithmetic.sub: "subtract",
+    arithmetic.mul: "multiply",
+    arithmetic.div: "divide",
+    arithmetic.neg: "negate",
+    arithmetic.maximum: "maximum",
+    arithmetic.minimum: "minimum",
+    arithmetic.floor: "floor",
+    arithmetic.ceil: "ceil",
+    arithmetic.round_even: "round_nearest_even",
+    arithmetic.bitwise_and: "and",
+    arithmetic.bitwise_or: "or",
+    arithmetic.bitwise_xor: "xor",
+    arithmetic.invert: "not",
+    transcendental.sqrt: "sqrt",
+    transcendental.rsqrt: "rsqrt",
+    transcendental.exp: "exponential",
+    transcendental.expm1: "exponential_minus_one",
+    transcendental.log: "log",
+    transcendental.log1p: "log_plus_one",
+    transcendental.tanh: "tanh",
+    transcendental.sin: "sine",
+    transcendental.cos: "cosine",
+    transcendental.sigmoid: "logistic",
+    transcendental.erf: "chlo.erf",
+    special.tan: "tan",
+    special.atan2: "atan2",
+    special.sinh: "chlo.sinh",
+    special.cosh: "chlo.cosh",
+    special.asin: "chlo.asin",
+    special.acos: "chlo.acos",
+    special.atan: "chlo.atan",
+    special.asinh: "chlo.asinh",
+    special.acosh: "chlo.acosh",
+    special.atanh: "chlo.atanh",
+    special.erfc: "chlo.erfc",
+    special.erfinv: "chlo.erf_inv",
+    special.nextafter: "chlo.next_after",
+    gamma.lgamma: "chlo.lgamma",
+    gamma.digamma: "chlo.digamma",
+}
+_DIRECTIONS = {
+    arithmetic.equal: "EQ",
+    arithmetic.not_equal: "NE",
+    arithmetic.less: "LT",
+    arithmetic.less_equal: "LE",
+}
+
+
+@lowers(*_OPS)
+def _plain(b: Builder, *operands: Value) -> Value:
+    return b.map(_OPS[b.node.primitive], *operands, dtype=b.node.output.dtype)
+
+
+@lowers(*_DIRECTIONS)
+def _comparison(b: Builder, x: Value, y: Value) -> Value:
+    return b.compare(_DIRECTIONS[b.node.primitive], x, y)
+
+
+@lowers(arithmetic.chain)
+def _chain(b: Builder, x: Value, y: Value) -> Value:
+    zero = b.map("or", b.compare("EQ", x, 0), b.compare("EQ", y, 0))
+    return b.map("select", zero, 0, b.map("multiply", x, y))
+
+
+@lowers(arithmetic.relu)
+def _relu(b: Builder, x: Value) -> Value:
+    return b.map("maximum", x, 0)
+
+
+@lowers(arithmetic.absolute)
+def _absolute(b: Builder, x: Value) -> Value:
+    return x if x.dtype.is_unsigned else b.map("abs", x, dtype=x.dtype.real_dtype)
+
+
+@lowers(arithmetic.trunc)
+def _trunc(b: Builder, x: Value) -> Value:
+    return b.map("select", b.compare("LT", x, 0), b.map("ceil", x), b.map("floor", x))
+
+
+@lowers(arithmetic.conjugate)
+def _conjugate(b: Builder, x: Value) -> Value:
+    real, imaginary = (b.map(part, x, dtype=x.dtype.real_dtype) for part in ("real", "imag"))
+    return b.map("complex", real, b.map("negate", imaginary), dtype=x.dtype)
+
+
+@lowers(special.hypot)
+def _hypot(b: Builder, x: Value, y: Value) -> Value:
+    pair = dtypes.complex128 if x.dtype is dtypes.float64 else dtypes.complex64
+    point = b.map("complex", b.widened(x), b.widened(y), dtype=pair)
+    return b.convert(_absolute(b, point), x.dtype)
+
+
+@lowers(arithmetic.quotient, arithmetic.remainder)
+def _division(b: Builder, x: Value, y: Value) -> Value:
+    if y.dtype.is_integer:
+        b.fail_where(b.compare("EQ", y, 0))
+    return b.map("divide" if b.node.primitive is arithmetic.quotient else "remainder", x, y)
+
+
+@lowers(arithmetic.shift_left, arithmetic.shift_right)
+def _shift(b: Builder, x: Value, count: Value) -> Value:
+    right = "shift_right_logical" if x.dtype.is_unsigned else "shift_right_arithmetic"
+    name = "shift_left" if b.node.primitive is arithmetic.shift_left else right
+    return b.map(name, x, b.map("clamp", 0, count, 8 * x.dtype.size - 1))
+
+
+@lowers(transcendental.power)
+def _power(b: Builder, x: Value, y: Value) -> Value:
+    if not x.dtype.is_integer:
+        return b.map("power", x, y)
+    # XLA's own integer power reads only the lowest bits of the exponent.
+    b.fail_where(b.compare("LT", y, 0))
+    result = b.constant(1, x.dtype)
+    for _ in range(8 * x.dtype.size):
+        is_odd = b.compare("NE", b.map("and", y, 1), 0)
+        result = b.map("multiply", result, b.map("select", is_odd, x, 1))
+        x, y = b.map("multiply", x, x), b.map("shift_right_logical", y, 1)
+    return result
+
+
+@lowers(cast)
+def _cast(b: Builder, x: Value, *, dtype: DType) -> Value:
+    if dtype.is_bool:
+        return b.compare("NE", x, 0)
+    if dtype.is_complex and not x.dtype.is_complex:
+        return b.map("complex", b.convert(x, dtype.real_dtype), 0, dtype=dtype)
+    if x.dtype.is_complex and not dtype.is_complex:
+        x = b.map("real", x, dtype=x.dtype.real_dtype)
+    return b.convert(x, dtype)  # XLA saturates, and makes 0 of NaN, as the primitive does.
+
+
+def _has_plain_bits(node: Node) -> bool:
+    return all(x.dtype.kind in "iuf" for x in (*node.inputs, node.output))
+
+
+@lowers(bitcast, when=_has_plain_bits)
+def _bitcast(b: Builder, x: Value, *, dtype: DType) -> Value:
+    return b.map("bitcast_convert", x, dtype=dtype)
+
+
+@lowers(check)
+def _check(b: Builder, condition: Value, *shown: Value, **_: Any) -> Value:
+    b.fail_where(b.map("not", condition))
+    return b.constant(True, dtypes.bool)

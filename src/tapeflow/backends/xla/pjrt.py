@@ -1,0 +1,117 @@
+"""All that is asked of jaxlib: its PJRT client compiles modules, holds arrays, and runs them."""
+
+import importlib.util
+import os
+import pathlib
+import types
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core.errors import FailedPreconditionError, OpError, ResourceExhaustedError
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # XLA would log each client that it starts.
+try:
+    import jaxlib._jax as _jax
+    from jaxlib import xla_client
+except ImportError as error:
+    raise ImportError("running on XLA needs jaxlib: pip install 'tapeflow[xla]'") from error
+
+_DLPACK_TYPES = {"cpu": 1, "cuda": 2, "rocm": 10}
+
+
+class _Unsharded(_jax.SingleDeviceSharding):
+    """jaxlib leaves these two members for its caller to supply."""
+
+    memory_kind = None
+
+    def _to_xla_hlo_sharding(self, rank: int) -> Any:
+        return xla_client.HloSharding.replicate()
+
+
+def _translated(error: Exception) -> OpError:
+    out_of_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return (ResourceExhaustedError if out_of_memory else OpError)(f"XLA failed: {error}")
+
+
+class Engine:
+    """One device of a PJRT client, on any platform."""
+
+    def __init__(self, client: Any, device: Any, platform: str) -> None:
+        self._client, self._device, self._process = client, device, os.getpid()
+        self._sharding = _Unsharded(device)
+        self.dlpack_location = _DLPACK_TYPES[platform], device.local_hardware_id or 0
+
+    def _call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        if os.getpid() != self._process:
+            raise FailedPreconditionError(
+                "XLA's threads do not survive a fork; start processes with the spawn method"
+            )
+        try:
+            return function(*args, **kwargs)
+        except _jax.JaxRuntimeError as error:
+            raise _translated(error) from None
+
+    def compile(self, module: str) -> Any:
+        options = xla_client.CompileOptions()
+        options.device_assignment = xla_client.DeviceAssignment.create(
+            np.array([[self._device.id]])
+        )
+        return self._call(self._client.compile_and_load, module, [self._device], options)
+
+    def run(self, executable: Any, arrays: Sequence[Any]) -> list[Any]:
+        results = self._call(executable.execute_sharded, arrays)
+        return [shards[0] for shards in results.disassemble_into_single_device_arrays()]
+
+    def put(self, array: np.ndarray) -> Any:
+        """An array on the device. It may share memory with `array`, which must not change."""
+        kind = types.SimpleNamespace(shape=array.shape, dtype=array.dtype, weak_type=False)
+        where = self._sharding, [array], [self._device]
+        return self._call(_jax.batched_device_put, kind, *where, enable_x64=True)
+
+    def get(self, array: Any) -> np.ndarray:
+        data: np.ndarray = self._call(array._single_device_array_to_np_array_did_copy)[0]
+        return data
+
+    def export(self, array: Any, stream: int | None) -> Any:
+        return self._call(_jax.buffer_to_dlpack_managed_tensor, array, stream)
+
+    def wait(self) -> None:
+        if os.getpid() == self._process:
+            self._call(_jax.batched_block_until_ready, self._client.live_arrays())
+
+
+def cpu_engine() -> Engine:
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return Engine(client, client.local_devices()[0], "cpu")
+
+
+def gpu_engines() -> list[Engine]:
+    """The GPUs of the first PJRT plugin that works. Only its library is loaded, not its module."""
+    plugins = importlib.util.find_spec("jax_plugins")
+    for folder in (plugins and plugins.submodule_search_locations) or ():
+        for library in sorted(pathlib.Path(folder).glob("*/xla_*_plugin.so"), reverse=True):
+            if (platform := library.name.split("_")[1]) not in _DLPACK_TYPES:
+                continue
+            try:
+                client = _plugin_client(platform, library)
+            except RuntimeError as error:
+                warnings.warn(f"the {platform} plugin found no GPU: {error}", stacklevel=2)
+            else:
+                return [Engine(client, device, platform) for device in client.local_devices()]
+    return []
+
+
+def _plugin_client(platform: str, library: pathlib.Path) -> Any:
+    if not xla_client.pjrt_plugin_loaded(platform):
+        xla_client.load_pjrt_plugin_dynamically(platform, str(library))
+    if not xla_client.pjrt_plugin_initialized(platform):
+        xla_client.initialize_pjrt_plugin(platform)
+    # Memory is taken as it is needed, so that several ranks can share a GPU.
+    return xla_client.make_c_api_client(platform, {"preallocate": False})
+
+
+def to_hlo(module: str) -> str:
+    return str(_jax.mlir.mlir_module_to_xla_computation(module).as_hlo_text())

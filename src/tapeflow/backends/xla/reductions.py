@@ -1,0 +1,97 @@
+"""Rules for primitives that work along axes: reductions, running sums, sorting and FFTs."""
+
+import functools
+import math
+from typing import Any
+
+from tapeflow.backends.xla import text
+from tapeflow.backends.xla.builder import Builder, Value, lowers
+from tapeflow.core import sizes
+from tapeflow.core.sizes import Dims
+from tapeflow.core.tensor import TensorType
+from tapeflow.primitives import cumulative, fourier, reductions
+from tapeflow.primitives.sorting import argsort
+from tapeflow.primitives.windows import Window, windows
+
+_OPS = {
+    reductions.reduce_sum: "add",
+    reductions.reduce_prod: "multiply",
+    reductions.reduce_max: "maximum",
+    reductions.reduce_min: "minimum",
+    cumulative.cumsum: "add",
+    cumulative.cumprod: "multiply",
+}
+
+
+def _reduce_window(b: Builder, x: Value, how: Any, neutral: Any, **attributes: Any) -> Value:
+    operands = [b.widened(x), b.constant(neutral, b.widened(x).dtype)]
+    region = b.combiner(operands[0].dtype, how)
+    result = b.op("reduce_window", operands, b.node.output.dims, region, **attributes)
+    return b.convert(result, x.dtype)
+
+
+def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: Any) -> Value:
+    def per_axis(numbers: Dims) -> Dims:
+        return (1,) * window.axis + numbers + (1,) * (len(x.dims) - window.stop)
+
+    return _reduce_window(
+        b,
+        x,
+        name,
+        neutral,
+        window_dimensions=per_axis(window.sizes),
+        window_strides=per_axis(window.strides),
+        window_dilations=per_axis(window.dilations),
+    )
+
+
+@lowers(*(primitive for primitive in _OPS if isinstance(primitive, reductions.Reduction)))
+def _reduction(b: Builder, x: Value, *, axes: Dims) -> Value:
+    name, neutral = _OPS[b.node.primitive], b.node.primitive.neutral(x.dtype)
+    if made := x.made_by(windows):
+        window = made["window"]
+        if axes == tuple(range(window.stop, window.stop + len(window.sizes))):
+            return _pooled(b, x.operands[0], window, name, neutral)
+    return b.convert(b.reduce(b.widened(x), axes, name, neutral), x.dtype)
+
+
+def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
+    gap = b.map("negate", b.map("abs", b.map("subtract", x, y)))
+    # Two equal infinities have no difference.
+    extra = b.map("log_plus_one", b.map("exponential", gap))
+    extra = b.map("select", b.compare("EQ", x, y), math.log(2), extra)
+    return b.map("add", b.map("maximum", x, y), extra)
+
+
+@lowers(cumulative.cumsum, cumulative.cumprod, cumulative.cumulative_logsumexp)
+def _cumulative(b: Builder, x: Value, *, axis: int) -> Value:
+    """A window as long as the axis, which XLA recognizes and runs as a scan."""
+    primitive, rank, length = b.node.primitive, len(x.dims), x.dims[axis]
+    return _reduce_window(
+        b,
+        x,
+        _OPS.get(primitive) or functools.partial(_log_add_exp, b),
+        primitive.neutral,
+        window_dimensions=sizes.replace([1] * rank, axis, length),
+        padding=text.margins(sizes.replace([(0, 0)] * rank, axis, (length - 1, 0))),
+    )
+
+
+@lowers(argsort)
+def _argsort(b: Builder, x: Value, *, descending: bool) -> Value:
+    def precedes(first: Value, second: Value, *_: Value) -> Value:
+        low, high = (second, first) if descending else (first, second)
+        only_high_is_nan = b.map("and", b.compare("EQ", low, low), b.compare("NE", high, high))
+        return b.map("or", b.compare("LT", low, high), only_high_is_nan)
+
+    axis = len(x.dims) - 1
+    operands = [x, b.iota(x.dims, axis)]
+    region = b.region([TensorType(v.dtype, ()) for v in operands for _ in range(2)], precedes)
+    types = [v.type for v in operands]
+    return b.ops("sort", operands, types, region, dimension=axis, is_stable="true")[1]
+
+
+@lowers(fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft)
+def _fourier(b: Builder, x: Value, *, lengths: Dims) -> Value:
+    kind, result = f"#stablehlo<fft_type {b.node.primitive.name.upper()}>", b.node.output
+    return b.op("fft", [x], result.dims, dtype=result.dtype, fft_type=kind, fft_length=lengths)
