@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,7 +52,7 @@ def test_a_value_that_does_not_fit_is_refused(method, bad):
 def test_scatters_combine_repeated_rows(how, ufunc):
     v, expected = tf.Variable(TABLE), TABLE.copy()
     indices, values = [2, 0, 2], TABLE[::-1][:3]
-    getattr(v, f"scatter_{how}")(SimpleNamespace(indices=indices, values=values))
+    getattr(v, f"scatter_{how}")(tf.IndexedSlices(values, indices))
     ufunc.at(expected, indices, values)
     assert_allclose(v, expected, rtol=1e-6)
 
@@ -69,6 +68,14 @@ def test_scatter_nd_checks_each_coordinate(run):
     for outside in ([0, 3], [-1, 2], [1, -1]):
         with pytest.raises(tf.errors.InvalidArgumentError):
             v.scatter_nd_update([outside], [0.0])
+
+
+def test_a_subscript_can_be_assigned(run):
+    v, expected = tf.Variable(TABLE), TABLE.copy()
+    run(lambda: v[tf.constant(1), ::-2].assign([-1.0, -2.0])[..., 1].assign(0.0))
+    expected[1, ::-2], expected[..., 1] = [-1, -2], 0
+    assert_array_equal(v, expected)
+    assert not hasattr(v[0] + 1, "assign")
 
 
 def test_a_sizeless_variable_takes_values_of_any_size():

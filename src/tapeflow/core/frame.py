@@ -8,6 +8,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import Any, NoReturn
 
 import tapeflow._native as _native
@@ -16,7 +17,7 @@ from tapeflow.core.errors import FailedPreconditionError, OperatorNotAllowedInGr
 from tapeflow.core.graph import Graph, Node, Origin, Symbol
 from tapeflow.core.tensor import Tensor, TensorType
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Frame:
@@ -29,6 +30,7 @@ class Frame:
         outer = self.parent if inherit else None
         # The tf.Graph around this trace. It is a frame too, which declares the new variables.
         self.base: Any = self.parent.base if self.parent else None
+        self.autograph: bool = self.parent.autograph if self.parent else True
         self.nodes: list[Node] = []
         self.inputs: list[Symbol] = []
         # The input that stands for each outside tensor or variable, by the id of that object.
@@ -143,12 +145,23 @@ def eagerly() -> contextlib.AbstractContextManager[None]:
     return within(None)
 
 
+def _user_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost caller outside this package."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame = _user_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def with_autograph(function: Any) -> Any:
+    """A user's function as it is to be called now: in a trace, with its control flow converted."""
+    frame = current_frame()
+    return _native.hooks["convert"](function) if frame and frame.autograph else function
 
 
 def reject(value: Any) -> NoReturn:
@@ -159,9 +172,10 @@ def reject(value: Any) -> NoReturn:
         raise TypeError(f"expected a tensor, got a {type(value).__name__}")
     made = "" if value.node else f", an input of {value.frame.title},"
     if value.frame.open:
+        remark = _native.hooks["why_not_converted"](_user_frame().f_code)
         raise OperatorNotAllowedInGraphError(
             f"{value!r}{made} has no value while tracing, so Python cannot read it or branch on "
-            f"it; use tf.cond or tf.while_loop, or return it"
+            f"it{remark}; use tf.cond or tf.while_loop, or return it"
         )
     raise TypeError(
         f"{value!r}{made} is out of scope: it leaked from a trace that has ended; "

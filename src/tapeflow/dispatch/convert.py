@@ -64,7 +64,10 @@ def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None)
         dtype = hint if arrays.converts(default_dtype(value), hint) else None
     if isinstance(value, Literal):
         dtype = dtype or value.default
-        if value.tensor.type.size and not arrays.converts(value.default, dtype):
+        # A Python float arrives wider than its default. NumPy's floats may become any real dtype.
+        is_numpy_float = value.default.is_floating and value.tensor.dtype is value.default
+        allowed = arrays.converts(value.default, dtype) or (is_numpy_float and dtype.kind in "biu")
+        if value.tensor.type.size and not allowed:
             raise DTypeError(f"cannot convert {value.default.name} data to dtype {dtype.name}")
         return cast(value.tensor, dtype)
     if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ import tapeflow._native as _native
 from tapeflow._native import Cell, Dispatcher, Routine, current_frame
 from tapeflow.core import arrays, dtypes, nest
 from tapeflow.core.cache import remember
-from tapeflow.core.frame import Frame, reject
+from tapeflow.core.frame import Frame, eagerly, reject
 from tapeflow.core.graph import Symbol
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import Literal, converters, default_dtype
@@ -83,7 +83,9 @@ def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
         reject(value)
     if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
         if type(value) in converters and type(value) is not list:
-            return "converted", None, [converters[type(value)](value, None)], lambda xs: xs[0]
+            # A miss walks the arguments again inside its frame, where nothing is to be staged yet.
+            with eagerly() if current_frame() else contextlib.nullcontext():
+                return "converted", None, [converters[type(value)](value, None)], lambda xs: xs[0]
         if not (isinstance(value, list | tuple) and type(value) not in (list, tuple)):
             array, default = arrays.read(value)
             return default, arrays.from_numpy(array), None, None

@@ -96,7 +96,10 @@ def _attempt(
 
 def _rounds(inputs: Sequence[Tensor], free_ranks: int, free_values: bool) -> Iterator[list[Guess]]:
     """Sets of guesses, from the most exact to the most desperate."""
-    same = [(rank,) * free_ranks for rank in _RANKS] if free_ranks else [()]
+    likely = [(rank,) * free_ranks for rank in _RANKS] if free_ranks else [()]
+    # Unequal ranks too, such as those of a table and of the vectors beside it.
+    splits = itertools.product(range(1, min(free_ranks, 4)), [(3, 1), (1, 3), (4, 1)])
+    likely += [(a,) * i + (b,) * (free_ranks - i) for i, (a, b) in splits]
     seen = [n for x in inputs for n in x.dims or () if n is not UNKNOWN]
     numbers = list(dict.fromkeys([*_SIZES, *seen]))
     # UNKNOWN quietly differs from 1 and equals itself, so numbers check what it gives.
@@ -106,7 +109,7 @@ def _rounds(inputs: Sequence[Tensor], free_ranks: int, free_values: bool) -> Ite
         (n, k, step) for n, k in ((60, 1), (24, 0), (2, 24)) for step in (0, 1)
     ] * free_values
     for choices in ([(UNKNOWN, UNKNOWN, 0), *checks], varied):
-        yield [Guess(size, k, ranks, step) for size, k, step in choices for ranks in same]
+        yield [Guess(size, k, ranks, step) for size, k, step in choices for ranks in likely]
     mixed = list(itertools.islice(itertools.product(_RANKS, repeat=free_ranks), 216))
     yield [Guess(size, size, ranks, counting=True) for size in (UNKNOWN, 2, 3) for ranks in mixed]
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tapeflow.core import nest
+from tapeflow.core.frame import with_autograph
 from tapeflow.core.names import name_scope
+from tapeflow.core.tracking import Trackable
 from tapeflow.ops.variables import Variable
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
-class Module:
+class Module(Trackable):
     """A base for layers and models, which collects the variables and modules that they hold.
 
     Attributes are searched in order of name, into lists, tuples and dicts. A module's own
@@ -65,7 +67,7 @@ class Module:
         @functools.wraps(method)
         def scoped(self: Module, *args: Any, **kwargs: Any) -> Any:
             with self.name_scope:
-                return method(self, *args, **kwargs)
+                return with_autograph(method)(self, *args, **kwargs)
 
         return scoped
 

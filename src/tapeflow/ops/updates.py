@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorType, extend
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
-from tapeflow.ops.indexing import getitem
-from tapeflow.ops.reductions import reduce_prod
+from tapeflow.ops.segments import unsorted_segment_prod
+from tapeflow.ops.slicing import getitem
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div, equal, less, less_equal, mul, neg, sub
+from tapeflow.primitives.arithmetic import div, mul, neg, sub
 from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast, select
+from tapeflow.primitives.elementwise import add
 from tapeflow.primitives.indexing import gather, scatter
 
 
@@ -45,30 +45,19 @@ def assign_sub(variable: Any, delta: Any) -> Tensor:
     return sub(*_same_shape(variable, delta))
 
 
-def _combined(table: Tensor, indices: Tensor, updates: Tensor, how: str) -> Tensor:
-    dims = (*indices.dims, *table.dims[1:])
-    updates = updates if updates.dims else layout.broadcast(updates, dims)
-    if how in ("mul", "div"):
-        return _scaled(table, indices, updates, mul if how == "mul" else div)
-    if how == "sub":
-        return scatter(table, indices, neg(updates), "add")
-    return scatter(table, indices, updates, "set" if how == "update" else how)
-
-
-def _scaled(table: Tensor, indices: Tensor, factors: Tensor, apply: Callable[..., Any]) -> Tensor:
-    """Applies, to each row that is named, the product of all the factors for it."""
-    sizes.merge_dims(factors.dims, (*indices.dims, *table.dims[1:]))
-    count, row = math.prod(indices.dims), table.dims[1:]
-    flat = layout.reshape(indices, (count,))
-    same = equal(*(layout.reshape(flat, (*n, *[1] * len(row))) for n in ((count, 1), (1, count))))
-    products = reduce_prod(select(same, layout.reshape(factors, (count, *row)), 1), 1)
-    return scatter(table, flat, apply(gather(table, flat), products), "set")
-
-
 @op("variable", "indices", "updates")
 def rows(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
-    table = to_tensor(variable)
-    return _combined(table, to_tensor(indices), to_tensor(updates, table.dtype), how)
+    table, positions = to_tensor(variable), to_tensor(indices)
+    values = to_tensor(updates, table.dtype)
+    if not values.dims:
+        values = layout.broadcast(values, (*positions.dims, *table.dims[1:]))
+    if how in ("mul", "div"):
+        # A row that is named twice takes the product of its factors.
+        factors = gather(unsorted_segment_prod(values, positions, table.dims[0]), positions)
+        values, how = (mul if how == "mul" else div)(gather(table, positions), factors), "update"
+    elif how == "sub":
+        values, how = neg(values), "add"
+    return scatter(table, positions, values, "set" if how == "update" else how)
 
 
 @op("variable", "indices", "updates")
@@ -76,33 +65,6 @@ def batched_rows(variable: Any, indices: Any, updates: Any) -> Tensor:
     table, positions = to_tensor(variable), to_tensor(indices)
     batch = len(positions.dims) - 1
     return scatter(table, positions, to_tensor(updates, table.dtype), "set", batch, batch)
-
-
-def _as_rows(table: Tensor, coordinates: Tensor) -> tuple[Tensor, Tensor]:
-    """The table with its indexed axes merged, and the row that each coordinate names in it."""
-    if not coordinates.dtype.is_integer:
-        raise DTypeError(f"indices must be integers, not {coordinates.dtype.name}")
-    if not coordinates.dims or coordinates.dims[-1] > len(table.dims):
-        raise ShapeError(f"{coordinates.type} does not hold coordinates in {table.type}")
-    depth = coordinates.dims[-1]
-    row = layout.full(coordinates.dims[:-1], 0, dtypes.int64)
-    for axis, size in enumerate(table.dims[:depth]):
-        index = cast(getitem(coordinates, (..., axis)), dtypes.int64)
-        inside = select(less_equal(0, index), less(index, size), False)
-        row = select(inside, add(mul(row, size), index), -1)  # Once negative, it stays so.
-    return layout.reshape(table, (math.prod(table.dims[:depth]), *table.dims[depth:])), row
-
-
-@op("variable", "indices", "updates")
-def cells(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
-    table = to_tensor(variable)
-    result = _combined(*_as_rows(table, to_tensor(indices)), to_tensor(updates, table.dtype), how)
-    return layout.reshape(result, table.dims)
-
-
-@op("variable", "indices")
-def read_cells(variable: Any, indices: Any) -> Tensor:
-    return gather(*_as_rows(to_tensor(variable), to_tensor(indices)))
 
 
 @op("variable", "*key", "value")

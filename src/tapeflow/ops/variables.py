@@ -12,13 +12,15 @@ from tapeflow.core.errors import OutOfRangeError, UnimplementedError
 from tapeflow.core.frame import eagerly
 from tapeflow.core.names import current_prefix
 from tapeflow.core.shapes import TensorShape, dims_of
+from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Reference, Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.lifting import lift
 from tapeflow.dispatch.scopes import init_scope, inside_function
 from tapeflow.dispatch.state import read_variable, write_variable
-from tapeflow.ops import updates
-from tapeflow.ops.indexing import gather, getitem
+from tapeflow.ops import scatter, updates
+from tapeflow.ops.indexing import gather
+from tapeflow.ops.slicing import getitem
 
 
 class VariableSynchronization(enum.Enum):
@@ -43,7 +45,7 @@ def _scatter_method(how: str) -> Callable[..., "Variable"]:
     def method(
         self: "Variable", sparse_delta: Any, use_locking: bool = False, name: Any = None
     ) -> "Variable":
-        if not (hasattr(sparse_delta, "indices") and hasattr(sparse_delta, "values")):
+        if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(f"expected IndexedSlices, got a {type(sparse_delta).__name__}")
         return self.assign(updates.rows(self, sparse_delta.indices, sparse_delta.values, how))
 
@@ -53,10 +55,10 @@ def _scatter_method(how: str) -> Callable[..., "Variable"]:
 
 
 def _scatter_nd_method(how: str) -> Callable[..., "Variable"]:
-    combine = updates.cells
+    combine = getattr(scatter, f"tensor_scatter_nd_{how}")
 
     def method(self: "Variable", indices: Any, updates: Any, name: Any = None) -> "Variable":
-        return self.assign(combine(self, indices, updates, how))
+        return self.assign(combine(self, indices, updates))
 
     method.__name__ = f"scatter_nd_{how}"
     method.__doc__ = f"Combines `updates` with the slices at the coordinates `indices`, by {how}."
@@ -159,7 +161,7 @@ class Variable(Cell):
 
     def gather_nd(self, indices: Any, name: Any = None) -> Tensor:
         """Returns the slices at the coordinates in the last axis of `indices`."""
-        return updates.read_cells(self, indices)
+        return scatter.gather_nd(self, indices)
 
     def assign(
         self, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True

@@ -13,7 +13,7 @@ from typing import Any
 
 from tapeflow._native import current_frame
 from tapeflow.core.cache import remember
-from tapeflow.core.frame import Frame, user_line
+from tapeflow.core.frame import Frame, user_line, with_autograph
 from tapeflow.core.graph import Options
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.dispatcher import SIGNATURE_LIMIT
@@ -160,10 +160,12 @@ class Tracer(Stager):
         return traced
 
     def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[Any]]:
-        outer, function = current_frame(), self.function
+        outer = current_frame()
         with Frame(inherit=False) as frame:
             frame.scope, created = outer and outer.scope, frame.created
             frame.title = f"the tf.function {self.name}"
+            frame.autograph = self.settings.autograph
+            function = with_autograph(self.function)
             symbols = list(map(frame.placeholder, wanted))
             pairs = zip(symbols, arguments.inputs, strict=True)
             frame.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}

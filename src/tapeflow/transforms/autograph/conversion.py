@@ -1,0 +1,146 @@
+"""Making the converted version of anything callable, once for each code object."""
+
+import __future__
+
+import ast
+import functools
+import os
+import sysconfig
+import types
+import weakref
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import tapeflow._native as _native
+from tapeflow._native import Dispatcher, current_frame
+from tapeflow.core.frame import PACKAGE
+from tapeflow.transforms.autograph import conditions, loops, state
+from tapeflow.transforms.autograph.overloads import OVERLOADS
+from tapeflow.transforms.autograph.rewrite import RUNTIME, rewrite
+from tapeflow.transforms.autograph.source import Unconvertible, definition_of, nested_code
+
+# For each code object, by id: its converted code or the reason why it has none, and a watcher.
+_converted: dict[int, tuple[CodeType | str, Any]] = {}
+
+
+def convert(function: Any) -> Any:
+    """A callable that does the same, and whose control flow may depend on traced tensors."""
+    kind = type(function)
+    if kind is FunctionType:
+        return _function(function)
+    if kind is MethodType:
+        return MethodType(convert(function.__func__), function.__self__)
+    if kind is functools.partial:
+        return functools.partial(convert(function.func), *function.args, **function.keywords)
+    call = next((vars(c)["__call__"] for c in kind.__mro__ if "__call__" in vars(c)), None)
+    return MethodType(_function(call), function) if type(call) is FunctionType else function
+
+
+def _callee(function: Any) -> Any:
+    """What converted code calls in place of `function`."""
+    if current_frame() is None or type(function) is Dispatcher:
+        return function
+    return OVERLOADS.get(id(function)) or convert(function)
+
+
+def _function(function: Any) -> Any:
+    code = function.__code__
+    if RUNTIME in code.co_freevars or code.co_filename.startswith(PACKAGE):
+        return function
+    if id(code) not in _converted:
+        try:
+            _remember(code, _compiled(code, function.__globals__))
+        except Unconvertible as reason:
+            _remember(code, str(reason))
+    new = _converted[id(code)][0]
+    if isinstance(new, str):
+        return function
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(_RUNTIME if name == RUNTIME else cells[name] for name in new.co_freevars)
+    result = FunctionType(new, function.__globals__, None, function.__defaults__, closure)
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
+
+
+def _remember(code: CodeType, result: CodeType | str) -> None:
+    key, forget = id(code), _converted.pop
+    _converted[key] = result, weakref.ref(code, lambda _: forget(key, None))
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    return "<frozen ", *(paths[name] + os.sep for name in ("stdlib", "purelib", "platlib"))
+
+
+def _is_library(code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether code was installed, and its module makes no use of tapeflow."""
+    file = code.co_filename
+    if not file.startswith(_library_folders()) and "site-packages" not in file:
+        return False
+    kinds = types.ModuleType, FunctionType, Dispatcher, type
+    found = [value for value in list(namespace.values()) if issubclass(type(value), kinds)]
+    homes = (x.__name__ if isinstance(x, types.ModuleType) else x.__module__ for x in found)
+    return not any(str(home).startswith("tapeflow") for home in homes)
+
+
+def _class_name(code: CodeType) -> str:
+    """The innermost class around a function, which Python mangles its private names with."""
+    path = code.co_qualname.split(".")
+    pairs = zip(path, path[1:], strict=False)
+    return next((a for a, b in reversed(list(pairs)) if "<" not in a and b != "<locals>"), "_")
+
+
+def _compiled(code: CodeType, namespace: dict[str, Any]) -> CodeType:
+    if _is_library(code, namespace):
+        raise Unconvertible("it belongs to a library that does not import tapeflow")
+    definition, class_name = definition_of(code, namespace), _class_name(code)
+    rewrite(definition, class_name)
+    # The function is compiled, but never run, inside one that provides its free variables.
+    free = ", ".join([RUNTIME, *code.co_freevars])
+    module: Any = ast.parse(f"class {class_name}:\n def _tf_outer({free}): pass")
+    definition.args.defaults = []
+    definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
+    if isinstance(definition, ast.FunctionDef):
+        definition.name, definition.decorator_list = "_tf_converted", []
+    statement = definition if isinstance(definition, ast.FunctionDef) else ast.Expr(definition)
+    module.body[0].body[0].body = [ast.copy_location(statement, definition)]
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    outer = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    inner = next(x for x in nested_code(outer) if x.co_name in ("_tf_converted", "<lambda>"))
+    return _renamed(inner, code.co_name, code.co_qualname)
+
+
+def _renamed(code: CodeType, name: str, qualified: str) -> CodeType:
+    """Gives the functions that `rewrite` made the name of the user's function around them."""
+
+    def inner(x: Any) -> Any:
+        if not isinstance(x, CodeType):
+            return x
+        if x.co_name.startswith("_tf_"):
+            return _renamed(x, name, qualified)
+        return _renamed(x, x.co_name, f"{qualified}.<locals>.{x.co_name}")
+
+    constants = tuple(map(inner, code.co_consts))
+    return code.replace(co_name=name, co_qualname=qualified, co_consts=constants)
+
+
+def _why_not_converted(code: CodeType) -> str:
+    """A remark for the error that a tensor has no value, when `code` asked for one."""
+    frame = current_frame()
+    if frame and not frame.autograph:
+        return " (AutoGraph is off: autograph=False)"
+    reason = _converted.get(id(code), [None])[0]
+    if not isinstance(reason, str):
+        return ""
+    return f" (AutoGraph could not convert {code.co_name}, because {reason})"
+
+
+_CALLS: list[Callable[..., Any]] = [
+    *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
+    *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
+    *(state.State, state.Attribute, state.Item),
+]
+_RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))
+_native.hooks.update(convert=convert, why_not_converted=_why_not_converted)

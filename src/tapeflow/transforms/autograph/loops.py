@@ -1,0 +1,173 @@
+"""What `while` and `for` do."""
+
+import itertools
+from collections.abc import Callable, Sized
+from typing import Any
+
+from tapeflow._native import Cell, current_frame
+from tapeflow.core import dtypes
+from tapeflow.core.errors import OperatorNotAllowedInGraphError
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import deferred
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.ops.carries import StructureError, converted
+from tapeflow.ops.loops import sweep, while_loop
+from tapeflow.ops.shapes import shape
+from tapeflow.primitives.effects import check
+from tapeflow.primitives.elementwise import cast
+from tapeflow.transforms.autograph.conditions import Thunk, and_, if_, is_traced, not_, truth
+from tapeflow.transforms.autograph.jumps import RESULT
+from tapeflow.transforms.autograph.state import (
+    MISSING,
+    State,
+    Values,
+    can_vary,
+    described,
+    labelled,
+    title,
+)
+
+_UNROLL_LIMIT = 1000  # Steps over a Python iterator of unknown length that a tensor may end.
+
+
+class _Carries:
+    """The values that a traced loop hands from step to step, as a dict of leaves by label."""
+
+    def __init__(self, state: State, trial: Thunk, runs: Any) -> None:
+        """`trial` stages one step, and `runs` says whether there will be any."""
+        self.state, values = state, state.read()
+        self.before = {name: values[name] for name in state.needed}
+        self._flatten()
+        unread = {name for name, x in self.before.items() if x is None} - state.within
+        if new := [name for name, x in self.before.items() if x is MISSING or name in unread]:
+            self._discover(new, trial, runs)
+
+    def _flatten(self) -> None:
+        self.forms = {name: labelled(name, value) for name, value in self.before.items()}
+        leaves = (pair for found, _ in self.forms.values() for pair in found.items())
+        self.start = {label: converted(leaf) for label, leaf in leaves if can_vary(leaf)}
+
+    def _discover(self, names: list[str], trial: Thunk, runs: Any) -> None:
+        """Learns from one more trace of the step what the values are that it is first to give."""
+        self.enter(self.start)
+        outcome = self.state.outcome(trial)
+        for name in names:
+            if outcome.values[name] is self.before[name]:
+                continue
+            self.before[name] = outcome.stand_in(name)
+            if name != RESULT and name in self.state.after:
+                check(to_tensor(runs), f"{name} is assigned only in a loop that made no step")
+        self._flatten()
+
+    def _values(self, carried: Values) -> Values:
+        return {
+            name: structure.unflatten([carried.get(label, x) for label, x in leaves.items()])
+            for name, (leaves, structure) in self.forms.items()
+        }
+
+    def enter(self, carried: Values) -> None:
+        self.state.write(self._values(carried))
+
+    def leave(self) -> Values:
+        """The leaves after a step, of which only those that can vary may have changed."""
+        values = self.state.read()
+        carried: Values = {}
+        for name, (old, _) in self.forms.items():
+            new = labelled(name, values[name])[0]
+            if new.keys() != old.keys() or not all(
+                can_vary(x) if label in self.start else x is old[label] for label, x in new.items()
+            ):
+                raise StructureError(
+                    f"{title(name)} is {described(self.before[name])} before a step of a loop over "
+                    f"tensors but {described(values[name])} after it; start it as the kind of "
+                    "value that it ends as, and collect results in a tf.TensorArray"
+                )
+            carried |= new
+        return {label: carried[label] for label in self.start}
+
+    def finish(self, carried: Values) -> None:
+        self.state.finish(self._values(carried))
+
+    def repeat(self, goes_on: Tensor, step: Callable[[Tensor], Any]) -> None:
+        """Stages step(count), which returns whether to go on, for as long as that holds."""
+
+        def body(_: Tensor, count: Tensor, carried: Values) -> tuple[Any, ...]:
+            self.enter(carried)
+            return truth(step(count)), count + 1, self.leave()
+
+        start = goes_on, to_tensor(0, dtypes.int64), self.start
+        self.finish(while_loop(lambda goes_on, *_: goes_on, body, start)[2])
+
+
+def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], State]) -> None:
+    def advance(_: Any = None) -> Any:
+        step()
+        return and_(not_(stop()), test) if stop else test()
+
+    goes_on = test()
+    while not is_traced(goes_on):
+        if not goes_on:
+            return
+        goes_on = advance()
+    goes_on = truth(goes_on)
+    _Carries(describe(), advance, goes_on).repeat(goes_on, advance)
+
+
+def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], State]) -> None:
+    if isinstance(items, Tensor | Cell) and current_frame():
+        _for_tensor(to_tensor(items), step, stop, describe())
+        return
+    undecided = itertools.count()
+    for item in items:
+        if not stop or not is_traced(stop()):
+            step(item)
+        elif isinstance(items, Sized) or next(undecided) < _UNROLL_LIMIT:
+            if_(stop(), lambda: None, lambda: step(item), lambda: _between_steps(describe(), stop))  # noqa: B023
+        else:
+            raise OperatorNotAllowedInGraphError(
+                "a tensor decides when this loop over a Python iterator ends, so tracing cannot "
+                "know how far to go; use `while`, or loop over tf.range"
+            )
+        if stop and stop() is True:
+            break
+
+
+def _between_steps(state: State, stop: Any) -> State:
+    """The state of a loop that Python drives, in which the next step needs the flag as well."""
+    state.needed = sorted({*state.needed, *stop.__code__.co_freevars})
+    return state
+
+
+def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> None:
+    if items.dims == ():
+        raise TypeError("cannot loop over a scalar tensor; to count, use tf.range")
+    if items.dims and items.dims[0] == 0:
+        return
+    counted = _range_of(items)
+    length, item_at = counted or (shape(items, dtypes.int64)[0], items.__getitem__)
+    runs = length > 0
+    carries = _Carries(state, lambda: step(item_at(to_tensor(0, dtypes.int64))), runs)
+
+    def indexed(count: Tensor) -> Any:
+        step(item_at(count))
+        return (count + 1 < length) & not_(stop()) if stop else count + 1 < length
+
+    def swept(carried: Values, item: Tensor) -> tuple[Values, Any]:
+        carries.enter(carried)
+        step(item)
+        return carries.leave(), ()
+
+    if stop or counted:
+        carries.repeat(runs, indexed)
+    else:
+        carries.finish(sweep(swept, carries.start, items)[0])
+
+
+def _range_of(items: Any) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
+    """The length and the items of a `tf.range` of unknown length, which need not be made."""
+    node = getattr(items, "node", None)
+    if not node or node.primitive is not deferred or repr(node.params["pending"]) != "range":
+        return None
+    first, delta, length = node.inputs
+    check(length >= 0, "range: delta must be nonzero, and lead from start toward limit")
+    return length, lambda count: first + cast(count, first.dtype) * delta

@@ -1,0 +1,58 @@
+"""Python's built-in functions, for tensors whose values or sizes are not decided yet."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tapeflow.core import dtypes
+from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.convert import to_tensor, to_tensors
+from tapeflow.ops import arithmetic, creation
+from tapeflow.ops.shapes import shape
+from tapeflow.transforms.autograph.conditions import is_traced, truth
+
+
+def _len(x: Any) -> Any:
+    return shape(x)[0] if x.dims is None or x.dims[:1] == (UNKNOWN,) else len(x)
+
+
+def _range(*bounds: Any) -> Tensor:
+    start, stop, step = to_tensors(*(0, *bounds, 1)[len(bounds) > 1 :][:3])
+    # Unlike tf.range, it is empty if its step leads away from its end.
+    return creation.range(start, start + (stop - start) * _sign_agrees(stop - start, step), step)
+
+
+def _sign_agrees(a: Tensor, b: Tensor) -> Tensor:
+    return arithmetic.cast((a > 0) == (b > 0), a.dtype)
+
+
+def _extremum(builtin: Any, pairwise: Any) -> Callable[..., Any]:
+    def overload(*args: Any) -> Any:
+        values = list(args[0]) if len(args) == 1 else args
+        return functools.reduce(pairwise, values) if values else builtin(values)
+
+    return overload
+
+
+def _overloaded(builtin: Any, overload: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not any(map(is_traced, args)):
+            return builtin(*args, **kwargs)
+        return overload(*(to_tensor(x) if is_traced(x) else x for x in args))
+
+    return call
+
+
+OVERLOADS = {
+    id(builtin): _overloaded(builtin, overload)
+    for builtin, overload in [
+        (bool, truth),
+        (float, lambda x: x if x.dtype.is_floating else arithmetic.cast(x, dtypes.float32)),
+        (int, lambda x: x if x.dtype.is_integer else arithmetic.cast(x, dtypes.int32)),
+        (len, _len),
+        (max, _extremum(max, arithmetic.maximum)),
+        (min, _extremum(min, arithmetic.minimum)),
+        (range, _range),
+    ]
+}

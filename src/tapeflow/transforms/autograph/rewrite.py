@@ -1,0 +1,203 @@
+"""Turning control flow into calls of the runtime, whose names here all start with RUNTIME.
+
+The blocks of a statement become inner functions that share all the variables of the user's
+function, so the runtime can read and set those through their cells. Every node keeps its position
+in the user's file, and tracebacks follow.
+"""
+
+import ast
+import contextlib
+from typing import Any
+
+from tapeflow.transforms.autograph import names
+from tapeflow.transforms.autograph.jumps import Block, jumps_in, template, without_jumps
+from tapeflow.transforms.autograph.names import Flow, Names
+from tapeflow.transforms.autograph.source import Definition, Unconvertible
+
+RUNTIME = "_tf_runtime"
+_KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp
+
+
+def _expression(text: str, place: Any, **parts: Any) -> ast.expr:
+    return template(text, place, **parts)[0].value  # type: ignore[attr-defined, no-any-return]
+
+
+def _binds(node: ast.AST) -> bool:
+    """Whether an expression assigns a name, which it could not do from inside a lambda."""
+    return any(isinstance(x, ast.NamedExpr) for x in ast.walk(node))
+
+
+def _check(function: Definition) -> None:
+    for node in names.walk(function.body):
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            raise Unconvertible("it is a generator")
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in (
+            "locals",
+            "eval",
+            "exec",
+        ):
+            raise Unconvertible(f"it calls {ast.unparse(node.func)}()")
+        if jumps_in(getattr(node, "finalbody", [])):
+            raise Unconvertible("it jumps out of a `finally` block")
+
+
+def rewrite(function: Definition, class_name: str) -> None:
+    """Converts a function in place. `class_name` is what its private names are mangled with."""
+    _check(function)
+    if isinstance(function, ast.Lambda):
+        function.body = _Rewriter(function, [], class_name).visit(function.body)
+        return
+    docstring = function.body[:1] if ast.get_docstring(function, clean=False) else []
+    body = without_jumps(function.body)
+    rewriter = _Rewriter(function, body, class_name)
+    # A name that only inner functions assign has to be declared local here.
+    lines = [f"{name}: None" for name in sorted(names.writes(body) - rewriter.flow.shared)]
+    lines += [f"global {name}" for name in rewriter.globals]
+    lines += [f"nonlocal {name}" for name in rewriter.flow.shared - rewriter.globals]
+    function.body = docstring + template("\n".join(lines), function) + rewriter.block(body)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, function: Definition, body: Block, class_name: str) -> None:
+        self.flow, self.globals = Flow(body), names.declared(body, ast.Global)
+        self.first_parameter = names.parameters(function)[:1]
+        self.class_name = class_name
+
+    def block(self, block: Block) -> Block:
+        return self.generic_visit(ast.Module(block, [])).body  # type: ignore[attr-defined, no-any-return]
+
+    def _function(self, header: str, block: Block, place: ast.stmt) -> ast.stmt:
+        lines = [
+            f"{'global' if name in self.globals else 'nonlocal'} {name}"
+            for name in sorted(names.writes(block))
+        ]
+        function: Any = template(f"def {header}: {'; '.join(lines) or 'pass'}", place)[0]
+        function.body += self.block(block)
+        return function  # type: ignore[no-any-return]
+
+    def _mangled(self, name: str) -> str:
+        private = name.startswith("__") and not name.endswith("__") and self.class_name.strip("_")
+        return f"_{self.class_name.lstrip('_')}{name}" if private else name
+
+    def _fields(self, node: ast.stmt, written: Names) -> str:
+        """Source for the attributes and items that are assigned, of objects that stay the same."""
+        fields = {}
+        for target in names.walk(node):
+            if isinstance(target, ast.Attribute | ast.Subscript) and type(target.ctx) is ast.Store:
+                simple = all(
+                    isinstance(x, _KEYS) for x in ast.walk(target) if isinstance(x, ast.expr)
+                )
+                if simple and written.isdisjoint(names.reads(target)):
+                    if isinstance(target, ast.Attribute):
+                        kind, key = "Attribute", repr(self._mangled(target.attr))
+                    else:
+                        kind, key = "Item", f"({ast.unparse(target.slice)})"
+                    owner = ast.unparse(target.value)
+                    fields[ast.unparse(target)] = f"lambda: {RUNTIME}.{kind}({owner}, {key})"
+        return "{" + ", ".join(f"{label!r}: {place}" for label, place in fields.items()) + "}"
+
+    def _state(self, node: ast.stmt) -> str:
+        """Source for a function that describes what a statement assigns; see `State`."""
+        written = self.flow.writes(node)
+        after, within = self.flow.after[node], self.flow.within.get(node, names.NOTHING)
+        groups = (tuple(map(self._mangled, written & g)) for g in (after, within, self.flow.shared))
+        cells = f"lambda: [{', '.join(sorted(written))}]"
+        arguments = ", ".join([cells, self._fields(node, written), *map(repr, groups)])
+        return f"lambda: {RUNTIME}.State({arguments})"
+
+    def visit_If(self, node: ast.If) -> Block:
+        call = f"{RUNTIME}.if_(TEST, _tf_then, _tf_else, {self._state(node)})"
+        return [
+            self._function("_tf_then()", node.body, node),
+            self._function("_tf_else()", node.orelse, node),
+            *template(call, node, TEST=self.visit(node.test)),
+        ]
+
+    def _loop(self, node: Any, kind: str, head: ast.expr, body: Block, header: str) -> Block:
+        stop = f"lambda: {node.stop}" if node.stop else None
+        call = f"{RUNTIME}.{kind}(HEAD, _tf_step, {stop}, {self._state(node)})"
+        return [self._function(header, body, node), *template(call, node, HEAD=self.visit(head))]
+
+    def visit_While(self, node: ast.While) -> Block:
+        loop = self._loop(node, "while_", _expression("_tf_test", node), node.body, "_tf_step()")
+        test = template("return TEST", node.test, TEST=node.test)
+        return [self._function("_tf_test()", test, node), *loop]
+
+    def visit_For(self, node: ast.For) -> Block:
+        body = template("TARGET = _tf_item", node, TARGET=node.target) + node.body
+        return self._loop(node, "for_", node.iter, body, "_tf_step(_tf_item)")
+
+    def visit_Assert(self, node: ast.Assert) -> ast.Assert:
+        text = f"assertion failed: {ast.unparse(node.test)}"
+        text += f": {node.msg.value!s}" if isinstance(node.msg, ast.Constant) else ""
+        node.test = _expression(f"{RUNTIME}.holds(X, {text!r})", node, X=self.visit(node.test))
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Block:
+        """A shared name may not have an annotation."""
+        if node.value is None:
+            return template("pass", node)
+        return template("X = Y", node, X=self.visit(node.target), Y=self.visit(node.value))
+
+    def visit_Global(self, node: Any) -> Block:
+        return template("pass", node)  # `rewrite` has moved it to the top.
+
+    visit_Nonlocal = visit_Global  # noqa: N815
+
+    def visit_FunctionDef(self, node: Any) -> Any:
+        # If it fails and is called, that finds the reason again and remembers it.
+        with contextlib.suppress(Unconvertible):
+            rewrite(node, self.class_name)
+        return node
+
+    visit_Lambda = visit_FunctionDef  # noqa: N815
+
+    def visit_ClassDef(self, node: Any) -> Any:
+        return node  # Methods are converted when they are called.
+
+    visit_AsyncFunctionDef = visit_ClassDef  # noqa: N815
+
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        if getattr(node.func, "id", "") == "super" and not node.args and self.first_parameter:
+            node.args = [_expression(name, node) for name in ("__class__", *self.first_parameter)]
+            return node
+        self.generic_visit(node)
+        # The call itself stays in the user's frame, and this is too frequent for `template`.
+        runtime = ast.copy_location(ast.Name(RUNTIME, ast.Load()), node.func)
+        convert = ast.copy_location(ast.Attribute(runtime, "callee", ast.Load()), node.func)
+        node.func = ast.copy_location(ast.Call(convert, [node.func], []), node.func)
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        self.generic_visit(node)
+        if _binds(node.body) or _binds(node.orelse):
+            return node
+        call = f"{RUNTIME}.choose(TEST, lambda: A, lambda: B)"
+        return _expression(call, node, TEST=node.test, A=node.body, B=node.orelse)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        if any(map(_binds, node.values[1:])):
+            return node
+        call = f"{RUNTIME}.{'and_' if isinstance(node.op, ast.And) else 'or_'}(A, lambda: B)"
+        result = node.values[-1]
+        for value in reversed(node.values[:-1]):
+            result = _expression(call, node, A=value, B=result)
+        return result
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        is_not = isinstance(node.op, ast.Not)
+        return _expression(f"{RUNTIME}.not_(X)", node, X=node.operand) if is_not else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """`a < b < c` is `a < b and b < c`, with `b` computed once."""
+        self.generic_visit(node)
+        if len(node.ops) == 1 or _binds(node):
+            return node
+        call: Any = _expression(f"{RUNTIME}.compare(X)", node, X=node.left)
+        for operator, operand in zip(node.ops, node.comparators, strict=True):
+            link: Any = _expression("(lambda a, b: a < b, lambda: X)", node, X=operand)
+            link.elts[0].body.ops = [operator]
+            call.args.append(link)
+        return call  # type: ignore[no-any-return]
