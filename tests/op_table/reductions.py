@@ -77,7 +77,10 @@ def unsorted_segments(kind, function, empty, data=None):
 
 
 def extreme_segments(kind, function, limit):
-    entry = unsorted_segments(kind, function, lambda d: getattr(np.iinfo(d), limit), integers(2, 3))
+    def empty(dtype):
+        return getattr(np.iinfo(dtype) if dtype.kind == "i" else np.finfo(dtype), limit)
+
+    entry = unsorted_segments(kind, function, empty, integers(2, 3))
     entry.samples = [*entry.samples, Sample(real(4, 2), np.int32([1, 0, -1, 1]), 2)]
     return entry
 

@@ -81,7 +81,7 @@ def read(value: Any) -> tuple[np.ndarray, DType]:
         return array, dtype
     if dtype is dtypes.int64:
         return array, dtypes.int32 if _fits_int32(array) else dtype
-    return array, _first_float_dtype(value) if dtype is dtypes.float64 else dtype
+    return _read_floats(value, array) if dtype is dtypes.float64 else (array, dtype)
 
 
 def _is_array(value: Any) -> bool:
@@ -95,12 +95,18 @@ def _fits_int32(array: np.ndarray) -> bool:
     return int(array.min()) in _INT32 and int(array.max()) in _INT32
 
 
-def _first_float_dtype(value: Any) -> DType:
-    """The first number in a sequence decides for all of it."""
-    while isinstance(value, list | tuple) and value:
-        value = value[0]
-    dtype = read(value)[1] if _is_array(value) else dtypes.float32
-    return dtype if dtype.is_floating else dtypes.float32
+def _read_floats(value: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
+    """Finishes reading Python data that NumPy took for float64. Its first number decides."""
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if type(first) is int and array.min() >= 0 and 2**63 <= array.max() <= 2**64:
+        # NumPy makes floats of integers, if only some of them need to be unsigned.
+        exact = np.asarray(value, object)
+        if all(type(item) is int and item < 2**64 for item in exact.flat):
+            return exact.astype(np.uint64), dtypes.uint64
+    dtype = read(first)[1] if _is_array(first) else dtypes.float32
+    return array, dtype if dtype.is_floating else dtypes.float32
 
 
 def converts(source: DType, target: DType) -> bool:

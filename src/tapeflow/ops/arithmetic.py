@@ -2,12 +2,14 @@
 
 import builtins
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.shapes import dims_of
+from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
@@ -65,6 +67,25 @@ def in_float32(compute: Compute) -> Compute:
         return elementwise.cast(result, x.dtype) if x.dtype.is_floating else result
 
     return function
+
+
+def keeping_slices(position: int) -> Callable[[Compute], Compute]:
+    """Makes an op work on the rows of an IndexedSlices argument, and return IndexedSlices."""
+
+    def decorate(dense: Compute) -> Compute:
+        keyword = list(inspect.signature(dense).parameters)[position]
+
+        @functools.wraps(dense)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            x = args[position] if position < len(args) else kwargs.get(keyword)
+            if not isinstance(x, IndexedSlices):
+                return dense(*args, **kwargs)
+            call = inspect.signature(dense).bind(*args, **kwargs)
+            return IndexedSlices(dense(**call.arguments | {keyword: x.values}), x.indices, x.dense_shape)
+
+        return function
+
+    return decorate
 
 
 def _true_divide(x: Tensor, y: Tensor) -> Tensor:
@@ -211,6 +232,7 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     return elementwise.cast(to_tensor(x), dtypes.as_dtype(dtype))
 
 
+@keeping_slices(1)
 @op("scalar", "x")
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Tensor:
     """Returns scalar * x, where `scalar` must have rank 0."""

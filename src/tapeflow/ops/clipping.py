@@ -1,4 +1,8 @@
-"""Limiting values and lengths."""
+"""Limiting values and lengths.
+
+As in TensorFlow, an IndexedSlices stays one, and counts as the rows that it holds: rows with one
+index are not added up first.
+"""
 
 import functools
 import math
@@ -7,10 +11,11 @@ from typing import Any
 
 from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import of_kind, widen
+from tapeflow.ops.arithmetic import keeping_slices, of_kind, widen
 from tapeflow.ops.reductions import squared_magnitude
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import div, is_finite, less_equal, maximum, minimum, mul
@@ -40,6 +45,7 @@ def _same_shape(result: Tensor, x: Tensor) -> Tensor:
     return result
 
 
+@keeping_slices(0)
 @op("t", "clip_value_min", "clip_value_max")
 def clip_by_value(
     t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
@@ -49,6 +55,7 @@ def clip_by_value(
     return _same_shape(maximum(minimum(x, high), low), x)
 
 
+@keeping_slices(0)
 @op("t", "clip_norm")
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Tensor:
     """Scales `t` down until its Euclidean length over `axes` is at most `clip_norm`.
@@ -77,7 +84,11 @@ def l2_normalize(
 def _present(t_list: Any) -> list[Any]:
     if not isinstance(t_list, Sequence) or isinstance(t_list, str | bytes):
         raise TypeError(f"t_list must be a list of tensors, not a {type(t_list).__name__}")
-    return [t for t in t_list if t is not None]
+    return [t.values if isinstance(t, IndexedSlices) else t for t in t_list if t is not None]
+
+
+def _in_form_of(old: Any, new: Tensor) -> Any:
+    return IndexedSlices(new, old.indices, old.dense_shape) if isinstance(old, IndexedSlices) else new
 
 
 @op("*values")
@@ -118,4 +129,4 @@ def clip_by_global_norm(
     """
     clipped, norm = _clip_by_global_norm(_present(t_list), clip_norm, use_norm, name=name)
     rest = iter(clipped)
-    return [None if t is None else next(rest) for t in t_list], norm
+    return [None if t is None else _in_form_of(t, next(rest)) for t in t_list], norm

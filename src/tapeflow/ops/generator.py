@@ -8,6 +8,7 @@ import numpy as np
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor
+from tapeflow.core.tracking import Trackable
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.ops import samplers
@@ -68,7 +69,7 @@ def _seed_state(seed: Any, size: int) -> Tensor:
     return _joined([seed], size)
 
 
-class Generator:
+class Generator(Trackable):
     """A source of random numbers that is independent of `set_seed` and of other generators.
 
     All its state is in the variable `state`, so it can be saved, copied and used in compiled

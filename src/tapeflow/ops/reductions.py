@@ -22,7 +22,7 @@ from tapeflow.primitives.arithmetic import (
     quotient,
     sub,
 )
-from tapeflow.primitives.elementwise import INEXACT, REALS, add, cast, select, stop_gradient
+from tapeflow.primitives.elementwise import FLOATS, INEXACT, REALS, add, cast, select, stop_gradient
 from tapeflow.primitives.layout import insert_axes
 from tapeflow.primitives.transcendental import exp, log, sqrt
 
@@ -63,7 +63,7 @@ def safe_peak(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _logsumexp(x: Tensor, axes: Axes) -> Tensor:
-    peak = safe_peak(x, axes)
+    peak = safe_peak(of_kind(x, FLOATS), axes)
     return add(log(reductions.reduce_sum(exp(sub(x, insert_axes(peak, axes))), axes)), peak)
 
 

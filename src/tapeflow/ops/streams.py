@@ -88,6 +88,10 @@ class Seeds:
             if not unseeded_only or (self.seed, stream.seed) == (None, None):
                 stream._value = self._start(stream.seed)
 
+    def first_state(self, stream: Any) -> Tensor | None:
+        """The state that one of these streams starts from, and None for any other variable."""
+        return self._start(stream.seed) if stream.serial in self._alive else None
+
     def _create(self, seed: int | None) -> Stream:
         stream = _OpStream(self._start(seed))
         stream.seed, self._alive[stream.serial] = seed, stream
