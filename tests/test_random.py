@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import tapeflow as tf
+from tapeflow.primitives.quantiles import poisson_quantile
 
 MANY = 20_000
 SEED = [3, 4]
@@ -70,6 +71,13 @@ def test_discrete_distributions(draw, law):
     points, counts = np.unique(values(draw()), return_counts=True)
     assert law.pmf(points).all()
     assert np.abs(np.cumsum(counts) / MANY - law.cdf(points)).max() < 2 / MANY**0.5
+
+
+def test_poisson_quantiles_are_exact_in_both_tails():
+    p, rates = np.array([[1e-15], [0.01], [0.5], [0.99], [1 - 1e-12]]), [1e-6, 0.3, 4.0, 1e3, 1e5]
+    counts = poisson_quantile(tf.constant(p), tf.constant(rates, tf.float64))
+    np.testing.assert_array_equal(counts, stats.poisson.ppf(p, rates))
+    assert not tf.random.poisson([100], 0.0).numpy().any()
 
 
 def test_integers_may_span_their_whole_dtype():
@@ -148,7 +156,9 @@ def test_vectorized_examples_draw_apart():
     def inner(_):
         return [tf.random.normal([], dtype=tf.float64), generator.normal([], dtype=tf.float64)]
 
-    draws = [tf.vectorized_map(lambda x: tf.vectorized_map(inner, x), tf.ones([3, 4])) for _ in "ab"]
+    draws = [
+        tf.vectorized_map(lambda x: tf.vectorized_map(inner, x), tf.ones([3, 4])) for _ in "ab"
+    ]
     assert len(np.unique(values(draws))) == 48
 
 
@@ -191,14 +201,19 @@ def test_fixed_initializers():
     assert tf.ones_initializer()([4], tf.int8, partition_shape=[1]).numpy().tolist() == [1]
     table = tf.constant_initializer([1, 2, 3, 4], support_partition=True)
     assert table([2, 2], tf.float32).numpy().tolist() == [[1, 2], [3, 4]]
-    assert table([2, 2], partition_shape=[1, 2], partition_offset=[1, 0]).numpy().tolist() == [[3, 4]]
+    assert table([2, 2], partition_shape=[1, 2], partition_offset=[1, 0]).numpy().tolist() == [
+        [3, 4]
+    ]
     with pytest.raises(TypeError, match="do not fill"):
         table([3])
 
 
 @pytest.mark.parametrize(
     ("kind", "law"),
-    [(tf.random_normal_initializer, stats.norm(1, 3)), (tf.random_uniform_initializer, stats.uniform(1, 2))],
+    [
+        (tf.random_normal_initializer, stats.norm(1, 3)),
+        (tf.random_uniform_initializer, stats.uniform(1, 2)),
+    ],
 )
 def test_random_initializers_repeat_only_with_a_seed(kind, law):
     fresh, fixed = kind(1, 3), kind(1, 3, seed=2)

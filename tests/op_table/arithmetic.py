@@ -136,7 +136,12 @@ OPS = [
             ("xlog1py", special.xlog1py),
         ]
     ],
-    both("scalar_mul", np.multiply, [Sample(real(), real(3))], [(Sample(real(1), real(3)), "ValueError")]),
+    both(
+        "scalar_mul",
+        np.multiply,
+        [Sample(real(), real(3))],
+        [(Sample(real(1), real(3)), "ValueError")],
+    ),
     both(
         "add_n",
         sum,
@@ -207,7 +212,10 @@ OPS = [
             Sample(integers(3, 4, high=60, dtype="int8"), "float32"),
             Sample(real(3, 4, dtype="float32"), "complex128"),
         ],
-        [(Sample(integers(3, dtype="uint8"), "int32"), INVALID), (Sample(booleans(1), "int8"), INVALID)],
+        [
+            (Sample(integers(3, dtype="uint8"), "int32"), INVALID),
+            (Sample(booleans(1), "int8"), INVALID),
+        ],
     ),
     Op(
         "complex",

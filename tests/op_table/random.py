@@ -69,7 +69,12 @@ OPS = [
     *sampler("gamma", [[MANY]], {"alpha": 8.0, "beta": 2.0}, 4, 2),
     *sampler("poisson", [[MANY]], {"lam": 3.0}, 3, 3),
     *sampler(
-        "categorical", [LOGITS, MANY], {}, 2, 2, [(Sample(real(2), 1), INVALID), (Sample(real(1, 0), 1), INVALID)]
+        "categorical",
+        [LOGITS, MANY],
+        {},
+        2,
+        2,
+        [(Sample(real(2), 1), INVALID), (Sample(real(1, 0), 1), INVALID)],
     ),
     Op(
         "random.shuffle",
@@ -77,6 +82,16 @@ OPS = [
         [Sample(real(5, 2))],
         through=lambda tf, op, x: tf.sort(op(x), 0),
     ),
-    Op("random.split", lambda _, n: np.eye(n + 1, dtype=bool), [Sample(SEED, 3)], through=distinct_seeds),
-    Op("random.fold_in", lambda *_: np.eye(2, dtype=bool), [Sample(SEED, integers())], through=distinct_seeds),
+    Op(
+        "random.split",
+        lambda _, n: np.eye(n + 1, dtype=bool),
+        [Sample(SEED, 3)],
+        through=distinct_seeds,
+    ),
+    Op(
+        "random.fold_in",
+        lambda *_: np.eye(2, dtype=bool),
+        [Sample(SEED, integers())],
+        through=distinct_seeds,
+    ),
 ]

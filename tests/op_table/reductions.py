@@ -105,7 +105,9 @@ def clip_by_norm(x, limit, axes=None):
 
 
 def clip_by_global_norm(parts, limit, use_norm=None):
-    norm = np.linalg.norm(np.concatenate([x.ravel() for x in parts])) if use_norm is None else use_norm
+    norm = (
+        np.linalg.norm(np.concatenate([x.ravel() for x in parts])) if use_norm is None else use_norm
+    )
     return [x * limit / max(norm, limit) for x in parts], norm
 
 
@@ -121,7 +123,11 @@ OPS = [
     Op("math.reduce_variance", over_axes(np.var), [AXES[1], COMPLEX], [(WHOLE, "TypeError")]),
     Op("math.reduce_std", over_axes(np.std), AXES, [(WHOLE, "TypeError")]),
     Op("math.reduce_euclidean_norm", over_axes(length), [AXES[1], COMPLEX], BAD_AXES),
-    Op("math.count_nonzero", over_axes(np.count_nonzero), [Sample(integers(3, 4, high=2), 1), TRUTHS[0]]),
+    Op(
+        "math.count_nonzero",
+        over_axes(np.count_nonzero),
+        [Sample(integers(3, 4, high=2), 1), TRUTHS[0]],
+    ),
     Op(
         "math.zero_fraction",
         lambda x: np.mean(x == 0, dtype=np.float32),
@@ -165,7 +171,10 @@ OPS = [
         "math.confusion_matrix",
         confusion_matrix,
         [Sample(integers(9), integers(9)), Sample(integers(4), integers(4), 6, real(4), "float64")],
-        [(Sample(np.int32([-1]), integers(1)), INVALID), (Sample(np.int32([2]), np.int32([0]), 2), INVALID)],
+        [
+            (Sample(np.int32([-1]), integers(1)), INVALID),
+            (Sample(np.int32([2]), np.int32([0]), 2), INVALID),
+        ],
         fixed_shapes=False,
     ),
     Op(
@@ -204,7 +213,9 @@ OPS = [
     ),
     Op(
         "math.l2_normalize",
-        lambda x, axis=None, epsilon=0: x / np.maximum(length(x, axis=axis, keepdims=True), epsilon**0.5),
+        lambda x, axis=None, epsilon=0: (
+            x / np.maximum(length(x, axis=axis, keepdims=True), epsilon**0.5)
+        ),
         [Sample(real(2, 3)), Sample(real(4, 3), 1, 1.0), COMPLEX],
         [(Sample(real(2), axis=0, dim=0), "ValueError")],
         ["nn.l2_normalize", "linalg.l2_normalize"],

@@ -14,6 +14,7 @@ from tapeflow.core.dtypes import DType
 
 # Data may move to a later kind by itself, but never back.
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_BUFFERS = (memoryview, array_module.array)
 _INT32 = range(-(2**31), 2**31)
 _FEW = 32  # So few elements that Python looks at them sooner than NumPy can start.
 
@@ -86,19 +87,19 @@ def read(value: Any) -> tuple[np.ndarray, DType]:
 
 def _is_array(value: Any) -> bool:
     """Whether a value has a dtype of its own, unlike Python's numbers and sequences."""
-    return hasattr(value, "__array__") or isinstance(value, memoryview | array_module.array)
+    return hasattr(value, "__array__") or isinstance(value, _BUFFERS)
 
 
 def _fits_int32(array: np.ndarray) -> bool:
     if array.size <= _FEW:
-        return all(n in _INT32 for n in array.ravel().tolist())
+        return all(map(_INT32.__contains__, array.ravel().tolist()))
     return int(array.min()) in _INT32 and int(array.max()) in _INT32
 
 
 def _read_floats(value: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
     """Finishes reading Python data that NumPy took for float64. Its first number decides."""
     first = value
-    while isinstance(first, list | tuple) and first:
+    while isinstance(first, (list, tuple)) and first:
         first = first[0]
     if type(first) is int and array.min() >= 0 and 2**63 <= array.max() <= 2**64:
         # NumPy makes floats of integers, if only some of them need to be unsigned.
@@ -131,8 +132,11 @@ def to_array(value: Any, dtype: DType | None = None) -> np.ndarray:
     dtype = dtype or default
     if array.dtype == dtype.numpy:
         return array
-    is_cast = isinstance(value, np.ndarray | np.generic) and {default.kind, dtype.kind} <= {*"biuf"}
-    if array.size and not is_cast and not converts(default, dtype):
-        raise TypeError(f"cannot convert {default.name} data to a tensor of dtype {dtype.name}")
+    if array.size and not converts(default, dtype):
+        real = default.kind in "biuf" and dtype.kind in "biuf"
+        if not (real and isinstance(value, np.ndarray | np.generic)):
+            raise TypeError(f"cannot convert {default.name} data to a tensor of dtype {dtype.name}")
+    if default.is_integer and dtype.is_integer:
+        return array.astype(dtype.numpy)  # Which warns of nothing, and so is spared the slow guard.
     with np.errstate(over="ignore", invalid="ignore"):
         return array.astype(dtype.numpy)

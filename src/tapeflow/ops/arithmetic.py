@@ -81,7 +81,9 @@ def keeping_slices(position: int) -> Callable[[Compute], Compute]:
             if not isinstance(x, IndexedSlices):
                 return dense(*args, **kwargs)
             call = inspect.signature(dense).bind(*args, **kwargs)
-            return IndexedSlices(dense(**call.arguments | {keyword: x.values}), x.indices, x.dense_shape)
+            return IndexedSlices(
+                dense(**call.arguments | {keyword: x.values}), x.indices, x.dense_shape
+            )
 
         return function
 

@@ -88,7 +88,9 @@ def _present(t_list: Any) -> list[Any]:
 
 
 def _in_form_of(old: Any, new: Tensor) -> Any:
-    return IndexedSlices(new, old.indices, old.dense_shape) if isinstance(old, IndexedSlices) else new
+    return (
+        IndexedSlices(new, old.indices, old.dense_shape) if isinstance(old, IndexedSlices) else new
+    )
 
 
 @op("*values")

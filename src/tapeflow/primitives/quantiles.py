@@ -3,16 +3,35 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 from tapeflow.primitives.elementwise import FLOATS, Elementwise
+from tapeflow.primitives.transcendental import from_scipy
+
+# Far more than the estimate is ever off by. A count above 2**53 cannot be stepped at all.
+_MOST_STEPS = 64
 
 
-def _quantile(distribution: str) -> Elementwise:
-    """Takes a probability, and then the parameters of a distribution in scipy.stats."""
+def _poisson(p: Any, rate: Any) -> Any:
+    """Steps from the Cornish-Fisher estimate, which is much quicker than SciPy's search."""
+    shape, cdf = np.broadcast(p, rate).shape, from_scipy("pdtr")
+    p, rate = (np.broadcast_to(x, shape).ravel() for x in (p, rate))
+    z = from_scipy("ndtri")(p)
+    counts = np.maximum(np.rint(rate + np.sqrt(rate) * z + (z * z - 1) / 6), 0)
+    for step in (1, -1):
+        moving = np.arange(counts.size)
+        for _ in range(_MOST_STEPS):
+            below = cdf(counts[moving] + min(step, 0), rate[moving])
+            moving = moving[below < p[moving] if step > 0 else below >= p[moving]]
+            if not moving.size:
+                break
+            counts[moving] += step
+    return counts.reshape(shape)
 
-    def function(*arrays: Any) -> Any:
-        return getattr(importlib.import_module("scipy.stats"), distribution).ppf(*arrays)
 
-    return Elementwise(f"{distribution}_quantile", function, FLOATS)
+def _binomial(p: Any, trials: Any, chance: Any) -> Any:
+    return importlib.import_module("scipy.stats").binom.ppf(p, trials, chance)
 
 
-poisson_quantile, binomial_quantile = _quantile("poisson"), _quantile("binom")
+poisson_quantile = Elementwise("poisson_quantile", _poisson, FLOATS)
+binomial_quantile = Elementwise("binomial_quantile", _binomial, FLOATS)
