@@ -1,0 +1,37 @@
+"""Assertions, and finding where numbers or derivatives go wrong."""
+
+from tapeflow.ops.assertions import (
+    assert_equal,
+    assert_greater,
+    assert_greater_equal,
+    assert_less,
+    assert_less_equal,
+    assert_near,
+    assert_non_negative,
+    assert_positive,
+    assert_rank,
+)
+from tapeflow.ops.effects import Assert
+from tapeflow.transforms.numerics import (
+    assert_all_finite,
+    check_numerics,
+    disable_check_numerics,
+    enable_check_numerics,
+)
+
+__all__ = [
+    "Assert",
+    "assert_all_finite",
+    "assert_equal",
+    "assert_greater",
+    "assert_greater_equal",
+    "assert_less",
+    "assert_less_equal",
+    "assert_near",
+    "assert_non_negative",
+    "assert_positive",
+    "assert_rank",
+    "check_numerics",
+    "disable_check_numerics",
+    "enable_check_numerics",
+]

@@ -1,0 +1,194 @@
+"""Modes that change every program: checks for NaN and infinity, and IEEE products.
+
+Each is a rewrite of the graphs that are about to be compiled, so neither costs anything while off.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tapeflow._native as _native
+from tapeflow.core import backend
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.frame import user_line
+from tapeflow.core.graph import Graph, Node, Origin, Symbol
+from tapeflow.core.replay import build, credited_to
+from tapeflow.core.tensor import Tensor
+from tapeflow.ops.assertions import checked
+from tapeflow.primitives.arithmetic import bitwise_or, chain, equal, mul, not_equal, sub
+from tapeflow.primitives.effects import Check, barrier, summary
+from tapeflow.primitives.elementwise import Accumulate, Identity
+from tapeflow.primitives.layout import Layout
+from tapeflow.transforms.custom import custom_gradient
+
+
+def _where(origin: Origin) -> Origin:
+    """An eager op's program serves every line, so the tape or the stack has to say which."""
+    if origin.line:
+        return origin
+    entry = _native.backward_origin()
+    return Origin(origin.op, *((entry.file, entry.line) if entry else user_line()))
+
+
+class _Finite(Check):
+    name = "check_finite"
+
+    def reference(self, finite: Any, x: Any, *, origin: Origin) -> Any:
+        if finite.all():
+            return True
+        what = " and ".join(n for n, f in (("NaN", np.isnan), ("Inf", np.isinf)) if f(x).any())
+        place = _where(origin)
+        # A traced function runs its ops and their derivatives as one program.
+        maker = f"{place} or its derivative" if origin.line else str(place)
+        raise InvalidArgumentError(
+            f"Detected Infinity or NaN: "
+            f"{f'the gradient of {place}' if _native.backward_origin() else maker} gave {what} "
+            f"in {x.size - finite.sum()} of {x.size} elements of {x.dtype}{list(x.shape)}: "
+            f"{summary(x, 3)}"
+        )
+
+
+class _Unsuppressed(Check):
+    name = "check_product"
+
+    def reference(self, plain: Any, *, origin: Origin) -> Any:
+        if not plain.all():
+            place = _where(origin)
+            message = (
+                f"the zero-factor rule made 0 of {plain.size - plain.sum()} products of 0 with "
+                f"an infinity or NaN, in the derivative of {place}"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
+        return True
+
+
+check_finite, check_product = _Finite(), _Unsuppressed()
+
+
+def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inner: Any) -> Graph:
+    """The graph with stage(node, inputs, params) for each node, and inner(g) for graphs in them."""
+
+    def staged(*inputs: Tensor) -> list[Tensor]:
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            params = {
+                key: inner(value) if type(value) is Graph and not value.dynamic else value
+                for key, value in node.params.items()
+            }
+            results = stage(node, [values[x] for x in node.inputs], params)
+            values.update(zip(node.outputs, results, strict=True))
+        return [values[x] for x in graph.outputs]
+
+    return build(staged, graph.input_types, graph.options)
+
+
+def _repeat(node: Node, inputs: list[Tensor], params: Any, primitive: Any = None) -> Any:
+    with credited_to(node, not node.effectful):
+        return (primitive or node.primitive).bind_all(inputs, params)
+
+
+def _with_ieee_products(graph: Graph) -> Graph:
+    def stage(node: Node, inputs: list[Tensor], params: Any) -> Any:
+        return _repeat(node, inputs, params, mul if node.primitive is chain else None)
+
+    return _rebuilt(graph, stage, _with_ieee_products)
+
+
+def _only_moves(node: Node) -> bool:
+    primitive = node.primitive
+    copies = isinstance(primitive, Layout | Identity) and not isinstance(primitive, Accumulate)
+    return copies or primitive is barrier or not node.inputs
+
+
+def _results_of_ops(graph: Graph) -> set[Symbol]:
+    """The numbers that an op computes and hands on. Inside an op, infinities may be by design."""
+    makers: dict[Symbol, Any] = {}
+    found = set()
+    for node in graph.nodes:
+        found.update(x for x in node.inputs if makers.get(x, node.origin) is not node.origin)
+        if not _only_moves(node) or any(x in makers and x not in found for x in node.inputs):
+            makers.update((y, node.origin) for y in node.outputs if y.dtype.kind in "fc")
+    return found | (makers.keys() & set(graph.outputs))
+
+
+def _is_finite(x: Tensor) -> Tensor:
+    return equal(sub(x, x), 0)
+
+
+def _with_checks(graph: Graph) -> Graph:
+    results = _results_of_ops(graph)
+
+    def stage(node: Node, inputs: list[Tensor], params: Any) -> Sequence[Tensor]:
+        outputs: Sequence[Tensor] = _repeat(node, inputs, params)
+        source = node.origin or Origin(node.primitive.name, "", 0)
+        origin = Origin(source.op, source.file, source.line)
+        if node.primitive is chain and node.output.dtype.kind in "fc":
+            plain = bitwise_or(_is_finite(mul(*inputs)), not_equal(outputs[0], 0))
+            check_product.bind(plain, origin=origin)
+        for old, new in zip(node.outputs, outputs, strict=True):
+            if old in results:
+                check_finite.bind(_is_finite(new), new, origin=origin)
+        return outputs
+
+    return _rebuilt(graph, stage, _with_checks)
+
+
+def _switch(rewrite: Callable[[Graph], Graph], on: bool) -> None:
+    if on == (rewrite in backend.rewrites):
+        return
+    if on:
+        # Products change first, so that the checks see what will run.
+        backend.rewrites.insert(0 if rewrite is _with_ieee_products else len(backend.rewrites), rewrite)
+    else:
+        backend.rewrites.remove(rewrite)
+    backend.forget_programs()
+
+
+def set_zero_factor_rule(enabled: bool) -> None:
+    """Chooses whether, in the chain rule, 0 times an infinity or NaN is 0 (the default) or NaN.
+
+    It applies to all threads, and programs compile again when they next run.
+    """
+    _switch(_with_ieee_products, not enabled)
+
+
+def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
+    """Makes the first op or derivative that gives NaN or an infinity raise InvalidArgumentError.
+
+    The error names the line that called the op, in eager and compiled code. Each product that the
+    zero-factor rule suppresses gives a RuntimeWarning. The limits are hints: one line is shown.
+    """
+    _native.note_lines(True)
+    _switch(_with_checks, True)
+
+
+def disable_check_numerics() -> None:
+    """Ends the checks of `enable_check_numerics`."""
+    _native.note_lines(False)
+    _switch(_with_checks, False)
+
+
+def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
+    """Returns `tensor`. Raises InvalidArgumentError if it or its gradient has NaN or infinity."""
+
+    def backward(upstream: Tensor) -> Tensor:
+        return checked(upstream, f"Not a number (NaN) or infinity (Inf) in a gradient. {message}")
+
+    return custom_gradient(lambda x: (checked(x, message), backward))(tensor)  # type: ignore[no-any-return]
+
+
+def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
+    """Returns `x`. Raises InvalidArgumentError if it has NaN or an infinity."""
+    return checked(x, message)
+
+
+def _origin_here(routine: Any) -> Origin:
+    """What an eager tape notes of a call. One that a sweep makes belongs to the forward op."""
+    nodes = routine.graph.nodes if isinstance(routine, _native.Routine) else []
+    name = next((node.origin.op for node in reversed(nodes) if node.origin), "custom_gradient")
+    return _native.backward_origin() or Origin(name, *user_line())  # type: ignore[no-any-return]
+
+
+_native.hooks["origin_here"] = _origin_here
