@@ -38,7 +38,7 @@ def forward(f):
 
 
 @both_ways
-@pytest.mark.parametrize("modes", itertools.product([reverse, forward], repeat=3))
+@pytest.mark.parametrize("modes", list(itertools.product([reverse, forward], repeat=3)))
 def test_third_derivatives_in_every_order_of_modes(wrap, modes):
     f = tf.function(lambda x: x * tf.exp(2 * x))
     for mode in modes:
@@ -46,7 +46,7 @@ def test_third_derivatives_in_every_order_of_modes(wrap, modes):
     close(wrap(f)(tf.constant(0.3, tf.float64)), (12 + 8 * 0.3) * math.exp(0.6))
 
 
-@pytest.mark.parametrize(("outer", "inner"), itertools.product([reverse, forward], repeat=2))
+@pytest.mark.parametrize(("outer", "inner"), list(itertools.product([reverse, forward], repeat=2)))
 def test_nested_derivatives_do_not_confuse_their_perturbations(outer, inner):
     one = tf.constant(1.0)
     assert float(outer(lambda x: x * inner(lambda y: x + y)(tf.identity(one)))(one)) == 1
@@ -58,7 +58,9 @@ class TestTape:
         with tf.GradientTape(persistent=True) as tape:
             h = x * x
             y = {"a": 3 * h, "b": h}
-        found = tape.gradient(y, {"x": x, "h": [h], "u": unused}, {"a": [1.0, 10.0], "b": None})
+        found = tape.gradient(
+            y, {"x": x, "h": [h], "u": unused}, {"a": np.array([1, 10]), "b": None}
+        )
         close(found["h"][0], [4, 31])
         close(found["x"], [8, 124])
         assert found["u"] is None
@@ -159,7 +161,7 @@ class TestAccumulator:
         w, x = tf.Variable([1.0, 2.0]), tf.constant(3.0)
 
         def run():
-            with ForwardAccumulator({"w": w, "x": x}, {"w": [1.0, 0.0], "x": 2.0}) as accumulator:
+            with ForwardAccumulator({"w": w, "x": x}, {"w": np.eye(2)[0], "x": 2.0}) as accumulator:
                 y, other = w * w * x, tf.ones([2]) * 2
             assert accumulator.jvp(other) is None and accumulator.jvp(w * 2) is None
             return accumulator.jvp([y, other], unconnected_gradients="zero")
@@ -242,13 +244,12 @@ class TestIndexedSlices:
         def run():
             with tf.GradientTape() as tape:
                 y = inner(self.loss)(table)
-            g = tape.gradient(y, table)
-            assert isinstance(g, tf.IndexedSlices) and g.shape == [5, 2]
-            return g.indices, g.values, tf.convert_to_tensor(g)
+            return tape.gradient(y, table)
 
-        indices, values, dense = wrap(run)()
-        assert sorted(indices.numpy()) == [1, 1, 3, 3] and values.shape == [4, 2]
-        close(dense, self.EXPECTED)
+        g = wrap(run)()
+        assert isinstance(g, tf.IndexedSlices) and g.shape == [5, 2]
+        assert sorted(g.indices.numpy()) == [1, 1, 3, 3] and g.values.shape == [4, 2]
+        close(tf.convert_to_tensor(g), self.EXPECTED)
 
     @both_ways
     def test_other_uses_make_the_gradient_dense(self, wrap):
@@ -263,9 +264,9 @@ class TestIndexedSlices:
 
     def test_higher_orders(self):
         table = tf.Variable(self.TABLE)
-        with ForwardAccumulator(table, np.ones((5, 2))) as accumulator:
-            with tf.GradientTape(persistent=True) as outer:
-                g = reverse(self.loss)(table)
+        accumulator = ForwardAccumulator(table, np.ones((5, 2)))
+        with accumulator, tf.GradientTape(persistent=True) as outer:
+            g = reverse(self.loss)(table)
         curvature = np.array([0, 2, 0, 4, 0])[:, None] * [1, 1]
         close(accumulator.jvp(g), curvature)
         close(outer.gradient(g, table, self.TABLE), curvature * self.TABLE)

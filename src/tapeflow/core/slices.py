@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tapeflow.core import nest
 from tapeflow.core.dtypes import DType
 from tapeflow.core.replay import static_value
 from tapeflow.core.shapes import TensorShape
@@ -36,3 +37,10 @@ class IndexedSlices:
     def __repr__(self) -> str:
         parts = f"indices={self.indices}, values={self.values}, dense_shape={self.dense_shape}"
         return f"IndexedSlices({parts})"
+
+
+nest.register_composite(
+    IndexedSlices,
+    lambda x: ((x.values, x.indices, x.dense_shape), None),
+    lambda _, parts: IndexedSlices(*parts),
+)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import tapeflow._native as _native
+from tapeflow.control.bodies import without_effects
 from tapeflow.core import backend
 from tapeflow.core.errors import InvalidArgumentError
 from tapeflow.core.frame import user_line
@@ -73,10 +74,10 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
     def staged(*inputs: Tensor) -> list[Tensor]:
         values = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            params = {
-                key: inner(value) if type(value) is Graph and not value.dynamic else value
-                for key, value in node.params.items()
-            }
+            params = dict(node.params)
+            for key, held in node.params.items():
+                if type(held) is Graph and not held.dynamic:
+                    params[key] = inner(held if node.effectful else without_effects(held))
             results = stage(node, [values[x] for x in node.inputs], params)
             values.update(zip(node.outputs, results, strict=True))
         return [values[x] for x in graph.outputs]
@@ -85,7 +86,8 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
 
 
 def _repeat(node: Node, inputs: list[Tensor], params: Any, primitive: Any = None) -> Any:
-    with credited_to(node, not node.effectful):
+    # A node that holds graphs has the effects that they have now.
+    with credited_to(node, not node.effectful and Graph not in map(type, params.values())):
         return (primitive or node.primitive).bind_all(inputs, params)
 
 
@@ -140,7 +142,9 @@ def _switch(rewrite: Callable[[Graph], Graph], on: bool) -> None:
         return
     if on:
         # Products change first, so that the checks see what will run.
-        backend.rewrites.insert(0 if rewrite is _with_ieee_products else len(backend.rewrites), rewrite)
+        backend.rewrites.insert(
+            0 if rewrite is _with_ieee_products else len(backend.rewrites), rewrite
+        )
     else:
         backend.rewrites.remove(rewrite)
     backend.forget_programs()
