@@ -107,7 +107,7 @@ def _only_moves(node: Node) -> bool:
 def _results_of_ops(graph: Graph) -> set[Symbol]:
     """The numbers that an op computes and hands on. Inside an op, infinities may be by design."""
     makers: dict[Symbol, Any] = {}
-    found = set()
+    found: set[Symbol] = set()
     for node in graph.nodes:
         found.update(x for x in node.inputs if makers.get(x, node.origin) is not node.origin)
         if not _only_moves(node) or any(x in makers and x not in found for x in node.inputs):
