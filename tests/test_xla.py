@@ -1,5 +1,7 @@
 """StableHLO lowering, and what XLA makes of it, against NumPy references."""
 
+import dataclasses
+import os
 import subprocess
 import sys
 
@@ -7,8 +9,10 @@ import numpy as np
 import op_table
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from random_programs import RandomProgram
 
 import tapeflow as tf
+from tapeflow.core.backend import compile_with, compiler_ir
 from tapeflow.core.graph import Options
 from tapeflow.core.replay import build, interpret
 from tapeflow.primitives import arithmetic, indexing, layout, transcendental
@@ -97,6 +101,14 @@ def test_op_table(entry):
     assert_same(compiled(tensors), tf.function(run, autograph=False, backend="cpu")(tensors))
     if entry.fixed_shapes:
         verify(compiled.experimental_get_compiler_ir(tensors)(stage="stablehlo"))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TAPEFLOW_RANDOM_PROGRAMS", 120)) // 3))
+def test_random_programs(seed):
+    program = RandomProgram(seed)
+    graph = dataclasses.replace(program.graph, options=Options(optimize=seed % 4 > 0))
+    program.check(compile_with("xla", graph))
+    verify(compiler_ir(graph, "stablehlo"))
 
 
 EDGES = [0.0, -0.0, 0.5, -1.5, 2.5, 300.0, -300.0, 3e9, -1e30, np.inf, -np.inf, np.nan]

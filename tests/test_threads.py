@@ -1,0 +1,72 @@
+"""How the thread count follows affinity, cgroup quotas and other ranks."""
+
+import math
+import os
+
+import pytest
+
+import tapeflow as tf
+import tapeflow._native as _native
+from tapeflow.core import threads
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
+        ("0::/a", {"b/cpu.max": "100000 100000"}, math.inf),
+        ("0::/seen/from/outside", {"cpu.max": "300000 100000"}, 3),
+        (
+            "3:cpu,cpuacct:/a",
+            {"cpu/a/cpu.cfs_quota_us": "50", "cpu/a/cpu.cfs_period_us": "100"},
+            0.5,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, math.inf),
+        ("2:cpuset:/a", {"cpu/a/cpu.cfs_quota_us": "1", "cpu/a/cpu.cfs_period_us": "1"}, math.inf),
+        ("nonsense", {"cpu.max": "5 0"}, math.inf),
+    ],
+)
+def test_cgroup_quota(tmp_path, membership, files, cores):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert threads.cgroup_quota(str(tmp_path), str(tmp_path / "membership")) == cores
+
+
+EIGHT = set(range(8))
+
+
+@pytest.mark.parametrize(
+    ("allowed", "quota", "ranks", "count"),
+    [
+        (EIGHT, math.inf, [], 8),
+        (EIGHT, 2.5, [], 3),
+        ({4, 5}, 6, [], 2),
+        (EIGHT, 0.1, [], 1),
+        (EIGHT, math.inf, [EIGHT] * 3, 2),
+        (set(range(6)), math.inf, [set(range(6))] * 3, 2),
+        (EIGHT, 4, [EIGHT] * 2, 2),
+        (EIGHT, math.inf, [EIGHT] * 20, 1),
+        ({0, 1, 2}, math.inf, [{0, 1, 2}, {3, 4, 5}], 3),  # The launcher has divided them already.
+    ],
+)
+def test_available_cores(monkeypatch, allowed, quota, ranks, count):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: allowed, raising=False)
+    monkeypatch.setattr(threads, "cgroup_quota", lambda: quota)
+    monkeypatch.setattr(threads, "_neighbours", ranks)
+    assert threads.available_cores() == count
+
+
+def test_setting_the_count():
+    settings = tf.config.threading
+    try:
+        settings.set_intra_op_parallelism_threads(3)
+        for bad, error in ((-1, ValueError), (1.5, TypeError)):
+            with pytest.raises(error):
+                settings.set_intra_op_parallelism_threads(bad)
+        assert settings.get_intra_op_parallelism_threads() == _native.thread_count() == 3
+    finally:
+        settings.set_intra_op_parallelism_threads(0)
+    assert _native.thread_count() == min(threads.available_cores(), 256)
