@@ -55,7 +55,7 @@ def small_ops():
     print("adding two scalars")
     for name, scope in MODES.items():
         print(f"  {name:13}{1e9 * seconds_per_step(lambda x: x + one, one, 50_000, scope):8.0f} ns")
-    cost = seconds_per_step(lambda _: float(one + one), 0, 2_000, MODES["asynchronous"])
+    cost = seconds_per_step(lambda _: float(one + one), 0, 200, MODES["asynchronous"])
     print(f"  queued, and read at once {1e9 * cost:.0f} ns")
 
 

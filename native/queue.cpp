@@ -195,6 +195,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
     auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     while (std::chrono::steady_clock::now() < deadline) {
       if (done()) return true;
+      std::this_thread::yield();  // The other side may be waiting for this very core.
     }
     std::unique_lock<std::mutex> lock(mutex_);
     ++sleepers_;
