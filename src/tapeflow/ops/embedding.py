@@ -11,8 +11,11 @@ from tapeflow.ops.clipping import clip_by_norm
 from tapeflow.ops.creation import to_indices
 from tapeflow.ops.indexing import gather
 from tapeflow.ops.masks import dynamic_partition, dynamic_stitch
-from tapeflow.primitives.arithmetic import floor_div, floor_mod
-from tapeflow.primitives.constants import constant, iota
+from tapeflow.ops.reductions import cumsum
+from tapeflow.ops.shapes import shape
+from tapeflow.ops.sorting import searchsorted
+from tapeflow.primitives.arithmetic import sub
+from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import cast
 from tapeflow.primitives.layout import reshape
 
@@ -20,7 +23,7 @@ from tapeflow.primitives.layout import reshape
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = None) -> Tensor:
     """Returns the rows of a table at `ids`, each shortened to a length of at most `max_norm`.
 
-    The table may be a list of n shards, in which row i is row i // n of shard i % n.
+    The table may be a list of shards, each of which holds the next run of its rows.
 
     >>> tf.nn.embedding_lookup(tf.constant([[1, 2], [3, 4]]), [1, 1]).numpy().tolist()
     [[3, 4], [3, 4]]
@@ -34,18 +37,19 @@ def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = No
 
 def _from_shards(shards: Any, ids: Any) -> Tensor:
     # Each shard is read by a gather of its own, so that its gradient has only the rows touched.
-    places, wanted = _routes(ids, len(shards))
+    places, wanted = _routes(ids, [shape(shard, dtypes.int64)[0] for shard in shards])
     return _arranged(dynamic_stitch(places, list(map(gather, shards, wanted))), ids)
 
 
-@op("ids")
-def _routes(ids: Any, count: int) -> tuple[list[Tensor], list[Tensor]]:
+@op("ids", "*lengths")
+def _routes(ids: Any, lengths: Any) -> tuple[list[Tensor], list[Tensor]]:
     """For each shard, the flat positions of its ids, and the rows that those name in it."""
     index = cast(to_indices(ids, "ids"), dtypes.int64)
-    flat, shards = reshape(index, [math.prod(index.dims)]), constant(count, dtypes.int64)
-    owners = floor_mod(flat, shards)
+    flat, count = reshape(index, [math.prod(index.dims)]), len(lengths)
+    starts = cumsum(lengths, exclusive=True)
+    owners = sub(searchsorted(starts, flat, "right"), 1)
     places = dynamic_partition(iota(flat.dims[0], dtypes.int64), owners, count)
-    return places, dynamic_partition(floor_div(flat, shards), owners, count)
+    return places, dynamic_partition(sub(flat, gather(starts, owners)), owners, count)
 
 
 @op("rows", "ids")

@@ -23,38 +23,43 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow.dispatch.op import op
 from tapeflow.primitives import elementwise, layout
-from tapeflow.primitives.arithmetic import conj, equal
+from tapeflow.primitives.arithmetic import bitwise_or, conj, equal
+from tapeflow.primitives.checks import checked
+from tapeflow.primitives.reductions import reduce_sum
 from tapeflow.primitives.constants import constant
 from tapeflow.primitives.elementwise import select
 
 
-def _sizes(value: Any, out_type: Any) -> Tensor:
-    """A size or a tuple of them as a tensor. While probing, only the type of that counts."""
+def _number(size: Any, out_type: Any = None) -> Tensor:
+    """A size as a scalar. An unknown one is counted, so that nothing takes it for a constant."""
     dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
-    return constant(value, dtype)
+    return reduce_sum(layout.full([size], 1, dtype), [0]) if size is UNKNOWN else constant(size, dtype)
 
 
 @op("input")
 def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
     """Returns the shape as a vector, of int32 by default."""
-    return _sizes(to_tensor(input).dims, out_type)
+    dims = to_tensor(input).dims
+    if UNKNOWN in dims:
+        return stack([_number(n, out_type) for n in dims])
+    return constant(dims, dtypes.as_dtype(dtypes.int32 if out_type is None else out_type))
 
 
 @op("input")
 def size(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
     """Returns the number of elements, as an int32 by default."""
-    return _sizes(math.prod(to_tensor(input).dims), out_type)
+    return _number(math.prod(to_tensor(input).dims), out_type)
 
 
 def rank(input: Any, name: Any = None) -> Tensor:
     """Returns the number of axes."""
     x = to_tensor(input)
-    return _rank(x) if x.dims is None else _sizes(len(x.dims), None)
+    return _rank(x) if x.dims is None else _number(len(x.dims))
 
 
 @op("x")
 def _rank(x: Any) -> Tensor:
-    return _sizes(len(x.dims), None)
+    return _number(len(x.dims))
 
 
 @op("x")
@@ -137,7 +142,9 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
         raise ShapeError("both shapes must be vectors")
     length = max(x.dims[0] for x in vectors)
     a, b = (layout.pad(x, [length], [length - x.dims[0]], fill=1) for x in vectors)
-    return select(equal(a, 1), b, a)
+    joint = select(equal(a, 1), b, a)
+    fits = bitwise_or(equal(b, 1), equal(b, joint))
+    return checked(joint, fits, "broadcast_dynamic_shape: the shapes cannot be broadcast together")
 
 
 @op("*values")
