@@ -22,7 +22,9 @@ def eye(num_rows, num_columns=None, batch_shape=()):
 
 
 def one_hot(indices, depth, on_value=1.0, off_value=0.0, axis=-1):
-    return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on_value, off_value), -1, axis)
+    return np.moveaxis(
+        np.where(indices[..., None] == np.arange(depth), on_value, off_value), -1, axis
+    )
 
 
 def sequence_mask(lengths, maxlen=None):
@@ -42,7 +44,9 @@ def pad(tensor, paddings, mode="CONSTANT", **fill):
 
 def reverse_sequence(input, seq_lengths, seq_axis, batch_axis):
     result = input.copy()
-    for row, n in zip(np.moveaxis(result, (batch_axis, seq_axis), (0, 1)), seq_lengths, strict=True):
+    for row, n in zip(
+        np.moveaxis(result, (batch_axis, seq_axis), (0, 1)), seq_lengths, strict=True
+    ):
         row[:n] = row[:n][::-1].copy()
     return result
 
@@ -78,7 +82,7 @@ OPS = [
     Op("zeros_like", np.zeros_like, [Sample(real(2, 3)), Sample(integers(2), dtype="bool")]),
     Op("ones_like", np.ones_like, [Sample(real(2, 3))]),
     Op("fill", np.full, [Sample([2, 3], real())], [refused([2], real(2))]),
-    Op("eye", eye, [Sample(3), Sample(2, 3, [2])], [refused(-1)]),
+    Op("eye", eye, [Sample(3), Sample(2, 3, [2])], [refused(-1)], aliases=["linalg.eye"]),
     Op(
         "range",
         np.arange,
@@ -172,7 +176,12 @@ OPS = [
         [Sample(real(3, 2), 2, -1)],
         [refused(real(2, 3), 3), refused(real(2), axis=1, error="ValueError")],
     ),
-    Op("tile", np.tile, [Sample(real(2, 3), [2, 2])], [refused(real(2), [1, 1]), refused(real(2), [-1])]),
+    Op(
+        "tile",
+        np.tile,
+        [Sample(real(2, 3), [2, 2])],
+        [refused(real(2), [1, 1]), refused(real(2), [-1])],
+    ),
     Op(
         "repeat",
         np.repeat,

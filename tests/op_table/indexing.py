@@ -134,7 +134,9 @@ OPS = [
     scatter_op("max", np.maximum),
     Op(
         "where",
-        lambda condition, *branches: np.where(condition, *branches) if branches else np.argwhere(condition),
+        lambda condition, *branches: (
+            np.where(condition, *branches) if branches else np.argwhere(condition)
+        ),
         [Sample(booleans(2, 1), real(3), real(2, 3)), Sample(booleans(2, 3, 2))],
         [refused(real(2), real(2), real(2)), refused(booleans(2), real(2), error="ValueError")],
         fixed_shapes=False,
@@ -142,8 +144,14 @@ OPS = [
     Op(
         "boolean_mask",
         lambda tensor, mask, axis=0: tensor[(*[slice(None)] * axis, mask)],
-        [Sample(real(2, 3, 2), booleans(2, 3)), Sample(WORDS, np.array([True, False, True]), axis=1)],
-        [refused(real(3), booleans(2), error="ValueError"), refused(real(3), True, error="ValueError")],
+        [
+            Sample(real(2, 3, 2), booleans(2, 3)),
+            Sample(WORDS, np.array([True, False, True]), axis=1),
+        ],
+        [
+            refused(real(3), booleans(2), error="ValueError"),
+            refused(real(3), True, error="ValueError"),
+        ],
         fixed_shapes=False,
     ),
     Op(

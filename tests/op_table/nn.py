@@ -16,7 +16,9 @@ def windows(x, sizes, strides, padding, dilations):
         total = np.maximum((-(-spatial // strides) - 1) * strides + spans - spatial, 0)
         before = total // 2
     else:
-        margins = np.zeros((len(spatial), 2), int) if padding == "VALID" else np.array(padding[1:-1])
+        margins = (
+            np.zeros((len(spatial), 2), int) if padding == "VALID" else np.array(padding[1:-1])
+        )
         total, before = margins.sum(1), margins[:, 0]
     counts = tuple((spatial + total - spans) // strides + 1)
     places = [
@@ -205,7 +207,11 @@ OPS = [
             refused(IMAGES, real(1, 1, 2, 1), [1, 1, 1], "SAME", error="ValueError"),
         ],
     ),
-    Op("nn.conv3d", convolution, [Sample(single(1, 3, 2, 3, 1), single(2, 1, 2, 1, 2), [1] * 5, "SAME")]),
+    Op(
+        "nn.conv3d",
+        lambda x, filters, strides, padding: convolution(x, filters, strides[1:-1], padding),
+        [Sample(single(1, 3, 2, 3, 1), single(2, 1, 2, 1, 2), [1] * 5, "SAME")],
+    ),
     Op(
         "nn.atrous_conv2d",
         lambda x, filters, rate, padding: convolution(x, filters, 1, padding, rate),
@@ -222,7 +228,11 @@ OPS = [
         lambda x, first, second, *rest: depthwise(x, first, *rest) @ second[0, 0],
         [Sample(single(1, 3, 3, 2), single(2, 2, 2, 2), single(1, 1, 4, 3), [1] * 4, "VALID")],
     ),
-    Op("nn.conv_transpose", conv_transpose, [Sample(single(1, 3, 2), single(3, 1, 2), [1, 6, 1], 2)]),
+    Op(
+        "nn.conv_transpose",
+        conv_transpose,
+        [Sample(single(1, 3, 2), single(3, 1, 2), [1, 6, 1], 2)],
+    ),
     Op(
         "nn.conv1d_transpose",
         conv_transpose,
@@ -313,7 +323,10 @@ OPS = [
     Op(
         "nn.embedding_lookup",
         embedding_lookup,
-        [Sample(real(5, 2), integers(2, 2), 0.75), Sample([real(3, 2), real(2, 2)], integers(2, 3))],
+        [
+            Sample(real(5, 2), integers(2, 2), 0.75),
+            Sample([real(3, 2), real(2, 2)], integers(2, 3)),
+        ],
         [refused(real(2, 2), [2])],
         fixed_shapes=False,
     ),

@@ -12,11 +12,18 @@ from tapeflow.dispatch.op import op
 from tapeflow.ops.creation import to_indices
 from tapeflow.ops.static import entries
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, maximum, quotient, remainder
-from tapeflow.primitives.checks import checked
+from tapeflow.primitives.arithmetic import (
+    bitwise_and,
+    less,
+    less_equal,
+    maximum,
+    quotient,
+    remainder,
+)
+from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_prod, reduce_max, reduce_sum
+from tapeflow.primitives.reductions import reduce_max, reduce_prod, reduce_sum
 from tapeflow.primitives.sorting import argsort
 
 
@@ -84,7 +91,7 @@ def unravel_index(indices: Any, dims: Any, name: Any = None) -> Tensor:
         raise ShapeError("indices must be a scalar or a vector, and dims a vector with elements")
     index, count = cast(flat, dtypes.int64), reduce_prod(cast(shape, dtypes.int64), [0])
     valid = bitwise_and(less_equal(0, index), less(index, count))
-    index = checked(index, valid, "unravel_index: an index is out of range")
+    check(valid, "unravel_index: ", flat, " are not all positions in shape ", shape)
     return cast(_coordinates(index, entries(shape, "dims"), 0), flat.dtype)
 
 

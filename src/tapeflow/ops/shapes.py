@@ -12,7 +12,6 @@ from tapeflow.core.sizes import (
     broadcast_dims,
     compatible,
     merge,
-    merge_dims,
     replace,
     to_axes,
     to_axis,
@@ -22,50 +21,34 @@ from tapeflow.core.sizes import (
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow.dispatch.op import op
-from tapeflow.primitives import elementwise, layout
+from tapeflow.ops.creation import identity
+from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import bitwise_or, conj, equal
-from tapeflow.primitives.checks import checked
-from tapeflow.primitives.reductions import reduce_sum
 from tapeflow.primitives.constants import constant
+from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import select
 
 
-def _number(size: Any, out_type: Any = None) -> Tensor:
-    """A size as a scalar. An unknown one is counted, so that nothing takes it for a constant."""
-    dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
-    return reduce_sum(layout.full([size], 1, dtype), [0]) if size is UNKNOWN else constant(size, dtype)
+def _sizes(value: Any, out_type: Any = None) -> Tensor:
+    return constant(value, dtypes.as_dtype(dtypes.int32 if out_type is None else out_type))
 
 
 @op("input")
 def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
     """Returns the shape as a vector, of int32 by default."""
-    dims = to_tensor(input).dims
-    if UNKNOWN in dims:
-        return stack([_number(n, out_type) for n in dims])
-    return constant(dims, dtypes.as_dtype(dtypes.int32 if out_type is None else out_type))
+    return _sizes(to_tensor(input).dims, out_type)
 
 
 @op("input")
 def size(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
     """Returns the number of elements, as an int32 by default."""
-    return _number(math.prod(to_tensor(input).dims), out_type)
+    return _sizes(math.prod(to_tensor(input).dims), out_type)
 
 
+@op("input")
 def rank(input: Any, name: Any = None) -> Tensor:
     """Returns the number of axes."""
-    x = to_tensor(input)
-    return _rank(x) if x.dims is None else _number(len(x.dims))
-
-
-@op("x")
-def _rank(x: Any) -> Tensor:
-    return _number(len(x.dims))
-
-
-@op("x")
-def _ensure_shape(x: Any, expected: TensorShape) -> Tensor:
-    x = to_tensor(x)
-    return layout.reshape(elementwise.identity(x), merge_dims(x.dims, dims_of(expected)) or ())
+    return _sizes(len(to_tensor(input).dims))
 
 
 def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
@@ -73,7 +56,9 @@ def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
 
     While tracing, the static shape of the result has all that is known of both.
     """
-    return _ensure_shape(x, TensorShape(shape))
+    result = identity(x)
+    result.set_shape(shape)  # type: ignore[attr-defined]
+    return result
 
 
 @op("tensor")
@@ -143,15 +128,15 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
     length = max(x.dims[0] for x in vectors)
     a, b = (layout.pad(x, [length], [length - x.dims[0]], fill=1) for x in vectors)
     joint = select(equal(a, 1), b, a)
-    fits = bitwise_or(equal(b, 1), equal(b, joint))
-    return checked(joint, fits, "broadcast_dynamic_shape: the shapes cannot be broadcast together")
+    check(bitwise_or(equal(b, 1), equal(b, joint)), "cannot broadcast shapes ", a, " and ", b)
+    return joint
 
 
 @op("*values")
 def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
     """Joins tensors along an existing axis."""
     if not isinstance(values, list | tuple):
-        return elementwise.identity(to_tensor(values))
+        return identity(values)
     if not values:
         raise ShapeError("there is nothing to join")
     parts = to_tensors(*values)

@@ -145,7 +145,7 @@ def _static_part(item: Any, size: Any) -> tuple[Any, Any, Any]:
             return UNKNOWN, UNKNOWN, 1
         places = range(*item.indices(size))
         return len(places), places.start if places else 0, places.step
-    if not isinstance(item, int):
+    if type(item) is not int:
         return size, 0, 1
     if size is not UNKNOWN and not -size <= item < size:
         raise ShapeError(f"index {item} is out of range for size {size}")
@@ -167,7 +167,7 @@ def _subscript(tensor: Any, key: Any) -> Tensor:
     parts = list(map(_static_part, per_axis, x.dims))
     x = layout.slice(x, *([part[i] for part in parts] for i in range(3)))
     for axis, item in reversed(list(enumerate(per_axis))):
-        if not isinstance(item, int | Slice):
+        if type(item) not in (int, Slice):
             x = gather(x, _from_end(item, x.dims[axis]), axis)
     lengths = (part[0] for part, at in zip(parts, per_axis, strict=True) if isinstance(at, Slice))
     kept = [item for item in items if item is None or isinstance(item, Slice)]

@@ -26,8 +26,8 @@ from tapeflow.primitives.arithmetic import (
     not_equal,
     sub,
 )
-from tapeflow.primitives.checks import checked
 from tapeflow.primitives.constants import iota
+from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
 from tapeflow.primitives.reductions import reduce_min, reduce_sum
@@ -210,6 +210,6 @@ def histogram_fixed_width(
     low, high = (layout.reshape(layout.narrow(ends, 0, i, 1), ()) for i in (0, 1))
     scaled = div(mul(sub(x, low), nbins), sub(high, low))
     bins = cast(minimum(maximum(scaled, 0), nbins - 1), dtypes.int64)
-    bins = checked(bins, less(low, high), "histogram_fixed_width: value_range must increase")
-    bins = checked(bins, equal(x, x), "histogram_fixed_width: a value is NaN")
+    check(less(low, high), "histogram_fixed_width: value_range must increase, but is ", ends)
+    check(equal(x, x), "histogram_fixed_width: a value is NaN")
     return _count(bins, nbins, dtypes.as_dtype(dtype))

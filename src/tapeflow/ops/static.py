@@ -1,5 +1,6 @@
 """What is known of a tensor's value while tracing."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,16 @@ from tapeflow._native import Cell
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import static_value
+from tapeflow.core.replay import is_partial, partial_value, static_value
 from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import deferred
 from tapeflow.dispatch.convert import converters
 from tapeflow.ops.creation import to_indices
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import mul, sub
 from tapeflow.primitives.elementwise import add, cast
 
-_MOVES = (layout.reshape, layout.concat, layout.slice, layout.broadcast, layout.permute)
-_DEPTH_LIMIT, _SIZE_LIMIT = 8, 64  # Enough for shapes that are taken apart and put together.
+_DEPTH_LIMIT = 8  # How far `linear_form` looks back.
 
 
 def is_tensor(x: Any) -> bool:
@@ -30,7 +29,7 @@ def is_tensor(x: Any) -> bool:
 def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """Returns the value of a tensor as NumPy data if it is already decided, and otherwise None.
 
-    With `partial`, a small tensor of which some elements are decided gives an array of objects,
+    With `partial`, a shape of which some elements are decided gives an array of objects,
     with None for the others. What is not a tensor is returned as it is.
 
     >>> tf.get_static_value(tf.constant([1, 2]) * 2).tolist()
@@ -38,26 +37,10 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     """
     if not isinstance(tensor, Tensor):
         return None if is_tensor(tensor) else tensor
-    value = static_value(tensor)
-    if value is not None:
-        return value.copy()[()]
-    known = partial_value(tensor) if partial and tensor.type.concrete else None
-    return known if known is not None and any(x is not None for x in known.flat) else None
-
-
-def partial_value(tensor: Tensor, depth: int = 0) -> np.ndarray:
-    """The elements of a tensor of known shape as objects, with None for those not decided."""
-    value = static_value(tensor)
-    if value is not None:
-        return value.astype(object)
-    node = tensor.node if isinstance(tensor, Symbol) else None
-    if node and depth < _DEPTH_LIMIT and tensor.type.size <= _SIZE_LIMIT:
-        if node.primitive in _MOVES and all(x.type.size <= _SIZE_LIMIT for x in node.inputs):
-            parts = [partial_value(x, depth + 1) for x in node.inputs]
-            return np.asarray(node.primitive.reference(*parts, **node.params), object)
-        if node.primitive is deferred and repr(node.params["pending"]) == "shape":
-            return np.array([None if n is UNKNOWN else n for n in node.inputs[0].dims], object)
-    return np.full(tensor.dims, None, object)
+    value = partial_value(tensor) if partial else static_value(tensor)
+    if value is not None and is_partial(value, tensor):
+        return np.frompyfunc(lambda n: None if n is UNKNOWN else n, 1, 1)(value)
+    return None if value is None else value.copy()[()]
 
 
 def entries(value: Any, what: str) -> list[Any]:
@@ -67,10 +50,11 @@ def entries(value: Any, what: str) -> list[Any]:
     vector = to_indices(value, what)
     if len(vector.dims) > 1:
         raise ShapeError(f"{what} must be a vector, not {vector.type}")
-    known = partial_value(vector).reshape(-1).tolist()
+    decided = partial_value(vector)
+    known = [UNKNOWN] * math.prod(vector.dims) if decided is None else decided.ravel().tolist()
     vector = layout.reshape(cast(vector, dtypes.int64), [len(known)])
     return [
-        layout.reshape(layout.narrow(vector, 0, i, 1), ()) if item is None else item
+        layout.reshape(layout.narrow(vector, 0, i, 1), ()) if item is UNKNOWN else item
         for i, item in enumerate(known)
     ]
 
