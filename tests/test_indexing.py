@@ -60,7 +60,9 @@ def test_bad_subscripts_are_refused(key, error):
 
 def test_traced_bounds_are_clamped_as_in_python():
     x = tf.constant(DATA)
-    pieces = tf.function(lambda a, b: (x[a:b], x[..., a:, None, :], x[:b:2], x[a : a + 2]), [INDEX] * 2)
+    pieces = tf.function(
+        lambda a, b: (x[a:b], x[..., a:, None, :], x[:b:2], x[a : a + 2]), [INDEX] * 2
+    )
     for a, b in itertools.product([-5, -1, 1, 3], [-2, 0, 9]):
         expected = DATA[a:b], DATA[..., a:, None, :], DATA[:b:2], DATA[a : a + 2]
         for piece, array in zip(pieces(a, b), expected, strict=True):
@@ -182,7 +184,13 @@ def test_strings_and_bools_are_data():
 def test_empty_tensors():
     x, none = tf.zeros([0, 3]), tf.zeros([0], tf.int32)
     results = {
-        (0, 3): [tf.reshape(x, [0, -1]), tf.sort(x, 0), tf.roll(x, 1, 0), tf.reverse(x, [0]), x[1:]],
+        (0, 3): [
+            tf.reshape(x, [0, -1]),
+            tf.sort(x, 0),
+            tf.roll(x, 1, 0),
+            tf.reverse(x, [0]),
+            x[1:],
+        ],
         (0, 2): [tf.where(x > 0), tf.one_hot(none, 2), tf.nn.top_k(x, 2).values],
         (0,): [*tf.unique_with_counts(none), x[x > 0], tf.gather_nd(x, tf.zeros([0, 2], tf.int32))],
         (0, 0): [tf.sequence_mask(none), tf.eye(0), tf.slice(x, [0, 3], [-1, -1])],

@@ -37,7 +37,10 @@ def test_channels_first_takes_arguments_in_its_own_order():
     y = tf.nn.conv2d(first(IMAGES), FILTERS, [1, 1, 2, 1], swapped, "NCHW", [1, 1, 1, 2])
     close(y, first(expected))
     back = tf.nn.conv2d_transpose(y, FILTERS, [2, 4, 4, 5], [2, 1], swapped, "NCHW", [1, 2])
-    close(back, first(reference.conv_transpose(expected, FILTERS, IMAGES.shape, [2, 1], margins, [1, 2])))
+    close(
+        back,
+        first(reference.conv_transpose(expected, FILTERS, IMAGES.shape, [2, 1], margins, [1, 2])),
+    )
     pooled = tf.nn.avg_pool(first(IMAGES), [1, 1, 3, 2], 2, "SAME", "NCHW")
     close(pooled, first(reference.avg_pool(IMAGES, [3, 2], 2, "SAME")))
 
@@ -46,7 +49,10 @@ def test_convolution_takes_several_batch_axes_and_empty_ones():
     expected = reference.convolution(IMAGES, FILTERS, 1, "SAME")
     close(tf.nn.conv2d(IMAGES[None], FILTERS, 1, "SAME"), expected[None])
     assert tf.nn.conv2d(IMAGES[:0], FILTERS, 1, "SAME").shape == (0, 4, 5, 6)
-    close(slope(lambda w: tf.nn.conv2d(IMAGES[:, :1], w, 1, "VALID"))(tf.constant(FILTERS)), 0 * FILTERS)
+    close(
+        slope(lambda w: tf.nn.conv2d(IMAGES[:, :1], w, 1, "VALID"))(tf.constant(FILTERS)),
+        0 * FILTERS,
+    )
 
 
 def test_max_pool_of_integers_and_ties():

@@ -8,10 +8,10 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
 from tapeflow.ops.activations import log_probabilities, shifted_logits, to_floats
-from tapeflow.ops.arithmetic import widen
+from tapeflow.ops.arithmetic import multiply_no_nan, widen
 from tapeflow.ops.creation import to_indices
 from tapeflow.ops.sorting import take_last
-from tapeflow.primitives.arithmetic import chain, less, mul, neg, sub
+from tapeflow.primitives.arithmetic import less, mul, neg, sub
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.layout import broadcast
 from tapeflow.primitives.reductions import reduce_sum
@@ -39,7 +39,9 @@ def softmax_cross_entropy_with_logits(
     dims = broadcast_dims(x.dims, weights.dims)
     axis = to_axis(axis, len(dims))
     surprise = neg(log_probabilities(broadcast(x, dims), axis))
-    return cast(reduce_sum(chain(cast(weights, surprise.dtype), surprise), [axis]), x.dtype)
+    return cast(
+        reduce_sum(multiply_no_nan(surprise, cast(weights, surprise.dtype)), [axis]), x.dtype
+    )
 
 
 @op("labels", "logits")
@@ -64,7 +66,7 @@ def _same_shape(targets: Any, outputs: Any) -> tuple[Tensor, Tensor]:
 
 def _binary_cross_entropy(positive: Tensor, negative: Tensor, x: Tensor) -> Tensor:
     """Neither term cancels the other, and one whose weight is 0 is 0 at an infinite logit too."""
-    return add(chain(positive, softplus(neg(x))), chain(negative, softplus(x)))
+    return add(multiply_no_nan(softplus(neg(x)), positive), multiply_no_nan(softplus(x), negative))
 
 
 @op("labels", "logits")
@@ -96,7 +98,7 @@ def log_poisson_loss(
     The full loss adds Stirling's approximation of log(targets!) where targets exceed 1.
     """
     z, x = _same_shape(targets, log_input)
-    loss = sub(exp(x), chain(z, x))
+    loss = sub(exp(x), multiply_no_nan(x, z))
     if not compute_full_loss:
         return loss
     stirling = add(sub(mul(z, log(z)), z), mul(log(mul(z, 2 * math.pi)), 0.5))
