@@ -31,6 +31,7 @@ def test_subscripts_match_numpy(key):
 
 def test_masks_tensor_indices_and_strings():
     x = tf.constant(DATA)
+    same(x[tf.Variable(1) : 3], DATA[1:3])
     same(x[x > 20], DATA[DATA > 20])
     same(x[DATA[:, 0, 0] > 5], DATA[1:])
     same(x[tf.constant(-1), np.int64(1), tf.constant(1, tf.int64) :], DATA[-1, 1, 1:])
@@ -83,6 +84,12 @@ def test_a_moving_slice_of_known_size_stays_one_program(take, expected):
     assert not graph_of(take, tf.TensorSpec(DATA.shape, tf.float64), INDEX).dynamic
     compiled = tf.function(take)
     same(compiled(tf.constant(DATA), tf.constant(1)), expected)
+
+
+def test_strided_slice_takes_bounds_of_unknown_length():
+    specs = [tf.TensorSpec(None, tf.float64), tf.TensorSpec([None], tf.int32)]
+    corner = tf.function(lambda x, begin: tf.strided_slice(x, begin, begin + 2), specs)
+    same(corner(DATA, [1, 2]), DATA[1:3, 2:4])
 
 
 def test_a_slice_with_a_traced_start_is_checked():
@@ -197,5 +204,6 @@ def test_empty_tensors():
     }
     for shape, tensors in results.items():
         assert [y.shape for y in tensors] == [shape] * len(tensors)
+    same(tf.concat([tf.TensorShape([]), [3]], 0), np.int32([3]))
     same(tf.searchsorted(none, [1, 2]), [0, 0])
     same(tf.dynamic_stitch([none], [x]), np.zeros((0, 3), np.float32))

@@ -55,6 +55,11 @@ def test_convolution_takes_several_batch_axes_and_empty_ones():
     )
 
 
+def test_max_pool_across_channels():
+    pairs = [1, 1, 1, 2]
+    close(tf.nn.max_pool2d(IMAGES, pairs, pairs, "VALID"), IMAGES.reshape(2, 4, 5, 2, 2).max(-1))
+
+
 def test_max_pool_of_integers_and_ties():
     close(tf.nn.max_pool1d([[[-5], [-7], [-9]]], 2, 2, "SAME"), [[[-5], [-9]]])
     gradient = slope(lambda x: tf.nn.max_pool1d(x, 2, 2, "VALID"))(tf.ones([1, 4, 1]))

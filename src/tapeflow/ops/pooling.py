@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import to_dims
+from tapeflow.core.sizes import Dims, to_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
@@ -13,7 +13,7 @@ from tapeflow.ops.arithmetic import named, of_kind, widen
 from tapeflow.ops.channels import Images
 from tapeflow.primitives.arithmetic import div
 from tapeflow.primitives.elementwise import FLOATS, REALS, cast
-from tapeflow.primitives.layout import full
+from tapeflow.primitives.layout import full, insert_axes, reshape
 from tapeflow.primitives.reductions import reduce_first_max, reduce_sum
 from tapeflow.primitives.windows import Window
 
@@ -55,6 +55,14 @@ def _pool(
     return images.restore(reduce(images, x, window, padding))
 
 
+def _across_channels(reduce: Reduce, x: Tensor, sizes: Dims, steps: Dims, padding: Any) -> Tensor:
+    """Pools with the channels as one more spatial axis."""
+    rank = len(x.dims)
+    images, spaced = Images(rank - 1, None), insert_axes(x, [rank])
+    y = _pool(reduce, images, spaced, (*sizes, 1), (*steps, 1), padding, None)
+    return reshape(y, y.dims[:-1])
+
+
 def _pooling(op_name: str, reduce: Reduce, count: int | None, form: str | None, doc: str) -> Any:
     def function(
         input: Any,
@@ -66,6 +74,9 @@ def _pooling(op_name: str, reduce: Reduce, count: int | None, form: str | None, 
     ) -> Tensor:
         x = to_tensor(input)
         images = Images(count or len(x.dims) - 2, data_format)
+        sizes, steps = to_dims(ksize), to_dims(1 if strides is None else strides)
+        if len(sizes) == len(steps) == len(x.dims) and sizes[1 if images.first else -1] != 1:
+            return _across_channels(reduce, x, sizes, steps, padding)
         return _pool(reduce, images, x, ksize, strides, padding, None)
 
     return op("input")(named(function, op_name, doc))

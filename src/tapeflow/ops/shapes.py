@@ -22,6 +22,7 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow.dispatch.op import op
 from tapeflow.ops.creation import identity
+from tapeflow.ops.static import is_tensor
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import bitwise_or, conj, equal
 from tapeflow.primitives.constants import constant
@@ -139,7 +140,10 @@ def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
         return identity(values)
     if not values:
         raise ShapeError("there is nothing to join")
-    parts = to_tensors(*values)
+    # An empty list, such as the shape of a scalar, has no say in the dtype.
+    voters = [v for v in values if is_tensor(v) or 0 not in to_tensor(v).dims]
+    dtype = to_tensors(*voters)[0].dtype if 0 < len(voters) < len(values) else None
+    parts = to_tensors(*values, dtype=dtype)
     return layout.concat(parts, to_axis(axis, len(parts[0].dims)))
 
 

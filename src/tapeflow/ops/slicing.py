@@ -17,6 +17,7 @@ from tapeflow.core.sizes import UNKNOWN, replace, to_axis, to_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import default_dtype, to_tensor
 from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import read_if_variable
 from tapeflow.ops.creation import to_indices
 from tapeflow.ops.masks import boolean_mask
 from tapeflow.ops.static import entries, linear_form
@@ -78,7 +79,7 @@ def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     dims = tensor.type.dims
     if start is None or stop is None or not -len(dims) <= axis < len(dims):
         return None
-    start, stop, _ = item.indices(dims[axis])
+    start, stop, _ = Slice(read_if_variable(start), read_if_variable(stop)).indices(dims[axis])
     places = _places(dims, axis, stop - start)
     if len(places) < _OWN_PROGRAMS:
         places.add(start)
@@ -238,6 +239,9 @@ def strided_slice(
     >>> tf.strided_slice([[1, 2, 3], [4, 5, 6]], [1, 0], [2, 3], [1, 2], shrink_axis_mask=1).numpy()
     array([4, 6], dtype=int32)
     """
+    if any(isinstance(v, Tensor) and not v.type.concrete for v in (begin, end, strides)):
+        masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+        return _strided_slice(input_, begin, end, strides, masks)
     starts, stops = _items(begin), _items(end)
     steps = [1] * len(starts) if strides is None else _items(strides)
     if not len(starts) == len(stops) == len(steps):
@@ -256,5 +260,13 @@ def strided_slice(
     return (to_tensor(input_) if var is None else var)[tuple(map(item, range(len(starts))))]
 
 
+@op("tensor")
+def _strided_slice(tensor: Any, begin: Any, end: Any, strides: Any, masks: Any) -> Tensor:
+    """Waits for bounds of which not even the number is known."""
+    return strided_slice(tensor, begin, end, strides, *masks)
+
+
 def _items(vector: Any) -> list[Any]:
+    if isinstance(vector, list | tuple):
+        return list(vector)
     return entries(vector, "bounds") if current_frame() else list(to_dims(vector))
