@@ -98,32 +98,33 @@ def conv1d(
     return _correlate(1, input, filters, stride, padding, data_format, dilations)
 
 
-@op("input", "filters")
-def conv2d(
-    input: Any,
-    filters: Any,
-    strides: Any,
-    padding: Any,
-    data_format: Any = "NHWC",
-    dilations: Any = None,
-    name: Any = None,
-) -> Tensor:
-    """A `convolution` of images, with filters of shape [height, width, in, out]."""
-    return _correlate(2, input, filters, strides, padding, data_format, dilations)
+def _fixed_rank(op_name: str, count: int, default_format: str, doc: str) -> Any:
+    def function(
+        input: Any,
+        filters: Any,
+        strides: Any,
+        padding: Any,
+        data_format: Any = default_format,
+        dilations: Any = None,
+        name: Any = None,
+    ) -> Tensor:
+        return _correlate(count, input, filters, strides, padding, data_format, dilations)
+
+    return op("input", "filters")(named(function, op_name, doc))
 
 
-@op("input", "filters")
-def conv3d(
-    input: Any,
-    filters: Any,
-    strides: Any,
-    padding: Any,
-    data_format: Any = "NDHWC",
-    dilations: Any = None,
-    name: Any = None,
-) -> Tensor:
-    """A `convolution` of volumes, with filters of shape [depth, height, width, in, out]."""
-    return _correlate(3, input, filters, strides, padding, data_format, dilations)
+conv2d = _fixed_rank(
+    "conv2d",
+    2,
+    "NHWC",
+    "A `convolution` of images, with filters of shape [height, width, in, out].",
+)
+conv3d = _fixed_rank(
+    "conv3d",
+    3,
+    "NDHWC",
+    "A `convolution` of volumes, with filters of shape [depth, height, width, in, out].",
+)
 
 
 @op("value", "filters")

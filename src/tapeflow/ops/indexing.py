@@ -6,7 +6,6 @@ from tapeflow.core.sizes import to_axis
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
-from tapeflow.ops.slicing import getitem as getitem
 from tapeflow.primitives import indexing
 
 

@@ -71,7 +71,7 @@ def gather_nd(
     return gather(rows, positions, batch_dims, batch_dims)
 
 
-def combine_nd(table: Tensor, indices: Any, updates: Tensor, how: str, policy: str = "") -> Tensor:
+def _combine(table: Tensor, indices: Any, updates: Tensor, how: str, policy: str = "") -> Tensor:
     """`table` with `updates` combined in at coordinates, by "set", "add", "min" or "max"."""
     spare = _ignores(policy)
     rows, positions = _as_rows(table, indices, 0, spare)
@@ -94,7 +94,7 @@ def scatter_nd(
     values = to_tensor(updates)
     table = layout.zeros(TensorType(values.dtype, to_shape(shape)))
     how = "set" if values.dtype is dtypes.string else "add"
-    return combine_nd(table, indices, values, how, bad_indices_policy)
+    return _combine(table, indices, values, how, bad_indices_policy)
 
 
 @op("tensor", "indices", "updates")
@@ -105,7 +105,7 @@ def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: Any 
     [[1, 2], [9, 4]]
     """
     table, values = to_tensors(tensor, updates)
-    return combine_nd(table, indices, values, "set")
+    return _combine(table, indices, values, "set")
 
 
 def _scatter_op(suffix: str, how: str, action: str) -> Callable[..., Tensor]:
@@ -114,7 +114,7 @@ def _scatter_op(suffix: str, how: str, action: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         table, values = to_tensors(tensor, updates)
         values = neg(values) if suffix == "sub" else values
-        return combine_nd(table, indices, values, how, bad_indices_policy)
+        return _combine(table, indices, values, how, bad_indices_policy)
 
     function.__name__ = function.__qualname__ = f"tensor_scatter_nd_{suffix}"
     function.__doc__ = f"""Returns `tensor` {action} at the coordinates in `indices`.
