@@ -130,6 +130,8 @@ def test_static_shapes_keep_what_is_known():
             tf.zeros(tf.shape(x)),
             tf.reshape(x, [tf.shape(x)[0], 2, 3]),
             tf.tile(x, [1, 2]),
+            tf.repeat(x, [1, 2, 0, 0, 3, 1], 1),
+            tf.repeat(x, tf.fill([6], n), 1),
             tf.pad(x, [[1, 1], [1, 1]], "REFLECT"),
             tf.boolean_mask(x, x[:, 0] > 0),
             tf.where(x > 0),
@@ -142,6 +144,8 @@ def test_static_shapes_keep_what_is_known():
             [None, 6],
             [None, 2, 3],
             [None, 12],
+            [None, 7],
+            [None, None],
             [None, 8],
             [None, 6],
             [None, 2],
@@ -152,6 +156,8 @@ def test_static_shapes_keep_what_is_known():
         assert tf.get_static_value(tf.shape(x)) is None
         assert tf.get_static_value(tf.shape(x), partial=True).tolist() == [None, 6]
         assert tf.get_static_value(tf.rank(x)) == 2
+        with pytest.raises(ValueError, match="num"):
+            tf.unstack(x)
 
     graph_of(shapes, tf.TensorSpec([None, 6]), INDEX)
 

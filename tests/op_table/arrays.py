@@ -186,7 +186,7 @@ OPS = [
         "repeat",
         np.repeat,
         [Sample(real(2, 3), [2, 0, 1], axis=1), Sample(integers(2, 3), 2)],
-        [refused(real(2), [1, 2, 3], 0, error="ValueError")],
+        [refused(real(2), [1, 2, 3], 0, error="ValueError"), refused(real(2), [3, -1])],
     ),
     Op(
         "pad",

@@ -3,21 +3,32 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, merge, replace, to_axes, to_axis, to_dims, to_shape
+from tapeflow.core.sizes import (
+    UNKNOWN,
+    Dims,
+    merge,
+    merge_dims,
+    replace,
+    to_axes,
+    to_axis,
+    to_dims,
+    to_shape,
+)
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.ops.creation import positions, to_indices, to_scalar
+from tapeflow.ops.reductions import cumsum
 from tapeflow.ops.static import entries
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import floor_mod, less, sub
+from tapeflow.primitives.arithmetic import floor_mod, less, less_equal, sub
 from tapeflow.primitives.constants import constant, iota
+from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import cast, select
-from tapeflow.primitives.indexing import gather
+from tapeflow.primitives.indexing import gather, scatter
+from tapeflow.primitives.reductions import reduce_sum
 
 
 @op("input")
@@ -35,7 +46,6 @@ def tile(input: Any, multiples: Any, name: Any = None) -> Tensor:
     return layout.reshape(copies, [count * n for count, n in pairs])
 
 
-@op("input")
 def repeat(input: Any, repeats: Any, axis: Any = None, name: Any = None) -> Tensor:
     """Repeats each slice along `axis` in place, all equally or each its own number of times.
 
@@ -44,18 +54,43 @@ def repeat(input: Any, repeats: Any, axis: Any = None, name: Any = None) -> Tens
     >>> tf.repeat([1, 2, 3], [2, 0, 1]).numpy().tolist()
     [1, 1, 3]
     """
-    x, counts = to_tensor(input), to_shape(repeats)
+    if type(repeats) is int:
+        return _repeat_evenly(input, repeats, axis)
+    return _repeat(input, repeats, axis)
+
+
+def _repeated_axis(input: Any, axis: Any) -> tuple[Tensor, int]:
+    x = to_tensor(input)
     if axis is None or not x.dims:
         x = layout.reshape(x, [math.prod(x.dims)])
-    axis = to_axis(0 if axis is None else axis, len(x.dims))
-    n = x.dims[axis]
-    if len(counts) == 1:
-        spaced = layout.insert_axes(x, [axis + 1])
-        copies = layout.broadcast(spaced, replace(x.dims, axis, n, counts[0]))
-        return layout.flatten_axes(copies, axis, axis + 2)
-    merge(len(counts), n, "the number of repeats and the size of the axis")
-    sources = np.repeat(np.arange(len(counts)), [int(count) for count in counts])
-    return gather(x, constant(sources), axis)
+    return x, to_axis(0 if axis is None else axis, len(x.dims))
+
+
+@op("input")
+def _repeat_evenly(input: Any, count: Any, axis: Any) -> Tensor:
+    x, axis = _repeated_axis(input, axis)
+    dims = replace(x.dims, axis, x.dims[axis], *to_shape(count))
+    copies = layout.broadcast(layout.insert_axes(x, [axis + 1]), dims)
+    return layout.flatten_axes(copies, axis, axis + 2)
+
+
+@op("input", "repeats")
+def _repeat(input: Any, repeats: Any, axis: Any) -> Tensor:
+    counts = cast(to_indices(repeats, "repeats"), dtypes.int64)
+    if counts.dims in ((), (1,)):
+        return _repeat_evenly(input, counts, axis)
+    x, axis = _repeated_axis(input, axis)
+    merge_dims(counts.dims, (x.dims[axis],))
+    check(less_equal(0, counts), "repeat: repeats must not be negative, but are ", counts)
+    return _repeat_until(x, cumsum(counts), reduce_sum(counts, [0]), axis)
+
+
+@op("x", "ends")
+def _repeat_until(x: Any, ends: Any, total: Any, axis: int) -> Tensor:
+    """Each position takes the slice whose number is that of the runs that ended before it."""
+    nothing = layout.full(to_shape(total + 1), 0, ends.dtype)
+    marks = scatter(nothing, ends, layout.full(ends.dims, 1, ends.dtype), "add")
+    return gather(x, cumsum(layout.narrow(marks, 0, 0, total)), axis)
 
 
 @op("input", "shift")

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from tapeflow._native import Cell
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.shapes import TensorShape, dims_of
@@ -13,7 +14,6 @@ from tapeflow.core.sizes import (
     compatible,
     merge,
     replace,
-    to_axes,
     to_axis,
     to_dims,
     to_shape,
@@ -185,11 +185,21 @@ def split(
     return [layout.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
-@op("value")
 def unstack(value: Any, num: Any = None, axis: int = 0, name: str = "unstack") -> list[Tensor]:
-    """Returns the slices along `axis`, without that axis. `num` is their number, if given."""
+    """Returns the slices along `axis`, without that axis.
+
+    `num` is their number, which is only needed where it is not known while tracing.
+    """
+    dims = value.type.dims if isinstance(value, Tensor | Cell) else to_tensor(value).dims
+    if num is None and (dims is None or dims[to_axis(axis, len(dims))] is UNKNOWN):
+        raise ValueError(f"unstack: give `num`, since the size of axis {axis} is not known yet")
+    return _unstack(value, num, axis, name=name)
+
+
+@op("value")
+def _unstack(value: Any, num: Any, axis: int, name: str) -> list[Tensor]:
     x = to_tensor(value)
-    (axis,) = to_axes(axis, len(x.dims))
+    axis = to_axis(axis, len(x.dims))
     count = merge(x.dims[axis], UNKNOWN if num is None else num, "num and the size of the axis")
     rest = replace(x.dims, axis)
     return [layout.reshape(layout.narrow(x, axis, i, 1), rest) for i in range(count)]

@@ -18,6 +18,7 @@ from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import mul, sub
 from tapeflow.primitives.elementwise import add, cast
 
+_RANK_LIMIT = 64
 _DEPTH_LIMIT = 8  # How far `linear_form` looks back.
 
 
@@ -48,8 +49,8 @@ def entries(value: Any, what: str) -> list[Any]:
     if isinstance(value, list | tuple) and not value:
         return []
     vector = to_indices(value, what)
-    if len(vector.dims) > 1:
-        raise ShapeError(f"{what} must be a vector, not {vector.type}")
+    if len(vector.dims) > 1 or math.prod(vector.dims) > _RANK_LIMIT:
+        raise ShapeError(f"{what} must be a vector with an item for each axis, not {vector.type}")
     decided = partial_value(vector)
     known = [UNKNOWN] * math.prod(vector.dims) if decided is None else decided.ravel().tolist()
     vector = layout.reshape(cast(vector, dtypes.int64), [len(known)])
