@@ -33,8 +33,8 @@ class name_scope:  # noqa: N801
     def __enter__(self) -> str:
         prefix = self.name
         if prefix and not prefix.endswith("/"):
-            unique = getattr(current_frame(), "unique_name", str)
-            prefix = unique(_prefix.text + prefix) + "/"
+            frame, path = current_frame(), _prefix.text + prefix
+            prefix = (frame.base.unique_name(path) if frame and frame.base else path) + "/"
         self._outer.append(_prefix.text)
         _prefix.text = prefix
         return prefix

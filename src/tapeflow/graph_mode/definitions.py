@@ -1,0 +1,86 @@
+"""Plain descriptions of operations and functions, under the field names of a GraphDef."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+# The ops whose type is not their own name in camel case.
+_TYPES = {
+    "add": "AddV2",
+    "concat": "ConcatV2",
+    "constant": "Const",
+    "conv2d": "Conv2D",
+    "divide": "RealDiv",
+    "gather": "GatherV2",
+    "getitem": "StridedSlice",
+    "matmul": "MatMul",
+    "multiply": "Mul",
+    "negative": "Neg",
+    "normal": "RandomStandardNormal",
+    "reduce_max": "Max",
+    "reduce_mean": "Mean",
+    "reduce_min": "Min",
+    "reduce_prod": "Prod",
+    "reduce_sum": "Sum",
+    "stack": "Pack",
+    "subtract": "Sub",
+    "uniform": "RandomUniform",
+    "unstack": "Unpack",
+}
+
+
+def op_type(function: str) -> str:
+    """The type of the operations that a function of this name makes."""
+    words = function.strip("_<>").split("_")
+    return _TYPES.get("_".join(words)) or "".join(word[:1].upper() + word[1:] for word in words)
+
+
+@dataclasses.dataclass(frozen=True)
+class AttrValue:
+    """A flag in `b`, text in `s`, or a dtype or shape."""
+
+    b: bool = False
+    s: bytes = b""
+    type: Any = None
+    shape: Any = None
+
+
+def attr_values(attrs: Mapping[str, Any]) -> dict[str, AttrValue]:
+    """Wraps attributes. As in a protocol buffer, a missing one reads as empty."""
+    fields = {"_XlaScope": "s", "dtype": "type", "shape": "shape"}
+    found = {key: AttrValue(**{fields.get(key, "b"): value}) for key, value in attrs.items()}
+    return collections.defaultdict(AttrValue, found)
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeDef:
+    """An operation: its name, its type in `op`, and the names of its inputs."""
+
+    name: str
+    op: str
+    input: list[str] = dataclasses.field(default_factory=list)
+    attr: dict[str, AttrValue] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    name: str
+    input_types: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionDef:
+    signature: Signature
+    attr: dict[str, AttrValue]
+
+
+@dataclasses.dataclass(frozen=True)
+class Library:
+    function: list[FunctionDef]
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphDef:
+    node: list[NodeDef]
+    library: Library

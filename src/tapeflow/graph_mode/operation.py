@@ -1,0 +1,124 @@
+"""Operations: the nodes of a graph, grouped as the user made them."""
+
+import threading
+from typing import Any
+
+from tapeflow.core.graph import Node, Symbol
+from tapeflow.core.shapes import TensorShape
+from tapeflow.core.tensor import extend
+from tapeflow.graph_mode.definitions import NodeDef, attr_values
+from tapeflow.graph_mode.scopes import Scope
+from tapeflow.ops.variables import Variable
+
+
+class _Sessions(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+default_sessions = _Sessions()
+
+
+class Operation:
+    """One step of a `tf.Graph`: what one call of an op, a layer or a function added to it."""
+
+    def __init__(
+        self,
+        graph: Any,
+        name: str,
+        type: str,
+        scope: Scope | None,
+        control_inputs: list["Operation"],
+        effects: list[Node],
+    ) -> None:
+        self.graph, self.name, self.type, self.control_inputs = graph, name, type, control_inputs
+        self._scope, self._effects = scope, effects
+        self._nodes: list[Node] = []
+        self._outputs: list[Symbol] = []
+        self._attrs = scope.attrs if scope else {}
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The tensors and variables that the operation reads."""
+        frame, found = self.graph._frame, []
+        seen = {id(x) for node in self._nodes for x in node.outputs}
+        for node in self._nodes:
+            fresh = [x for x in frame.sources.get(node, node.inputs) if id(x) not in seen]
+            seen.update(map(id, fresh))
+            found += [x for x in fresh if isinstance(x, Variable) or _made_in(frame, x)]
+        return tuple(found)
+
+    @property
+    def outputs(self) -> list[Symbol]:
+        """The tensors that the operation produces."""
+        inner = {x for node in self._nodes for x in node.inputs}.union(self._outputs)
+        # What an op hands back comes before the state that it updates on the side.
+        for node in sorted(self._nodes, key=self._effects.__contains__):
+            self._outputs += [x for x in node.outputs if x not in inner]
+        return list(self._outputs)
+
+    def _index(self, tensor: Symbol) -> int:
+        if not any(x is tensor for x in self.outputs):
+            self._outputs.append(tensor)  # A result that the operation also uses itself.
+        return next(i for i, x in enumerate(self._outputs) if x is tensor)
+
+    @property
+    def node_def(self) -> NodeDef:
+        names = [x.name.removesuffix(":0") for x in self.inputs]
+        names += [f"^{other.name}" for other in self.control_inputs]
+        return NodeDef(self.name, self.type, names, attr_values(self._attrs))
+
+    def get_attr(self, name: str) -> Any:
+        """Returns an attribute: `_XlaCompile`, `_XlaScope`, or a placeholder's dtype or shape."""
+        if name not in self._attrs:
+            raise ValueError(f"No attr named {name!r} in operation {self.name!r}")
+        return self._attrs[name]
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Runs the operation in `session`, or in the default one."""
+        _session(session).run(self, feed_dict)
+
+    def __repr__(self) -> str:
+        return f"<tf.Operation {self.name!r} type={self.type}>"
+
+
+def _made_in(frame: Any, x: Any) -> bool:
+    """Whether `x` comes from an operation, unlike eager tensors and the symbols that capture."""
+    return type(x) is Symbol and x in frame.producers
+
+
+def _session(session: Any) -> Any:
+    if session is None and not default_sessions.stack:
+        raise ValueError(
+            "there is no default session; pass `session`, or use `with session.as_default():`"
+        )
+    return session or default_sessions.stack[-1]
+
+
+@extend(Symbol)
+class _GraphTensor:
+    @property
+    def op(self: Any) -> Operation:
+        return self.graph._frame.producers[self]  # type: ignore[no-any-return]
+
+    @property
+    def graph(self: Any) -> Any:
+        if not hasattr(self.frame, "owner"):
+            raise AttributeError("only a tensor of a tf.Graph has a graph, an op and a name")
+        return self.frame.owner
+
+    @property
+    def name(self: Any) -> str:
+        return f"{self.op.name}:{self.op._index(self)}"
+
+
+@extend(Symbol, Variable)
+class _Evaluation:
+    def eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
+        """Returns the value that a run of `session`, or of the default one, gives."""
+        return _session(session).run(self, feed_dict)
+
+
+def describe(tensor: Any) -> str:
+    """How errors speak of a graph's tensor or variable."""
+    return f"{tensor.name!r} ({tensor.dtype.name}, shape {TensorShape(tensor.type.dims)})"

@@ -1,0 +1,92 @@
+"""The ops that only a graph needs: placeholders, dependencies and initialization."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+from tapeflow._native import current_frame
+from tapeflow.core import nest
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.names import current_prefix
+from tapeflow.core.shapes import TensorSpec
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import Pending, deferred
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.graph_mode.frame import GraphFrame
+from tapeflow.graph_mode.graph import get_default_graph
+from tapeflow.graph_mode.operation import Operation
+
+
+def graph_frame() -> GraphFrame | None:
+    """The current frame, if ops now go straight into a graph."""
+    frame = current_frame()
+    return frame if isinstance(frame, GraphFrame) else None
+
+
+def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+    """Returns a tensor whose value each run must feed. Any size, or the shape, may be None."""
+    frame, spec = current_frame(), TensorSpec(shape, dtype)
+    if frame is None or frame.base is None:
+        raise RuntimeError(
+            "placeholder is not compatible with eager execution or tf.function; "
+            "use it in a tf.Graph, or call tf.compat.v1.disable_eager_execution()"
+        )
+    with frame.base.operation(current_prefix() + (name or "Placeholder"), "Placeholder") as made:
+        made._attrs.update(dtype=spec.dtype, shape=spec.shape)
+        return frame.base.feedable(spec.type)  # type: ignore[no-any-return]
+
+
+def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
+    """Returns a tensor of the partly known `shape` that is `input` unless a run feeds it."""
+    default = to_tensor(input)
+    spec = TensorSpec(shape, default.dtype)
+    if not spec.is_compatible_with(default):
+        raise ShapeError(f"the default, of shape {default.shape}, does not fit shape {spec.shape}")
+    if graph_frame() is None:
+        return default
+    # Deferred, so that nothing relies on the default's shape or value while the graph is built.
+    pending = Pending(lambda x: [x], [spec.type], [frozenset({0})])
+    return deferred.bind(default, pending=pending)  # type: ignore[no-any-return]
+
+
+def control_dependencies(control_inputs: Iterable[Any] | None) -> Any:
+    """In a graph, makes the operations of a `with` block run `control_inputs` first.
+
+    Eagerly and in `tf.function` it does nothing, since every effect happens there, in order.
+    """
+    frame = graph_frame()
+    if frame is None:
+        return contextlib.nullcontext()
+    return frame.owner.control_dependencies(control_inputs)
+
+
+def group(*inputs: Any, name: str | None = None) -> Operation | None:
+    """In a graph, returns an operation that runs all of `inputs`. Elsewhere returns None."""
+    frame = graph_frame()
+    if frame is None:
+        return None
+    with (
+        control_dependencies([x for x in nest.flatten(inputs) if x is not None]),
+        frame.operation(current_prefix() + (name or "group_deps"), "NoOp") as operation,
+    ):
+        return operation
+
+
+def no_op(name: str | None = None) -> Operation | None:
+    """In a graph, returns an operation that does nothing. Elsewhere returns None."""
+    return group(name=name or "NoOp")
+
+
+def global_variables(scope: str | None = None) -> list[Any]:
+    """Returns the default graph's variables, or those whose name matches `scope`."""
+    return get_default_graph().get_collection("variables", scope)
+
+
+def trainable_variables(scope: str | None = None) -> list[Any]:
+    """Returns the default graph's trainable variables, or those whose name matches `scope`."""
+    return get_default_graph().get_collection("trainable_variables", scope)
+
+
+def global_variables_initializer() -> Operation | None:
+    """Returns an operation that gives each variable of the default graph its initial value."""
+    return group([variable.initializer for variable in global_variables()], name="init")

@@ -1,0 +1,80 @@
+"""Turning the part of a graph that a run needs into a routine."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow._native import Cell, Routine
+from tapeflow.core.errors import InvalidArgumentError
+from tapeflow.core.graph import Node, Options, Symbol
+from tapeflow.core.replay import Values, build, replay_node
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.graph_mode.frame import GraphFrame
+from tapeflow.graph_mode.operation import Operation, describe
+
+
+@dataclasses.dataclass
+class Plan:
+    """The routine gives the fetched tensors, and then a value for each of `writes`."""
+
+    routine: Routine
+    sources: list[Any]  # Its arguments: fed symbols, variables and eager tensors.
+    writes: list[Cell]
+
+
+def _needed_nodes(frame: GraphFrame, fetches: Sequence[Any], fed: set[Symbol]) -> list[Node]:
+    """What the fetches depend on, with the effects and control inputs of those operations."""
+    nodes, reached, started = set(), set(), set()
+    pending = list(fetches)
+    while pending:
+        item = pending.pop()
+        if item in reached or item in fed:
+            continue
+        reached.add(item)
+        if isinstance(item, Operation):
+            operation = item
+            pending += [x for node in item._nodes for x in node.outputs] + item._outputs
+        elif item not in frame.producers:
+            continue  # A capture.
+        elif item.node is None:
+            raise InvalidArgumentError(
+                f"you must feed a value for placeholder tensor {describe(item)}"
+            )
+        else:
+            operation = frame.producers[item]
+            nodes.add(item.node)
+            pending += item.node.inputs
+        if operation not in started:
+            started.add(operation)
+            pending += operation.control_inputs + [node.output for node in operation._effects]
+    return [node for node in frame.nodes if node in nodes]
+
+
+def make_plan(frame: GraphFrame, fetches: Sequence[Any], feeds: dict[Symbol, TensorType]) -> Plan:
+    """Nodes run in the order of their making, so a read sees the assignments made before it."""
+    for x in feeds:
+        if frame.known.get(x) is not None:
+            raise ValueError(f"{describe(x)} may not be fed: its value is built into the graph")
+    fetches = [frame.capture(x) if isinstance(x, Cell) else x for x in fetches]
+    nodes = _needed_nodes(frame, fetches, set(feeds))
+    results = [x for x in fetches if not isinstance(x, Operation)]
+    targets = {n: frame.capture(frame.assignments[n]) for n in nodes if n in frame.assignments}
+    outside = {symbol: value for value, symbol in frame.captures.values()}
+    written = list(dict.fromkeys(targets.values()))
+    inputs = [*feeds, *outside]
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        values: Values = dict(zip(inputs, tensors, strict=True))
+        fed = {x: values[x] for x in feeds}
+        for node in nodes:
+            replay_node(node, values)
+            values.update((x, fed[x]) for x in node.outputs if x in fed)
+            if node in targets:
+                values[targets[node]] = values[node.output]
+        return [values[x] for x in (*results, *written)]
+
+    graph = build(run, [*feeds.values(), *(x.type for x in outside)], Options(specialize=True))
+    # A variable that is not read, or is assigned first, needs no value.
+    graph, used = graph.without_unused_inputs()
+    sources = [*feeds, *outside.values()]
+    return Plan(Routine(graph), [sources[i] for i in used], [outside[x] for x in written])

@@ -1,0 +1,157 @@
+"""Sessions: they run graphs, and hold the values of their variables."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tapeflow._native import Cell
+from tapeflow.core import dtypes, nest
+from tapeflow.core.arrays import from_numpy, to_array
+from tapeflow.core.cache import remember
+from tapeflow.core.errors import FailedPreconditionError
+from tapeflow.core.frame import eagerly
+from tapeflow.core.graph import Symbol
+from tapeflow.core.shapes import TensorShape
+from tapeflow.core.slices import IndexedSlices
+from tapeflow.core.tensor import Tensor
+from tapeflow.graph_mode.graph import Graph, get_default_graph
+from tapeflow.graph_mode.operation import Operation, default_sessions, describe
+from tapeflow.graph_mode.plan import Plan, make_plan
+
+_PLAN_LIMIT = 256
+
+
+def _fed_value(target: Any, value: Any) -> Tensor:
+    if isinstance(value, Symbol):
+        raise TypeError(f"the feed for {describe(target)} must be data, not the tensor {value!r}")
+    try:
+        is_text = target.dtype is dtypes.string
+        array = to_array(value, dtypes.string) if is_text else np.asarray(value, target.dtype.numpy)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"cannot convert the feed for {describe(target)}: {error}") from None
+    if not TensorShape(target.type.dims).is_compatible_with(array.shape):
+        raise ValueError(f"Cannot feed value of shape {array.shape} for tensor {describe(target)}")
+    return from_numpy(array)
+
+
+def _parts(fetch: Any) -> list[Any]:
+    if not isinstance(fetch, IndexedSlices):
+        return [fetch]
+    return [x for x in (fetch.values, fetch.indices, fetch.dense_shape) if x is not None]
+
+
+class Session:
+    """Runs parts of a graph. In a `with` block, it and its graph are the defaults.
+
+    `config` is a hint, which has no effect.
+    """
+
+    def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
+        if target:
+            raise ValueError(f"a session runs in this process, so its target cannot be {target!r}")
+        if graph is not None and not isinstance(graph, Graph):
+            raise TypeError(f"expected a tf.Graph, got {graph!r}")
+        self.graph = graph or get_default_graph()
+        self._values: dict[int, Tensor] = {}  # By the serial number of each variable.
+        self._plans: dict[Any, Plan] = {}
+        self._planning = threading.Lock()
+        self._defaults = contextlib.ExitStack()
+        self._closed = False
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        """Returns a NumPy value for each tensor in a nest, and None for each operation.
+
+        Only what the fetches need is run. `feed_dict` gives values to placeholders, or to any other
+        tensors. Names may stand for tensors and operations. `options` is a hint, with no effect.
+        """
+        if self._closed:
+            raise RuntimeError("attempted to use a closed Session")
+        if run_metadata is not None:
+            raise ValueError("a run records no metadata")
+        leaves, structure = nest.split(fetches)
+        wanted = [self.graph.as_graph_element(x) for leaf in leaves for x in _parts(leaf)]
+        with eagerly():
+            tensors = iter(self._execute(wanted, self._feeds(feed_dict or {})))
+            found = iter([None if type(x) is Operation else next(tensors).numpy() for x in wanted])
+        return structure.unflatten(
+            IndexedSlices(*(next(found) for _ in _parts(x)))
+            if isinstance(x, IndexedSlices)
+            else next(found)
+            for x in leaves
+        )
+
+    def _feeds(self, feed_dict: Mapping[Any, Any]) -> dict[Symbol, Tensor]:
+        feeds = {}
+        for keys, values in feed_dict.items():
+            leaves, structure = nest.split(keys)
+            for key, value in zip(leaves, structure.flatten_up_to(values), strict=True):
+                target = self.graph.as_graph_element(key)
+                if not isinstance(target, Symbol):
+                    raise TypeError(f"only a tensor can be fed, not {target!r}")
+                feeds[target] = _fed_value(target, value)
+        return feeds
+
+    def _execute(self, fetches: list[Any], feeds: dict[Symbol, Tensor]) -> list[Tensor]:
+        types = {x: value.type for x, value in feeds.items()}
+        key = tuple(map(id, fetches)), tuple(map(id, feeds)), *types.values()
+        with self._planning:
+            plan = self._plans.get(key) or make_plan(self.graph._frame, fetches, types)
+            remember(self._plans, key, plan, _PLAN_LIMIT)
+        outputs = plan.routine(
+            *[feeds[x] if type(x) is Symbol else self._read(x) for x in plan.sources]
+        )
+        count = len(outputs) - len(plan.writes)
+        for variable, value in zip(plan.writes, outputs[count:], strict=True):
+            if variable.serial in self._values or hasattr(variable, "graph"):
+                self._values[variable.serial] = value
+            else:
+                variable._value = value
+        return list(outputs[:count])
+
+    def _read(self, source: Any) -> Any:
+        """Each session has its own variables and random streams, but shares eager variables."""
+        if not isinstance(source, Cell):
+            return source
+        if source.serial not in self._values:
+            start = self.graph._frame.seeds.first_state(source)
+            if start is not None:
+                self._values[source.serial] = start
+        value = self._values.get(source.serial, source._value)
+        if value is None:
+            raise FailedPreconditionError(
+                f"variable {describe(source)} is not initialized in this session; "
+                "run tf.compat.v1.global_variables_initializer() first"
+            )
+        return value
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator["Session"]:
+        """Makes `Tensor.eval` and `Operation.run` use this session in a `with` block."""
+        default_sessions.stack.append(self)
+        try:
+            yield self
+        finally:
+            default_sessions.stack.pop()
+
+    def close(self) -> None:
+        """Frees the values of the variables. The session cannot run afterwards."""
+        self._closed = True
+        self._values.clear()
+        self._plans.clear()
+
+    def __enter__(self) -> "Session":
+        self._defaults.enter_context(self.graph.as_default())
+        return self._defaults.enter_context(self.as_default())
+
+    def __exit__(self, *_: object) -> None:
+        self._defaults.close()
+        self.close()

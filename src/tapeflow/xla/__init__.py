@@ -1,0 +1,5 @@
+"""Control over what is compiled together."""
+
+from tapeflow.xla import experimental
+
+__all__ = ["experimental"]
