@@ -1,0 +1,53 @@
+"""Saving and loading the weights of a module."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tapeflow.core import dtypes, storage
+from tapeflow.core.errors import DTypeError, NotFoundError, ShapeError
+from tapeflow.ops.object_graph import variables_by_path
+
+
+def _some(names: Any) -> str:
+    first, *rest = sorted(names)
+    return repr(first) + f" and {len(rest)} more" * bool(rest)
+
+
+def assign_all(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], source: Any) -> None:
+    """Gives each variable the array of its name, once all are known to fit."""
+    if missing := variables.keys() - arrays.keys():
+        raise NotFoundError(f"{source} lacks the weight {_some(missing)}")
+    if extra := arrays.keys() - variables.keys():
+        hint = "" if variables else "; build the model first"
+        raise NotFoundError(f"the model lacks the weight {_some(extra)} that is in {source}{hint}")
+    for name, variable in variables.items():
+        shape, dtype = arrays[name].shape, dtypes.as_dtype(arrays[name].dtype)
+        if not variable.shape.is_compatible_with(shape):
+            raise ShapeError(f"weight {name!r} has shape {variable.shape}, but {shape} in {source}")
+        if dtype is not variable.dtype and not (dtype.is_floating and variable.dtype.is_floating):
+            raise DTypeError(
+                f"weight {name!r} has dtype {variable.dtype.name}, but {dtype.name} in {source}"
+            )
+    for name, variable in variables.items():
+        variable.assign(arrays[name].astype(variable.dtype.numpy, copy=False))
+
+
+def save_weights(module: Any, path: storage.PathLike) -> None:
+    """Writes a module's variables to a safetensors file, each under its path of attributes.
+
+    The file has a format version, and replaces an earlier one only once it is whole.
+    """
+    variables = variables_by_path(module)
+    if not variables:
+        raise ValueError("the module has no weights to save; build it first")
+    storage.write(path, {name: variable.numpy() for name, variable in variables.items()})
+
+
+def load_weights(module: Any, path: storage.PathLike) -> None:
+    """Assigns a built module's variables from a file that `save_weights` wrote.
+
+    If the file is damaged, or any weight is missing, extra or of another shape, none is changed.
+    """
+    assign_all(variables_by_path(module), storage.read(path)[0], path)
