@@ -106,6 +106,7 @@ def test_large_python_integers_keep_their_value():
 
 def test_only_arrays_are_cast_to_an_earlier_kind():
     assert tf.constant(np.array([1.5]), tf.int32).numpy().tolist() == [1]
+    assert tf.Variable([0]).assign(np.array([2.0])).numpy().tolist() == [2]
     for value, dtype in [(2.0, tf.int32), (1, tf.bool), ("1", tf.int32), (1j, tf.float32)]:
         with pytest.raises(TypeError, match="cannot convert"):
             tf.constant(value, dtype)

@@ -66,8 +66,9 @@ class Seeds:
 
     def __init__(self) -> None:
         self.seed: int | None = None
-        self._shared: dict[Any, Stream] = {}
+        self._eager: dict[tuple[str, int], Stream] = {}
         self._alive: weakref.WeakValueDictionary[int, _OpStream] = weakref.WeakValueDictionary()
+        self._global = self._create(None)
 
     def stream(self, seed: int | None, sampler: str) -> Stream:
         """The stream of an op whose own seed is `seed`.
@@ -75,12 +76,12 @@ class Seeds:
         As in TensorFlow, eager calls of one sampler with one seed continue one sequence, while
         each seeded op in a graph has a sequence of its own.
         """
-        if seed is not None and current_frame():
+        if seed is None:
+            return self._global
+        if current_frame():
             return self._create(seed)
-        which = None if seed is None else (sampler, seed)
-        if which not in self._shared:
-            remember(self._shared, which, self._create(seed), _STREAM_LIMIT)
-        return self._shared[which]
+        found = self._eager.get((sampler, seed))
+        return found or remember(self._eager, (sampler, seed), self._create(seed), _STREAM_LIMIT)
 
     def restart(self, unseeded_only: bool = False) -> None:
         """Resets the streams in place, since compiled functions have captured them."""
