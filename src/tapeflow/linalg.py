@@ -1,6 +1,7 @@
 """Linear algebra. A matrix is the last two axes of a tensor, and the others are a batch."""
 
 from tapeflow.ops.clipping import global_norm, l2_normalize
+from tapeflow.ops.creation import eye
 from tapeflow.ops.decompositions import (
     cholesky,
     eig,
@@ -61,6 +62,7 @@ __all__ = [
     "eigvalsh",
     "einsum",
     "expm",
+    "eye",
     "global_norm",
     "inv",
     "l2_normalize",

@@ -41,7 +41,7 @@ def on_hermitian(tf, op, a):
 
 def phase_free(tf, v, u=None):
     """What is left of vectors when the arbitrary phase of each is taken out."""
-    return (v if u is None else u) * tf.linalg.matrix_transpose(tf.linalg.adjoint(v[..., :1, :]))
+    return (v if u is None else u) * tf.math.conj(v[..., :1, :])
 
 
 def eigen(tf, op, a):
@@ -129,7 +129,7 @@ OPS = [
         solve,
         [
             Sample(regular(2, 3, 3), real(2, 3, 2)),
-            Sample(regular_complex(2, 2), complexes(2, 2, 1), adjoint=True),
+            Sample(regular_complex(2, 2), complexes(2, 1), adjoint=True),
         ],
         [*MISMATCHED, (Sample(np.ones((2, 2)), real(2, 1)), INVALID)],
     ),
@@ -143,7 +143,7 @@ OPS = [
         "linalg.triangular_solve",
         triangular_solve,
         [
-            Sample(regular(3, 3), real(3, 2)),
+            Sample(regular(3, 3), real(2, 2, 3, 2)),
             Sample(regular_complex(3, 2, 2), complexes(2, 2), lower=False, adjoint=True),
         ],
         MISMATCHED,
@@ -266,7 +266,7 @@ OPS = [
         [
             Sample(real(4), real(3)),
             Sample(real(4), real(3), select="i", select_range=(1, 2)),
-            Sample(np.arange(4.0), real(3, low=0.1, high=0.2), select="v", select_range=(0.5, 9)),
+            Sample(np.arange(4.0), real(3, low=0.1, high=0.2), select="v", select_range=(0.5, 9.0)),
         ],
         [(Sample(real(3), real(3)), "ValueError")],
         fixed_shapes=False,

@@ -93,8 +93,8 @@ OPS = [
         np.einsum,
         [
             Sample("ij,jk,kl->li", real(2, 3), real(3, 4), real(4, 2)),
-            Sample("...ij,...jk", real(2, 1, 2, 3), real(3, 3, 2)),
-            Sample("iji,ka->kj", complexes(2, 3, 2), complexes(2, 2)),
+            Sample("...ij,...jk->...ik", real(2, 1, 2, 3), real(3, 3, 2)),
+            Sample("iji,ka", complexes(2, 3, 2), complexes(2, 2)),
             Sample("i...i->...i", integers(3, 2, 3)),
         ],
         [

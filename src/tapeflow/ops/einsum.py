@@ -72,8 +72,8 @@ def _label_sizes(terms: list[_Term]) -> dict[Hashable, Any]:
 def _simplified(term: _Term, size: dict[Hashable, Any]) -> _Term:
     """The term without the axes that it is broadcast along, and with each label once."""
     pairs = zip(term.labels, term.tensor.dims, strict=True)
-    kept = [(label, n) for label, n in pairs if n != 1 or size[label] == 1]
-    x, labels = layout.reshape(term.tensor, [n for _, n in kept]), [label for label, _ in kept]
+    labels = [label for label, n in pairs if n != 1 or size[label] == 1]
+    x = layout.reshape(term.tensor, [size[label] for label in labels])
     while twice := [axis for axis, label in enumerate(labels) if labels.count(label) > 1]:
         pair = [axis for axis in twice if labels[axis] == labels[twice[0]]][:2]
         order = [axis for axis in range(len(labels)) if axis not in pair] + pair

@@ -17,11 +17,15 @@ from tapeflow.primitives.reductions import reduce_max, reduce_sum
 from tapeflow.primitives.transcendental import log
 
 
-def _system(matrix: Any, rhs: Any) -> list[Tensor]:
-    """Both sides of a system, broadcast to the same leading axes."""
-    sides = list(map(to_matrices, to_tensors(matrix, rhs)))
-    leading = broadcast_dims(*(x.dims[:-2] for x in sides))
-    return [layout.broadcast(x, (*leading, *x.dims[-2:])) for x in sides]
+def _system(matrix: Any, rhs: Any, shared: bool = False) -> tuple[Tensor, Tensor]:
+    """Both sides of a system, broadcast to the same leading axes.
+
+    A `shared` matrix gets no new axes, since a solver can use it for many right-hand sides.
+    """
+    a, b = map(to_matrices, to_tensors(matrix, rhs))
+    leading = broadcast_dims(a.dims[:-2], b.dims[:-2])
+    a_dims, b_dims = ((*leading, *x.dims[-2:]) for x in (a, b))
+    return layout.broadcast(a, a_dims[-len(a.dims) if shared else 0 :]), layout.broadcast(b, b_dims)
 
 
 @op("matrix", "rhs")
@@ -31,7 +35,7 @@ def solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None)
     >>> tf.linalg.solve([[2.0, 0.0], [0.0, 4.0]], [[1.0], [1.0]]).numpy().tolist()
     [[0.5], [0.25]]
     """
-    a, b = _system(matrix, rhs)
+    a, b = _system(matrix, rhs, shared=True)
     return solvers.solve(matrices.adjoint(a) if adjoint else a, b)
 
 
@@ -47,7 +51,7 @@ def triangular_solve(
     matrix: Any, rhs: Any, lower: bool = True, adjoint: bool = False, name: str | None = None
 ) -> Tensor:
     """Solves a system with one triangle of `matrix`. A zero on its diagonal gives inf or NaN."""
-    a, b = _system(matrix, rhs)
+    a, b = _system(matrix, rhs, shared=True)
     solver = solvers.triangular_solve.solve_adjoint if adjoint else solvers.triangular_solve
     return solver(lower_part(a) if lower else upper_part(a), b, lower=bool(lower))
 
@@ -128,7 +132,7 @@ def _compact(diagonals: Any, form: str) -> Tensor:
     """Any form of tridiagonal matrices as three rows, in which column i holds equation i."""
     if form == "matrix":
         a = to_matrices(diagonals)
-        n = merge(a.dims[-2], a.dims[-1], "the numbers of rows and columns")
+        n = matrices.square_dims(a.dims)[-1]
         if n not in (0, 1):
             return diag_part(a, k=(-1, 1), align="LEFT_RIGHT")
         return layout.pad(a, (*a.dims[:-2], 3, n), (*[0] * (len(a.dims) - 2), 1, 0))
@@ -213,4 +217,5 @@ def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
     """Returns the logarithm of the determinant of Hermitian positive definite matrices."""
     main = matrices.diagonal(factors.cholesky.bind(to_tensor(matrix)))
-    return mul(reduce_sum(log(cast(main, main.dtype.real_dtype)), [len(main.dims) - 1]), 2)
+    half = reduce_sum(log(cast(main, main.dtype.real_dtype)), [len(main.dims) - 1])
+    return cast(mul(half, 2), main.dtype)

@@ -11,6 +11,7 @@ from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.graph import Call
 from tapeflow.core.primitive import Primitive, as_list
+from tapeflow.core.sizes import Dims
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import conj, equal, less_equal, mul, sub
@@ -41,7 +42,7 @@ class MatrixPrimitive(Primitive):
         for operand in types:
             check_matrix(operand)
         if self.square:
-            sizes.merge(dims[-2], dims[-1], "the numbers of rows and columns")
+            types = (TensorType(dtype, square_dims(dims)), *types[1:])
         return self.results(*types, **params)
 
     def reference(self, *arrays: Any, **params: Any) -> Any:
@@ -54,7 +55,7 @@ class MatrixPrimitive(Primitive):
         results = as_list(self.compute(*stacks, **params))
         return [y.reshape(leading + y.shape[1:]) for y in results]
 
-    def of_nothing(self, dims: tuple[int, ...]) -> Any:
+    def of_nothing(self, dims: Dims) -> Any:
         """A result for empty operands. Only a full orthogonal factor has any elements."""
         return np.broadcast_to(np.eye(dims[-1]), dims) if math.prod(dims) else np.zeros(dims)
 
@@ -84,6 +85,12 @@ def finite_only(compute: Callable[..., Any]) -> Callable[..., Any]:
 def check_matrix(x: Tensor | TensorType) -> None:
     if len(x.dims) < 2:
         raise ShapeError(f"a matrix must have at least two axes, but the shape is {list(x.dims)}")
+
+
+def square_dims(dims: Dims) -> Dims:
+    """The shape of matrices that have to be square."""
+    n = sizes.merge(dims[-2], dims[-1], "the numbers of rows and columns")
+    return (*dims[:-2], n, n)
 
 
 def transposed(x: Tensor) -> Tensor:

@@ -24,7 +24,13 @@ class Solver(MatrixPrimitive):
     """Finds x in A x = b. A subclass says how its first operand stands for A."""
 
     def __call__(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
-        return self.bind(a, b, **params)
+        """Extra leading axes of `b` become more columns, so that the matrix is factored once."""
+        if len(b.dims) == len(a.dims):
+            return self.bind(a, b, **params)
+        last = len(b.dims) - 1
+        b = layout.move_axis(b, 0, last)
+        x = self(a, layout.flatten_axes(b, last - 1, last + 1), **params)
+        return layout.move_axis(layout.reshape(x, b.dims), last, 0)
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
         return dot(a, x)
@@ -33,8 +39,8 @@ class Solver(MatrixPrimitive):
         return self(adjoint(a), b, **params)
 
     def results(self, a: TensorType, b: TensorType, **params: Any) -> TensorType:
-        sizes.merge(a.dims[-1], b.dims[-2], "the numbers of equations on the two sides")
-        return b
+        n = sizes.merge(a.dims[-1], b.dims[-2], "the numbers of equations on the two sides")
+        return TensorType(b.dtype, (*b.dims[:-2], n, b.dims[-1]))
 
     def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
         da, db = tangents
@@ -49,11 +55,7 @@ class Solver(MatrixPrimitive):
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
         if batched[0]:
             return super().batch(call, batched, size)
-        # A batch of right-hand sides is more columns, so the matrix is factored once.
-        last = len(call.output.dims)
-        b = layout.move_axis(call.inputs[1], 0, last)
-        x = self(call.inputs[0], layout.flatten_axes(b, last - 1, last + 1), **call.params)
-        return layout.move_axis(layout.reshape(x, b.dims), last, 0)
+        return self(*call.inputs, **call.params)
 
 
 class Solve(Solver):
@@ -138,7 +140,7 @@ solve, triangular_solve, tridiagonal_solve = Solve(), TriangularSolve(), Tridiag
 
 
 def inverse(a: Tensor) -> Tensor:
-    return solve(a, matrices.identity_like(a))
+    return solve(a, layout.reshape(matrices.identity_like(a), matrices.square_dims(a.dims)))
 
 
 def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:

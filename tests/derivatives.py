@@ -1,0 +1,65 @@
+"""Checking derivatives of every order and mode against central differences."""
+
+import numpy as np
+import op_table
+
+import tapeflow as tf
+
+
+def assert_close(actual, expected, tolerance=1e-9):
+    for got, want in zip(actual, expected, strict=True):
+        got, want = np.asarray(got), np.asarray(want)
+        assert got.shape == want.shape
+        if got.dtype.kind in "biuO":
+            np.testing.assert_array_equal(got, want)
+            continue
+        bits = 8 * got.real.itemsize
+        limit = max(tolerance, {16: 2e-2, 32: 2e-5, 64: 0}[bits])
+        np.testing.assert_allclose(got.astype(complex), want.astype(complex), limit, limit)
+
+
+def directions(like, seed):
+    rng = np.random.default_rng(seed)
+    return [op_table.Draw(np.shape(x), dtype=np.asarray(x).dtype.name).array(rng) for x in like]
+
+
+def inner(xs, ys):
+    return sum(np.vdot(np.asarray(x), np.asarray(y)).real for x, y in zip(xs, ys, strict=True))
+
+
+def forward(f, tangents):
+    def derivative(xs):
+        with tf.autodiff.ForwardAccumulator(xs, tangents) as accumulator:
+            ys = f(xs)
+        return accumulator.jvp(ys, unconnected_gradients="zero")
+
+    return derivative
+
+
+def reverse(f, cotangents):
+    def derivative(xs):
+        with tf.GradientTape() as tape:
+            tape.watch(xs)
+            ys = f(xs)
+        return [tf.convert_to_tensor(g) for g in tape.gradient(ys, xs, cotangents, "zero")]
+
+    return derivative
+
+
+def check_derivatives(f, arrays, order, step=1e-5):
+    """Compares both modes with central differences, and then the derivatives of each in turn."""
+    xs, tangents = [tf.constant(x) for x in arrays], directions(arrays, order)
+    ahead, behind = (
+        f([tf.constant(x + h * t) for x, t in zip(arrays, tangents, strict=True)])
+        for h in (step, -step)
+    )
+    slopes = [
+        (np.asarray(a) - np.asarray(b)) / (2 * step) for a, b in zip(ahead, behind, strict=True)
+    ]
+    cotangents = directions(slopes, 10 + order)
+    jvp, vjp = forward(f, tangents), reverse(f, cotangents)
+    assert_close(jvp(xs), slopes, 1e-6)
+    assert_close([inner(vjp(xs), tangents)], [inner(cotangents, slopes)], 1e-6)
+    if order > 1:
+        check_derivatives(jvp, arrays, order - 1, step)
+        check_derivatives(vjp, arrays, order - 1, step)
