@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -110,3 +111,12 @@ def load():
         importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
     ]
     return [entry for module in modules for entry in module.OPS]
+
+
+def listed_names():
+    """The names of TensorFlow that tapeflow promises, such as "nn.relu"."""
+    text = Path(__file__).parent.with_name("api-names.txt").read_text()
+    lines = [line.split(":") for line in text.splitlines() if line.startswith("tf")]
+    return [
+        f"{space}.{name}".removeprefix("tf.") for space, names in lines for name in names.split()
+    ]
