@@ -85,13 +85,13 @@ Tensor* host_copy(Tensor* tensor) {
 }
 
 Ref transfer(Tensor* tensor, PyObject* device) {
-  if (device_of(tensor) == device) return Ref::borrow(tensor);
-  Tensor* host = as_eager(reinterpret_cast<PyObject*>(tensor));
-  // A new tensor, because recorders tell results apart by their serials.
-  if (device == cpu()) return make_tensor(host->type, host->buffer);
-  Ref copy = Ref::steal(PyObject_CallMethod(device, "upload", "O", host));
-  as_tensor(copy.get());
-  return copy;
+  Ref source = Ref::borrow(tensor);
+  if (device_of(tensor) != device) {
+    source = Ref::borrow(as_eager(source.get()));
+    if (device != cpu())
+      source = Ref::steal(PyObject_CallMethod(device, "upload", "O", source.get()));
+  }
+  return make_tensor(tensor->type, as_tensor(source.get())->buffer);
 }
 
 }  // namespace tapeflow

@@ -14,7 +14,8 @@ PyObject* device_array(const Tensor* tensor);
 // A host tensor with the same data, which lives as long as the data on the accelerator.
 Tensor* host_copy(Tensor* tensor);
 
-// The tensor itself if it is on `device`, and otherwise a copy there.
+// The same data on `device`, which is copied only if it is elsewhere. The tensor is always a new
+// one, because recorders tell a result from an operand by its serial.
 Ref transfer(Tensor* tensor, PyObject* device);
 
 }  // namespace tapeflow

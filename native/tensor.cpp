@@ -128,7 +128,7 @@ PyObject* from_buffer(PyObject*, PyObject* args) {
 Buffer buffer_for(Variable* variable, Tensor* source) {
   const Context& now = context();
   Ref old = Ref::borrow(variable->value);
-  PyObject* home = old ? device_of(old.as<Tensor>()) : now.device ? now.device : device_of(source);
+  PyObject* home = device_of(old ? old.as<Tensor>() : source);
   Ref moved = transfer(source, home);
   if (!is_pending(moved.as<Tensor>())) return moved.as<Tensor>()->buffer;
   // If the op that makes the new value fails, the variable keeps its old one.

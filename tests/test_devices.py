@@ -110,6 +110,21 @@ def test_copies_are_differentiable(device):
     assert tf.vectorized_map(lambda row: row.cpu(), on(device, [[1.0], [2.0]])).shape == (2, 1)
 
 
+def test_a_result_is_never_its_operand(device):
+    x = on(device, 3.0)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.stop_gradient(x) * tf.identity(x)
+    assert float(tape.gradient(y, x)) == 3
+
+
+def test_random_ops_do_not_stay_on_a_device(device):
+    tf.random.set_seed(5)
+    with tf.device(device):
+        there = tf.random.uniform([3], seed=len(device))
+    assert (there.device, tf.random.uniform([3], seed=len(device)).device) == (device, HOST)
+
+
 def test_gpu_copies():
     if not tf.config.list_physical_devices("GPU"):
         with pytest.raises(tf.errors.NotFoundError, match="pip install"):
