@@ -1,5 +1,6 @@
 """Assertions, and finding where numbers or derivatives go wrong."""
 
+from tapeflow.func.checks import check_gradients
 from tapeflow.ops.assertions import (
     assert_equal,
     assert_greater,
@@ -31,6 +32,7 @@ __all__ = [
     "assert_non_negative",
     "assert_positive",
     "assert_rank",
+    "check_gradients",
     "check_numerics",
     "disable_check_numerics",
     "enable_check_numerics",

@@ -105,7 +105,11 @@ def pull_back(
         )
         needed = [x in active for x in node.inputs]
         with credited_to(node):
-            shares = node_vjp(node.primitive, call, incoming, needed)
+            if hasattr(node.primitive, "vjp_onto"):  # It adds to the sums so far, in place.
+                totals = [sums.pop(x, None) for x in node.inputs]
+                shares = node.primitive.vjp_onto(call, incoming, needed, totals)
+            else:
+                shares = node_vjp(node.primitive, call, incoming, needed)
             for x, share, need in zip(node.inputs, shares, needed, strict=True):
                 _add_to(sums, x, share if need else None)
     return [sums.get(x) for x in graph.inputs]

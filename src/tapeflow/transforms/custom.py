@@ -8,7 +8,7 @@ from typing import Any
 from tapeflow._native import Cell, current_frame, current_recorders
 from tapeflow.core import dtypes, nest
 from tapeflow.core.errors import ShapeError, UnimplementedError
-from tapeflow.core.frame import recording
+from tapeflow.core.frame import recording, with_autograph
 from tapeflow.core.graph import Graph, Symbol
 from tapeflow.core.primitive import routine_for
 from tapeflow.core.replay import build, replay
@@ -81,8 +81,9 @@ class _Rule:
         present = iter(filled(cotangents, [y for y in self.results if y is not None]))
         upstream = [None if y is None else next(present) for y in self.results]
         count = len(self.given) - len(self.variables)
+        function = with_autograph(self.function)
         if self.variables:
-            answer = self.function(*upstream, variables=list(self.variables))
+            answer = function(*upstream, variables=list(self.variables))
             if not isinstance(answer, list | tuple) or len(answer) != 2:
                 raise ValueError(
                     "a gradient function that is given variables must return a pair: "
@@ -91,7 +92,7 @@ class _Rule:
             gradients = _counted(answer[0], count, "argument")
             gradients += _counted(answer[1], len(self.variables), "variable")
         else:
-            gradients = _counted(self.function(*upstream), count, "argument")
+            gradients = _counted(function(*upstream), count, "argument")
         wanted = [g for g, x in zip(gradients, self.given, strict=True) if _has_gradient(x)]
         pairs = zip(wanted, self.sources, strict=True)
         return [None if g is None else _custom_gradient(g, x) for g, x in pairs]
@@ -171,7 +172,7 @@ def _attach_in_trace(rule: _Rule, results: list[Tensor], own: list[bool]) -> Seq
 def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     watcher, start = _VariableWatcher(), Symbol(TensorType(dtypes.bool, ()), None).serial
     with recording((*current_recorders(), watcher)):
-        answer = function(*args, **kwargs)
+        answer = with_autograph(function)(*args, **kwargs)
         if not isinstance(answer, list | tuple) or len(answer) != 2 or not callable(answer[1]):
             raise TypeError("a custom_gradient must return its result and a gradient function")
         leaves, spec = nest.split(answer[0])
@@ -229,5 +230,7 @@ def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
     def unchanged(*upstream: Tensor, variables: Sequence[Cell] = ()) -> Any:
         return (upstream, [None] * len(variables)) if variables else upstream
 
-    passing = _CustomGradient(lambda *args, **kwargs: (f(*args, **kwargs), unchanged))
-    return functools.update_wrapper(passing, f, updated=())
+    def passing(*args: Any, **kwargs: Any) -> Any:
+        return with_autograph(f)(*args, **kwargs), unchanged
+
+    return functools.update_wrapper(_CustomGradient(passing), f, updated=())

@@ -7,7 +7,7 @@ from typing import Any
 
 from tapeflow._native import Cell, Tape, current_frame, current_recorders
 from tapeflow.core import nest
-from tapeflow.core.frame import recording
+from tapeflow.core.frame import recording, with_autograph
 from tapeflow.core.replay import replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import to_tensor
@@ -115,7 +115,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
         def function() -> Any:
             args, kwargs = spec.unflatten(leaves)
-            return f(*args, **kwargs)
+            return with_autograph(f)(*args, **kwargs)
 
         return call(function)
 

@@ -214,9 +214,11 @@ class GradientTape:
     ) -> Any:
         """Returns the Jacobian of each `target[i]` in `source[i]`.
 
-        No example of the target may depend on another example of the source.
+        No example of the target may depend on another example of the source. As in TensorFlow, an
+        unconnected source gives zeros under either choice of `unconnected_gradients`.
         """
-        backward = self._backward(target, source, unconnected_gradients)
+        wants_zeros(unconnected_gradients)
+        backward = self._backward(target, source, UnconnectedGradients.ZERO)
         how = experimental_use_pfor, parallel_iterations
         return self._answer(
             jacobians.batch_jacobian, backward, _single(target), _single(source), *how

@@ -1,0 +1,113 @@
+"""Jacobians and Hessians of functions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tapeflow as tf
+from tapeflow.core import nest
+from tapeflow.core.replay import replay
+from tapeflow.core.tensor import Tensor
+from tapeflow.derive.forward import push_forward
+from tapeflow.dispatch.op import op
+from tapeflow.dispatch.tracing import Traced, compiled, trace
+from tapeflow.func.derivatives import taped
+from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
+from tapeflow.primitives.layout import permute
+from tapeflow.transforms.jacobians import jacobian
+
+
+def trace_with(chosen: Parameters, call: Callable[[], Any]) -> tuple[Traced, list[int | None]]:
+    """A trace of the call, and the position of each parameter among its inputs, if it is used."""
+    traced = trace(call, [])
+    position = {id(x): i for i, x in enumerate(traced.captures)}
+    return traced, [position.get(id(x)) for x in chosen.leaves]
+
+
+@op("columns", "source")
+def outputs_first(columns: Any, source: Any) -> Tensor:
+    """Moves the leading axes, which are those of the source, to the end."""
+    rank = len(source.dims)
+    return permute(columns, [*range(rank, len(columns.dims)), *range(rank)])
+
+
+def arranged(result: Any, chosen: Parameters, blocks: Sequence[Sequence[Tensor]]) -> Any:
+    """A nest like the result, of nests like the parameters, from a list for each parameter."""
+    return nest.split(result)[1].unflatten([chosen.pack(row) for row in zip(*blocks, strict=True)])
+
+
+def jacfwd(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Any:
+    """Like `jacrev`, but by forward mode, which is cheaper for few inputs and many outputs."""
+
+    def staged(chosen: Parameters, call: Callable[[], Any]) -> Any:
+        # One trace serves every column, so that they all see the same random draws.
+        traced, positions = trace_with(chosen, lambda: split_aux(call(), has_aux))
+        inputs = traced.captured_values()
+        outputs = replay(traced.graph, inputs)
+        result, aux = traced.finish(outputs)
+        results = nest.flatten(result)
+
+        def column(position: int | None, tangent: Tensor) -> list[Tensor]:
+            tangents = [tangent if i == position else None for i in range(len(inputs))]
+            found = push_forward(traced.graph, inputs, outputs, tangents)
+            return [
+                tf.zeros_like(y) if t is None else t for y, t in zip(results, found, strict=False)
+            ]
+
+        blocks = []
+        for x, position in zip(map(tf.convert_to_tensor, chosen.leaves), positions, strict=True):
+            columns = jacobian(functools.partial(column, position), x, True, chunk_size)
+            blocks.append([outputs_first(block, x) for block in columns])
+        matrix = arranged(result, chosen, blocks)
+        return (matrix, aux) if has_aux else matrix
+
+    @functools.wraps(f, updated=())
+    def forward_jacobian(*args: Any, **kwargs: Any) -> Any:
+        chosen, call = select(f, argnums, *arrays_as_tensors((args, kwargs)))
+        return compiled(lambda: staged(chosen, call))
+
+    return forward_jacobian
+
+
+def jacrev(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Any:
+    """Returns a function that gives the Jacobian of `f` in `args[argnums]`, by reverse mode.
+
+    The Jacobian is nested like the result, and each leaf of that like the argument. A block has
+    the shape `y.shape + x.shape`. With `has_aux`, the result is `(jacobian, aux)`. `chunk_size`
+    rows are computed at a time; by default, as many as fit a memory budget.
+    """
+
+    @functools.wraps(f, updated=())
+    def reverse_jacobian(*args: Any, **kwargs: Any) -> Any:
+        chosen, call = select(f, argnums, args, kwargs)
+        tape, result, aux = taped(chosen, call, has_aux)
+        rows = [tape.jacobian(y, chosen.leaves, "zero", chunk_size) for y in nest.flatten(result)]
+        matrix = arranged(result, chosen, list(zip(*rows, strict=True)))
+        return (matrix, aux) if has_aux else matrix
+
+    return reverse_jacobian
+
+
+def hessian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Any:
+    """Returns a function that gives the second derivatives of `f`: `jacfwd` of `jacrev`.
+
+    >>> tf.func.hessian(lambda x: x[0] * x[0] * x[1])(tf.constant([1.0, 3.0])).numpy()
+    array([[6., 2.],
+           [2., 0.]], dtype=float32)
+    """
+    return jacfwd(jacrev(f, argnums, has_aux), argnums, has_aux, chunk_size)

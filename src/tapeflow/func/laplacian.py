@@ -1,0 +1,166 @@
+"""The forward Laplacian.
+
+Beside each value y go its derivatives J along all n input directions, and the sum L of its second
+derivatives along them. For y = p(x), the chain rule gives
+
+    J_y[k] = Dp(x) J_x[k]        L_y = Dp(x) L_x + sum over k of D²p(x)(J_x[k], J_x[k])
+
+Dp is the primitive's jvp rule, and D²p the jvp of that. The last term vanishes where p is linear,
+so the costly ops carry n + 2 values instead of the 2n + 1 of nested forward mode.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tapeflow as tf
+from tapeflow._native import Routine
+from tapeflow.core import nest
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.core.primitive import routine_for
+from tapeflow.core.replay import Values, build, credited_to, replay, replay_node
+from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.batch import vectorize
+from tapeflow.derive.deferred import Pending, defer
+from tapeflow.derive.forward import carries_derivatives, forward_routine
+from tapeflow.dispatch.tracing import compiled
+from tapeflow.func.jacobians import arranged, outputs_first, trace_with
+from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
+from tapeflow.primitives import layout
+from tapeflow.primitives.arithmetic import equal
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.elementwise import accumulate, add, cast
+
+
+class _Jets:
+    """The values of a graph, with the J and L of those that have them."""
+
+    def __init__(self, values: Values, first: Values, directions: int) -> None:
+        self.values, self.first, self.directions = values, first, directions
+        self.second: Values = {}
+
+    def step(self, node: Node) -> None:
+        replay_node(node, self.values)
+        if carries_derivatives(node) and any(x in self.first for x in node.inputs):
+            with credited_to(node):
+                self._differentiate(node)
+
+    def _differentiate(self, node: Node) -> None:
+        symbols = (*node.inputs, *node.outputs)
+        primals = [self.values[x] for x in symbols]
+        routine = routine_for(node.primitive, primals[: len(node.inputs)], node.params)
+        slopes = [self.first.get(x) for x in node.inputs]
+        jvp, picks, targets = _jvp_of(routine, slopes)
+        moved = [node.outputs[i] for i in targets]
+        arguments = [(*primals, *slopes)[i] for i in picks]
+        per_direction = [i >= len(primals) for i in picks]
+        results = self._along_all(jvp, arguments, per_direction)
+        self.first.update(zip(moved, results, strict=True))
+
+        sums = [self.second.get(x) for x in node.inputs]
+        if any(s is not None for s in sums):
+            linear, chosen, reached = _jvp_of(routine, sums)
+            shares = linear(*[(*primals, *sums)[i] for i in chosen])
+            self._add([node.outputs[i] for i in reached], shares)
+
+        # D²p is the jvp of the jvp, in which the point moves along J and the tangent stays.
+        motion = [self.first.get(symbols[i]) if i < len(primals) else None for i in picks]
+        if any(m is not None for m in motion):
+            curved, chosen, reached = _jvp_of(jvp, motion)
+            flags = [*per_direction, *[True] * (len(results) + len(motion))]
+            given = [(*arguments, *results, *motion)[i] for i in chosen]
+            terms = self._along_all(curved, given, [flags[i] for i in chosen])
+            self._add([moved[i] for i in reached], [tf.reduce_sum(term, 0) for term in terms])
+
+    def _along_all(self, routine: Routine, inputs: list[Any], batched: list[bool]) -> list[Tensor]:
+        outputs, flags = vectorize(routine.graph, inputs, batched, self.directions)
+        return layout.with_batch(outputs, flags, self.directions)
+
+    def _add(self, symbols: Sequence[Symbol], shares: Sequence[Tensor]) -> None:
+        for y, share in zip(symbols, shares, strict=True):
+            self.second[y] = accumulate(self.second[y], share) if y in self.second else share
+
+
+def _jvp_of(routine: Routine, tangents: Sequence[Any]) -> tuple[Routine, Any, list[int]]:
+    return forward_routine(routine, tuple(t is not None for t in tangents))
+
+
+def _unit_directions(x: Tensor, start: int, count: int) -> Tensor:
+    """The part in `x` of each of `count` directions, of which its own begin at `start`."""
+    rows = layout.reshape(iota(count), (count, *[1] * len(x.dims)))
+    return cast(equal(rows, add(layout.reshape(iota(x.type.size), x.dims), start)), x.dtype)
+
+
+def _propagate(
+    graph: Graph, results: int, positions: list[int | None], *given: Tensor
+) -> list[Tensor]:
+    """The graph's outputs, then the Laplacians of its results, then their Jacobians by source.
+
+    It is given the graph's inputs, and then the sources, which are at `positions` among those.
+    """
+    inputs, sources = given[: len(graph.inputs)], given[len(graph.inputs) :]
+    if graph.dynamic:
+        general = graph
+        graph = build(lambda *values: replay(general, values), [x.type for x in inputs])
+    starts = [sum(x.type.size for x in sources[:i]) for i in range(len(sources) + 1)]
+    first = {
+        graph.inputs[position]: _unit_directions(x, start, starts[-1])
+        for x, position, start in zip(sources, positions, starts, strict=False)
+        if position is not None
+    }
+    jets = _Jets(dict(zip(graph.inputs, inputs, strict=True)), first, starts[-1])
+    for node in graph.nodes:
+        jets.step(node)
+
+    outputs, ys = [jets.values[y] for y in graph.outputs], graph.outputs[:results]
+    zeros = [tf.zeros_like(y) for y in outputs[:results]]
+    found = outputs + [jets.second.get(y, zero) for y, zero in zip(ys, zeros, strict=True)]
+    for x, start in zip(sources, starts, strict=False):
+        for y, zero in zip(ys, zeros, strict=True):
+            rows = jets.first[y] if y in jets.first else tf.repeat(zero[None], starts[-1], 0)
+            block = rows[start : start + x.type.size]
+            shape = tf.concat([tf.shape(x), tf.shape(zero)], 0)
+            found.append(outputs_first(tf.reshape(block, shape), x))
+    return found
+
+
+def _block_type(y: TensorType, x: TensorType) -> TensorType:
+    return TensorType(y.dtype, None if y.dims is None or x.dims is None else (*y.dims, *x.dims))
+
+
+def _staged(chosen: Parameters, call: Callable[[], Any], full_output: bool) -> Any:
+    traced, positions = trace_with(chosen, lambda: split_aux(call(), False)[0])
+    sources, count = [tf.convert_to_tensor(x) for x in chosen.leaves], sum(traced.present)
+    given, own = [*traced.captured_values(), *sources], traced.graph.output_types
+    types = [*own, *own[:count], *(_block_type(y, x.type) for x in sources for y in own[:count])]
+    moving = frozenset(i for i, x in enumerate(given) if x.dtype.differentiable)
+    depends = [moving if t.dtype.differentiable else frozenset() for t in types]
+    function = functools.partial(_propagate, traced.graph, count, positions)
+    pending = Pending(function, types, depends, effectful=traced.graph.effectful, name="laplacian")
+    found = defer(pending, given)
+    value, rest = traced.finish(found[: len(own)]), found[len(own) :]
+    total = nest.split(value)[1].unflatten(rest[:count])
+    if not full_output:
+        return total
+    blocks = [rest[i : i + count] for i in range(count, len(rest), count)]
+    return value, arranged(value, chosen, blocks), total
+
+
+def laplacian(f: Callable[..., Any], argnums: Argnums = 0, full_output: bool = False) -> Any:
+    """Returns a function that gives the trace of the Hessian of `f` in `args[argnums]`.
+
+    Each element of the result of `f` has its own. With `full_output`, the function gives the
+    value, the Jacobian and the Laplacian, which one forward pass computes together.
+
+    >>> float(tf.func.laplacian(lambda x: tf.reduce_sum(x**3))(tf.constant([1.0, 2.0])))
+    18.0
+    """
+
+    @functools.wraps(f, updated=())
+    def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
+        chosen, call = select(f, argnums, *arrays_as_tensors((args, kwargs)))
+        if any(x.dtype.is_complex for x in chosen.leaves):
+            raise TypeError("a Laplacian needs real inputs")
+        return compiled(lambda: _staged(chosen, call, full_output))
+
+    return trace_of_hessian

@@ -1,0 +1,213 @@
+"""What a transform differentiates in: nests of tensors, variables and modules."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import tapeflow as tf
+from tapeflow._native import Cell
+from tapeflow.core import nest
+from tapeflow.core.errors import ShapeError
+from tapeflow.core.frame import with_autograph
+from tapeflow.core.replay import replay
+from tapeflow.core.tensor import Reference, Tensor
+from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import read_if_variable, write_variable
+from tapeflow.dispatch.tracing import compiled, trace
+from tapeflow.ops.object_graph import variables_by_path
+from tapeflow.primitives import layout
+from tapeflow.primitives.elementwise import cast
+
+Argnums = int | Sequence[int]
+
+
+def mapped(function: Callable[[Any], Any], structure: Any) -> Any:
+    leaves, spec = nest.split(structure)
+    return spec.unflatten([function(leaf) for leaf in leaves])
+
+
+def arrays_as_tensors(structure: Any) -> Any:
+    """Call it before tracing: an array in a trace is a constant, and a new one a new program."""
+    return mapped(
+        lambda x: to_tensor(x) if isinstance(x, np.ndarray | np.generic) else x, structure
+    )
+
+
+def _with_paths(structure: Any) -> Iterator[tuple[list[Any], Any]]:
+    leaves, spec = nest.split(structure)
+    return zip(map(list, spec.paths()), leaves, strict=True)
+
+
+def _is_plain_data(value: Any) -> bool:
+    return all(isinstance(leaf, int | float | complex) for leaf in nest.flatten(value))
+
+
+def matching(like: Any, given: Any, what: str) -> list[Tensor]:
+    """The leaves of `given` in the order, dtypes and shapes of those of `like`."""
+
+    def walk(like: Any, given: Any, path: list[Any]) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+        ours, theirs = nest.children(like), nest.children(given)
+        place = f"{what} differ from what they belong to" + f" at path {path}" * bool(path)
+        if ours is None and (theirs is None or _is_plain_data(given)):
+            tensor = to_tensor(given, hint=like.dtype)
+            if tensor.dtype is not like.dtype:
+                raise TypeError(f"{place}: {tensor.type} is not {like.type}")
+            if not tensor.shape.is_compatible_with(like.shape):
+                raise ShapeError(f"{place}: {tensor.type} is not {like.type}")
+            yield tuple(path), tensor
+        elif ours is None or theirs is None or list(ours) != list(theirs):
+            items = ["one tensor" if x is None else f"the items {list(x)}" for x in (ours, theirs)]
+            raise ValueError(f"{place}: expected {items[0]}, but got {items[1]}")
+        else:
+            for key, item in ours.items():
+                yield from walk(item, theirs[key], [*path, key])
+
+    found = dict(walk(like, given, []))
+    return [found[tuple(path)] for path, _ in _with_paths(like)]
+
+
+class Parameters:
+    """A nest to differentiate in. Pass `value` to the function, and watch `leaves`.
+
+    Tensors are replaced by new ones, so that other uses of the same tensor do not count.
+    """
+
+    def __init__(self, structure: Any) -> None:
+        def fresh(leaf: Any) -> Any:
+            return leaf if isinstance(leaf, Cell | tf.Module) else tf.identity(leaf)
+
+        self.value = mapped(fresh, structure)
+        self._nest = mapped(_variables_of, self.value)
+        self.leaves, self._spec = nest.split(self._nest)
+        if not self.leaves:
+            raise ValueError("there is nothing to differentiate in; has the module been built?")
+        for path, leaf in _with_paths(self._nest):
+            if not leaf.dtype.differentiable:
+                raise TypeError(
+                    f"only floats and complex numbers have derivatives, but the input"
+                    f"{f' at path {path}' * bool(path)} is {leaf.type}"
+                )
+
+    def pack(self, leaves: Sequence[Any]) -> Any:
+        """A nest like the parameters, with a list of variables in the place of each module."""
+        return self._spec.unflatten(leaves)
+
+    def matching(self, given: Any, what: str) -> list[Tensor]:
+        return matching(self._nest, given, what)
+
+
+def _variables_of(leaf: Any) -> Any:
+    return list(leaf.trainable_variables) if isinstance(leaf, tf.Module) else leaf
+
+
+def select(
+    f: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Parameters, Callable[[], Any]]:
+    """The arguments at `argnums`, and the call of `f` on them and the others."""
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= i < len(args) for i in positions):
+        raise TypeError(f"argnums is {argnums}, but there are {len(args)} positional arguments")
+    if len({i % len(args) for i in positions}) != len(positions):
+        raise ValueError(f"argnums names an argument twice: {argnums}")
+    single = isinstance(argnums, int)
+    chosen = Parameters(args[positions[0]] if single else tuple(args[i] for i in positions))
+    args = list(args)
+    for i, value in zip(positions, [chosen.value] if single else chosen.value, strict=True):
+        args[i] = value
+    return chosen, lambda: with_autograph(f)(*args, **kwargs)
+
+
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    """A function's result as a nest of tensors, and what it returned beside that."""
+    if has_aux and not (isinstance(result, list | tuple) and len(result) == 2):
+        raise TypeError("with has_aux, the function must return a pair: its result, and the rest")
+    result, aux = result if has_aux else (result, None)
+    return mapped(to_tensor, result), aux
+
+
+@op("*parts")
+def joined(parts: Any) -> Tensor:
+    """All the elements in one vector, of a dtype that holds them all."""
+    parts = [to_tensor(part) for part in parts]
+    dtypes = {x.dtype for x in parts}
+    dtype = parts[0].dtype if len(dtypes) == 1 else np.result_type(*(d.numpy for d in dtypes))
+    flat = [cast(layout.flatten_axes(x, 0, len(x.dims)), tf.as_dtype(dtype)) for x in parts]
+    return layout.concat(flat, 0)
+
+
+@op("vector", "*like")
+def parted(vector: Any, like: Any) -> list[Tensor]:
+    """The inverse of `joined`."""
+    vector, like, parts, start = to_tensor(vector), [x.type for x in like], [], 0
+    total = sum(math.prod(x.dims) for x in like)
+    if not vector.shape.is_compatible_with(tf.TensorShape((total,))):
+        raise ShapeError(f"expected a vector of {total} elements")
+    for x in like:
+        part = layout.narrow(vector, 0, start, math.prod(x.dims))
+        parts.append(cast(layout.reshape(part, x.dims), x.dtype))
+        start += math.prod(x.dims)
+    return parts
+
+
+def ravel(structure: Any) -> tuple[Tensor, Callable[[Any], Any]]:
+    """Returns the elements of a nest as one vector, and the function from such a vector to a nest.
+
+    >>> vector, unravel = tf.func.ravel({"a": tf.ones([2, 2]), "b": tf.zeros([])})
+    >>> vector.shape.as_list(), float(unravel(vector + 1)["b"])
+    ([5], 1.0)
+    """
+    leaves, spec = nest.split(mapped(_variables_of, structure))
+    if not leaves:
+        return tf.zeros([0]), lambda vector: spec.unflatten([])
+    like = [x if isinstance(x, Cell) else to_tensor(x) for x in leaves]
+    return joined(like), lambda vector: spec.unflatten(parted(vector, like))
+
+
+def substituted(call: Callable[[], Any], variables: Sequence[Any], values: Sequence[Tensor]) -> Any:
+    """Makes a call in which variables have other values. They themselves stay as they are."""
+    replaced = {id(variable): value for variable, value in zip(variables, values, strict=True)}
+
+    def staged() -> Any:
+        traced = trace(call, [])
+        inputs = [read_if_variable(replaced.get(id(x), x)) for x in traced.captures]
+        outputs = replay(traced.graph, inputs)
+        for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):
+            if id(variable) not in replaced:
+                write_variable(variable, value)
+        return traced.pack(outputs)
+
+    return compiled(staged)
+
+
+def _named_variable(module: Any, key: Any) -> Any:
+    if isinstance(key, Reference):
+        return key.deref()
+    known = variables_by_path(module)
+    if key not in known:
+        raise ValueError(f"the module has no variable at {key!r}; it has {list(known)}")
+    return known[key]
+
+
+def functional_call(
+    module: Any, weights: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+) -> Any:
+    """Calls `module(*args, **kwargs)` with other weights, to which its derivatives then go.
+
+    `weights` is a list like `module.trainable_variables`, or a dict whose keys are paths such as
+    "dense/kernel" or `variable.ref()`. The replaced variables are never assigned. The call is
+    traced, so put it inside `tf.function` where speed matters.
+    """
+    if isinstance(weights, Mapping):
+        like: Any = {
+            str(i) if isinstance(k, Reference) else k: _named_variable(module, k)
+            for i, k in enumerate(weights)
+        }
+        weights = dict(zip(like, weights.values(), strict=True))
+    else:
+        like = list(module.trainable_variables)
+    values = matching(like, weights, "the weights")
+    args, named = arrays_as_tensors((args if isinstance(args, tuple) else (args,), kwargs or {}))
+    return substituted(lambda: with_autograph(module)(*args, **named), nest.flatten(like), values)
