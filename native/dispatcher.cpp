@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "routine.h"
+#include "rows.h"
 
 namespace tapeflow {
 namespace {
@@ -51,6 +52,29 @@ bool holds_tensor(PyObject* object, int depth) {
     if (holds_tensor(PySequence_Fast_GET_ITEM(object, i), depth + 1)) return true;
   }
   return false;
+}
+
+// A copy of a row-major NumPy array of a common dtype. Empty for any other object.
+Ref array_tensor(PyObject* object) {
+  static PyObject *array_class = Py_NewRef(hook("array_class")),
+                  *dtypes = Py_NewRef(hook("array_dtypes")),
+                  *type_class = Py_NewRef(Py_TYPE(hook("float_type"))),
+                  *dtype_name = PyUnicode_InternFromString("dtype"),
+                  *shape_name = PyUnicode_InternFromString("shape");
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != array_class) return Ref();
+  PyObject* dtype = PyDict_GetItem(dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
+  if (!dtype) return Ref();
+  Ref type = call_python(type_class, dtype, Ref::steal(PyObject_GetAttr(object, shape_name)).get());
+  Buffer buffer = allocate(type.as<TensorType>()->bytes);
+  Py_buffer view;
+  if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE) != 0) {
+    PyErr_Clear();
+    return Ref();
+  }
+  Py_ssize_t bytes = std::min(view.len, type.as<TensorType>()->bytes);
+  if (bytes) std::memcpy(buffer.data(), view.buf, bytes);
+  PyBuffer_Release(&view);
+  return make_tensor(type.as<TensorType>(), std::move(buffer));
 }
 
 bool is_named_tuple(PyObject* object) {
@@ -107,6 +131,9 @@ class Walker {
       for (PyObject* part : {slice->start, slice->stop, slice->step})
         walk(part, kStatic, depth + 1);
       return leaf('s', char(), object);
+    }
+    if (Ref tensor = role == kStatic ? Ref() : array_tensor(object)) {
+      return input('N', std::move(tensor), object);
     }
     if (role == kNest || role == kLeaves) {
       if (PyDict_CheckExact(object)) return dictionary(object, role, depth);
@@ -262,17 +289,32 @@ Ref held(PyObject* tuple, Py_ssize_t index) {
   return PyWeakref_CheckRef(item) ? call_python(item) : Ref::borrow(item);
 }
 
+// A write is (variable, None) for one output, or (variable, whether to add) for indices and rows.
+void write_variables(PyObject* writes, const Refs& outputs) {
+  std::vector<std::pair<Ref, PyObject*>> values;
+  std::vector<RowUpdate> updates;
+  size_t next = outputs.size();
+  for (Py_ssize_t i = PyTuple_GET_SIZE(writes); i-- > 0;) {
+    PyObject *write = PyTuple_GET_ITEM(writes, i), *adds = PyTuple_GET_ITEM(write, 1);
+    Ref variable = held(write, 0);
+    if (!is_variable(variable.get())) raise(PyExc_ReferenceError, "a variable no longer exists");
+    next -= adds == Py_None ? 1 : 2;
+    if (adds == Py_None) {
+      values.emplace_back(std::move(variable), outputs[next].get());
+    } else {
+      updates.emplace_back(std::move(variable), outputs[next], outputs[next + 1], adds == Py_True);
+    }
+  }
+  // Variables change only once nothing can fail.
+  for (auto update = updates.rbegin(); update != updates.rend(); ++update) update->commit();
+  for (auto& [variable, value] : values) assign(variable.as<Variable>(), value);
+}
+
 Ref run_entry(PyObject* entry, Refs inputs) {
   PyObject *captures = PyTuple_GET_ITEM(entry, 1), *writes = PyTuple_GET_ITEM(entry, 2);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) inputs.push_back(held(captures, i));
   Refs outputs = call(as_routine(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
-  // Variables change only once the whole routine has succeeded.
-  size_t next = outputs.size() - PyTuple_GET_SIZE(writes);
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(writes); ++i) {
-    Ref variable = held(writes, i);
-    if (!is_variable(variable.get())) raise(PyExc_ReferenceError, "a variable no longer exists");
-    assign(variable.as<Variable>(), outputs[next++].get());
-  }
+  if (PyTuple_GET_SIZE(writes)) write_variables(writes, outputs);
   return fill(PyTuple_GET_ITEM(entry, 3), outputs);
 }
 

@@ -78,6 +78,44 @@ def test_a_subscript_can_be_assigned(run):
     assert not hasattr(v[0] + 1, "assign")
 
 
+def address(v):
+    return np.asarray(v.read_value()).ctypes.data
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_change_in_place_unless_the_value_is_shared(run, dtype):
+    v, expected = tf.Variable(TABLE.astype(dtype)), TABLE.astype(dtype)
+
+    def step():
+        v.scatter_sub(tf.IndexedSlices(tf.gather(v, [0, 0]), [3, 3]))
+        v.scatter_nd_update([[1, 1]], [0.0])
+
+    earlier = v.read_value()
+    run(step)
+    own = address(v)
+    run(step)
+    expected[3], expected[1, 1] = expected[3] - 4 * expected[0], 0
+    assert_array_equal(v, expected)
+    assert_array_equal(earlier, TABLE)
+    assert address(v) == own
+
+
+def test_a_bad_row_leaves_every_variable_as_it_was():
+    v, w, count = tf.Variable(TABLE), tf.Variable(TABLE), tf.Variable(0)
+
+    @tf.function
+    def step(rows):
+        count.assign_add(1)
+        w.scatter_add(tf.IndexedSlices(TABLE[:2], [0, 1]))
+        v.scatter_add(tf.IndexedSlices(TABLE[:2], rows))
+        w.scatter_add(tf.IndexedSlices(TABLE[:2], [0, 1]))
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"4 is not in \[0, 4\)"):
+        step(tf.constant([0, 4]))
+    assert_array_equal([v, w], [TABLE, TABLE])
+    assert int(count) == 0
+
+
 def test_a_sizeless_variable_takes_values_of_any_size():
     v = tf.Variable([1.0], shape=[None])
     assert_array_equal(v.assign([1.0, 2.0]) * 2, [2.0, 4.0])

@@ -68,10 +68,12 @@ def is_nested(seq: Any) -> bool:
 
 def children(node: Any, expand_composites: bool = False) -> dict[Any, Any] | None:
     """The items of a container by key, in sorted order, or by position. None for a leaf."""
-    if isinstance(node, Mapping):
-        return {key: node[key] for key in optree.utils.total_order_sorted(node)}
+    if isinstance(node, _LEAVES):
+        return None
     if type(node) in (list, tuple):
         return dict(enumerate(node))
+    if isinstance(node, Mapping):
+        return {key: node[key] for key in optree.utils.total_order_sorted(node)}
     spec = split(node, expand_composites)[1]
     return None if spec.is_leaf() else dict(enumerate(spec.one_level().flatten_up_to(node)))
 

@@ -48,6 +48,14 @@ class TensorShape:
             many = isinstance(dims, Iterable) and getattr(dims, "ndim", True)
             self._sizes = tuple(map(_to_size, dims if many else [dims]))
 
+    @classmethod
+    def _of(cls, tensor_type: TensorType) -> "TensorShape":
+        if not tensor_type.concrete:
+            return cls(tensor_type.dims)
+        shape = object.__new__(cls)  # These sizes need no checks, and `x.shape` is asked often.
+        shape._sizes = tensor_type.dims
+        return shape
+
     def _known(self) -> tuple[int | None, ...]:
         if self._sizes is None:
             raise ValueError("this shape has an unknown rank")

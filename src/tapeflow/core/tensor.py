@@ -58,7 +58,7 @@ class _Reading:
     @property
     def shape(self: Any) -> TensorShape:
         """What is known of the shape: all of it, except while tracing."""
-        return TensorShape(self.dims)
+        return TensorShape._of(self.type)
 
     @property
     def ndim(self: Any) -> int | None:
@@ -67,7 +67,7 @@ class _Reading:
 
     def get_shape(self: Any) -> TensorShape:
         """Returns `shape`."""
-        return TensorShape(self.dims)
+        return TensorShape._of(self.type)
 
     def numpy(self: Any) -> Any:
         """Returns a copy of the data: an array, or a NumPy scalar at rank 0."""

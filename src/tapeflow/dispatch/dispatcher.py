@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import itertools
 import pkgutil
 import sys
 import types
@@ -11,20 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import optree
 
 import tapeflow._native as _native
-from tapeflow._native import Cell, Dispatcher, Routine, current_frame
+from tapeflow._native import Cell, Dispatcher, current_frame
 from tapeflow.core import arrays, dtypes, nest
-from tapeflow.core.cache import remember
 from tapeflow.core.frame import Frame, eagerly, reject
 from tapeflow.core.graph import Symbol
+from tapeflow.core.shapes import TensorShape
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import Literal, converters, default_dtype
+from tapeflow.dispatch.entries import store
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.primitives.constants import Frozen
 
-SIGNATURE_LIMIT = 1024  # For each op or function.
 _BY_VALUE = (bool, int, str, bytes, enum.Enum)
 
 
@@ -92,26 +90,12 @@ def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
         return type(value), None, list(value), tuple
     if role == Role.NEST and isinstance(value, np.ndarray | np.generic):
         return None, arrays.from_numpy(np.asarray(value)), None, None
+    if type(value) is TensorShape:
+        return (TensorShape, value._sizes), None, None, None
     leaves, structure = nest.split(value, expand_composites=role == Role.NEST)
     if not structure.is_leaf():
         return structure, None, leaves, structure.unflatten
     return static_key(value), None, None, None
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether native code can rebuild the containers of a nest."""
-    if type(value) in (list, tuple, dict) or optree.is_namedtuple_instance(value):
-        return all(map(_is_plain, value.values() if type(value) is dict else value))
-    return value is None or type(value) is int
-
-
-def cache_entry(traced: Traced) -> tuple[Any, ...]:
-    """What native code needs to repeat a call: (routine, captures, writes, result template)."""
-    template: Any = traced.pack
-    # A structure has a namespace when it holds containers that only Python can rebuild.
-    if not traced.structure.namespace and _is_plain(positions := template(itertools.count())):
-        template = positions
-    return Routine(traced.graph), tuple(traced.captures), tuple(traced.writes), template
 
 
 def with_placeholders(
@@ -131,15 +115,17 @@ def with_placeholders(
 
 def _miss(
     dispatcher: Dispatcher, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]
-) -> tuple[Any, ...]:
+) -> Any:
     """Traces a call with a new signature, and caches what native code needs to repeat it."""
     if hasattr(dispatcher, "_miss"):
-        return dispatcher._miss(signature, values, names)  # type: ignore[no-any-return]
+        return dispatcher._miss(signature, values, names)
     with Frame() as frame:
         frame.shared = True
         args, kwargs = with_placeholders(dispatcher, values, names)
         traced = Traced.of(frame, dispatcher.staged(*args, **kwargs))
-    return remember(dispatcher.cache, signature, cache_entry(traced), SIGNATURE_LIMIT)
+    # A variable that is an operand is an input. Any other counts by identity, and is captured.
+    variables = [x for x in traced.captures if any(x is value for value in values)]
+    return store(dispatcher, signature, traced, variables)
 
 
 def _by_name(dispatcher: Any) -> tuple[Any, ...]:
@@ -159,6 +145,11 @@ def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequen
 
 Dispatcher.__reduce__ = _by_name  # type: ignore[method-assign, assignment]
 _native.hooks.update(
+    array_class=np.ndarray,
+    array_dtypes={
+        np.dtype(name): dtypes.as_dtype(name)
+        for name in ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
+    },
     composite_types=nest.composite_types,
     describe=_describe,
     miss=_miss,

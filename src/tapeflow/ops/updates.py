@@ -1,15 +1,18 @@
-"""The pure ops behind a variable's assignments. Each returns the variable's next value."""
+"""The ops behind a variable's assignments."""
 
 import math
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from tapeflow._native import Dispatcher, current_frame
 from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorType, extend
 from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.dispatcher import Role
 from tapeflow.dispatch.op import op
+from tapeflow.dispatch.state import write_variable
 from tapeflow.ops.segments import unsorted_segment_prod
 from tapeflow.ops.slicing import getitem
 from tapeflow.primitives import layout
@@ -17,6 +20,26 @@ from tapeflow.primitives.arithmetic import div, mul, neg, sub
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import add
 from tapeflow.primitives.indexing import gather, scatter
+
+
+def updating(pure: Any) -> Callable[..., Any]:
+    """Makes update(variable, *args), which assigns pure(variable, *args) and returns as `assign`.
+
+    Eagerly that is one call that writes the variable, which lets it change rows in place.
+    """
+
+    def staged(variable: Any, *args: Any) -> None:
+        write_variable(variable, pure(variable, *args))
+
+    eager = Dispatcher(staged, bytes([Role.NEST, *pure.staged.roles[1:]]), {})
+
+    def update(variable: Any, *args: Any) -> Any:
+        if current_frame() or not variable.type.concrete:
+            return variable.assign(pure(variable, *args))
+        eager(variable, *args)
+        return variable
+
+    return update
 
 
 @op("value")
@@ -45,8 +68,9 @@ def assign_sub(variable: Any, delta: Any) -> Tensor:
     return sub(*_same_shape(variable, delta))
 
 
+@updating
 @op("variable", "indices", "updates")
-def rows(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
+def scatter_rows(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
     table, positions = to_tensor(variable), to_tensor(indices)
     values = to_tensor(updates, table.dtype)
     if not values.dims:
@@ -67,6 +91,7 @@ def batched_rows(variable: Any, indices: Any, updates: Any) -> Tensor:
     return scatter(table, positions, to_tensor(updates, table.dtype), "set", batch, batch)
 
 
+@updating
 @op("variable", "*key", "value")
 def _assign_slice(variable: Any, key: Any, value: Any) -> Tensor:
     table = to_tensor(variable)
@@ -95,4 +120,4 @@ class _Part:
         if self.serial not in _parts:
             raise AttributeError("only a variable, or a subscript of one, has `assign`")
         variable, key, _ = _parts[self.serial]
-        return lambda val, name=None: variable.assign(_assign_slice(variable, key, val))
+        return lambda val, name=None: _assign_slice(variable, key, val)

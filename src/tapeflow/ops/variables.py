@@ -47,7 +47,7 @@ def _scatter_method(how: str) -> Callable[..., "Variable"]:
     ) -> "Variable":
         if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(f"expected IndexedSlices, got a {type(sparse_delta).__name__}")
-        return self.assign(updates.rows(self, sparse_delta.indices, sparse_delta.values, how))
+        return updates.scatter_rows(self, sparse_delta.indices, sparse_delta.values, how)
 
     method.__name__ = f"scatter_{how}"
     method.__doc__ = f"Combines the rows in an IndexedSlices with the variable's, by {how}."
@@ -55,10 +55,10 @@ def _scatter_method(how: str) -> Callable[..., "Variable"]:
 
 
 def _scatter_nd_method(how: str) -> Callable[..., "Variable"]:
-    combine = getattr(scatter, f"tensor_scatter_nd_{how}")
+    combine = updates.updating(getattr(scatter, f"tensor_scatter_nd_{how}"))
 
     def method(self: "Variable", indices: Any, updates: Any, name: Any = None) -> "Variable":
-        return self.assign(combine(self, indices, updates))
+        return combine(self, indices, updates)
 
     method.__name__ = f"scatter_nd_{how}"
     method.__doc__ = f"Combines `updates` with the slices at the coordinates `indices`, by {how}."
@@ -130,7 +130,7 @@ class Variable(Cell):
     @property
     def shape(self) -> TensorShape:
         """The shape that every value of the variable has."""
-        return TensorShape(self.type.dims)
+        return TensorShape._of(self.type)
 
     @property
     def trainable(self) -> bool:

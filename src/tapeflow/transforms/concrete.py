@@ -3,41 +3,26 @@
 import dataclasses
 import inspect
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow._native import Cell, Dispatcher, current_frame
 from tapeflow.core import nest
-from tapeflow.core.cache import remember
 from tapeflow.core.frame import Frame
 from tapeflow.core.graph import Graph, Options, Symbol
 from tapeflow.core.shapes import TensorSpec
 from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.dispatcher import SIGNATURE_LIMIT, Role, cache_entry, with_placeholders
+from tapeflow.dispatch.dispatcher import Role, with_placeholders
+from tapeflow.dispatch.entries import store, weak_where_possible
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.transforms.signatures import Arguments, Conformer, role_for
 
 _SPECIALIZED = 4  # Signatures that get kernels for their own sizes. Later ones share kernels.
 
 
-def weak_where_possible(values: Iterable[Any], on_death: Any = None) -> dict[int, Any]:
-    """A weak reference, by id, to each of the values that is an object rather than data."""
-    found = {}
-    for value in values:
-        owner = value.__self__ if inspect.ismethod(value) else value
-        by_identity = type(owner).__eq__ is object.__eq__ or type(owner).__hash__ is None
-        if by_identity and type(owner).__weakrefoffset__ and not isinstance(owner, Tensor | set):
-            found[id(owner)] = weakref.ref(owner, on_death)
-    return found
-
-
 def _replaced(traced: Traced, replace: Callable[[Any], Any]) -> Traced:
     captures, writes = list(map(replace, traced.captures)), list(map(replace, traced.writes))
     return dataclasses.replace(traced, captures=captures, writes=writes)
-
-
-def _weakened(traced: Traced, weak: dict[int, Any]) -> Traced:
-    return _replaced(traced, lambda x: weak.get(id(x), x))
 
 
 def _strong(value: Any) -> Any:
@@ -53,7 +38,7 @@ class Trace:
 
     def __init__(self, traced: Traced, arguments: Arguments, types: Sequence[Any]) -> None:
         weak = weak_where_possible(arguments.leaves)
-        self._traced = _weakened(traced, weak)
+        self._traced = _replaced(traced, lambda x: weak.get(id(x), x))
         specs = arguments.with_inputs([TensorSpec(t.dims, t.dtype) for t in types])
         leaves, self._structure = nest.split(specs, expand_composites=True)
         self._leaves = [
@@ -121,15 +106,7 @@ class Compiled(Dispatcher):
 
     def _miss(self, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
         traced, arguments = self._exact(values, names)
-        weak = weak_where_possible(arguments.leaves, forgetter(self, "cache", signature))
-        entry = *cache_entry(_weakened(traced, weak)), weak
-        return remember(self.cache, signature, entry, SIGNATURE_LIMIT)
-
-
-def forgetter(owner: Any, table: str, key: Any) -> Callable[[Any], Any]:
-    """A weak reference's callback that drops `key` from a dict of `owner`, which it lets die."""
-    reference = weakref.ref(owner)
-    return lambda _: getattr(reference(), table, {}).pop(key, None)
+        return store(self, signature, traced, arguments.leaves)
 
 
 class _Fixed(Stager):

@@ -11,8 +11,9 @@ from tapeflow.core.frame import eagerly
 from tapeflow.core.graph import Options
 from tapeflow.core.replay import build, replay
 from tapeflow.dispatch.dispatcher import Role
+from tapeflow.dispatch.entries import forgetter
 from tapeflow.transforms import signatures
-from tapeflow.transforms.concrete import Compiled, ConcreteFunction, forgetter
+from tapeflow.transforms.concrete import Compiled, ConcreteFunction
 from tapeflow.transforms.tracer import Settings, Tracer
 
 _functions: "weakref.WeakSet[Function]" = weakref.WeakSet()
@@ -52,7 +53,7 @@ class Function(Compiled):
         if not type(instance).__weakrefoffset__:
             return self
         method: Any = Function(self.python_function, self.staged.settings, instance)
-        method._watcher = weakref.ref(instance, forgetter(self, "_methods", id(instance)))
+        method._watcher = weakref.ref(instance, forgetter(self._methods, id(instance)))
         return self._methods.setdefault(id(instance), method)  # type: ignore[no-any-return]
 
     @property

@@ -16,10 +16,10 @@ from tapeflow.core.cache import remember
 from tapeflow.core.frame import Frame, user_line, with_autograph
 from tapeflow.core.graph import Options
 from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.dispatcher import SIGNATURE_LIMIT
+from tapeflow.dispatch.entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.transforms import signatures
-from tapeflow.transforms.concrete import Stager, Trace, forgetter, weak_where_possible
+from tapeflow.transforms.concrete import Stager, Trace
 from tapeflow.transforms.signatures import Arguments, Conformer, Types
 
 # Tracing this many times within twice as many calls earns a warning.
@@ -130,7 +130,7 @@ class Tracer(Stager):
     def _family(self, key: Any, arguments: Arguments) -> _Family:
         if key in self.families:
             return self.families[key]
-        watchers = weak_where_possible(arguments.leaves, forgetter(self, "families", key))
+        watchers = weak_where_possible(arguments.leaves, forgetter(self.families, key))
         return remember(self.families, key, _Family(watchers), SIGNATURE_LIMIT)
 
     @contextlib.contextmanager

@@ -1,0 +1,116 @@
+"""The entries of the native dispatch cache: all that it takes to repeat a call without Python."""
+
+import dataclasses
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import optree
+
+from tapeflow._native import Dispatcher, Routine
+from tapeflow.core import dtypes
+from tapeflow.core.cache import remember
+from tapeflow.core.devices import CPU
+from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.core.replay import build, replay
+from tapeflow.core.tensor import Tensor
+from tapeflow.dispatch.tracing import Traced
+from tapeflow.primitives.elementwise import cast, credit, identity
+from tapeflow.primitives.indexing import scatter
+from tapeflow.primitives.layout import reshape
+
+SIGNATURE_LIMIT = 1024  # For each op or function.
+
+
+def weak_where_possible(values: Iterable[Any], on_death: Any = None) -> dict[int, Any]:
+    """A weak reference, by id, to each of the values that is an object rather than data."""
+    found = {}
+    for value in values:
+        owner = value.__self__ if inspect.ismethod(value) else value
+        by_identity = type(owner).__eq__ is object.__eq__ or type(owner).__hash__ is None
+        if by_identity and type(owner).__weakrefoffset__ and not isinstance(owner, Tensor | set):
+            found[id(owner)] = weakref.ref(owner, on_death)
+    return found
+
+
+def forgetter(table: dict[Any, Any], key: Any) -> Callable[[Any], Any]:
+    """A callback for a weak reference, which drops an item."""
+    return lambda _: table.pop(key, None)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether native code can rebuild the containers of a nest."""
+    if type(value) in (list, tuple, dict) or optree.is_namedtuple_instance(value):
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    return value is None or type(value) is int
+
+
+def _template(traced: Traced) -> Any:
+    """How to arrange the outputs: by a nest of their positions, or else by a function."""
+    pack = dataclasses.replace(traced, captures=[], writes=[]).pack
+    # A structure has a namespace when it holds containers that only Python can rebuild.
+    if not traced.structure.namespace and _is_plain(positions := pack(itertools.count())):
+        return positions
+    return pack
+
+
+def _updates_rows(node: Node) -> bool:
+    """Whether native/rows.cpp can do what a node does."""
+    if node.primitive is not scatter or node.params["axis"] or not node.inputs[2].type.size:
+        return False
+    dtype, how = node.output.dtype, node.params["how"]
+    adds = how == "add" and dtype in (dtypes.float32, dtypes.float64)
+    return adds or (how == "set" and dtype is not dtypes.string)
+
+
+def _row_updates(value: Any, on_entry: Symbol) -> list[Node]:
+    """The scatters that lead from a variable's old value to its new one, if nothing else does."""
+    found = []
+    while node := value.node:
+        if _updates_rows(node):
+            found.append(node)
+        elif node.primitive not in (identity, credit, reshape):
+            return []
+        value = node.inputs[0]
+    return found[::-1] if value is on_entry else []
+
+
+def _in_place(traced: Traced) -> tuple[Graph, list[tuple[Any, bool | None]]]:
+    """The graph and its writes, where one that changes some rows outputs only those.
+
+    A write is (variable, None) for a value, or (variable, whether to add) for indices and rows.
+    """
+    graph, count = traced.graph, sum(traced.present)
+    on_entry = dict(zip(map(id, traced.captures[::-1]), graph.inputs[::-1], strict=False))
+    outputs, indices = graph.outputs[:count], set()
+    writes: list[tuple[Any, bool | None]] = []
+    for variable, value in zip(traced.writes, graph.outputs[count:], strict=True):
+        eligible = not graph.dynamic and getattr(variable._value, "_device", None) is CPU
+        nodes = _row_updates(value, on_entry[id(variable)]) if eligible else []
+        for node in nodes:
+            indices.add(len(outputs))
+            outputs += node.inputs[1:]
+            writes.append((variable, node.params["how"] == "add"))
+        if not nodes:
+            outputs.append(value)
+            writes.append((variable, None))
+    if not indices:
+        return graph, writes
+
+    def with_wide_indices(*inputs: Tensor) -> list[Tensor]:
+        results = replay(graph.pruned(outputs), inputs)
+        return [cast(y, dtypes.int64) if i in indices else y for i, y in enumerate(results)]
+
+    return build(with_wide_indices, graph.input_types, graph.options), writes
+
+
+def store(dispatcher: Dispatcher, signature: Any, traced: Traced, arguments: Iterable[Any]) -> Any:
+    """Caches a traced call for as long as the objects among its arguments live."""
+    weak = weak_where_possible(arguments, forgetter(dispatcher.cache, signature))
+    graph, writes = _in_place(traced)
+    captures = tuple(weak.get(id(x), x) for x in traced.captures)
+    targets = tuple((weak.get(id(variable), variable), adds) for variable, adds in writes)
+    entry = Routine(graph), captures, targets, _template(traced), weak
+    return remember(dispatcher.cache, signature, entry, SIGNATURE_LIMIT)
