@@ -1,0 +1,151 @@
+"""TensorArray, eagerly and through traced loops and branches."""
+
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tapeflow as tf
+
+X = np.array([[0.5, -1.0], [-2.0, 3.0], [1.5, 0.25], [4.0, 1.0]])
+MODES = {
+    "eager": lambda f: f,
+    "traced": tf.function,
+    "unknown sizes": lambda f: tf.function(f, [tf.TensorSpec([None, None], tf.float64)]),
+}
+in_every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+either_kind = pytest.mark.parametrize("grows", [False, True], ids=["fixed", "growing"])
+
+
+def running_products(x, grows):
+    count = tf.shape(x)[0]
+    rows = tf.TensorArray(x.dtype, count, dynamic_size=grows).unstack(x)
+
+    def body(i, product, results):
+        product *= rows.read(i)
+        return i + 1, product, results.write(i, product)
+
+    results = tf.TensorArray(x.dtype, 0 if grows else count, dynamic_size=grows)
+    return tf.while_loop(lambda i, *_: i < count, body, (0, tf.ones_like(x[0]), results))[2].stack()
+
+
+def value_and_gradient(f):
+    def both(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        return y, tape.gradient(y, x)
+
+    return both
+
+
+@in_every_mode
+@either_kind
+def test_reading_and_writing_in_a_loop(mode, grows):
+    y, slope = mode(value_and_gradient(lambda x: running_products(x, grows)))(tf.constant(X))
+    products = np.cumprod(X, axis=0)
+    assert_allclose(y, products)
+    assert_allclose(slope, np.cumsum(products[::-1], axis=0)[::-1] / X)
+
+
+def positive_rows(x):
+    def step(kept, row):
+        return tf.cond(row[0] > 0, lambda: kept.write(kept.size(), row * row), lambda: kept)
+
+    return tf.foldl(step, x, tf.TensorArray(x.dtype, 0, dynamic_size=True)).stack()
+
+
+@in_every_mode
+def test_growing_under_a_condition(mode):
+    y, slope = mode(value_and_gradient(positive_rows))(tf.constant(X))
+    assert_allclose(y, X[X[:, 0] > 0] ** 2)
+    assert_allclose(slope, 2 * X * (X[:, :1] > 0))
+    assert mode(positive_rows)(tf.constant(-np.abs(X))).shape[0] == 0
+
+
+@in_every_mode
+@either_kind
+def test_scatter_gather_and_concat(mode, grows):
+    def f(x):
+        array = tf.TensorArray(x.dtype, 1 if grows else 5, dynamic_size=grows)
+        array = array.scatter([4, 0, 3, 1], x)
+        return array.gather([3, 2]), array.concat(), array.size()
+
+    picked, joined, size = mode(f)(tf.constant(X))
+    assert_array_equal(picked, [X[2], [0, 0]])
+    assert_array_equal(joined, np.concatenate([X[1], X[3], [0, 0], X[2], X[0]]))
+    assert (int(size), size.dtype) == (5, tf.int32)
+
+
+@pytest.mark.parametrize("mode", [MODES["eager"], tf.function])
+def test_elements_of_different_shapes(mode):
+    def f(x):
+        array = tf.TensorArray(x.dtype, 2, infer_shape=False).split(x, [1, 3])
+        return array.write(0, array.read(1)[:2]).concat()
+
+    assert_array_equal(mode(f)(tf.constant(X)), X[[1, 2, 1, 2, 3]])
+
+
+@either_kind
+def test_static_shapes_are_kept(grows):
+    @tf.function(input_signature=[tf.TensorSpec([4, None, 3])])
+    def f(x):
+        start = tf.TensorArray(x.dtype, 4, dynamic_size=grows)
+        array = tf.while_loop(lambda i, _: i < 4, lambda i, a: (i + 1, a.write(i, x[i])), (0, start))[1]
+        assert array.read(0).shape == [None, 3]
+        assert array.stack().shape == [None if grows else 4, None, 3]
+        return array.stack()
+
+    assert_array_equal(f(tf.ones([4, 2, 3])), np.ones((4, 2, 3)))
+
+
+@either_kind
+def test_a_write_in_a_trace_leaves_the_old_array_as_it_was(grows):
+    @tf.function
+    def f(i):
+        old = tf.TensorArray(tf.int32, 2, dynamic_size=grows).write(i, 1)
+        return old.write(i, 2).read(i), old.read(i)
+
+    assert_array_equal(f(tf.constant(1)), [2, 1])
+
+
+@either_kind
+def test_an_array_passes_in_and_out_of_a_function(grows):
+    store = tf.function(lambda array, i: array.write(i, tf.fill([2], i)))
+    array = tf.TensorArray(tf.int32, 3, dynamic_size=grows)
+    array = store(store(array, tf.constant(2)), tf.constant(1))
+    assert_array_equal(array.write(0, [7, 7]).stack(), [[7, 7], [1, 1], [2, 2]])
+
+
+@pytest.mark.parametrize("mode", [MODES["eager"], tf.function])
+def test_bad_positions_and_values(mode):
+    def array(grows=False):
+        return tf.TensorArray(tf.float32, 2, dynamic_size=grows).write(0, 1.0)
+
+    for bad in (-1, 2):
+        for use in (lambda i: array().write(i, 1.0).stack(), lambda i: array(True).read(i)):
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                mode(use)(tf.constant(bad))
+    with pytest.raises(ValueError, match="must agree"):
+        mode(lambda: array().write(1, [1.0]))()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="int32"):
+        mode(lambda: array().write(1, tf.constant(1)))()
+    with pytest.raises(ValueError, match="cannot unstack 3"):
+        mode(lambda: array().unstack([1.0, 2.0, 3.0]))()
+
+
+@either_kind
+def test_a_step_costs_its_slice_in_the_gradient_too(grows):
+    f = tf.function(value_and_gradient(lambda x: running_products(x, grows)))
+
+    def seconds(steps):
+        x, times = tf.ones([steps, 64]), []
+        for _ in range(5):
+            start = time.process_time()
+            f(x)[1].numpy()
+            times.append(time.process_time() - start)
+        return min(times)
+
+    # Linear cost gives 16, and a copy at each step 256.
+    assert seconds(8000) < 80 * seconds(500)
