@@ -135,9 +135,21 @@ def test_bad_positions_and_values(mode):
         mode(lambda: array().unstack([1.0, 2.0, 3.0]))()
 
 
-@either_kind
-def test_a_step_costs_its_slice_in_the_gradient_too(grows):
-    f = tf.function(value_and_gradient(lambda x: running_products(x, grows)))
+def nested_reads(x):
+    def body(i, total):
+        pair = tf.cond(x[i, 0] > 0, lambda: x[i] * x[i // 2], lambda: x[i])
+        return i + 1, tf.foldl(lambda inner, k: inner + x[k], tf.stack([i, 0]), total + pair)
+
+    return tf.while_loop(lambda i, _: i < len(x), body, (0, x[0]))[1]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [lambda x: running_products(x, False), lambda x: running_products(x, True), nested_reads],
+    ids=["fixed", "growing", "nested"],
+)
+def test_a_step_costs_its_slice_in_the_gradient_too(loop):
+    f = tf.function(value_and_gradient(loop))
 
     def seconds(steps):
         x, times = tf.ones([steps, 64]), []

@@ -3,42 +3,48 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from tapeflow.control.bodies import pick, require, settled
+from tapeflow.control.bodies import pick, pull_back_onto, require, settled
 from tapeflow.control.form import Form, loop_dependencies
 from tapeflow.core.graph import Graph, Symbol
 from tapeflow.core.replay import build, replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.deferred import present, spread
-from tapeflow.derive.reverse import pull_back
 
 
 class BackwardStep:
-    """Maps cotangents of a body's outputs in `seeded` to those of its inputs in `targets`."""
+    """Maps cotangents of a body's outputs in `seeded` to those of its inputs in `targets`.
+
+    The cotangents of the constants in `summed` are added to running sums.
+    """
 
     def __init__(self, body: Graph, form: Form, seeds: Iterable[int], wanted: Sequence[bool]):
         self.body, self.form = body, form
         active = [any(pick(wanted, inputs)) for inputs in loop_dependencies(body, form)]
         self._wanted = [*active[: form.carries], *wanted[form.carries :]]
-        self._seeded = {i for i in seeds if active[i]}
+        self._taken = {i for i in seeds if i < form.carries and active[i]}
+        self._stacked = [i for i in seeds if i >= form.carries and active[i]]
         self._graph = settled(self._derive)
         used = self._graph.used()
         pairs = zip(self._graph.inputs, [*body.inputs, *body.outputs], strict=False)
         self.reads = list(dict.fromkeys(source for x, source in pairs if x in used))
 
     def _derive(self) -> Graph:
-        body, self.seeded = self.body, sorted(self._seeded)
+        body, sliced = self.body, range(self.form.carries, self.form.varying)
+        self.seeded = [i for i in sorted(self._taken) if i < sliced.start] + self._stacked
+        self.summed = [i for i in sorted(self._taken) if i >= sliced.stop]
         count, total = len(body.inputs), len(body.inputs) + len(body.outputs)
 
         def backward(*values: Tensor) -> list[Tensor]:
-            given = spread(values[total:], self.seeded, len(body.outputs))
-            shares = pull_back(body, values[:count], values[count:total], given, self._wanted)
+            given = spread(values[total:], [*self.summed, *(count + i for i in self.seeded)], total)
+            known = values[:count], values[count:total]
+            shares = pull_back_onto(body, *known, given[count:], self._wanted, given[:count])
             self.targets = present(shares)
-            # A carry's cotangent is the seed of the step before.
-            require(self._seeded, (i for i in self.targets if i < self.form.carries))
+            # What a step gives for a carry or a constant, the step before it takes.
+            require(self._taken, [i for i in self.targets if i not in sliced])
             return pick(shares, self.targets)
 
-        types = body.input_types + body.output_types + pick(body.output_types, self.seeded)
-        return build(backward, types)
+        given = pick(body.input_types, self.summed) + pick(body.output_types, self.seeded)
+        return build(backward, body.input_types + body.output_types + given)
 
     @property
     def unsaved(self) -> list[Symbol]:
@@ -50,6 +56,6 @@ class BackwardStep:
     def saving_body(self) -> Graph:
         return dataclasses.replace(self.body, outputs=self.body.outputs + self.unsaved)
 
-    def __call__(self, values: dict[Symbol, Tensor], seeds: Sequence[Tensor]) -> dict[int, Tensor]:
+    def __call__(self, values: dict[Symbol, Tensor], sums: Sequence[Tensor], seeds: Sequence[Tensor]) -> dict[int, Tensor]:
         known: list = [values.get(x) for x in (*self.body.inputs, *self.body.outputs)]
-        return dict(zip(self.targets, replay(self._graph, [*known, *seeds]), strict=True))
+        return dict(zip(self.targets, replay(self._graph, [*known, *sums, *seeds]), strict=True))

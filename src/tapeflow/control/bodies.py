@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 from tapeflow._native import current_frame
 from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Graph
+from tapeflow.core.graph import Call, Graph, Node
 from tapeflow.core.primitive import Primitive
 from tapeflow.core.replay import build, recompute, replay
 from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.reverse import pull_back
+from tapeflow.primitives.effects import check
 
 Result = TypeVar("Result")
 
@@ -63,6 +65,39 @@ class Control(Primitive):
                 for key, value in params.items()
             }
         return super().bind_all(inputs, params)
+
+    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        return self.vjp_onto(call, cotangents, wanted, [None] * len(wanted))
+
+    def vjp_onto(
+        self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool], totals: Sequence[Any]
+    ) -> list[Any]:
+        """Like `vjp`, added to `totals`. Done inside, adding to a slice costs only that slice."""
+        raise NotImplementedError
+
+
+def pull_back_onto(
+    graph: Graph,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    cotangents: Sequence[Any],
+    wanted: Sequence[bool],
+    totals: Sequence[Any],
+) -> list[Any]:
+    """Like `pull_back`, with each input's sum starting from its total rather than from zero."""
+    whole = dataclasses.replace(graph, outputs=graph.inputs + graph.outputs)
+    return pull_back(whole, inputs, [*inputs, *outputs], [*totals, *cotangents], wanted)
+
+
+def can_be_masked(graph: Graph) -> bool:
+    """Whether running a graph twice on the same values has the effects of running it once."""
+
+    def repeatable(node: Node) -> bool:
+        if isinstance(node.primitive, Control):
+            return all(can_be_masked(g) for g in node.params.values() if isinstance(g, Graph))
+        return node.primitive is check
+
+    return all(repeatable(node) for node in graph.nodes if node.effectful)
 
 
 class _Unsettled(Exception):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow.control import lanes
-from tapeflow.control.bodies import Closure, Control, flagged, pick
+from tapeflow.control.bodies import Closure, Control, can_be_masked, flagged, pick, pull_back_onto
 from tapeflow.control.form import cannot_fail
 from tapeflow.control.loop import as_batch, by_lane, from_active_lanes
 from tapeflow.control.stacks import is_opaque
@@ -17,7 +17,7 @@ from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.derive.batch import vectorize
 from tapeflow.derive.deferred import batch_type, present, spread
 from tapeflow.derive.forward import push_forward
-from tapeflow.derive.reverse import pull_back, with_residuals
+from tapeflow.derive.reverse import with_residuals
 from tapeflow.primitives.arithmetic import equal
 from tapeflow.primitives.elementwise import cast
 from tapeflow.primitives.layout import or_zeros, zeros
@@ -45,9 +45,10 @@ class Branch(Control):
 
         return _derivative(call, derive, call.outputs)
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def vjp_onto(self, call: Call, cotangents: Any, wanted: Any, totals: Any) -> list[Any]:
         def derive(arm: Graph) -> list[Any]:
-            return pull_back(arm, call.inputs[1:], call.outputs, cotangents, wanted[1:])
+            inputs = call.inputs[1:]
+            return pull_back_onto(arm, inputs, call.outputs, cotangents, wanted[1:], totals[1:])
 
         return [None, *_derivative(call, derive, call.inputs[1:])]
 
@@ -72,8 +73,8 @@ class Branch(Control):
         if not batched[0]:
             return _batch_in_step(call, batched[1:], size)
         tensors = (*call.inputs, *call.outputs)
-        if self.has_effects(**call.params) and not any(map(is_opaque, tensors)):
-            return NotImplemented  # An effect cannot be masked.
+        if not all(map(can_be_masked, call.params.values())) and not any(map(is_opaque, tensors)):
+            return NotImplemented
         results: Sequence[Tensor] = ()
         for number, arm in enumerate(call.params.values()):
             active = equal(call.inputs[0], number)

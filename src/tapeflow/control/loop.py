@@ -10,6 +10,7 @@ from tapeflow.control.backward import BackwardStep
 from tapeflow.control.bodies import (
     Closure,
     Control,
+    can_be_masked,
     flagged,
     pick,
     require,
@@ -26,6 +27,7 @@ from tapeflow.control.stacks import (
     stack_length,
     stack_type,
 )
+from tapeflow.control.sums import movable_terms, stacking_factors
 from tapeflow.core import dtypes
 from tapeflow.core.graph import Call, Graph
 from tapeflow.core.primitive import Invariant
@@ -106,7 +108,7 @@ class Loop(Control):
             return params
         return params | {"body": step.saving_body()}
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def vjp_onto(self, call: Call, cotangents: Any, wanted: Any, totals: Any) -> list[Any]:
         """A loop in the other direction. The forward one is repeated if it saved too little."""
         body, form = call.params.values()
         step = BackwardStep(body, form, present(cotangents), wanted)
@@ -115,7 +117,7 @@ class Loop(Control):
             body = step.saving_body()
             params = {"body": without_effects(body), "form": form}
             call = Call(call.inputs, self.bind_all(call.inputs, params), {"body": body})
-        return _run_backward(step, call, cotangents)
+        return _run_backward(step, call, cotangents, totals)
 
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
         body, form = call.params.values()
@@ -124,8 +126,8 @@ class Loop(Control):
         def attempt() -> Any:
             if 0 not in varying:
                 return _batch_in_step(call, batched, size, varying)
-            if body.effectful and not any(map(is_opaque, (*call.inputs, *call.outputs))):
-                return NotImplemented  # An effect cannot be masked.
+            if not can_be_masked(body) and not any(map(is_opaque, (*call.inputs, *call.outputs))):
+                return NotImplemented
             return _batch_by_lane(call, batched, size)
 
         return settled(attempt)
@@ -133,9 +135,15 @@ class Loop(Control):
     def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
         body, form = params.values()
         live = live_outputs(body, form, used)
-        if len(live) == len(body.outputs):
-            return NotImplemented
-        return bind_loop(body, form, inputs, live)
+        terms = [term for term in movable_terms(body, form) if term.carry in live]
+        if not terms:
+            whole = len(live) == len(body.outputs)
+            return NotImplemented if whole else bind_loop(body, form, inputs, live)
+        factors = range(len(used), len(used) + 2 * len(terms))
+        results = bind_loop(stacking_factors(body, terms), form, inputs, [*live, *factors])
+        for term, i in zip(terms, factors[::2], strict=True):
+            results[term.carry] = add(results[term.carry], term.summed(*results[i : i + 2]))
+        return results[: len(used)]
 
 
 loop = Loop()
@@ -148,7 +156,9 @@ def bind_loop(
     live = range(len(body.outputs)) if live is None else live
     value = dict(zip(body.inputs, inputs, strict=True))
     still = [i for i in live if 0 < i < form.carries and body.outputs[i] is body.inputs[i]]
-    results = [i for i in live if i not in still]
+    dense = {x for x in form.split(body.inputs)[1] if not is_opaque(value[x])}
+    copied = [i for i in live if i >= form.carries and body.outputs[i] in dense]
+    results = [i for i in live if i not in still + copied]
     fixed = {x: value[x] for x in pick(body.inputs, still) + body.inputs[form.varying :]}
     nodes, fixed = hoist(body.pruned(pick(body.outputs, results)), fixed)
     inner = Graph([], nodes, pick(body.outputs, results)).pruned()
@@ -158,8 +168,8 @@ def bind_loop(
     inner.inputs = [*carries, *sliced, *(x for x in fixed if x in used)]
     form = dataclasses.replace(form, carries=len(carries), sliced=len(sliced))
     outputs = loop.bind_all([value[x] for x in inner.inputs], {"body": inner, "form": form})
-    found = [*outputs[: len(results)], *pick(inputs, still)]
-    return spread(found, results + still, len(body.outputs))
+    found = [*outputs[: len(results)], *(value[body.outputs[i]] for i in still + copied)]
+    return spread(found, results + still + copied, len(body.outputs))
 
 
 def run_loop(
@@ -205,7 +215,7 @@ def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any
     return [values[x] for x in body.outputs], [tangent[x] for x in body.outputs]
 
 
-def _run_backward(backward: BackwardStep, call: Call, cotangents: Sequence[Any]) -> list[Any]:
+def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: Any) -> list[Any]:
     body, form = call.params["body"], backward.form
     first, last = form.carries, form.varying
     stacks = dict(zip(body.outputs[first:], call.outputs[first:], strict=True))
@@ -214,22 +224,24 @@ def _run_backward(backward: BackwardStep, call: Call, cotangents: Sequence[Any])
     saved = [x for x in backward.reads if x not in constants]
     carried = [i for i in backward.seeded if i < first]
     stacked = [i for i in backward.targets if first <= i < last]
-    summed = [i for i in backward.targets if i >= last]
+    summed = backward.summed
 
     def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         seeds, sums = state[1 : 1 + len(carried)], state[1 + len(carried) :]
         values = constants | dict(zip(saved, slices, strict=False))
-        shares = backward(values, seeds + slices[len(saved) :])
+        shares = backward(values, sums, seeds + slices[len(saved) :])
         seeds = [or_zeros(shares.get(i), body.inputs[i]) for i in carried]
-        sums = list(map(accumulate, sums, pick(shares, summed)))
-        return [state[0], *seeds, *sums, *pick(shares, stacked)]
+        return [state[0], *seeds, *pick(shares, summed + stacked)]
 
     count = call.outputs[0] if call.inputs[0].dtype is dtypes.bool else call.inputs[0]
     start = [or_zeros(cotangents[i], call.inputs[i]) for i in carried]
-    start += [zeros(call.inputs[i].type) for i in summed]
+    start += [or_zeros(totals[i], call.inputs[i]) for i in summed]
     sliced = [stacks[x] for x in saved] + pick(cotangents, backward.seeded[len(carried) :])
     results = run_loop(step, [count, *start], sliced, form.length, not form.reverse)
-    return spread(results[1:], carried + summed + stacked, len(call.inputs))
+    shares = spread(results[1:], carried + summed + stacked, len(call.inputs))
+    for i in set(present(totals)).difference(summed):
+        shares[i] = totals[i] if shares[i] is None else accumulate(totals[i], shares[i])
+    return shares
 
 
 def _swap_axes(stack: Tensor) -> Tensor:

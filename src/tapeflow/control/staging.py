@@ -12,6 +12,7 @@ from typing import Any
 from tapeflow._native import Routine
 from tapeflow.control.bodies import Closure, without_effects
 from tapeflow.control.branch import Arm, bind_branch, trace_arms
+from tapeflow.control.counting import known_steps
 from tapeflow.control.form import Form, loop_dependencies
 from tapeflow.control.loop import Step, bind_loop
 from tapeflow.control.stacks import COUNT, item_type, stack_type
@@ -135,23 +136,16 @@ class _Loop:
         depends = loop_dependencies(body, self.form)
         return Pending(function, types, depends, effectful=body.effectful, name="a loop", **options)
 
-    def traced_for(self, carries: list[Tensor], stacks: list[Tensor], constants: Any) -> Closure:
-        types = [x.type for x in carries] + [item_type(x.type) for x in stacks]
-        return Closure.of(Closure(self.body, constants), types)
-
     def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
         carries, stacks, constants = self.form.split(inputs)
-        length = common_length(stacks) if stacks else None
-        if length is not None:
-            carries[0] = constant(length, dtypes.int64)
-        exact = self.traced_for(carries, stacks, constants)
+        step = Closure(self.body, constants)
+        exact, length = _trace_step(step, carries, stacks)
         if self.blank:
             for i in self.blank:
                 carries[i] = _fill_blank(carries[i], exact.graph.output_types[i])
-            exact = self.traced_for(carries, stacks, constants)
+            exact, length = _trace_step(step, carries, stacks)
         if _keeps_shapes(exact.graph, self.form):
-            form = dataclasses.replace(self.form, length=length)
-            return bind_loop(exact.graph, form, [*carries, *stacks, *exact.captures])
+            return _bind(exact, dataclasses.replace(self.form, length=length), carries, stacks)
         run = functools.partial(self.drive, Routine(self.body))
         quiet = functools.partial(self.drive, Routine(without_effects(self.body)))
         pending = self.pending(run, length, eager=True, quiet=quiet)
@@ -191,6 +185,31 @@ def _keeps_shapes(body: Graph, form: Form) -> bool:
     return _is_static(body) and body.input_types[:count] == body.output_types[:count]
 
 
+def _trace_step(
+    step: Any, carries: Sequence[Tensor], stacks: Sequence[Tensor], types: Any = None
+) -> tuple[Closure, Any]:
+    """The body, and the number of steps: UNKNOWN if sizes will decide it, and None if a run will."""
+    lengths = [common_length(stacks)] if stacks else []
+
+    def counted(*before: Tensor) -> Sequence[Tensor]:
+        after = step(*before)
+        lengths.append(None if stacks else known_steps(carries, before, after))
+        return after  # type: ignore[no-any-return]
+
+    types = [*(types or (x.type for x in carries)), *(item_type(x.type) for x in stacks)]
+    return Closure.of(counted, types), lengths[0]
+
+
+def _bind(
+    body: Closure, form: Form, carries: Sequence[Tensor], stacks: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    graph, inputs = body.graph, [*carries, *stacks, *body.captures]
+    if form.length is not None:
+        count, inputs[0] = Symbol(COUNT, None), constant(form.length, dtypes.int64)
+        graph = Graph([count, *graph.inputs[1:]], graph.nodes, [count, *graph.outputs[1:]])
+    return bind_loop(graph, form, inputs)
+
+
 def stage_loop(
     step: Step,
     carries: Sequence[Tensor],
@@ -204,15 +223,11 @@ def stage_loop(
     `types` cover the carries at every step. A carry in `blank` that starts empty takes the shape
     that the step gives it. The results are laid out as `Form` says.
     """
-    length = common_length(stacks) if stacks else None
-    form = Form(len(carries), len(stacks), None if length is UNKNOWN else length, reverse)
-    types = [*(types or (x.type for x in carries)), *(item_type(x.type) for x in stacks)]
-    body = Closure.of(lambda *values: step(*form.split(values)[:2]), types)
+    form = Form(len(carries), len(stacks), reverse=reverse)
+    body, length = _trace_step(lambda *values: step(*form.split(values)[:2]), carries, stacks, types)
     inputs = [*carries, *stacks, *body.captures]
     if _keeps_shapes(body.graph, form) and all(x.type.concrete for x in inputs):
-        if length is not None:
-            inputs[0] = constant(length, dtypes.int64)
-        return bind_loop(body.graph, form, inputs)
+        return _bind(body, dataclasses.replace(form, length=length), carries, stacks)
     waiting = _Loop(body.graph, form, blank)
     static = frozenset(i for i in _deciding_inputs(body.graph) if i >= form.varying)
     return defer(waiting.pending(waiting.specialized, length, static=static), inputs)

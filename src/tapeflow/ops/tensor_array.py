@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._native import current_frame
-from tapeflow.core import dtypes, sizes
+from tapeflow.core import dtypes, nest, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.replay import static_value
 from tapeflow.core.shapes import TensorShape, dims_of
@@ -93,7 +93,12 @@ class TensorArray(Composite):
         return self._kind.of(self._store.stack(self._element))
 
     def _store_for(self, index: int | Tensor) -> Any:
-        return self._store if isinstance(index, int) else self._packed()
+        if not isinstance(index, int):
+            return self._packed()
+        if current_frame() is None and not isinstance(self._store, Listed):  # A function's result.
+            items = [None] * int(self.size()) if self._dims is None else list(self.stack())
+            self._store = Listed(items, self.dynamic_size)
+        return self._store
 
     def _changed(self, store: Any, dims: Any) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
@@ -148,6 +153,9 @@ class TensorArray(Composite):
         x = self._converted(value)
         if x.dims == ():
             raise ShapeError("cannot unstack a scalar into a TensorArray")
+        count, room = (x.dims or [UNKNOWN])[0], self._store.length
+        if not self.dynamic_size and UNKNOWN not in (count, room) and count > room:
+            raise ShapeError(f"cannot unstack {count} slices into a TensorArray of size {room}")
         store = self._kind.of(x) if current_frame() else Listed(list(x), self.dynamic_size)
         return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
 
@@ -181,6 +189,21 @@ class TensorArray(Composite):
 
     def __repr__(self) -> str:
         return f"<tf.TensorArray dtype={self.dtype.name} element_shape={self.element_shape}>"
+
+
+def _take_apart(array: TensorArray) -> tuple[Any, Any]:
+    store = array._packed()
+    return store.parts(), (array.dtype, array.dynamic_size, array._infers_shape, array._dims, store.length)
+
+
+def _put_together(static: Any, parts: Sequence[Any]) -> TensorArray:
+    dtype, grows, infers_shape, dims, length = static
+    array = TensorArray(dtype, 0, grows, infer_shape=infers_shape, element_shape=dims)
+    array._store = array._kind(*parts, length)
+    return array
+
+
+nest.register_composite(TensorArray, _take_apart, _put_together)
 
 
 @op("x")

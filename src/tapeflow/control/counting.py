@@ -1,0 +1,55 @@
+"""Finding out while tracing how many steps a conditional loop will take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tapeflow.core.graph import Symbol
+from tapeflow.core.replay import static_value
+from tapeflow.core.tensor import Tensor
+from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, sub
+from tapeflow.primitives.elementwise import add
+
+
+def _number(x: Tensor) -> int | None:
+    value = static_value(x) if x.dtype.is_integer and x.dims == () else None
+    return None if value is None else int(value)
+
+
+def _progression(x: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> tuple[int, int] | None:
+    """The first value and the stride of a constant, or of the new value of a counter."""
+    if (fixed := _number(x)) is not None:
+        return fixed, 0
+    if x not in starts or x.node is None or x.node.primitive not in (add, sub):
+        return None
+    (start, before), (counter, change) = starts[x], x.node.inputs
+    first, stride = _number(start), _number(change)
+    if counter is not before or first is None or stride is None:
+        return None
+    return first, stride if x.node.primitive is add else -stride
+
+
+def _steps_while(holds: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> int | None:
+    """The first step after which `holds` is false."""
+    node = holds.node
+    if node and node.primitive is bitwise_and:
+        first, second = (_steps_while(x, starts) for x in node.inputs)
+        return first and second and min(first, second)
+    if not node or node.primitive not in (less, less_equal):
+        return None
+    low, high = (_progression(x, starts) for x in node.inputs)
+    if low is None or high is None or low[1] <= high[1]:
+        return None
+    gap = high[0] - low[0] + (node.primitive is less_equal)
+    steps, dtype = max(-(-gap // (low[1] - high[1])), 1), node.inputs[0].dtype
+    wraps = any(not dtype.min <= first + steps * stride <= dtype.max for first, stride in (low, high))
+    return None if wraps else steps
+
+
+def known_steps(start: Sequence[Tensor], before: Sequence[Any], after: Sequence[Any]) -> int | None:
+    """The number of steps, given the first carries and those around a step that is being traced."""
+    begins = static_value(start[0])
+    if begins is None or not isinstance(after[0], Symbol):
+        return None
+    columns = zip(start, before, after, strict=False)
+    starts = {new: (first, old) for first, old, new in columns if isinstance(new, Symbol)}
+    return _steps_while(after[0], starts) if begins else 0
