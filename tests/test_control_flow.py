@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
+from tapeflow.compiler.pipeline import optimize
 from tapeflow.core.replay import interpret
 from tapeflow.dispatch.tracing import trace
 
@@ -76,7 +77,11 @@ def test_scan_folds_and_map(mode):
             return 2 * a + u
 
         one = tf.ones([], tf.float64)
-        scans = tf.scan(step, x), tf.scan(step, x, one, reverse=True), tf.scan(step, x, reverse=True)
+        scans = (
+            tf.scan(step, x),
+            tf.scan(step, x, one, reverse=True),
+            tf.scan(step, x, reverse=True),
+        )
         pairs = tf.map_fn(lambda p: (p[0] * p[1], p[0] > 0), (x, x + 1))
         return *scans, tf.foldl(step, x), tf.foldr(step, x, one), *pairs
 
@@ -208,11 +213,57 @@ def test_a_broken_invariant_is_found_at_run_time():
         f(tf.constant(X))
 
 
+@pytest.mark.parametrize(
+    ("holds", "start", "stride", "limit", "known"),
+    [
+        (lambda i: i < 7, 0, 2, None, True),
+        (lambda i: i <= 6, 0, 3, None, True),
+        (lambda i: i > -4, 1, -2, None, True),
+        (lambda i: i >= 3, 1, -1, None, True),
+        (lambda i: i < 9, 2, 1, 3, True),
+        (lambda i: i > 0, 2**31 - 3, 1, None, False),
+        (lambda i: i * i < 9, 0, 1, None, False),
+    ],
+)
+def test_a_counter_gives_a_loop_its_length(holds, start, stride, limit, known):
+    def f():
+        body, start_state = lambda i, n: (i + stride, n + 1), (start, 0)
+        return tf.while_loop(lambda i, _: holds(i), body, start_state, maximum_iterations=limit)
+
+    expected = f()
+    (node,) = (node for node in trace(f, []).graph.nodes if node.primitive.name == "loop")
+    assert node.params["form"].length == (int(expected[1]) if known else None)
+    assert_array_equal(tf.function(f)(), expected)
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+def test_the_gradient_of_a_weight_is_one_product_after_the_loop(per_example):
+    rng = np.random.default_rng(0)
+    w, inputs = tf.constant(rng.normal(size=(8, 8)) / 3), rng.normal(size=(2, 5, 1, 8))
+
+    def gradient(w, sequence):
+        return grad(lambda w: tf.foldl(lambda h, u: tf.tanh(h @ w + u), sequence))(w)
+
+    def f(w):
+        if per_example:
+            return tf.vectorized_map(lambda sequence: gradient(w, sequence), inputs)
+        return gradient(w, inputs[0])
+
+    loops = [n for n in optimize(trace(f, [w.type]).graph).nodes if n.primitive.name == "loop"]
+    assert not any(x.dims[-2:] == (8, 8) for node in loops for x in node.outputs)
+    expected = np.stack([gradient(w, sequence) for sequence in inputs])
+    assert_allclose(tf.function(f)(w), expected if per_example else expected[0])
+
+
 def test_loops_over_strings_and_over_nothing():
     words = tf.constant(["a", "b", "c"])
     assert tf.function(tf.scan)(lambda a, b: a + b, words).numpy().tolist() == [b"a", b"ab", b"abc"]
     for mode in (MODES["eager"], tf.function):
-        assert mode(tf.map_fn)(lambda row: tf.stack([row, row]), tf.zeros([0, 3])).shape == [0, 2, 3]
+        assert mode(tf.map_fn)(lambda row: tf.stack([row, row]), tf.zeros([0, 3])).shape == [
+            0,
+            2,
+            3,
+        ]
 
 
 def test_the_native_loop_agrees_with_the_reference():

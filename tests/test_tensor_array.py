@@ -92,7 +92,9 @@ def test_static_shapes_are_kept(grows):
     @tf.function(input_signature=[tf.TensorSpec([4, None, 3])])
     def f(x):
         start = tf.TensorArray(x.dtype, 4, dynamic_size=grows)
-        array = tf.while_loop(lambda i, _: i < 4, lambda i, a: (i + 1, a.write(i, x[i])), (0, start))[1]
+        array = tf.while_loop(
+            lambda i, _: i < 4, lambda i, a: (i + 1, a.write(i, x[i])), (0, start)
+        )[1]
         assert array.read(0).shape == [None, 3]
         assert array.stack().shape == [None if grows else 4, None, 3]
         return array.stack()
@@ -152,7 +154,7 @@ def test_a_step_costs_its_slice_in_the_gradient_too(loop):
     f = tf.function(value_and_gradient(loop))
 
     def seconds(steps):
-        x, times = tf.ones([steps, 64]), []
+        x, times = tf.ones([steps, 128]), []
         for _ in range(5):
             start = time.process_time()
             f(x)[1].numpy()
@@ -160,4 +162,4 @@ def test_a_step_costs_its_slice_in_the_gradient_too(loop):
         return min(times)
 
     # Linear cost gives 16, and a copy at each step 256.
-    assert seconds(8000) < 80 * seconds(500)
+    assert seconds(3200) < 80 * seconds(200)

@@ -87,7 +87,11 @@ def test_pfor_and_for_loop_take_a_count_that_is_a_tensor(mode):
     def f(count):
         dtypes = {"row": tf.float64, "index": tf.int32}
         chunked = tf.parallel_for.pfor(body, count, parallel_iterations=2)
-        return tf.parallel_for.pfor(body, count), chunked, tf.parallel_for.for_loop(body, dtypes, count)
+        return (
+            tf.parallel_for.pfor(body, count),
+            chunked,
+            tf.parallel_for.for_loop(body, dtypes, count),
+        )
 
     for count in (0, 3):
         for result in mode(f)(tf.constant(count)):
@@ -110,7 +114,7 @@ def test_examples_that_skip_a_loop_cannot_hang_or_fail_in_it():
 
 def test_a_check_only_sees_the_examples_that_reach_it():
     def checked_root(u):
-        tf.debugging.assert_positive(u)
+        tf.Assert(u > 0, [u])
         return tf.sqrt(u)
 
     def roots(limit):
@@ -168,6 +172,18 @@ def test_assignments_inside_a_map():
     assert_array_equal(sums, [1, 3, 6])
     tf.vectorized_map(lambda u: (calls.assign_add(1), u)[1], tf.ones([3]))
     assert (float(total), int(calls)) == (6, 1)
+
+
+def halved_if_large(u):
+    if u > 1:
+        return u * 0.5
+    return u
+
+
+def test_python_branches_in_a_mapped_function_are_converted():
+    x = tf.constant([0.5, 4.0])
+    assert_array_equal(tf.vectorized_map(halved_if_large, x), [0.5, 2])
+    assert_array_equal(tf.function(tf.map_fn)(halved_if_large, x), [0.5, 2])
 
 
 def test_an_argument_of_size_one_serves_every_example():

@@ -56,6 +56,8 @@ class BackwardStep:
     def saving_body(self) -> Graph:
         return dataclasses.replace(self.body, outputs=self.body.outputs + self.unsaved)
 
-    def __call__(self, values: dict[Symbol, Tensor], sums: Sequence[Tensor], seeds: Sequence[Tensor]) -> dict[int, Tensor]:
+    def __call__(
+        self, values: dict[Symbol, Tensor], sums: Sequence[Tensor], seeds: Sequence[Tensor]
+    ) -> dict[int, Tensor]:
         known: list = [values.get(x) for x in (*self.body.inputs, *self.body.outputs)]
         return dict(zip(self.targets, replay(self._graph, [*known, *sums, *seeds]), strict=True))

@@ -41,7 +41,9 @@ def _steps_while(holds: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> int | 
         return None
     gap = high[0] - low[0] + (node.primitive is less_equal)
     steps, dtype = max(-(-gap // (low[1] - high[1])), 1), node.inputs[0].dtype
-    wraps = any(not dtype.min <= first + steps * stride <= dtype.max for first, stride in (low, high))
+    wraps = any(
+        not dtype.min <= first + steps * stride <= dtype.max for first, stride in (low, high)
+    )
     return None if wraps else steps
 
 

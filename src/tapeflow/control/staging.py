@@ -188,7 +188,7 @@ def _keeps_shapes(body: Graph, form: Form) -> bool:
 def _trace_step(
     step: Any, carries: Sequence[Tensor], stacks: Sequence[Tensor], types: Any = None
 ) -> tuple[Closure, Any]:
-    """The body, and the number of steps: UNKNOWN if sizes will decide it, and None if a run will."""
+    """The body, and its number of steps: UNKNOWN if sizes decide it, and None if a run does."""
     lengths = [common_length(stacks)] if stacks else []
 
     def counted(*before: Tensor) -> Sequence[Tensor]:
@@ -224,7 +224,9 @@ def stage_loop(
     that the step gives it. The results are laid out as `Form` says.
     """
     form = Form(len(carries), len(stacks), reverse=reverse)
-    body, length = _trace_step(lambda *values: step(*form.split(values)[:2]), carries, stacks, types)
+    body, length = _trace_step(
+        lambda *values: step(*form.split(values)[:2]), carries, stacks, types
+    )
     inputs = [*carries, *stacks, *body.captures]
     if _keeps_shapes(body.graph, form) and all(x.type.concrete for x in inputs):
         return _bind(body, dataclasses.replace(form, length=length), carries, stacks)

@@ -8,6 +8,7 @@ from tapeflow._native import current_frame
 from tapeflow.control.staging import stage_branch
 from tapeflow.core import dtypes
 from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.frame import with_autograph
 from tapeflow.core.replay import replay
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.deferred import with_shape
@@ -46,7 +47,7 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
     results: list[Flat] = []
 
     def flat(function: Thunk) -> list[Tensor]:
-        results.append(Flat(function(), results[0] if results else None, "the branches"))
+        results.append(Flat(with_autograph(function)(), results[0] if results else None, "the branches"))
         return results[-1].tensors()
 
     traces = [trace(functools.partial(flat, function), []) for function in functions]
@@ -75,7 +76,7 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     """
     check_callable(true_fn=true_fn, false_fn=false_fn)
     if isinstance(pred, bool):
-        return true_fn() if pred else false_fn()
+        return with_autograph(true_fn if pred else false_fn)()
     if current_frame() is None:
         return true_fn() if predicate(pred) else false_fn()
     index = select(with_shape(predicate(pred), ()), _index(0), _index(1))
@@ -152,7 +153,7 @@ def case(
 
 def _unwrapping(function: Thunk) -> Thunk:
     def call() -> Any:
-        result = function()
+        result = with_autograph(function)()
         return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 
     return call

@@ -8,6 +8,7 @@ from tapeflow.control.stacks import COUNT, item_type
 from tapeflow.control.staging import common_length, stack_items, stage_loop
 from tapeflow.core import dtypes, nest
 from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.frame import with_autograph
 from tapeflow.core.replay import replay
 from tapeflow.core.shapes import TensorShape, TensorSpec, dims_of
 from tapeflow.core.tensor import Tensor, TensorType
@@ -116,6 +117,7 @@ def _same_structure(a: Any, b: Any) -> bool:
 def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any) -> Any:
     fix = "keep its shape, or put None in shape_invariants for each size that changes"
     state = _State(start, "loop_vars", fix, _invariant_dims(start, invariants))
+    cond, body = with_autograph(cond), with_autograph(body)
     holds = trace(lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types)
 
     def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
@@ -248,7 +250,8 @@ def map_fn(
     signature = dtype if fn_output_signature is None else fn_output_signature
 
     def step(state: Any, element: Any) -> tuple[Any, Any]:
-        return state, fn(element) if signature is None else conformed(fn(element), signature)
+        result = with_autograph(fn)(element)
+        return state, result if signature is None else conformed(result, signature)
 
     return _without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
 
@@ -284,7 +287,8 @@ def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
 def _fold(fn: Any, elems: Any, initializer: Any, back_prop: bool, reverse: bool) -> Any:
     check_callable(fn=fn)
     start, rest = _seeded(elems, initializer, reverse)
-    return _without_gradient(sweep(lambda a, x: (fn(a, x), ()), start, rest, reverse)[0], back_prop)
+    last, _ = sweep(lambda a, x: (with_autograph(fn)(a, x), ()), start, rest, reverse)
+    return _without_gradient(last, back_prop)
 
 
 def foldl(
@@ -332,7 +336,8 @@ def scan(
     start, rest = _seeded(elems, initializer, reverse)
 
     def step(before: Any, element: Any) -> tuple[Any, Any]:
-        after = Flat(fn(before, element), Flat(before), "the accumulator before and after a step")
+        result = with_autograph(fn)(before, element)
+        after = Flat(result, Flat(before), "the accumulator before and after a step")
         return after.value, nest.pack_sequence_as(before, after.leaves)
 
     rows = sweep(step, start, rest, reverse)[1]

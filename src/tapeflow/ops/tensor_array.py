@@ -1,5 +1,6 @@
 """TensorArray."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Sequence
@@ -8,8 +9,11 @@ from typing import Any
 from tapeflow._native import current_frame
 from tapeflow.core import dtypes, nest, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
+from tapeflow.core.frame import eagerly
+from tapeflow.core.graph import Symbol
 from tapeflow.core.replay import static_value
 from tapeflow.core.shapes import TensorShape, dims_of
+from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.derive.deferred import with_shape
 from tapeflow.dispatch.convert import ConversionError, to_tensor
@@ -192,8 +196,18 @@ class TensorArray(Composite):
 
 
 def _take_apart(array: TensorArray) -> tuple[Any, Any]:
-    store = array._packed()
-    return store.parts(), (array.dtype, array.dynamic_size, array._infers_shape, array._dims, store.length)
+    # An eager argument is taken apart again inside the trace, and must give eager tensors there too.
+    items = array._store.items if isinstance(array._store, Listed) else ()
+    traced = any(type(x) is Symbol for x in items)
+    with contextlib.nullcontext() if traced or not current_frame() else eagerly():
+        store = array._packed()
+    return store.parts(), (
+        array.dtype,
+        array.dynamic_size,
+        array._infers_shape,
+        array._dims,
+        store.length,
+    )
 
 
 def _put_together(static: Any, parts: Sequence[Any]) -> TensorArray:

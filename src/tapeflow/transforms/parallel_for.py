@@ -6,6 +6,7 @@ from typing import Any
 from tapeflow._native import current_frame
 from tapeflow.core import nest
 from tapeflow.core.errors import ShapeError
+from tapeflow.core.frame import with_autograph
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.batch import Fallback
 from tapeflow.dispatch.convert import to_tensor
@@ -37,7 +38,7 @@ def pfor(
     With `parallel_iterations`, only that many are. See `tf.vectorized_map` for the fallback.
     """
     plan = Plan(parallel_iterations, fallback=Fallback(fallback_to_while_loop, warn))
-    return compiled(lambda: map_at_once(loop_fn, [_indices(iters)], plan))
+    return compiled(lambda: map_at_once(with_autograph(loop_fn), [_indices(iters)], plan))
 
 
 def for_loop(
@@ -52,7 +53,7 @@ def for_loop(
     """
 
     def step(i: Tensor) -> Any:
-        return conformed(nest.flatten(loop_fn(i)), nest.flatten(loop_fn_dtypes))
+        return conformed(nest.flatten(with_autograph(loop_fn)(i)), nest.flatten(loop_fn_dtypes))
 
     return nest.pack_sequence_as(loop_fn_dtypes, map_in_turn(step, [_indices(iters)]))
 

@@ -9,6 +9,7 @@ from tapeflow.control.chunks import rows_within, vectorize_in_chunks
 from tapeflow.control.stacks import item_type, stack_type
 from tapeflow.control.staging import common_length
 from tapeflow.core import nest
+from tapeflow.core.frame import with_autograph
 from tapeflow.core.graph import Graph
 from tapeflow.core.replay import replay
 from tapeflow.core.tensor import Tensor
@@ -139,4 +140,8 @@ def vectorized_map(
     """
     batches, spec = nest.split(as_elements(elems))
     plan = Plan(fallback=Fallback(fallback_to_while_loop, warn))
-    return compiled(lambda: map_at_once(lambda *one: fn(spec.unflatten(one)), batches, plan))
+
+    def one_example(*items: Tensor) -> Any:
+        return with_autograph(fn)(spec.unflatten(items))
+
+    return compiled(lambda: map_at_once(one_example, batches, plan))

@@ -47,7 +47,15 @@ def _loop(site: Site) -> Instruction:
         return on_host(site)
     how = form.carries, node.inputs[0].dtype is dtypes.bool, form.reverse
     layouts = list(map(_stack_layout, sliced)), list(map(_stack_layout, stacked))
-    return "loop", site.compile(_writing_late(body)), site.inputs, site.last_use, site.results, *how, *layouts
+    return (
+        "loop",
+        site.compile(_writing_late(body)),
+        site.inputs,
+        site.last_use,
+        site.results,
+        *how,
+        *layouts,
+    )
 
 
 def _branch(site: Site) -> Instruction:
