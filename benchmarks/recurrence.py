@@ -109,7 +109,9 @@ def launch(args, name, steps):
 
 
 def report(args):
-    print(f"{'steps':>6} {'contender':<15} {'first s':>8} {'ms':>9} {'us/step':>8} {'memory MB':>10}")
+    print(
+        f"{'steps':>6} {'contender':<15} {'first s':>8} {'ms':>9} {'us/step':>8} {'memory MB':>10}"
+    )
     for steps in args.steps:
         reference = None
         for name in args.contenders:

@@ -1,25 +1,16 @@
-"""The branch primitive. Its derivatives and its batched form are branches too."""
+"""The branch primitive. Its derivatives are branches too. Its batching rule is in batching.py."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.control import lanes
-from tapeflow.control.bodies import Closure, Control, can_be_masked, flagged, pick, pull_back_onto
-from tapeflow.control.form import cannot_fail
-from tapeflow.control.loop import as_batch, by_lane, from_active_lanes
-from tapeflow.control.stacks import is_opaque
-from tapeflow.core import dtypes
+from tapeflow.control.bodies import Closure, Control, flagged, pick, pull_back_onto
 from tapeflow.core.graph import Call, Graph, Symbol
-from tapeflow.core.primitive import Invariant
 from tapeflow.core.replay import build, interpret, replay
 from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import vectorize
-from tapeflow.derive.deferred import batch_type, present, spread
+from tapeflow.derive.deferred import present, spread
 from tapeflow.derive.forward import push_forward
 from tapeflow.derive.reverse import with_residuals
-from tapeflow.primitives.arithmetic import equal
-from tapeflow.primitives.elementwise import cast
 from tapeflow.primitives.layout import or_zeros, zeros
 
 Arm = Callable[[], Sequence[Tensor]]
@@ -68,20 +59,6 @@ class Branch(Control):
         if all(len(arm.outputs) == count for arm in arms):
             return params
         return _named([build(functools.partial(padded, arm), arm.input_types) for arm in arms])
-
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        if not batched[0]:
-            return _batch_in_step(call, batched[1:], size)
-        tensors = (*call.inputs, *call.outputs)
-        if not all(map(can_be_masked, call.params.values())) and not any(map(is_opaque, tensors)):
-            return NotImplemented
-        results: Sequence[Tensor] = ()
-        for number, arm in enumerate(call.params.values()):
-            active = equal(call.inputs[0], number)
-            outputs = _on_lanes(arm, active, call.inputs[1:], batched[1:])
-            results = [by_lane(active, *pair) for pair in zip(outputs, results, strict=False)]
-            results = results or outputs
-        return results
 
     def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
         if all(used):
@@ -140,46 +117,3 @@ def _derivative(call: Call, derive: Callable[[Graph], list[Any]], like: Sequence
 
     arms = [functools.partial(filled, number) for number in range(len(closures))]
     return spread(run_branch(call.inputs[0], arms), union, len(like))
-
-
-def _batch_in_step(call: Call, batched: Sequence[bool], size: int) -> list[Any]:
-    """The batched branch in which every example takes the same arm."""
-    found: list[list[bool]] = []
-
-    def vectorized(arm: Graph) -> list[Tensor]:
-        outputs, flags = vectorize(arm, call.inputs[1:], batched, size)
-        found.append(flags)
-        return outputs
-
-    closures = [Closure.of(functools.partial(vectorized, arm)) for arm in call.params.values()]
-    varying = list(map(any, zip(*found, strict=True)))
-
-    def widened(number: int) -> list[Tensor]:
-        columns = zip(closures[number](), found[number], varying, strict=True)
-        return [
-            as_batch(y, has_axis or not needs_axis, size) for y, has_axis, needs_axis in columns
-        ]
-
-    arms = [functools.partial(widened, number) for number in range(len(closures))]
-    results = run_branch(call.inputs[0], arms)
-    return [y if flag else Invariant(y) for y, flag in zip(results, varying, strict=True)]
-
-
-def _on_lanes(arm: Graph, active: Tensor, operands: Sequence[Tensor], batched: Any) -> list[Tensor]:
-    """An arm's results for a whole batch, of which only the `active` lanes are right."""
-    size = active.dims[0]
-
-    def compute(inputs: Sequence[Tensor]) -> list[Tensor]:
-        outputs, found = vectorize(arm, inputs, batched, size)
-        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
-
-    # Such an arm fuses with the selection, and a zero cotangent wins over any NaN in it.
-    if all(node.primitive.cheap and cannot_fail(node) for node in arm.nodes):
-        return compute(operands)
-    return run_branch(
-        cast(lanes.any_lane(active), dtypes.int32),
-        [
-            lambda: [zeros(batch_type(t, size)) for t in arm.output_types],
-            lambda: compute(from_active_lanes(active, operands, batched)),
-        ],
-    )

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tapeflow.control.loop import as_batch
+from tapeflow.control.lanes import as_batch
 from tapeflow.control.stacks import item_type, stack_type
 from tapeflow.control.staging import stage_map
 from tapeflow.core.graph import Graph, Symbol

@@ -4,23 +4,33 @@ A lane that is not active still computes. It is given the inputs of a step that 
 it cannot index out of range, loop forever, or put a NaN into a gradient.
 """
 
+from collections.abc import Sequence
+
+from tapeflow.control.loop import itemwise
 from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import select
-from tapeflow.primitives.layout import align_batch
+from tapeflow.primitives.indexing import gather
+from tapeflow.primitives.layout import align_batch, broadcast
 from tapeflow.primitives.reductions import reduce_max, reduce_min
+
+
+def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
+    return x if batched else itemwise(lambda item: broadcast(item, (size, *item.dims)), x)
 
 
 def any_lane(active: Tensor) -> Tensor:
     return reduce_max(active, [0])
 
 
-def stand_ins(active: Tensor) -> Tensor:
-    """The lane whose inputs each lane takes: its own if it is active, or else the first such."""
+def by_lane(active: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    return itemwise(lambda a, b: select(align_batch(active, len(a.dims) - 1), a, b), chosen, other)
+
+
+def from_active_lanes(active: Tensor, values: Sequence[Tensor], batched: Sequence[bool]) -> list:
+    """The values, in which each lane that is not active has those of the first that is."""
     size = active.dims[0]
     lanes = iota(size)
-    return select(active, lanes, reduce_min(select(active, lanes, size - 1), [0]))
-
-
-def by_lane(active: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    return select(align_batch(active, len(chosen.dims) - 1), chosen, other)
+    sources = select(active, lanes, reduce_min(select(active, lanes, size - 1), [0]))
+    pairs = zip(values, batched, strict=True)
+    return [itemwise(lambda item: gather(item, sources), x) if b else x for x, b in pairs]

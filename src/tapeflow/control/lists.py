@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.control import lanes
-from tapeflow.control.loop import as_batch, itemwise, run_loop
+from tapeflow.control.lanes import as_batch, by_lane
+from tapeflow.control.loop import itemwise, run_loop
 from tapeflow.control.stacks import Items, empty_stack, item_type, read_item
 from tapeflow.core.errors import InvalidArgumentError
 from tapeflow.core.graph import Call, Symbol
@@ -68,7 +68,7 @@ class GetItem(Primitive):
             return self(stack, position)
 
         def visit(found: Tensor, at: Tensor, active: Tensor) -> Tensor:
-            return lanes.by_lane(active, as_batch(self(stack, at), batched[0], size), found)
+            return by_lane(active, as_batch(self(stack, at), batched[0], size), found)
 
         return _over_positions(position, as_batch(zeros(call.output.type), False, size), visit)
 
@@ -111,7 +111,7 @@ class PutItem(Primitive):
         return _over_positions(call.inputs[1], stack, visit)
 
     def _on_lanes(self, stack: Tensor, position: Tensor, active: Tensor, item: Tensor) -> Tensor:
-        return self(stack, position, lanes.by_lane(active, item, get_item(stack, position)))
+        return self(stack, position, by_lane(active, item, get_item(stack, position)))
 
 
 class AddItem(PutItem):
@@ -130,7 +130,7 @@ class AddItem(PutItem):
         return put_item(stack, position, add(get_item(stack, position), item))
 
     def _on_lanes(self, stack: Tensor, position: Tensor, active: Tensor, item: Tensor) -> Tensor:
-        return self(stack, position, lanes.by_lane(active, item, zeros(item.type)))
+        return self(stack, position, by_lane(active, item, zeros(item.type)))
 
 
 get_item, put_item, add_item = GetItem(), PutItem(), AddItem()

@@ -1,17 +1,14 @@
-"""The loop primitive. Its derivatives and its batched form are loops too."""
+"""The loop primitive. Its derivatives are loops too, and so is its batched form (batching.py)."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.control import lanes
 from tapeflow.control.backward import BackwardStep
 from tapeflow.control.bodies import (
     Closure,
     Control,
-    can_be_masked,
-    flagged,
     pick,
     require,
     settled,
@@ -30,19 +27,14 @@ from tapeflow.control.stacks import (
 from tapeflow.control.sums import movable_terms, stacking_factors
 from tapeflow.core import dtypes
 from tapeflow.core.graph import Call, Graph
-from tapeflow.core.primitive import Invariant
 from tapeflow.core.replay import interpret, recompute
 from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import vectorize
 from tapeflow.derive.deferred import present, spread
 from tapeflow.derive.forward import push_forward
 from tapeflow.derive.reverse import with_residuals
-from tapeflow.primitives.arithmetic import less, maximum, sub
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import accumulate, add, cast
-from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.layout import broadcast, move_axis, or_zeros, zeros
-from tapeflow.primitives.reductions import reduce_max
+from tapeflow.primitives.arithmetic import maximum
+from tapeflow.primitives.elementwise import accumulate, add
+from tapeflow.primitives.layout import or_zeros
 
 Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carries and the slices.
 
@@ -119,19 +111,6 @@ class Loop(Control):
             call = Call(call.inputs, self.bind_all(call.inputs, params), {"body": body})
         return _run_backward(step, call, cotangents, totals)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        body, form = call.params.values()
-        varying = set(flagged(batched[: form.carries]))
-
-        def attempt() -> Any:
-            if 0 not in varying:
-                return _batch_in_step(call, batched, size, varying)
-            if not can_be_masked(body) and not any(map(is_opaque, (*call.inputs, *call.outputs))):
-                return NotImplemented
-            return _batch_by_lane(call, batched, size)
-
-        return settled(attempt)
-
     def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
         body, form = params.values()
         live = live_outputs(body, form, used)
@@ -194,19 +173,6 @@ def itemwise(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
     return run_loop(lambda state, items: [*state, itemwise(function, *items)], [count], values)[1]
 
 
-def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
-    return x if batched else itemwise(lambda item: broadcast(item, (size, *item.dims)), x)
-
-
-def by_lane(active: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    return itemwise(functools.partial(lanes.by_lane, active), chosen, other)
-
-
-def from_active_lanes(active: Tensor, values: Sequence[Tensor], batched: Sequence[bool]) -> list:
-    sources, pairs = lanes.stand_ins(active), zip(values, batched, strict=True)
-    return [itemwise(lambda item: gather(item, sources), x) if b else x for x, b in pairs]
-
-
 def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:
     values = recompute(body, inputs, None)
     everything = dataclasses.replace(body, outputs=list(values))
@@ -242,94 +208,3 @@ def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: A
     for i in set(present(totals)).difference(summed):
         shares[i] = totals[i] if shares[i] is None else accumulate(totals[i], shares[i])
     return shares
-
-
-def _swap_axes(stack: Tensor) -> Tensor:
-    """Between a batch of stacks and a stack of batches, which opaque ones are already."""
-    return stack if is_opaque(stack) else move_axis(stack, 0, 1)
-
-
-def _batch_in_step(call: Call, batched: Sequence[bool], size: int, varying: set[int]) -> list[Any]:
-    """The batched loop in which every example takes the same steps."""
-    body, form = call.params.values()
-    carries, stacks, constants = form.split(call.inputs)
-    flags = [i in varying for i in range(form.carries)]
-    stacked: list[bool] = []
-
-    def widened(values: Sequence[Tensor], have: Sequence[bool]) -> list[Tensor]:
-        return [as_batch(values[i], have[i] or not flag, size) for i, flag in enumerate(flags)]
-
-    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-        inputs = [*state, *slices, *constants]
-        outputs, found = vectorize(body, inputs, [*flags, *batched[form.carries :]], size)
-        require(varying, flagged(found[: form.carries]))
-        stacked[:] = found[form.carries :]
-        return widened(outputs, found) + outputs[form.carries :]
-
-    stacks = [
-        _swap_axes(x) if b else x for x, b in zip(stacks, form.split(batched)[1], strict=True)
-    ]
-    results = run_loop(step, widened(carries, batched), stacks, form.length, form.reverse)
-    return [
-        Invariant(y) if not flag else y if i < form.carries else _swap_axes(y)
-        for i, (y, flag) in enumerate(zip(results, flags + stacked, strict=True))
-    ]
-
-
-def _batch_by_lane(call: Call, batched: Sequence[bool], size: int) -> list[Tensor]:
-    """The batched loop in which each example takes its own number of steps.
-
-    Its stacks are as long as the longest, and hold nothing of use past an example's own count.
-    """
-    body, form = call.params.values()
-    carries, stacks, constants = form.split(call.inputs)
-    control, *start = map(as_batch, carries, batched, [size] * form.carries)
-    conditional = control.dtype is dtypes.bool
-    begins = control if conditional else less(0, control)
-    flags = [True] * form.carries + list(batched[form.carries :])
-    constants = from_active_lanes(begins, constants, flags[form.varying :])
-
-    def advance(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-        outputs, found = vectorize(body, [control, *state, *slices, *constants], flags, size)
-        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
-
-    state = from_active_lanes(begins, start, flags[1 : form.carries])
-    if conditional:
-        counts, *results = _while_any(advance, lanes.any_lane(begins), state, size)
-        counts = by_lane(begins, counts, zeros(counts.type))
-    else:
-        counts, results = control, _up_to_counts(advance, control, state, stacks, form.reverse)
-    ends = [by_lane(begins, y, x) for y, x in zip(results, start, strict=False)]
-    return [counts, *ends, *results[len(start) :]]
-
-
-def _while_any(advance: Step, begins: Tensor, start: list[Tensor], size: int) -> list[Tensor]:
-    """A lane that has finished repeats its last step, and so ends with the right results."""
-    count = len(start)
-
-    def step(state: list[Tensor], _: list[Tensor]) -> list[Tensor]:
-        inputs = state[2 + count :]
-        active, *outputs = advance(inputs, [])
-        inputs = [by_lane(active, y, x) for y, x in zip(outputs, inputs, strict=False)]
-        steps = add(state[1], cast(active, dtypes.int64))
-        return [lanes.any_lane(active), steps, *outputs[:count], *inputs, *outputs[count:]]
-
-    ones = broadcast(constant(1, dtypes.int64), (size,))
-    results = run_loop(step, [begins, ones, *start, *start])
-    return results[1 : 2 + count] + results[2 + 2 * count :]
-
-
-def _up_to_counts(
-    advance: Step, counts: Tensor, start: list[Tensor], stacks: list[Tensor], reverse: bool
-) -> list[Tensor]:
-    """A lane keeps its carries at the positions that lie past its count."""
-
-    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-        control, position, *inputs = state
-        outputs, active = advance(inputs, slices)[1:], less(position, counts)
-        kept = [by_lane(active, y, x) for y, x in zip(outputs, inputs, strict=False)]
-        return [control, add(position, -1 if reverse else 1), *kept, *outputs[len(kept) :]]
-
-    most = maximum(reduce_max(counts, [0]), 0)
-    first = sub(most, 1) if reverse else zeros(COUNT)
-    return run_loop(step, [most, first, *start], stacks, reverse=reverse)[2:]

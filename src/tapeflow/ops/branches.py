@@ -47,7 +47,9 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
     results: list[Flat] = []
 
     def flat(function: Thunk) -> list[Tensor]:
-        results.append(Flat(with_autograph(function)(), results[0] if results else None, "the branches"))
+        results.append(
+            Flat(with_autograph(function)(), results[0] if results else None, "the branches")
+        )
         return results[-1].tensors()
 
     traces = [trace(functools.partial(flat, function), []) for function in functions]

@@ -196,7 +196,7 @@ class TensorArray(Composite):
 
 
 def _take_apart(array: TensorArray) -> tuple[Any, Any]:
-    # An eager argument is taken apart again inside the trace, and must give eager tensors there too.
+    # An eager argument is taken apart again inside the trace, and must stay eager there.
     items = array._store.items if isinstance(array._store, Listed) else ()
     traced = any(type(x) is Symbol for x in items)
     with contextlib.nullcontext() if traced or not current_frame() else eagerly():
