@@ -88,6 +88,36 @@ def test_elements_of_different_shapes(mode):
 
 
 @either_kind
+def test_elements_of_different_shapes_in_a_loop(grows):
+    def f(x, lengths):
+        start = tf.TensorArray(x.dtype, 3, dynamic_size=grows, infer_shape=False).write(0, x[:2])
+        loop = lambda i, _: i < 3, lambda i, a: (i + 1, a.write(i, x[: lengths[i - 1]])), (1, start)
+        return tf.while_loop(*loop)[1]
+
+    traced, x, ragged = tf.function(f), tf.constant(X), tf.constant([3, 1])
+    y, slope = tf.function(value_and_gradient(lambda v: f(v, ragged).concat()))(x)
+    assert_array_equal(y, X[[0, 1, 0, 1, 2, 0]])
+    assert_array_equal(slope[:, 0], [3, 2, 1, 0])
+    assert_array_equal(tf.function(lambda i: f(x, ragged).read(i))(tf.constant(2)), X[:1])
+    assert_array_equal(traced(x, ragged).read(1), X[:3])
+    assert_array_equal(traced(x, tf.constant([2, 2])).stack(), [X[:2]] * 3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="cannot stack"):
+        traced(x, ragged).stack()
+
+
+@either_kind
+@pytest.mark.parametrize("values", [X, X[:, 0]], ids=["vectors", "scalars"])
+def test_elements_that_may_differ_but_do_not(grows, values):
+    @tf.function
+    def f(x):
+        rows = tf.TensorArray(x.dtype, 4, dynamic_size=grows, infer_shape=False)
+        source, positions = rows.unstack(x), tf.range(4)
+        return tf.foldl(lambda a, i: a.write(i, source.read(3 - i)), positions, rows).stack()
+
+    assert_array_equal(f(values), values[::-1])
+
+
+@either_kind
 def test_static_shapes_are_kept(grows):
     @tf.function(input_signature=[tf.TensorSpec([4, None, 3])])
     def f(x):

@@ -1,7 +1,8 @@
 """Derivatives, vectorization and control flow."""
 
 from tapeflow.ops.branches import case, cond, switch_case
-from tapeflow.ops.loops import foldl, foldr, map_fn, scan, while_loop
+from tapeflow.ops.loops import while_loop
+from tapeflow.ops.scans import foldl, foldr, map_fn, scan
 from tapeflow.ops.tensor_array import TensorArray
 from tapeflow.transforms.tape import GradientTape, UnconnectedGradients
 from tapeflow.transforms.vectorized import vectorized_map

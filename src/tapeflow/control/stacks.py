@@ -18,6 +18,7 @@ from tapeflow.core.graph import Call
 from tapeflow.core.primitive import Invariant, Primitive
 from tapeflow.core.sizes import Dims
 from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow.derive.deferred import batch_type
 
 COUNT = TensorType(dtypes.int64, ())
 
@@ -50,7 +51,7 @@ def stack_type(item: TensorType, length: Any) -> TensorType:
     """The type of `length` items, where None is a length that only a run decides."""
     if length is None or is_opaque(item):
         return TensorType(_stack_dtype(item.dtype), item.dims)
-    return TensorType(item.dtype, None if item.dims is None else (length, *item.dims))
+    return batch_type(item, length)
 
 
 def item_type(stack: TensorType) -> TensorType:

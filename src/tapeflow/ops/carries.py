@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tapeflow.control.bodies import flagged
 from tapeflow.core import nest, sizes
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.tensor import Tensor, TensorType
@@ -14,7 +15,7 @@ class Composite:
     """A value that is made of tensors, and can pass through loops and branches."""
 
     def parts(self) -> list[Tensor]:
-        """Its tensors, of which the first may be blank: empty until something is written."""
+        """Its tensors, which may be blank: empty until something is written."""
         raise NotImplementedError
 
     def part_types(self) -> list[TensorType]:
@@ -34,6 +35,10 @@ def converted(value: Any, like: Any = None) -> Any:
 
 def _parts(leaf: Any) -> list[Tensor]:
     return [] if leaf is None else leaf.parts() if isinstance(leaf, Composite) else [leaf]
+
+
+def _types(leaf: Any) -> list[TensorType]:
+    return leaf.part_types() if isinstance(leaf, Composite) else [x.type for x in _parts(leaf)]
 
 
 def _described(leaf: Any) -> str:
@@ -64,13 +69,11 @@ class Flat:
 
     def types(self, shapes: Sequence[Any] | None = None) -> list[TensorType]:
         """The types of the tensors, with the dims in `shapes` for the leaves that are tensors."""
-        types = []
-        for i, leaf in enumerate(self.leaves):
-            if isinstance(leaf, Composite):
-                types += leaf.part_types()
-            elif leaf is not None:
-                types.append(leaf.type if shapes is None else TensorType(leaf.dtype, shapes[i]))
-        return types
+        return [
+            TensorType(t.dtype, shapes[i]) if shapes and isinstance(leaf, Tensor) else t
+            for i, leaf in enumerate(self.leaves)
+            for t in _types(leaf)
+        ]
 
     def pack(self, tensors: Sequence[Tensor], leaves: Sequence[Any] | None = None) -> Any:
         """The nest with other tensors, and with composites like those in `leaves`."""
@@ -85,20 +88,13 @@ class Flat:
 
     def blank(self) -> list[int]:
         """The positions of the tensors that may be blank."""
-        positions, count = [], 0
-        for leaf in self.leaves:
-            if isinstance(leaf, Composite):
-                positions.append(count)
-                count += len(leaf.part_types())
-            else:
-                count += leaf is not None
-        return positions
+        return flagged(isinstance(leaf, Composite) for leaf in self.leaves for _ in _types(leaf))
 
     def check_agrees(self, other: "Flat", name: str, places: tuple[str, str], fix: str) -> None:
         """Raises unless each leaf can stand in for the one in `other`. `fix` is for shapes."""
         for path, a, b in zip(self.structure.paths(), self.leaves, other.leaves, strict=True):
             tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
-            if not tensors and type(a) is not type(b):
+            if not tensors and (type(a) is not type(b) or len(_types(a)) != len(_types(b))):
                 error: Any = StructureError
                 advice = "give it the same kind of value in both"
             elif a is not None and a.dtype is not b.dtype:

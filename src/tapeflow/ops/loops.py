@@ -1,4 +1,4 @@
-"""Loops: while_loop, and the maps, folds and scans over the first axis of tensors."""
+"""Loops that run while a condition holds, or along the first axis of tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,6 @@ from tapeflow.dispatch.state import write_variable
 from tapeflow.dispatch.tracing import trace
 from tapeflow.ops.branches import check_callable, predicate
 from tapeflow.ops.carries import Flat, StructureError
-from tapeflow.ops.shapes import concat
 from tapeflow.primitives.arithmetic import bitwise_and, less
 from tapeflow.primitives.elementwise import add, cast, credit, stop_gradient
 from tapeflow.primitives.layout import zeros
@@ -105,12 +104,12 @@ def _invariant_dims(start: Flat, invariants: Any) -> list[Any] | None:
 
 def _as_sequence(result: Any, like: Sequence[Any]) -> Any:
     """The body of a loop with one variable may return it bare."""
-    if len(like) == 1 and not _same_structure(result, like):
+    if len(like) == 1 and not same_structure(result, like):
         return [result]
     return result
 
 
-def _same_structure(a: Any, b: Any) -> bool:
+def same_structure(a: Any, b: Any) -> bool:
     return nest.split(a)[1].paths() == nest.split(b)[1].paths()
 
 
@@ -135,7 +134,7 @@ def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any)
     return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types], state.blank(2))[2:])
 
 
-def _without_gradient(value: Any, back_prop: bool) -> Any:
+def without_gradient(value: Any, back_prop: bool) -> Any:
     if back_prop:
         return value
     return nest.map_structure(lambda x: stop_gradient(x) if isinstance(x, Tensor) else x, value)
@@ -175,15 +174,13 @@ def while_loop(
         raise TypeError(f"parallel_iterations must be positive, not {parallel_iterations}")
     start, limit = Flat(loop_vars), _iteration_limit(maximum_iterations)
     if current_frame():
-        return _without_gradient(
-            _stage_while(cond, body, start, shape_invariants, limit), back_prop
-        )
+        return without_gradient(_stage_while(cond, body, start, shape_invariants, limit), back_prop)
     state, remaining = start, float("inf") if limit is None else int(limit)
     while remaining > 0 and predicate(cond(*state.value)):
         result = _as_sequence(body(*state.value), state.value)
         state = Flat(result, state, "loop_vars before and after a step of the loop")
         remaining -= 1
-    return _without_gradient(start.structure.unflatten(state.leaves), back_prop)
+    return without_gradient(start.structure.unflatten(state.leaves), back_prop)
 
 
 def sweep(
@@ -222,126 +219,3 @@ def _sweep_eagerly(
         rows.append(Flat(row, rows[0] if rows else None, "the results of all steps"))
     columns = zip(*(row.tensors() for row in (rows[::-1] if reverse else rows)), strict=True)
     return state.value, rows[0].pack([stack_items(items, items[0].type) for items in columns])
-
-
-def as_elements(elems: Any) -> Any:
-    """A nest of tensors. A list of Python numbers is one tensor."""
-    plain = all(isinstance(leaf, bool | int | float | complex) for leaf in nest.flatten(elems))
-    return to_tensor(elems) if plain else nest.map_structure(to_tensor, elems)
-
-
-def map_fn(
-    fn: Callable[[Any], Any],
-    elems: Any,
-    dtype: Any = None,
-    parallel_iterations: int | None = None,
-    back_prop: bool = True,
-    swap_memory: bool = False,
-    infer_shape: bool = True,
-    name: str | None = None,
-    fn_output_signature: Any = None,
-) -> Any:
-    """Applies `fn` to one slice of `elems` after another, and stacks the results.
-
-    `fn_output_signature` (or `dtype`) gives the dtypes or TensorSpecs of a result. It is checked
-    if given, but never needed. `parallel_iterations`, `swap_memory` and `infer_shape` are hints.
-    """
-    check_callable(fn=fn)
-    signature = dtype if fn_output_signature is None else fn_output_signature
-
-    def step(state: Any, element: Any) -> tuple[Any, Any]:
-        result = with_autograph(fn)(element)
-        return state, result if signature is None else conformed(result, signature)
-
-    return _without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
-
-
-def conformed(result: Any, signature: Any) -> Any:
-    """A function's result as tensors, given a nest of their dtypes or TensorSpecs."""
-    specs, structure = nest.split(signature)
-    if not nest.is_nested(signature) and nest.is_nested(result):
-        result = to_tensor(result)
-    if not _same_structure(result, signature):
-        raise StructureError(f"the function returned {nest.split(result)[1]}, not {structure}")
-
-    def convert(value: Any, spec: Any) -> Any:
-        if value is None:
-            return None
-        spec = spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec)
-        return with_shape(to_tensor(value, spec.dtype), spec.type.dims)
-
-    return structure.unflatten(map(convert, nest.flatten(result), specs))
-
-
-def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
-    """The first accumulator and the elements to fold into it."""
-    elems = as_elements(elems)
-    if initializer is not None:
-        return initializer, elems
-    if common_length(nest.flatten(elems)) == 0:
-        raise ShapeError("elems is empty, so an initializer is needed")
-    first, rest = (-1, slice(None, -1)) if reverse else (0, slice(1, None))
-    return tuple(nest.map_structure(lambda x, k=key: x[k], elems) for key in (first, rest))
-
-
-def _fold(fn: Any, elems: Any, initializer: Any, back_prop: bool, reverse: bool) -> Any:
-    check_callable(fn=fn)
-    start, rest = _seeded(elems, initializer, reverse)
-    last, _ = sweep(lambda a, x: (with_autograph(fn)(a, x), ()), start, rest, reverse)
-    return _without_gradient(last, back_prop)
-
-
-def foldl(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
-    parallel_iterations: int = 10,
-    back_prop: bool = True,
-    swap_memory: bool = False,
-    name: str | None = None,
-) -> Any:
-    """Runs `accumulator = fn(accumulator, element)` from the first slice of `elems` to the last.
-
-    Without an `initializer`, the first slice is one.
-    """
-    return _fold(fn, elems, initializer, back_prop, False)
-
-
-def foldr(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
-    parallel_iterations: int = 10,
-    back_prop: bool = True,
-    swap_memory: bool = False,
-    name: str | None = None,
-) -> Any:
-    """Like `foldl`, from the last slice to the first."""
-    return _fold(fn, elems, initializer, back_prop, True)
-
-
-def scan(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
-    parallel_iterations: int = 10,
-    back_prop: bool = True,
-    swap_memory: bool = False,
-    infer_shape: bool = True,
-    reverse: bool = False,
-    name: str | None = None,
-) -> Any:
-    """Like `foldl`, or `foldr` with `reverse`, but stacks the accumulator after every slice."""
-    check_callable(fn=fn)
-    start, rest = _seeded(elems, initializer, reverse)
-
-    def step(before: Any, element: Any) -> tuple[Any, Any]:
-        result = with_autograph(fn)(before, element)
-        after = Flat(result, Flat(before), "the accumulator before and after a step")
-        return after.value, nest.pack_sequence_as(before, after.leaves)
-
-    rows = sweep(step, start, rest, reverse)[1]
-    if initializer is None:
-        order = -1 if reverse else 1
-        rows = nest.map_structure(lambda x, ys: concat([x[None], ys][::order], 0), start, rows)
-    return _without_gradient(rows, back_prop)

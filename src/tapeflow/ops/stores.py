@@ -1,4 +1,4 @@
-"""The three ways in which a TensorArray holds its elements.
+"""The ways in which a TensorArray holds its elements.
 
 Until its first write, an array may not know their shape. It is then blank: its elements have the
 shape [0], and a loop or branch that writes to it gives it the right one (see control/staging.py).
@@ -20,12 +20,12 @@ from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.derive.deferred import apply, zeros_like
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
-from tapeflow.ops.shapes import shape, stack
+from tapeflow.ops.shapes import concat, shape, stack
 from tapeflow.primitives.arithmetic import less, maximum
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import add, select
 from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.layout import zeros
+from tapeflow.primitives.layout import flatten_axes, zeros
 
 _BLANK = (0,)
 
@@ -60,7 +60,7 @@ def _accepting(items: Tensor, x: Tensor, length: int | None) -> Tensor:
     if have.dims not in (x.dims, _BLANK):
         raise ShapeError(
             f"cannot write {x.type} to a TensorArray of {have}: "
-            "where positions are only known at run time, its elements must have one shape"
+            "its elements must have one shape, or one rank if it has infer_shape=False"
         )
     return items if have is x.type else zeros(stack_type(x.type, length))
 
@@ -68,6 +68,19 @@ def _accepting(items: Tensor, x: Tensor, length: int | None) -> Tensor:
 def _readable(items: Tensor, element: TensorType, length: int | None) -> Tensor:
     blank = item_type(items.type).dims == _BLANK
     return zeros(stack_type(_unwritten(element), length)) if blank else items
+
+
+@op("x")
+def merge_first_axes(x: Any) -> Tensor:
+    x = to_tensor(x)
+    if len(x.dims) < 2 and x.dims != (0,):
+        raise ShapeError("cannot concatenate the scalars of a TensorArray; use stack()")
+    return flatten_axes(x, 0, 2)
+
+
+class _Stacking:
+    def concat(self: Any, element: TensorType) -> Tensor:
+        return merge_first_axes(self.stack(element))
 
 
 @dataclasses.dataclass
@@ -110,6 +123,11 @@ class Listed:
     def stack(self, element: TensorType) -> Tensor:
         return stack(self.filled(element)) if self.items else stack_items([], element)
 
+    def concat(self, element: TensorType) -> Tensor:
+        if not self.items:
+            return merge_first_axes(self.stack(element))
+        return concat(self.filled(element), 0)
+
 
 @op()
 def _dense_zeros(count: Any, dtype: Any, dims: Any) -> Tensor:
@@ -117,7 +135,7 @@ def _dense_zeros(count: Any, dtype: Any, dims: Any) -> Tensor:
 
 
 @dataclasses.dataclass
-class Dense:
+class Dense(_Stacking):
     """One tensor with the elements along its first axis, which is written in place."""
 
     table: Tensor
@@ -133,7 +151,8 @@ class Dense:
 
     @classmethod
     def from_parts(cls, parts: Sequence[Tensor], length: Any) -> "Dense":
-        return cls(parts[0], parts[0].dims[0] if parts[0].dims else length)
+        dims = parts[0].dims if isinstance(parts[0], Tensor) else None  # It may be a spec.
+        return cls(parts[0], dims[0] if dims else length)
 
     @staticmethod
     def part_types(element: TensorType, length: Any) -> list[TensorType]:
@@ -168,7 +187,7 @@ class Dense:
 
 
 @dataclasses.dataclass
-class Growing:
+class Growing(_Stacking):
     """An opaque stack and its size, so that a loop's types stay the same while it grows."""
 
     items: Tensor

@@ -17,14 +17,13 @@ from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.derive.deferred import with_shape
 from tapeflow.dispatch.convert import ConversionError, to_tensor
-from tapeflow.dispatch.op import op
 from tapeflow.ops import shapes
 from tapeflow.ops.carries import Composite
 from tapeflow.ops.indexing import gather
 from tapeflow.ops.loops import sweep
+from tapeflow.ops.ragged_stores import Ragged, RaggedDense, RaggedGrowing
 from tapeflow.ops.stores import Dense, Growing, Listed
 from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.layout import flatten_axes
 
 
 def _integer(value: Any, what: str) -> int | Tensor:
@@ -44,9 +43,8 @@ class TensorArray(Composite):
     """A list of tensors that can be written and read at run-time positions, also in a traced loop.
 
     Always go on with the array that `write` returns. An element that was never written reads as
-    zeros. With `dynamic_size`, a write past the end grows the array. Elements may differ in shape
-    if `infer_shape` is false, as long as every position is known while tracing. Reading never
-    clears an element, so `clear_after_read` is only a hint.
+    zeros. With `dynamic_size`, a write past the end grows the array. Elements may differ in size
+    if `infer_shape` is false. Reading never clears one, so `clear_after_read` is only a hint.
     """
 
     def __init__(
@@ -86,23 +84,31 @@ class TensorArray(Composite):
 
     @property
     def _kind(self) -> Any:
-        return Growing if self.dynamic_size else Dense
+        if self._infers_shape or self._element.concrete:
+            return Growing if self.dynamic_size else Dense
+        return RaggedGrowing if self.dynamic_size else RaggedDense
 
     def _packed(self) -> Any:
         """The store in a form that takes run-time positions."""
         if not isinstance(self._store, Listed):
             return self._store
-        if all(x is None for x in self._store.items):
-            return self._kind.blank(self._store.size(), self._element)
-        return self._kind.of(self._store.stack(self._element))
+        written = {i: x for i, x in enumerate(self._store.items) if x is not None}
+        if written and not issubclass(self._kind, Ragged):
+            return self._kind.of(self._store.stack(self._element))
+        blank = self._kind.blank(self._store.size(), self._element)
+        return functools.reduce(lambda store, entry: store.write(*entry), written.items(), blank)
 
     def _store_for(self, index: int | Tensor) -> Any:
         if not isinstance(index, int):
             return self._packed()
         if current_frame() is None and not isinstance(self._store, Listed):  # A function's result.
-            items = [None] * int(self.size()) if self._dims is None else list(self.stack())
-            self._store = Listed(items, self.dynamic_size)
+            self._store = Listed(self._unpacked(), self.dynamic_size)
         return self._store
+
+    def _unpacked(self) -> list[Any]:
+        if isinstance(self._store, Ragged):
+            return [self._store.read(i, self._element) for i in range(int(self.size()))]
+        return [None] * int(self.size()) if self._dims is None else list(self.stack())
 
     def _changed(self, store: Any, dims: Any) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
@@ -148,9 +154,7 @@ class TensorArray(Composite):
 
     def concat(self, name: str | None = None) -> Tensor:
         """Returns the elements joined along their first axis."""
-        if isinstance(self._store, Listed) and self._store.items:
-            return shapes.concat(self._store.filled(self._element), 0)
-        return _merge_first_axes(self.stack())
+        return self._store.concat(self._element)  # type: ignore[no-any-return]
 
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
         """Returns the array of the slices of `value` along its first axis."""
@@ -213,16 +217,8 @@ def _take_apart(array: TensorArray) -> tuple[Any, Any]:
 def _put_together(static: Any, parts: Sequence[Any]) -> TensorArray:
     dtype, grows, infers_shape, dims, length = static
     array = TensorArray(dtype, 0, grows, infer_shape=infers_shape, element_shape=dims)
-    array._store = array._kind(*parts, length)
+    array._store = array._kind.from_parts(parts, length)
     return array
 
 
 nest.register_composite(TensorArray, _take_apart, _put_together)
-
-
-@op("x")
-def _merge_first_axes(x: Any) -> Tensor:
-    x = to_tensor(x)
-    if len(x.dims) < 2 and x.dims != (0,):
-        raise ShapeError("cannot concatenate the scalars of a TensorArray; use stack()")
-    return flatten_axes(x, 0, 2)

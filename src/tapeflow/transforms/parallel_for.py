@@ -12,7 +12,7 @@ from tapeflow.derive.batch import Fallback
 from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.dispatch.tracing import compiled
-from tapeflow.ops.loops import conformed
+from tapeflow.ops.scans import conformed
 from tapeflow.primitives.constants import iota
 from tapeflow.transforms import jacobians
 from tapeflow.transforms.gradients import gradients

@@ -19,7 +19,8 @@ from tapeflow.dispatch.convert import to_tensor
 from tapeflow.dispatch.op import op
 from tapeflow.dispatch.state import write_variable
 from tapeflow.dispatch.tracing import Traced, compiled, trace
-from tapeflow.ops.loops import as_elements, sweep
+from tapeflow.ops.loops import sweep
+from tapeflow.ops.scans import as_elements
 from tapeflow.primitives.layout import broadcast, reshape
 
 
