@@ -139,6 +139,16 @@ def test_variables_in_loops_and_branches(mode):
     assert (float(total), int(odd)) == (8, 1)
 
 
+def test_a_branch_that_only_has_effects_can_be_fetched_from_a_graph():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        flag, count = tf.compat.v1.placeholder(tf.bool), tf.Variable(0)
+        step = tf.cond(flag, lambda: tf.group(count.assign_add(1)), tf.no_op)
+        session.run(tf.compat.v1.global_variables_initializer())
+        for value in (True, False, True):
+            session.run(step, {flag: value})
+        assert session.run(count) == 2
+
+
 @pytest.mark.parametrize("transform", [grad, jvp, lambda f: grad(grad(f))])
 @pytest.mark.parametrize("mode", ["traced", "unknown size"])
 def test_derivatives_do_not_repeat_effects(capsys, transform, mode):

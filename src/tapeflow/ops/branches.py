@@ -68,7 +68,8 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
     outputs = stage_branch(index, arms, results[0].blank())
     for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         write_variable(variable, value)
-    return results[0].pack(outputs)
+    # A tf.Graph needs something to fetch, where the branches only have effects.
+    return current_frame().handle() if results[0].value is None else results[0].pack(outputs)
 
 
 def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
