@@ -283,6 +283,14 @@ class TestFiles:
             assert file.get_tensor("layers/0/kernel").shape == (4, 3)
             assert file.metadata()["tapeflow.version"] == "1"
 
+    def test_a_graph_loads_into_its_session(self, path):
+        with tf.Graph().as_default(), v1.Session():
+            model = network()
+            y = model(draw(1, 2, 4))
+            model.load_weights(path)
+            assert_allclose(y.eval(), self.expected, atol=1e-6)
+            assert_array_equal(model.get_weights()[0], model.layers[0].kernel.eval())
+
     @pytest.mark.parametrize(
         ("make", "cut", "message"),
         [

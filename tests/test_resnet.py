@@ -48,7 +48,8 @@ def test_saved_weights_serve_both_data_formats(tmp_path):
     model = ResNet50(classes=7)
     expected = model(images)
     model.save_weights(tmp_path / "model.safetensors")
-    loaded = ResNet50.from_pretrained(tmp_path, "channels_first")
+    with tf.Graph().as_default():
+        loaded = ResNet50.from_pretrained(tmp_path, "channels_first")
     assert_array_equal(loaded(images.transpose(0, 3, 1, 2)), expected)
 
 

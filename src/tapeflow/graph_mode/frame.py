@@ -7,14 +7,13 @@ operation, and the assignments and effects among them happen whenever any of the
 import collections
 import contextlib
 import dataclasses
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 from tapeflow._native import Cell
-from tapeflow.core.frame import Frame, user_line
+from tapeflow.core.frame import PACKAGE, Frame, user_line
 from tapeflow.core.graph import Node, Origin, Symbol
 from tapeflow.core.names import current_prefix
 from tapeflow.core.tensor import Tensor, TensorType
@@ -25,13 +24,11 @@ from tapeflow.ops.streams import Seeds
 from tapeflow.primitives.elementwise import stop_gradient
 from tapeflow.transforms.gradients import GradientOrigin
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
 
 def _entry_point() -> FrameType:
     """The Python frame of the function in this package that the user's code is now calling."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_back.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_back.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return frame
 

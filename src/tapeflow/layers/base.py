@@ -186,7 +186,7 @@ class Layer(tf.Module):
 
     def get_weights(self) -> list[np.ndarray]:
         """Returns the value of each of `variables`."""
-        return [variable.numpy() for variable in self.variables]
+        return list(map(weights.value_of, self.variables))
 
     def set_weights(self, values: Sequence[Any]) -> None:
         """Assigns each of `variables`, or none of them if a value does not fit."""

@@ -7,12 +7,28 @@ import numpy as np
 
 from tapeflow.core import dtypes, storage
 from tapeflow.core.errors import DTypeError, NotFoundError, ShapeError
+from tapeflow.core.frame import eagerly
+from tapeflow.graph_mode.ops import group
 from tapeflow.ops.object_graph import variables_by_path
 
 
 def _some(names: Any) -> str:
     first, *rest = sorted(names)
     return repr(first) + f" and {len(rest)} more" * bool(rest)
+
+
+def value_of(variable: Any) -> Any:
+    """The value of a variable. That of a graph's variable is in the default session."""
+    with eagerly():
+        return variable.eval() if hasattr(variable, "graph") else variable.numpy()
+
+
+def _assign(pairs: list[tuple[Any, np.ndarray]]) -> None:
+    graph = getattr(pairs[0][0], "graph", None) if pairs else None
+    with graph.as_default() if graph else eagerly():
+        done = group([v.assign(array.astype(v.dtype.numpy, copy=False)) for v, array in pairs])
+    if done is not None:
+        done.run()
 
 
 def assign_all(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], source: Any) -> None:
@@ -30,8 +46,7 @@ def assign_all(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], s
             raise DTypeError(
                 f"weight {name!r} has dtype {variable.dtype.name}, but {dtype.name} in {source}"
             )
-    for name, variable in variables.items():
-        variable.assign(arrays[name].astype(variable.dtype.numpy, copy=False))
+    _assign([(variable, arrays[name]) for name, variable in variables.items()])
 
 
 def save_weights(module: Any, path: storage.PathLike) -> None:
@@ -42,7 +57,7 @@ def save_weights(module: Any, path: storage.PathLike) -> None:
     variables = variables_by_path(module)
     if not variables:
         raise ValueError("the module has no weights to save; build it first")
-    storage.write(path, {name: variable.numpy() for name, variable in variables.items()})
+    storage.write(path, {name: value_of(variable) for name, variable in variables.items()})
 
 
 def load_weights(module: Any, path: storage.PathLike) -> None:

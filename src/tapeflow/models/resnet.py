@@ -10,6 +10,7 @@ import numpy as np
 import tapeflow as tf
 from tapeflow.core import storage
 from tapeflow.core.errors import NotFoundError, ShapeError
+from tapeflow.core.frame import eagerly
 from tapeflow.layers import BatchNormalization, Conv2D, Dense, Layer, MaxPooling2D, Sequential
 from tapeflow.layers.choices import channel_axis
 from tapeflow.layers.weights import assign_all
@@ -102,8 +103,9 @@ class ResNet50(Layer):
         arrays, _ = storage.read(path)
         published = any(name.startswith("resnet.") for name in arrays)
         bias = arrays.get(_PUBLISHED_BIAS if published else "classifier/bias")
-        model = cls(data_format, 1000 if bias is None else bias.size, dtype=dtype)
-        model.build([1, 3, 32, 32] if model._channels == 1 else [1, 32, 32, 3])
+        with eagerly():  # So that the weights need no session, nor get initialized by one.
+            model = cls(data_format, 1000 if bias is None else bias.size, dtype=dtype)
+            model.build([1, 3, 32, 32] if model._channels == 1 else [1, 32, 32, 3])
         if published:
             assign_all(dict(model._published()), _from_torch(arrays), path)
         else:
