@@ -75,6 +75,12 @@ def test_data_survives_the_trip(device, dtype):
             assert_array_equal(copy, array, strict=True)
 
 
+def test_the_copy_that_memory_outside_the_host_needs(device, monkeypatch):
+    x = on(device, [1.5, 2.5], tf.bfloat16) * 2
+    monkeypatch.setattr(x._device.engine, "dlpack_location", (2, 0))
+    assert x.numpy().tolist() == [3, 5]
+
+
 def test_strings_stay_on_the_host(device):
     with tf.device(device):
         words = tf.gather(tf.constant(["a", "b"]), tf.constant(1))
@@ -85,6 +91,8 @@ def test_variables_stay_where_they_were_made(device):
     with tf.device(device):
         there = tf.Variable([1.0, 2.0])
     here = tf.Variable([1.0, 2.0])
+    with tf.device(device):
+        assert tf.Variable(here.numpy()).device == device
 
     @tf.function
     def step():

@@ -297,11 +297,13 @@ def test_the_environment_chooses_the_back_end_and_jax_stays_out():
     run_python("""
 import os, sys
 os.environ["TAPEFLOW_BACKEND"] = "xla"
+sought = set()
+sys.addaudithook(lambda event, args: event == "import" and sought.add(args[0]))
 import tapeflow as tf
 assert "jaxlib" not in sys.modules
 y = tf.constant(2.0) * 3
 assert float(y) == 6 and y.device.endswith(":CPU:0")
-assert "jaxlib" in sys.modules and "jax" not in sys.modules
+assert "jaxlib" in sys.modules and "jax" not in sought
 """)
 
 

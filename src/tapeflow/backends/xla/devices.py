@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow._native as _native
+from tapeflow.backends.xla.builder import FLAG
 from tapeflow.backends.xla.lowering import Part, is_lowerable, is_storable, lower, prepared, split
-from tapeflow.core.arrays import from_numpy, to_numpy
 from tapeflow.core.backend import Program, compile_with
 from tapeflow.core.devices import CPU, Accelerator, accelerators_in_use
 from tapeflow.core.errors import InvalidArgumentError
@@ -41,10 +41,11 @@ class XlaDevice(Accelerator):
     def upload(self, tensor: Tensor) -> Tensor:
         if not is_storable(tensor.type):
             return tensor
-        return _native.on_device(tensor.type, self, self.engine.put(to_numpy(tensor)))
+        return _native.on_device(tensor.type, self, self.engine.put(tensor))
 
     def download(self, tensor: Tensor) -> Tensor:
-        return from_numpy(self.engine.get(tensor._owner), copy=False)
+        copy: Tensor = self.engine.get(tensor._owner)
+        return copy
 
     def export(self, tensor: Tensor, stream: int | None) -> Any:
         return self.engine.export(tensor._owner, stream)
@@ -74,13 +75,12 @@ class _Executable:
     def __init__(self, graph: Graph, device: XlaDevice) -> None:
         module = lower(graph)
         self.graph, self.device, self.can_fail = graph, device, module.can_fail
-        self.types, self.loaded = graph.output_types, device.engine.compile(module.text)
+        self.types = graph.output_types
+        self.run = device.engine.compile(module.text, self.types + [FLAG] * module.can_fail)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         device = self.device
-        arrays = device.engine.run(
-            self.loaded, [_native.transfer(x, device)._owner for x in inputs]
-        )
+        arrays = self.run([_native.transfer(x, device)._owner for x in inputs])
         if self.can_fail and device.engine.get(arrays.pop()):
             # The module has no other effect, so the host can repeat it to raise the very error.
             self._on_host(*inputs)
@@ -125,11 +125,7 @@ def _describe_part(part: Part, stage: str) -> str:
     module = lower(part.graph).text
     if stage == "stablehlo":
         return module
-    return str(_pjrt().to_hlo(module) if stage == "hlo" else _optimized(module))
-
-
-def _optimized(module: str) -> str:
-    return str(_XLA_CPU.engine.compile(module).get_hlo_text())
+    return str(_pjrt().to_hlo(module) if stage == "hlo" else _XLA_CPU.engine.optimized_hlo(module))
 
 
 def describe(graph: Graph, stage: str) -> str:

@@ -1,16 +1,20 @@
 """All that is asked of jaxlib: its PJRT client compiles modules, holds arrays, and runs them."""
 
+import functools
 import importlib.util
 import os
 import pathlib
 import types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tapeflow.core.arrays import from_numpy, to_numpy
+from tapeflow.core.dlpack import from_dlpack
 from tapeflow.core.errors import FailedPreconditionError, OpError, ResourceExhaustedError
+from tapeflow.core.tensor import Tensor, TensorType
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # XLA would log each client that it starts.
 try:
@@ -29,6 +33,10 @@ class _Unsharded(_jax.SingleDeviceSharding):
 
     def _to_xla_hlo_sharding(self, rank: int) -> Any:
         return xla_client.HloSharding.replicate()
+
+
+def _described(of: TensorType) -> Any:
+    return types.SimpleNamespace(shape=of.dims, dtype=of.dtype.numpy, weak_type=False)
 
 
 def _translated(error: Exception) -> OpError:
@@ -54,26 +62,38 @@ class Engine:
         except _jax.JaxRuntimeError as error:
             raise _translated(error) from None
 
-    def compile(self, module: str) -> Any:
+    def _load(self, module: str) -> Any:
         options = xla_client.CompileOptions()
         options.device_assignment = xla_client.DeviceAssignment.create(
             np.array([[self._device.id]])
         )
         return self._call(self._client.compile_and_load, module, [self._device], options)
 
-    def run(self, executable: Any, arrays: Sequence[Any]) -> list[Any]:
-        results = self._call(executable.execute_sharded, arrays)
-        return [shards[0] for shards in results.disassemble_into_single_device_arrays()]
+    def compile(self, module: str, results: Sequence[TensorType]) -> Callable[..., list[Any]]:
+        """A function from a list of arrays on the device to another."""
+        loaded = self._load(module)
+        # Left to describe the results by itself, jaxlib would look for jax at every call.
+        handlers = [
+            _jax.array_result_handler(_described(t), self._sharding, True, _skip_checks=True)
+            for t in results
+        ]
+        return functools.partial(
+            self._call, lambda arrays: loaded.execute_sharded(arrays).consume_with_handlers(handlers)
+        )
 
-    def put(self, array: np.ndarray) -> Any:
-        """An array on the device. It may share memory with `array`, which must not change."""
-        kind = types.SimpleNamespace(shape=array.shape, dtype=array.dtype, weak_type=False)
-        where = self._sharding, [array], [self._device]
-        return self._call(_jax.batched_device_put, kind, *where, enable_x64=True)
+    def optimized_hlo(self, module: str) -> str:
+        return str(self._load(module).get_hlo_text())
 
-    def get(self, array: Any) -> np.ndarray:
-        data: np.ndarray = self._call(array._single_device_array_to_np_array_did_copy)[0]
-        return data
+    def put(self, tensor: Tensor) -> Any:
+        """An array on the device. On a CPU it may share the tensor's memory."""
+        where = self._sharding, [to_numpy(tensor)], [self._device]
+        return self._call(_jax.batched_device_put, _described(tensor.type), *where, enable_x64=True)
+
+    def get(self, array: Any) -> Tensor:
+        """A host tensor with an array's data, which it shares if that is in host memory."""
+        if self.dlpack_location[0] == _DLPACK_TYPES["cpu"]:
+            return from_dlpack(self.export(array, None))
+        return from_numpy(self._call(array._single_device_array_to_np_array_did_copy)[0], False)
 
     def export(self, array: Any, stream: int | None) -> Any:
         return self._call(_jax.buffer_to_dlpack_managed_tensor, array, stream)
