@@ -78,7 +78,8 @@ class Engine:
             for t in results
         ]
         return functools.partial(
-            self._call, lambda arrays: loaded.execute_sharded(arrays).consume_with_handlers(handlers)
+            self._call,
+            lambda arrays: loaded.execute_sharded(arrays).consume_with_handlers(handlers),
         )
 
     def optimized_hlo(self, module: str) -> str:
