@@ -193,3 +193,24 @@ def test_a_generator_goes_on_where_it_was_saved(tmp_path):
     saved.normal([3])
     Checkpoint(random=fresh).read(Checkpoint(random=saved).write(tmp_path / "a")).assert_consumed()
     np.testing.assert_array_equal(fresh.normal([3]), saved.normal([3]))
+
+
+def test_training_goes_on_as_if_it_had_not_stopped(tmp_path):
+    def start():
+        return Checkpoint(model=Lazy(1.0), optimizer=tf.optimizers.Adam(0.1))
+
+    def train(run):
+        for _ in range(2):
+            with tf.GradientTape() as tape:
+                loss = run.model(2.0) ** 2
+            variables = run.model.trainable_variables
+            run.optimizer.apply_gradients(
+                zip(tape.gradient(loss, variables), variables, strict=True)
+            )
+        return [float(v) for v in variables]
+
+    first, second = start(), start()
+    train(first)
+    status = second.restore(first.save(tmp_path / "a"))
+    assert train(second) == train(first)
+    status.assert_consumed()

@@ -1,5 +1,6 @@
 """Linear algebra. A matrix is the last two axes of a tensor, and the others are a batch."""
 
+from tapeflow._api.absent import refusing
 from tapeflow.ops.clipping import global_norm, l2_normalize
 from tapeflow.ops.creation import eye
 from tapeflow.ops.decompositions import (
@@ -92,3 +93,4 @@ __all__ = [
     "tridiagonal_matmul",
     "tridiagonal_solve",
 ]
+__getattr__ = refusing(__name__)

@@ -7,6 +7,7 @@ from op_table import Draw, Op, Sample, real
 from op_table.products import INVALID, complexes
 
 NOT_SQUARE = [(Sample(real(2, 3)), INVALID), (Sample(real(3)), INVALID)]
+NOT_A_MATRIX = [(Sample(real(3)), "ValueError")]
 MISMATCHED = [(Sample(real(2, 2), real(3, 1)), INVALID), (Sample(real(2, 3), real(2, 1)), INVALID)]
 
 
@@ -158,6 +159,7 @@ OPS = [
         "linalg.lu_solve",
         lu_solve,
         [Sample(regular(3, 3), np.array([2, 0, 1], np.int32), real(3, 2))],
+        [(Sample(real(2, 3), np.arange(2), real(2, 1)), "ValueError")],
     ),
     Op(
         "linalg.lstsq",
@@ -169,11 +171,17 @@ OPS = [
         ],
         MISMATCHED[:1],
     ),
-    Op("linalg.pinv", np.linalg.pinv, [Sample(regular(2, 3, 2)), Sample(regular(3, 3), 0.55)]),
+    Op(
+        "linalg.pinv",
+        np.linalg.pinv,
+        [Sample(regular(2, 3, 2)), Sample(regular(3, 3), 0.55)],
+        NOT_A_MATRIX,
+    ),
     Op(
         "linalg.matrix_rank",
         lambda a, tol=None: np.linalg.matrix_rank(a, tol).astype(np.int32),
         [Sample(np.ones((2, 2, 3))), Sample(regular(2, 2), 2.75)],
+        NOT_A_MATRIX,
         derivatives=0,
     ),
     Op(

@@ -138,7 +138,12 @@ OPS = [
         [Sample(real(2, 3, 4)), Sample(complexes(2, 3), conjugate=True)],
         [(Sample(real(3)), "ValueError")],
     ),
-    Op("linalg.adjoint", lambda x: x.conj().mT, [Sample(complexes(2, 3))]),
+    Op(
+        "linalg.adjoint",
+        lambda x: x.conj().mT,
+        [Sample(complexes(2, 3))],
+        [(Sample(real(3)), "ValueError")],
+    ),
     Op("linalg.trace", np.linalg.trace, [Sample(real(2, 3, 4))], [(Sample(real(3)), INVALID)]),
     Op(
         "linalg.band_part",

@@ -85,14 +85,14 @@ def _running_benchmark() -> str:
     return name
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: Any) -> Iterator[Any]:
     for subclass in base.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Runs the tests of the main module and exits, or the benchmarks that `--benchmarks` matches."""
+    """Runs the main module's tests and exits, or the benchmarks that `--benchmarks` matches."""
     program, *arguments = argv or sys.argv
     parser = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
     parser.add_argument("--benchmarks", "--benchmark_filter")
