@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 INSTALL := $(BIN)/pip install --quiet --config-settings=cmake.define.TAPEFLOW_WERROR=ON --editable
 
-.PHONY: demo test lint race
+.PHONY: demo test lint race parity docs
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,13 @@ lint: .venv/dev.installed
 race: .venv/examples.installed
 	bash benchmarks/peers.sh
 	for group in eager batched large; do $(BIN)/python benchmarks/race.py $$group $(RACE) || exit; done
+
+parity: .venv/dev.installed
+	bash benchmarks/peers.sh
+	$(BIN)/python tests/parity/compare.py $${PEERS:-$$HOME/.cache/tapeflow-peers}/tf/bin/python
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

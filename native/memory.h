@@ -54,4 +54,20 @@ class Buffer {
 // Uninitialized memory aligned to 64 bytes. Throws Failure when there is none to be had.
 Buffer allocate(size_t bytes);
 
+// Scratch memory for one thread to keep, so that it stays in that thread's cache.
+class Workspace {
+ public:
+  char* at_least(size_t bytes) {
+    if (bytes > capacity_) {
+      buffer_ = allocate(bytes);
+      capacity_ = bytes;
+    }
+    return buffer_.data();
+  }
+
+ private:
+  Buffer buffer_;
+  size_t capacity_ = 0;
+};
+
 }  // namespace tapeflow

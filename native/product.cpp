@@ -81,16 +81,20 @@ struct Blocking {
 
 int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 
+// How many of the offsets, from the first on, are consecutive.
+int64_t adjacent_count(const int64_t* offsets, int64_t count) {
+  int64_t i = 1;
+  while (i < count && offsets[i] == offsets[0] + i) ++i;
+  return i;
+}
+
 bool adjacent(const int64_t* offsets, int64_t count) {
-  for (int64_t i = 1; i < count; ++i) {
-    if (offsets[i] != offsets[0] + i) return false;
-  }
-  return true;
+  return adjacent_count(offsets, count) == count;
 }
 
 // Copies in pieces of a fixed size, which the compiler turns into vector moves.
 template <class T>
-void copy_short(T* to, const T* from, int64_t count) {
+[[gnu::always_inline]] inline void copy_short(T* to, const T* from, int64_t count) {
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(T));
   if (i + 4 <= count) std::memcpy(to + i, from + i, 4 * sizeof(T)), i += 4;
@@ -130,33 +134,51 @@ void pack_panel(T* to, int64_t width, const T* from, const int64_t* across, int6
   }
 }
 
-// Packs consecutive panels. A contiguous source is read a whole row at a time.
-template <class T>
-void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
-          const int64_t* along, int64_t depth) {
-  int64_t done = adjacent(across, count) ? count / width * width : 0;
-  for (int64_t k = 0; done && k < depth; ++k) {
-    const T *row = from + *across + along[k],
-            *ahead = from + *across + along[std::min(k + 4, depth - 1)];
-    for (int64_t i = 0; i < done; i += 64 / sizeof(T)) __builtin_prefetch(ahead + i);
-    for (int64_t i = 0; i < done; i += width)
-      copy_short(to + i * depth + k * width, row + i, width);
-  }
-  for (int64_t i = done; i < count; i += width) {
-    pack_panel(to + i * depth, width, from, across + i, std::min(width, count - i), along, depth);
+// Packs whole panels of a source whose rows are contiguous, reading a row at a time. `Width` is
+// a constant for the common widths.
+template <class T, class Width>
+void pack_rows(T* to, Width width, const T* from, int64_t count, const int64_t* along,
+               int64_t depth) {
+  // Rows are far apart, so the processor does not see them coming. Fetch about 4 KB ahead.
+  int64_t lead = std::max<int64_t>(2, 1024 / count);
+  for (int64_t k = 0; k < depth; ++k) {
+    const T *row = from + along[k], *ahead = from + along[std::min(k + lead, depth - 1)];
+    for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(ahead + i);
+    T* panel = to + k * width;
+    for (int64_t i = 0; i < count; i += width, panel += depth * width) {
+      copy_short(panel, row + i, width);
+    }
   }
 }
 
-// Each thread keeps the memory that it packs into.
-char* workspace(size_t bytes) {
-  static thread_local Buffer buffer;
-  static thread_local size_t capacity = 0;
-  if (bytes > capacity) {
-    buffer = allocate(bytes);
-    capacity = bytes;
+template <int64_t kWidth>
+constexpr std::integral_constant<int64_t, kWidth> fixed;
+
+// Packs consecutive panels.
+template <class T>
+void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+          const int64_t* along, int64_t depth) {
+  for (int64_t i = 0, run; i < count; i += run) {
+    run = adjacent_count(across + i, count - i) / width * width;
+    auto rows = [&](auto w) { pack_rows(to + i * depth, w, from + across[i], run, along, depth); };
+    if (!run) {
+      run = std::min(width, count - i);
+      pack_panel(to + i * depth, width, from, across + i, run, along, depth);
+    } else if (width == 4) {
+      rows(fixed<4>);
+    } else if (width == 6) {
+      rows(fixed<6>);
+    } else if (width == 16) {
+      rows(fixed<16>);
+    } else if (width == 24) {
+      rows(fixed<24>);
+    } else {
+      rows(width);
+    }
   }
-  return buffer.data();
 }
+
+thread_local Workspace workspace;
 
 // ("product32" or "product64", kernel, edge kernel, owner, lanes, places, axes, blocking)
 template <class T>
@@ -226,7 +248,7 @@ class Product : public Instruction {
                          room(block_.packs_a ? rows * depth : 0, sizeof(T)),
                          room(rows * (block_.direct_c ? block_.width : columns), sizeof(T)),
                          room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t))};
-      char* memory = workspace(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+      char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
       packed_b_ = reinterpret_cast<T*>(memory);
       packed_a_ = reinterpret_cast<T*>(memory += sizes[0]);
       staged_ = reinterpret_cast<T*>(memory += sizes[1]);

@@ -8,6 +8,7 @@ import tapeflow.backends.xla
 import tapeflow.core.threads
 import tapeflow.derive.dynamic
 import tapeflow.ops.operators  # noqa: F401
+from tapeflow._api.absent import absent as _absent
 from tapeflow._api.arrays import *  # noqa: F403
 from tapeflow._api.derivatives import *  # noqa: F403
 from tapeflow._api.devices import *  # noqa: F403
@@ -29,4 +30,4 @@ def __getattr__(name: str) -> _Any:
     except ModuleNotFoundError as error:
         if error.name != f"{__name__}.{name}":
             raise
-        raise AttributeError(f"module 'tapeflow' has no attribute {name!r}") from None
+        raise _absent(__name__, name) from None

@@ -4,6 +4,7 @@ Transposing gives overlap_add(contract(dy, filter)), which stores every window b
 With strides of 1, the same values are the windows of a padded dy contracted with a flipped filter.
 """
 
+import functools
 from typing import Any
 
 from tapeflow.compiler.factors import Factor, aligned, labelled, operands_of, product, underlying
@@ -12,17 +13,26 @@ from tapeflow.compiler.rewriting import made_by, may_fuse, rewrite, scope_of, us
 from tapeflow.core.graph import Graph, Node, Symbol
 from tapeflow.primitives import layout
 from tapeflow.primitives.contraction import contract
+from tapeflow.primitives.elementwise import add
 from tapeflow.primitives.windows import Window, overlap_add, windows
 
 # With fewer input channels than this, the new product is too narrow to fill a vector.
 _MIN_CHANNELS = 8
 
 
-def _operands(node: Node) -> tuple[Factor, Factor] | None:
-    """dy and the filter, labelled by the axes of the windows, if `node` adds up their product."""
+def _terms(x: Symbol, depth: int = 3) -> list[Symbol]:
+    """The summands of `x`. Higher derivatives add the windows of several products."""
+    node = made_by(x, add)
+    if not node or not depth or any(y.dims != x.dims for y in node.inputs):
+        return [x]
+    return [term for y in node.inputs for term in _terms(y, depth - 1)]
+
+
+def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
+    """dy and the filter, labelled by the axes of the windows, if `term` is their product."""
     window: Window = node.params["window"]
     rank, count = len(node.inputs[0].dims), len(window.sizes)
-    factor = underlying(labelled(node.inputs[0], range(rank)))
+    factor = underlying(labelled(term, range(rank)))
     inner = made_by(factor.tensor, contract)
     if (
         not inner
@@ -80,7 +90,8 @@ def convolve_backwards(graph: Graph) -> Graph:
     sums = [n for n in graph.nodes if n.primitive is overlap_add and may_fuse(scope_of(n))]
     users, plans = users_of(graph) if sums else {}, {}
     for node in sums:
-        if node.inputs[0].type.size and (operands := _operands(node)):
+        operands = [_operands(node, term) for term in _terms(node.inputs[0])]
+        if node.inputs[0].type.size and all(operands):
             user, *others = users[node.output]
             plans[user if not others and _trims_margins(node, user) else node] = node, operands
 
@@ -88,8 +99,8 @@ def convolve_backwards(graph: Graph) -> Graph:
         if last not in plans:
             return None
         node, operands = plans[last]
-        dy, weights = (Factor(values[f.tensor], f.axes) for f in operands)
-        dims = last.output.dims
-        return _convolved(node, dy, weights, dims, last.params.get("starts", (0,) * len(dims)))
+        dims, starts = last.output.dims, last.params.get("starts", (0,) * len(last.output.dims))
+        pairs = ([Factor(values[f.tensor], f.axes) for f in pair or ()] for pair in operands)
+        return functools.reduce(add, [_convolved(node, dy, w, dims, starts) for dy, w in pairs])
 
     return rewrite(graph, visit) if plans else graph

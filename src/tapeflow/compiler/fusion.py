@@ -132,4 +132,5 @@ def schedule(graph: Graph, cost: Cost) -> Schedule:
     for step in steps:
         if isinstance(step, Loop):
             step.unused = {store for store in step.stores if store.place.buffer not in read}
-    return Schedule(inputs, steps, outputs)
+    idle = [s for s in steps if isinstance(s, Loop) and len(s.unused) == len(s.stores)]
+    return Schedule(inputs, [step for step in steps if step not in idle], outputs)

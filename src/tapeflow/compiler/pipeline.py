@@ -7,6 +7,7 @@ import tapeflow.compiler.rules  # noqa: F401
 from tapeflow.compiler.algebra import merge_sums, reassociate
 from tapeflow.compiler.convolutions import convolve_backwards
 from tapeflow.compiler.rewriting import rewrite
+from tapeflow.compiler.slices import slice_operands
 from tapeflow.compiler.verify import verify
 from tapeflow.core.graph import Graph
 
@@ -30,7 +31,11 @@ def simplify(graph: Graph) -> Graph:
 
 def optimize(graph: Graph) -> Graph:
     """An equivalent graph for back ends, in which no primitive has an expansion."""
-    later = (convolve_backwards, reassociate, merge_sums) if graph.options.optimize else ()
+    later = (
+        (convolve_backwards, slice_operands, reassociate, merge_sums)
+        if graph.options.optimize
+        else ()
+    )
     for step in (simplify, *later):
         graph = verify(step(graph), graph) if VERIFY else step(graph)
     return graph

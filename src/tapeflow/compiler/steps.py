@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tapeflow.compiler.access import Access
+from tapeflow.compiler.access import Access, cuts_of
 from tapeflow.core.dtypes import DType
 from tapeflow.core.graph import Node
 
@@ -44,6 +44,15 @@ class Term:
     detail: Any = None
 
 
+def terms_under(term: Term) -> Iterator[Term]:
+    """A term and all that it is computed from, each once."""
+    seen, pending = {term}, [term]
+    while pending:
+        yield (term := pending.pop())
+        pending.extend(new := set(term.operands) - seen)
+        seen |= new
+
+
 @dataclasses.dataclass(eq=False)
 class Store:
     """Writes a term at each point of a domain of `size` points."""
@@ -80,6 +89,10 @@ class Loop:
         return self.stores[-1].node
 
     @property
+    def cuts(self) -> set[int]:
+        return set().union(*(store.cuts for store in self.stores))
+
+    @property
     def reads(self) -> Iterator[Buffer]:
         local = {store.place.buffer for store in self.stores}
         return (p.buffer for store in self.stores for p in store.loads if p.buffer not in local)
@@ -98,6 +111,10 @@ class Product:
     x: Place
     y: Place
     result: Place
+
+    @property
+    def cuts(self) -> set[int]:
+        return cuts_of(self.extents)
 
     @property
     def reads(self) -> list[Buffer]:

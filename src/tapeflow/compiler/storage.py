@@ -17,6 +17,7 @@ Cost = Callable[[Node], int | None]
 _CHEAP = 6  # What may be computed again for each reader.
 _TINY = 64  # Elements. A kernel of its own costs more than recomputing this many.
 _MAX_COST, _MAX_READS = 200, 16
+_MAX_DEPTH = 80  # Terms are built by recursion.
 
 
 def is_pointwise(node: Node) -> bool:
@@ -85,6 +86,7 @@ class _Analysis:
 
     def choose(self) -> None:
         costs: dict[Symbol, int] = {}
+        depths: dict[Symbol, int] = {}
         reads: dict[Symbol, frozenset[Symbol]] = {}
         for node in self.graph.nodes:
             if node.primitive is scatter and node.inputs[0] in self.stored:
@@ -98,8 +100,10 @@ class _Analysis:
             reads[x] = frozenset(y for y in inputs if y in self.stored).union(
                 *map(reads.__getitem__, inlined)
             )
-            if node.primitive not in VIEWS and self.worth_storing(x, costs[x], reads[x]):
-                self.stored.add(x)
+            depths[x] = 1 + max(map(depths.__getitem__, inlined), default=0)
+            costly = node.primitive not in VIEWS and self.worth_storing(x, costs[x], reads[x])
+            if costly or depths[x] > _MAX_DEPTH:
+                self.store(x)
 
 
 def choose_stored(graph: Graph, cost: Cost) -> set[Symbol]:

@@ -5,7 +5,7 @@ Nothing that a user wrote goes into the text: only numbers, and names made here.
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tapeflow.backends.cpu.target import Target
@@ -179,16 +179,40 @@ class Function:
         how = f"{streaming_alignment}, !nontemporal !0" if streaming_alignment else "1"
         self.write(f"store {value}, {pointer}, align {how}")
 
+    def prefetch(self, pointer: Value) -> None:
+        self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.write(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+
+    def in_any_lane(self, condition: Value) -> Value:
+        name = f"llvm.vector.reduce.or.{suffix('i1', condition.lanes)}"
+        return condition if condition.lanes == 1 else self.call(name, "i1", 1, condition)
+
     def return_if(self, condition: Value, status: int) -> None:
         """Leaves the function if the condition holds in any lane."""
-        if condition.lanes > 1:
-            name = f"llvm.vector.reduce.or.{suffix('i1', condition.lanes)}"
-            condition = self.call(name, "i1", 1, condition)
+        condition = self.in_any_lane(condition)
         failed, passed = self.name("b"), self.name("b")
         self.write(f"br {condition}, label %{failed}, label %{passed}")
         self.start(failed)
         self.write(f"ret i32 {status}")
         self.start(passed)
+
+    def unless(self, condition: Value, usual: Value, rare: Callable[[], Value]) -> Value:
+        """`usual`, or the result of `rare` in the lanes where the condition holds."""
+        taken, joined, before = self.name("b"), self.name("b"), self.block
+        self.write(f"br {self.in_any_lane(condition)}, label %{taken}, label %{joined}")
+        self.start(taken)
+        mixed, after = self.select(condition, rare(), usual), self.block
+        self.write(f"br label %{joined}")
+        self.start(joined)
+        choices = f"[{usual.text}, %{before}], [{mixed.text}, %{after}]"
+        return self.assign(f"phi {usual.type} {choices}", *usual[1:])
+
+    def libm(self, name: str, *operands: Value) -> Value:
+        """Calls a C function on each lane."""
+        element, lanes = operands[0][1:]
+        name += "f" * (element == "float")
+        columns = ([self.lane(x, i) for x in operands] for i in range(lanes))
+        return self.vector([self.call(name, element, 1, *column) for column in columns])
 
     @contextlib.contextmanager
     def loop(

@@ -1,6 +1,7 @@
 """Turning a fused loop into calls of kernels."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ from tapeflow.backends.cpu.loop_kernel import (
     Output,
 )
 from tapeflow.backends.cpu.loop_plan import LoopPlan, plan_loop
-from tapeflow.backends.cpu.target import Target
-from tapeflow.compiler.access import access, in_order
+from tapeflow.backends.cpu.target import Tuning
+from tapeflow.compiler.access import Access, access, in_order, row_major
 from tapeflow.compiler.steps import Buffer, Loop, Place, Store, Term
+from tapeflow.core.dtypes import DType
 from tapeflow.core.graph import Node
 from tapeflow.primitives.arithmetic import DIVISION_BY_ZERO
 
@@ -101,11 +103,20 @@ class _Describer:
         if term.op == "checked":
             self.messages.append(term.detail[1])
             return self.number(term.detail[0]), DIVISION_STATUS + len(self.messages) - 1
-        return np.asarray(term.detail).tobytes() if term.op == "constant" else None
+        return self._constant(term.detail, term.dtype) if term.op == "constant" else None
+
+    def _constant(self, value: Any, dtype: DType) -> bytes | Number:
+        """A constant may come from a size. Unsigned ones are masks and shifts, best built in."""
+        data = np.asarray(value).tobytes()
+        if self.specialize or dtype.kind in "bu" or value == 0:
+            return data
+        return self.number(int.from_bytes(data, sys.byteorder, signed=True))
 
     def output(self, store: Store, place: Place, streams: Callable[[Buffer], bool]) -> Output:
         plan, neutral = self.plan, np.asarray(store.neutral).tobytes() if store.reduces else b""
-        block_stride = self.number(store.place.buffer.size) if place is not store.place else 0
+        block_stride = (
+            self.number(place.buffer.size // plan.blocks) if place is not store.place else 0
+        )
         strides = plan.strides(place.access)
         others = [
             place.access.offset,
@@ -160,49 +171,57 @@ class _Describer:
         )
 
 
-def _fill(store: Store, buffer: Buffer) -> Loop:
-    term, place = (
-        Term("constant", buffer.dtype, detail=store.neutral),
-        Place(buffer, in_order(buffer.size)),
-    )
-    return Loop([Store(store.node, buffer.size, {1, buffer.size}, term, place, [], 1)])
+def _results(store: Store) -> Access:
+    """Where a reduction's results go, one after another."""
+    at = store.place.access
+    return access(at.offset, [run for run in at.runs if run[1]])
 
 
-def _combine_blocks(store: Store, partial: Buffer) -> Store:
-    result = store.place.buffer
-    source = Place(partial, in_order(partial.size))
-    place = Place(result, access(0, [(partial.size // result.size, 0), (result.size, 1)]))
-    term, cuts = Term("load", partial.dtype, detail=source), place.access.cuts
-    return Store(
-        store.node, partial.size, cuts, term, place, [source], 2, store.combine, store.neutral
-    )
+def _size(at: Access) -> int:
+    return max(at.cuts)
+
+
+def _in_blocks(store: Store, blocks: int) -> Place:
+    """A new place for the first block of a reduction's partial results. The others follow it."""
+    runs = store.place.access.runs
+    strides = row_major([extent if stride else 1 for extent, stride in runs])
+    dense = [
+        (extent, stride and step) for (extent, stride), step in zip(runs, strides, strict=True)
+    ]
+    return Place(Buffer(store.term.dtype, blocks * _size(_results(store))), access(0, dense))
+
+
+def _start(store: Store, place: Place) -> Loop:
+    term, at = Term("constant", store.term.dtype, detail=store.neutral), place.access
+    return Loop([Store(store.node, _size(at), at.cuts, term, place, [], 1)])
+
+
+def _combine_blocks(store: Store, partial: Buffer) -> Loop:
+    results, source = _results(store), Place(partial, in_order(partial.size))
+    at = access(results.offset, [(partial.size // _size(results), 0), *results.runs])
+    term, place = Term("load", partial.dtype, detail=source), Place(store.place.buffer, at)
+    how = {"size": partial.size, "cuts": at.cuts, "loads": [source], "cost": 2}
+    return Loop([dataclasses.replace(store, term=term, place=place, **how)])  # type: ignore[arg-type]
 
 
 def loop_launches(
-    loop: Loop, target: Target, specialize: bool, streams: Callable[[Buffer], bool]
+    loop: Loop, tuning: Tuning, streams: Callable[[Buffer], bool]
 ) -> list[LoopLaunch]:
     """The calls that make a loop's stores. `streams` picks buffers that avoid the caches."""
-    # Fills come in many shapes and gain nothing from knowing them.
-    specialize = specialize and any(store.term.op != "constant" for store in loop.stores)
-    plan = plan_loop(loop, target, specialize)
+    general = tuning._replace(specialize=False)
+    if all(store.term.op == "constant" for store in loop.stores):
+        tuning = general  # Fills come in many shapes and gain nothing from knowing them.
+    plan = plan_loop(loop, tuning)
     places = {store: store.place for store in loop.stores if store not in loop.unused}
-    before, after = [], []
+    before: list[LoopLaunch] = []
+    after: list[LoopLaunch] = []
     for store in [store for store in places if store.reduces]:
-        buffer = store.place.buffer
+        start = Place(store.place.buffer, _results(store))
         if plan.blocks > 1:
-            buffer = Buffer(buffer.dtype, plan.blocks * buffer.size)
-            places[store] = store.place._replace(buffer=buffer)
-            after.append(Loop([_combine_blocks(store, buffer)]))
+            places[store] = _in_blocks(store, plan.blocks)
+            partial = places[store].buffer
+            start = Place(partial, in_order(partial.size))
+            after += loop_launches(_combine_blocks(store, partial), general, lambda _: False)
         if not plan.in_registers:
-            before.append(_fill(store, buffer))
-
-    def helpers(loops: list[Loop]) -> list[LoopLaunch]:
-        return [
-            launch for one in loops for launch in loop_launches(one, target, False, lambda _: False)
-        ]
-
-    return [
-        *helpers(before),
-        _Describer(loop, plan, specialize).launch(places, streams),
-        *helpers(after),
-    ]
+            before += loop_launches(_start(store, start), general, lambda _: False)
+    return [*before, _Describer(loop, plan, tuning.specialize).launch(places, streams), *after]

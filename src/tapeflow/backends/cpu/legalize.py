@@ -1,14 +1,17 @@
 """What the CPU's kernels can do, and the rewrites that bring a graph within it."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from tapeflow.backends.cpu import operations
 from tapeflow.compiler.factors import aligned, operands_of, volume
 from tapeflow.compiler.lowering import LOWERINGS, REDUCTIONS
-from tapeflow.compiler.rewriting import rewrite
+from tapeflow.compiler.rewriting import Visitor, rewrite
 from tapeflow.compiler.storage import is_pointwise
 from tapeflow.core import dtypes
 from tapeflow.core.graph import Graph, Node, Symbol
+from tapeflow.core.sizes import replace
 from tapeflow.primitives import layout
 from tapeflow.primitives.arithmetic import mul
 from tapeflow.primitives.constants import constant
@@ -21,6 +24,7 @@ from tapeflow.primitives.windows import overlap_add
 _SMALLEST_TILED = (
     256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.
 )
+_SUM_PARTS = 4
 
 
 def kernel_cost(node: Node) -> int | None:
@@ -80,8 +84,42 @@ def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
     return _as_loop(values[node.inputs[0]], values[node.inputs[1]], node.params)
 
 
+def _long_sum(node: Node) -> tuple[int, int] | None:
+    """A summed label and how many parts to cut it in, if the result is too small to share out."""
+    if node.primitive is not contract or node.output.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    (x, y), (left, right, out) = node.inputs, node.params.values()
+    label = next((a for a in left if a not in out), None)
+    if label is None or set(left) & set(right) & set(out):
+        return None
+    parts = math.gcd(x.dims[left.index(label)], _SUM_PARTS)
+    small = node.output.type.size * parts * 4 <= min(x.type.size, y.type.size)
+    return (label, parts) if parts > 1 and small and x.type.size + y.type.size > 1 << 18 else None
+
+
+def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
+    """Sums in parts, so that each thread reads its own share of both operands."""
+    if not (found := _long_sum(node)):
+        return None
+    (label, parts), (*sides, out) = found, node.params.values()
+    operands, labels = [], []
+    for x, side in zip(node.inputs, sides, strict=True):
+        axis = side.index(label)
+        dims = replace(x.dims, axis, parts, x.dims[axis] // parts)
+        operands.append(layout.reshape(values[x], dims))
+        labels.append(replace(side, axis, "part", label))
+    return reduce_sum(contract(operands[0], operands[1], labels[0], labels[1], ("part", *out)), [0])
+
+
+_REWRITES: list[tuple[Callable[[Node], Any], Visitor]] = [
+    (_accumulates_narrow, _widen),
+    (_needs_loop, _untile),
+    (_long_sum, _split_sum),
+]
+
+
 def legalize(graph: Graph) -> Graph:
-    for applies, visit in ((_accumulates_narrow, _widen), (_needs_loop, _untile)):
+    for applies, visit in _REWRITES:
         if any(map(applies, graph.nodes)):
             graph = rewrite(graph, visit)
     return graph

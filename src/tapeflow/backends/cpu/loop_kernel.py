@@ -153,8 +153,11 @@ class _Emitter:
     def _compute(self, i: int, copy: int) -> Value:
         f, (op, dtype, inputs, detail) = self.f, self.kernel.operations[i]
         lanes = self.kernel.lanes if self.kernel.vector in self.loops[i] else 1
-        if op == "constant":
+        if op == "constant" and isinstance(detail, bytes):
             return _scalar(detail, dtype)
+        if op == "constant":
+            bits = f.convert("trunc", self._number(detail), f"i{8 * dtype.size}")
+            return operations.from_memory(f, f.convert("bitcast", bits, memory_type(dtype)), dtype)
         if op == "load":
             return operations.from_memory(f, self._load(detail, dtype, copy, lanes), dtype)
         if op == "position":

@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 
-from tapeflow.backends.cpu.target import Target
+from tapeflow.backends.cpu.target import Tuning
 from tapeflow.compiler.access import Access, extents_of
-from tapeflow.compiler.steps import Loop, Place, Store, Term
+from tapeflow.compiler.steps import Loop, Place, Store, terms_under
 
 # Work is counted in simple vector instructions.
 _PARALLEL_WORK = 24_000  # Less than this does not repay waking another thread.
@@ -45,19 +44,11 @@ class LoopPlan:
         return access.strides(self.extents) if access.runs else (0,)
 
 
-def _terms(term: Term) -> Iterator[Term]:
-    seen, pending = {term}, [term]
-    while pending:
-        yield (term := pending.pop())
-        pending.extend(new := set(term.operands) - seen)
-        seen |= new
-
-
 class _Planner:
-    def __init__(self, loop: Loop, target: Target, specialize: bool) -> None:
-        self.target, self.specialize = target, specialize
+    def __init__(self, loop: Loop, tuning: Tuning) -> None:
+        self.target, self.specialize, self.threaded = tuning
         self.stores = [store for store in loop.stores if store not in loop.unused]
-        extents = extents_of(set().union(*(store.cuts for store in loop.stores))) or [1]
+        extents = extents_of(loop.cuts) or [1]
         self.plan = LoopPlan(extents, list(range(len(extents))), 0, 1)
         outside = set(loop.reads)
         self.loads = list(
@@ -73,7 +64,7 @@ class _Planner:
 
     def _index_varies(self, place: Place, axis: int) -> bool:
         found = (
-            (t.detail for t in _terms(place.shift) if t.op in ("load", "position"))
+            (t.detail for t in terms_under(place.shift) if t.op in ("load", "position"))
             if place.shift
             else ()
         )
@@ -167,7 +158,7 @@ class _Planner:
     def choose_split(self) -> None:
         """This never depends on the number of threads, so that sums repeat exactly."""
         plan = self.plan
-        plan.parallel = plan.work >= _PARALLEL_WORK
+        plan.parallel = self.threaded and plan.work >= _PARALLEL_WORK
         tasks = min(_MAX_TASKS, plan.work // _TASK_WORK) // 2 * 2 if plan.parallel else 1
         free = [axis for axis in plan.order if axis not in plan.reduced]
         free = [a for a in free if all(self._separable(store, a) for store in self.updates)]
@@ -187,8 +178,8 @@ class _Planner:
             self._split(plan.order[0], 1)
 
 
-def plan_loop(loop: Loop, target: Target, specialize: bool) -> LoopPlan:
-    planner = _Planner(loop, target, specialize)
+def plan_loop(loop: Loop, tuning: Tuning) -> LoopPlan:
+    planner = _Planner(loop, tuning)
     planner.choose_vector()
     planner.choose_order()
     planner.choose_split()

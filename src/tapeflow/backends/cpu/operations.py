@@ -180,14 +180,6 @@ def cost(primitive: Any, dtype: DType) -> int | None:
     return _LIBM_COST if available else None
 
 
-def _libm(f: Function, name: str, operands: list[Value]) -> Value:
-    element, lanes = operands[0][1:]
-    name += "f" * (element == "float")
-    return f.vector(
-        [f.call(name, element, 1, *(f.lane(x, i) for x in operands)) for i in range(lanes)]
-    )
-
-
 def apply(
     f: Function, primitive: Any, operands: list[Value], source: DType, result: DType
 ) -> Value:
@@ -200,5 +192,5 @@ def apply(
     if primitive.name in _OPERATIONS:
         return _rounded(f, _OPERATIONS[primitive.name][0](f, source, *operands), result)
     if source.is_floating:
-        return _rounded(f, _libm(f, primitive.libm, operands), result)
+        return _rounded(f, f.libm(primitive.libm, *operands), result)
     return INTEGER_DIVISIONS[primitive.name](f, source, *operands)

@@ -1,6 +1,7 @@
 """Planning a contraction as a batch of blocked matrix products."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ from tapeflow._native import thread_count
 from tapeflow.backends.cpu.jit import Code, Kernel
 from tapeflow.backends.cpu.launches import Locate
 from tapeflow.backends.cpu.operations import register_type
-from tapeflow.backends.cpu.target import Target
+from tapeflow.backends.cpu.target import Tuning
 from tapeflow.backends.cpu.tile_kernel import TileKernel
-from tapeflow.compiler.steps import Buffer, Place, Product
+from tapeflow.compiler.access import Access, access, in_order, row_major
+from tapeflow.compiler.steps import Buffer, Loop, Place, Product, Schedule, Step, Store, Term
 from tapeflow.core.graph import Node
 
 _PARALLEL_WORK = 24_000  # Vector multiply-adds.
-_COPY_COST = 2  # Of moving one element alone, in the same unit.
+_COPY_COST = 4  # Of moving one element alone, in the same unit.
 _FIRST_LEVEL_CACHE = 32 << 10
 
 
@@ -50,8 +52,9 @@ def _even_block(size: int, limit: int, unit: int) -> int:
 class _Layout:
     """A product with one operand as A, whose elements are broadcast, and the other as B."""
 
-    def __init__(self, step: Product, a: Place, b: Place, target: Target) -> None:
-        self.a, self.b, self.target, dtype = a, b, target, a.buffer.dtype
+    def __init__(self, step: Product, a: Place, b: Place, tuning: Tuning) -> None:
+        target, dtype = tuning.target, a.buffer.dtype
+        self.a, self.b, self.target, self.threaded = a, b, target, tuning.threaded
         strides = (place.access.strides(step.extents) for place in (a, b, step.result))
         axes = sorted(
             map(Axis, step.extents, *strides), key=lambda axis: (-abs(axis.c), -abs(axis.a))
@@ -74,42 +77,71 @@ class _Layout:
         rows, vectors = shape
 
         def panel(count: int) -> float:  # Bound by arithmetic, by loads, or by latency.
-            return max(rows * count, 1.2 * (rows + count), 8) + 0.3 * count if count else 0
+            return max(rows * count, 1.2 * (rows + count), 8) + 0.6 * count if count else 0
 
         full, rest = divmod(self.columns, vectors * self.lanes)
         return _ceil(self.rows, rows) * (full * panel(vectors) + panel(_ceil(rest, self.lanes)))
 
     @property
+    def _a_step_bytes(self) -> int:
+        return abs(self.k[-1].a) * self.item
+
+    @property
     def packs_a(self) -> bool:
-        """Long strides would map a tile of A to a few sets of the cache."""
-        return (
-            abs(self.k[-1].a) * self.item >= 512 and self.columns > self.width and self.depth > 16
-        )
+        """Long strides would map a tile of A to a few sets of the cache, and defeat prefetching."""
+        return self._a_step_bytes >= 256 and self.columns > self.width and self.depth > 16
 
     @property
     def packs_b(self) -> bool:
         if len(self.n) > 1 or self.n[0].b != 1 or len(self.k) > 1:
             return True
-        spread = self.depth * abs(self.k[0].b) * self.item > _FIRST_LEVEL_CACHE // 2
-        return spread and abs(self.k[0].b) * self.item > 256 and self.rows > 2 * self.tile.rows
-
-    def _moving_a(self) -> float:
-        return self.rows * self.depth * (1 if self.packs_a else 0.25)
-
-    def _moving_b(self) -> float:
-        each = _COPY_COST if self.n[-1].b != 1 else 0.5 if self.packs_b else 0.1
-        return self.columns * self.depth * each
+        step = abs(self.k[0].b) * self.item
+        return step > 256 and self.depth * step > _FIRST_LEVEL_CACHE and self.rows > self.tile.rows
 
     @property
+    def _block_depth(self) -> int:
+        """A tile of A stays in the first cache while a block of B streams by from the second."""
+        strided = self._a_step_bytes > self.tile.rows * self.item
+        footprint = self.tile.rows * self.item * (5 if strided else 1)
+        return _even_block(self.depth, _FIRST_LEVEL_CACHE // 2 // footprint, 1)
+
+    def _moving_a(self) -> float:
+        return self.rows * self.depth * (1 if self.packs_a or self._a_step_bytes >= 256 else 0.25)
+
+    def _moving_b(self) -> float:
+        each = 1.25 if self.n[-1].b != 1 else 0.75 if self.packs_b else 0.1
+        return self.columns * self.depth * each
+
+    @functools.cached_property
     def cost(self) -> float:
-        writing = 0 if self.direct_c else self.rows * self.columns * _COPY_COST
+        passes = 0 if self.direct_c else _ceil(self.depth, self._block_depth)
+        writing = passes * self.rows * self.columns * (_COPY_COST if self.n[-1].c != 1 else 0.5)
         arithmetic = self._tile_cost(self.tile[1:3]) * self.depth
         return _size(self.batch) * (arithmetic + self._moving_a() + self._moving_b() + writing)
+
+    @property
+    def transposes_small_b(self) -> bool:
+        small = self.columns * self.depth * self.item <= self.target.core_cache // 2
+        return small and _size(self.batch) == 1 and self.n[-1].b != 1 and self.direct_c
+
+    def b_in_order(self, step: Product) -> tuple[Place, Access]:
+        """B as [summed, columns], and how the product would read a dense copy of that."""
+        a, b, c = (p.access.strides(step.extents) for p in (self.a, self.b, step.result))
+        axes = [i for i, stride in enumerate(b) if stride]
+        axes.sort(key=lambda i: (c[i] != 0, -abs(c[i]), -abs(a[i])))
+        dense = dict(zip(axes, row_major([step.extents[i] for i in axes]), strict=True))
+        source = access(self.b.access.offset, [(step.extents[i], b[i]) for i in axes])
+        copy = access(0, [(n, dense.get(i, 0)) for i, n in enumerate(step.extents)])
+        return Place(self.b.buffer, source), copy
+
+    @property
+    def parallel(self) -> bool:
+        return self.threaded and self.cost >= _PARALLEL_WORK
 
     def _task_shape(self) -> tuple[int, int]:
         """Rows and columns for a task. Each moves its own operands, so more tasks cost more."""
         threads, batch = thread_count(), _size(self.batch)
-        if self.cost < _PARALLEL_WORK or threads == 1 or batch >= 4 * threads:
+        if not self.parallel or threads == 1 or batch >= 4 * threads:
             return self.rows, self.columns
 
         def shape(parts: tuple[int, int]) -> tuple[int, int]:
@@ -132,14 +164,12 @@ class _Layout:
 
     def blocking(self) -> list[int]:
         """The numbers of `Blocking` in native/product.cpp."""
-        # A tile of A stays in the first cache while a block of B streams by from the second.
-        limit = _FIRST_LEVEL_CACHE // (8 if self.packs_a else 2) // (self.tile.rows * self.item)
-        depth = _even_block(self.depth, limit, 1)
+        depth = self._block_depth
         task_rows, task_columns = self._task_shape()
         fitting = self.target.core_cache * 3 // 8 // (depth * self.item)
         columns = _even_block(task_columns, min(fitting, 2048), self.width)
         rows = self.tile.rows * (16 if self.packs_a or not self.direct_c else 40)
-        flags = [self.packs_a, self.packs_b, self.direct_c, self.cost >= _PARALLEL_WORK]
+        flags = [self.packs_a, self.packs_b, self.direct_c, self.parallel]
         return [self.tile.rows, self.width, rows, columns, depth, task_rows, task_columns, *flags]
 
 
@@ -171,9 +201,34 @@ class ProductLaunch:
         return f"product{8 * layout.item}", *kernels, layout.lanes, places, axes, layout.blocking()
 
 
-def product_launch(step: Product, target: Target) -> ProductLaunch:
-    options = _Layout(step, step.x, step.y, target), _Layout(step, step.y, step.x, target)
-    layout = min(options, key=lambda option: option.cost)
-    return ProductLaunch(
-        step.node, layout, step.result, step.reads, step.writes, 2 * math.prod(step.extents)
-    )
+def _best_layout(step: Product, tuning: Tuning) -> _Layout:
+    options = _Layout(step, step.x, step.y, tuning), _Layout(step, step.y, step.x, tuning)
+    return min(options, key=lambda option: option.cost)
+
+
+def product_launch(step: Product, tuning: Tuning) -> ProductLaunch:
+    layout, flops = _best_layout(step, tuning), 2 * math.prod(step.extents)
+    return ProductLaunch(step.node, layout, step.result, step.reads, step.writes, flops)
+
+
+def transpose_once(fused: Schedule, tuning: Tuning) -> Schedule:
+    """Gives small, transposed B operands a copy in the right order, which all their readers share.
+
+    Otherwise every product, tile and thread that uses such a weight would transpose it again.
+    """
+    copies: dict[Place, Buffer] = {}
+    steps: list[Step] = []
+    for step in fused.steps:
+        if isinstance(step, Product) and (layout := _best_layout(step, tuning)).transposes_small_b:
+            source, at = layout.b_in_order(step)
+            if source not in copies:
+                copies[source] = Buffer(source.buffer.dtype, max(source.access.cuts))
+                steps.append(_copy(step.node, source, copies[source]))
+            step = dataclasses.replace(step, x=layout.a, y=Place(copies[source], at))
+        steps.append(step)
+    return dataclasses.replace(fused, steps=steps)
+
+
+def _copy(node: Node, source: Place, buffer: Buffer) -> Loop:
+    term, place = Term("load", buffer.dtype, detail=source), Place(buffer, in_order(buffer.size))
+    return Loop([Store(node, buffer.size, source.access.cuts, term, place, [source], 2)])

@@ -1,95 +1,162 @@
 """Turning a graph into a native program."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import tapeflow.backends.cpu.running  # noqa: F401
 from tapeflow._native import Program
 from tapeflow.backends.cpu import jit
 from tapeflow.backends.cpu import target as targets
 from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
 from tapeflow.backends.cpu.launches import loop_launches
 from tapeflow.backends.cpu.legalize import kernel_cost, legalize
-from tapeflow.backends.cpu.products import product_launch
+from tapeflow.backends.cpu.loop_plan import plan_loop
+from tapeflow.backends.cpu.products import product_launch, transpose_once
 from tapeflow.backends.cpu.profile import marked
+from tapeflow.backends.cpu.target import Tuning
 from tapeflow.compiler.fusion import schedule
-from tapeflow.compiler.memory import MemoryPlan, plan_memory
+from tapeflow.compiler.memory import plan_memory
 from tapeflow.compiler.pipeline import optimize
 from tapeflow.compiler.steps import Buffer, Loop, Opaque, Product, Schedule, Take
+from tapeflow.compiler.tiling import Machine, Tiled, tile
+from tapeflow.core import dtypes
 from tapeflow.core.arrays import from_numpy
 from tapeflow.core.graph import Graph, Options
+from tapeflow.core.tensor import TensorType
+from tapeflow.core.threads import available_cores
 
 _LONG = 20_000  # Vector instructions, a few microseconds. Shorter programs keep the GIL.
+_CORES = available_cores()  # Not the thread count, on which no result may depend.
 
 
-def _launches(fused: Schedule, target: targets.Target, options: Options) -> list[Any]:
+class _Body:
+    """The launches of a program or of a tile, with their memory."""
+
+    def __init__(self, fused: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]) -> None:
+        self.steps: list[Any] = []
+        self.tiles: dict[Tiled, list[_Body]] = {}
+        for step in fused.steps:
+            if isinstance(step, Loop):
+                self.steps += loop_launches(step, tuning, streams)
+            else:
+                self.steps.append(
+                    product_launch(step, tuning) if isinstance(step, Product) else step
+                )
+            if isinstance(step, Tiled):
+                self.tiles[step] = [
+                    _tile_body(step, part, tuning, streams) for part, *_ in step.parts
+                ]
+        self.memory = plan_memory(dataclasses.replace(fused, steps=self.steps))
+
+    def kernels(self) -> Iterator[jit.Kernel]:
+        for step in self.steps:
+            yield from getattr(step, "kernels", ())
+            for body in self.tiles.get(step, ()):
+                yield from body.kernels()
+
+    def locate(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
+        slot, offset = self.memory.places[buffer]
+        return slot, offset + element * buffer.dtype.size
+
+    def instructions(self, code: dict[jit.Kernel, jit.Code], options: Options) -> list[Instruction]:
+        result: list[Instruction] = []
+        for index, step in enumerate(self.steps):
+            dying = self.memory.last_used.get(index, [])
+            result += self._allocations(index)
+            if isinstance(step, Tiled):
+                result.append(self._tiled(step, code, options))
+            elif isinstance(step, Opaque):
+                result += marked(self._opaque(step, dying, options), step)
+            else:
+                result += marked(step.instruction(code, self.locate), step)
+            if index < len(self.steps) - 1:
+                result += [("free", self.locate(buffer)[0]) for buffer in dying]
+        return result + self._allocations(len(self.steps))
+
+    def _allocations(self, index: int) -> list[Instruction]:
+        return [
+            ("allocate", self.locate(b)[0], b.bytes) for b in self.memory.allocate.get(index, ())
+        ]
+
+    def _opaque(self, step: Opaque, dying: list[Buffer], options: Options) -> Instruction:
+        inputs = list(map(self.locate, step.reads))
+        results = [self.locate(buffer)[0] for buffer in step.writes]
+        last_use = [buffer in dying and step.reads.count(buffer) == 1 for buffer in step.reads]
+        if isinstance(step, Take):
+            return "take", results[0], inputs[0][0], step.writes[0].bytes, last_use[0]
+
+        def compile_inner(graph: Graph) -> Program:
+            return compile_program(dataclasses.replace(graph, options=options))
+
+        site = Site(step.node, inputs, last_use, results, compile_inner)
+        return INSTRUCTIONS.get(step.node.primitive, on_host)(site)
+
+    def _tiled(
+        self, step: Tiled, code: dict[jit.Kernel, jit.Code], options: Options
+    ) -> Instruction:
+        untyped = [TensorType(dtypes.uint8, None)] * (len(step.ports) + 1)
+        parts = []
+        for body, (_, size, count) in zip(self.tiles[step], step.parts, strict=True):
+            program = Program(
+                len(untyped), untyped, [], body.instructions(code, options), [], [], False
+            )
+            parts.append((program, body.memory.arena_bytes, size, count))
+        places = [self.locate(buffer) for buffer, _ in step.ports]
+        return "tiles", places, [stride * b.dtype.size for b, stride in step.ports], parts
+
+
+def _tile_body(
+    step: Tiled, part: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]
+) -> _Body:
+    read = {buffer for inner in part.steps for buffer in inner.reads}
+    ports = zip(part.inputs, step.ports, strict=True)
+    streamed = {
+        port for port, (b, stride) in ports if streams(b) and stride * b.dtype.size % 64 == 0
+    }
+    return _Body(part, tuning._replace(threaded=False), (streamed - read).__contains__)
+
+
+def _tiled(fused: Schedule, tuning: Tuning) -> Schedule:
+    alone = tuning._replace(threaded=False)
+
+    def work(step: Loop | Product) -> int:
+        return (
+            plan_loop(step, alone) if isinstance(step, Loop) else product_launch(step, alone)
+        ).work
+
+    machine = Machine(_CORES, tuning.target.core_cache, work)
+    return dataclasses.replace(fused, steps=tile(fused, machine))
+
+
+def _work(step: Any) -> int:
+    return (
+        sum(buffer.size for buffer in step.writes) if isinstance(step, Opaque) else int(step.work)
+    )
+
+
+def compile_program(graph: Graph) -> Program:
+    tuning = Tuning(targets.current(), graph.options.specialize)
+    fused = schedule(legalize(optimize(graph)), kernel_cost)
+    has_chains = graph.options.optimize and len(fused.steps) > 2
+    if has_chains:
+        fused = transpose_once(fused, tuning)
     read = {buffer for step in fused.steps for buffer in step.reads}
 
     def streams(buffer: Buffer) -> bool:
         """Whether the buffer would be out of the cache before anything reads it."""
-        return buffer.bytes >= target.shared_cache // (1 if buffer in read else 4)
+        return buffer.bytes >= tuning.target.shared_cache // (1 if buffer in read else 4)
 
-    launches: list[Any] = []
-    for step in fused.steps:
-        if isinstance(step, Product):
-            launches.append(product_launch(step, target))
-        elif not isinstance(step, Loop):
-            launches.append(step)
-        elif len(step.unused) < len(step.stores):
-            launches += loop_launches(step, target, options.specialize, streams)
-    return launches
-
-
-def _opaque(step: Opaque, memory: MemoryPlan, dying: list[Buffer], options: Options) -> Instruction:
-    inputs = [memory.places[buffer] for buffer in step.reads]
-    results = [memory.places[buffer][0] for buffer in step.writes]
-    last_use = [buffer in dying and step.reads.count(buffer) == 1 for buffer in step.reads]
-    if isinstance(step, Take):
-        return "take", results[0], inputs[0][0], step.writes[0].bytes, last_use[0]
-
-    def compile_inner(graph: Graph) -> Program:
-        return compile_program(dataclasses.replace(graph, options=options))
-
-    site = Site(step.node, inputs, last_use, results, compile_inner)
-    return INSTRUCTIONS.get(step.node.primitive, on_host)(site)
-
-
-def _instructions(steps: list[Any], memory: MemoryPlan, options: Options) -> list[Instruction]:
-    kernels = [kernel for step in steps if not isinstance(step, Opaque) for kernel in step.kernels]
-    code = jit.load(kernels, targets.current())
-
-    def locate(buffer: Buffer, element: int) -> tuple[int, int]:
-        slot, offset = memory.places[buffer]
-        return slot, offset + element * buffer.dtype.size
-
-    def allocations(index: int) -> list[Instruction]:
-        return [("allocate", memory.places[b][0], b.bytes) for b in memory.allocate.get(index, ())]
-
-    result: list[Instruction] = []
-    if memory.arena_bytes:
-        result.append(("allocate", memory.arena_slot, memory.arena_bytes))
-    for index, step in enumerate(steps):
-        dying = memory.last_used.get(index, [])
-        result += allocations(index)
-        if isinstance(step, Opaque):
-            result += marked(_opaque(step, memory, dying, options), step)
-        else:
-            result += marked(step.instruction(code, locate), step)
-        if index < len(steps) - 1:
-            result += [("free", memory.places[buffer][0]) for buffer in dying]
-    return result + allocations(len(steps))
-
-
-def compile_program(graph: Graph) -> Program:
-    fused = schedule(legalize(optimize(graph)), kernel_cost)
-    steps = _launches(fused, targets.current(), graph.options)
-    memory = plan_memory(dataclasses.replace(fused, steps=steps))
-    holds_graphs = any(isinstance(s, Opaque) and s.node.primitive in INSTRUCTIONS for s in steps)
+    body = _Body(_tiled(fused, tuning) if has_chains else fused, tuning, streams)
+    memory, code = body.memory, jit.load(body.kernels(), tuning.target)
+    arena = [("allocate", memory.arena_slot, memory.arena_bytes)] if memory.arena_bytes else []
+    holds_graphs = any(isinstance(s, Opaque) and not s.node.primitive.cacheable for s in body.steps)
     return Program(
         memory.slot_count,
         graph.input_types,
         [from_numpy(buffer.constant) for buffer in memory.constants],
-        _instructions(steps, memory, graph.options),
-        [memory.places[buffer] for buffer in fused.outputs],
+        arena + body.instructions(code, graph.options),
+        list(map(body.locate, fused.outputs)),
         graph.output_types,
-        holds_graphs or sum(getattr(step, "work", 0) for step in steps) >= _LONG,
+        holds_graphs or sum(map(_work, body.steps)) >= _LONG,
     )

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import pathlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -24,6 +25,14 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """Narrow types are computed at the width of float32, beside which they mostly stand."""
         return self.vector_bytes // max(dtype.size, 4)
+
+
+class Tuning(NamedTuple):
+    """What the plan of a kernel depends on, besides its step."""
+
+    target: Target
+    specialize: bool
+    threaded: bool = True  # False inside a tile, which has one thread.
 
 
 def _cache_sizes() -> dict[str, int]:

@@ -29,8 +29,13 @@ class TileKernel(NamedTuple):
         zero = literal(0, "i64")
         with f.loop(zero, given["rows"], self.rows) as tile, f.loop(zero, given["panels"]) as panel:
             b = f.offset(given["b"], self.element, f.mul(panel.index, given["b_panel"]))
-            sums = self._sum(f, given, tile.index, b)
             c = f.offset(given["c"], self.element, f.mul(panel.index, self.vectors * self.lanes))
+            for row in self._rows(f, c, given["c_rows"], tile.index):
+                for place in self._vectors(f, row)[:: -max(1, 64 // target.vector_bytes)]:
+                    f.prefetch(place)
+            sums = self._sum(
+                f, given, tile.index, b, self._upcoming(f, given, tile.index, panel.index)
+            )
             self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given["accumulate"])
         f.write("ret void")
         return f
@@ -39,10 +44,18 @@ class TileKernel(NamedTuple):
         offsets = [f.item(table, "i64", f.add(first, row)) for row in range(self.rows)]
         return [f.offset(base, self.element, offset) for offset in offsets]
 
+    def _upcoming(self, f: Function, given: dict[str, Value], first: Value, panel: Value) -> Value:
+        """A row of the next tile of A. Each panel fetches another while it works."""
+        row = f.add(f.add(first, self.rows), f.binary("and", panel, 7))
+        row = f.intrinsic("smin", row, f.sub(given["rows"], 1))
+        return f.offset(given["a"], self.element, f.item(given["a_rows"], "i64", row))
+
     def _vectors(self, f: Function, row: Value) -> list[Value]:
         return [f.offset(row, self.element, i * self.lanes) for i in range(self.vectors)]
 
-    def _sum(self, f: Function, given: dict[str, Value], first: Value, b: Value) -> list[Value]:
+    def _sum(
+        self, f: Function, given: dict[str, Value], first: Value, b: Value, upcoming: Value
+    ) -> list[Value]:
         zero, rows = literal(0, "i64"), self._rows(f, given["a"], given["a_rows"], first)
         sums = [literal(0, self.element, self.lanes)] * (self.rows * self.vectors)
         with f.loop(zero, f.mul(given["run_count"], 2), 2, [b, *sums]) as run:
@@ -50,6 +63,7 @@ class TileKernel(NamedTuple):
             with f.loop(zero, length, 1, [start, *run.carried]) as step:
                 offset, b, *sums = step.carried
                 right = [f.load(p, self.element, self.lanes) for p in self._vectors(f, b)]
+                f.prefetch(f.offset(upcoming, self.element, offset))
                 updated: list[Value] = []
                 for row in rows:
                     left = f.splat(f.item(row, self.element, offset), self.lanes)

@@ -1,12 +1,15 @@
-"""Exponentials and logarithms on whole vectors, for float32 and float64.
+"""Elementary functions on whole vectors, for float32 and float64.
 
 Each reduces its argument to a short interval and sums a Taylor series there, with enough terms
 that truncation is below rounding.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tapeflow.backends.cpu.ir import Function, Value, literal
 
@@ -143,6 +146,61 @@ def rsqrt(f: Function, x: Value) -> Value:
     return f.binary("fdiv", literal(1, x.element, x.lanes), f.intrinsic("sqrt", x))
 
 
+# pi / 2 in three parts, each exact in its type, and the magnitude up to which they are enough.
+_HALF_PI = {
+    "float": ((1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15), 1e4),
+    "double": ((math.pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33), 1e9),
+}
+
+
+def _sine(f: Function, x: Value, quarter_turns: int, name: str) -> Value:
+    """sin(x + quarter_turns * pi / 2). Huge arguments, which are rare, go to the C library."""
+    (parts, limit), (multiple, n) = _HALF_PI[x.element], nearest_multiple(f, x, math.pi / 2)
+    r = x
+    for part in parts:
+        r = f.intrinsic("fma", multiple, -part, r)
+    square, count = f.mul(r, r), (FORMATS[x.element].exp_terms + 4) // 2
+    odd, even = (
+        [(-1) ** k / math.factorial(2 * k + i) for k in range(1, count + 1)] for i in (1, 0)
+    )
+    sine = f.intrinsic("copysign", f.fma(f.mul(r, square), polynomial(f, square, odd), r), r)
+    cosine = f.fma(square, polynomial(f, square, even), 1)
+    n = f.add(n, quarter_turns)
+    swapped, negated = (f.compare("ne", f.binary("and", n, bit), 0) for bit in (1, 2))
+    value = f.select(swapped, cosine, sine)
+    value = f.select(negated, f.mul(value, -1), value)
+    return f.unless(f.compare("ogt", f.intrinsic("fabs", x), limit), value, lambda: f.libm(name, x))
+
+
+def sin(f: Function, x: Value) -> Value:
+    return f.select(f.compare("oeq", x, 0), x, _sine(f, x, 0, "sin"))
+
+
+def cos(f: Function, x: Value) -> Value:
+    return _sine(f, x, 1, "cos")
+
+
+@functools.cache
+def _log_erfc_terms() -> list[float]:
+    """A polynomial in x - 1 that follows log(erfc(x)) from 1 to 4, beyond which erf rounds to 1."""
+    x = 2.5 + 1.5 * np.cos(np.linspace(0, np.pi, 64))
+    tail = np.array([math.erfc(value) for value in x])
+    return list(np.polynomial.polynomial.polyfit(x - 1, np.log(tail), 7, w=np.sqrt(tail)))
+
+
+def erf(f: Function, x: Value) -> Value:
+    if x.element == "double":
+        return f.libm("erf", x)
+    terms = [
+        (-1) ** k / math.factorial(k) / (2 * k + 1) * 2 / math.sqrt(math.pi) for k in range(11)
+    ]
+    near = f.fma(x, polynomial(f, f.mul(x, x), [terms[0] - 1, *terms[1:]]), x)
+    magnitude = at_most(f, f.intrinsic("fabs", x), 4)
+    tail = exp(f, polynomial(f, f.sub(magnitude, 1), _log_erfc_terms()))
+    far = f.intrinsic("copysign", f.sub(f.like(x, 1), tail), x)
+    return f.select(f.compare("olt", magnitude, 1), near, far)
+
+
 # Each with its cost in simple instructions.
 FUNCTIONS = {
     "exp": (exp, 20),
@@ -152,4 +210,7 @@ FUNCTIONS = {
     "log": (log, 30),
     "log1p": (log1p, 40),
     "rsqrt": (rsqrt, 12),
+    "sin": (sin, 30),
+    "cos": (cos, 30),
+    "erf": (erf, 45),
 }
