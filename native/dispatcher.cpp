@@ -29,7 +29,8 @@ struct Dispatcher {
   PyObject* methods;        // A dict from an instance's address to its own dispatcher, or null.
   PyObject* dict;
   Py_ssize_t calls;
-  bool bypass;  // Always call `staged`.
+  bool bypass;   // Always call `staged`.
+  bool borrows;  // The cache is another dispatcher's, and a miss calls `staged`.
 };
 
 template <class T>
@@ -332,6 +333,9 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
     Ref entry = Ref::borrow(PyDict_GetItemWithError(self->cache, signature.get()));
     if (!entry) {
       check(!PyErr_Occurred());
+      if (self->borrows) {
+        return Ref::steal(PyObject_Vectorcall(self->staged, args, flagged_count, names));
+      }
       Ref keywords = names ? Ref::borrow(names) : to_tuple({});
       Refs values(count + PyTuple_GET_SIZE(keywords.get()));
       for (size_t i = 0; i < values.size(); ++i) values[i] = Ref::borrow(args[i]);
@@ -342,19 +346,22 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
   });
 }
 
-// Dispatcher(staged, roles, keyword_roles)
+// Dispatcher(staged, roles, keyword_roles[, borrowed cache])
 PyObject* dispatcher_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
-    PyObject *staged, *roles, *keyword_roles;
-    check(PyArg_ParseTuple(args, "OSO!", &staged, &roles, &PyDict_Type, &keyword_roles));
+    PyObject *staged, *roles, *keyword_roles, *borrowed = nullptr;
+    check(PyArg_ParseTuple(args, "OSO!|O!", &staged, &roles, &PyDict_Type, &keyword_roles,
+                           &PyDict_Type, &borrowed));
     if (PyBytes_GET_SIZE(roles) == 0) raise(PyExc_ValueError, "roles must not be empty");
-    Ref cache = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
+    Ref cache = borrowed ? Ref::borrow(borrowed) : Ref::steal(PyDict_New());
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* self = result.as<Dispatcher>();
     self->vectorcall = dispatch;
     self->staged = Py_NewRef(staged);
     self->roles = Py_NewRef(roles);
     self->keyword_roles = Py_NewRef(keyword_roles);
     self->cache = cache.release();
+    self->borrows = borrowed;
     return result;
   });
 }

@@ -187,6 +187,7 @@ def called_code(x, n):
     return [f(x[i]) for f in callees for i in (0, 1)]
 
 
+@program
 def bodies_of_transforms(x, n):
     mapped = tf.map_fn(lambda v: v * v if v > 0 else v, x), tf.map_fn(clipped, x)
     return mapped, tf.vectorized_map(clipped, x), tf.scan(lambda a, v: a + clipped(v), x)

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import pickle
+import sys
 import threading
 import warnings
 import weakref
@@ -14,6 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
+from tapeflow.dispatch.op import op, shortcut
 
 Pair = collections.namedtuple("Pair", "a b")
 VECTOR = tf.TensorSpec([None], tf.float32)
@@ -252,6 +254,27 @@ def test_no_static_size_is_claimed_by_coincidence():
     assert static_shape(lambda x, i: x[i:], [None], [], dtype=tf.int32) == [None]
 
 
+def test_an_unknown_rank_is_inferred_only_where_one_fits():
+    assert static_shape(lambda x: tf.transpose(x, [1, 0]), None).rank == 2
+    assert static_shape(lambda x: tf.reduce_sum(x, axis=4), None).rank is None
+    assert static_shape(lambda x: tf.reduce_sum(x, axis=7), None).rank is None
+    assert static_shape(lambda x: tf.squeeze(x), [None, 2]).rank is None
+
+
+def test_only_an_eager_tensor_has_numpy():
+    assert not tf.function(lambda x: hasattr(x, "numpy"))(tf.constant(1))
+    with pytest.raises(TypeError, match="numpy: .* has no value while tracing"):
+        tf.function(lambda x: x.numpy())(tf.constant(1))
+
+
+def test_indexed_slices_pass_through_as_their_parts():
+    f = tf.function(lambda s: tf.IndexedSlices(s.values * 2, s.indices, s.dense_shape))
+    for value in (1.0, 2.0):
+        result = f(tf.IndexedSlices(tf.constant([[value]]), tf.constant([1]), tf.constant([3, 1])))
+        assert_array_equal(result.values, [[2 * value]])
+    assert traces(f) == 1
+
+
 def test_set_shape_adds_knowledge_and_is_checked():
     @tf.function(input_signature=[tf.TensorSpec(None)])
     def f(x):
@@ -269,7 +292,7 @@ def test_set_shape_adds_knowledge_and_is_checked():
         f(tf.ones([3, 3]))
 
 
-@pytest.mark.parametrize("use_pfor", [True])
+@pytest.mark.parametrize("use_pfor", [True, False])
 def test_a_jacobian_is_traced_once_at_unknown_rank(use_pfor):
     @tf.function(input_signature=[tf.TensorSpec(None, tf.float64)])
     def jacobian(x):
@@ -284,3 +307,47 @@ def test_a_jacobian_is_traced_once_at_unknown_rank(use_pfor):
         expected = np.diag(np.cos(flat) * (flat @ flat)) + np.outer(np.sin(flat), 2 * flat)
         assert_allclose(jacobian(x), expected.reshape(shape + shape), strict=True)
     assert traces(jacobian) == 1
+
+
+def python_calls(run):
+    """The Python functions that the second call of `run` enters, besides itself."""
+    run()
+    entered = []
+    sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
+    try:
+        run()
+    finally:
+        sys.setprofile(None)
+    return [code.co_qualname for code in entered[1:]]
+
+
+def test_repeated_ops_and_their_tape_entries_run_no_python():
+    x, v = tf.ones([2, 2]), tf.Variable(tf.ones([2, 2]))
+
+    def ops():
+        return tf.reduce_sum(tf.tanh(2.0 * x @ v + 1), axis=0)
+
+    assert python_calls(ops) == []
+    with tf.GradientTape():
+        assert python_calls(ops) == []
+
+
+def test_a_shortcut_runs_its_wrapper_only_until_the_op_has_a_program():
+    inner = op("x")(lambda x, n: x * n)
+    outer, x = shortcut(lambda x, n: inner(x, n) if n else x, inner), tf.constant(2)
+    assert python_calls(lambda: outer(x, 3)) == []
+    assert int(outer(x, 3)) == 6 and outer(x, 0) is x
+
+
+def test_repeated_function_calls_run_no_python():
+    x, v, m = tf.ones([2]), tf.Variable([0.0, 0.0]), Scale(2.0)
+    f = tf.function(lambda p, d, v, m, n: {"out": Pair(v.assign_add(m(p.a)), d["k"] * n)})
+    pair, array = Pair(x, None), np.ones(2, np.float32)
+    assert python_calls(lambda: (f(pair, {"k": x}, v, m, n=3), m(x), m.total(array))) == []
+
+
+def test_a_variable_of_changing_size_is_captured_at_its_present_size():
+    v = tf.Variable([1.0], shape=[None])
+    grow = tf.function(lambda: v.assign(tf.concat([v, v * 2], 0)))
+    grow(), grow()
+    assert_array_equal(v, [1.0, 2.0, 2.0, 4.0])

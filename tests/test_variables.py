@@ -122,6 +122,9 @@ def test_a_sizeless_variable_takes_values_of_any_size():
     assert v.shape.as_list() == [None]
     with pytest.raises(ValueError, match="fit"):
         v.assign(1.0)
+    v.set_shape([2])
+    with pytest.raises(ValueError, match="fit"):
+        v.assign([1.0])
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,11 @@ class Dispatcher:
     calls: int
     _methods: dict[int, Any]
     def __new__(
-        cls, staged: Callable[..., Any], roles: bytes, keyword_roles: dict[str, int]
+        cls,
+        staged: Callable[..., Any],
+        roles: bytes,
+        keyword_roles: dict[str, int],
+        cache: Any = ...,
     ) -> Dispatcher: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def substitute(

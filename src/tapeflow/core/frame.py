@@ -183,4 +183,16 @@ def reject(value: Any) -> NoReturn:
     )
 
 
+class _NoDataError(OperatorNotAllowedInGraphError, AttributeError):
+    """Lets `hasattr(x, "numpy")` tell eager tensors from traced ones, as in TensorFlow."""
+
+
+def _no_numpy(symbol: Symbol) -> NoReturn:
+    try:
+        reject(symbol)
+    except TypeError as error:
+        raise _NoDataError(f"numpy: {error}") from None
+
+
+Symbol.numpy = property(_no_numpy)  # type: ignore[method-assign, assignment]
 _native.hooks["reject"] = reject

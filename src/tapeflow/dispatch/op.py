@@ -44,6 +44,15 @@ def op(*operands: str) -> Callable[[Function], Function]:
     return decorate
 
 
+def shortcut(wrapper: Function, inner: Any) -> Function:
+    """`wrapper`, except that eager calls for which the op `inner` has a program run just that.
+
+    The two must take the same arguments and agree on them. The wrapper's bytecode is then spared.
+    """
+    dispatcher = Dispatcher(wrapper, inner.staged.roles, dict(inner.staged.named), inner.cache)
+    return cast(Function, functools.update_wrapper(dispatcher, wrapper))
+
+
 def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) -> Any:
     """Rebuilds an argument with visit(tensor, is_static) in place of each tensor in it."""
     kind = type(value)

@@ -22,7 +22,7 @@ from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.tracing import Traced
 from tapeflow.primitives.constants import constant
 
-_RANKS = range(6)
+_RANKS, _HIGH_RANKS = range(6), range(6, 13)
 # Sizes with many divisors, the sizes that are special, and one past any likely slice or window.
 _SIZES = (24, 60, 1, 2, 3, 0, 720720)
 
@@ -37,6 +37,11 @@ class Guess:
     step: int = 0  # Added after each use, since two unknowns need not be equal.
     counting: bool = False  # Guess 0, 1, 2... for a static vector, as a permutation would need.
     _uses: int = 0
+
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether it comes from a round too thin to say anything about sizes."""
+        return self.counting or any(rank in _HIGH_RANKS for rank in self.ranks)
 
     def _next(self, start: Any) -> Any:
         self._uses += 1
@@ -112,14 +117,17 @@ def _rounds(inputs: Sequence[Tensor], free_ranks: int, free_values: bool) -> Ite
         yield [Guess(size, k, ranks, step) for size, k, step in choices for ranks in likely]
     mixed = list(itertools.islice(itertools.product(_RANKS, repeat=free_ranks), 216))
     yield [Guess(size, size, ranks, counting=True) for size in (UNKNOWN, 2, 3) for ranks in mixed]
+    high = [(rank,) * free_ranks for rank in _HIGH_RANKS if free_ranks]
+    yield [Guess(size, size, ranks) for size in (1, 2, 3) for ranks in high]
 
 
 def _agreed_types(found: list[_Outcome], free_ranks: int) -> list[TensorType]:
     guesses = [outcome.guess for outcome in found]
     # One guess that happened to work proves nothing of the others, unless they were all tried.
     ranks, tried = {guess.ranks for guess in guesses}, {guess.size for guess in guesses}
-    rank_is_sure = len(ranks) > 1 or (free_ranks <= 1 and ranks != {(_RANKS[-1],)})
-    sizes_are_sure = (UNKNOWN in tried or len(tried) > 1) and not guesses[0].counting
+    highest = {(_RANKS[-1],), (_HIGH_RANKS[-1],)}
+    rank_is_sure = len(ranks) > 1 or (free_ranks <= 1 and ranks.isdisjoint(highest))
+    sizes_are_sure = (UNKNOWN in tried or len(tried) > 1) and not guesses[0].is_last_resort
     types = []
     for options in zip(*(outcome.traced.graph.output_types for outcome in found), strict=True):
         dims = functools.reduce(sizes.common_dims, [t.dims for t in options])
@@ -136,6 +144,13 @@ def _agreed_value(options: Sequence[Any], like: Tensor) -> Any:
     return settled(np.where(agree, options[0].astype(object), np.array(UNKNOWN)), like)
 
 
+def _needs_more_numbers(guesses: list[Guess], found: list[_Outcome]) -> bool:
+    """Whether UNKNOWN failed at a rank where the few numbers that check it worked."""
+    exact = {x.guess.ranks for x in found if x.guess.size is UNKNOWN}
+    is_first_round = guesses[0].size is UNKNOWN and not guesses[0].is_last_resort
+    return is_first_round and exact != {x.guess.ranks for x in found}
+
+
 def probe(function: Callable[..., Any], inputs: Sequence[Tensor], static: frozenset[int]) -> Probed:
     """What can be known of the results of `function`, whose `static` inputs decide shapes."""
     free_ranks = sum(x.dims is None for x in inputs)
@@ -149,9 +164,7 @@ def probe(function: Callable[..., Any], inputs: Sequence[Tensor], static: frozen
                 found.append(_attempt(function, inputs, static, guess))
             except (OpError, ValueError, TypeError, IndexError, ArithmeticError) as error:
                 errors.append(error)
-        exact = {x.guess.ranks for x in found if x.guess.size is UNKNOWN}
-        only_checks = guesses[0].size is UNKNOWN and exact != {x.guess.ranks for x in found}
-        if not found or (only_checks and not guesses[0].counting):
+        if not found or _needs_more_numbers(guesses, found):
             continue
         if len({outcome.traced.structure for outcome in found}) > 1:
             raise ValueError("the number of results depends on a size that is not known yet")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell, current_frame
+from tapeflow._native import Cell, current_frame, placed
 from tapeflow.core import dtypes
 from tapeflow.core.errors import OutOfRangeError, UnimplementedError
 from tapeflow.core.frame import eagerly
@@ -71,6 +71,7 @@ class Variable(Cell):
     `initial_value` is a value or a function that returns one. Inside `tf.function` it is computed
     once, while tracing. The shape is fixed, except for sizes that `shape` gives as None.
     `constraint` is a function that optimizers apply to the variable after each step.
+    `validate_shape` and `caching_device` are hints that change nothing.
     """
 
     __array_priority__ = 100
@@ -114,7 +115,7 @@ class Variable(Cell):
             if graph := current_frame():
                 graph.declare(self, first_value, name)
             else:
-                self._value = first_value()
+                self._value = placed(first_value())
                 self.type, self.name = self._value.type, f"{current_prefix()}{name or 'Variable'}:0"
         if shape is not None:
             self.shape.assert_is_compatible_with(shape)
@@ -140,6 +141,12 @@ class Variable(Cell):
     def get_shape(self) -> TensorShape:
         """Returns `shape`."""
         return self.shape
+
+    def set_shape(self, shape: Any) -> None:
+        """Adds to what is known of the shape, which all later values must then have."""
+        if self._value is not None:
+            self._value.shape.assert_is_compatible_with(shape)
+        self.type = TensorType(self.dtype, dims_of(self.shape.merge_with(shape)))
 
     def read_value(self) -> Tensor:
         """Returns the present value, which later assignments do not change."""
