@@ -29,6 +29,8 @@ FIELD = {
     "batched": "tapeflow,tf,tf-xla,jax,torch,torch-compile",
     "large": "tapeflow,tf,jax,torch",
 }
+# Each of these workloads gets a process of its own, so that the peak memory is its own.
+OWN_PROCESS = ("large", "models")
 # In deep networks, rounding differences flip some ReLUs.
 TOLERANCE = {"resnet50": 0.1, "fc_batch_jacobian": 0.02}
 # A contender that runs away fails alone, instead of taking the machine with it.
@@ -156,10 +158,19 @@ def duration(seconds):
     return f"{seconds * scale:.3g} {unit}"
 
 
+def finished(rows):
+    return {who: row for who, row in rows.items() if "steady" in row and "error" not in row}
+
+
+def lead_of(rows):
+    """The best peer's time over tapeflow's, or 0 if either is missing."""
+    times = {who: row["steady"] for who, row in finished(rows).items()}
+    ours = times.pop("tapeflow", None)
+    return min(times.values()) / ours if ours and times else 0.0
+
+
 def report(name, rows, own_process):
-    good = {who: row for who, row in rows.items() if "error" not in row}
-    peers = [row["steady"] for who, row in good.items() if who != "tapeflow"]
-    lead = min(peers) / good["tapeflow"]["steady"] if peers and "tapeflow" in good else 0.0
+    good, lead = finished(rows), lead_of(rows)
     print(f"{name}: lead {lead:.2f}x")
     for who, row in rows.items():
         figures = (
@@ -200,8 +211,7 @@ def main():
 
     names = [name for name in GROUPS[args.group] if re.search(args.only, name)]
     table, leads = {}, []
-    # A large workload gets a process of its own, so that the peak memory is its own.
-    for together in [[name] for name in names] if args.group == "large" else [names]:
+    for together in [[name] for name in names] if args.group in OWN_PROCESS else [names]:
         runs = {
             who: launch(args, who, together)
             for who in (args.contenders or FIELD[args.group]).split(",")
