@@ -249,7 +249,7 @@ def test_a_counter_gives_a_loop_its_length(holds, start, stride, limit, known):
 @pytest.mark.parametrize("per_example", [False, True])
 def test_the_gradient_of_a_weight_is_one_product_after_the_loop(per_example):
     rng = np.random.default_rng(0)
-    w, inputs = tf.constant(rng.normal(size=(8, 8)) / 3), rng.normal(size=(2, 5, 1, 8))
+    w, inputs = tf.constant(rng.normal(size=(8, 8)) / 3), rng.normal(size=(2, 5, 2, 8))
 
     def gradient(w, sequence):
         return grad(lambda w: tf.foldl(lambda h, u: tf.tanh(h @ w + u), sequence))(w)

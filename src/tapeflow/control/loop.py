@@ -15,6 +15,7 @@ from tapeflow.control.bodies import (
     without_effects,
 )
 from tapeflow.control.form import Form, hoist, live_outputs
+from tapeflow.control.products import movable_terms, stacking_factors, turning_constants
 from tapeflow.control.stacks import (
     COUNT,
     is_opaque,
@@ -24,7 +25,6 @@ from tapeflow.control.stacks import (
     stack_length,
     stack_type,
 )
-from tapeflow.control.sums import movable_terms, stacking_factors
 from tapeflow.core import dtypes
 from tapeflow.core.graph import Call, Graph
 from tapeflow.core.replay import interpret, recompute
@@ -114,10 +114,11 @@ class Loop(Control):
     def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
         body, form = params.values()
         live = live_outputs(body, form, used)
+        body, inputs = turning_constants(body, form, inputs)
         terms = [term for term in movable_terms(body, form) if term.carry in live]
         if not terms:
-            whole = len(live) == len(body.outputs)
-            return NotImplemented if whole else bind_loop(body, form, inputs, live)
+            same = body is params["body"] and len(live) == len(used)
+            return NotImplemented if same else bind_loop(body, form, inputs, live)
         factors = range(len(used), len(used) + 2 * len(terms))
         results = bind_loop(stacking_factors(body, terms), form, inputs, [*live, *factors])
         for term, i in zip(terms, factors[::2], strict=True):

@@ -1,4 +1,6 @@
-"""Moving a sum of products out of a loop.
+"""Moving the work of matrix products out of a loop.
+
+A constant that each step would have to transpose is transposed once.
 
 The gradient of a weight adds a product at every step, and reads and writes the whole sum to do so.
 Where the factors are smaller than the sum, it is quicker to stack them and multiply once.
@@ -7,17 +9,73 @@ Where the factors are smaller than the sum, it is quicker to stack them and mult
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tapeflow.control.form import Form
 from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.replay import build, replay, replay_node
+from tapeflow.core.replay import build, credited_to, replay, replay_node
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.batch import dependents
 from tapeflow.primitives.contraction import contract
 from tapeflow.primitives.elementwise import accumulate, add
-from tapeflow.primitives.layout import permute, reshape
+from tapeflow.primitives.layout import move_axis, permute, reshape
 
 _STACK_LIMIT = 256 << 20  # Bytes that the stacked factors of one product may take.
+
+
+def _axis_to_turn(node: Node, side: int) -> int | None:
+    """The axis of a factor that the result's rows run along, if the factor's own rows do not."""
+    left, right, out = node.params.values()
+    own, other = (right, left) if side else (left, right)
+    if not out or out[-1] in other or own[-1] in out:
+        return None
+    rows = node.output.type.size // max(node.output.dims[-1], 1)
+    return own.index(out[-1]) if rows > 1 else None
+
+
+def turning_constants(
+    body: Graph, form: Form, inputs: Sequence[Tensor]
+) -> tuple[Graph, Sequence[Tensor]]:
+    """A body whose products read their constants along rows, and its inputs, with those last."""
+    constants = dict(zip(body.inputs[form.varying :], inputs[form.varying :], strict=True))
+    turns = {
+        node: (side, axis)
+        for node in body.nodes
+        if node.primitive is contract
+        for side, x in enumerate(node.inputs)
+        if x in constants and (axis := _axis_to_turn(node, side)) is not None
+    }
+    if not turns:
+        return body, inputs
+    sources = [(constants[node.inputs[side]], axis) for node, (side, axis) in turns.items()]
+    turned = [move_axis(x, axis, len(x.dims) - 1) for x, axis in sources]
+
+    def product(node: Node, factors: list[Tensor], extra: Sequence[Tensor]) -> Tensor:
+        (side, axis), labels = turns[node], [list(one) for one in node.params.values()]
+        factors[side] = extra[list(turns).index(node)]
+        labels[side].append(labels[side].pop(axis))
+        return contract(factors[0], factors[1], *labels)
+
+    return _rebuilt(body, turns, product, body.outputs, turned), [*inputs, *turned]
+
+
+def _rebuilt(
+    body: Graph, nodes: Any, replace: Any, outputs: Sequence[Symbol], extra: Sequence[Tensor] = ()
+) -> Graph:
+    """The body with replace(node, operands, extra inputs) as the result of each of `nodes`."""
+
+    def step(*inputs: Tensor) -> list[Tensor]:
+        values = dict(zip(body.inputs, inputs, strict=False))
+        for node in body.nodes:
+            if node in nodes:
+                with credited_to(node):
+                    operands = [values[x] for x in node.inputs]
+                    values[node.output] = replace(node, operands, inputs[len(body.inputs) :])
+            else:
+                replay_node(node, values)
+        return [values[x] for x in outputs]
+
+    return build(step, body.input_types + [x.type for x in extra])
 
 
 @dataclasses.dataclass
@@ -87,15 +145,6 @@ def movable_terms(body: Graph, form: Form) -> list[Term]:
 
 def stacking_factors(body: Graph, terms: Sequence[Term]) -> Graph:
     """The body that returns the two factors of each term last, instead of adding their product."""
-    skipped = {term.addition: term.total for term in terms}
-
-    def step(*inputs: Tensor) -> list[Tensor]:
-        values = dict(zip(body.inputs, inputs, strict=True))
-        for node in body.nodes:
-            if node in skipped:
-                values[node.output] = values[skipped[node]]
-            else:
-                replay_node(node, values)
-        return [values[x] for x in (*body.outputs, *(x for t in terms for x in t.product.inputs))]
-
-    return build(step, body.input_types)
+    totals = {term.addition: term.addition.inputs.index(term.total) for term in terms}
+    outputs = body.outputs + [x for term in terms for x in term.product.inputs]
+    return _rebuilt(body, totals, lambda node, operands, _: operands[totals[node]], outputs)
