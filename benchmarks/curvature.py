@@ -1,0 +1,97 @@
+#!/usr/bin/env python3
+"""Times clipped gradients, Hessian eigenvalues and Laplacians beside their specialist libraries.
+
+    benchmarks/curvature_peers.sh
+    python benchmarks/curvature.py [--only REGEX] [--small]
+
+Each contender runs in a process of its own, on the same numbers. `lead` is a contender's time over
+tapeflow's, and `differs` the largest gap between their results, relative to the largest element.
+"""
+
+import argparse
+import functools
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+from curvature_work import CASES, CONTENDERS
+
+TOLERANCE = 5e-3  # Rounding flips a few ReLUs and pooling windows.
+
+
+def measure(case, contender, small, seconds, path):
+    """Runs in the contender's own environment."""
+    work = CONTENDERS[contender][1](CASES[case][0](small))
+    values, run = work if isinstance(work, tuple) else (work(), work)
+    run()
+    times = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    flat = np.concatenate([np.ravel(part) for part in values])
+    np.savez(path, time=statistics.median(times), values=flat)
+
+
+def launch(case, options, contender):
+    environment = CONTENDERS[contender][0]
+    python = os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
+    if not os.path.exists(python):
+        return "not installed: run curvature_peers.sh"
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "result.npz")
+        command = [python, __file__, "--measure", case, contender, path]
+        command += ["--seconds", str(options.seconds)] + ["--small"] * options.small
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            return "failed: " + (done.stderr.strip().splitlines() or ["killed"])[-1][:100]
+        with np.load(path) as result:
+            return dict(result)
+
+
+def report(case, options):
+    """Prints a case's rows, and returns whether all that ran agree with tapeflow."""
+    names = CASES[case][1]
+    results = map(functools.partial(launch, case, options), names)
+    ours, agree = None, True
+    for name, result in zip(names, results, strict=True):
+        row = f"{case:20} {name:26}"
+        if isinstance(result, str):
+            print(row, result, flush=True)
+            if ours is None:
+                return False
+            continue
+        ours = ours or result
+        row += f"{1e3 * result['time']:10.2f} ms"
+        if name.endswith("plain"):
+            row += f"   clipping costs {ours['time'] / result['time']:.2f} of these"
+        elif result is not ours:
+            gap = np.abs(result["values"] - ours["values"]).max() / np.abs(ours["values"]).max()
+            row += f"   lead {result['time'] / ours['time']:5.2f}   differs {gap:.0e}"
+            agree &= bool(gap < TOLERANCE)
+        print(row, flush=True)
+    return agree
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
+    parser.add_argument("--peers", default=os.path.expanduser("~/.cache/tapeflow-peers"))
+    parser.add_argument("--seconds", type=float, default=2, help="to time each contender for")
+    parser.add_argument("--small", action="store_true", help="tiny sizes, to see that all runs")
+    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        case, contender, path = options.measure
+        measure(case, contender, options.small, options.seconds, path)
+    elif not all([report(case, options) for case in CASES if re.search(options.only, case)]):  # noqa: C419
+        sys.exit("tapeflow failed, or its results differ from a peer's")
+
+
+if __name__ == "__main__":
+    main()
