@@ -40,7 +40,9 @@ def measure(case, contender, small, seconds, path):
 
 def launch(case, options, contender):
     environment = CONTENDERS[contender][0]
-    python = os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
+    python = (
+        os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
+    )
     if not os.path.exists(python):
         return "not installed: run curvature_peers.sh"
     with tempfile.TemporaryDirectory() as folder:

@@ -15,7 +15,9 @@ MAX_NORM, HEADS, EIGENVALUES, EIGEN_TOLERANCE = 1.0, 4, 5, 1e-3
 
 def _weights(rng, *shapes):
     """A kernel and a bias for each shape, in turn."""
-    pairs = [(rng.normal(size=s) / np.prod(s[:-1]) ** 0.5, 0.1 * rng.normal(size=s[-1])) for s in shapes]
+    pairs = [
+        (rng.normal(size=s) / np.prod(s[:-1]) ** 0.5, 0.1 * rng.normal(size=s[-1])) for s in shapes
+    ]
     return [x.astype(np.float32) for pair in pairs for x in pair]
 
 
@@ -31,8 +33,15 @@ def transformer(small):
     rng, batch, width = np.random.default_rng(0), 4 if small else 64, 128
     params = [rng.normal(size=(1000, width)).astype(np.float32)]
     for _ in range(2):
-        for sizes in ([(width, 3 * width), (width, width)], [(width, 4 * width), (4 * width, width)]):
-            params += [np.ones(width, np.float32), np.zeros(width, np.float32), *_weights(rng, *sizes)]
+        for sizes in (
+            [(width, 3 * width), (width, width)],
+            [(width, 4 * width), (4 * width, width)],
+        ):
+            params += [
+                np.ones(width, np.float32),
+                np.zeros(width, np.float32),
+                *_weights(rng, *sizes),
+            ]
     params += _weights(rng, (width, 10))
     tokens, labels = rng.integers(1000, size=(batch, 32)), rng.integers(10, size=batch)
     return SimpleNamespace(net="transformer", params=params, x=tokens, y=labels)
@@ -41,7 +50,9 @@ def transformer(small):
 def mlp(small, sizes=(784, 256, 256, 10), batch=1024):
     rng, batch = np.random.default_rng(0), 8 if small else batch
     params, x = _weights(rng, *itertools.pairwise(sizes)), rng.normal(size=(batch, sizes[0]))
-    return SimpleNamespace(net="mlp", params=params, x=x.astype(np.float32), y=rng.integers(10, size=batch))
+    return SimpleNamespace(
+        net="mlp", params=params, x=x.astype(np.float32), y=rng.integers(10, size=batch)
+    )
 
 
 def _tanh_layers(tanh, params, x):
@@ -54,9 +65,13 @@ def _attend(lib, qkv):
     """Self-attention, for tapeflow or PyTorch."""
     batch, length, width = qkv.shape[0], qkv.shape[1], qkv.shape[2] // 3
     parts = lib.reshape(qkv, (batch, length, 3, HEADS, width // HEADS))
-    scores = lib.einsum("bihd,bjhd->bhij", parts[:, :, 0], parts[:, :, 1]) * (width // HEADS) ** -0.5
+    scores = (
+        lib.einsum("bihd,bjhd->bhij", parts[:, :, 0], parts[:, :, 1]) * (width // HEADS) ** -0.5
+    )
     weights = lib.nn.softmax(scores) if hasattr(lib.nn, "softmax") else scores.softmax(-1)
-    return lib.reshape(lib.einsum("bhij,bjhd->bihd", weights, parts[:, :, 2]), (batch, length, width))
+    return lib.reshape(
+        lib.einsum("bhij,bjhd->bihd", weights, parts[:, :, 2]), (batch, length, width)
+    )
 
 
 def _tapeflow_loss(problem):
@@ -120,7 +135,7 @@ def tapeflow_laplacian(problem):
 
 
 def _torch_model(problem):
-    """The network, its batch, and for each parameter the order of axes that gives ours."""
+    """The network, its batch, and for each parameter where its elements are in ours."""
     import torch
     from torch import nn
 
@@ -140,29 +155,32 @@ def _torch_model(problem):
 
     x = torch.tensor(problem.x)
     if problem.net == "convnet":
-        x = x.permute(0, 3, 1, 2).contiguous()
+        x = x.reshape(-1, 1, 28, 28)
         layers = [nn.Conv2d(1, 32, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
         layers += [nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
-        layers += [Apply(lambda x: x.permute(0, 2, 3, 1).flatten(1))]
-        layers += [nn.Linear(7 * 7 * 64, 1024), nn.ReLU(), nn.Linear(1024, 10)]
+        layers += [nn.Flatten(), nn.Linear(7 * 7 * 64, 1024), nn.ReLU(), nn.Linear(1024, 10)]
     elif problem.net == "transformer":
         blocks = 2 * [(functools.partial(_attend, torch), 384, 128), (torch.relu, 512, 512)]
         layers = [nn.Embedding(1000, 128), *(Residual(*block) for block in blocks)]
         layers += [Apply(lambda x: x.mean(1)), nn.Linear(128, 10)]
     else:
         layers = [m for w in problem.params[::2] for m in (nn.Linear(*w.shape), nn.Tanh())][:-1]
-    model, orders = nn.Sequential(*layers), []
+    model, places = nn.Sequential(*layers), []
     for i, (p, value) in enumerate(zip(model.parameters(), problem.params, strict=True)):
-        is_table = problem.net == "transformer" and i == 0
-        orders.append((0, 1) if is_table else {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}[p.ndim])
-        p.data = torch.tensor(value.transpose(np.argsort(orders[-1]))).contiguous()
-    return torch, model, (x, torch.tensor(problem.y)), orders
+        place = np.arange(value.size).reshape(value.shape)
+        if (problem.net, i) == ("convnet", 4):  # PyTorch flattens with the channels first.
+            place = place.reshape(7, 7, 64, -1)
+        if (problem.net, i) != ("transformer", 0):
+            place = place.transpose(3, 2, 0, 1) if place.ndim == 4 else place.T
+        places.append(place.ravel())
+        p.data = torch.tensor(value.ravel()[places[-1]].reshape(p.shape))
+    return torch, model, (x, torch.tensor(problem.y)), places
 
 
 def opacus_clipped(mode, problem):
     import opacus
 
-    torch, model, (x, y), orders = _torch_model(problem)
+    torch, model, (x, y), places = _torch_model(problem)
     criterion = torch.nn.CrossEntropyLoss()
     private = opacus.PrivacyEngine().make_private(
         module=model,
@@ -182,7 +200,8 @@ def opacus_clipped(mode, problem):
         optimizer.pre_step()
 
     step()
-    exact = [p.grad.permute(o).numpy().copy() for p, o in zip(model.parameters(), orders, strict=True)]
+    pairs = zip(model.parameters(), places, strict=True)
+    exact = [p.grad.numpy().ravel()[np.argsort(place)] for p, place in pairs]
     optimizer.noise_multiplier = 1.0
     return exact, step
 

@@ -165,12 +165,26 @@ class Sweep {
 
   void step(const Entry& entry) {
     auto outputs = entry.serials.begin() + entry.input_count;
-    if (!rows_.empty()) std::for_each(outputs, entry.serials.end(), [&](auto s) { densify(s); });
+    if (!rows_.empty() && !pass_rows(entry))
+      std::for_each(outputs, entry.serials.end(), [&](auto s) { densify(s); });
     if (std::none_of(outputs, entry.serials.end(),
                      [&](uint64_t s) { return cotangents_.count(s); }))
       return;
     Undoing undoing(entry.origin.get());
     entry.is_rule ? apply_rule(entry) : apply_routine(entry);
+  }
+
+  // Keeps rows sparse on their way through an identity, such as the read of a variable.
+  bool pass_rows(const Entry& entry) {
+    uint64_t output = entry.serials.back();
+    if (entry.is_rule || !rows_.count(output) || sources_.count(output) ||
+        call_python(hook("is_identity"), entry.routine.get()).get() != Py_True)
+      return false;
+    Rows moved = std::move(rows_.extract(output).mapped());
+    Rows& rows = rows_[entry.serials.front()];
+    rows.type = moved.type;
+    rows.pairs.insert(rows.pairs.end(), moved.pairs.begin(), moved.pairs.end());
+    return true;
   }
 
   void apply_rule(const Entry& entry) {
@@ -233,10 +247,7 @@ PyObject* tape_gradient(Tape* self, PyObject* args) {
     for (size_t i = 0; i < targets.size(); ++i)
       sweep.add(serial_of(targets[i].get()), cotangents.at(i));
     sweep.run();
-    for (Ref& source : sources) {
-      uint64_t serial = serial_of(source.get());
-      source = self->log->tracked.count(serial) ? sweep.result(serial) : Ref();
-    }
+    for (Ref& source : sources) source = sweep.result(serial_of(source.get()));
     return to_tuple(sources);
   });
 }

@@ -1,6 +1,11 @@
 """Curvature operators, against dense matrices that NumPy builds by finite differences."""
 
 import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -184,3 +189,13 @@ def test_ntk(batch_size):
     j = slopes(logits_at, THETA)
     kernel = curvature.ntk(model, PARAMS, (X,), (X[:4],), batch_size)
     close(kernel, np.einsum("mai,nbi->mnab", j, j[:4]))
+
+
+def test_ranks_share_the_work():
+    mpiexec = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
+    if not mpiexec or not importlib.util.find_spec("mpi4py"):
+        pytest.skip("needs the mpi extra")
+    script = os.path.join(os.path.dirname(__file__), "ranks", "curvature.py")
+    command = [mpiexec, "-n", "2", sys.executable, script]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert job.returncode == 0, job.stderr

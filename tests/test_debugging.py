@@ -38,10 +38,10 @@ class TestPrint:
 
         f = wrap(f)
         f(tf.constant([1.0, 2.5]))
-        f(tf.constant([3.0, 4.0]))
+        f(tf.constant([3.0, 4 / 3]))
         captured = capsys.readouterr()
-        assert captured.out == "x is [1 2.5] {'twice': 2} {}\nx is [3 4] {'twice': 6} {}\n"
-        assert captured.err == "[0 1 ... 8 9]|2.5![0 1 ... 8 9]|4!"
+        assert captured.out == "x is [1 2.5] {'twice': 2} {}\nx is [3 1.33333337] {'twice': 6} {}\n"
+        assert captured.err == "[0 1 ... 8 9]|2.5![0 1 ... 8 9]|1.33333337!"
 
     def test_a_gradient_does_not_print_again(self, capsys):
         @tf.function
@@ -150,8 +150,8 @@ class TestCallbacks:
 
     @both_ways
     def test_results_must_match_their_declaration(self, wrap):
-        with pytest.raises(Invalid, match="float64.*Tout says float32"):
-            wrap(lambda: tf.numpy_function(lambda: np.zeros(2), [], tf.float32))()
+        with pytest.raises(Invalid, match="float64.*Tout says int32"):
+            wrap(lambda: tf.numpy_function(lambda: np.zeros(2), [], tf.int32))()
         with pytest.raises(Invalid, match="2 values, but Tout lists 1"):
             wrap(lambda: tf.py_function(lambda: (1, 2), [], [tf.int32]))()
 

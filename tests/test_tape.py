@@ -66,6 +66,8 @@ class TestTape:
         assert found["u"] is None
         assert float(tape.gradient(h, unused, unconnected_gradients="zero")) == 0
         close(tape.gradient(h, h), [1, 1])
+        close(tape.gradient(unused, unused), 1)
+        close(tape.batch_jacobian(h[None], tf.ones([1, 1])), np.zeros((1, 2, 1)))
 
     def test_only_what_is_watched_while_recording_has_a_gradient(self):
         w, v, x = tf.Variable(2.0), tf.Variable(3.0), tf.constant(5.0)
@@ -237,7 +239,7 @@ class TestIndexedSlices:
         return tf.reduce_sum(rows * rows) + tf.reduce_sum(tf.nn.embedding_lookup(table, [[1]]))
 
     @both_ways
-    @pytest.mark.parametrize("inner", [lambda f: f, tf.function])
+    @pytest.mark.parametrize("inner", [lambda f: f, tf.function, lambda f: lambda v: f(v.value())])
     def test_lookups_give_the_rows_that_they_read(self, wrap, inner):
         table = tf.Variable(self.TABLE)
 
@@ -250,6 +252,18 @@ class TestIndexedSlices:
         assert isinstance(g, tf.IndexedSlices) and g.shape == [5, 2]
         assert sorted(g.indices.numpy()) == [1, 1, 3, 3] and g.values.shape == [4, 2]
         close(tf.convert_to_tensor(g), self.EXPECTED)
+
+    @pytest.mark.parametrize("axis", [0, 1])
+    def test_an_unknown_number_of_indices(self, axis):
+        table = tf.Variable(np.ones((3, 3)))
+
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.int32)])
+        def gradient(ids):
+            return reverse(lambda t: tf.gather(t, ids, axis=axis))(table)
+
+        g = gradient([2, 0, 2])
+        assert isinstance(g, tf.Tensor if axis else tf.IndexedSlices)
+        close(g, np.moveaxis(np.outer([1, 0, 2], [1, 1, 1]), 0, axis))
 
     @both_ways
     def test_other_uses_make_the_gradient_dense(self, wrap):

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import tapeflow._native as _native
+from tapeflow._native import Routine
 from tapeflow.core.graph import Symbol
-from tapeflow.core.tensor import Tensor
+from tapeflow.core.replay import build
+from tapeflow.core.sizes import UNKNOWN
+from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.primitives.constants import constant
 from tapeflow.primitives.elementwise import accumulate, identity
 from tapeflow.primitives.indexing import scatter
@@ -24,9 +28,24 @@ def _is_zero(x: Tensor) -> bool:
     return bool(node) and node.primitive is constant and not node.params["value"].array.any()
 
 
-def _is_lookup_gradient(node: Any) -> bool:
-    adds_rows = node.primitive is scatter and tuple(node.params.values()) == ("add", 0, 0)
-    return adds_rows and bool(node.origin) and node.origin.op in _LOOKUPS
+def _adds_rows(node: Any) -> bool:
+    """Whether a node adds its third input to zeros, at the rows that its second names."""
+    if node.primitive is scatter:
+        return tuple(node.params.values()) == ("add", 0, 0) and _is_zero(node.inputs[0])
+    if "pending" not in node.params or len(node.inputs) != 3 or node.params["pending"].static:
+        return False
+    # The gradient of a lookup that waits for the number of its indices: see what it will do.
+    table, indices, values = node.inputs
+    if not table.type.concrete or indices.dims is None or len(node.outputs) != 1:
+        return False
+    dims = tuple(2 if size is UNKNOWN else size for size in indices.dims)
+    guess = [TensorType(indices.dtype, dims), TensorType(values.dtype, (*dims, *table.dims[1:]))]
+    try:
+        graph = build(node.params["pending"].function, [table.type, *guess])
+    except ValueError:  # It looks along another axis.
+        return False
+    rows = rows_of(graph.outputs[0]) or []
+    return [x.serial for pair in rows for x in pair] == [x.serial for x in graph.inputs[:0:-1]]
 
 
 def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
@@ -36,8 +55,17 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
         node = _producer(pending.pop())
         if node and node.primitive in (accumulate, identity):
             pending.extend(node.inputs)
-        elif node and _is_lookup_gradient(node) and _is_zero(node.inputs[0]):
+        elif node and node.origin and node.origin.op in _LOOKUPS and _adds_rows(node):
             found.append((node.inputs[2], node.inputs[1]))
         else:
             return None
     return found
+
+
+def _is_identity(routine: Routine) -> bool:
+    graph = routine.graph
+    single = len(graph.inputs) == len(graph.outputs) == 1
+    return single and all(node.primitive is identity for node in graph.nodes)
+
+
+_native.hooks["is_identity"] = _is_identity

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell, current_frame
+from tapeflow._native import current_frame
 from tapeflow.core import dtypes
 from tapeflow.core.arrays import to_numpy
 from tapeflow.core.errors import DTypeError, InvalidArgumentError
@@ -27,8 +27,7 @@ def _declared(Tout: Any) -> list[TensorType]:  # noqa: N803
 
 
 def _result(value: Any, declared: TensorType, name: str) -> Tensor:
-    typed = isinstance(value, Tensor | Cell | np.ndarray | np.generic)
-    tensor = to_tensor(value, None if typed else declared.dtype)
+    tensor = to_tensor(value, hint=declared.dtype)
     if tensor.dtype is not declared.dtype:
         raise DTypeError(f"{name} returned {tensor.type}, but Tout says {declared.dtype.name}")
     merge_dims(tensor.dims, declared.dims)

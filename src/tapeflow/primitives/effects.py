@@ -39,7 +39,11 @@ def summary(array: np.ndarray, edge: int) -> str:
 def _scalar(value: Any) -> str:
     if isinstance(value, bytes):
         return f'"{value.decode(errors="replace")}"'
-    return str(int(value)) if isinstance(value, np.bool_) else str(value).removesuffix(".0")
+    if isinstance(value, np.bool_ | np.integer | np.complexfloating):
+        return str(value + 0)
+    # The short form if it is exact, and otherwise all the digits that the dtype has.
+    short, full = (f"{float(value):.{n}g}" for n in ((15, 17) if value.itemsize == 8 else (6, 9)))
+    return short if value.dtype.type(float(short)) == value else full
 
 
 def _render(template: Template, arrays: Sequence[Any], edge: int) -> str:
