@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
+from tapeflow.compiler.pipeline import optimize
+from tapeflow.core.replay import build
 
 X = np.array([0.5, -1.5, 2.0])
 V = np.array([1.0, 2.0, -1.0])
@@ -223,6 +225,15 @@ def test_grad_pass_through_an_assignment(wrap):
     close(v, X * X)
 
 
+@pytest.mark.parametrize("f", [cube, tf.recompute_grad(lambda x: tf.sin(x) * x)])
+def test_inside_a_branch_inside_a_loop(f):
+    def step(i, y):
+        return i + 1, tf.cond(i > 0, lambda: f(y), lambda: y / 2)
+
+    looped = tf.function(lambda x: tf.while_loop(lambda i, y: i < 3, step, (0, x))[1])
+    tf.debugging.check_gradients(looped, [X], order=1)
+
+
 class TestRecompute:
     @wrapped
     @pytest.mark.parametrize("outer", [grad, jvp])
@@ -264,6 +275,12 @@ class TestRecompute:
         f = tf.recompute_grad(lambda x: x * calls.assign_add(1))
         close(wrap(grad(f))(tf.constant(X)), np.ones(3))
         assert calls.numpy() == 1
+
+    @pytest.mark.parametrize(("wrap", "runs"), [(lambda f: f, 1), (tf.recompute_grad, 2)])
+    def test_the_compiler_does_not_merge_the_two_runs(self, wrap, runs):
+        slope = grad(lambda x: tf.square(wrap(tf.exp)(x)))
+        graph = optimize(build(lambda x: [slope(x)], [tf.constant(X).type]))
+        assert [node.primitive.name for node in graph.nodes].count("exp") == runs
 
     def test_an_eager_tape_keeps_no_intermediate(self):
         x, inner = tf.constant(X), []

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import tapeflow as tf
 from tapeflow import distribute, func
 from tapeflow.core import nest
@@ -64,11 +66,13 @@ def _in_blocks(block: Any, x1: Any, x2: Any, size: int, progress: bool) -> Tenso
         starts = range(0, example_count(batch), size)
         return [mapped(lambda x, i=i: x[i : i + size], batch) for i in starts]  # type: ignore[misc]
 
-    # A rank without rows still has to take part in the gather, with an empty block.
-    mine = distribute.shard(x1)
-    rows, columns, parts = cut(mine), cut(x2), []
-    with progress_bar("ntk", "block", len(rows) * len(columns), progress) as bar:
-        for a in rows or cut(x1)[:1]:
+    rows, columns, rank = cut(x1), cut(x2), distribute.rank()
+    # Every rank has a row of blocks, if need be an empty one, since all take part in the gather.
+    shares = np.array_split(np.arange(len(rows)), distribute.size())
+    lengths = [sum(example_count(rows[i]) for i in share) for share in shares]
+    mine, parts = [rows[i] for i in shares[rank]] or rows[:1], []
+    with progress_bar("ntk", "block", len(mine) * len(columns), progress) as bar:
+        for a in mine:
             parts.append(tf.concat([block(a, b) for b in columns], 1))
             bar.update(len(columns))
-    return distribute.all_gather(tf.concat(parts, 0)[: example_count(mine)])  # type: ignore[no-any-return]
+    return distribute.all_gather(tf.concat(parts, 0)[: lengths[rank]], sizes=lengths)

@@ -2,7 +2,9 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tapeflow._native import Cell, Tape, current_frame, current_recorders, set_recorders
@@ -19,7 +21,7 @@ from tapeflow.primitives.layout import broadcast
 from tapeflow.transforms import jacobians
 from tapeflow.transforms.explain import explain
 
-_TENSORS = (Tensor, Cell)
+_TENSORS, _FIRST = (Tensor, Cell), operator.itemgetter(0)
 
 
 class UnconnectedGradients(enum.Enum):
@@ -40,12 +42,19 @@ def wants_zeros(choice: Any) -> bool:
         ) from None
 
 
-def tensors_in(structure: Any, what: str) -> tuple[list[Any], nest.Structure]:
+def tensors_in(structure: Any, what: str) -> tuple[Sequence[Any], Callable[[Any], Any]]:
+    """The leaves of a nest, and the function that puts others in their place."""
+    # Walking a nest takes as long as a small gradient, so the common ones are not walked.
+    if isinstance(structure, _TENSORS):
+        return (structure,), _FIRST
+    kind = type(structure)
+    if kind in (list, tuple) and all(map(isinstance, structure, itertools.repeat(_TENSORS))):
+        return structure, kind
     leaves, spec = nest.split(structure)
     for leaf in leaves:
         if not isinstance(leaf, _TENSORS):
             raise ValueError(f"{what} must be a tensor or a variable, not a {type(leaf).__name__}")
-    return leaves, spec
+    return leaves, spec.unflatten
 
 
 @op("value", "like")
@@ -59,7 +68,18 @@ def sweep(
     tape: Tape, target: Any, sources: Sequence[Any], output_gradients: Any, zeros: bool
 ) -> Sequence[Any]:
     """The gradient in each of a list of sources."""
-    targets = [target] if type(target) is Tensor else nest.flatten(target)
+    if type(target) is Tensor and output_gradients is None and target.dtype.differentiable:
+        found = tape.gradient((target,), (ones_like(target),), sources)
+    else:
+        found = tape.gradient(*_seeded(target, output_gradients), sources)
+    if zeros:
+        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+    return found
+
+
+def _seeded(target: Any, output_gradients: Any) -> tuple[list[Any], list[Tensor]]:
+    """The targets that have derivatives, and the cotangent that each starts with."""
+    targets = nest.flatten(target)
     given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
     if len(given) != len(targets):
         raise ValueError(f"there are {len(targets)} targets but {len(given)} output gradients")
@@ -73,10 +93,7 @@ def sweep(
             roots.append(y)
             fits = isinstance(seed, Tensor) and seed.type is y.type and y.type.concrete
             seeds.append(ones_like(y) if seed is None else seed if fits else conform(seed, y))
-    found: Sequence[Any] = tape.gradient(roots, seeds, sources)
-    if zeros:
-        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
-    return found
+    return roots, seeds
 
 
 class GradientTape:
@@ -161,10 +178,10 @@ class GradientTape:
 
         `output_gradients` weights the elements of the target.
         """
-        leaves, spec = tensors_in(sources, "a source")
+        leaves, pack = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
         found = self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
-        return spec.unflatten(map(sparse_if_possible, found) if current_frame() else found)
+        return pack(list(map(sparse_if_possible, found)) if current_frame() else found)
 
     def explain(self, target: Any, source: Any) -> str:
         """Says why the gradient of one tensor in another is None, before or after asking for it.
@@ -182,12 +199,12 @@ class GradientTape:
         return explain(self._tape, target, source)
 
     def _backward(self, target: Any, sources: Any, unconnected_gradients: Any) -> Any:
-        leaves, spec = tensors_in(sources, "a source")
+        leaves, pack = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
 
         def backward(seed: Tensor) -> Any:
             found = sweep(self._tape, target, leaves, seed, zeros)
-            return spec.unflatten([None if g is None else to_tensor(g) for g in found])
+            return pack([None if g is None else to_tensor(g) for g in found])
 
         return backward
 
