@@ -262,13 +262,16 @@ class Product : public Instruction {
     void prepare_b(int64_t k) {
       int64_t whole = columns_ / block_.width * block_.width, rest = columns_ - whole;
       int64_t edge_width = ceil_div(rest, p_.lanes_) * p_.lanes_;
+      // Where writing a column twice does no harm, the last panel moves back to whole vectors.
+      if (whole && block_.direct_c && depth_ == p_.k_.size()) rest = edge_width;
+      edge_start_ = columns_ - rest;
       whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
-      edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
+      edge_b_ = {whole_b_.data + edge_start_, whole_b_.step, 0};
       if (block_.packs_b || rest != edge_width) {
         p_.n_.table(kB, column_, columns_, offsets_);
         p_.k_.table(kB, k, depth_, along_);
         T* edge = packed_b_ + (block_.packs_b ? whole * depth_ : 0);
-        if (rest) pack_panel(edge, edge_width, b_, offsets_ + whole, rest, along_, depth_);
+        if (rest) pack_panel(edge, edge_width, b_, offsets_ + edge_start_, rest, along_, depth_);
         edge_b_ = {edge, edge_width, 0};
       }
       if (block_.packs_b) {
@@ -307,8 +310,9 @@ class Product : public Instruction {
     void multiply(int64_t row, bool accumulate) {
       int64_t panels = columns_ / block_.width, whole = panels * block_.width;
       if (panels) call(p_.whole_, whole_b_, panels, row, column_, whole, accumulate);
-      if (whole < columns_)
-        call(p_.edge_, edge_b_, 1, row, column_ + whole, columns_ - whole, accumulate);
+      if (int64_t rest = columns_ - edge_start_) {
+        call(p_.edge_, edge_b_, 1, row, column_ + edge_start_, rest, accumulate);
+      }
     }
 
     // Writes straight into C where its rows are whole vectors, and otherwise by way of a copy.
@@ -346,7 +350,7 @@ class Product : public Instruction {
     const T *a_, *b_;
     T *c_, *packed_a_, *packed_b_, *staged_;
     int64_t *a_rows_, *c_rows_, *offsets_, *along_, *runs_;
-    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0;
+    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0, edge_start_ = 0;
     Panels whole_b_{}, edge_b_{};
     Tiles tiles_{};
   };
