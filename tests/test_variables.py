@@ -72,9 +72,11 @@ def test_scatter_nd_checks_each_coordinate(run):
 
 def test_a_subscript_can_be_assigned(run):
     v, expected = tf.Variable(TABLE), TABLE.copy()
-    run(lambda: v[tf.constant(1), ::-2].assign([-1.0, -2.0])[..., 1].assign(0.0))
+    run(lambda: v[tf.constant(-3), ::-2].assign([-1.0, -2.0])[..., 1].assign(0.0))
     expected[1, ::-2], expected[..., 1] = [-1, -2], 0
     assert_array_equal(v, expected)
+    assert_array_equal(run(lambda: v[3].assign(9.0)), [*expected[:3], [9.0] * 3])
+    assert tf.Variable(["a", "b"])[1].assign("c").numpy().tolist() == [b"a", b"c"]
     assert not hasattr(v[0] + 1, "assign")
 
 

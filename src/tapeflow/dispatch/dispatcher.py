@@ -27,7 +27,7 @@ _BY_VALUE = (bool, int, str, bytes, enum.Enum)
 
 
 class Role(enum.IntEnum):
-    """How a parameter's value is treated. Mirrors the enum in native/dispatcher.cpp."""
+    """How a parameter's value is treated. Mirrors the enum in native/arguments.h."""
 
     STATIC = 0
     OPERAND = 1

@@ -9,16 +9,16 @@ from tapeflow._native import Dispatcher, current_frame
 from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.tensor import Tensor, TensorType, extend
-from tapeflow.dispatch.convert import to_tensor
+from tapeflow.dispatch.convert import Literal, default_dtype, to_tensor
 from tapeflow.dispatch.dispatcher import Role
 from tapeflow.dispatch.op import op
 from tapeflow.dispatch.state import write_variable
 from tapeflow.ops.segments import unsorted_segment_prod
 from tapeflow.ops.slicing import getitem
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div, mul, neg, sub
+from tapeflow.primitives.arithmetic import div, less, mul, neg, sub
 from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add
+from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
 
 
@@ -91,15 +91,31 @@ def batched_rows(variable: Any, indices: Any, updates: Any) -> Tensor:
     return scatter(table, positions, to_tensor(updates, table.dtype), "set", batch, batch)
 
 
+def _flat(x: Tensor) -> Tensor:
+    return layout.reshape(x, (math.prod(x.dims),))
+
+
+def _with_part(table: Tensor, key: Any, value: Tensor) -> Tensor:
+    """The table with `value` at table[key], whose positions come from indexing a count."""
+    count = iota(math.prod(table.dims), dtypes.int64)
+    positions = getitem(layout.reshape(count, table.dims), key)
+    updates = _flat(layout.broadcast(value, positions.dims))
+    return layout.reshape(scatter(_flat(table), _flat(positions), updates, "set"), table.dims)
+
+
 @updating
 @op("variable", "*key", "value")
 def _assign_slice(variable: Any, key: Any, value: Any) -> Tensor:
     table = to_tensor(variable)
-    count = math.prod(table.dims)
-    positions = getitem(layout.reshape(iota(count, dtypes.int64), table.dims), key)
-    updates = layout.broadcast(to_tensor(value, table.dtype), positions.dims)
-    flat = scatter(layout.reshape(table, (count,)), positions, updates, "set")
-    return layout.reshape(flat, table.dims)
+    value = to_tensor(value, table.dtype)
+    first, *rest = key if isinstance(key, tuple | list) and key else [key]
+    is_index = isinstance(first, int | Literal | Tensor) and default_dtype(first).is_integer
+    if not is_index or len(table.dims) < 2:
+        return _with_part(table, key, value)
+    # Within one row, so that the rest of a large table costs nothing.
+    row = _with_part(getitem(table, first), tuple(rest), value)
+    index = cast(to_tensor(first), dtypes.int64)
+    return scatter(table, select(less(index, 0), add(index, table.dims[0]), index), row, "set")
 
 
 # For each live result of `variable[key]`, by its serial: (variable, key, the watcher of its life).

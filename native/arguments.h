@@ -1,0 +1,216 @@
+// Reading the arguments of an eager call: their signature, and the inputs of its routine.
+// All in the header, so that it is inlined into the dispatcher.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "tensor.h"
+
+namespace tapeflow {
+
+constexpr int kMaxDepth = 100;
+
+// How a parameter's value is treated. Mirrored by `Role` in dispatch/dispatcher.py.
+enum Role : char {
+  kStatic,    // Part of the signature, by value.
+  kOperand,   // Anything that converts to one tensor: an input of the routine.
+  kOperands,  // A sequence of operands.
+  kNest,    // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
+  kLeaves,  // A nest in which every leaf is an operand.
+  kInstance,  // The object that a method is called on, which counts by identity.
+};
+
+template <class T>
+Ref scalar_tensor(const char* type_hook, T value) {
+  static TensorType* type = as_type(Py_NewRef(hook(type_hook)));
+  Buffer buffer = allocate(sizeof value);
+  std::memcpy(buffer.data(), &value, sizeof value);
+  return make_tensor(type, std::move(buffer));
+}
+
+inline bool is_sequence(PyObject* object) {
+  return PyTuple_CheckExact(object) || PyList_CheckExact(object);
+}
+
+inline bool holds_tensor(PyObject* object, int depth) {
+  if (!is_sequence(object) || depth > kMaxDepth) {
+    return PyObject_TypeCheck(object, tensor_class) || is_variable(object);
+  }
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    if (holds_tensor(PySequence_Fast_GET_ITEM(object, i), depth + 1)) return true;
+  }
+  return false;
+}
+
+// A copy of a row-major NumPy array of a common dtype. Empty for any other object.
+inline Ref array_tensor(PyObject* object) {
+  static PyObject *array_class = Py_NewRef(hook("array_class")),
+                  *dtypes = Py_NewRef(hook("array_dtypes")),
+                  *type_class = Py_NewRef(Py_TYPE(hook("float_type"))),
+                  *dtype_name = PyUnicode_InternFromString("dtype"),
+                  *shape_name = PyUnicode_InternFromString("shape");
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != array_class) return Ref();
+  PyObject* dtype = PyDict_GetItem(dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
+  if (!dtype) return Ref();
+  Ref type = call_python(type_class, dtype, Ref::steal(PyObject_GetAttr(object, shape_name)).get());
+  Buffer buffer = allocate(type.as<TensorType>()->bytes);
+  Py_buffer view;
+  if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE) != 0) {
+    PyErr_Clear();
+    return Ref();
+  }
+  Py_ssize_t bytes = std::min(view.len, type.as<TensorType>()->bytes);
+  if (bytes) std::memcpy(buffer.data(), view.buf, bytes);
+  PyBuffer_Release(&view);
+  return make_tensor(type.as<TensorType>(), std::move(buffer));
+}
+
+inline bool is_named_tuple(PyObject* object) {
+  return PyTuple_Check(object) && Py_TYPE(object)->tp_dictoffset == 0 &&
+         PyObject_HasAttrString(object, "_fields");
+}
+
+// Whether the object equals only itself. Its address may then stand for it, because Python drops
+// the cache entry when it dies.
+inline bool counts_by_identity(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  return type->tp_richcompare == PyBaseObject_Type.tp_richcompare && type->tp_weaklistoffset &&
+         PySet_Contains(hook("composite_types"), reinterpret_cast<PyObject*>(type)) == 0;
+}
+
+// Walks the arguments of a call, and collects their signature and the routine's inputs. Given
+// `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
+class Walker {
+ public:
+  explicit Walker(PyObject* replace = nullptr) : replace_(replace) { inputs.reserve(4); }
+
+  Ref walk(PyObject* object, Role role, int depth = 0) {
+    if (depth > kMaxDepth) raise(PyExc_ValueError, "arguments are nested more than 100 deep");
+    if (role == kInstance) return leaf('w', object, object);
+    bool takes_values = role == kOperand || role == kOperands || role == kLeaves;
+    if (is_eager(object) && role != kStatic) return input('T', Ref::borrow(object), object);
+    if (PyFloat_CheckExact(object)) {
+      double value = PyFloat_AS_DOUBLE(object);
+      return takes_values ? input('F', scalar_tensor("float_type", value), object)
+                          : leaf('f', value, object);
+    }
+    if (PyLong_CheckExact(object)) {
+      int overflow;
+      int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+      if (overflow) return describe(object, role);
+      if (!takes_values) return leaf('i', value, object);
+      return input(value == int32_t(value) ? 'I' : 'L', scalar_tensor("int_type", value), object);
+    }
+    if (is_sequence(object)) {
+      if (role == kOperand && !holds_tensor(object, depth)) return describe(object, role);
+      return sequence(object, role == kOperands ? kOperand : role, depth);
+    }
+    if (object == Py_None || object == Py_Ellipsis || PyBool_Check(object))
+      return leaf('o', object, object);
+    if (PyUnicode_CheckExact(object) || Py_TYPE(object)->tp_base == dtype_class)
+      return token(object, object);
+    if (is_variable(object)) {
+      if (takes_values && value_of(object).get() != Py_None)
+        return input('T', Ref::borrow(object), object);
+      if (role == kNest) return leaf('v', serial_of(object), object);
+    }
+    if (PySlice_Check(object)) {
+      auto* slice = reinterpret_cast<PySliceObject*>(object);
+      for (PyObject* part : {slice->start, slice->stop, slice->step})
+        walk(part, kStatic, depth + 1);
+      return leaf('s', char(), object);
+    }
+    if (Ref tensor = role == kStatic ? Ref() : array_tensor(object)) {
+      return input('N', std::move(tensor), object);
+    }
+    if (role == kNest || role == kLeaves) {
+      if (PyDict_CheckExact(object)) return dictionary(object, role, depth);
+      if (is_named_tuple(object)) return named_tuple(object, role, depth);
+      if (role == kNest && counts_by_identity(object)) return leaf('w', object, object);
+    }
+    return describe(object, role);
+  }
+
+  // Adds an object that is compared by equality.
+  Ref token(PyObject* key, PyObject* original) {
+    tokens_.push_back(Ref::borrow(key));
+    return leaf('k', char(), original);
+  }
+
+  Ref signature() {
+    Ref bytes = Ref::steal(PyBytes_FromStringAndSize(bytes_.data(), bytes_.size()));
+    if (tokens_.empty()) return bytes;
+    tokens_.push_back(std::move(bytes));
+    return to_tuple(tokens_);
+  }
+
+  Refs inputs;
+
+ private:
+  template <class T>
+  Ref leaf(char tag, T value, PyObject* original) {
+    bytes_.push_back(tag);
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    return replace_ ? Ref::borrow(original) : Ref();
+  }
+
+  Ref input(char tag, Ref source, PyObject* original) {
+    Ref tensor = value_of(source.get());
+    inputs.push_back(std::move(source));
+    leaf(tag, tensor.as<Tensor>()->type->id, original);
+    return replace_ ? call_python(replace_, tensor.get(), original) : Ref();
+  }
+
+  Ref sequence(PyObject* object, Role role, int depth) {
+    Refs items = to_refs(object);
+    leaf(PyList_CheckExact(object) ? '[' : '(', items.size(), object);
+    for (Ref& item : items) item = walk(item.get(), role, depth + 1);
+    if (!replace_) return Ref();
+    return PyList_CheckExact(object) ? Ref::steal(PySequence_List(to_tuple(items).get()))
+                                     : to_tuple(items);
+  }
+
+  Ref named_tuple(PyObject* object, Role role, int depth) {
+    auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object));
+    token(type, type);
+    Ref items =
+        sequence(Ref::steal(PyTuple_GetSlice(object, 0, PY_SSIZE_T_MAX)).get(), role, depth);
+    return replace_ ? Ref::steal(PyObject_CallObject(type, items.get())) : Ref();
+  }
+
+  Ref dictionary(PyObject* object, Role role, int depth) {
+    Ref copy = Ref::steal(PyDict_Copy(object));
+    leaf('{', PyDict_GET_SIZE(object), object);
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(copy.get(), &position, &key, &value);) {
+      token(key, key);
+      Ref rebuilt = walk(value, role, depth + 1);
+      if (replace_) check(PyDict_SetItem(copy.get(), key, rebuilt.get()) == 0);
+    }
+    return copy;
+  }
+
+  // Python decides for everything else. It answers (key, tensor, children, rebuild), where at
+  // most one of `tensor` and `children` is not None.
+  Ref describe(PyObject* object, Role role) {
+    Ref answer = call_python(hook("describe"), object, Ref::steal(PyLong_FromLong(role)).get());
+    PyObject *key, *tensor, *children, *rebuild;
+    check(PyArg_ParseTuple(answer.get(), "OOOO", &key, &tensor, &children, &rebuild));
+    Ref kept = token(key, object);
+    if (tensor != Py_None) return input('A', Ref::borrow(as_eager(tensor)), object);
+    if (children == Py_None) return kept;
+    check(Py_EnterRecursiveCall(" while reading arguments") == 0);
+    struct Leave {
+      ~Leave() { Py_LeaveRecursiveCall(); }
+    } leave;
+    Ref rebuilt = walk(children, role);
+    return replace_ ? call_python(rebuild, rebuilt.get()) : Ref();
+  }
+
+  PyObject* replace_;
+  std::string bytes_;
+  Refs tokens_;
+};
+
+}  // namespace tapeflow

@@ -1,0 +1,11 @@
+// Repeating a cached call. dispatch/entries.py makes the entries.
+#pragma once
+
+#include "tensor.h"
+
+namespace tapeflow {
+
+// Runs (routine, captures, writes, template): assigns the variables, and arranges the results.
+Ref run_entry(PyObject* entry, Refs inputs);
+
+}  // namespace tapeflow
