@@ -163,6 +163,20 @@ def test_derivatives_do_not_repeat_effects(capsys, transform, mode):
     assert capsys.readouterr().err.split("\n") == ["step 0", "step 1", "late", ""]
 
 
+def test_a_faulty_gradient_in_a_loop_only_fails_when_it_is_asked_for():
+    @tf.custom_gradient
+    def faulty(x):
+        return 2 * x, lambda upstream: 1 / 0
+
+    x = tf.constant(X)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.function(tf.map_fn)(faulty, x)
+    assert_allclose(y, 2 * X)
+    with pytest.raises(ZeroDivisionError):
+        tape.gradient(y, x)
+
+
 def test_each_step_draws_new_numbers_and_the_gradient_sees_the_same():
     @tf.function
     def f(x):

@@ -96,7 +96,7 @@ class Loop(Control):
         seeds, wanted = range(len(body.outputs)), [True] * len(body.inputs)
         try:
             step = BackwardStep(with_residuals(body), form, seeds, wanted)
-        except LookupError:  # An op has no derivative, which only matters if a gradient reaches it.
+        except Exception:  # A missing or faulty derivative only matters if a gradient reaches it.
             return params
         return params | {"body": step.saving_body()}
 
