@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -99,6 +100,7 @@ FUNCTIONS = {
     "sin": (np.sin, -np.inf, 2),
     "cos": (np.cos, -np.inf, 2),
     "erf": (lambda x: scipy.special.erf(x.astype(np.float64)), -np.inf, 3),
+    "erfc": (np.vectorize(math.erfc), -np.inf, 5),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 0, 1.5),
 }
 

@@ -101,7 +101,7 @@ class Scatter(Primitive):
     def reference(self, table: Any, indices: Any, updates: Any, *, how: str, **where: int) -> Any:
         result, positions = table.copy(), _positions(table, indices, **where)
         if how == "set":
-            result[positions] = updates
+            result[positions] = updates[()]
         else:
             {"add": np.add, "max": np.maximum, "min": np.minimum}[how].at(
                 result, positions, updates

@@ -4,13 +4,14 @@ import dataclasses
 import math
 
 from tapeflow.backends.cpu.target import Tuning
-from tapeflow.compiler.access import Access, extents_of
+from tapeflow.compiler.access import Access, cuts_of, extents_of, row_major
 from tapeflow.compiler.steps import Loop, Place, Store, terms_under
 
 # Work is counted in simple vector instructions.
 _PARALLEL_WORK = 24_000  # Less than this does not repay waking another thread.
 _TASK_WORK = 12_000
 _MAX_TASKS = 64
+_LINE = 16  # Elements in a cache line.
 _MAX_CHAIN = 512  # Values added in a row to one accumulator. Longer chains lose digits.
 _SCALAR_ACCESS = 1.5  # The cost, for each lane, of an access that is not contiguous.
 
@@ -110,6 +111,28 @@ class _Planner:
         if self.updates and plan.lanes == 1:
             plan.vector = plan.order[-1]  # Updates stay in order: the last one wins.
 
+    def block_transposes(self) -> None:
+        """Walks a large transposition in squares, which use up the cache lines that they load."""
+        plan = self.plan
+        if self.updates or self.reductions or self.size * 4 < self.target.core_cache // 4:
+            return
+        places = [*self.loads, *(store.place for store in self.stores)]
+        found = [list(map(abs, plan.strides(place.access))) for place in places]
+        across = [s.index(1) for s in found if s[plan.vector] >= _LINE and 1 in s]
+        if not across:
+            return
+        # Axes go by the number of points inside them, which cutting others does not change.
+        units = row_major(plan.extents)
+        cuts, square = cuts_of(plan.extents), [units[across[0]], units[plan.vector]]
+        for axis in (across[0], plan.vector):
+            sides = (n for n in (2 * _LINE, _LINE, 24, 28, 20, 8) if plan.extents[axis] % n == 0)
+            cuts.add(units[axis] * next(sides, 1))
+        plan.extents = extents_of(cuts)
+        inner = [row_major(plan.extents).index(unit) for unit in square]
+        plan.order = [axis for axis in range(len(plan.extents)) if axis not in inner] + inner
+        plan.vector = inner[1]
+        plan.lanes = self._lanes(plan.vector)
+
     def choose_order(self) -> None:
         plan, vector = self.plan, self.plan.vector
         if not self.updates and not self.reductions:  # Write in order.
@@ -182,5 +205,6 @@ def plan_loop(loop: Loop, tuning: Tuning) -> LoopPlan:
     planner = _Planner(loop, tuning)
     planner.choose_vector()
     planner.choose_order()
+    planner.block_transposes()
     planner.choose_split()
     return planner.plan

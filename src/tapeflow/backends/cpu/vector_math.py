@@ -180,25 +180,41 @@ def cos(f: Function, x: Value) -> Value:
     return _sine(f, x, 1, "cos")
 
 
+_ERFC_LIMIT = 10.2  # Beyond it, erfc is 0 in float32.
+
+
 @functools.cache
-def _log_erfc_terms() -> list[float]:
-    """A polynomial in x - 1 that follows log(erfc(x)) from 1 to 4, beyond which erf rounds to 1."""
-    x = 2.5 + 1.5 * np.cos(np.linspace(0, np.pi, 64))
-    tail = np.array([math.erfc(value) for value in x])
-    return list(np.polynomial.polynomial.polyfit(x - 1, np.log(tail), 7, w=np.sqrt(tail)))
+def _erfc_terms() -> list[float]:
+    """A polynomial in u = (x - 2) / (x + 2) that follows erfc(x) exp(x^2) (x + 2) from x = 0 on."""
+    top = (_ERFC_LIMIT - 2) / (_ERFC_LIMIT + 2)
+    u = (top - 1 + (top + 1) * np.cos(np.linspace(0, np.pi, 64))) / 2
+    scaled = np.array([math.erfc(x) * math.exp(x * x) * (x + 2) for x in 2 * (1 + u) / (1 - u)])
+    return list(np.polynomial.polynomial.polyfit(u, scaled, 10, w=1 / scaled))
+
+
+def _upper_tail(f: Function, x: Value) -> Value:
+    """erfc(|x|) in float32."""
+    x = at_most(f, f.intrinsic("fabs", x), _ERFC_LIMIT)
+    shifted, square = f.add(x, 2), f.mul(x, x)
+    scaled = polynomial(f, f.binary("fdiv", f.sub(x, 2), shifted), _erfc_terms())
+    lost = f.intrinsic("fma", f.mul(x, -1), x, square)  # By rounding the square.
+    return f.mul(f.binary("fdiv", f.fma(scaled, lost, scaled), shifted), exp(f, f.mul(square, -1)))
+
+
+def erfc(f: Function, x: Value) -> Value:
+    if x.element == "double":
+        return f.libm("erfc", x)
+    tail = _upper_tail(f, x)
+    return f.select(f.compare("olt", x, 0), f.sub(f.like(x, 2), tail), tail)
 
 
 def erf(f: Function, x: Value) -> Value:
     if x.element == "double":
         return f.libm("erf", x)
-    terms = [
-        (-1) ** k / math.factorial(k) / (2 * k + 1) * 2 / math.sqrt(math.pi) for k in range(11)
-    ]
+    terms = [(-1) ** k / math.factorial(k) / (k + 0.5) / math.sqrt(math.pi) for k in range(11)]
     near = f.fma(x, polynomial(f, f.mul(x, x), [terms[0] - 1, *terms[1:]]), x)
-    magnitude = at_most(f, f.intrinsic("fabs", x), 4)
-    tail = exp(f, polynomial(f, f.sub(magnitude, 1), _log_erfc_terms()))
-    far = f.intrinsic("copysign", f.sub(f.like(x, 1), tail), x)
-    return f.select(f.compare("olt", magnitude, 1), near, far)
+    far = f.intrinsic("copysign", f.sub(f.like(x, 1), _upper_tail(f, x)), x)
+    return f.select(f.compare("olt", f.intrinsic("fabs", x), 1), near, far)
 
 
 # Each with its cost in simple instructions.
@@ -212,5 +228,6 @@ FUNCTIONS = {
     "rsqrt": (rsqrt, 12),
     "sin": (sin, 30),
     "cos": (cos, 30),
-    "erf": (erf, 45),
+    "erf": (erf, 60),
+    "erfc": (erfc, 45),
 }
