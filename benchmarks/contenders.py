@@ -6,6 +6,18 @@ Images are NHWC and filters HWIO. `grad`, `jacobian` and `jvp` take functions of
 import importlib
 
 
+class Absent(Exception):
+    """The contender has no way to express a workload."""
+
+
+def idiom(c, **ways):
+    """Calls the way that is named after one of the contender's modules, with that module."""
+    for module, way in ways.items():
+        if hasattr(c, module):
+            return way(getattr(c, module))
+    raise Absent
+
+
 class TensorFlowApi:
     """tapeflow and TensorFlow: the same calls, through public names only."""
 
@@ -28,6 +40,7 @@ class TensorFlowApi:
             tf.reduce_logsumexp,
             tf.nn.log_softmax,
         )
+        self.transpose, self.softmax, self.random_vmap = tf.transpose, tf.nn.softmax, self.vmap
         self.compile = lambda f: tf.function(f, autograph=False, jit_compile=jit_compile)
         # TensorFlow's CPU results are complete on return; its own sync would only add time.
         self.sync = tf.test.experimental.sync_devices if module == "tapeflow" else lambda: None
@@ -56,6 +69,9 @@ class TensorFlowApi:
 
     def batch_norm(self, x, scale, offset):
         return self.tf.compat.v1.nn.fused_batch_norm(x, scale, offset, epsilon=1e-3)[0]
+
+    def dropout(self, x, rate, seed):
+        return self.tf.nn.dropout(x, rate)
 
     def grad(self, f):
         def gradient(params):
@@ -109,6 +125,7 @@ class Jax:
             jax.lax.rsqrt,
         )
         self.sum, self.logsumexp, self.log_softmax = jnp.sum, jax.nn.logsumexp, jax.nn.log_softmax
+        self.transpose, self.softmax, self.random_vmap = jnp.transpose, jax.nn.softmax, self.vmap
         self.compile, self.grad, self.jacobian, self.wait = (
             jax.jit,
             jax.grad,
@@ -135,6 +152,10 @@ class Jax:
     def batch_norm(self, x, scale, offset):
         return (x - x.mean((0, 1, 2))) * (self.rsqrt(x.var((0, 1, 2)) + 1e-3) * scale) + offset
 
+    def dropout(self, x, rate, seed):
+        key = self.jax.random.key(seed.astype("uint32"))
+        return self.jnp.where(self.jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+
     def batch_jacobian(self, f, x, *rest):
         return self.vmap(self.jacobian(lambda *one: f(*(a[None] for a in one))[0]), x, *rest)
 
@@ -158,7 +179,7 @@ class Torch:
             torch.tanh,
             torch.rsqrt,
         )
-        self.sum, self.jacobian = torch.sum, torch.func.jacrev
+        self.sum, self.transpose, self.jacobian = torch.sum, torch.permute, torch.func.jacrev
         self.grad = self._autograd if autograd else torch.func.grad
         self.compile = torch.compile if compiled else lambda f: f
 
@@ -187,6 +208,12 @@ class Torch:
     def log_softmax(self, x):
         return self.torch.log_softmax(x, -1)
 
+    def softmax(self, x):
+        return self.torch.softmax(x, -1)
+
+    def dropout(self, x, rate, seed):
+        return self.F.dropout(x, float(rate))
+
     def split(self, x, parts):
         return x.chunk(parts, -1)
 
@@ -213,6 +240,9 @@ class Torch:
     def vmap(self, f, *batch):
         return self.torch.func.vmap(f)(*batch)
 
+    def random_vmap(self, f, *batch):
+        return self.torch.func.vmap(f, randomness="different")(*batch)
+
 
 # Contender -> (the package that it needs, how to make it for a group of workloads).
 CONTENDERS = {
@@ -220,6 +250,6 @@ CONTENDERS = {
     "tf": ("tensorflow", lambda group: TensorFlowApi("tensorflow")),
     "tf-xla": ("tensorflow", lambda group: TensorFlowApi("tensorflow", jit_compile=True)),
     "jax": ("jax", lambda group: Jax()),
-    "torch": ("torch", lambda group: Torch(autograd=group == "eager")),
+    "torch": ("torch", lambda group: Torch(autograd=group in ("eager", "overheads"))),
     "torch-compile": ("torch", lambda group: Torch(compiled=True)),
 }

@@ -19,8 +19,10 @@ import sys
 import tempfile
 import time
 
+import models  # noqa: F401 (Each of these two adds its group.)
 import numpy as np
-from contenders import CONTENDERS
+import overheads  # noqa: F401
+from contenders import CONTENDERS, Absent
 from workloads import GROUPS
 
 ENVIRONMENTS = {"tensorflow": "tf", "jax": "jax", "torch": "torch"}
@@ -28,6 +30,8 @@ FIELD = {
     "eager": "tapeflow,tf,jax,torch",
     "batched": "tapeflow,tf,tf-xla,jax,torch,torch-compile",
     "large": "tapeflow,tf,jax,torch",
+    "overheads": "tapeflow,tf,jax,torch",
+    "models": "tapeflow,tf,jax,torch",
 }
 # Each of these workloads gets a process of its own, so that the peak memory is its own.
 OWN_PROCESS = ("large", "models")
@@ -97,6 +101,11 @@ def work(args):
         try:
             run = GROUPS[args.group][name](c, lambda size: max(2, round(size * args.scale)))
             row = measure(c, run, args.seconds)
+            # A workload that draws random numbers is compared where they have no effect.
+            if hasattr(run, "repeatable") and "values" in row:
+                row["values"] = sample(c.wait(run.repeatable()))
+        except Absent:
+            row = {"absent": True}
         except Exception as error:
             row = {"error": f"{type(error).__name__}: {error}".splitlines()[0][:120]}
         print("ROW", json.dumps({"name": name, **row}), flush=True)
@@ -139,16 +148,19 @@ def launch(args, contender, names):
     return {name: {"error": why} for name in names} | {row["name"]: row for row in rows}
 
 
+def distance(mine, theirs):
+    if mine.shape != theirs.shape:
+        return np.inf
+    return np.linalg.norm(mine - theirs) / (np.linalg.norm(theirs) or 1.0)
+
+
 def mark_disagreement(name, rows):
     """Fails each contender whose values no other framework confirms."""
     tolerance = next((t for prefix, t in TOLERANCE.items() if name.startswith(prefix)), 2e-3)
-    values = {who: np.array(row.pop("values")) for who, row in rows.items() if "values" in row}
+    values = {who: np.array(row.pop("values"), float) for who, row in rows.items() if "values" in row}
     for who, mine in values.items():
         others = [v for other, v in values.items() if CONTENDERS[other][0] != CONTENDERS[who][0]]
-        errors = [
-            np.linalg.norm(mine - v) / np.linalg.norm(v) if v.shape == mine.shape else np.inf
-            for v in others
-        ]
+        errors = [distance(mine, v) for v in others]
         if errors and not min(errors) < tolerance:
             rows[who]["error"] = f"values differ by {min(errors):.2g}"
 
@@ -173,10 +185,9 @@ def report(name, rows, own_process):
     good, lead = finished(rows), lead_of(rows)
     print(f"{name}: lead {lead:.2f}x")
     for who, row in rows.items():
-        figures = (
-            row.get("error")
-            or f"{duration(row['steady']):>9}   first call {duration(row['first']):>9}"
-        )
+        figures = row.get("error", f"{'absent':>9}")
+        if who in good:
+            figures = f"{duration(row['steady']):>9}   first call {duration(row['first']):>9}"
         memory = f"   peak {row['peak_mb']:.0f} MB" if own_process and who in good else ""
         print(f"    {who:<14}{figures}{memory}", flush=True)
     return lead
