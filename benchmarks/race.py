@@ -157,7 +157,9 @@ def distance(mine, theirs):
 def mark_disagreement(name, rows):
     """Fails each contender whose values no other framework confirms."""
     tolerance = next((t for prefix, t in TOLERANCE.items() if name.startswith(prefix)), 2e-3)
-    values = {who: np.array(row.pop("values"), float) for who, row in rows.items() if "values" in row}
+    values = {
+        who: np.array(row.pop("values"), float) for who, row in rows.items() if "values" in row
+    }
     for who, mine in values.items():
         others = [v for other, v in values.items() if CONTENDERS[other][0] != CONTENDERS[who][0]]
         errors = [distance(mine, v) for v in others]

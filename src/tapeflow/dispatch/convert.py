@@ -103,5 +103,9 @@ def convert_to_tensor(
     value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
 ) -> Tensor:
     """Returns `value` as a tensor: itself if it is one, and otherwise a copy of its data."""
+    if type(value) is Tensor and (dtype is None or dtype is value.dtype):
+        return value
+    if dtype_hint is None and (tensor := arrays.from_common(value, dtype)) is not None:
+        return tensor
     dtype, hint = (None if d is None else dtypes.as_dtype(d) for d in (dtype, dtype_hint))
     return to_tensor(value, dtype, hint)

@@ -53,6 +53,8 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     >>> tf.constant(7, shape=[2, 2]).numpy().tolist()
     [[7, 7], [7, 7]]
     """
+    if shape is None and (tensor := arrays.from_common(value, dtype)) is not None:
+        return tensor
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(value, Tensor | Cell) and shape is None:
         return identity(to_tensor(value, dtype))

@@ -30,6 +30,8 @@ from tapeflow.primitives.indexing import gather
 Slice = builtins.slice
 _ALL = Slice(None)
 _OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
+# The shapes of which some slice has had that many. Other eager subscripts skip the search for one.
+_crowded: set[tuple[int, ...]] = set()
 
 
 def getitem(tensor: Any, key: Any) -> Tensor:
@@ -41,8 +43,11 @@ def getitem(tensor: Any, key: Any) -> Tensor:
     >>> x[-1, ::-2].numpy().tolist(), x[x > 4].numpy().tolist()
     ([6, 4], [5, 6])
     """
-    if type(key) is int:
+    if type(key) is int or (tensor.type.dims not in _crowded and not current_frame()):
         return _subscript(tensor, key)
+    if type(key) is Slice and key.step is None:
+        taken = _take_moving(tensor, 0, key)
+        return _subscript(tensor, key) if taken is None else taken
     items = key if isinstance(key, tuple | list) else (key,)
     for i, item in enumerate(items):
         if type(item) is Slice and item.step is None and item != _ALL:
@@ -69,6 +74,14 @@ def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
     return set()
 
 
+def _note_place(dims: tuple[int, ...], axis: int, length: int, start: int) -> None:
+    """Counts a slice that is being built into a program."""
+    places = _places(dims, axis, length)
+    places.add(start)
+    if len(places) >= _OWN_PROGRAMS:
+        _crowded.add(dims)
+
+
 def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     """A slice of one axis if its place varies, and None if it is better built in."""
     start, stop = item.start, item.stop
@@ -79,11 +92,14 @@ def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     dims = tensor.type.dims
     if start is None or stop is None or not -len(dims) <= axis < len(dims):
         return None
-    start, stop, _ = Slice(read_if_variable(start), read_if_variable(stop)).indices(dims[axis])
-    places = _places(dims, axis, stop - start)
-    if len(places) < _OWN_PROGRAMS:
-        places.add(start)
-    return None if start in places else _run(tensor, start, axis, max(stop - start, 0))
+    if type(start) is not int or type(stop) is not int:
+        item = Slice(read_if_variable(start), read_if_variable(stop))
+    start, stop, _ = item.indices(dims[axis])
+    length = stop - start if stop > start else 0
+    places = _places(dims, axis % len(dims), length)
+    if len(places) < _OWN_PROGRAMS or start in places:
+        return None
+    return _run(tensor, start, axis, length)
 
 
 def _block_length(item: Any) -> int | None:
@@ -166,6 +182,9 @@ def _subscript(tensor: Any, key: Any) -> Tensor:
     items = _without_ellipsis(key, len(x.dims))
     per_axis = [item for item in items if item is not None]
     parts = list(map(_static_part, per_axis, x.dims))
+    for axis, (length, start, step) in enumerate(parts):
+        if type(per_axis[axis]) is Slice and step == 1 and UNKNOWN not in (start, *x.dims):
+            _note_place(x.dims, axis, length, start)
     x = layout.slice(x, *([part[i] for part in parts] for i in range(3)))
     for axis, item in reversed(list(enumerate(per_axis))):
         if type(item) not in (int, Slice):

@@ -1,0 +1,44 @@
+"""`import tapeflow` loads little, and every name still works in a process that used no other."""
+
+import subprocess
+import sys
+
+import tapeflow as tf
+
+
+def run(code):
+    subprocess.run([sys.executable, "-c", f"import sys, tapeflow as tf\n{code}"], check=True)
+
+
+def test_slow_modules_wait_for_their_first_use():
+    run("""
+slow = {"scipy", "llvmlite", "tapeflow.graph_mode", "tapeflow.transforms", "tapeflow.control"}
+assert not slow & sys.modules.keys(), slow & sys.modules.keys()
+assert tf.nn.relu and "tapeflow.graph_mode" not in sys.modules
+assert tf.Graph and "tapeflow.graph_mode" in sys.modules
+""")
+
+
+def test_a_function_converts_control_flow_as_the_first_thing_used(tmp_path):
+    (tmp_path / "script.py").write_text("""
+from tapeflow import constant, function
+
+@function
+def magnitude(x):
+    return x if x > 0 else -x
+
+assert int(magnitude(constant(-2))) == 2
+""")
+    subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
+def test_names_that_are_not_loaded_yet_are_listed():
+    run("""
+assert {"Graph", "einsum", "constant"} <= set(dir(tf))
+from tapeflow import *
+assert vectorized_map is tf.vectorized_map
+""")
+
+
+def test_a_name_is_the_same_however_it_is_reached():
+    assert tf.einsum is tf.linalg.einsum and not hasattr(tf, "no_such_name")
