@@ -5,12 +5,14 @@ import builtins
 import numpy as np
 import op_table
 import pytest
-from derivatives import assert_close, check_derivatives
+from derivatives import assert_close, check_derivatives, reverse
 
 import tapeflow as tf
 from tapeflow import nest
 
 OPS = op_table.load()
+# These make complex numbers of their arguments, and no complex dtype has 16-bit parts.
+NO_HALVES = ("complex", "signal.rfft")
 
 
 class Case:
@@ -18,10 +20,26 @@ class Case:
 
     def __init__(self, entry, index):
         self.entry, self.name = entry, f"{entry.name}-{index}"
-        self.arrays, self.call = entry.samples[index].arrays(self.name)
+        self.sample, self.first = entry.samples[index], index == 0
+        self.arrays, self.call = self.sample.arrays(self.name)
         self.moving = [
             i for i, x in enumerate(self.arrays) if x.dtype in (np.float64, np.complex128)
         ]
+
+    @property
+    def takes_halves(self):
+        real = self.moving and all(self.arrays[i].dtype == float for i in self.moving)
+        return real and self.entry.any_precision and not self.name.startswith(NO_HALVES)
+
+    def of_moving(self, xs, tensors=None):
+        """The differentiable results, as a function of the differentiable arguments."""
+        given = dict(zip(self.moving, xs, strict=True))
+        results = self(*(given.get(i, x) for i, x in enumerate(tensors or self.tensors())))
+        return [y for y in results if y.dtype in (tf.float64, tf.complex128)]
+
+    def examples(self, count):
+        """Other draws of the arguments."""
+        return [self.sample.arrays(f"{self.name}/{i}")[0] for i in range(count)]
 
     def __call__(self, *tensors):
         return nest.flatten(self.call(self.entry.function(tf), tensors))
@@ -36,6 +54,10 @@ class Case:
 def cases(keep=lambda case: True):
     found = [Case(entry, i) for entry in OPS for i in range(len(entry.samples))]
     return pytest.mark.parametrize("case", list(filter(keep, found)), ids=lambda case: case.name)
+
+
+def stacked(rows):
+    return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
 @cases()
@@ -53,6 +75,15 @@ def test_value_in_single_precision(case):
     doubles = [x.astype(like.dtype) for x, like in zip(singles, case.arrays, strict=True)]
     expected = nest.flatten(case.call(case.entry.reference, doubles))
     assert_close(case(*map(tf.constant, singles)), expected, 2e-5)
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16], ids=repr)
+@cases(lambda case: case.first and case.takes_halves)
+def test_value_in_half_precision(case, dtype):
+    halves = [x.astype(dtype.as_numpy_dtype) if x.dtype == float else x for x in case.arrays]
+    doubles = [x.astype(like.dtype) for x, like in zip(halves, case.arrays, strict=True)]
+    expected = nest.flatten(case.call(case.entry.reference, doubles))
+    assert_close(case(*map(tf.constant, halves)), expected)
 
 
 @pytest.mark.parametrize("known_rank", [True, False])
@@ -74,9 +105,7 @@ def test_value_when_traced_for_unknown_sizes(case, known_rank):
 
 @cases(lambda case: case.arrays and case.entry.fixed_shapes)
 def test_batching_matches_a_loop(case):
-    sample = case.entry.samples[int(case.name.rpartition("-")[2])]
-    examples = [sample.arrays(f"{case.name}/{i}")[0] for i in range(3)]
-    count = len(case.arrays)
+    examples, count = case.examples(3), len(case.arrays)
     for mapped in dict.fromkeys([tuple(range(count)), (0,), (count - 1,)]):
 
         def call(values, mapped=mapped):
@@ -85,19 +114,29 @@ def test_batching_matches_a_loop(case):
 
         rows = [call([tf.constant(example[i]) for i in mapped]) for example in examples]
         batch = [np.stack([example[i] for example in examples]) for i in mapped]
-        assert_close(
-            tf.vectorized_map(call, batch), [np.stack(ys) for ys in zip(*rows, strict=True)]
-        )
+        assert_close(tf.vectorized_map(call, batch), stacked(rows))
 
 
 @cases(lambda case: case.moving and case.entry.derivatives)
 def test_derivatives_match_finite_differences(case):
-    def f(xs):
-        given = dict(zip(case.moving, xs, strict=True))
-        results = case(*(given.get(i, x) for i, x in enumerate(case.tensors())))
-        return [y for y in results if y.dtype in (tf.float64, tf.complex128)]
+    check_derivatives(case.of_moving, [case.arrays[i] for i in case.moving], case.entry.derivatives)
 
-    check_derivatives(f, [case.arrays[i] for i in case.moving], case.entry.derivatives)
+
+@cases(lambda case: case.first and case.moving and case.entry.derivatives)
+def test_a_gradient_is_the_same_compiled_for_unknown_sizes_and_vectorized(case):
+    def gradient(*tensors):
+        def squares(xs):
+            return [y * y for y in case.of_moving(xs, tensors)]
+
+        return reverse(squares, None)([tensors[i] for i in case.moving])
+
+    examples = case.examples(2)
+    rows = [gradient(*map(tf.constant, example)) for example in examples]
+    signature = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in case.arrays]
+    assert_close(tf.function(gradient, signature, autograph=False)(*examples[0]), rows[0])
+    if case.entry.fixed_shapes:
+        batch = tf.vectorized_map(lambda xs: gradient(*xs), stacked(examples))
+        assert_close(batch, stacked(rows))
 
 
 @pytest.mark.parametrize(
