@@ -1,5 +1,8 @@
 """Linear algebra at the points that random samples miss."""
 
+import cProfile
+import pstats
+
 import numpy as np
 import pytest
 from derivatives import assert_close, check_derivatives
@@ -168,3 +171,21 @@ def test_einsum_orders_its_products_by_cost():
     assert float(tf.einsum("i,j,i,j", x, x, x, x)) == 1e10
     with pytest.raises(ValueError, match="no strategy 'fastest'"):
         tf.einsum("i,i,i", x, x, x, optimize="fastest")
+
+
+BATCHED = {
+    **{f.__name__: f for f in (la.inv, la.cholesky, la.det, la.lu, la.qr, la.svd, la.eigh, la.eig)},
+    **{f.__name__: f for f in (la.expm, la.sqrtm, la.logm, la.pinv)},
+    "cholesky_solve": lambda a: la.cholesky_solve(a, a),
+    "tridiagonal_solve": lambda a: la.tridiagonal_solve(a, a, "matrix"),
+}
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_a_batch_costs_no_python_call_for_each_matrix(name):
+    count, f = 2000, BATCHED[name]
+    batch = tf.constant(np.tile(with_values([3, 2, 1], None, True, True), (count, 1, 1)))
+    f(batch)
+    with cProfile.Profile() as profile:
+        f(batch)
+    assert 0 < pstats.Stats(profile).total_calls < count

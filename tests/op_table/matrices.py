@@ -282,7 +282,7 @@ OPS = [
     Op(
         "linalg.expm",
         scipy.linalg.expm,
-        [Sample(real(2, 3, 3)), Sample(complexes(2, 2))],
+        [Sample(real(5, 2, 2, low=-3, high=2)), Sample(complexes(2, 2))],
         NOT_SQUARE[:1],
     ),
     Op(

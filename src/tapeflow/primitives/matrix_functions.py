@@ -23,9 +23,21 @@ def _norms(a: Any) -> Any:
 
 
 def _exponential(a: Any) -> Any:
-    import scipy.linalg
+    if len(a) <= a.shape[1]:  # SciPy loops over the matrices in Python.
+        import scipy.linalg
 
-    return scipy.linalg.expm(a)
+        return scipy.linalg.expm(a)
+    # Scaling and squaring. Below norm 1, the Padé approximant of degree 8 is exact to rounding.
+    halvings = np.frexp(_norms(a))[1].clip(0)
+    x, term = a * 0.5**halvings, np.eye(a.shape[1])
+    numerator = denominator = term
+    for k in range(1, 9):
+        term = term @ x * ((9 - k) / (k * (17 - k)))
+        numerator, denominator = numerator + term, denominator + (-1) ** k * term
+    y = np.linalg.solve(denominator, numerator)
+    for done in range(halvings.max()):
+        y = np.where(done < halvings, y @ y, y)
+    return y
 
 
 def _square_root(a: Any) -> Any:
