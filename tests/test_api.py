@@ -66,7 +66,9 @@ def test_the_reference_shows_signatures_methods_and_examples():
     assert "Checkpoint.save(file_prefix, options=None)" in pages["reference/tf.train.md"]
 
 
-@pytest.mark.parametrize("name", ["data", "keras", "sparse", "linalg.LinearOperator", "train.Saver"])
+@pytest.mark.parametrize(
+    "name", ["data", "keras", "sparse", "linalg.LinearOperator", "nn.ctc_loss"]
+)
 def test_a_name_that_is_left_out_points_to_the_manual(name):
     with pytest.raises(AttributeError, match="leaves out.*docs/differences.md"):
         op_table.resolve(tf, name)

@@ -1,5 +1,6 @@
 """Elementwise functions, reductions and segments."""
 
+from tapeflow._api.absent import refusing
 from tapeflow.ops.activations import log_softmax, softmax
 from tapeflow.ops.arithmetic import (
     abs,
@@ -262,3 +263,4 @@ __all__ = [
     "zero_fraction",
     "zeta",
 ]
+__getattr__ = refusing(__name__)

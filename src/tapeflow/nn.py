@@ -1,5 +1,6 @@
 """The building blocks of neural networks."""
 
+from tapeflow._api.absent import refusing
 from tapeflow.ops.activations import (
     bias_add,
     crelu,
@@ -114,3 +115,4 @@ __all__ = [
     "weighted_cross_entropy_with_logits",
     "zero_fraction",
 ]
+__getattr__ = refusing(__name__)

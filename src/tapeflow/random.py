@@ -1,5 +1,6 @@
 """Random numbers."""
 
+from tapeflow._api.absent import refusing
 from tapeflow.ops.generator import Generator
 from tapeflow.ops.random import (
     categorical,
@@ -41,3 +42,4 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
+__getattr__ = refusing(__name__)

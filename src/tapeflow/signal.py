@@ -1,5 +1,6 @@
 """Fourier transforms."""
 
+from tapeflow._api.absent import refusing
 from tapeflow.ops.fourier import (
     fft,
     fft2d,
@@ -33,3 +34,4 @@ __all__ = [
     "rfft2d",
     "rfft3d",
 ]
+__getattr__ = refusing(__name__)
