@@ -92,7 +92,7 @@ def test_variables_stay_where_they_were_made(device):
         there = tf.Variable([1.0, 2.0])
     here = tf.Variable([1.0, 2.0])
     with tf.device(device):
-        assert tf.Variable(here.numpy()).device == device
+        assert tf.Variable(on(HOST, 1.0)).device == device
 
     @tf.function
     def step():
