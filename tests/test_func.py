@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
+import tapeflow.compiler.lookups  # noqa: F401
 from tapeflow import func
+from tapeflow.compiler.pipeline import optimize
+from tapeflow.dispatch.tracing import trace
 
 RNG = np.random.default_rng(0)
 A, X, V = RNG.normal(size=(2, 3)), RNG.normal(size=3), RNG.normal(size=3)
@@ -220,6 +223,23 @@ class TestPerExample:
         ours, same = (tf.random.Generator.from_seed(1) for _ in range(2))
         noisy = [(s + 2 * limit * same.normal(s.shape, dtype=tf.float64)) / 8 for s in sums]
         close(clipped(self.loss, net, self.BATCH, limit, 2.0, ours, batch_size=8), noisy)
+
+    def test_clipping_stores_no_gradient_of_a_kernel_or_table_for_each_example(self):
+        params = [RNG.normal(size=(200, 24)), RNG.normal(size=(24, 64))]
+        tokens = RNG.integers(0, 4, (32, 3))  # With repeats, within examples and across them.
+
+        def loss(params, tokens):
+            rows = tf.reduce_sum(tf.sin(tf.gather(params[0], tokens)), 0, keepdims=True)
+            return tf.reduce_sum(tf.sin(rows @ params[1]))
+
+        def clipped():
+            return func.clipped_gradient(loss, params, tokens, 1.0)
+
+        each = [[g.numpy() for g in func.grad(loss)(params, row)] for row in tokens]
+        scales = [1 / max(1, np.sqrt(sum((g * g).sum() for g in one))) for one in each]
+        close(clipped(), [np.tensordot(scales, gs, 1) / 32 for gs in zip(*each, strict=True)])
+        nodes = optimize(trace(clipped, []).graph).nodes
+        assert max(node.output.type.size for node in nodes) < 32 * 24 * 64
 
     def test_mistakes(self):
         with pytest.raises(ValueError, match="generator"):

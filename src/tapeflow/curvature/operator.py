@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
@@ -50,7 +49,7 @@ class Operator:
             raise TypeError(f"the parameters must be all float32 or all float64, not {names}")
         size = sum(x.type.size for x in parameters.leaves)
         self.dtype, self.shape = dtypes.pop(), (size, size)
-        self._precision = float(ml_dtypes.finfo(self.dtype.numpy).eps)
+        self._precision = float(self.dtype.info.eps)
 
     def _multiply(self, rows: Tensor) -> Tensor:
         """The product with a vector, or with each row of a matrix."""

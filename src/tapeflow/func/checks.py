@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import tapeflow as tf
@@ -150,7 +149,7 @@ def check_gradients(
     results = flat(*point)
     if not results:
         raise ValueError("the function returns no float or complex tensor")
-    precision = max(float(ml_dtypes.finfo(x.dtype.numpy).eps) for x in [*point, *results])
+    precision = max(float(x.dtype.real_dtype.info.eps) for x in [*point, *results])
     tolerance = 100 * precision ** (2 / 3)
     rtol, atol = (tolerance if t is None else t for t in (rtol, atol))
     _Checker(point, list(named), modes, step or precision ** (1 / 3), rtol, atol).check(

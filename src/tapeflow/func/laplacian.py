@@ -27,9 +27,9 @@ from tapeflow.dispatch.tracing import compiled
 from tapeflow.func.jacobians import arranged, outputs_first, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
 from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import equal
+from tapeflow.primitives.arithmetic import chain, equal
 from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import accumulate, add, cast
+from tapeflow.primitives.elementwise import Elementwise, accumulate, add, cast
 
 
 class _Jets:
@@ -43,7 +43,28 @@ class _Jets:
         replay_node(node, self.values)
         if carries_derivatives(node) and any(x in self.first for x in node.inputs):
             with credited_to(node):
-                self._differentiate(node)
+                if not self._scale(node):
+                    self._differentiate(node)
+
+    def _scale(self, node: Node) -> bool:
+        """The cheaper way through a curved elementwise function of one value, if the node is one.
+
+        Its two derivatives are found once, along a single unit direction, and then scale J.
+        """
+        (x, *others), y = {x for x in node.inputs if x in self.first}, node.outputs[0]
+        plain = x.type is y.type and x.type.concrete and x.dtype.is_floating
+        if others or not plain or not isinstance(node.primitive, Elementwise):
+            return False
+        unit = _Jets(self.values, {x: layout.full((1, *x.dims), 1, x.dtype)}, 1)
+        unit._differentiate(node)
+        if y not in unit.second:
+            return False
+        slope, slopes = layout.reshape(unit.first[y], y.dims), self.first[x]
+        self.first[y] = chain(slopes, slope)
+        self.second[y] = chain(tf.reduce_sum(slopes * slopes, 0), unit.second[y])
+        if x in self.second:
+            self._add([y], [chain(self.second[x], slope)])
+        return True
 
     def _differentiate(self, node: Node) -> None:
         symbols = (*node.inputs, *node.outputs)

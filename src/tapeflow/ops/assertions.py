@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 from tapeflow._native import current_frame
 from tapeflow.core.errors import DTypeError, ShapeError
 from tapeflow.core.tensor import Tensor
@@ -61,7 +59,7 @@ def _assert_near(x: Any, y: Any, rtol: Any, atol: Any) -> Tensor:
     if not x.dtype.differentiable:
         raise DTypeError("only float and complex tensors can be near each other")
     real = x.dtype.real_dtype
-    default = 10 * float(ml_dtypes.finfo(real.numpy).eps)
+    default = 10 * float(real.info.eps)
     rtol, atol = (to_tensor(default if t is None else t, real) for t in (rtol, atol))
     return less(absolute(sub(x, y)), add(atol, mul(rtol, absolute(y))))
 

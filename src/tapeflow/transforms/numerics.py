@@ -3,69 +3,23 @@
 Each is a rewrite of the graphs that are about to be compiled, so neither costs anything while off.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 import tapeflow._native as _native
 from tapeflow.control.bodies import without_effects
 from tapeflow.core import backend
-from tapeflow.core.errors import InvalidArgumentError
 from tapeflow.core.frame import user_line
 from tapeflow.core.graph import Graph, Node, Origin, Symbol
 from tapeflow.core.replay import build, credited_to
 from tapeflow.core.tensor import Tensor
 from tapeflow.ops.assertions import checked
 from tapeflow.primitives.arithmetic import bitwise_or, chain, equal, mul, not_equal, sub
-from tapeflow.primitives.effects import Check, barrier, summary
+from tapeflow.primitives.effects import barrier
 from tapeflow.primitives.elementwise import Accumulate, Identity
 from tapeflow.primitives.layout import Layout
+from tapeflow.primitives.numerics import check_finite, check_product
 from tapeflow.transforms.custom import custom_gradient
-
-
-def _where(origin: Origin) -> Origin:
-    """An eager op's program serves every line, so the tape or the stack has to say which."""
-    if origin.line:
-        return origin
-    entry = _native.backward_origin()
-    return Origin(origin.op, *((entry.file, entry.line) if entry else user_line()))
-
-
-class _Finite(Check):
-    name = "check_finite"
-
-    def reference(self, finite: Any, x: Any, *, origin: Origin) -> Any:
-        if finite.all():
-            return True
-        what = " and ".join(n for n, f in (("NaN", np.isnan), ("Inf", np.isinf)) if f(x).any())
-        place = _where(origin)
-        # A traced function runs its ops and their derivatives as one program.
-        maker = f"{place} or its derivative" if origin.line else str(place)
-        raise InvalidArgumentError(
-            f"Detected Infinity or NaN: "
-            f"{f'the gradient of {place}' if _native.backward_origin() else maker} gave {what} "
-            f"in {x.size - finite.sum()} of {x.size} elements of {x.dtype}{list(x.shape)}: "
-            f"{summary(x, 3)}"
-        )
-
-
-class _Unsuppressed(Check):
-    name = "check_product"
-
-    def reference(self, plain: Any, *, origin: Origin) -> Any:
-        if not plain.all():
-            place = _where(origin)
-            message = (
-                f"the zero-factor rule made 0 of {plain.size - plain.sum()} products of 0 with "
-                f"an infinity or NaN, in the derivative of {place}"
-            )
-            warnings.warn_explicit(message, RuntimeWarning, place.file, place.line)
-        return True
-
-
-check_finite, check_product = _Finite(), _Unsuppressed()
 
 
 def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inner: Any) -> Graph:

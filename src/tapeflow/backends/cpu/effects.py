@@ -2,7 +2,7 @@
 
 from tapeflow.backends.cpu.instructions import INSTRUCTIONS, HostCall, Instruction, Site
 from tapeflow.primitives.effects import barrier, check
-from tapeflow.transforms.numerics import check_finite, check_product
+from tapeflow.primitives.numerics import check_finite, check_product
 
 
 def _check(site: Site) -> Instruction:
