@@ -47,14 +47,14 @@ def overlap():
     python_time = seconds_per_step(lambda _: python_work(count), 0, 50)
     print(f"a step of {1e6 * kernel_time:.0f} us of kernels and {1e6 * python_time:.0f} of Python")
     for name, scope in MODES.items():
-        print(f"  {name:13}{1e6 * seconds_per_step(both, weights, 200, scope):8.0f} us")
+        print(f"  {name:13}{1e6 * seconds_per_step(both, weights, 50, scope):8.0f} us")
 
 
 def small_ops():
     one = tf.constant(1.0)
     print("adding two scalars")
     for name, scope in MODES.items():
-        print(f"  {name:13}{1e9 * seconds_per_step(lambda x: x + one, one, 50_000, scope):8.0f} ns")
+        print(f"  {name:13}{1e9 * seconds_per_step(lambda x: x + one, one, 20_000, scope):8.0f} ns")
     cost = seconds_per_step(lambda _: float(one + one), 0, 200, MODES["asynchronous"])
     print(f"  queued, and read at once {1e9 * cost:.0f} ns")
 

@@ -320,3 +320,11 @@ with pytest.raises(ImportError, match=r"tapeflow\\[xla\\]"):
 with pytest.raises(tf.errors.NotFoundError, match=r"tapeflow\\[xla\\]"), tf.device("XLA_CPU:0"):
     pass
 """)
+
+
+def test_core_behaviour_with_xla_as_the_default():
+    cases = os.path.join(os.path.dirname(__file__), "cases", "test_core_behaviour.py")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", cases]
+    environment = os.environ | {"TAPEFLOW_BACKEND": "xla"}
+    job = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert job.returncode == 0, job.stdout
