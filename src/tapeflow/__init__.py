@@ -8,7 +8,8 @@ import tapeflow.backends.xla
 import tapeflow.core.threads
 import tapeflow.derive.dynamic
 import tapeflow.ops.operators
-import tapeflow.ops.slices  # noqa: F401
+import tapeflow.ops.slices
+import tapeflow.transforms.autograph  # noqa: F401
 from tapeflow._api.absent import absent as _absent
 from tapeflow._api.arrays import *  # noqa: F403
 from tapeflow._api.devices import *  # noqa: F403

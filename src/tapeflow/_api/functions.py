@@ -1,6 +1,5 @@
 """Tracing and compiling."""
 
-import tapeflow.transforms.autograph.conversion  # noqa: F401
 from tapeflow.dispatch.scopes import executing_eagerly, init_scope, inside_function
 from tapeflow.transforms.function import function
 
