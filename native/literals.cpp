@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "tensor.h"
+#include "arguments.h"
 
 namespace tapeflow {
 namespace {
 
 constexpr int kMaxRank = 32;
-
-bool is_sequence(PyObject* object) {
-  return PyList_CheckExact(object) || PyTuple_CheckExact(object);
-}
 
 // Converts a number, unless T is of an earlier kind or has no room for it.
 template <class T>
