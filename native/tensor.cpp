@@ -54,10 +54,14 @@ void tensor_dealloc(Tensor* self) {
 
 int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
   view->obj = nullptr;
+  // NumPy asks for a writable buffer first, and throwing would take most of the time of a read.
+  if (flags & PyBUF_WRITABLE) {
+    PyErr_SetString(PyExc_BufferError, "tensors are read-only");
+    return -1;
+  }
   return guarded([&] {
     TensorType* type = self->type;
     if (!self->buffer.storage()) raise(PyExc_BufferError, "a symbolic tensor has no data");
-    if (flags & PyBUF_WRITABLE) raise(PyExc_BufferError, "tensors are read-only");
     if ((flags & PyBUF_FORMAT) && !type->dtype->format[0]) {
       raise(PyExc_BufferError, "the buffer protocol has no format for this dtype; use .numpy()");
     }
