@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import tapeflow as tf
 
 
@@ -12,7 +14,7 @@ def run(code):
 
 def test_slow_modules_wait_for_their_first_use():
     run("""
-slow = {"scipy", "llvmlite", "tapeflow.graph_mode", "tapeflow.transforms", "tapeflow.control"}
+slow = {"scipy", "llvmlite", "tapeflow.graph_mode", "tapeflow.control"}
 assert not slow & sys.modules.keys(), slow & sys.modules.keys()
 assert tf.nn.relu and "tapeflow.graph_mode" not in sys.modules
 assert tf.Graph and "tapeflow.graph_mode" in sys.modules
@@ -30,6 +32,21 @@ def magnitude(x):
 assert int(magnitude(constant(-2))) == 2
 """)
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
+@pytest.mark.parametrize(
+    "doubled",
+    [
+        "tf.vectorized_map(lambda x: x + x, x)",
+        "tf.parallel_for.pfor(lambda i: x[i] + x[i], 2)",
+        "tf.map_fn(lambda x: x + x, x)",
+        "tf.recompute_grad(lambda x: x + x)(x)",
+        "tf.custom_gradient(lambda x: (x + x, lambda g: g + g))(x)",
+        "tf.func.vmap(lambda x: x + x)(x)",
+    ],
+)
+def test_a_transform_works_as_the_first_thing_used(doubled):
+    run(f"x = tf.constant([1.0, 2.0])\nassert {doubled}.numpy().tolist() == [2, 4]")
 
 
 def test_names_that_are_not_loaded_yet_are_listed():

@@ -16,7 +16,7 @@ from tapeflow.core.replay import static_value
 from tapeflow.core.sizes import UNKNOWN, replace, to_axis, to_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.convert import default_dtype, to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow.dispatch.op import op, shortcut
 from tapeflow.dispatch.state import read_if_variable
 from tapeflow.ops.creation import to_indices
 from tapeflow.ops.masks import boolean_mask
@@ -30,11 +30,9 @@ from tapeflow.primitives.indexing import gather
 Slice = builtins.slice
 _ALL = Slice(None)
 _OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
-# The shapes of which some slice has had that many. Other eager subscripts skip the search for one.
-_crowded: set[tuple[int, ...]] = set()
 
 
-def getitem(tensor: Any, key: Any) -> Tensor:
+def _getitem(tensor: Any, key: Any) -> Tensor:
     """Indexes as NumPy does, by integers, slices, None and the ellipsis, or by a boolean mask.
 
     Integers and the bounds of slices may be scalar tensors.
@@ -43,8 +41,6 @@ def getitem(tensor: Any, key: Any) -> Tensor:
     >>> x[-1, ::-2].numpy().tolist(), x[x > 4].numpy().tolist()
     ([6, 4], [5, 6])
     """
-    if type(key) is int or (tensor.type.dims not in _crowded and not current_frame()):
-        return _subscript(tensor, key)
     if type(key) is Slice and key.step is None:
         taken = _take_moving(tensor, 0, key)
         return _subscript(tensor, key) if taken is None else taken
@@ -74,14 +70,6 @@ def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
     return set()
 
 
-def _note_place(dims: tuple[int, ...], axis: int, length: int, start: int) -> None:
-    """Counts a slice that is being built into a program."""
-    places = _places(dims, axis, length)
-    places.add(start)
-    if len(places) >= _OWN_PROGRAMS:
-        _crowded.add(dims)
-
-
 def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     """A slice of one axis if its place varies, and None if it is better built in."""
     start, stop = item.start, item.stop
@@ -95,11 +83,10 @@ def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     if type(start) is not int or type(stop) is not int:
         item = Slice(read_if_variable(start), read_if_variable(stop))
     start, stop, _ = item.indices(dims[axis])
-    length = stop - start if stop > start else 0
-    places = _places(dims, axis % len(dims), length)
-    if len(places) < _OWN_PROGRAMS or start in places:
-        return None
-    return _run(tensor, start, axis, length)
+    places = _places(dims, axis, stop - start)
+    if len(places) < _OWN_PROGRAMS:
+        places.add(start)
+    return None if start in places else _run(tensor, start, axis, max(stop - start, 0))
 
 
 def _block_length(item: Any) -> int | None:
@@ -182,9 +169,6 @@ def _subscript(tensor: Any, key: Any) -> Tensor:
     items = _without_ellipsis(key, len(x.dims))
     per_axis = [item for item in items if item is not None]
     parts = list(map(_static_part, per_axis, x.dims))
-    for axis, (length, start, step) in enumerate(parts):
-        if type(per_axis[axis]) is Slice and step == 1 and UNKNOWN not in (start, *x.dims):
-            _note_place(x.dims, axis, length, start)
     x = layout.slice(x, *([part[i] for part in parts] for i in range(3)))
     for axis, item in reversed(list(enumerate(per_axis))):
         if type(item) not in (int, Slice):
@@ -192,6 +176,9 @@ def _subscript(tensor: Any, key: Any) -> Tensor:
     lengths = (part[0] for part, at in zip(parts, per_axis, strict=True) if isinstance(at, Slice))
     kept = [item for item in items if item is None or isinstance(item, Slice)]
     return layout.reshape(x, [1 if item is None else next(lengths) for item in kept])
+
+
+getitem = shortcut(_getitem, _subscript)
 
 
 def slice(input_: Any, begin: Any, size: Any, name: Any = None) -> Tensor:
