@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-import tapeflow.compiler.lookups  # noqa: F401
 from tapeflow import func
 from tapeflow.compiler.pipeline import optimize
 from tapeflow.dispatch.tracing import trace

@@ -3,6 +3,7 @@
 import math
 import os
 
+import tapeflow.compiler.lookups
 import tapeflow.compiler.rules  # noqa: F401
 from tapeflow.compiler.algebra import merge_sums, reassociate
 from tapeflow.compiler.convolutions import convolve_backwards
