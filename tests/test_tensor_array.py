@@ -193,3 +193,17 @@ def test_a_step_costs_its_slice_in_the_gradient_too(loop):
 
     # Linear cost gives 16, and a copy at each step 256.
     assert seconds(3200) < 80 * seconds(200)
+
+
+@pytest.mark.filterwarnings("ignore:cannot vectorize")
+def test_a_growing_array_in_a_map_that_falls_back_to_a_loop():
+    @tf.function
+    def total(x):
+        terms = tf.TensorArray(x.dtype, size=0, dynamic_size=True)
+        for i in tf.range(3):
+            terms = terms.write(i, x[i] * tf.reduce_sum(x[: i + 1]))
+        return tf.reduce_sum(terms.stack())
+
+    x, hessian = np.array([[0.5, -0.3, 0.8], [1.0, 2.0, 3.0]]), 1 + np.eye(3)
+    np.testing.assert_allclose(tf.vectorized_map(tf.func.grad(total), x), x @ hessian)
+    np.testing.assert_allclose(tf.function(tf.func.jacrev(tf.func.grad(total)))(x[0]), hessian)

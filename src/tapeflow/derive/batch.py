@@ -85,13 +85,42 @@ def vectorize(
         elif not _batch_node(node, values, mapped, size):
             what = node.origin or node.params.get("pending") or node.primitive
             current_fallback().announce(str(what))
-            if all(x.type.concrete for x in node.outputs):
+            # Where shapes differ by example, they only have to agree again at the end.
+            alone = all(x.type.concrete and not _is_opaque(x) for x in node.outputs)
+            if alone and not _reads_opaque([node], mapped):
                 _in_turn([node], node.outputs, values, mapped)
-            else:  # Shapes may differ by example from here on, and only agree again at the end.
-                rest = [x for x in graph.outputs if x not in values]
-                _in_turn(graph.nodes[position:], rest, values, mapped)
-                break
+                continue
+            start = _loop_start(graph, position, mapped)
+            for x in (x for undone in graph.nodes[start:position] for x in undone.outputs):
+                del values[x]
+            _in_turn(
+                graph.nodes[start:], [x for x in graph.outputs if x not in values], values, mapped
+            )
+            break
     return [values[x] for x in graph.outputs], [x in mapped for x in graph.outputs]
+
+
+def _is_opaque(x: Symbol) -> bool:
+    return x.dtype.kind == "O"
+
+
+def _reads_opaque(nodes: Sequence[Node], mapped: set[Symbol]) -> bool:
+    """Whether the nodes take in a batch of opaque stacks, which a loop cannot slice."""
+    made = {x for node in nodes for x in node.outputs}
+    return any(
+        _is_opaque(x) and x in mapped and x not in made for node in nodes for x in node.inputs
+    )
+
+
+def _loop_start(graph: Graph, position: int, mapped: set[Symbol]) -> int:
+    """The latest node from which the rest of a graph can run one example at a time."""
+    while _reads_opaque(graph.nodes[position:], mapped):
+        position -= 1
+        if position < 0 or graph.nodes[position].effectful:
+            raise VectorizationError(
+                "cannot run a growing TensorArray in a loop over examples here"
+            )
+    return position
 
 
 def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> bool:
