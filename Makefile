@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 INSTALL := $(BIN)/pip install --quiet --config-settings=cmake.define.TAPEFLOW_WERROR=ON --editable
+# Where Python is told not to write bytecode, each process would compile every module again.
+PRECOMPILE := $(BIN)/python -m compileall -q src
+FUZZ_SECONDS ?= 1200
 
-.PHONY: demo test lint race parity docs
+.PHONY: demo test lint race parity docs fuzz sanitize stress dist check-wheel check-dist
 
 demo: .venv/examples.installed
+	$(PRECOMPILE)
 	$(BIN)/python examples/demo.py
 
 test: lint
+	$(PRECOMPILE)
 	$(BIN)/pytest --quiet --numprocesses=auto
 
 lint: .venv/dev.installed
@@ -18,8 +23,9 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 race: .venv/examples.installed
+	$(PRECOMPILE)
 	bash benchmarks/peers.sh
-	for group in eager batched large; do $(BIN)/python benchmarks/race.py $$group $(RACE) || exit; done
+	for group in eager batched large overheads models; do $(BIN)/python benchmarks/race.py $$group $(RACE) || exit; done
 
 parity: .venv/dev.installed
 	bash benchmarks/peers.sh
@@ -28,10 +34,30 @@ parity: .venv/dev.installed
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build
 
+fuzz: .venv/dev.installed
+	$(BIN)/python tests/fuzz.py --seconds $(FUZZ_SECONDS)
+
+sanitize: | $(BIN)/pip
+	bash tests/sanitize.sh $(BIN)/python
+
+stress: .venv/dev.installed
+	$(BIN)/python tests/stress.py
+
+dist: .venv/dev.installed
+	rm -rf dist
+	$(BIN)/python -m build
+
+check-wheel: dist
+	bash tests/check_package.sh $(BIN)/python dist/*.whl
+
+check-dist: check-wheel
+	bash tests/check_package.sh $(BIN)/python dist/*.tar.gz
+	bash tests/check_package.sh $(BIN)/python "git+file://$(CURDIR)"
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
 .venv/%.installed: $(NATIVE) | $(BIN)/pip
 	$(INSTALL) ".[$*]"
-	touch $@
+	touch $@ $(if $(filter dev,$*),.venv/examples.installed)

@@ -79,23 +79,25 @@ std::vector<StackLayout> to_layouts(PyObject* sequence) {
   return layouts;
 }
 
-// Lets Ctrl-C end a long loop.
+// Lets Ctrl-C end a long loop. A thread's loops share one, since short loops may nest into a long
+// one.
 class SignalCheck {
  public:
-  void after(int64_t steps) {
-    if (steps % kSteps) return;
+  void after_step() {
+    if (--countdown_ > 0) return;
     Clock::time_point now = Clock::now();
-    if (steps > kSteps && now < due_) return;
+    // Reading the clock costs as much as a quick step, so those go by several at a time.
+    countdown_ = now - std::exchange(looked_, now) < std::chrono::milliseconds(1) ? 8 : 1;
+    if (now < due_) return;
     due_ = now + std::chrono::milliseconds(50);
-    if (steps == kSteps) return;  // A short loop never takes the GIL.
     HoldGil gil;
     check(PyErr_CheckSignals() == 0);
   }
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr int64_t kSteps = 8;
-  Clock::time_point due_;
+  int countdown_ = 0;
+  Clock::time_point looked_, due_;
 };
 
 struct Control : Instruction {
@@ -142,7 +144,7 @@ struct Loop : Control {
     int64_t count = conditional ? 0 : std::max<int64_t>(load<int64_t>(operands[0]), 0), steps = 0;
     for (size_t i = 0; i < stacked.size(); ++i) stacks[i] = stacked[i].make(count);
 
-    SignalCheck signals;
+    static thread_local SignalCheck signals;
     while (conditional ? load<uint8_t>(operands[0]) != 0 : steps < count) {
       int64_t position = reverse ? count - 1 - steps : steps;
       pass_operands(operands.data(), position, inputs.data());
@@ -151,7 +153,8 @@ struct Loop : Control {
       for (size_t i = 0; i < stacked.size(); ++i) {
         stacked[i].write(stacks[i], position, std::move(outputs[carries + i]));
       }
-      signals.after(++steps);
+      ++steps;
+      signals.after_step();
     }
 
     operands[0] = count_buffer(steps);

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <new>
 
+#include "guard.h"
 #include "python.h"
 
 namespace tapeflow {
@@ -123,7 +124,27 @@ void give_back(Storage* storage) {
   }
 }
 
-Extension extension([](PyObject*) {
+Buffer cached(size_t bytes) {
+  size_t capacity = bytes + kHeader;
+  void* memory = capacity > kLarge ? take_large(capacity) : take_small(capacity);
+  if (!memory) return Buffer();
+  auto* storage = new (memory) Storage;
+  storage->destroy = give_back;
+  storage->capacity = capacity;
+  return Buffer(storage, static_cast<char*>(memory) + kHeader);
+}
+
+Buffer (*source)(size_t bytes) = cached;
+
+std::atomic<size_t> handed_out{0};
+
+// A running total, by which tests measure copying without a clock.
+PyObject* allocated_bytes(PyObject*, PyObject*) { return PyLong_FromSize_t(handed_out); }
+
+Extension extension([](PyObject* module) {
+  static PyMethodDef functions[] = {{"allocated_bytes", allocated_bytes, METH_NOARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+  if (auto checked = checked_allocator()) source = checked;
   auto unlock = [] { cache.mutex.unlock(); };
   pthread_atfork([] { cache.mutex.lock(); }, unlock, unlock);
 });
@@ -131,19 +152,13 @@ Extension extension([](PyObject*) {
 }  // namespace
 
 Buffer allocate(size_t bytes) {
-  size_t capacity = bytes + kHeader;
-  void* memory = nullptr;
   // The system may promise more than it has, and then kill the process that uses it.
-  if (bytes < physical_memory()) {
-    memory = capacity > kLarge ? take_large(capacity) : take_small(capacity);
-  }
-  if (!memory) {
+  Buffer buffer = bytes < physical_memory() ? source(bytes) : Buffer();
+  if (!buffer.storage()) {
     throw Failure{"ResourceExhaustedError", "cannot allocate " + std::to_string(bytes) + " bytes"};
   }
-  auto* storage = new (memory) Storage;
-  storage->destroy = give_back;
-  storage->capacity = capacity;
-  return Buffer(storage, static_cast<char*>(memory) + kHeader);
+  handed_out.fetch_add(bytes, std::memory_order_relaxed);
+  return buffer;
 }
 
 }  // namespace tapeflow

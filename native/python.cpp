@@ -65,6 +65,8 @@ void translate_exception() {
     set_error("ResourceExhaustedError", "out of memory");
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
+  } catch (...) {
+    park();
   }
 }
 

@@ -32,6 +32,23 @@ inline void check(bool succeeded) {
   if (!succeeded) throw PythonError{};
 }
 
+// Python ends a daemon thread that wakes during shutdown by unwinding it. That would run our
+// destructors without the GIL, and abort the process at the first noexcept frame. Such a thread has
+// nothing left to do, so it waits here for the exit.
+[[noreturn]] inline void park() {
+  for (;;) pause();
+}
+
+// Wraps a call of the C API that may take the GIL. Nothing else makes that API throw.
+template <class Call>
+auto or_park(Call&& call) {
+  try {
+    return call();
+  } catch (...) {
+    park();
+  }
+}
+
 // An owned reference, which may be empty.
 class Ref {
  public:
@@ -71,7 +88,8 @@ inline Ref none() { return Ref::borrow(Py_None); }
 template <class... Args>
 Ref call_python(PyObject* callable, Args*... args) {
   PyObject* stack[] = {nullptr, reinterpret_cast<PyObject*>(args)...};
-  return Ref::steal(PyObject_Vectorcall(callable, stack + 1, sizeof...(args), nullptr));
+  return Ref::steal(
+      or_park([&] { return PyObject_Vectorcall(callable, stack + 1, sizeof...(args), nullptr); }));
 }
 
 // Empty references become None.
@@ -110,7 +128,7 @@ auto guarded(Body&& body) noexcept {
 
 class HoldGil {
  public:
-  HoldGil() : state_(PyGILState_Ensure()) {}
+  HoldGil() : state_(or_park(PyGILState_Ensure)) {}
   HoldGil(const HoldGil&) = delete;
   ~HoldGil() { PyGILState_Release(state_); }
 
@@ -123,14 +141,7 @@ class ReleaseGil {
   explicit ReleaseGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
   ReleaseGil(const ReleaseGil&) = delete;
   ~ReleaseGil() {
-    if (!state_) return;
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // Python ends a daemon thread that wakes during shutdown by unwinding it, which would abort
-      // the process from inside a destructor. Such a thread has nothing left to do.
-      for (;;) pause();
-    }
+    if (state_) or_park([&] { PyEval_RestoreThread(state_); });
   }
 
  private:

@@ -1,12 +1,11 @@
 """TensorArray, eagerly and through traced loops and branches."""
 
-import time
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
+from tapeflow._native import allocated_bytes
 
 X = np.array([[0.5, -1.0], [-2.0, 3.0], [1.5, 0.25], [4.0, 1.0]])
 MODES = {
@@ -183,16 +182,15 @@ def nested_reads(x):
 def test_a_step_costs_its_slice_in_the_gradient_too(loop):
     f = tf.function(value_and_gradient(loop))
 
-    def seconds(steps):
-        x, times = tf.ones([steps, 128]), []
-        for _ in range(5):
-            start = time.process_time()
-            f(x)[1].numpy()
-            times.append(time.process_time() - start)
-        return min(times)
+    def allocated(steps):
+        x = tf.ones([steps, 128])
+        f(x)  # Tracing allocates too.
+        before = allocated_bytes()
+        f(x)[1].numpy()
+        return allocated_bytes() - before
 
     # Linear cost gives 16, and a copy at each step 256.
-    assert seconds(3200) < 80 * seconds(200)
+    assert allocated(3200) < 80 * allocated(200)
 
 
 @pytest.mark.filterwarnings("ignore:cannot vectorize")

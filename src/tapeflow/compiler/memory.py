@@ -7,10 +7,13 @@ instructions, each have a slot of their own.
 import bisect
 import collections
 import dataclasses
+import os
 
 from tapeflow.compiler.steps import Buffer, Opaque, Schedule
 
 _ALIGNMENT = 64
+# Guard pages surround allocations, so under them no two buffers may share one.
+_USES_ARENA = not os.environ.get("TAPEFLOW_GUARD")
 
 
 class Arena:
@@ -94,7 +97,7 @@ def plan_memory(schedule: Schedule) -> MemoryPlan:
     arena = Arena()
     for index in range(len(schedule.steps) + 1):
         for buffer in born[index]:
-            if buffer not in escaping and buffer not in self_made:
+            if _USES_ARENA and buffer not in escaping and buffer not in self_made:
                 plan.places[buffer] = plan.arena_slot, arena.take(_padded(buffer))
                 continue
             plan.places[buffer] = plan.slot_count, 0

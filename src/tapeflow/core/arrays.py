@@ -66,7 +66,7 @@ def _refuse(item: Any) -> NoReturn:
 
 def _to_bytes(array: np.ndarray) -> np.ndarray:
     result = np.empty(array.size, object)
-    for i, item in enumerate(array.flat):
+    for i, item in enumerate(array.ravel()):
         if not isinstance(item, str | bytes):
             _refuse(item)
         result[i] = item.encode() if isinstance(item, str) else bytes(item)
@@ -75,9 +75,9 @@ def _to_bytes(array: np.ndarray) -> np.ndarray:
 
 def _from_objects(array: np.ndarray) -> np.ndarray:
     """Bytes or numbers, from objects such as those of a pandas table with mixed columns."""
-    if not array.size or isinstance(array.flat[0], str | bytes):
+    if not array.size or isinstance(array.ravel()[0], str | bytes):
         return _to_bytes(array)
-    for item in array.flat:
+    for item in array.ravel():
         if not isinstance(item, numbers.Complex | np.bool_):
             _refuse(item)
     result = np.array(array.tolist())

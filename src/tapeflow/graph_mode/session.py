@@ -1,7 +1,6 @@
 """Sessions: they run graphs, and hold the values of their variables."""
 
 import contextlib
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from tapeflow.core.cache import remember
 from tapeflow.core.errors import FailedPreconditionError
 from tapeflow.core.frame import eagerly
 from tapeflow.core.graph import Symbol
+from tapeflow.core.locks import Lock
 from tapeflow.core.shapes import TensorShape
 from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
@@ -57,7 +57,7 @@ class Session:
         self.graph = graph or get_default_graph()
         self._values: dict[int, Tensor] = {}  # By the serial number of each variable.
         self._plans: dict[Any, Plan] = {}
-        self._planning = threading.Lock()
+        self._planning = Lock()
         self._defaults = contextlib.ExitStack()
         self._closed = False
 

@@ -180,7 +180,7 @@ def pad(
     >>> tf.pad([1, 2, 3], [[2, 1]], "REFLECT").numpy().tolist()
     [3, 2, 1, 2, 3, 2]
     """
-    x, mode = to_tensor(tensor), mode.upper()
+    x, mode = to_tensor(tensor), str(mode).upper()
     margins = to_margins(paddings, len(x.dims))
     if mode in ("REFLECT", "SYMMETRIC"):
         for axis, (before, after) in enumerate(margins):

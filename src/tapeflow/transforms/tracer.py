@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import inspect
-import threading
 import types
 import warnings
 import weakref
@@ -15,6 +14,7 @@ from tapeflow._native import current_frame
 from tapeflow.core.cache import remember
 from tapeflow.core.frame import Frame, user_line, with_autograph
 from tapeflow.core.graph import Options
+from tapeflow.core.locks import Lock
 from tapeflow.core.tensor import Tensor
 from tapeflow.dispatch.entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow.dispatch.tracing import Traced
@@ -58,7 +58,7 @@ class Tracer(Stager):
         self.families: dict[Any, _Family] = {}
         self.count = 0
         self.calls: Callable[[], int] = int  # How often the function has been called.
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._in_progress: set[Any] = set()
         self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
         self._warned = False

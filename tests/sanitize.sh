@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# sanitize.sh PYTHON [address|thread]: runs the tests of the native core in builds with sanitizers.
+# Needs GCC on Linux.
+set -euo pipefail
+python=$1
+export TAPEFLOW_CACHE_DIR=
+
+# run NAME FLAGS LIBRARY TESTS...
+run() {
+  local folder=build/sanitize-$1 flags=$2 library=$3
+  shift 3
+  [ -d "$folder/venv" ] || "$python" -m venv "$folder/venv"
+  "$folder/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile . pytest \
+    -C "build-dir=$folder/build" -C "cmake.define.TAPEFLOW_SANITIZE=$flags" -C install.strip=false
+  # Python itself is not instrumented, so the run-time libraries have to be loaded ahead of it.
+  # Python's own allocator would hide the ends and lifetimes of our objects.
+  LD_PRELOAD="$(g++ -print-file-name="$library") $(g++ -print-file-name=libstdc++.so)" \
+    PYTHONMALLOC=malloc "$folder/venv/bin/python" -m pytest --quiet --capture=sys "$@"
+}
+
+if [ "${2:-address}" = address ]; then
+  # Python frees little at exit, so leaks are left to tests/stress.py.
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+    run address address,undefined libasan.so \
+    tests/test_{concurrency,tape,variables,dlpack,asynchronous,function,random_programs}.py \
+    tests/test_{control_flow,tensor_array,kernels}.py
+fi
+if [ "${2:-thread}" = thread ]; then
+  TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 \
+    run thread thread libtsan.so tests/test_{concurrency,asynchronous}.py -k "not process_ends"
+fi

@@ -1,0 +1,49 @@
+"""Guard pages, a slice of the fuzzer, and refusals past the limits."""
+
+import signal
+
+import fuzz
+import pytest
+from scripts import check_script, run_script
+
+
+@pytest.mark.parametrize(("side", "offset"), [("after", 12), ("before", -1)])
+def test_one_byte_beyond_a_buffer_hits_its_guard(tmp_path, side, offset):
+    script = f"""
+    import ctypes
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    x = tf.constant([1, 2, 3]) + 1
+    address = np.frombuffer(x, np.int32).ctypes.data
+    print(ctypes.string_at(address, 12) == np.int32([2, 3, 4]).tobytes(), flush=True)
+    ctypes.memmove(ctypes.create_string_buffer(1), address + {offset}, 1)
+    """
+    job = run_script(tmp_path, script, TAPEFLOW_GUARD=side)
+    assert job.stdout == "True\n" and -job.returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+@pytest.mark.parametrize(("kind", "trials"), [("programs", 30), ("arguments", 400)])
+def test_the_fuzzer_finds_nothing(kind, trials):
+    assert fuzz.fuzz(kind, 0, trials, seconds=600) == 0
+
+
+def test_what_is_past_a_limit_is_refused(tmp_path):
+    script = """
+    import pytest
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+    deep = 1.0
+    for _ in range(100_000):
+        deep = [deep]
+    exhausted = tf.errors.ResourceExhaustedError
+    for error, words, call in [
+        (ValueError, "64 axes", lambda: tf.reshape(1.0, [1] * 65)),
+        (exhausted, "2\\\\^60", lambda: tf.ones([2**31, 2**31])),
+        (exhausted, "cannot allocate", lambda: tf.ones([2**40])),
+        (exhausted, "cannot allocate", lambda: tf.ones([2**31])),
+        (ValueError, "cannot convert", lambda: tf.constant(deep)),
+        ((RecursionError, ValueError), None, lambda: tf.function(lambda x: x)(deep)),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+        assert int(tf.reduce_sum([1, 2])) == 3
+    """
+    check_script(tmp_path, script)
