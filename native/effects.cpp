@@ -30,7 +30,7 @@ struct Check : Instruction {
       for (size_t i = 0; i < places.size(); ++i) {
         inputs.push_back(make_tensor(types[i], places[i].share(slots)));
       }
-      Ref::steal(PyObject_CallObject(function, to_tuple(inputs).get()));
+      call_with(function, inputs);
     }
     slots[target] = passed;
   }

@@ -102,7 +102,7 @@ struct Host : Instruction {
     for (size_t i = 0; i < places.size(); ++i) {
       inputs.push_back(make_tensor(input_types[i], places[i].share(slots)));
     }
-    Refs results = to_refs(Ref::steal(PyObject_CallObject(function, to_tuple(inputs).get())).get());
+    Refs results = to_refs(call_with(function, inputs).get());
     if (results.size() != targets.size())
       raise(PyExc_TypeError, "a host call gave the wrong number of results");
     for (size_t i = 0; i < targets.size(); ++i) {

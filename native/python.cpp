@@ -15,6 +15,11 @@ Ref to_tuple(const Refs& items) {
   return tuple;
 }
 
+Ref call_with(PyObject* callable, const Refs& arguments) {
+  Ref tuple = to_tuple(arguments);
+  return Ref::steal(or_park([&] { return PyObject_CallObject(callable, tuple.get()); }));
+}
+
 Refs to_refs(PyObject* sequence) {
   Ref fast = Ref::steal(PySequence_Fast(sequence, "expected a sequence"));
   Refs items(PySequence_Fast_GET_SIZE(fast.get()));

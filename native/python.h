@@ -92,6 +92,8 @@ Ref call_python(PyObject* callable, Args*... args) {
       or_park([&] { return PyObject_Vectorcall(callable, stack + 1, sizeof...(args), nullptr); }));
 }
 
+Ref call_with(PyObject* callable, const Refs& arguments);
+
 // Empty references become None.
 Ref to_tuple(const Refs& items);
 Refs to_refs(PyObject* sequence);

@@ -23,7 +23,7 @@ Ref program_of(Routine* routine) {
 
 Refs run(const Ref& program, Refs& values) {
   if (is_program(program.get())) return run_program(as_program(program.get()), values);
-  return to_refs(Ref::steal(PyObject_CallObject(program.get(), to_tuple(values).get())).get());
+  return to_refs(call_with(program.get(), values).get());
 }
 
 // A call in a device or asynchronous scope, or on values that are not in host memory.

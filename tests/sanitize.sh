@@ -4,6 +4,7 @@
 set -euo pipefail
 python=$1
 export TAPEFLOW_CACHE_DIR=
+export OPENBLAS_NUM_THREADS=1  # ThreadSanitizer cannot see how NumPy's threads synchronize.
 
 # run NAME FLAGS LIBRARY TESTS...
 run() {
