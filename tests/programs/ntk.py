@@ -1,5 +1,7 @@
 """The empirical neural tangent kernel of an MLP, two ways, and kernel regression with it."""
 
+import itertools
+
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -20,7 +22,7 @@ def run(tf):
             super().__init__()
             self.weights = [
                 tf.Variable(rng.normal(size=s).astype(np.float32))
-                for s in zip(sizes, sizes[1:], strict=True)
+                for s in itertools.pairwise(sizes)
             ]
             self.biases = [tf.Variable(rng.normal(size=n).astype(np.float32)) for n in sizes[1:]]
 

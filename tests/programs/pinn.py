@@ -1,5 +1,7 @@
 """A physics-informed network for Burgers' equation u_t + u u_x = nu u_xx, trained with Adam."""
 
+import itertools
+
 import numpy as np
 
 NU, STEPS = 0.01 / np.pi, 40
@@ -20,7 +22,7 @@ def run(tf):
     class Field(tf.Module):
         def __init__(self, sizes):
             super().__init__()
-            self.layers = [Dense(m, n) for m, n in zip(sizes, sizes[1:], strict=True)]
+            self.layers = [Dense(m, n) for m, n in itertools.pairwise(sizes)]
 
         def __call__(self, t, x):
             h = tf.stack([2.0 * t - 1.0, x], axis=-1)
