@@ -43,14 +43,18 @@ inline bool holds_tensor(PyObject* object, int depth) {
   return false;
 }
 
-// A copy of a row-major NumPy array of a common dtype. Empty for any other object.
+// A copy of a NumPy scalar or row-major array of a common dtype. Empty for any other object.
 inline Ref array_tensor(PyObject* object) {
   static PyObject *array_class = Py_NewRef(hook("array_class")),
+                  *scalar_class = Py_NewRef(hook("scalar_class")),
                   *dtypes = Py_NewRef(hook("array_dtypes")),
                   *type_class = Py_NewRef(Py_TYPE(hook("float_type"))),
                   *dtype_name = PyUnicode_InternFromString("dtype"),
                   *shape_name = PyUnicode_InternFromString("shape");
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != array_class) return Ref();
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != array_class &&
+      !PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(scalar_class))) {
+    return Ref();
+  }
   PyObject* dtype = PyDict_GetItem(dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
   if (!dtype) return Ref();
   Ref type = call_python(type_class, dtype, Ref::steal(PyObject_GetAttr(object, shape_name)).get());

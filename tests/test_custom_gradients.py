@@ -296,3 +296,16 @@ class TestRecompute:
         assert inner[0]() is None
         close(tape.gradient(y, x), 2 * np.exp(2 * X))
         assert len(inner) == 2
+
+
+def test_a_tangent_gains_the_shape_that_is_set_on_its_tensor():
+    @tf.function
+    def slope(x):
+        with tf.autodiff.ForwardAccumulator(x, V) as accumulator:
+            y = tf.py_function(tf.sin, [x], tf.float64)
+            y.set_shape([3])
+            z = y * y
+        assert accumulator.jvp(y).shape == [3]
+        return accumulator.jvp(z)
+
+    close(slope(X), np.sin(2 * X) * V)

@@ -205,3 +205,19 @@ def test_a_growing_array_in_a_map_that_falls_back_to_a_loop():
     x, hessian = np.array([[0.5, -0.3, 0.8], [1.0, 2.0, 3.0]]), 1 + np.eye(3)
     np.testing.assert_allclose(tf.vectorized_map(tf.func.grad(total), x), x @ hessian)
     np.testing.assert_allclose(tf.function(tf.func.jacrev(tf.func.grad(total)))(x[0]), hessian)
+
+
+def test_a_map_widens_a_growing_array_that_is_the_same_for_all_examples():
+    @tf.function
+    def last(x):
+        terms = tf.TensorArray(x.dtype, size=0, dynamic_size=True).write(0, x[0]).write(1, x[1])
+        for i in tf.range(2, 5):
+            terms = terms.write(i, terms.read(i - 1) * terms.read(i - 2))
+        return terms.stack()[-1]  # x[0]**2 * x[1]**3
+
+    def slope(x):
+        return tf.func.jvp(last, [x], [np.array([1.0, 0.0])])[1]
+
+    a, b = X.T
+    expected = np.stack([2 * b**3, 6 * a * b**2], 1)
+    assert_allclose(tf.vectorized_map(tf.func.grad(slope), X), expected)

@@ -7,7 +7,7 @@ from typing import Any
 from tapeflow.control.bodies import Closure, can_be_masked, flagged, require, settled
 from tapeflow.control.branch import Branch, run_branch
 from tapeflow.control.form import cannot_fail
-from tapeflow.control.lanes import any_lane, as_batch, by_lane, from_active_lanes
+from tapeflow.control.lanes import any_lane, by_lane, from_active_lanes
 from tapeflow.control.loop import Loop, Step, run_loop
 from tapeflow.control.stacks import COUNT, is_opaque
 from tapeflow.core import dtypes
@@ -19,7 +19,7 @@ from tapeflow.derive.deferred import batch_type
 from tapeflow.primitives.arithmetic import equal, less, maximum, sub
 from tapeflow.primitives.constants import constant
 from tapeflow.primitives.elementwise import add, cast
-from tapeflow.primitives.layout import broadcast, move_axis, zeros
+from tapeflow.primitives.layout import as_batch, broadcast, move_axis, with_batch, zeros
 from tapeflow.primitives.reductions import reduce_max
 
 
@@ -95,15 +95,15 @@ def _loop_by_lane(call: Call, batched: Sequence[bool], size: int) -> list[Tensor
     """
     body, form = call.params.values()
     carries, stacks, constants = form.split(call.inputs)
-    control, *start = map(as_batch, carries, batched, [size] * form.carries)
+    control, *start = with_batch(carries, batched[: form.carries], size)
     conditional = control.dtype is dtypes.bool
     begins = control if conditional else less(0, control)
     flags = [True] * form.carries + list(batched[form.carries :])
     constants = from_active_lanes(begins, constants, flags[form.varying :])
 
     def advance(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-        outputs, found = vectorize(body, [control, *state, *slices, *constants], flags, size)
-        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
+        inputs = [control, *state, *slices, *constants]
+        return with_batch(*vectorize(body, inputs, flags, size), size)
 
     state = from_active_lanes(begins, start, flags[1 : form.carries])
     if conditional:
@@ -175,8 +175,7 @@ def _on_lanes(arm: Graph, active: Tensor, operands: Sequence[Tensor], batched: A
     size = active.dims[0]
 
     def compute(inputs: Sequence[Tensor]) -> list[Tensor]:
-        outputs, found = vectorize(arm, inputs, batched, size)
-        return [as_batch(y, has_axis, size) for y, has_axis in zip(outputs, found, strict=True)]
+        return with_batch(*vectorize(arm, inputs, batched, size), size)
 
     # Such an arm fuses with the selection, and a zero cotangent wins over any NaN in it.
     if all(node.primitive.cheap and cannot_fail(node) for node in arm.nodes):

@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-from tapeflow.control.lanes import as_batch
 from tapeflow.control.stacks import item_type, stack_type
 from tapeflow.control.staging import stage_map
 from tapeflow.core.graph import Graph, Symbol
 from tapeflow.core.tensor import Tensor
 from tapeflow.derive.batch import dependents, vectorize
 from tapeflow.derive.deferred import apply
-from tapeflow.primitives.layout import concat, flatten_axes, narrow, reshape
+from tapeflow.primitives.layout import as_batch, concat, flatten_axes, narrow, reshape
 
 
 def _peak_bytes(graph: Graph, varying: set[Symbol]) -> int:

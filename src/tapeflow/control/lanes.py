@@ -11,12 +11,8 @@ from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.constants import iota
 from tapeflow.primitives.elementwise import select
 from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.layout import align_batch, broadcast
+from tapeflow.primitives.layout import align_batch
 from tapeflow.primitives.reductions import reduce_max, reduce_min
-
-
-def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
-    return x if batched else itemwise(lambda item: broadcast(item, (size, *item.dims)), x)
 
 
 def any_lane(active: Tensor) -> Tensor:

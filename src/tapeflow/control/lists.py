@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.control.lanes import as_batch, by_lane
+from tapeflow.control.lanes import by_lane
 from tapeflow.control.loop import itemwise, run_loop
 from tapeflow.control.stacks import Items, empty_stack, item_type, read_item
 from tapeflow.core.errors import InvalidArgumentError
@@ -15,7 +15,7 @@ from tapeflow.core.primitive import Primitive
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.primitives.arithmetic import equal, sub
 from tapeflow.primitives.elementwise import accumulate, add
-from tapeflow.primitives.layout import or_zeros, zeros
+from tapeflow.primitives.layout import as_batch, or_zeros, zeros
 from tapeflow.primitives.reductions import reduce_max, reduce_min
 
 OUT_OF_RANGE = "a TensorArray index is out of range"

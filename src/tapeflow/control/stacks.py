@@ -6,7 +6,7 @@ item. An opaque stack reads as zeros past its end, so the empty one is a zero of
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class StackDType(DType):
         from tapeflow.control.lists import add_stacks  # Loops are in turn defined over stacks.
 
         return add_stacks(a, b)
+
+    def itemwise(self, function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
+        from tapeflow.control.loop import itemwise
+
+        return itemwise(function, stack)
 
 
 _stack_dtype = functools.cache(StackDType)

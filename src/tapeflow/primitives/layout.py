@@ -255,7 +255,15 @@ def align_batch(x: Tensor, rank: int) -> Tensor:
     return insert_axes(x, range(1, rank + 2 - len(x.dims)))
 
 
+def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
+    """Gives a batch axis to a value that has none. In an opaque stack, each item gets it."""
+    if batched:
+        return x
+    dtype: Any = x.dtype
+    if dtype.kind == "O":
+        return dtype.itemwise(lambda item: as_batch(item, False, size), x)  # type: ignore[no-any-return]
+    return broadcast(x, (size, *x.dims))
+
+
 def with_batch(values: Sequence[Tensor], batched: Sequence[bool], size: int) -> list[Tensor]:
-    """Gives a batch axis to the values that have none."""
-    pairs = zip(values, batched, strict=True)
-    return [x if has_axis else broadcast(x, (size, *x.dims)) for x, has_axis in pairs]
+    return [as_batch(x, has_axis, size) for x, has_axis in zip(values, batched, strict=True)]

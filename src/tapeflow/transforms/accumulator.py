@@ -1,18 +1,21 @@
 """Forward mode: ForwardAccumulator."""
 
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._native import Routine, current_recorders, set_recorders
 from tapeflow.core import nest
-from tapeflow.core.frame import recording
 from tapeflow.core.slices import IndexedSlices
 from tapeflow.core.tensor import Tensor
+from tapeflow.derive.deferred import with_shape
 from tapeflow.derive.forward import forward_routine
 from tapeflow.ops.creation import zeros_like
 from tapeflow.transforms.rules import Backward, transposed
 from tapeflow.transforms.tape import UnconnectedGradients, conform, tensors_in, wants_zeros
+
+_SERIAL = operator.attrgetter("serial")
 
 
 class _Tangents:
@@ -33,31 +36,47 @@ class _Tangents:
     def __del__(self) -> None:
         self._watchers.clear()  # They refer to the tangents, which would wait for the collector.
 
+    def of(self, x: Any) -> Any:
+        """The tangent of `x`, or None."""
+        tangent = self.by_serial.get(x.serial)
+        if tangent is None or tangent.type is x.type or tangent.type.concrete:
+            return tangent
+        return with_shape(tangent, x.type.dims)  # `set_shape` may have told more of `x` since.
+
     def watches(self, inputs: Sequence[Any]) -> bool:
-        return any(x.serial in self.by_serial for x in inputs)
+        return not self.by_serial.keys().isdisjoint(map(_SERIAL, inputs))
 
     def record(self, routine: Routine, inputs: Any, outputs: Any, origin: Any) -> None:
-        tangents: list[Any] = [self.by_serial.get(x.serial) for x in inputs]
-        derived, picks, targets = forward_routine(routine, tuple(t is not None for t in tangents))
-        if not targets:
-            return
-        values = (*inputs, *outputs, *tangents)
-        with self._unseen():
-            results = derived(*[values[i] for i in picks])
+        recorders = self._hide()
+        try:
+            tangents = list(map(self.of, inputs))
+            present = tuple([t is not None for t in tangents])
+            derived, picks, targets = forward_routine(routine, present)
+            values = (*inputs, *outputs, *tangents)
+            results = derived(*[values[i] for i in picks]) if targets else ()
+        finally:
+            set_recorders(recorders)
         for target, tangent in zip(targets, results, strict=True):
             self.add(outputs[target], tangent)
 
     def record_rule(self, backward: Backward, inputs: Any, outputs: Any) -> None:
-        with self._unseen():
-            found = transposed(backward, outputs, [self.by_serial.get(x.serial) for x in inputs])
+        recorders = self._hide()
+        try:
+            found = transposed(backward, outputs, list(map(self.of, inputs)))
+        finally:
+            set_recorders(recorders)
         for output, tangent in zip(outputs, found, strict=True):
             if tangent is not None:
                 self.add(output, tangent)
 
-    def _unseen(self) -> Any:
-        """Only recorders outside this one see its work, or it would differentiate itself."""
+    def _hide(self) -> tuple[Any, ...]:
+        """Leaves only the recorders outside this one, or it would differentiate its own work.
+
+        Returns those to put back. A context manager would cost more than a small op.
+        """
         recorders = current_recorders()
-        return recording(recorders[: recorders.index(self)])
+        set_recorders(recorders[: recorders.index(self)])
+        return recorders
 
 
 class ForwardAccumulator:
@@ -95,7 +114,9 @@ class ForwardAccumulator:
                 rows = tangent(x.values)
                 return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)
             tensors_in(x, "what a jvp is asked of")
-            found = self._tangents.by_serial.get(x.serial)
+            found = self._tangents.of(x)
             return zeros_like(x) if found is None and zeros else found
 
+        if isinstance(primals, Tensor):
+            return tangent(primals)
         return nest.map_structure(tangent, primals)
