@@ -26,6 +26,10 @@ def test_the_fuzzer_finds_nothing(kind, trials):
     assert fuzz.fuzz(kind, 0, trials, seconds=600) == 0
 
 
+def test_a_tiled_program_runs_between_guards():
+    assert fuzz.fuzz("programs", 166958439, 1, seconds=600) == 0
+
+
 def test_what_is_past_a_limit_is_refused(tmp_path):
     script = """
     import pytest

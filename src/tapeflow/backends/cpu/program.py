@@ -98,9 +98,8 @@ class _Body:
         untyped = [TensorType(dtypes.uint8, None)] * (len(step.ports) + 1)
         parts = []
         for body, (_, size, count) in zip(self.tiles[step], step.parts, strict=True):
-            program = Program(
-                len(untyped), untyped, [], body.instructions(code, options), [], [], False
-            )
+            instructions = body.instructions(code, options)
+            program = Program(body.memory.slot_count, untyped, [], instructions, [], [], False)
             parts.append((program, body.memory.arena_bytes, size, count))
         places = [self.locate(buffer) for buffer, _ in step.ports]
         return "tiles", places, [stride * b.dtype.size for b, stride in step.ports], parts
