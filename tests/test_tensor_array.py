@@ -207,17 +207,34 @@ def test_a_growing_array_in_a_map_that_falls_back_to_a_loop():
     np.testing.assert_allclose(tf.function(tf.func.jacrev(tf.func.grad(total)))(x[0]), hessian)
 
 
+@tf.function
+def last_term(x):
+    """x[0]**2 * x[1]**3, by way of a growing array."""
+    terms = tf.TensorArray(x.dtype, size=0, dynamic_size=True).write(0, x[0]).write(1, x[1])
+    for i in tf.range(2, 5):
+        terms = terms.write(i, terms.read(i - 1) * terms.read(i - 2))
+    return terms.stack()[-1]
+
+
+def hessian_of_last_term(x):
+    a, b = x
+    return np.array([[2 * b**3, 6 * a * b**2], [6 * a * b**2, 6 * a**2 * b]])
+
+
 def test_a_map_widens_a_growing_array_that_is_the_same_for_all_examples():
-    @tf.function
-    def last(x):
-        terms = tf.TensorArray(x.dtype, size=0, dynamic_size=True).write(0, x[0]).write(1, x[1])
-        for i in tf.range(2, 5):
-            terms = terms.write(i, terms.read(i - 1) * terms.read(i - 2))
-        return terms.stack()[-1]  # x[0]**2 * x[1]**3
-
     def slope(x):
-        return tf.func.jvp(last, [x], [np.array([1.0, 0.0])])[1]
+        return tf.func.jvp(last_term, [x], [np.array([1.0, 0.0])])[1]
 
-    a, b = X.T
-    expected = np.stack([2 * b**3, 6 * a * b**2], 1)
+    expected = [hessian_of_last_term(x)[0] for x in X]
     assert_allclose(tf.vectorized_map(tf.func.grad(slope), X), expected)
+
+
+def test_a_hessian_through_a_growing_array_at_unknown_rank():
+    hessian = tf.function(
+        tf.func.jacrev(tf.func.grad(last_term)), [tf.TensorSpec(None, tf.float64)]
+    )
+    assert_allclose(hessian(X[1]), hessian_of_last_term(X[1]))
+
+
+def test_a_laplacian_through_a_growing_array():
+    assert_allclose(tf.func.laplacian(last_term)(X[1]), np.trace(hessian_of_last_term(X[1])))

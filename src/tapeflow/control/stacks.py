@@ -18,7 +18,7 @@ from tapeflow.core.graph import Call
 from tapeflow.core.primitive import Invariant, Primitive
 from tapeflow.core.sizes import Dims
 from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import batch_type
+from tapeflow.derive.deferred import apply, batch_type
 
 COUNT = TensorType(dtypes.int64, ())
 
@@ -37,7 +37,7 @@ class StackDType(DType):
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         from tapeflow.control.lists import add_stacks  # Loops are in turn defined over stacks.
 
-        return add_stacks(a, b)
+        return apply(add_stacks, [a, b], a.type)
 
     def itemwise(self, function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
         from tapeflow.control.loop import itemwise

@@ -15,6 +15,7 @@ from typing import Any
 
 import tapeflow as tf
 from tapeflow._native import Routine
+from tapeflow.control.loop import itemwise
 from tapeflow.core import nest
 from tapeflow.core.graph import Graph, Node, Symbol
 from tapeflow.core.primitive import routine_for
@@ -61,7 +62,7 @@ class _Jets:
             return False
         slope, slopes = layout.reshape(unit.first[y], y.dims), self.first[x]
         self.first[y] = chain(slopes, slope)
-        self.second[y] = chain(tf.reduce_sum(slopes * slopes, 0), unit.second[y])
+        self.second[y] = chain(_summed(slopes * slopes), unit.second[y])
         if x in self.second:
             self._add([y], [chain(self.second[x], slope)])
         return True
@@ -91,7 +92,7 @@ class _Jets:
             flags = [*per_direction, *[True] * (len(results) + len(motion))]
             given = [(*arguments, *results, *motion)[i] for i in chosen]
             terms = self._along_all(curved, given, [flags[i] for i in chosen])
-            self._add([moved[i] for i in reached], [tf.reduce_sum(term, 0) for term in terms])
+            self._add([moved[i] for i in reached], [itemwise(_summed, term) for term in terms])
 
     def _along_all(self, routine: Routine, inputs: list[Any], batched: list[bool]) -> list[Tensor]:
         outputs, flags = vectorize(routine.graph, inputs, batched, self.directions)
@@ -100,6 +101,10 @@ class _Jets:
     def _add(self, symbols: Sequence[Symbol], shares: Sequence[Tensor]) -> None:
         for y, share in zip(symbols, shares, strict=True):
             self.second[y] = accumulate(self.second[y], share) if y in self.second else share
+
+
+def _summed(along_directions: Tensor) -> Tensor:
+    return tf.reduce_sum(along_directions, 0)
 
 
 def _jvp_of(routine: Routine, tangents: Sequence[Any]) -> tuple[Routine, Any, list[int]]:

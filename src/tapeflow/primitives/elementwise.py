@@ -13,7 +13,7 @@ from tapeflow.core.graph import Call
 from tapeflow.core.primitive import Primitive
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.primitives.constants import constant
-from tapeflow.primitives.layout import align_batch, broadcast
+from tapeflow.primitives.layout import align_batch, with_batch
 
 # The dtypes that a primitive accepts, as DType.kind letters.
 ANY, NUMBERS, REALS, INEXACT, FLOATS, INTEGERS, BITS = (
@@ -174,8 +174,7 @@ class Identity(Elementwise):
         return tangents[-1]
 
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        pairs = zip(call.inputs, batched, strict=True)
-        return self.bind(*[x if b else broadcast(x, (size, *x.dims)) for x, b in pairs])
+        return self.bind(*with_batch(call.inputs, batched, size))
 
     def expand(self, *inputs: Any) -> Any:
         return inputs[0]
