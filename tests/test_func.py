@@ -268,3 +268,10 @@ class TestCheckGradients:
         func.check_gradients(square, [X], order=1)
         with pytest.raises(AssertionError, match="order 2 .* forward over forward"):
             func.check_gradients(square, [X], modes=["forward"])
+
+
+def test_the_clipped_gradient_of_an_empty_batch_is_zero():
+    found = tf.func.clipped_gradient(
+        lambda w, x: tf.reduce_sum(w * x), np.ones(3), np.ones([0, 3]), 1.0
+    )
+    np.testing.assert_array_equal(found, np.zeros(3))

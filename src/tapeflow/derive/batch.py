@@ -14,6 +14,7 @@ from tapeflow.core.primitive import Invariant, as_list
 from tapeflow.core.replay import Values, credited_to, replay, replay_node
 from tapeflow.core.tensor import Tensor
 
+_NO_LOOP = "cannot run a growing TensorArray in a loop over examples here"
 _loops: list[Callable[..., Sequence[Tensor]]] = []
 
 
@@ -117,9 +118,7 @@ def _loop_start(graph: Graph, position: int, mapped: set[Symbol]) -> int:
     while _reads_opaque(graph.nodes[position:], mapped):
         position -= 1
         if position < 0 or graph.nodes[position].effectful:
-            raise VectorizationError(
-                "cannot run a growing TensorArray in a loop over examples here"
-            )
+            raise VectorizationError(_NO_LOOP)
     return position
 
 
@@ -139,6 +138,8 @@ def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> b
 
 
 def _in_turn(nodes: list[Node], outputs: Any, values: Values, mapped: set[Symbol]) -> None:
+    if any(map(_is_opaque, outputs)):  # The loop would give a stack of stacks, not of batches.
+        raise VectorizationError(_NO_LOOP)
     inputs = list(dict.fromkeys(x for node in nodes for x in node.inputs if x in values))
     sliced = [x for x in inputs if x in mapped]
 

@@ -45,7 +45,10 @@ def per_example_norms(loss: Loss, params: Any, batch: Any) -> Tensor:
 
 
 def per_example_variance(loss: Loss, params: Any, batch: Any) -> Any:
-    """Returns the variance over the examples of each element of the gradient, divided by N."""
+    """Returns the variance over the examples of each element of the gradient, divided by N.
+
+    It is the difference of two moments, so it loses accuracy where the mean dwarfs the spread.
+    """
 
     def variance(g: Tensor) -> Tensor:
         # The two moments each reduce to a product, which the deviations from the mean do not.
@@ -94,7 +97,9 @@ def clipped_gradient(
             if noisy:
                 deviation = tf.cast(multiplier, g.dtype) * tf.cast(limit, g.dtype)
                 total += deviation * generator.normal(tf.shape(total), dtype=g.dtype)
-            return total / tf.cast(tf.size(norms) if count is None else count, g.dtype)
+            # A batch that was sampled may be empty.
+            divisor = tf.maximum(tf.size(norms), 1) if count is None else count
+            return total / tf.cast(divisor, g.dtype)
 
         return mapped(mean, gradients)
 
