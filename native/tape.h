@@ -1,4 +1,4 @@
-// The tape: a list of routine calls, and the reverse sweep over it.
+// The tape: a list of routine calls.
 #pragma once
 
 #include "routine.h"

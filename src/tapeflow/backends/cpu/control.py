@@ -1,41 +1,22 @@
 """Loops and branches as native instructions, which native/control.cpp runs."""
 
-import dataclasses
-
 from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from tapeflow.compiler.writes import writing_late
 from tapeflow.control.branch import branch
-from tapeflow.control.lists import OUT_OF_RANGE, add_item, get_item, put_item
+from tapeflow.control.lists import OUT_OF_RANGE, get_item, put_item
 from tapeflow.control.loop import loop
 from tapeflow.control.stacks import empty_stack, is_opaque, item_type, stack_length
 from tapeflow.core import dtypes
-from tapeflow.core.graph import Graph, Node
 from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.indexing import scatter
 
 # How a stack holds its items. Mirrors the enum in native/control.cpp.
 _DENSE, _OF_TENSORS, _OF_STACKS = range(3)
 
 
-def _writing_late(graph: Graph) -> Graph:
-    """Puts off each write to a table until its result is needed, so that reads of the old table
-    come first and the write can be made in place."""
-    nodes: list[Node] = []
-    waiting: list[Node] = []
-    for node in graph.nodes:
-        if node.primitive in (scatter, put_item, add_item):
-            waiting.append(node)
-            continue
-        due = Graph([], waiting, list(node.inputs)).pruned().nodes
-        waiting = [write for write in waiting if write not in due]
-        nodes += [*due, node]
-    return dataclasses.replace(graph, nodes=nodes + waiting)
-
-
 def _stack_layout(stack: Tensor) -> tuple[int, int]:
     item = item_type(stack.type)
-    return _OF_STACKS if is_opaque(item) else _OF_TENSORS if is_opaque(
-        stack
-    ) else _DENSE, item.bytes
+    opaque_kind = _OF_STACKS if is_opaque(item) else _OF_TENSORS
+    return opaque_kind if is_opaque(stack) else _DENSE, item.bytes
 
 
 def _loop(site: Site) -> Instruction:
@@ -47,19 +28,12 @@ def _loop(site: Site) -> Instruction:
         return on_host(site)
     how = form.carries, node.inputs[0].dtype is dtypes.bool, form.reverse
     layouts = list(map(_stack_layout, sliced)), list(map(_stack_layout, stacked))
-    return (
-        "loop",
-        site.compile(_writing_late(body)),
-        site.inputs,
-        site.last_use,
-        site.results,
-        *how,
-        *layouts,
-    )
+    program = site.compile(writing_late(body))
+    return "loop", program, site.inputs, site.last_use, site.results, *how, *layouts
 
 
 def _branch(site: Site) -> Instruction:
-    arms = [site.compile(_writing_late(arm)) for arm in site.node.params.values()]
+    arms = [site.compile(writing_late(arm)) for arm in site.node.params.values()]
     return "branch", arms, site.inputs, site.last_use, site.results
 
 
