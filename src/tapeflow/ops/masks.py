@@ -19,7 +19,10 @@ from tapeflow.primitives.arithmetic import (
     maximum,
     quotient,
     remainder,
+    sub,
 )
+from tapeflow.primitives.constants import iota
+from tapeflow.primitives.cumulative import cumsum
 from tapeflow.primitives.effects import check
 from tapeflow.primitives.elementwise import add, cast, select
 from tapeflow.primitives.indexing import gather, scatter
@@ -32,9 +35,13 @@ def _flat(x: Tensor) -> Tensor:
 
 
 def _marked(mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The flat positions of a mask, with the true ones first, and how many those are."""
+    """A vector that begins with the flat positions at which a mask is true, and their number."""
     flags = _flat(cast(mask, dtypes.bool))
-    return argsort(flags, descending=True), reduce_sum(cast(flags, dtypes.int64), [0])
+    counts, size = cast(flags, dtypes.int64), flags.dims[0]
+    # The false ones all go to one spare place at the end.
+    ranks = select(flags, sub(cumsum(counts, 0), 1), int(size))
+    empty = layout.full([size + 1], 0, dtypes.int64)
+    return scatter(empty, ranks, iota(size, dtypes.int64), "set"), reduce_sum(counts, [0])
 
 
 @op("x")
