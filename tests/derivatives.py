@@ -1,4 +1,4 @@
-"""Checking derivatives of every order and mode against central differences."""
+"""Taking derivatives, and checking every order and mode against central differences."""
 
 import numpy as np
 import op_table
@@ -25,6 +25,25 @@ def directions(like, seed):
 
 def inner(xs, ys):
     return sum(np.vdot(np.asarray(x), np.asarray(y)).real for x, y in zip(xs, ys, strict=True))
+
+
+def grad(f):
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        return tape.gradient(y, x)
+
+    return gradient
+
+
+def jvp(f):
+    def derivative(x):
+        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+            y = f(x)
+        return accumulator.jvp(y)
+
+    return derivative
 
 
 def forward(f, tangents):

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from derivatives import grad, jvp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
@@ -20,25 +21,6 @@ MODES = {
     "unknown rank": lambda f: tf.function(f, [tf.TensorSpec(None, tf.float64)]),
 }
 in_every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
-
-
-def grad(f):
-    def gradient(x):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = f(x)
-        return tape.gradient(y, x)
-
-    return gradient
-
-
-def jvp(f):
-    def derivative(x):
-        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
-            y = f(x)
-        return accumulator.jvp(y)
-
-    return derivative
 
 
 def power(x, n):

@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from derivatives import grad, jvp
 
 import tapeflow as tf
 from tapeflow.compiler.pipeline import optimize
@@ -16,25 +17,6 @@ V = np.array([1.0, 2.0, -1.0])
 
 def close(actual, expected):
     np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-9, atol=1e-12, strict=True)
-
-
-def grad(f):
-    def gradient(x):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = f(x)
-        return tape.gradient(y, x)
-
-    return gradient
-
-
-def jvp(f):
-    def derivative(x):
-        with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
-            y = f(x)
-        return accumulator.jvp(y)
-
-    return derivative
 
 
 def by_jacobian(f):

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from derivatives import grad
 
 import tapeflow as tf
 
@@ -17,16 +18,6 @@ def unknown_rank(f):
 
 
 all_ways = pytest.mark.parametrize("wrap", [lambda f: f, tf.function, unknown_rank])
-
-
-def grad(f):
-    def gradient(x):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = f(x)
-        return tape.gradient(y, x)
-
-    return gradient
 
 
 class TestPrint:
