@@ -85,7 +85,7 @@ def long_graph(length):
     return tf.function(chain_slope, autograph=False)(tf.constant(1.0, tf.float64), length)
 
 
-CHAINS = {long_tape: 1_000_000, long_graph: 100_000}
+CHAINS = {long_tape: 1_000_000, long_graph: 1_000_000}
 
 
 def chain_seconds(run, length):
