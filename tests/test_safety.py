@@ -3,8 +3,11 @@
 import signal
 
 import fuzz
+import numpy as np
 import pytest
 from scripts import check_script, run_script
+
+import tapeflow as tf
 
 
 @pytest.mark.parametrize(("side", "offset"), [("after", 12), ("before", -1)])
@@ -30,6 +33,15 @@ def test_a_tiled_program_runs_between_guards():
     assert fuzz.fuzz("programs", 166958439, 1, seconds=600) == 0
 
 
+def test_more_axes_than_numpys_iterators_take():
+    x = np.arange(1, 5).reshape([1] * 40 + [2, 2])
+    diagonal = tf.function(
+        lambda x: tf.einsum("...ii->...i", x), [tf.TensorSpec([None] * 42, tf.int64)]
+    )
+    assert diagonal(x).numpy().ravel().tolist() == [1, 4]
+    assert tf.complex(1.0 * x, 2.0 * x).numpy().ravel().tolist() == [1 + 2j, 2 + 4j, 3 + 6j, 4 + 8j]
+
+
 def test_what_is_past_a_limit_is_refused(tmp_path):
     script = """
     import pytest
@@ -43,6 +55,9 @@ def test_what_is_past_a_limit_is_refused(tmp_path):
         (exhausted, "2\\\\^60", lambda: tf.ones([2**31, 2**31])),
         (exhausted, "cannot allocate", lambda: tf.ones([2**40])),
         (exhausted, "cannot allocate", lambda: tf.ones([2**31])),
+        (ValueError, "up to 1048576", lambda: tf.split(tf.ones([0]), 2**31)),
+        (ValueError, "up to 1048576", lambda: tf.unstack(tf.ones([2**31, 0]))),
+        (ValueError, "up to 1048576", lambda: tf.dynamic_partition([1], [0], 2**24)),
         (ValueError, "cannot convert", lambda: tf.constant(deep)),
         ((RecursionError, ValueError), None, lambda: tf.function(lambda x: x)(deep)),
     ]:

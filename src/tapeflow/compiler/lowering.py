@@ -73,7 +73,7 @@ class _Domain:
         """The term for a pointwise node, or None if its operands cannot be reached affinely."""
         node: Any = x.node
         if node.primitive is constant:
-            return Term("constant", x.dtype, detail=node.params["value"].array.flat[0])
+            return Term("constant", x.dtype, detail=node.params["value"].array.ravel()[0])
         if node.primitive is iota:
             return Term("position", x.dtype, detail=at)
         if node.primitive in VIEWS:

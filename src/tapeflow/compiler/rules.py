@@ -27,7 +27,7 @@ def uniform_value(x: Any) -> Any:
     node = x.node
     if node is None or node.primitive is not constant or x.type.size != 1:
         return None
-    return node.params["value"].array.flat[0]
+    return node.params["value"].array.ravel()[0]
 
 
 def _result_dims(primitive: Any, *inputs: Any, **params: Any) -> Any:

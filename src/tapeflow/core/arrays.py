@@ -122,7 +122,7 @@ def _read_floats(value: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
     if type(first) is int and array.min() >= 0 and 2**63 <= array.max() <= 2**64:
         # NumPy makes floats of integers, if only some of them need to be unsigned.
         exact = np.asarray(value, object)
-        if all(type(item) is int and item < 2**64 for item in exact.flat):
+        if all(type(item) is int and item < 2**64 for item in exact.ravel()):
             return exact.astype(np.uint64), dtypes.uint64
     dtype = read(first)[1] if _is_array(first) else dtypes.float32
     return array, dtype if dtype.is_floating else dtypes.float32

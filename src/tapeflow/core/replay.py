@@ -120,7 +120,7 @@ def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
 def settled(value: Any, like: Tensor) -> np.ndarray | None:
     """An array of ints and UNKNOWN, in the form that `partial_value` returns."""
     value = np.asarray(value, object)
-    unknown = sum(x is UNKNOWN for x in value.flat)
+    unknown = sum(x is UNKNOWN for x in value.ravel())
     return (
         value.astype(like.dtype.numpy) if not unknown else value if unknown < value.size else None
     )

@@ -8,6 +8,7 @@ import tapeflow._native as _native
 from tapeflow.core.errors import ShapeError, UnknownSizeError
 
 Dims = tuple[Any, ...]
+_MAX_RESULTS = 1 << 20
 
 
 class Unknown:
@@ -97,6 +98,14 @@ def to_shape(shape: Any) -> Dims:
     if any(size is not UNKNOWN and size < 0 for size in dims):
         raise ShapeError(f"a size must not be negative, but the shape is {list(dims)}")
     return dims
+
+
+def to_count(value: Any) -> int:
+    """How many tensors an op is to return."""
+    count = operator.index(value)
+    if count > _MAX_RESULTS:
+        raise ShapeError(f"an op may return up to {_MAX_RESULTS} tensors, not {count}")
+    return count
 
 
 def to_axis(axis: Any, rank: int) -> int:

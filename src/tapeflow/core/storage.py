@@ -52,7 +52,7 @@ def _bytes_of(array: np.ndarray) -> Any:
 def _encode(array: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
     dtype, shape = dtypes.as_dtype(array.dtype), array.shape
     if dtype is dtypes.string:
-        text = json.dumps([item.decode("latin-1") for item in array.flat])
+        text = json.dumps([item.decode("latin-1") for item in array.ravel()])
         array = np.frombuffer(text.encode(), np.uint8)
     elif dtype.is_complex:
         array = np.stack([array.real, array.imag], -1)

@@ -54,9 +54,10 @@ class Guess:
         """A stand-in for the value of a static argument, with the parts that are known."""
         known = partial_value(tensor)
         items = np.full(tensor.dims, UNKNOWN) if known is None else known.copy()
-        for i, item in enumerate(items.flat):
+        flat = items.reshape(-1)  # A view. NumPy's `flat` stops at 32 axes.
+        for i, item in enumerate(flat):
             if item is UNKNOWN:
-                items.flat[i] = i if self.counting and tensor.dims else self._next(self.number)
+                flat[i] = i if self.counting and tensor.dims else self._next(self.number)
         return items.tolist()
 
 

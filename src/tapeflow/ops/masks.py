@@ -5,7 +5,7 @@ from typing import Any
 
 from tapeflow.core import dtypes
 from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import Dims, merge_dims, to_axis, to_shape
+from tapeflow.core.sizes import Dims, merge_dims, to_axis, to_count, to_shape
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.dispatch.convert import to_tensor, to_tensors
 from tapeflow.dispatch.op import op
@@ -138,7 +138,7 @@ def dynamic_partition(
     """
     labels = to_indices(partitions, "partitions")
     rows, labels = _merge_leading(to_tensor(data), labels.dims), _flat(labels)
-    if num_partitions < 1:
+    if to_count(num_partitions) < 1:
         raise ShapeError(f"num_partitions must be positive, not {num_partitions}")
     nothing = layout.full([num_partitions], 0, dtypes.int64)
     counts = scatter(nothing, labels, layout.full(labels.dims, 1, dtypes.int64), "add")

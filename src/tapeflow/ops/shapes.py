@@ -15,6 +15,7 @@ from tapeflow.core.sizes import (
     merge,
     replace,
     to_axis,
+    to_count,
     to_dims,
     to_shape,
 )
@@ -176,7 +177,7 @@ def split(
     axis = to_axis(axis, len(x.dims))
     total, lengths = x.dims[axis], to_dims(num_or_size_splits)
     if not getattr(num_or_size_splits, "ndim", hasattr(num_or_size_splits, "__len__")):
-        lengths = (total // max(lengths[0], 1),) * lengths[0]
+        lengths = (total // max(lengths[0], 1),) * to_count(lengths[0])
     elif -1 in lengths:
         lengths = replace(lengths, lengths.index(-1), total - sum(lengths) - 1)
     if not compatible(sum(to_shape(lengths)), total) or num not in (None, len(lengths)):
@@ -202,4 +203,4 @@ def _unstack(value: Any, num: Any, axis: int, name: str) -> list[Tensor]:
     axis = to_axis(axis, len(x.dims))
     count = merge(x.dims[axis], UNKNOWN if num is None else num, "num and the size of the axis")
     rest = replace(x.dims, axis)
-    return [layout.reshape(layout.narrow(x, axis, i, 1), rest) for i in range(count)]
+    return [layout.reshape(layout.narrow(x, axis, i, 1), rest) for i in range(to_count(count))]

@@ -106,7 +106,7 @@ div: Elementwise = Elementwise(
 
 def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
     def divide(x: Any, y: Any) -> Any:
-        if y.dtype.kind in "iu" and np.broadcast(x, y).size and not y.all():
+        if y.dtype.kind in "iu" and x.size and not y.all():
             raise InvalidArgumentError(DIVISION_BY_ZERO)
         return function(x, y)
 

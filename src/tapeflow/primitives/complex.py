@@ -7,6 +7,7 @@ import numpy as np
 from tapeflow.core import dtypes
 from tapeflow.core.dtypes import DType
 from tapeflow.core.errors import DTypeError
+from tapeflow.core.sizes import broadcast_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.elementwise import FLOATS, Elementwise, cast
 
@@ -24,7 +25,7 @@ def real(x: Tensor) -> Tensor:
 
 def _pair(x: Any, y: Any) -> Any:
     # x + 1j * y would turn an infinite part into a NaN.
-    result = np.empty(np.broadcast(x, y).shape, np.result_type(x, np.complex64))
+    result = np.empty(broadcast_dims(x.shape, y.shape), np.result_type(x, np.complex64))
     result.real, result.imag = x, y
     return result
 

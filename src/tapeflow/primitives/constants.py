@@ -23,7 +23,7 @@ class Frozen:
     @functools.cached_property
     def _contents(self) -> Any:
         is_text = self.type.dtype is dtypes.string
-        return tuple(self.array.flat) if is_text else self.array.tobytes()
+        return tuple(self.array.ravel()) if is_text else self.array.tobytes()
 
     def __eq__(self, other: object) -> bool:
         same_type = isinstance(other, Frozen) and self.type is other.type

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tapeflow.core.sizes import broadcast_dims
 from tapeflow.core.tensor import Tensor
 from tapeflow.primitives.arithmetic import bitwise_or, chain, div, equal, mul, neg, sub
 from tapeflow.primitives.elementwise import FLOATS, Elementwise, add, select
@@ -52,7 +53,8 @@ def _igamma_differences(order: int, a: Any, x: Any) -> Any:
 
     It takes central differences of the logarithm of the smaller tail, which is close to linear.
     """
-    a, x = np.broadcast_arrays(a.astype(np.float64), x.astype(np.float64))
+    dims = broadcast_dims(a.shape, x.shape)
+    a, x = (np.broadcast_to(y.astype(np.float64), dims) for y in (a, x))
     step = 0.01 * np.minimum(a, np.sqrt(a))
     points = a + np.multiply.outer(np.arange(-3, 4), step)
     upper = _lower(a, x) > 0.5

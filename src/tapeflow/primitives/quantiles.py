@@ -14,7 +14,7 @@ _MOST_STEPS = 64
 
 def _poisson(p: Any, rate: Any) -> Any:
     """Steps from the Cornish-Fisher estimate, which is much quicker than SciPy's search."""
-    shape, cdf = np.broadcast(p, rate).shape, from_scipy("pdtr")
+    shape, cdf = np.shape(p + rate), from_scipy("pdtr")
     p, rate = (np.broadcast_to(x, shape).ravel() for x in (p, rate))
     z = from_scipy("ndtri")(p)
     counts = np.maximum(np.rint(rate + np.sqrt(rate) * z + (z * z - 1) / 6), 0)
