@@ -43,8 +43,9 @@ inline bool holds_tensor(PyObject* object, int depth) {
   return false;
 }
 
-// A copy of a NumPy scalar or row-major array of a common dtype. Empty for any other object.
-inline Ref array_tensor(PyObject* object) {
+// A copy of a NumPy scalar or row-major array of a common dtype. Empty for any other object, and
+// for another dtype than one that is `wanted`.
+inline Ref array_tensor(PyObject* object, PyObject* wanted = Py_None) {
   static PyObject *array_class = Py_NewRef(hook("array_class")),
                   *scalar_class = Py_NewRef(hook("scalar_class")),
                   *dtypes = Py_NewRef(hook("array_dtypes")),
@@ -56,7 +57,7 @@ inline Ref array_tensor(PyObject* object) {
     return Ref();
   }
   PyObject* dtype = PyDict_GetItem(dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
-  if (!dtype) return Ref();
+  if (!dtype || (wanted != Py_None && wanted != dtype)) return Ref();
   Ref type = call_python(type_class, dtype, Ref::steal(PyObject_GetAttr(object, shape_name)).get());
   Buffer buffer = allocate(type.as<TensorType>()->bytes);
   Py_buffer view;

@@ -1,5 +1,6 @@
-// Tensors of Python numbers and nested lists of them, made without NumPy's help. Whatever needs a
-// decision or an error message is left to core/arrays.py, which these rules must agree with.
+// Tensors of arrays, Python numbers and nested lists of those, made without running Python.
+// Whatever needs a decision or an error message is left to core/arrays.py, which these rules must
+// agree with.
 #include <algorithm>
 #include <limits>
 
@@ -78,6 +79,7 @@ PyObject* from_numbers(PyObject*, PyObject* const* args, Py_ssize_t count) {
     static PyObject *float32 = Py_NewRef(hook("float32")), *float64 = Py_NewRef(hook("float64")),
                     *int32 = Py_NewRef(hook("int32")), *int64 = Py_NewRef(hook("int64"));
     PyObject *value = args[0], *dtype = args[1];
+    if (Ref tensor = array_tensor(value, dtype)) return tensor;
     Outline outline(value);
     bool is_float = PyFloat_CheckExact(outline.first);
     if (!is_float && !PyLong_CheckExact(outline.first)) return none();

@@ -11,6 +11,7 @@ LISTS = [[], [[]], [1, 2.5], [2.5, 1], [1, True], [1, 2**40], [0.5, 2**60 + 2**3
 NESTED = [((1, 2), [3, 4]), [[1.0], [2.0, 3.0]], [[1], 2], [1, [2]], [1.0, np.float64(2)]]
 GRID = np.arange(6.0).reshape(2, 3)
 ARRAYS = [GRID, GRID.T, GRID[:0], GRID.astype(">f4"), GRID > 1, np.array(3, np.int16)]
+ARRAYS += [np.float32(0.1), np.float64(0.1), np.uint64(2**63), np.complex64(1j), np.True_]
 
 
 def outcome(make):
@@ -29,7 +30,7 @@ def test_every_value_converts_as_by_numpy(make, dtype):
         assert outcome(lambda value=value: make(value, dtype)) == expected, value
 
 
-@pytest.mark.parametrize("value", [1, 1.5, [[1, 2]], (0.5, 1), GRID])
+@pytest.mark.parametrize("value", [1, 1.5, [[1, 2]], (0.5, 1), GRID, np.float32(2)])
 def test_common_values_take_the_quick_way(value):
     np.testing.assert_array_equal(arrays.from_common(value, None), value)
 

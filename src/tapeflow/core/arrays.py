@@ -17,10 +17,15 @@ _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _BUFFERS = (memoryview, array_module.array)
 _INT32 = range(-(2**31), 2**31)
 _FEW = 32  # So few elements that Python looks at them sooner than NumPy can start.
-_NUMERIC = {np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"}
 
 _native.hooks.update(
-    float32=dtypes.float32, float64=dtypes.float64, int32=dtypes.int32, int64=dtypes.int64
+    float32=dtypes.float32,
+    float64=dtypes.float64,
+    int32=dtypes.int32,
+    int64=dtypes.int64,
+    array_class=np.ndarray,
+    scalar_class=np.generic,
+    array_dtypes={np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"},
 )
 
 
@@ -40,13 +45,8 @@ def from_common(value: Any, dtype: Any) -> Tensor | None:
     """A quick eager copy of the commonest data. None for whatever needs `to_array`, or a trace."""
     if _native.current_frame() is not None:
         return None
-    if type(value) is not np.ndarray:
-        tensor = _native.from_numbers(value, dtype)
-        return None if tensor is None else _native.placed(tensor)
-    own = _NUMERIC.get(value.dtype)
-    if own is None or not (dtype is None or dtype is own) or not value.flags.c_contiguous:
-        return None
-    return _native.placed(_native.from_buffer(TensorType(own, value.shape), value, True))
+    tensor = _native.from_numbers(value, dtype)
+    return None if tensor is None else _native.placed(tensor)
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

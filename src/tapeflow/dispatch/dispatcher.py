@@ -145,12 +145,6 @@ def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequen
 
 Dispatcher.__reduce__ = _by_name  # type: ignore[method-assign, assignment]
 _native.hooks.update(
-    array_class=np.ndarray,
-    scalar_class=np.generic,
-    array_dtypes={
-        np.dtype(name): dtypes.as_dtype(name)
-        for name in ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
-    },
     composite_types=nest.composite_types,
     describe=_describe,
     miss=_miss,
