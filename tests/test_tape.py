@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+from derivatives import grad, jvp
 
 import tapeflow as tf
 from tapeflow.autodiff import ForwardAccumulator
@@ -18,27 +19,8 @@ def close(actual, expected):
     np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-6)
 
 
-def reverse(f):
-    def derivative(x):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = f(x)
-        return tape.gradient(y, x)
-
-    return derivative
-
-
-def forward(f):
-    def derivative(x):
-        with ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
-            y = f(x)
-        return accumulator.jvp(y)
-
-    return derivative
-
-
 @both_ways
-@pytest.mark.parametrize("modes", list(itertools.product([reverse, forward], repeat=3)))
+@pytest.mark.parametrize("modes", list(itertools.product([grad, jvp], repeat=3)))
 def test_third_derivatives_in_every_order_of_modes(wrap, modes):
     f = tf.function(lambda x: x * tf.exp(2 * x))
     for mode in modes:
@@ -46,7 +28,7 @@ def test_third_derivatives_in_every_order_of_modes(wrap, modes):
     close(wrap(f)(tf.constant(0.3, tf.float64)), (12 + 8 * 0.3) * math.exp(0.6))
 
 
-@pytest.mark.parametrize(("outer", "inner"), list(itertools.product([reverse, forward], repeat=2)))
+@pytest.mark.parametrize(("outer", "inner"), list(itertools.product([grad, jvp], repeat=2)))
 def test_nested_derivatives_do_not_confuse_their_perturbations(outer, inner):
     one = tf.constant(1.0)
     assert float(outer(lambda x: x * inner(lambda y: x + y)(tf.identity(one)))(one)) == 1
@@ -259,7 +241,7 @@ class TestIndexedSlices:
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.int32)])
         def gradient(ids):
-            return reverse(lambda t: tf.gather(t, ids, axis=axis))(table)
+            return grad(lambda t: tf.gather(t, ids, axis=axis))(table)
 
         g = gradient([2, 0, 2])
         assert isinstance(g, tf.Tensor if axis else tf.IndexedSlices)
@@ -272,7 +254,7 @@ class TestIndexedSlices:
             (lambda t: self.loss(tf.abs(t)), self.EXPECTED),
             (lambda t: t[tf.constant(2)], np.eye(5)[2][:, None] * [1, 1]),
         ]:
-            g = wrap(reverse(f))(tf.constant(self.TABLE))
+            g = wrap(grad(f))(tf.constant(self.TABLE))
             assert isinstance(g, tf.Tensor)
             close(g, expected)
 
@@ -280,7 +262,7 @@ class TestIndexedSlices:
         table = tf.Variable(self.TABLE)
         accumulator = ForwardAccumulator(table, np.ones((5, 2)))
         with accumulator, tf.GradientTape(persistent=True) as outer:
-            g = reverse(self.loss)(table)
+            g = grad(self.loss)(table)
         curvature = np.array([0, 2, 0, 4, 0])[:, None] * [1, 1]
         close(accumulator.jvp(g), curvature)
         close(outer.gradient(g, table, self.TABLE), curvature * self.TABLE)

@@ -19,7 +19,7 @@ from tapeflow.control.stacks import COUNT, item_type, stack_type
 from tapeflow.core import dtypes, sizes
 from tapeflow.core.errors import ShapeError
 from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.replay import replay
+from tapeflow.core.replay import holds_sizes, replay
 from tapeflow.core.sizes import UNKNOWN
 from tapeflow.core.tensor import Tensor, TensorType
 from tapeflow.derive import batch
@@ -29,22 +29,16 @@ from tapeflow.primitives import layout
 from tapeflow.primitives.constants import constant
 from tapeflow.primitives.indexing import gather
 
-_SHAPE_LIMIT = 64  # Elements. A longer vector of integers is data, not a shape.
-
 
 def _deciding_inputs(graph: Graph) -> set[int]:
     """The inputs whose values go into sizes."""
     deciding: set[Symbol] = set()
     for node in reversed(graph.nodes):
         if not deciding.isdisjoint(node.outputs):
-            deciding.update(x for x in node.inputs if _may_be_size(x.type))
+            deciding.update(x for x in node.inputs if holds_sizes(x))
         if pending := node.params.get("pending"):
             deciding.update(node.inputs[i] for i in pending.static)
-    return {i for i, x in enumerate(graph.inputs) if x in deciding and _may_be_size(x.type)}
-
-
-def _may_be_size(value: TensorType) -> bool:
-    return value.dtype.is_integer and value.concrete and value.size <= _SHAPE_LIMIT
+    return {i for i, x in enumerate(graph.inputs) if x in deciding and holds_sizes(x)}
 
 
 def _is_static(graph: Graph) -> bool:

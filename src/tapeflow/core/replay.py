@@ -16,7 +16,7 @@ from tapeflow.core.tensor import Tensor, TensorType
 
 Values = dict[Symbol, Any]
 _FOLD_LIMIT = 1 << 16  # Elements. Larger values are not worth computing while tracing.
-_SHAPE_LIMIT = 64
+_SHAPE_LIMIT = 64  # Elements. A longer vector of integers is data, not a shape.
 
 
 def build(
