@@ -7,8 +7,9 @@ set(TAPEFLOW_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsaniti
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 python_add_library(_native MODULE WITH_SOABI ${sources})
+target_include_directories(_native PRIVATE native)
 target_compile_features(_native PRIVATE cxx_std_17)
 target_compile_options(_native PRIVATE -Wall -Wextra $<$<BOOL:${TAPEFLOW_WERROR}>:-Werror>)
 target_link_libraries(_native PRIVATE Threads::Threads)
@@ -21,4 +22,4 @@ if(TAPEFLOW_SANITIZE)
   target_link_options(_native PRIVATE ${checks})
 endif()
 
-install(TARGETS _native DESTINATION tapeflow)
+install(TARGETS _native DESTINATION tapeflow/_src)

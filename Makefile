@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*.* native/*/*)
 INSTALL := $(BIN)/pip install --quiet --config-settings=cmake.define.TAPEFLOW_WERROR=ON --editable
 # Where Python is told not to write bytecode, each process would compile every module again.
 PRECOMPILE := $(BIN)/python -m compileall -q src
@@ -29,30 +29,30 @@ race: .venv/examples.installed
 
 parity: .venv/dev.installed
 	bash benchmarks/peers.sh
-	$(BIN)/python tests/parity/compare.py $${PEERS:-$$HOME/.cache/tapeflow-peers}/tf/bin/python
+	$(BIN)/python tests/integration/parity/compare.py $${PEERS:-$$HOME/.cache/tapeflow-peers}/tf/bin/python
 
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build
 
 fuzz: .venv/dev.installed
-	$(BIN)/python tests/fuzz.py --seconds $(FUZZ_SECONDS)
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seconds $(FUZZ_SECONDS)
 
 sanitize: | $(BIN)/pip
-	bash tests/sanitize.sh $(BIN)/python
+	bash tests/integration/sanitize.sh $(BIN)/python
 
 stress: .venv/dev.installed
-	$(BIN)/python tests/stress.py
+	$(BIN)/python tests/integration/stress.py
 
 dist: .venv/dev.installed
 	rm -rf dist
 	$(BIN)/python -m build
 
 check-wheel: dist
-	bash tests/check_package.sh $(BIN)/python dist/*.whl
+	bash tests/integration/check_package.sh $(BIN)/python dist/*.whl
 
 check-dist: check-wheel
-	bash tests/check_package.sh $(BIN)/python dist/*.tar.gz
-	bash tests/check_package.sh $(BIN)/python "git+file://$(CURDIR)"
+	bash tests/integration/check_package.sh $(BIN)/python dist/*.tar.gz
+	bash tests/integration/check_package.sh $(BIN)/python "git+file://$(CURDIR)"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
 
-from tapeflow.backends.cpu.target import host
-from tapeflow.core.threads import available_cores
+from tapeflow._src.backends.cpu.target import host
+from tapeflow._src.runtime.threads import available_cores
 
 IMPORT = """
 from time import perf_counter, thread_time

@@ -51,7 +51,7 @@ PyObject* hook(const char* name) {
 }
 
 static void set_error(const char* kind, const char* message) {
-  PyObject* errors = PyImport_ImportModule("tapeflow.core.errors");
+  PyObject* errors = PyImport_ImportModule("tapeflow._src.util.errors");
   if (!errors) return;
   if (PyObject* type = PyObject_GetAttrString(errors, kind)) {
     PyErr_SetString(type, message);
@@ -94,7 +94,7 @@ std::vector<Extension::Install>& Extension::all() {
 PyMODINIT_FUNC PyInit__native() {
   using namespace tapeflow;
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
-                                   "tapeflow._native",
+                                   "tapeflow._src._native",
                                    nullptr,
                                    -1,
                                    nullptr,

@@ -17,7 +17,7 @@ namespace tapeflow {
 // Thrown when a Python exception is already set.
 struct PythonError {};
 
-// Thrown by code that may not hold the GIL. `kind` names a class in tapeflow.core.errors.
+// Thrown by code that may not hold the GIL. `kind` names a class in tapeflow._src.util.errors.
 struct Failure {
   const char* kind;
   std::string message;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

@@ -1,8 +1,8 @@
-#include "entries.h"
+#include "dispatch/cache_entries.h"
 
-#include "arguments.h"
-#include "routine.h"
-#include "rows.h"
+#include "dispatch/arguments.h"
+#include "dispatch/executable.h"
+#include "tensor/rows.h"
 
 namespace tapeflow {
 namespace {

@@ -1,7 +1,7 @@
-// Repeating a cached call. dispatch/entries.py makes the entries.
+// Repeating a cached call. dispatch/cache_entries.py makes the entries.
 #pragma once
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

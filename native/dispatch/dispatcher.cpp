@@ -1,9 +1,9 @@
 // The eager dispatch cache: a callable that maps the signature of its arguments to a routine.
 #include <algorithm>
 
-#include "arguments.h"
-#include "entries.h"
-#include "routine.h"
+#include "dispatch/arguments.h"
+#include "dispatch/cache_entries.h"
+#include "dispatch/executable.h"
 
 namespace tapeflow {
 namespace {
@@ -159,7 +159,7 @@ Extension extension([](PyObject* module) {
                          {}};
   unsigned long flags = Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                         Py_TPFLAGS_METHOD_DESCRIPTOR;
-  add_type(module, "tapeflow._native.Dispatcher", sizeof(Dispatcher), flags, slots);
+  add_type(module, "tapeflow._src._native.Dispatcher", sizeof(Dispatcher), flags, slots);
 });
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include "routine.h"
+#include "dispatch/executable.h"
 
-#include "device.h"
-#include "program.h"
-#include "queue.h"
-#include "tape.h"
+#include "tensor/device.h"
+#include "executor/program.h"
+#include "executor/queue.h"
+#include "tape/tape.h"
 
 namespace tapeflow {
 namespace {
@@ -170,7 +170,7 @@ Extension extension([](PyObject* module) {
                          {Py_tp_members, members},
                          {}};
   routine_class =
-      add_type(module, "tapeflow._native.Routine", sizeof(Routine), Py_TPFLAGS_HAVE_GC, slots);
+      add_type(module, "tapeflow._src._native.Routine", sizeof(Routine), Py_TPFLAGS_HAVE_GC, slots);
   static PyMethodDef functions[] = {
       {"current_frame", get_field<&Context::frame>, METH_NOARGS, nullptr},
       {"current_device", get_field<&Context::device>, METH_NOARGS, nullptr},

@@ -1,7 +1,7 @@
 // Routines, and the per-thread context that they are called in.
 #pragma once
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "program.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {
@@ -120,7 +120,7 @@ struct Control : Instruction {
 };
 
 // ("loop", body, places, last uses, result slots, carries, conditional, reverse, layouts of the
-// sliced stacks, layouts of the new stacks). See Form in control/form.py.
+// sliced stacks, layouts of the new stacks). See Form in control_flow/signature.py.
 struct Loop : Control {
   const Program* body;
   Py_ssize_t carries;

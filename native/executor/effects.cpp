@@ -1,7 +1,7 @@
 // Instructions for assertions and barriers, which cost next to nothing while all is well.
 #include <cstring>
 
-#include "program.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {

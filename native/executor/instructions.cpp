@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "pool.h"
-#include "program.h"
+#include "executor/pool.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {

@@ -1,4 +1,4 @@
-#include "pool.h"
+#include "executor/pool.h"
 
 #include <pthread.h>
 

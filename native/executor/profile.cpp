@@ -2,7 +2,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "program.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {

@@ -1,4 +1,4 @@
-#include "program.h"
+#include "executor/program.h"
 
 #include <map>
 
@@ -79,7 +79,7 @@ Extension extension([](PyObject* module) {
                          {Py_tp_traverse, slot(program_traverse)},
                          {Py_tp_dealloc, slot(program_dealloc)},
                          {}};
-  program_class = add_type(module, "tapeflow._native.Program", sizeof(ProgramObject),
+  program_class = add_type(module, "tapeflow._src._native.Program", sizeof(ProgramObject),
                            Py_TPFLAGS_HAVE_GC, slots);
 });
 

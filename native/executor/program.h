@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

@@ -1,13 +1,13 @@
 // One Python thread fills a queue, and its worker empties it without the GIL. Whatever needs the
 // GIL to be freed is left in the ring for the Python thread, so that the worker never waits for it.
-#include "queue.h"
+#include "executor/queue.h"
 
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
-#include "program.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {
@@ -334,7 +334,7 @@ Extension extension([](PyObject* module) {
                          {Py_tp_dealloc, slot(queue_dealloc)},
                          {Py_tp_methods, methods},
                          {}};
-  add_type(module, "tapeflow._native.Queue", sizeof(QueueObject), 0, slots);
+  add_type(module, "tapeflow._src._native.Queue", sizeof(QueueObject), 0, slots);
 });
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Asynchronous eager mode: programs that a worker thread runs later, in order.
 #pragma once
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

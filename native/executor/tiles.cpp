@@ -1,6 +1,6 @@
-// Runs a program once for each tile of a batch. See compiler/tiling.py.
-#include "pool.h"
-#include "program.h"
+// Runs a program once for each tile of a batch. See compiler/schedule/tiling.py.
+#include "executor/pool.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {

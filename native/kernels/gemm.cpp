@@ -1,12 +1,12 @@
 // The outer loops of a batch of matrix products, C = A B, around an emitted tile kernel. Each of
 // the batch, the rows, the columns and the summed axis is a nest of strided axes.
-// backends/cpu/products.py chooses the blocking.
+// backends/cpu/gemm.py chooses the blocking.
 #include <algorithm>
 #include <cstring>
 
-#include "packing.h"
-#include "pool.h"
-#include "program.h"
+#include "kernels/packing.h"
+#include "executor/pool.h"
+#include "executor/program.h"
 
 namespace tapeflow {
 namespace {

@@ -1,4 +1,4 @@
-#include "sweep.h"
+#include "tape/sweep.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -70,7 +70,7 @@ class Sweep {
                     dense ? dense.get() : Py_None);
   }
 
-  // The state of each input and output, which selects the backward routine. See derive/reverse.py.
+  // The state of each input and output, which selects the backward routine. See autodiff/vjp.py.
   enum State : char { kAbsent, kWanted, kHasCotangent };
 
   std::string states_of(const Entry& entry) const {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <unordered_set>
 
-#include "routine.h"
+#include "dispatch/executable.h"
 
 namespace tapeflow {
 

@@ -1,6 +1,6 @@
-#include "tape.h"
+#include "tape/tape.h"
 
-#include "sweep.h"
+#include "tape/sweep.h"
 
 namespace tapeflow {
 namespace {
@@ -201,7 +201,7 @@ Extension extension([](PyObject* module) {
   PyType_Slot slots[] = {{Py_tp_new, slot(tape_new)},     {Py_tp_traverse, slot(tape_traverse)},
                          {Py_tp_clear, slot(tape_clear)}, {Py_tp_dealloc, slot(tape_dealloc)},
                          {Py_tp_methods, methods},        {}};
-  tape_class = add_type(module, "tapeflow._native.Tape", sizeof(Tape), Py_TPFLAGS_HAVE_GC, slots);
+  tape_class = add_type(module, "tapeflow._src._native.Tape", sizeof(Tape), Py_TPFLAGS_HAVE_GC, slots);
   static PyMethodDef functions[] = {method("note_lines", note_lines, METH_O), {}};
   check(PyModule_AddFunctions(module, functions) == 0);
 });

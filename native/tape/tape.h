@@ -1,7 +1,7 @@
 // The tape: a list of routine calls.
 #pragma once
 
-#include "routine.h"
+#include "dispatch/executable.h"
 
 namespace tapeflow {
 

@@ -1,6 +1,6 @@
-#include "device.h"
+#include "tensor/device.h"
 
-#include "routine.h"
+#include "dispatch/executable.h"
 
 namespace tapeflow {
 namespace {

@@ -1,7 +1,7 @@
 // Tensors whose data is in the memory of an accelerator. Devices themselves are Python objects.
 #pragma once
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

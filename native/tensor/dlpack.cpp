@@ -2,7 +2,7 @@
 #include <cstring>
 #include <memory>
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 namespace {

@@ -1,6 +1,6 @@
 // Sanitizers cannot see into emitted kernels, but the processor can: with TAPEFLOW_GUARD=after or
 // TAPEFLOW_GUARD=before, that end of every buffer touches a page that may not be read or written.
-#include "guard.h"
+#include "tensor/guard.h"
 
 #include <sys/mman.h>
 

@@ -1,7 +1,7 @@
 // Allocators for tests, which turn a stray access into a crash at the place that makes it.
 #pragma once
 
-#include "memory.h"
+#include "tensor/memory.h"
 
 namespace tapeflow {
 

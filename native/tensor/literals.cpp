@@ -1,10 +1,10 @@
 // Tensors of arrays, Python numbers and nested lists of those, made without running Python.
-// Whatever needs a decision or an error message is left to core/arrays.py, which these rules must
+// Whatever needs a decision or an error message is left to ir/arrays.py, which these rules must
 // agree with.
 #include <algorithm>
 #include <limits>
 
-#include "arguments.h"
+#include "dispatch/arguments.h"
 
 namespace tapeflow {
 namespace {

@@ -1,5 +1,5 @@
 // Freed blocks are kept for reuse, because touching fresh pages costs more than most kernels.
-#include "memory.h"
+#include "tensor/memory.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include <mutex>
 #include <new>
 
-#include "guard.h"
+#include "tensor/guard.h"
 #include "python.h"
 
 namespace tapeflow {

@@ -1,4 +1,4 @@
-#include "rows.h"
+#include "tensor/rows.h"
 
 #include <cstring>
 

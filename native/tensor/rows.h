@@ -1,7 +1,7 @@
 // Updating some rows of a variable in place, at the cost of those rows.
 #pragma once
 
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 namespace tapeflow {
 

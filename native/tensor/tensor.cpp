@@ -1,11 +1,11 @@
-#include "tensor.h"
+#include "tensor/tensor.h"
 
 #include <cstring>
 #include <memory>
 
-#include "device.h"
-#include "queue.h"
-#include "routine.h"
+#include "tensor/device.h"
+#include "executor/queue.h"
+#include "dispatch/executable.h"
 
 namespace tapeflow {
 
@@ -196,7 +196,7 @@ void add_variable(PyObject* module) {
                          {Py_tp_getset, properties},
                          {}};
   variable_class =
-      add_type(module, "tapeflow._native.Cell", sizeof(Variable), Py_TPFLAGS_BASETYPE, slots);
+      add_type(module, "tapeflow._src._native.Cell", sizeof(Variable), Py_TPFLAGS_BASETYPE, slots);
 }
 
 Extension extension([](PyObject* module) {

@@ -1,8 +1,8 @@
 // Tensors and variables.
 #pragma once
 
-#include "memory.h"
-#include "types.h"
+#include "tensor/memory.h"
+#include "tensor/types.h"
 
 namespace tapeflow {
 

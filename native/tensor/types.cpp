@@ -1,4 +1,4 @@
-#include "types.h"
+#include "tensor/types.h"
 
 #include <algorithm>
 #include <cstring>
@@ -119,7 +119,7 @@ Extension extension([](PyObject* module) {
       {}};
   PyType_Slot dtype_slots[] = {{Py_tp_init, slot(dtype_init)}, {Py_tp_members, dtype_members}, {}};
   dtype_class =
-      add_type(module, "tapeflow._native.DType", sizeof(DType), Py_TPFLAGS_BASETYPE, dtype_slots);
+      add_type(module, "tapeflow._src._native.DType", sizeof(DType), Py_TPFLAGS_BASETYPE, dtype_slots);
 
   static PyMemberDef members[] = {
       {"dtype", T_OBJECT, offsetof(TensorType, dtype), READONLY, nullptr},
@@ -133,7 +133,7 @@ Extension extension([](PyObject* module) {
                          {Py_tp_dealloc, slot(type_dealloc)},
                          {Py_tp_members, members},
                          {}};
-  type_class = add_type(module, "tapeflow._native.TensorType", sizeof(TensorType), 0, slots);
+  type_class = add_type(module, "tapeflow._src._native.TensorType", sizeof(TensorType), 0, slots);
 });
 
 }  // namespace

@@ -1,6 +1,6 @@
 """Operations on the bits of integers."""
 
-from tapeflow.ops.logical import (
+from tapeflow._src.ops.math.logical import (
     bitwise_and,
     bitwise_or,
     bitwise_xor,

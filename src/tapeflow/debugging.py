@@ -1,7 +1,6 @@
 """Assertions, and finding where numbers or derivatives go wrong."""
 
-from tapeflow.func.checks import check_gradients
-from tapeflow.ops.assertions import (
+from tapeflow._src.ops.effects.assertions import (
     assert_equal,
     assert_greater,
     assert_greater_equal,
@@ -12,13 +11,14 @@ from tapeflow.ops.assertions import (
     assert_positive,
     assert_rank,
 )
-from tapeflow.ops.effects import Assert
-from tapeflow.transforms.numerics import (
+from tapeflow._src.ops.effects.printing import Assert
+from tapeflow._src.transforms.numerics import (
     assert_all_finite,
     check_numerics,
     disable_check_numerics,
     enable_check_numerics,
 )
+from tapeflow.func.checks import check_gradients
 
 __all__ = [
     "Assert",

@@ -1,6 +1,6 @@
 """The exceptions that ops raise."""
 
-from tapeflow.core.errors import (
+from tapeflow._src.util.errors import (
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,

@@ -1,9 +1,8 @@
 """Linear algebra. A matrix is the last two axes of a tensor, and the others are a batch."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.clipping import global_norm, l2_normalize
-from tapeflow.ops.creation import eye
-from tapeflow.ops.decompositions import (
+from tapeflow._src.ops.array.creation import eye
+from tapeflow._src.ops.linalg.decompositions import (
     cholesky,
     eig,
     eigh,
@@ -17,7 +16,7 @@ from tapeflow.ops.decompositions import (
     sqrtm,
     svd,
 )
-from tapeflow.ops.diagonals import (
+from tapeflow._src.ops.linalg.diagonals import (
     adjoint,
     band_part,
     diag,
@@ -28,10 +27,10 @@ from tapeflow.ops.diagonals import (
     tensor_diag_part,
     trace,
 )
-from tapeflow.ops.einsum import einsum
-from tapeflow.ops.norms import norm, normalize
-from tapeflow.ops.products import cross, matmul, matvec, tensordot
-from tapeflow.ops.solvers import (
+from tapeflow._src.ops.linalg.einsum import einsum
+from tapeflow._src.ops.linalg.matmul import cross, matmul, matvec, tensordot
+from tapeflow._src.ops.linalg.norms import norm, normalize
+from tapeflow._src.ops.linalg.solvers import (
     cholesky_solve,
     det,
     inv,
@@ -46,6 +45,7 @@ from tapeflow.ops.solvers import (
     tridiagonal_matmul,
     tridiagonal_solve,
 )
+from tapeflow._src.ops.math.clipping import global_norm, l2_normalize
 
 __all__ = [
     "adjoint",

@@ -1,8 +1,22 @@
 """Elementwise functions, reductions and segments."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.activations import log_softmax, softmax
-from tapeflow.ops.arithmetic import (
+from tapeflow._src.ops.array.counting import bincount, confusion_matrix, invert_permutation
+from tapeflow._src.ops.array.segments import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_prod,
+    unsorted_segment_sqrt_n,
+    unsorted_segment_sum,
+)
+from tapeflow._src.ops.array.sorting import in_top_k, top_k
+from tapeflow._src.ops.math.arithmetic import (
     abs,
     accumulate_n,
     add,
@@ -50,11 +64,10 @@ from tapeflow.ops.arithmetic import (
     xlog1py,
     xlogy,
 )
-from tapeflow.ops.arithmetic import floormod as mod
-from tapeflow.ops.casts import angle, conj, imag, real
-from tapeflow.ops.clipping import l2_normalize
-from tapeflow.ops.counting import bincount, confusion_matrix, invert_permutation
-from tapeflow.ops.logical import (
+from tapeflow._src.ops.math.arithmetic import floormod as mod
+from tapeflow._src.ops.math.casts import angle, conj, imag, real
+from tapeflow._src.ops.math.clipping import l2_normalize
+from tapeflow._src.ops.math.logical import (
     is_finite,
     is_inf,
     is_nan,
@@ -65,7 +78,7 @@ from tapeflow.ops.logical import (
     logical_or,
     logical_xor,
 )
-from tapeflow.ops.reductions import (
+from tapeflow._src.ops.math.reductions import (
     argmax,
     argmin,
     count_nonzero,
@@ -85,21 +98,7 @@ from tapeflow.ops.reductions import (
     reduce_variance,
     zero_fraction,
 )
-from tapeflow.ops.segments import (
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_prod,
-    segment_sum,
-    unsorted_segment_max,
-    unsorted_segment_mean,
-    unsorted_segment_min,
-    unsorted_segment_prod,
-    unsorted_segment_sqrt_n,
-    unsorted_segment_sum,
-)
-from tapeflow.ops.sorting import in_top_k, top_k
-from tapeflow.ops.special import (
+from tapeflow._src.ops.math.special import (
     acos,
     acosh,
     asin,
@@ -132,6 +131,7 @@ from tapeflow.ops.special import (
     tan,
     zeta,
 )
+from tapeflow._src.ops.nn.activations import log_softmax, softmax
 
 __all__ = [
     "abs",

@@ -1,6 +1,11 @@
 """Nested lists, tuples and dicts."""
 
-from tapeflow.core.nest import assert_same_structure, is_nested, map_structure, pack_sequence_as
-from tapeflow.core.nest import leaves_by_key as flatten
+from tapeflow._src.util.nest import (
+    assert_same_structure,
+    is_nested,
+    map_structure,
+    pack_sequence_as,
+)
+from tapeflow._src.util.nest import leaves_by_key as flatten
 
 __all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]

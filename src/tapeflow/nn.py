@@ -1,7 +1,12 @@
 """The building blocks of neural networks."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.activations import (
+from tapeflow._src.ops.array.sorting import in_top_k, top_k
+from tapeflow._src.ops.math.arithmetic import sigmoid, tanh
+from tapeflow._src.ops.math.clipping import l2_normalize
+from tapeflow._src.ops.math.reductions import zero_fraction
+from tapeflow._src.ops.math.special import softplus, softsign
+from tapeflow._src.ops.nn.activations import (
     bias_add,
     crelu,
     dropout,
@@ -15,10 +20,8 @@ from tapeflow.ops.activations import (
     silu,
     softmax,
 )
-from tapeflow.ops.arithmetic import sigmoid, tanh
-from tapeflow.ops.blocks import depth_to_space, space_to_depth
-from tapeflow.ops.clipping import l2_normalize
-from tapeflow.ops.convolution import (
+from tapeflow._src.ops.nn.blocks import depth_to_space, space_to_depth
+from tapeflow._src.ops.nn.convolution import (
     atrous_conv2d,
     conv1d,
     conv1d_transpose,
@@ -31,8 +34,8 @@ from tapeflow.ops.convolution import (
     depthwise_conv2d,
     separable_conv2d,
 )
-from tapeflow.ops.embedding import embedding_lookup
-from tapeflow.ops.losses import (
+from tapeflow._src.ops.nn.embedding import embedding_lookup
+from tapeflow._src.ops.nn.losses import (
     l2_loss,
     log_poisson_loss,
     sigmoid_cross_entropy_with_logits,
@@ -40,8 +43,12 @@ from tapeflow.ops.losses import (
     sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
-from tapeflow.ops.normalization import batch_normalization, local_response_normalization, moments
-from tapeflow.ops.pooling import (
+from tapeflow._src.ops.nn.normalization import (
+    batch_normalization,
+    local_response_normalization,
+    moments,
+)
+from tapeflow._src.ops.nn.pooling import (
     avg_pool,
     avg_pool1d,
     avg_pool2d,
@@ -52,9 +59,6 @@ from tapeflow.ops.pooling import (
     max_pool3d,
     pool,
 )
-from tapeflow.ops.reductions import zero_fraction
-from tapeflow.ops.sorting import in_top_k, top_k
-from tapeflow.ops.special import softplus, softsign
 
 swish = silu
 lrn = local_response_normalization

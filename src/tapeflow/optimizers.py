@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._native import current_frame
-from tapeflow.core.frame import recording, with_autograph
-from tapeflow.dispatch.convert import to_tensors
-from tapeflow.dispatch.op import op
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.convert import to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.trace import recording, with_autograph
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 

@@ -1,5 +1,5 @@
 """Where the time of compiled code goes."""
 
-from tapeflow.backends.cpu.profile import Profile
+from tapeflow._src.backends.cpu.profile import Profile
 
 __all__ = ["Profile"]

@@ -1,8 +1,7 @@
 """Random numbers."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.generator import Generator
-from tapeflow.ops.random import (
+from tapeflow._src.ops.random.stateful import (
     categorical,
     gamma,
     normal,
@@ -11,7 +10,7 @@ from tapeflow.ops.random import (
     truncated_normal,
     uniform,
 )
-from tapeflow.ops.stateless import (
+from tapeflow._src.ops.random.stateless import (
     fold_in,
     split,
     stateless_categorical,
@@ -21,7 +20,8 @@ from tapeflow.ops.stateless import (
     stateless_truncated_normal,
     stateless_uniform,
 )
-from tapeflow.ops.streams import set_seed
+from tapeflow._src.ops.random.streams import set_seed
+from tapeflow._src.state.generator import Generator
 
 __all__ = [
     "Generator",

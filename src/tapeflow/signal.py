@@ -1,7 +1,7 @@
 """Fourier transforms."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.fourier import (
+from tapeflow._src.ops.math.fourier import (
     fft,
     fft2d,
     fft3d,

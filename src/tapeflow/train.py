@@ -1,7 +1,7 @@
 """Checkpoints."""
 
 from tapeflow._api.absent import refusing
-from tapeflow.ops.checkpoints import Checkpoint, latest_checkpoint
+from tapeflow._src.state.checkpoint.checkpoint import Checkpoint, latest_checkpoint
 
 __all__ = ["Checkpoint", "latest_checkpoint"]
 __getattr__ = refusing(__name__)

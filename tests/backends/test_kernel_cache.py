@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from tapeflow.backends.cpu import disk_cache
+from tapeflow._src.backends.cpu import disk_cache
 
 SCRIPT = """
 import tapeflow as tf
-from tapeflow.backends.cpu.jit import statistics
+from tapeflow._src.backends.cpu.jit import statistics
 assert tf.exp(tf.zeros([9])).numpy().tolist() == [1.0] * 9
 print(statistics.compiled_modules)
 """

@@ -10,14 +10,14 @@ import pytest
 import scipy.special
 
 import tapeflow as tf
-from tapeflow.backends.cpu import jit, operations, target
-from tapeflow.backends.cpu.program import compile_program
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.graph import Options
-from tapeflow.core.replay import build, interpret
-from tapeflow.primitives import arithmetic, reductions
-from tapeflow.primitives.elementwise import Elementwise, cast
+from tapeflow._src.backends.cpu import jit, operations, target
+from tapeflow._src.backends.cpu.program import compile_program
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.interpreter import build, interpret
+from tapeflow._src.primitives import arithmetic, reductions
+from tapeflow._src.primitives.elementwise import Elementwise, cast
 
 NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 DTYPES = [dtypes.as_dtype(name) for name in NAMES.split()]

@@ -6,21 +6,21 @@ import subprocess
 import sys
 
 import numpy as np
-import op_table
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from random_programs import RandomProgram
+from support import op_table
+from support.random_programs import RandomProgram
 
 import tapeflow as tf
-from tapeflow.core.backend import compile_with, compiler_ir
-from tapeflow.core.graph import Options
-from tapeflow.core.replay import build, interpret
-from tapeflow.primitives import arithmetic, indexing, layout, transcendental
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.reductions import reduce_max, reduce_sum
-from tapeflow.primitives.sorting import argsort
-from tapeflow.primitives.windows import Window, windows
+from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.interpreter import build, interpret
+from tapeflow._src.primitives import arithmetic, indexing, layout, transcendental
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.sorting import argsort
+from tapeflow._src.primitives.windows import Window, windows
+from tapeflow._src.runtime.backend import compile_with, compiler_ir
 
 pytest.importorskip("jaxlib", reason="needs the xla extra")
 
@@ -323,7 +323,7 @@ with pytest.raises(tf.errors.NotFoundError, match=r"tapeflow\\[xla\\]"), tf.devi
 
 
 def test_core_behaviour_with_xla_as_the_default():
-    cases = os.path.join(os.path.dirname(__file__), "cases", "test_core_behaviour.py")
+    cases = os.path.join(os.path.dirname(__file__), "../integration/cases/test_core_behaviour.py")
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", cases]
     environment = os.environ | {"TAPEFLOW_BACKEND": "xla"}
     job = subprocess.run(command, capture_output=True, text=True, env=environment)

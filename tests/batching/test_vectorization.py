@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow._native import hooks
-from tapeflow.dispatch.tracing import trace
-from tapeflow.transforms import jacobians
+from tapeflow._src._native import hooks
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.transforms import jacobians
 
 X = np.random.default_rng(0).uniform(-1, 1, (5, 3))
 W = np.random.default_rng(1).uniform(-1, 1, (3, 3))

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.cpu import program, target
-from tapeflow.backends.cpu.legalize import kernel_cost, legalize
-from tapeflow.compiler.fusion import schedule
-from tapeflow.compiler.memory import Arena, plan_memory
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.compiler.steps import Loop, Product, Take
-from tapeflow.compiler.tiling import Tiled
-from tapeflow.compiler.verify import MalformedGraphError, verify
-from tapeflow.core.graph import Options
-from tapeflow.core.replay import build, interpret
+from tapeflow._src.backends.cpu import program, target
+from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
+from tapeflow._src.compiler.passes.verify import MalformedGraphError, verify
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.compiler.schedule.fusion import schedule
+from tapeflow._src.compiler.schedule.memory import Arena, plan_memory
+from tapeflow._src.compiler.schedule.steps import Loop, Product, Take
+from tapeflow._src.compiler.schedule.tiling import Tiled
+from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.interpreter import build, interpret
 
 
 class Compiled:

@@ -5,13 +5,13 @@ import threading
 
 import numpy as np
 import pytest
-from derivatives import grad, jvp
 from numpy.testing import assert_allclose, assert_array_equal
+from support.derivatives import grad, jvp
 
 import tapeflow as tf
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.core.replay import interpret
-from tapeflow.dispatch.tracing import trace
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir.interpreter import interpret
 
 X = np.array([0.5, -1.25, 2.0])
 MODES = {

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow._native import allocated_bytes
+from tapeflow._src._native import allocated_bytes
 
 X = np.array([[0.5, -1.0], [-2.0, 3.0], [1.5, 0.25], [4.0, 1.0]])
 MODES = {

@@ -195,7 +195,7 @@ def test_ranks_share_the_work():
     mpiexec = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
     if not mpiexec or not importlib.util.find_spec("mpi4py"):
         pytest.skip("needs the mpi extra")
-    script = os.path.join(os.path.dirname(__file__), "ranks", "curvature.py")
+    script = os.path.join(os.path.dirname(__file__), "on_ranks.py")
     command = [mpiexec, "-n", "2", sys.executable, script]
     job = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert job.returncode == 0, job.stderr

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.core import arrays
+from tapeflow._src.ir import arrays
 
 NUMBERS = [0, -7, 2**31, -(2**31), 2**53 + 1, 2**63, 2**70, 0.1, -0.0, 1e39, float("nan"), True]
 LISTS = [[], [[]], [1, 2.5], [2.5, 1], [1, True], [1, 2**40], [0.5, 2**60 + 2**36 + 1], [1, None]]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
 from tapeflow import distribute
-from tapeflow.core import threads
+from tapeflow._src.runtime import threads
 
 RANK, SIZE = distribute.rank(), distribute.size()
 rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ import pytest
 
 import tapeflow as tf
 
-CHECKS = pathlib.Path(__file__).parent / "ranks" / "checks.py"
+CHECKS = pathlib.Path(__file__).parent / "on_ranks.py"
 MPIEXEC = shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or shutil.which("mpiexec")
 needs_mpi = pytest.mark.skipif(
     not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs the mpi extra"

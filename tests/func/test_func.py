@@ -5,8 +5,8 @@ import pytest
 
 import tapeflow as tf
 from tapeflow import func
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.dispatch.tracing import trace
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.dispatch.tracing import trace
 
 RNG = np.random.default_rng(0)
 A, X, V = RNG.normal(size=(2, 3)), RNG.normal(size=3), RNG.normal(size=3)

@@ -5,7 +5,7 @@ import inspect
 import random
 
 import numpy as np
-import op_table
+from support import op_table
 
 import tapeflow as tf
 

@@ -4,11 +4,11 @@ import dataclasses
 import os
 
 import pytest
-from random_programs import LARGE, RandomProgram
+from support.random_programs import LARGE, RandomProgram
 
-from tapeflow.backends.cpu import target
-from tapeflow.backends.cpu.program import compile_program
-from tapeflow.core.graph import Options
+from tapeflow._src.backends.cpu import target
+from tapeflow._src.backends.cpu.program import compile_program
+from tapeflow._src.ir.graph import Options
 
 # `make fuzz` and long runs ask for more.
 COUNT = int(os.environ.get("TAPEFLOW_RANDOM_PROGRAMS", 120))

@@ -2,12 +2,12 @@
 
 import signal
 
-import fuzz
 import numpy as np
 import pytest
-from scripts import check_script, run_script
+from support.scripts import check_script, run_script
 
 import tapeflow as tf
+from fuzz.run import fuzz
 
 
 @pytest.mark.parametrize(("side", "offset"), [("after", 12), ("before", -1)])
@@ -26,11 +26,11 @@ def test_one_byte_beyond_a_buffer_hits_its_guard(tmp_path, side, offset):
 
 @pytest.mark.parametrize(("kind", "trials"), [("programs", 30), ("arguments", 400)])
 def test_the_fuzzer_finds_nothing(kind, trials):
-    assert fuzz.fuzz(kind, 0, trials, seconds=600) == 0
+    assert fuzz(kind, 0, trials, seconds=600) == 0
 
 
 def test_a_tiled_program_runs_between_guards():
-    assert fuzz.fuzz("programs", 166958439, 1, seconds=600) == 0
+    assert fuzz("programs", 166958439, 1, seconds=600) == 0
 
 
 def test_more_axes_than_numpys_iterators_take():

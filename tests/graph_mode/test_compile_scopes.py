@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.backends.cpu import program
+from tapeflow._src.backends.cpu import program
 
 v1, jit_scope = tf.compat.v1, tf.xla.experimental.jit_scope
 

@@ -11,7 +11,7 @@ import tapeflow as tf
 from tapeflow import parallel_for
 
 v1 = tf.compat.v1
-BENCHMARK = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "graph_jacobians.py"))
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "graph_jacobians.py"))
 SMALL = BENCHMARK["Sizes"](batch=3, width=4, depth=2, hessian_width=2, image=8, filters=2)
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow.graph_mode import session as session_module
+from tapeflow._src.graph_mode import session as session_module
 
 v1 = tf.compat.v1
 

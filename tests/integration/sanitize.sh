@@ -20,13 +20,15 @@ run() {
 }
 
 if [ "${2:-address}" = address ]; then
-  # Python frees little at exit, so leaks are left to tests/stress.py.
+  # Python frees little at exit, so leaks are left to tests/integration/stress.py.
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
     run address address,undefined libasan.so \
-    tests/test_{concurrency,tape,variables,dlpack,asynchronous,function,random_programs}.py \
-    tests/test_{control_flow,tensor_array,kernels}.py
+    tests/runtime/test_{concurrency,dlpack,asynchronous}.py tests/state/test_variables.py \
+    tests/transforms/test_{tape,function}.py tests/fuzz/test_random_programs.py \
+    tests/control_flow/test_{control_flow,tensor_array}.py tests/backends/test_kernels.py
 fi
 if [ "${2:-thread}" = thread ]; then
   TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 \
-    run thread thread libtsan.so tests/test_{concurrency,asynchronous}.py -k "not process_ends"
+    run thread thread libtsan.so tests/runtime/test_{concurrency,asynchronous}.py \
+    -k "not process_ends"
 fi

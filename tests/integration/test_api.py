@@ -4,12 +4,12 @@ import importlib.util
 import inspect
 from pathlib import Path
 
-import op_table
 import pytest
+from support import op_table
 
 import tapeflow as tf
 
-_spec = importlib.util.spec_from_file_location("_", Path(__file__).parent / "../docs/reference.py")
+_spec = importlib.util.spec_from_file_location("_", Path(__file__).parents[2] / "docs/reference.py")
 reference = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(reference)
 

@@ -13,7 +13,7 @@ pytest.importorskip("sklearn")
 @pytest.fixture
 def run(tmp_path):
     def run_example(name):
-        main = runpy.run_path(str(Path(__file__).parent.parent / "examples" / name))["main"]
+        main = runpy.run_path(str(Path(__file__).parents[2] / "examples" / name))["main"]
         result = main(tmp_path / "figure.png")
         assert image.imread(tmp_path / "figure.png").std() > 0
         return result

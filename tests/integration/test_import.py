@@ -14,10 +14,10 @@ def run(code):
 
 def test_slow_modules_wait_for_their_first_use():
     run("""
-slow = {"scipy", "llvmlite", "tapeflow.graph_mode", "tapeflow.control"}
+slow = {"scipy", "llvmlite", "tapeflow._src.graph_mode", "tapeflow._src.control_flow"}
 assert not slow & sys.modules.keys(), slow & sys.modules.keys()
-assert tf.nn.relu and "tapeflow.graph_mode" not in sys.modules
-assert tf.Graph and "tapeflow.graph_mode" in sys.modules
+assert tf.nn.relu and "tapeflow._src.graph_mode" not in sys.modules
+assert tf.Graph and "tapeflow._src.graph_mode" in sys.modules
 """)
 
 

@@ -1,7 +1,7 @@
 """Fork and spawn, Ctrl-C, idle threads and exit."""
 
 import pytest
-from scripts import check_script
+from support.scripts import check_script
 
 WORK = """
 tf.config.threading.set_intra_op_parallelism_threads(3)

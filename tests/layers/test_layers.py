@@ -4,12 +4,12 @@ import copy
 import json
 import pickle
 
-import layer_cases as cases
 import numpy as np
 import pytest
-from layer_cases import draw
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors import safe_open
+from support import layer_cases as cases
+from support.layer_cases import draw
 
 import tapeflow as tf
 from tapeflow import layers, optimizers

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import tapeflow as tf
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PRODUCTS = runpy.run_path(str(ROOT / "benchmarks" / "resnet_products.py"))
 ResNet50 = tf.models.ResNet50
 

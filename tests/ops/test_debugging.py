@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from derivatives import grad
+from support.derivatives import grad
 
 import tapeflow as tf
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow.dispatch import tracing
+from tapeflow._src.dispatch import tracing
 
 DATA = np.arange(24.0).reshape(4, 3, 2)
 INDEX = tf.TensorSpec([], tf.int32)

@@ -5,7 +5,7 @@ import pstats
 
 import numpy as np
 import pytest
-from derivatives import assert_close, check_derivatives
+from support.derivatives import assert_close, check_derivatives
 
 import tapeflow as tf
 

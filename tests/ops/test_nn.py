@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from op_table import nn as reference
 from scipy import special
+from support.op_table import nn as reference
 
 import tapeflow as tf
 

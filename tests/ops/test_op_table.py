@@ -3,9 +3,9 @@
 import builtins
 
 import numpy as np
-import op_table
 import pytest
-from derivatives import assert_close, check_derivatives, reverse
+from support import op_table
+from support.derivatives import assert_close, check_derivatives, reverse
 
 import tapeflow as tf
 from tapeflow import nest

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import tapeflow as tf
-from tapeflow.primitives.quantiles import poisson_quantile
+from tapeflow._src.primitives.quantiles import poisson_quantile
 
 MANY = 20_000
 SEED = [3, 4]

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tapeflow as tf
-from tapeflow.core.primitive import Primitive
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow.errors import InvalidArgumentError
 from tapeflow.experimental import async_clear_error, async_scope
 from tapeflow.test.experimental import sync_devices

@@ -156,7 +156,7 @@ def test_a_function_runs_where_its_caller_or_its_body_says(device):
 
 
 def test_eager_ops_compile_once(device, monkeypatch):
-    from tapeflow.backends.xla.pjrt import Engine
+    from tapeflow._src.backends.xla.pjrt import Engine
 
     x = on(device, [1.0, 2.0]) * 2.0
     monkeypatch.setattr(Engine, "compile", lambda *_: pytest.fail("compiled again"))

@@ -6,8 +6,8 @@ import os
 import pytest
 
 import tapeflow as tf
-import tapeflow._native as _native
-from tapeflow.core import threads
+import tapeflow._src._native as _native
+from tapeflow._src.runtime import threads
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import tapeflow as tf
-from tapeflow.core import storage
+from tapeflow._src.state.checkpoint import storage
 
 Checkpoint = tf.train.Checkpoint
 FIXTURE = Path(__file__).parent / "fixtures" / "checkpoint-v1"

@@ -1,9 +1,9 @@
 """Taking derivatives, and checking every order and mode against central differences."""
 
 import numpy as np
-import op_table
 
 import tapeflow as tf
+from support import op_table
 
 
 def assert_close(actual, expected, tolerance=1e-9):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-RECORD = Path(__file__).parent / "data" / "layer_cases.json"
+RECORD = Path(__file__).parent / "layer_cases.json"
 
 
 def draw(seed, *shape):

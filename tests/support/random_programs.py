@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.frame import Frame
-from tapeflow.core.replay import interpret
-from tapeflow.core.tensor import TensorType
-from tapeflow.primitives import arithmetic, layout, reductions, transcendental
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.interpreter import interpret
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import TensorType
+from tapeflow._src.primitives import arithmetic, layout, reductions, transcendental
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.windows import Window, overlap_add, windows
 
 SMALL = (0, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 33)
 LARGE = (1, 2, 3, 8, 13, 24, 32, 50, 64, 100, 131, 700)

@@ -5,11 +5,11 @@ import weakref
 
 import numpy as np
 import pytest
-from derivatives import grad, jvp
+from support.derivatives import grad, jvp
 
 import tapeflow as tf
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.core.replay import build
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.ir.interpreter import build
 
 X = np.array([0.5, -1.5, 2.0])
 V = np.array([1.0, 2.0, -1.0])

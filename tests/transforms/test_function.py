@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow.dispatch.op import op, shortcut
+from tapeflow._src.dispatch.op import op, shortcut
 
 Pair = collections.namedtuple("Pair", "a b")
 VECTOR = tf.TensorSpec([None], tf.float32)

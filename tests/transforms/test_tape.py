@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from derivatives import grad, jvp
+from support.derivatives import grad, jvp
 
 import tapeflow as tf
 from tapeflow.autodiff import ForwardAccumulator

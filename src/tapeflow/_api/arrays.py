@@ -1,7 +1,6 @@
 """Making, reshaping and indexing tensors."""
 
-from tapeflow.ops.blocks import batch_to_space, space_to_batch
-from tapeflow.ops.creation import (
+from tapeflow._src.ops.array.creation import (
     constant,
     eye,
     fill,
@@ -18,10 +17,16 @@ from tapeflow.ops.creation import (
     zeros,
     zeros_like,
 )
-from tapeflow.ops.indexing import gather
-from tapeflow.ops.masks import boolean_mask, dynamic_partition, dynamic_stitch, unravel_index, where
-from tapeflow.ops.rearrange import pad, repeat, reverse, reverse_sequence, roll, tile
-from tapeflow.ops.scatter import (
+from tapeflow._src.ops.array.indexing import gather
+from tapeflow._src.ops.array.masks import (
+    boolean_mask,
+    dynamic_partition,
+    dynamic_stitch,
+    unravel_index,
+    where,
+)
+from tapeflow._src.ops.array.rearrange import pad, repeat, reverse, reverse_sequence, roll, tile
+from tapeflow._src.ops.array.scatter import (
     gather_nd,
     scatter_nd,
     tensor_scatter_nd_add,
@@ -30,7 +35,7 @@ from tapeflow.ops.scatter import (
     tensor_scatter_nd_sub,
     tensor_scatter_nd_update,
 )
-from tapeflow.ops.shapes import (
+from tapeflow._src.ops.array.shapes import (
     broadcast_dynamic_shape,
     broadcast_static_shape,
     broadcast_to,
@@ -47,8 +52,8 @@ from tapeflow.ops.shapes import (
     transpose,
     unstack,
 )
-from tapeflow.ops.slicing import slice, strided_slice
-from tapeflow.ops.sorting import (
+from tapeflow._src.ops.array.slicing import slice, strided_slice
+from tapeflow._src.ops.array.sorting import (
     argsort,
     histogram_fixed_width,
     searchsorted,
@@ -56,7 +61,8 @@ from tapeflow.ops.sorting import (
     unique,
     unique_with_counts,
 )
-from tapeflow.ops.static import get_static_value, is_tensor
+from tapeflow._src.ops.array.static import get_static_value, is_tensor
+from tapeflow._src.ops.nn.blocks import batch_to_space, space_to_batch
 
 __all__ = [
     "argsort",

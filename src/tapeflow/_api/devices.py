@@ -1,6 +1,6 @@
 """Placement on devices."""
 
-import tapeflow.core.launcher  # noqa: F401
-from tapeflow.ops.devices import device
+import tapeflow._src.runtime.launcher  # noqa: F401
+from tapeflow._src.ops.devices import device
 
 __all__ = ["device"]

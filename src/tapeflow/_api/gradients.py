@@ -1,11 +1,11 @@
 """Symbolic and user-defined gradients, and calls back into Python."""
 
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.ops.callbacks import numpy_function, py_function
-from tapeflow.ops.effects import Assert, print
-from tapeflow.transforms.custom import custom_gradient, grad_pass_through
-from tapeflow.transforms.gradients import gradients, hessians
-from tapeflow.transforms.recompute import recompute_grad
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ops.effects.callbacks import numpy_function, py_function
+from tapeflow._src.ops.effects.printing import Assert, print
+from tapeflow._src.transforms.custom import custom_gradient, grad_pass_through
+from tapeflow._src.transforms.gradients import gradients, hessians
+from tapeflow._src.transforms.recompute import recompute_grad
 
 __all__ = [
     "Assert",

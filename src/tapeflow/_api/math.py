@@ -1,6 +1,6 @@
 """Elementwise functions, reductions, casts, clipping and initializers."""
 
-from tapeflow.ops.arithmetic import (
+from tapeflow._src.ops.math.arithmetic import (
     abs,
     add,
     add_n,
@@ -34,17 +34,10 @@ from tapeflow.ops.arithmetic import (
     truncatediv,
     truncatemod,
 )
-from tapeflow.ops.casts import bitcast, complex, saturate_cast
-from tapeflow.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
-from tapeflow.ops.initializers import (
-    constant_initializer,
-    ones_initializer,
-    random_normal_initializer,
-    random_uniform_initializer,
-    zeros_initializer,
-)
-from tapeflow.ops.logical import logical_and, logical_not, logical_or
-from tapeflow.ops.reductions import (
+from tapeflow._src.ops.math.casts import bitcast, complex, saturate_cast
+from tapeflow._src.ops.math.clipping import clip_by_global_norm, clip_by_norm, clip_by_value
+from tapeflow._src.ops.math.logical import logical_and, logical_not, logical_or
+from tapeflow._src.ops.math.reductions import (
     argmax,
     argmin,
     cumsum,
@@ -57,7 +50,25 @@ from tapeflow.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
-from tapeflow.ops.special import acos, acosh, asin, asinh, atan, atan2, atanh, cosh, sinh, tan
+from tapeflow._src.ops.math.special import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cosh,
+    sinh,
+    tan,
+)
+from tapeflow._src.ops.random.initializers import (
+    constant_initializer,
+    ones_initializer,
+    random_normal_initializer,
+    random_uniform_initializer,
+    zeros_initializer,
+)
 
 __all__ = [
     "abs",

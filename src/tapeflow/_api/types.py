@@ -1,7 +1,8 @@
 """Tensors, dtypes and shapes."""
 
-import tapeflow.dispatch.refine  # noqa: F401
-from tapeflow.core.dtypes import (
+import tapeflow._src.dispatch.refine  # noqa: F401
+from tapeflow._src.dispatch.convert import convert_to_tensor
+from tapeflow._src.ir.dtypes import (
     DType,
     as_dtype,
     bfloat16,
@@ -21,11 +22,10 @@ from tapeflow.core.dtypes import (
     uint32,
     uint64,
 )
-from tapeflow.core.shapes import TensorShape, TensorSpec
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import convert_to_tensor
-from tapeflow.ops.module import Module
-from tapeflow.ops.variables import Variable
+from tapeflow._src.ir.shapes import TensorShape, TensorSpec
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.module import Module
+from tapeflow._src.state.variables import Variable
 
 half, double = float16, float64
 newaxis = None

@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.devices import Device
-from tapeflow.core.dtypes import DType as _DType
-from tapeflow.core.graph import Graph
-from tapeflow.core.shapes import TensorShape
+from tapeflow._src.ir.dtypes import DType as _DType
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.runtime.devices import Device
 
 hooks: dict[str, Any]
 

@@ -7,8 +7,9 @@ import numpy as np
 
 import tapeflow as tf
 from tapeflow import distribute, func
-from tapeflow.core import nest
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 from tapeflow.curvature.matrices import (
     converted,
     example_count,
@@ -17,7 +18,6 @@ from tapeflow.curvature.matrices import (
     read_only,
 )
 from tapeflow.curvature.progress import progress_bar
-from tapeflow.dispatch.tracing import compiled
 from tapeflow.func.parameters import arrays_as_tensors, mapped
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 import tapeflow as tf
 from tapeflow import distribute, func
-from tapeflow.core import nest
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 from tapeflow.curvature.operator import Operator
-from tapeflow.dispatch.tracing import trace
 from tapeflow.func.parameters import Parameters, arrays_as_tensors, joined, mapped, parted
 
 Loss = Callable[[Any, Any], Any]

@@ -10,9 +10,9 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import tapeflow as tf
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.curvature.density import Density, quadrature
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.func.parameters import Parameters, joined, parted

@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.core import nest
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import div
+from tapeflow._src.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow.distribute.primitives import rank_broadcast, rank_gather, rank_sum
 from tapeflow.distribute.world import Parts, size
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div
-from tapeflow.primitives.reductions import reduce_max, reduce_min
 
 
 def _stacked(x: Tensor, parts: Parts) -> Tensor:

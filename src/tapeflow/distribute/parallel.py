@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import nest, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import chain
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.transforms.accumulator import ForwardAccumulator
+from tapeflow._src.transforms.tape import GradientTape
+from tapeflow._src.transforms.vectorized import vectorized_map
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.distribute.collectives import all_reduce
 from tapeflow.distribute.primitives import own_part, rank_gather
 from tapeflow.distribute.world import rank, size
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import chain
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.transforms.accumulator import ForwardAccumulator
-from tapeflow.transforms.tape import GradientTape
-from tapeflow.transforms.vectorized import vectorized_map
 
 Loss = Callable[[Any], Tensor]
 

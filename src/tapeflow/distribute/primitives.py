@@ -7,15 +7,15 @@ map. So a gradient is that of the sum of every rank's target.
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow.distribute.world import Parts, rank, size, world
-from tapeflow.primitives import layout
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import cast, select
 
 
 class Collective(Primitive):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import threads
-from tapeflow.core.errors import FailedPreconditionError, ShapeError
-from tapeflow.core.launcher import launched_ranks
+from tapeflow._src.runtime import threads
+from tapeflow._src.runtime.launcher import launched_ranks
+from tapeflow._src.util.errors import FailedPreconditionError, ShapeError
 
 Parts = tuple[tuple[int, ...], ...]  # The shapes of the tensors that one message is packed from.
 _END = "the end of its program"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._native import Cell
-from tapeflow.core import nest
-from tapeflow.core.tensor import Tensor
+from tapeflow._src._native import Cell
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 from tapeflow.func.derivatives import jvp, vjp
 from tapeflow.func.parameters import substituted
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core import nest
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.transforms.accumulator import ForwardAccumulator
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow.func.parameters import Argnums, Parameters, matching, select, split_aux
-from tapeflow.primitives.constants import constant
-from tapeflow.transforms.accumulator import ForwardAccumulator
 
 _ZERO = tf.UnconnectedGradients.ZERO
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core import nest
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.forward import push_forward
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.tracing import Traced, compiled, trace
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.tracing import Traced, compiled, trace
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.layout import permute
+from tapeflow._src.transforms.jacobians import jacobian
+from tapeflow._src.util import nest
 from tapeflow.func.derivatives import taped
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
-from tapeflow.primitives.layout import permute
-from tapeflow.transforms.jacobians import jacobian
 
 
 def trace_with(chosen: Parameters, call: Callable[[], Any]) -> tuple[Traced, list[int | None]]:

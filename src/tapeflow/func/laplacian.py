@@ -14,23 +14,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._native import Routine
-from tapeflow.control.loop import itemwise
-from tapeflow.core import nest
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.primitive import routine_for
-from tapeflow.core.replay import Values, build, credited_to, replay, replay_node
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import vectorize
-from tapeflow.derive.deferred import Pending, defer
-from tapeflow.derive.forward import carries_derivatives, forward_routine
-from tapeflow.dispatch.tracing import compiled
+from tapeflow._src._native import Routine
+from tapeflow._src.autodiff.jvp import carries_derivatives, forward_routine
+from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.control_flow.loop import itemwise
+from tapeflow._src.deferred.pending import Pending, defer
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import Values, build, credited_to, replay, replay_node
+from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import chain, equal
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import Elementwise, accumulate, add, cast
+from tapeflow._src.util import nest
 from tapeflow.func.jacobians import arranged, outputs_first, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import chain, equal
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import Elementwise, accumulate, add, cast
 
 
 class _Jets:

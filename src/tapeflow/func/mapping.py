@@ -4,19 +4,19 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.sizes import compatible, to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.tracing import compiled
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.sizes import compatible, to_axis
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import bitwise_or, equal, not_equal
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.transforms.vectorized import Plan, map_at_once
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.parameters import arrays_as_tensors
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_or, equal, not_equal
-from tapeflow.primitives.effects import check
-from tapeflow.transforms.vectorized import Plan, map_at_once
 
 
 def _axes_of(axes: Any, structure: Any, what: str) -> list[int | None]:

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._native import Cell
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Reference, Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import read_if_variable, write_variable
-from tapeflow.dispatch.tracing import compiled, trace
-from tapeflow.ops.object_graph import variables_by_path
-from tapeflow.primitives import layout
-from tapeflow.primitives.elementwise import cast
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import read_if_variable, write_variable
+from tapeflow._src.dispatch.tracing import compiled, trace
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.runtime.tensor import Reference
+from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 Argnums = int | Sequence[int]
 

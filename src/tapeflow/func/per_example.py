@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core import nest
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.tracing import compiled
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 from tapeflow.func.derivatives import grad
 from tapeflow.func.mapping import vmap
 from tapeflow.func.parameters import arrays_as_tensors, mapped

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._native import current_frame
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.dispatch.tracing import trace
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers import weights
 from tapeflow.layers.choices import initial_value
 

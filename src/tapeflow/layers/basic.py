@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers.base import Layer, by_phase
 from tapeflow.layers.choices import activate, channel_axis, checked_activation, positive
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import recording
-from tapeflow.core.sizes import compatible, to_axis
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import compatible, to_axis
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers.base import Layer, by_phase
 
 

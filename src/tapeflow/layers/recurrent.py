@@ -3,7 +3,7 @@
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core.errors import ShapeError
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers.base import Layer
 from tapeflow.layers.choices import activate, checked_activation, initial_value, positive
 

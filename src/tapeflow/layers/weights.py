@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, storage
-from tapeflow.core.errors import DTypeError, NotFoundError, ShapeError
-from tapeflow.core.frame import eagerly
-from tapeflow.graph_mode.ops import group
-from tapeflow.ops.object_graph import variables_by_path
+from tapeflow._src.graph_mode.ops import group
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.state.checkpoint import storage
+from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.util.errors import DTypeError, NotFoundError, ShapeError
 
 
 def _some(names: Any) -> str:

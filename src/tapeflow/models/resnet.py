@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 import tapeflow as tf
-from tapeflow.core import storage
-from tapeflow.core.errors import NotFoundError, ShapeError
-from tapeflow.core.frame import eagerly
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.state.checkpoint import storage
+from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.util.errors import NotFoundError, ShapeError
 from tapeflow.layers import BatchNormalization, Conv2D, Dense, Layer, MaxPooling2D, Sequential
 from tapeflow.layers.choices import channel_axis
 from tapeflow.layers.weights import assign_all
-from tapeflow.ops.object_graph import variables_by_path
 
 _STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))  # Width, blocks, first stride.
 _PUBLISHED_KERNEL, _PUBLISHED_BIAS = "classifier.1.weight", "classifier.1.bias"

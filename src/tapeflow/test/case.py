@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell
-from tapeflow.core import dtypes, nest
-from tapeflow.core.errors import OpError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.scopes import executing_eagerly
-from tapeflow.graph_mode.graph import reset_default_graph
-from tapeflow.graph_mode.operation import default_sessions
-from tapeflow.graph_mode.session import Session
-from tapeflow.ops.streams import set_seed
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.scopes import executing_eagerly
+from tapeflow._src.graph_mode.graph import reset_default_graph
+from tapeflow._src.graph_mode.operation import default_sessions
+from tapeflow._src.graph_mode.session import Session
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.random.streams import set_seed
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import OpError
 
 _SEED = 0
 

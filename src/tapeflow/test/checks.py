@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.devices import list_physical_devices
-from tapeflow.core.errors import UnimplementedError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.transforms.tape import GradientTape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.devices import list_physical_devices
+from tapeflow._src.transforms.tape import GradientTape
+from tapeflow._src.util.errors import UnimplementedError
 
 Jacobians = tuple[np.ndarray, ...]
 

@@ -1,5 +1,5 @@
 """Help with timing."""
 
-from tapeflow.core.asynchronous import sync_devices
+from tapeflow._src.runtime.asynchronous import sync_devices
 
 __all__ = ["sync_devices"]

@@ -1,5 +1,5 @@
 """Compile scopes."""
 
-from tapeflow.graph_mode.scopes import jit_scope
+from tapeflow._src.graph_mode.scopes import jit_scope
 
 __all__ = ["jit_scope"]

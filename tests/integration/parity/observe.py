@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-import op_table  # noqa: E402
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from support import op_table  # noqa: E402
 
 
 def attempt(function, *args):

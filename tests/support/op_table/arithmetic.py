@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from op_table import Op, Sample, booleans, integers, positive, real
+from support.op_table import Op, Sample, booleans, integers, positive, real
 
 INVALID = "InvalidArgumentError"
 COMPLEX = real(3, dtype="complex128")

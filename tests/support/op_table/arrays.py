@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_table import Op, Sample, integers, real
+from support.op_table import Op, Sample, integers, real
 
 INVALID = "InvalidArgumentError"
 WORDS = np.array([[b"a", b"bc", b""], [b"d", b"a", b"e"]], object)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from op_table import Op, Sample, booleans, integers, real
-from op_table.arrays import WORDS, refused
+from support.op_table import Op, Sample, booleans, integers, real
+from support.op_table.arrays import WORDS, refused
 
 COORDINATES = integers(4, 2, high=2)
 OUTSIDE = [refused(real(2, 3), [[0, 3]], real(1)), refused(real(2, 3), [[0, 1]], real(2))]

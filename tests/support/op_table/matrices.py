@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import scipy.linalg
 
-from op_table import Draw, Op, Sample, real
-from op_table.products import INVALID, complexes
+from support.op_table import Draw, Op, Sample, real
+from support.op_table.products import INVALID, complexes
 
 NOT_SQUARE = [(Sample(real(2, 3)), INVALID), (Sample(real(3)), INVALID)]
 NOT_A_MATRIX = [(Sample(real(3)), "ValueError")]

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from op_table import Op, Sample, integers, positive, real
-from op_table.arrays import refused
+from support.op_table import Op, Sample, integers, positive, real
+from support.op_table.arrays import refused
 
 
 def windows(x, sizes, strides, padding, dilations):

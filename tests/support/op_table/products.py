@@ -1,6 +1,6 @@
 import numpy as np
 
-from op_table import Op, Sample, integers, real
+from support.op_table import Op, Sample, integers, real
 
 INVALID = "InvalidArgumentError"
 

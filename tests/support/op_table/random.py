@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from op_table import Op, Sample, integers, real
-from op_table.arithmetic import INVALID
+from support.op_table import Op, Sample, integers, real
+from support.op_table.arithmetic import INVALID
 
 MANY = 4000
 SEED = integers(2, high=1000)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from op_table import Op, Sample, booleans, integers, positive, real
-from op_table.arithmetic import INVALID, NO_BOOLS, NO_INTEGERS, both
+from support.op_table import Op, Sample, booleans, integers, positive, real
+from support.op_table.arithmetic import INVALID, NO_BOOLS, NO_INTEGERS, both
 
 AXES = [Sample(real(2, 3)), Sample(real(2, 3, 2), axis=[0, -1], keepdims=True)]
 COMPLEX = Sample(real(2, 3, dtype="complex128"), axis=1)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from op_table import Op, Sample, integers, positive, real
-from op_table.arithmetic import INVALID, MISMATCHED, NO_INTEGERS, ONE, both
+from support.op_table import Op, Sample, integers, positive, real
+from support.op_table.arithmetic import INVALID, MISMATCHED, NO_INTEGERS, ONE, both
 
 WIDE = [Sample(real(2, 3, low=-4, high=4))]
 INSIDE = real(2, 3, low=-0.8, high=0.8)

@@ -1,1 +1,1 @@
-"""Transforms of graphs: both modes of differentiation, batching, and waiting for sizes."""
+"""Derivatives of graphs: forward mode, and reverse mode by transposing it."""

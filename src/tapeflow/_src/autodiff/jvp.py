@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Routine
-from tapeflow.core.graph import Call, Graph, Node
-from tapeflow.core.primitive import as_list
-from tapeflow.core.replay import build, credited_to, recompute
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.layout import broadcast
+from tapeflow._src._native import Routine
+from tapeflow._src.ir.graph import Call, Graph, Node
+from tapeflow._src.ir.interpreter import build, credited_to, recompute
+from tapeflow._src.ir.primitive import as_list
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.layout import broadcast
 
 
 def node_jvp(primitive: Any, call: Call, tangents: Sequence[Any]) -> list[Any]:

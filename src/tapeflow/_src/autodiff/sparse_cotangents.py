@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Routine
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import build
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import accumulate, identity
-from tapeflow.primitives.indexing import scatter
-from tapeflow.primitives.layout import broadcast
+import tapeflow._src._native as _native
+from tapeflow._src._native import Routine
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import build
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import accumulate, identity
+from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.primitives.layout import broadcast
 
 # Many ops are made of gathers, but users expect IndexedSlices of these alone.
 _LOOKUPS = {"gather", "embedding_lookup", "sparse_read"}

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Routine, current_frame
-from tapeflow.core.frame import recording
-from tapeflow.core.graph import Call, Graph, Node, Symbol
-from tapeflow.core.replay import build, credited_to, recompute, replay_node
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.forward import carries_derivatives, node_jvp
-from tapeflow.derive.rows import rows_of
-from tapeflow.primitives.elementwise import accumulate
-from tapeflow.primitives.reductions import sum_to
+import tapeflow._src._native as _native
+from tapeflow._src._native import Routine, current_frame
+from tapeflow._src.autodiff.jvp import carries_derivatives, node_jvp
+from tapeflow._src.autodiff.sparse_cotangents import rows_of
+from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import build, credited_to, recompute, replay_node
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import accumulate
+from tapeflow._src.primitives.reductions import sum_to
 
 # How the native sweep describes each input and output of a tape entry. An input that has a
 # cotangent already gets it back with the new share added, in place where that is possible.

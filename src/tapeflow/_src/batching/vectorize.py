@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from tapeflow.core.errors import UnimplementedError
-from tapeflow.core.frame import user_line
-from tapeflow.core.graph import Call, Graph, Node, Symbol
-from tapeflow.core.primitive import Invariant, as_list
-from tapeflow.core.replay import Values, credited_to, replay, replay_node
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import Values, credited_to, replay, replay_node
+from tapeflow._src.ir.primitive import Invariant, as_list
+from tapeflow._src.ir.trace import user_line
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util.errors import UnimplementedError
 
 _NO_LOOP = "cannot run a growing TensorArray in a loop over examples here"
 _loops: list[Callable[..., Sequence[Tensor]]] = []

@@ -3,14 +3,14 @@
 import math
 import os
 
-import tapeflow.compiler.lookups
-import tapeflow.compiler.rules  # noqa: F401
-from tapeflow.compiler.algebra import merge_sums, reassociate
-from tapeflow.compiler.convolutions import convolve_backwards
-from tapeflow.compiler.rewriting import rewrite
-from tapeflow.compiler.slices import slice_operands
-from tapeflow.compiler.verify import verify
-from tapeflow.core.graph import Graph
+import tapeflow._src.compiler.passes.lookups
+import tapeflow._src.compiler.passes.rules  # noqa: F401
+from tapeflow._src.compiler.passes.algebra import merge_sums, reassociate
+from tapeflow._src.compiler.passes.convolutions import convolve_backwards
+from tapeflow._src.compiler.passes.rewriting import rewrite
+from tapeflow._src.compiler.passes.slices import slice_operands
+from tapeflow._src.compiler.passes.verify import verify
+from tapeflow._src.ir.graph import Graph
 
 VERIFY = bool(os.environ.get("TAPEFLOW_VERIFY"))
 

@@ -1,3 +1,3 @@
 """Loops and branches: primitives that hold graphs, and their rules."""
 
-import tapeflow.control.batching  # noqa: F401
+import tapeflow._src.control_flow.batching  # noqa: F401

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from tapeflow.control.bodies import pick, pull_back_onto, require, settled
-from tapeflow.control.form import Form, loop_dependencies
-from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import present, spread
+from tapeflow._src.control_flow.bodies import pick, pull_back_onto, require, settled
+from tapeflow._src.control_flow.signature import Form, loop_dependencies
+from tapeflow._src.deferred.pending import present, spread
+from tapeflow._src.ir.graph import Graph, Symbol
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.types import Tensor
 
 
 class BackwardStep:

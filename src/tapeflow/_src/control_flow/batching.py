@@ -4,23 +4,24 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.control.bodies import Closure, can_be_masked, flagged, require, settled
-from tapeflow.control.branch import Branch, run_branch
-from tapeflow.control.form import cannot_fail
-from tapeflow.control.lanes import any_lane, by_lane, from_active_lanes
-from tapeflow.control.loop import Loop, Step, run_loop
-from tapeflow.control.stacks import COUNT, is_opaque
-from tapeflow.core import dtypes
-from tapeflow.core.graph import Call, Graph
-from tapeflow.core.primitive import Invariant
-from tapeflow.core.tensor import Tensor, extend
-from tapeflow.derive.batch import vectorize
-from tapeflow.derive.deferred import batch_type
-from tapeflow.primitives.arithmetic import equal, less, maximum, sub
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import add, cast
-from tapeflow.primitives.layout import as_batch, broadcast, move_axis, with_batch, zeros
-from tapeflow.primitives.reductions import reduce_max
+from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.control_flow.bodies import Closure, can_be_masked, flagged, require, settled
+from tapeflow._src.control_flow.branch import Branch, run_branch
+from tapeflow._src.control_flow.loop import Loop, Step, run_loop
+from tapeflow._src.control_flow.masks import any_lane, by_lane, from_active_lanes
+from tapeflow._src.control_flow.signature import cannot_fail
+from tapeflow._src.control_flow.stacks import COUNT, is_opaque
+from tapeflow._src.deferred.pending import batch_type
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Call, Graph
+from tapeflow._src.ir.primitive import Invariant
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import equal, less, maximum, sub
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.layout import as_batch, broadcast, move_axis, with_batch, zeros
+from tapeflow._src.primitives.reductions import reduce_max
+from tapeflow._src.runtime.tensor import extend
 
 
 @extend(Loop)

@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from tapeflow._native import current_frame
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Call, Graph, Node
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.replay import build, recompute, replay
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.reverse import pull_back
-from tapeflow.primitives.effects import check
+from tapeflow._src._native import current_frame
+from tapeflow._src.autodiff.vjp import pull_back
+from tapeflow._src.ir.graph import Call, Graph, Node
+from tapeflow._src.ir.interpreter import build, recompute, replay
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.effects import check
 
 Result = TypeVar("Result")
 

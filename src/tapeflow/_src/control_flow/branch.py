@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.control.bodies import Closure, Control, flagged, pick, pull_back_onto
-from tapeflow.core.graph import Call, Graph, Symbol
-from tapeflow.core.replay import build, interpret, replay
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import present, spread
-from tapeflow.derive.forward import push_forward
-from tapeflow.derive.reverse import with_residuals
-from tapeflow.primitives.layout import or_zeros, zeros
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.autodiff.vjp import with_residuals
+from tapeflow._src.control_flow.bodies import Closure, Control, flagged, pick, pull_back_onto
+from tapeflow._src.deferred.pending import present, spread
+from tapeflow._src.ir.graph import Call, Graph, Symbol
+from tapeflow._src.ir.interpreter import build, interpret, replay
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.layout import or_zeros, zeros
 
 Arm = Callable[[], Sequence[Tensor]]
 

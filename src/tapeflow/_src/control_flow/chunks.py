@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-from tapeflow.control.stacks import item_type, stack_type
-from tapeflow.control.staging import stage_map
-from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.batch import dependents, vectorize
-from tapeflow.derive.deferred import apply
-from tapeflow.primitives.layout import as_batch, concat, flatten_axes, narrow, reshape
+from tapeflow._src.batching.vectorize import dependents, vectorize
+from tapeflow._src.control_flow.stacks import item_type, stack_type
+from tapeflow._src.control_flow.staging import stage_map
+from tapeflow._src.deferred.pending import apply
+from tapeflow._src.ir.graph import Graph, Symbol
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.layout import as_batch, concat, flatten_axes, narrow, reshape
 
 
 def _peak_bytes(graph: Graph, varying: set[Symbol]) -> int:

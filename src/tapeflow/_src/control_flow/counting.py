@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import static_value
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, sub
-from tapeflow.primitives.elementwise import add
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, sub
+from tapeflow._src.primitives.elementwise import add
 
 
 def _number(x: Tensor) -> int | None:

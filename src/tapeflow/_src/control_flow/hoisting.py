@@ -11,14 +11,14 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tapeflow.control.form import Form
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.replay import build, credited_to, replay, replay_node
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.batch import dependents
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import accumulate, add
-from tapeflow.primitives.layout import move_axis, permute, reshape
+from tapeflow._src.batching.vectorize import dependents
+from tapeflow._src.control_flow.signature import Form
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import build, credited_to, replay, replay_node
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import accumulate, add
+from tapeflow._src.primitives.layout import move_axis, permute, reshape
 
 _STACK_LIMIT = 256 << 20  # Bytes that the stacked factors of one product may take.
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.control.lanes import by_lane
-from tapeflow.control.loop import itemwise, run_loop
-from tapeflow.control.stacks import Items, empty_stack, item_type, read_item
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.graph import Call, Symbol
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.arithmetic import equal, sub
-from tapeflow.primitives.elementwise import accumulate, add
-from tapeflow.primitives.layout import as_batch, or_zeros, zeros
-from tapeflow.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.control_flow.loop import itemwise, run_loop
+from tapeflow._src.control_flow.masks import by_lane
+from tapeflow._src.control_flow.stacks import Items, empty_stack, item_type, read_item
+from tapeflow._src.ir.graph import Call, Symbol
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.arithmetic import equal, sub
+from tapeflow._src.primitives.elementwise import accumulate, add
+from tapeflow._src.primitives.layout import as_batch, or_zeros, zeros
+from tapeflow._src.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.util.errors import InvalidArgumentError
 
 OUT_OF_RANGE = "a TensorArray index is out of range"
 

@@ -5,8 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.control.backward import BackwardStep
-from tapeflow.control.bodies import (
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.autodiff.vjp import with_residuals
+from tapeflow._src.control_flow.backward import BackwardStep
+from tapeflow._src.control_flow.bodies import (
     Closure,
     Control,
     pick,
@@ -14,9 +16,9 @@ from tapeflow.control.bodies import (
     settled,
     without_effects,
 )
-from tapeflow.control.form import Form, hoist, live_outputs
-from tapeflow.control.products import movable_terms, stacking_factors, turning_constants
-from tapeflow.control.stacks import (
+from tapeflow._src.control_flow.hoisting import movable_terms, stacking_factors, turning_constants
+from tapeflow._src.control_flow.signature import Form, hoist, live_outputs
+from tapeflow._src.control_flow.stacks import (
     COUNT,
     is_opaque,
     item_type,
@@ -25,16 +27,14 @@ from tapeflow.control.stacks import (
     stack_length,
     stack_type,
 )
-from tapeflow.core import dtypes
-from tapeflow.core.graph import Call, Graph
-from tapeflow.core.replay import interpret, recompute
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import present, spread
-from tapeflow.derive.forward import push_forward
-from tapeflow.derive.reverse import with_residuals
-from tapeflow.primitives.arithmetic import maximum
-from tapeflow.primitives.elementwise import accumulate, add
-from tapeflow.primitives.layout import or_zeros
+from tapeflow._src.deferred.pending import present, spread
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Call, Graph
+from tapeflow._src.ir.interpreter import interpret, recompute
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.arithmetic import maximum
+from tapeflow._src.primitives.elementwise import accumulate, add
+from tapeflow._src.primitives.layout import or_zeros
 
 Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carries and the slices.
 

@@ -6,13 +6,13 @@ it cannot index out of range, loop forever, or put a NaN into a gradient.
 
 from collections.abc import Sequence
 
-from tapeflow.control.loop import itemwise
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import select
-from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.layout import align_batch
-from tapeflow.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.control_flow.loop import itemwise
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.layout import align_batch
+from tapeflow._src.primitives.reductions import reduce_max, reduce_min
 
 
 def any_lane(active: Tensor) -> Tensor:

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.control.bodies import pick
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import dependencies
-from tapeflow.primitives.arithmetic import quotient, remainder
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import Elementwise
-from tapeflow.primitives.layout import Layout
-from tapeflow.primitives.reductions import Reduction
+from tapeflow._src.control_flow.bodies import pick
+from tapeflow._src.deferred.pending import dependencies
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import quotient, remainder
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.primitives.layout import Layout
+from tapeflow._src.primitives.reductions import Reduction
 
 
 @dataclasses.dataclass(frozen=True)

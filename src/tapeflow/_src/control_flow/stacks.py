@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Invariant, Primitive
-from tapeflow.core.sizes import Dims
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import apply, batch_type
+import tapeflow._src._native as _native
+from tapeflow._src.deferred.pending import apply, batch_type
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Invariant, Primitive
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.types import Tensor, TensorType
 
 COUNT = TensorType(dtypes.int64, ())
 
@@ -35,12 +35,14 @@ class StackDType(DType):
         return empty_stack.bind(type=TensorType(self, dims))
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
-        from tapeflow.control.lists import add_stacks  # Loops are in turn defined over stacks.
+        from tapeflow._src.control_flow.lists import (
+            add_stacks,  # Loops are in turn defined over stacks.
+        )
 
         return apply(add_stacks, [a, b], a.type)
 
     def itemwise(self, function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
-        from tapeflow.control.loop import itemwise
+        from tapeflow._src.control_flow.loop import itemwise
 
         return itemwise(function, stack)
 

@@ -9,25 +9,25 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Routine
-from tapeflow.control.bodies import Closure, without_effects
-from tapeflow.control.branch import Arm, bind_branch, trace_arms
-from tapeflow.control.counting import known_steps
-from tapeflow.control.form import Form, loop_dependencies
-from tapeflow.control.loop import Step, bind_loop
-from tapeflow.control.stacks import COUNT, item_type, stack_type
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.replay import holds_sizes, replay
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive import batch
-from tapeflow.derive.deferred import Pending, defer, dependencies
-from tapeflow.derive.dynamic import call_specialized
-from tapeflow.primitives import layout
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.indexing import gather
+from tapeflow._src._native import Routine
+from tapeflow._src.batching import vectorize as batch
+from tapeflow._src.control_flow.bodies import Closure, without_effects
+from tapeflow._src.control_flow.branch import Arm, bind_branch, trace_arms
+from tapeflow._src.control_flow.counting import known_steps
+from tapeflow._src.control_flow.loop import Step, bind_loop
+from tapeflow._src.control_flow.signature import Form, loop_dependencies
+from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
+from tapeflow._src.deferred.pending import Pending, defer, dependencies
+from tapeflow._src.deferred.splitting import call_specialized
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Graph, Symbol
+from tapeflow._src.ir.interpreter import holds_sizes, replay
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.util.errors import ShapeError
 
 
 def _deciding_inputs(graph: Graph) -> set[int]:

@@ -14,19 +14,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import Tape, current_frame, current_recorders
-from tapeflow.core import sizes
-from tapeflow.core.frame import recording
-from tapeflow.core.graph import Call, Graph
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.replay import build, recompute, replay, static_value
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import current_fallback, vectorize
-from tapeflow.derive.forward import push_forward
-from tapeflow.derive.reverse import pull_back
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import identity
-from tapeflow.primitives.layout import with_batch, zeros
+from tapeflow._src._native import Tape, current_frame, current_recorders
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.autodiff.vjp import pull_back
+from tapeflow._src.batching.vectorize import current_fallback, vectorize
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.graph import Call, Graph
+from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import identity
+from tapeflow._src.primitives.layout import with_batch, zeros
 
 Function = Callable[..., Sequence[Tensor]]
 

@@ -9,14 +9,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Cell, Routine
-from tapeflow.core.arrays import to_numpy
-from tapeflow.core.cache import remember
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.constants import Frozen, constant
+import tapeflow._src._native as _native
+from tapeflow._src._native import Cell, Routine
+from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import Frozen, constant
+from tapeflow._src.util.cache import remember
 
 _TAIL_LIMIT = 256
 

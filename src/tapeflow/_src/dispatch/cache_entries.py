@@ -9,17 +9,17 @@ from typing import Any
 
 import optree
 
-from tapeflow._native import Dispatcher, Routine
-from tapeflow.core import dtypes
-from tapeflow.core.cache import remember
-from tapeflow.core.devices import CPU
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.tracing import Traced
-from tapeflow.primitives.elementwise import cast, credit, identity
-from tapeflow.primitives.indexing import scatter
-from tapeflow.primitives.layout import reshape
+from tapeflow._src._native import Dispatcher, Routine
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import cast, credit, identity
+from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.primitives.layout import reshape
+from tapeflow._src.runtime.devices import CPU
+from tapeflow._src.util.cache import remember
 
 SIGNATURE_LIMIT = 1024  # For each op or function.
 
@@ -57,7 +57,7 @@ def _template(traced: Traced) -> Any:
 
 
 def _updates_rows(node: Node) -> bool:
-    """Whether native/rows.cpp can do what a node does."""
+    """Whether native/tensor/rows.cpp can do what a node does."""
     if node.primitive is not scatter or node.params["axis"] or not node.inputs[2].type.size:
         return False
     dtype, how = node.output.dtype, node.params["how"]

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import Cell
-from tapeflow.core import arrays, dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.state import read_variable
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import cast
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.state import read_variable
+from tapeflow._src.ir import arrays, dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.util.errors import DTypeError
 
 
 class Literal:

@@ -11,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow._native import Cell, Dispatcher, current_frame
-from tapeflow.core import arrays, dtypes, nest
-from tapeflow.core.frame import Frame, eagerly, reject
-from tapeflow.core.graph import Symbol
-from tapeflow.core.shapes import TensorShape
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import Literal, converters, default_dtype
-from tapeflow.dispatch.entries import store
-from tapeflow.dispatch.tracing import Traced
-from tapeflow.primitives.constants import Frozen
+import tapeflow._src._native as _native
+from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src.dispatch.cache_entries import store
+from tapeflow._src.dispatch.convert import Literal, converters, default_dtype
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir import arrays, dtypes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.trace import Frame, eagerly, reject
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import Frozen
+from tapeflow._src.util import nest
 
 _BY_VALUE = (bool, int, str, bytes, enum.Enum)
 
 
 class Role(enum.IntEnum):
-    """How a parameter's value is treated. Mirrors the enum in native/arguments.h."""
+    """How a parameter's value is treated. Mirrors the enum in native/dispatch/arguments.h."""
 
     STATIC = 0
     OPERAND = 1

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core.frame import Frame, reject
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import replay_node
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.state import read_variable, write_variable
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.dispatch.state import read_variable, write_variable
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import replay_node
+from tapeflow._src.ir.trace import Frame, reject
+from tapeflow._src.ir.types import Tensor
 
 
 def lift(tensor: Tensor) -> Tensor:

@@ -4,19 +4,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from tapeflow._native import Cell, Dispatcher, current_frame
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.frame import Frame, user_line
-from tapeflow.core.graph import Origin
-from tapeflow.core.nest import flatten
-from tapeflow.core.replay import static_value
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import Pending, deferred, dependencies
-from tapeflow.dispatch.convert import Literal, converters
-from tapeflow.dispatch.dispatcher import Role, split_arguments
-from tapeflow.dispatch.probe import probe
-from tapeflow.dispatch.state import read_if_variable
-from tapeflow.dispatch.tracing import Traced
+from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src.deferred.pending import Pending, deferred, dependencies
+from tapeflow._src.dispatch.convert import Literal, converters
+from tapeflow._src.dispatch.dispatcher import Role, split_arguments
+from tapeflow._src.dispatch.probe import probe
+from tapeflow._src.dispatch.state import read_if_variable
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.trace import Frame, user_line
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util.errors import DTypeError, ShapeError
+from tapeflow._src.util.nest import flatten
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {int, float, bool, str, type(None)}

@@ -13,14 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import sizes
-from tapeflow.core.errors import OpError, UnknownSizeError
-from tapeflow.core.frame import Frame
-from tapeflow.core.replay import holds_sizes, is_partial, partial_value, settled, static_value
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.tracing import Traced
-from tapeflow.primitives.constants import constant
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.interpreter import (
+    holds_sizes,
+    is_partial,
+    partial_value,
+    settled,
+    static_value,
+)
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.util.errors import OpError, UnknownSizeError
 
 _RANKS, _HIGH_RANKS = range(6), range(6, 13)
 # Sizes with many divisors, the sizes that are special, and one past any likely slice or window.

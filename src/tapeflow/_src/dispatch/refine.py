@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from tapeflow.core import sizes
-from tapeflow.core.frame import within
-from tapeflow.core.graph import Symbol
-from tapeflow.core.shapes import dims_of
-from tapeflow.core.tensor import Tensor, extend
-from tapeflow.derive.deferred import with_shape
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.shapes import dims_of
+from tapeflow._src.ir.trace import within
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.tensor import extend
 
 
 def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from tapeflow._native import current_frame
-from tapeflow.core.frame import within
+from tapeflow._src._native import current_frame
+from tapeflow._src.ir.trace import within
 
 
 def executing_eagerly() -> bool:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tapeflow._native import Cell, Dispatcher, current_frame, current_recorders
-from tapeflow.core.primitive import routine_for
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.elementwise import credit, identity
+from tapeflow._src._native import Cell, Dispatcher, current_frame, current_recorders
+from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import credit, identity
 
 _read_eagerly = Dispatcher(identity, b"\1", {})  # An op of one operand.
 

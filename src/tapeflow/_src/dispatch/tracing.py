@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Cell, Routine, current_frame
-from tapeflow.core import nest
-from tapeflow.core.cache import remember
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Graph, Options
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.state import read_if_variable, write_variable
+import tapeflow._src._native as _native
+from tapeflow._src._native import Cell, Routine, current_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.state import read_if_variable, write_variable
+from tapeflow._src.ir.graph import Graph, Options
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util import nest
+from tapeflow._src.util.cache import remember
 
 _ROUTINE_LIMIT = 256
 _by_structure: dict[Any, Routine] = {}

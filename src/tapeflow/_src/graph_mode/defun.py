@@ -6,15 +6,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes, nest
-from tapeflow.core.frame import Frame
-from tapeflow.core.names import current_prefix
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.graph_mode.definitions import FunctionDef, Signature, attr_values
-from tapeflow.graph_mode.ops import graph_frame
-from tapeflow.graph_mode.scopes import Scope, enclosing_name, entered
-from tapeflow.ops.creation import identity
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.graph_mode.definitions import FunctionDef, Signature, attr_values
+from tapeflow._src.graph_mode.ops import graph_frame
+from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.util import nest
 
 
 class Defun:

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tapeflow._native import Cell, current_frame, set_frame
-from tapeflow.core.frame import within
-from tapeflow.core.graph import Symbol
-from tapeflow.core.names import name_scope
-from tapeflow.graph_mode.definitions import FunctionDef, GraphDef, Library
-from tapeflow.graph_mode.frame import GraphFrame
-from tapeflow.graph_mode.operation import Operation, describe
+from tapeflow._src._native import Cell, current_frame, set_frame
+from tapeflow._src.graph_mode.definitions import FunctionDef, GraphDef, Library
+from tapeflow._src.graph_mode.operation import Operation, describe
+from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.names import name_scope
+from tapeflow._src.ir.trace import within
 
 
 class Graph:

@@ -3,12 +3,12 @@
 import threading
 from typing import Any
 
-from tapeflow.core.graph import Node, Symbol
-from tapeflow.core.shapes import TensorShape
-from tapeflow.core.tensor import extend
-from tapeflow.graph_mode.definitions import NodeDef, attr_values
-from tapeflow.graph_mode.scopes import Scope
-from tapeflow.ops.variables import Variable
+from tapeflow._src.graph_mode.definitions import NodeDef, attr_values
+from tapeflow._src.graph_mode.scopes import Scope
+from tapeflow._src.ir.graph import Node, Symbol
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.runtime.tensor import extend
+from tapeflow._src.state.variables import Variable
 
 
 class _Sessions(threading.local):

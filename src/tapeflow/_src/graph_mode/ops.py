@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.names import current_prefix
-from tapeflow.core.shapes import TensorSpec
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import Pending, deferred
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.graph_mode.frame import GraphFrame
-from tapeflow.graph_mode.graph import get_default_graph
-from tapeflow.graph_mode.operation import Operation
+from tapeflow._src._native import current_frame
+from tapeflow._src.deferred.pending import Pending, deferred
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.graph_mode.graph import get_default_graph
+from tapeflow._src.graph_mode.operation import Operation
+from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 
 def graph_frame() -> GraphFrame | None:

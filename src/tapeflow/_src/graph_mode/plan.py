@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Routine
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.graph import Node, Options, Symbol
-from tapeflow.core.replay import Values, build, replay_node
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.graph_mode.frame import GraphFrame
-from tapeflow.graph_mode.operation import Operation, describe
+from tapeflow._src._native import Cell, Routine
+from tapeflow._src.graph_mode.operation import Operation, describe
+from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.ir.graph import Node, Options, Symbol
+from tapeflow._src.ir.interpreter import Values, build, replay_node
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import InvalidArgumentError
 
 
 @dataclasses.dataclass

@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core.frame import Frame
-from tapeflow.core.names import current_prefix
-from tapeflow.graph_mode.definitions import NodeDef, op_type
+from tapeflow._src._native import current_frame
+from tapeflow._src.graph_mode.definitions import NodeDef, op_type
+from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.trace import Frame
 
 _counters: weakref.WeakKeyDictionary[Frame, Iterator[int]] = weakref.WeakKeyDictionary()
 

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell
-from tapeflow.core import dtypes, nest
-from tapeflow.core.arrays import from_numpy, to_array
-from tapeflow.core.cache import remember
-from tapeflow.core.errors import FailedPreconditionError
-from tapeflow.core.frame import eagerly
-from tapeflow.core.graph import Symbol
-from tapeflow.core.locks import Lock
-from tapeflow.core.shapes import TensorShape
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor
-from tapeflow.graph_mode.graph import Graph, get_default_graph
-from tapeflow.graph_mode.operation import Operation, default_sessions, describe
-from tapeflow.graph_mode.plan import Plan, make_plan
+from tapeflow._src._native import Cell
+from tapeflow._src.graph_mode.graph import Graph, get_default_graph
+from tapeflow._src.graph_mode.operation import Operation, default_sessions, describe
+from tapeflow._src.graph_mode.plan import Plan, make_plan
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_array
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
+from tapeflow._src.util.cache import remember
+from tapeflow._src.util.errors import FailedPreconditionError
+from tapeflow._src.util.locks import Lock
 
 _PLAN_LIMIT = 256
 

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tapeflow._native import Cell
-from tapeflow.core.frame import PACKAGE, Frame, user_line
-from tapeflow.core.graph import Node, Origin, Symbol
-from tapeflow.core.names import current_prefix
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.graph_mode.definitions import NodeDef, op_type
-from tapeflow.graph_mode.operation import Operation, describe
-from tapeflow.graph_mode.scopes import Scope
-from tapeflow.ops.streams import Seeds
-from tapeflow.primitives.elementwise import stop_gradient
-from tapeflow.transforms.gradients import GradientOrigin
+from tapeflow._src._native import Cell
+from tapeflow._src.graph_mode.definitions import NodeDef, op_type
+from tapeflow._src.graph_mode.operation import Operation, describe
+from tapeflow._src.graph_mode.scopes import Scope
+from tapeflow._src.ir.graph import Node, Origin, Symbol
+from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.trace import PACKAGE, Frame, user_line
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.random.streams import Seeds
+from tapeflow._src.primitives.elementwise import stop_gradient
+from tapeflow._src.transforms.gradients import GradientOrigin
 
 
 def _entry_point() -> FrameType:

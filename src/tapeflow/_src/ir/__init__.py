@@ -1,1 +1,1 @@
-"""Types, tensors, the graph IR and the machinery that records ops. Knows of no particular op."""
+"""Types, graphs and primitives, and the traces that build graphs."""

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow._native import Tensor, TensorType
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
+import tapeflow._src._native as _native
+from tapeflow._src._native import Tensor, TensorType
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
 
 # Data may move to a later kind by itself, but never back.
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
+import tapeflow._src._native as _native
 
 
 class DType(_native.DType):

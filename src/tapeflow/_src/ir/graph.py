@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tapeflow.core import nest
-from tapeflow.core.dtypes import DType
-from tapeflow.core.replay import static_value
-from tapeflow.core.shapes import TensorShape
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 
 
 class IndexedSlices:

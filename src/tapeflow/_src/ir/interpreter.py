@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import current_frame
-from tapeflow.core.arrays import to_numpy
-from tapeflow.core.errors import OpError
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Graph, Node, Options, Symbol
-from tapeflow.core.primitive import as_list
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src._native import current_frame
+from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
+from tapeflow._src.ir.primitive import as_list
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import OpError
 
 Values = dict[Symbol, Any]
 _FOLD_LIMIT = 1 << 16  # Elements. Larger values are not worth computing while tracing.

@@ -2,7 +2,7 @@
 
 import threading
 
-from tapeflow._native import current_frame
+from tapeflow._src._native import current_frame
 
 
 class _Prefix(threading.local):

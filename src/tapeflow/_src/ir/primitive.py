@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Routine, Tape, current_frame, current_recorders
-from tapeflow.core.cache import remember
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Call, params_key
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src._native import Routine, Tape, current_frame, current_recorders
+from tapeflow._src.ir.graph import Call, params_key
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.cache import remember
 
 _ROUTINE_LIMIT = 4096
 _routines: dict[Any, Routine] = {}

@@ -7,9 +7,9 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tapeflow._native import TensorType
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.sizes import UNKNOWN, Dims
+from tapeflow._src._native import TensorType
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
 
 
 def _to_size(size: Any) -> int | None:

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-import tapeflow._native as _native
-from tapeflow.core.errors import ShapeError, UnknownSizeError
+import tapeflow._src._native as _native
+from tapeflow._src.util.errors import ShapeError, UnknownSizeError
 
 Dims = tuple[Any, ...]
 _MAX_RESULTS = 1 << 20

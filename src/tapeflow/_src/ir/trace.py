@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
-import tapeflow._native as _native
-from tapeflow._native import Cell, current_frame, current_recorders, set_frame, set_recorders
-from tapeflow.core.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
-from tapeflow.core.graph import Graph, Node, Origin, Symbol
-from tapeflow.core.tensor import Tensor, TensorType
+import tapeflow._src._native as _native
+from tapeflow._src._native import Cell, current_frame, current_recorders, set_frame, set_recorders
+from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
 
 
 class Frame:

@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core import dlpack
-from tapeflow.core.devices import CPU, Accelerator, Device, find_device, placing
-from tapeflow.core.tensor import Tensor, extend
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.primitives.placement import copy, run_on
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.placement import copy, run_on
+from tapeflow._src.runtime import dlpack
+from tapeflow._src.runtime.devices import CPU, Accelerator, Device, find_device, placing
+from tapeflow._src.runtime.tensor import extend
 
 
 @contextlib.contextmanager

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.elementwise import (
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import (
     ANY,
     BITS,
     FLOATS,
@@ -22,6 +21,7 @@ from tapeflow.primitives.elementwise import (
     cast,
     select,
 )
+from tapeflow._src.util.errors import InvalidArgumentError
 
 DIVISION_BY_ZERO = "integer division by zero"
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.sizes import broadcast_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.elementwise import FLOATS, Elementwise, cast
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import broadcast_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, cast
+from tapeflow._src.util.errors import DTypeError
 
 
 def complex_dtype(part: DType) -> DType:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import current_frame, placed
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy
-from tapeflow.core.dtypes import DType
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src._native import current_frame, placed
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
 
 
 class Frozen:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.arithmetic import conj
-from tapeflow.primitives.elementwise import add
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.arithmetic import conj
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Labels = tuple[int, ...]
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import chain, equal, mul, sub
-from tapeflow.primitives.elementwise import FLOATS, NUMBERS, add, select
-from tapeflow.primitives.transcendental import exp
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import chain, equal, mul, sub
+from tapeflow._src.primitives.elementwise import FLOATS, NUMBERS, add, select
+from tapeflow._src.primitives.transcendental import exp
+from tapeflow._src.util.errors import DTypeError
 
 
 def delay(x: Tensor, axis: int, steps: int, fill: Any) -> Tensor:

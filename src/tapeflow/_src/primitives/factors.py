@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.graph import Call
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.arithmetic import mul, neg, sub
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.matrices import MatrixPrimitive, adjoint, dot, lower_part, upper_part
-from tapeflow.primitives.solvers import SINGULAR, divide_by_triangle, triangular_solve
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import mul, neg, sub
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.matrices import MatrixPrimitive, adjoint, dot, lower_part, upper_part
+from tapeflow._src.primitives.solvers import SINGULAR, divide_by_triangle, triangular_solve
+from tapeflow._src.util.errors import InvalidArgumentError
 
 
 class Cholesky(MatrixPrimitive):

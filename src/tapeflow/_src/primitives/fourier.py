@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.sizes import UNKNOWN, Dims
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.arithmetic import mul
-from tapeflow.primitives.complex import complex_dtype
-from tapeflow.primitives.constants import constant
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.arithmetic import mul
+from tapeflow._src.primitives.complex import complex_dtype
+from tapeflow._src.primitives.constants import constant
 
 
 def half_spectrum(lengths: Dims) -> Dims:

@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapeflow.core.sizes import broadcast_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import bitwise_or, chain, div, equal, mul, neg, sub
-from tapeflow.primitives.elementwise import FLOATS, Elementwise, add, select
-from tapeflow.primitives.transcendental import exp, from_scipy, log, log1p, power, smooth
+from tapeflow._src.ir.sizes import broadcast_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import bitwise_or, chain, div, equal, mul, neg, sub
+from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add, select
+from tapeflow._src.primitives.transcendental import exp, from_scipy, log, log1p, power, smooth
 
 _lower, _upper = from_scipy("gammainc"), from_scipy("gammaincc")
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, InvalidArgumentError, ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import chain, div, equal
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.layout import move_axis, or_zeros, with_batch, zeros
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import chain, div, equal
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.layout import move_axis, or_zeros, with_batch, zeros
+from tapeflow._src.util.errors import DTypeError, InvalidArgumentError, ShapeError
 
 
 def out_of_range(table: Sequence[int], axis: int) -> str:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.sizes import UNKNOWN, Dims
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives.constants import constant
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 class Layout(Primitive):

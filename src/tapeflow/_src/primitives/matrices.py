@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive, as_list
-from tapeflow.core.sizes import Dims
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import conj, equal, less_equal, mul, sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import INEXACT, add, cast, select
-from tapeflow.primitives.layout import reshape
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive, as_list
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import conj, equal, less_equal, mul, sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import INEXACT, add, cast, select
+from tapeflow._src.primitives.layout import reshape
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 class MatrixPrimitive(Primitive):

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.graph import Call
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.elementwise import INEXACT
-from tapeflow.primitives.matrices import MatrixPrimitive, finite_only
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.elementwise import INEXACT
+from tapeflow._src.primitives.matrices import MatrixPrimitive, finite_only
 
 _ROOT_LIMIT = 64  # More square roots than any nonsingular matrix needs to come near the identity.
 

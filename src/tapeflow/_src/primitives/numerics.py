@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.frame import user_line
-from tapeflow.core.graph import Origin
-from tapeflow.primitives.effects import Check, summary
+import tapeflow._src._native as _native
+from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.trace import user_line
+from tapeflow._src.primitives.effects import Check, summary
+from tapeflow._src.util.errors import InvalidArgumentError
 
 
 def _where(origin: Origin) -> Origin:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.core.backend import Placement
-from tapeflow.core.devices import Device
-from tapeflow.core.graph import Call
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.runtime.backend import Placement
+from tapeflow._src.runtime.devices import Device
 
 
 class Copy(Placement):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.primitives.elementwise import FLOATS, Elementwise
-from tapeflow.primitives.transcendental import from_scipy
+from tapeflow._src.primitives.elementwise import FLOATS, Elementwise
+from tapeflow._src.primitives.transcendental import from_scipy
 
 # Far more than the estimate is ever off by. A count above 2**53 cannot be stepped at all.
 _MOST_STEPS = 64

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import bitwise_or, bitwise_xor, shift_left, shift_right
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import Elementwise, add, cast
-from tapeflow.primitives.layout import reshape
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import bitwise_or, bitwise_xor, shift_left, shift_right
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import Elementwise, add, cast
+from tapeflow._src.primitives.layout import reshape
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_or, chain, div, equal, mul, not_equal
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import NUMBERS, add, cast, select
-from tapeflow.primitives.layout import broadcast, insert_axes, reshape
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import bitwise_or, chain, div, equal, mul, not_equal
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import NUMBERS, add, cast, select
+from tapeflow._src.primitives.layout import broadcast, insert_axes, reshape
+from tapeflow._src.util.errors import DTypeError
 
 Axes = tuple[int, ...]
 

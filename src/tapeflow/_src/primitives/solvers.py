@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import sizes
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.graph import Call
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.arithmetic import chain, conj, neg, sub
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.matrices import MatrixPrimitive, adjoint, dot, finite_only
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import chain, conj, neg, sub
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.matrices import MatrixPrimitive, adjoint, dot, finite_only
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.util.errors import InvalidArgumentError
 
 SINGULAR = "the matrix is not invertible"
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import DTypeError
 
 
 class Argsort(Primitive):

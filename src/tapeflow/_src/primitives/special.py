@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sign, sub
-from tapeflow.primitives.elementwise import FLOATS, Elementwise, add
-from tapeflow.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sign, sub
+from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add
+from tapeflow._src.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
 
 
 def _libm(name: str, function: Callable[..., Any], slope: Callable[..., Tensor]) -> Elementwise:

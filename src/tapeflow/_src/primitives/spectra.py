@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.arithmetic import absolute, chain, conj, div, less, mul, neg, sub
-from tapeflow.primitives.elementwise import add, cast, select, stop_gradient
-from tapeflow.primitives.factors import with_complement
-from tapeflow.primitives.matrices import (
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import absolute, chain, conj, div, less, mul, neg, sub
+from tapeflow._src.primitives.elementwise import add, cast, select, stop_gradient
+from tapeflow._src.primitives.factors import with_complement
+from tapeflow._src.primitives.matrices import (
     MatrixPrimitive,
     adjoint,
     as_column,
@@ -29,8 +29,8 @@ from tapeflow.primitives.matrices import (
     dot,
     finite_only,
 )
-from tapeflow.primitives.reductions import reduce_max, reduce_sum
-from tapeflow.primitives.solvers import solve
+from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.solvers import solve
 
 
 class DivideByGaps(Primitive):

@@ -7,11 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.tensor import Tensor
-from tapeflow.primitives.arithmetic import absolute, chain, div, equal, less, maximum, mul, neg, sub
-from tapeflow.primitives.elementwise import FLOATS, INEXACT, NUMBERS, Elementwise, add, select
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import (
+    absolute,
+    chain,
+    div,
+    equal,
+    less,
+    maximum,
+    mul,
+    neg,
+    sub,
+)
+from tapeflow._src.primitives.elementwise import FLOATS, INEXACT, NUMBERS, Elementwise, add, select
+from tapeflow._src.util.errors import InvalidArgumentError
 
 
 def smooth(

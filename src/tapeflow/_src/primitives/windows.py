@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.graph import Call
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.sizes import UNKNOWN, Dims
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import ShapeError
 
 
 class Window(NamedTuple):

@@ -5,9 +5,10 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-import tapeflow._native as _native
-from tapeflow._native import Queue, current_queue, set_queue
-from tapeflow.core.devices import wait_for_accelerators
+import tapeflow._src._native as _native
+from tapeflow._src._native import Queue, current_queue, set_queue
+from tapeflow._src.ir.trace import PACKAGE
+from tapeflow._src.runtime.devices import wait_for_accelerators
 
 _open_queues: set[Queue] = set()  # One for each thread that is inside a scope.
 
@@ -66,7 +67,7 @@ def _for_each_queue(action: Callable[[Queue], None]) -> Callable[[], None]:
 
 _native.hooks.update(
     name_call_site=_name_call_site,
-    package_folder=os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    package_folder=PACKAGE,
 )
 atexit.register(_for_each_queue(Queue.close))
 os.register_at_fork(

@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Routine
-from tapeflow.core.devices import CPU, Accelerator, Device, placing
-from tapeflow.core.frame import eagerly
-from tapeflow.core.graph import Graph
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.tensor import Tensor
+import tapeflow._src._native as _native
+from tapeflow._src._native import Routine
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.devices import CPU, Accelerator, Device, placing
 
 Program = Callable[..., Sequence[Tensor]]
 # Turns a graph of known shapes into a native Program, or any function from tensors to tensors.

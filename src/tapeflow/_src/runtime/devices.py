@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import tapeflow._native as _native
-from tapeflow.core.errors import NotFoundError
-from tapeflow.core.graph import Graph
-from tapeflow.core.tensor import Tensor
+import tapeflow._src._native as _native
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util.errors import NotFoundError
 
 _NAME = re.compile(
     r"(?:/?(?:job:localhost|replica:0|task:0)(?=/|$))*"

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.devices import Accelerator
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.tensor import Tensor, TensorType
+import tapeflow._src._native as _native
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.runtime.devices import Accelerator
+from tapeflow._src.util.errors import InvalidArgumentError
 
 _HOST = (1, 0)
 # DLPack's type codes, in order. It has opaque pointers at 3.

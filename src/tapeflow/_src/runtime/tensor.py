@@ -1,18 +1,16 @@
-"""The methods of Tensor that only read it. Its operators are in ops/operators.py."""
+"""The methods of Tensor that only read it. Its operators are in wiring/operators.py."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tapeflow._native import Tensor, TensorType
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.errors import OperatorNotAllowedInGraphError
-from tapeflow.core.shapes import TensorShape
-from tapeflow.core.sizes import UNKNOWN
-
-__all__ = ["Tensor", "TensorType", "extend"]
+from tapeflow._src._native import Tensor
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
 Methods = TypeVar("Methods", bound=type)
 

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-import tapeflow._native as _native
+import tapeflow._src._native as _native
 
 _CGROUP = "/sys/fs/cgroup"
 

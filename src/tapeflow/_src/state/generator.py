@@ -5,20 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.core.tracking import Trackable
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops import samplers
-from tapeflow.ops.stateless import algorithm_number, hashed
-from tapeflow.ops.streams import Stream
-from tapeflow.ops.variables import Variable
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import mul
-from tapeflow.primitives.elementwise import add, cast
-from tapeflow.primitives.random import random_bits
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.random import samplers
+from tapeflow._src.ops.random.stateless import algorithm_number, hashed
+from tapeflow._src.ops.random.streams import Stream
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import mul
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.random import random_bits
+from tapeflow._src.state.tracking import Trackable
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.util.errors import ShapeError
 
 _PHILOX, _THREEFRY = algorithm_number("philox"), algorithm_number("threefry")
 # Large and odd, so that generators whose seeds are neighbours do not run through the same states.

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tapeflow.core import nest
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.names import name_scope
-from tapeflow.core.tracking import Trackable
-from tapeflow.ops.variables import Variable
+from tapeflow._src.ir.names import name_scope
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.state.tracking import Trackable
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.util import nest
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 

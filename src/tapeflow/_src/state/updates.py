@@ -5,21 +5,22 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import Dispatcher, current_frame
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor, TensorType, extend
-from tapeflow.dispatch.convert import Literal, default_dtype, to_tensor
-from tapeflow.dispatch.dispatcher import Role
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import write_variable
-from tapeflow.ops.segments import unsorted_segment_prod
-from tapeflow.ops.slicing import getitem
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div, less, mul, neg, sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
+from tapeflow._src._native import Dispatcher, current_frame
+from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
+from tapeflow._src.dispatch.dispatcher import Role
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.segments import unsorted_segment_prod
+from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import div, less, mul, neg, sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.runtime.tensor import extend
+from tapeflow._src.util.errors import ShapeError
 
 
 def updating(pure: Any) -> Callable[..., Any]:

@@ -6,21 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell, current_frame, placed
-from tapeflow.core import dtypes
-from tapeflow.core.errors import OutOfRangeError, UnimplementedError
-from tapeflow.core.frame import eagerly
-from tapeflow.core.names import current_prefix
-from tapeflow.core.shapes import TensorShape, dims_of
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Reference, Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.lifting import lift
-from tapeflow.dispatch.scopes import init_scope, inside_function
-from tapeflow.dispatch.state import read_variable, write_variable
-from tapeflow.ops import scatter, updates
-from tapeflow.ops.indexing import gather
-from tapeflow.ops.slicing import getitem
+from tapeflow._src._native import Cell, current_frame, placed
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.lifting import lift
+from tapeflow._src.dispatch.scopes import init_scope, inside_function
+from tapeflow._src.dispatch.state import read_variable, write_variable
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.shapes import TensorShape, dims_of
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array import scatter
+from tapeflow._src.ops.array.indexing import gather
+from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.runtime.tensor import Reference
+from tapeflow._src.state import updates
+from tapeflow._src.util.errors import OutOfRangeError, UnimplementedError
 
 
 class VariableSynchronization(enum.Enum):

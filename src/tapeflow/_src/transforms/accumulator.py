@@ -5,15 +5,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Routine, current_recorders, set_recorders
-from tapeflow.core import nest
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import with_shape
-from tapeflow.derive.forward import forward_routine
-from tapeflow.ops.creation import zeros_like
-from tapeflow.transforms.rules import Backward, transposed
-from tapeflow.transforms.tape import UnconnectedGradients, conform, tensors_in, wants_zeros
+from tapeflow._src._native import Routine, current_recorders, set_recorders
+from tapeflow._src.autodiff.jvp import forward_routine
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import zeros_like
+from tapeflow._src.transforms.rules import Backward, transposed
+from tapeflow._src.transforms.tape import UnconnectedGradients, conform, tensors_in, wants_zeros
+from tapeflow._src.util import nest
 
 _SERIAL = operator.attrgetter("serial")
 

@@ -5,24 +5,25 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import Cell, current_frame, current_recorders
-from tapeflow.core import dtypes, nest
-from tapeflow.core.errors import ShapeError, UnimplementedError
-from tapeflow.core.frame import recording, with_autograph
-from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.primitive import routine_for
-from tapeflow.core.replay import build, replay
-from tapeflow.core.sizes import compatible
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import read_if_variable
-from tapeflow.dispatch.tracing import trace
-from tapeflow.ops.creation import identity
-from tapeflow.primitives import elementwise
-from tapeflow.primitives.layout import broadcast
-from tapeflow.primitives.reductions import sum_to
-from tapeflow.transforms.rules import Backward, custom, filled
+from tapeflow._src._native import Cell, current_frame, current_recorders
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import read_if_variable
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph, Symbol
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.sizes import compatible
+from tapeflow._src.ir.trace import recording, with_autograph
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.primitives import elementwise
+from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.primitives.reductions import sum_to
+from tapeflow._src.transforms.rules import Backward, custom, filled
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError, UnimplementedError
 
 
 class _VariableWatcher:

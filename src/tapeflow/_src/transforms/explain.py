@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Routine, Tape
-from tapeflow.core.graph import Node, Origin
-from tapeflow.primitives.elementwise import stop_gradient
+from tapeflow._src._native import Cell, Routine, Tape
+from tapeflow._src.ir.graph import Node, Origin
+from tapeflow._src.primitives.elementwise import stop_gradient
 
 # What is known of a value: absent if the source does not reach it, this if the gradient does, and
 # otherwise the text of what stopped the gradient.

@@ -4,21 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core.frame import reject
-from tapeflow.core.graph import Call, Node, Origin, Symbol
-from tapeflow.core.primitive import routine_for
-from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import Pending, defer, deferred
-from tapeflow.derive.forward import carries_derivatives
-from tapeflow.derive.reverse import call_backward, node_vjp
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.ops.creation import ones_like, zeros_like
-from tapeflow.ops.slices import sparse_if_possible
-from tapeflow.primitives.elementwise import accumulate, identity
-from tapeflow.transforms import jacobians
-from tapeflow.transforms.tape import UnconnectedGradients, conform, wants_zeros
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.autodiff.jvp import carries_derivatives
+from tapeflow._src.autodiff.vjp import call_backward, node_vjp
+from tapeflow._src.deferred.pending import Pending, defer, deferred
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.trace import reject
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import ones_like, zeros_like
+from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
+from tapeflow._src.primitives.elementwise import accumulate, identity
+from tapeflow._src.transforms import jacobians
+from tapeflow._src.transforms.tape import UnconnectedGradients, conform, wants_zeros
 
 # With the linear primitives, these make up the sums and products that integers have gradients in.
 _RING = {"add", "sub", "neg", "mul", "chain", "contract", "identity", "credit", "accumulate"}

@@ -4,18 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes, nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import Dims, compatible
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.tracing import compiled
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import equal
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import cast
-from tapeflow.transforms.vectorized import Plan, map_at_once, map_in_turn
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import Dims, compatible
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import equal
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 Backward = Callable[[Tensor], Any]  # From a cotangent of the target to a nest of gradients.
 

@@ -6,20 +6,20 @@ Each is a rewrite of the graphs that are about to be compiled, so neither costs 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow.control.bodies import without_effects
-from tapeflow.core import backend
-from tapeflow.core.frame import user_line
-from tapeflow.core.graph import Graph, Node, Origin, Symbol
-from tapeflow.core.replay import build, credited_to
-from tapeflow.core.tensor import Tensor
-from tapeflow.ops.assertions import checked
-from tapeflow.primitives.arithmetic import bitwise_or, chain, equal, mul, not_equal, sub
-from tapeflow.primitives.effects import barrier
-from tapeflow.primitives.elementwise import Accumulate, Identity
-from tapeflow.primitives.layout import Layout
-from tapeflow.primitives.numerics import check_finite, check_product
-from tapeflow.transforms.custom import custom_gradient
+import tapeflow._src._native as _native
+from tapeflow._src.control_flow.bodies import without_effects
+from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
+from tapeflow._src.ir.interpreter import build, credited_to
+from tapeflow._src.ir.trace import user_line
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.effects.assertions import checked
+from tapeflow._src.primitives.arithmetic import bitwise_or, chain, equal, mul, not_equal, sub
+from tapeflow._src.primitives.effects import barrier
+from tapeflow._src.primitives.elementwise import Accumulate, Identity
+from tapeflow._src.primitives.layout import Layout
+from tapeflow._src.primitives.numerics import check_finite, check_product
+from tapeflow._src.runtime import backend
+from tapeflow._src.transforms.custom import custom_gradient
 
 
 def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inner: Any) -> Graph:

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.batch import Fallback
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.tracing import compiled
-from tapeflow.ops.scans import conformed
-from tapeflow.primitives.constants import iota
-from tapeflow.transforms import jacobians
-from tapeflow.transforms.gradients import gradients
-from tapeflow.transforms.vectorized import Plan, map_at_once, map_in_turn
+from tapeflow._src._native import current_frame
+from tapeflow._src.batching.vectorize import Fallback
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.scans import conformed
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.transforms import jacobians
+from tapeflow._src.transforms.gradients import gradients
+from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 
 @op()

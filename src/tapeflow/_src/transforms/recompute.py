@@ -5,17 +5,17 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Tape, current_frame, current_recorders
-from tapeflow.core import nest
-from tapeflow.core.frame import recording, with_autograph
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.state import read_variable, write_variable
-from tapeflow.dispatch.tracing import trace
-from tapeflow.ops.creation import identity
-from tapeflow.transforms.custom import record
-from tapeflow.transforms.rules import recompute
+from tapeflow._src._native import Cell, Tape, current_frame, current_recorders
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.state import read_variable, write_variable
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import recording, with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.transforms.custom import record
+from tapeflow._src.transforms.rules import recompute
+from tapeflow._src.util import nest
 
 
 class _InputWatcher:

@@ -7,22 +7,22 @@ the rule: a node that holds a graph in a trace, and a recorder's entry that call
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import Tape, current_recorders
-from tapeflow.core.frame import recording
-from tapeflow.core.graph import Call, Graph
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.replay import build, replay
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.batch import vectorize
-from tapeflow.derive.deferred import example_type
-from tapeflow.derive.reverse import pull_back
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import ones_like, zeros_like
-from tapeflow.primitives.arithmetic import equal
-from tapeflow.primitives.effects import barrier, check
-from tapeflow.primitives.layout import with_batch
-from tapeflow.primitives.reductions import sum_to
+from tapeflow._src._native import Tape, current_recorders
+from tapeflow._src.autodiff.vjp import pull_back
+from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.deferred.pending import example_type
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.graph import Call, Graph
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.creation import ones_like, zeros_like
+from tapeflow._src.primitives.arithmetic import equal
+from tapeflow._src.primitives.effects import barrier, check
+from tapeflow._src.primitives.layout import with_batch
+from tapeflow._src.primitives.reductions import sum_to
 
 # From a cotangent for each result to a cotangent, or None, for each source.
 Backward = Callable[[Sequence[Any]], Sequence[Any]]

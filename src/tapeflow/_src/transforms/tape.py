@@ -7,19 +7,19 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Tape, current_frame, current_recorders, set_recorders
-from tapeflow.core import nest
-from tapeflow.core.frame import recording
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import ones_like, zeros_like
-from tapeflow.ops.indexing import gather
-from tapeflow.ops.slices import sparse_if_possible
-from tapeflow.primitives.layout import broadcast
-from tapeflow.transforms import jacobians
-from tapeflow.transforms.explain import explain
+from tapeflow._src._native import Cell, Tape, current_frame, current_recorders, set_recorders
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import ones_like, zeros_like
+from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
+from tapeflow._src.ops.array.indexing import gather
+from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.transforms import jacobians
+from tapeflow._src.transforms.explain import explain
+from tapeflow._src.util import nest
 
 _TENSORS, _FIRST = (Tensor, Cell), operator.itemgetter(0)
 

@@ -4,24 +4,24 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.control.bodies import Closure, pick, without_effects
-from tapeflow.control.chunks import rows_within, vectorize_in_chunks
-from tapeflow.control.stacks import item_type, stack_type
-from tapeflow.control.staging import common_length
-from tapeflow.core import nest
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.graph import Graph
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.batch import Fallback, dependents
-from tapeflow.derive.deferred import Pending, defer, dependencies
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import write_variable
-from tapeflow.dispatch.tracing import Traced, compiled, trace
-from tapeflow.ops.loops import sweep
-from tapeflow.ops.scans import as_elements
-from tapeflow.primitives.layout import broadcast, reshape
+from tapeflow._src.batching.vectorize import Fallback, dependents
+from tapeflow._src.control_flow.bodies import Closure, pick, without_effects
+from tapeflow._src.control_flow.chunks import rows_within, vectorize_in_chunks
+from tapeflow._src.control_flow.stacks import item_type, stack_type
+from tapeflow._src.control_flow.staging import common_length
+from tapeflow._src.deferred.pending import Pending, defer, dependencies
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.dispatch.tracing import Traced, compiled, trace
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.loops import sweep
+from tapeflow._src.ops.control_flow.scans import as_elements
+from tapeflow._src.primitives.layout import broadcast, reshape
+from tapeflow._src.util import nest
 
 
 @dataclasses.dataclass(frozen=True)

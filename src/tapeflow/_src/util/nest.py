@@ -10,7 +10,7 @@ from typing import Any
 
 import optree
 
-from tapeflow._native import Cell, Tensor
+from tapeflow._src._native import Cell, Tensor
 
 Structure = Any  # An optree.PyTreeSpec, whose own types are too narrow to be of use.
 

@@ -6,16 +6,14 @@ Where it can be, each is an op itself and not a method that calls one, so it run
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.graph import Symbol
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops import arithmetic
-from tapeflow.ops.products import matmul
-from tapeflow.ops.slicing import getitem
-from tapeflow.ops.variables import Variable
-from tapeflow.primitives.arithmetic import (
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.ops.linalg.matmul import matmul
+from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.primitives.arithmetic import (
     bitwise_and,
     bitwise_or,
     bitwise_xor,
@@ -23,8 +21,10 @@ from tapeflow.primitives.arithmetic import (
     invert,
     not_equal,
 )
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import Elementwise
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.util.errors import ShapeError
 
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tapeflow.graph_mode.graph import get_default_graph
+from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow.layers import Conv2D, Dense, Dropout, Flatten, MaxPooling2D
 
 __all__ = ["Conv2D", "Dense", "Dropout", "MaxPooling2D", "dense", "flatten"]

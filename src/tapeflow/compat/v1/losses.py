@@ -3,10 +3,10 @@
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core.errors import ShapeError
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.graph_mode.ops import graph_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.graph_mode.ops import graph_frame
+from tapeflow._src.util.errors import ShapeError
 
 __all__ = ["Reduction", "softmax_cross_entropy"]
 

@@ -1,15 +1,15 @@
-"""Loops and branches as native instructions, which native/control.cpp runs."""
+"""Loops and branches as native instructions, which native/executor/control.cpp runs."""
 
-from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
-from tapeflow.compiler.writes import writing_late
-from tapeflow.control.branch import branch
-from tapeflow.control.lists import OUT_OF_RANGE, get_item, put_item
-from tapeflow.control.loop import loop
-from tapeflow.control.stacks import empty_stack, is_opaque, item_type, stack_length
-from tapeflow.core import dtypes
-from tapeflow.core.tensor import Tensor
+from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from tapeflow._src.compiler.passes.writes import writing_late
+from tapeflow._src.control_flow.branch import branch
+from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, put_item
+from tapeflow._src.control_flow.loop import loop
+from tapeflow._src.control_flow.stacks import empty_stack, is_opaque, item_type, stack_length
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
 
-# How a stack holds its items. Mirrors the enum in native/control.cpp.
+# How a stack holds its items. Mirrors the enum in native/executor/control.cpp.
 _DENSE, _OF_TENSORS, _OF_STACKS = range(3)
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
-from tapeflow.primitives.cumulative import cumprod, cumsum
+from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from tapeflow._src.primitives.cumulative import cumprod, cumsum
 
 
 def _running(site: Site) -> Instruction:

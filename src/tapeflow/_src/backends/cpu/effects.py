@@ -1,8 +1,8 @@
 """Assertions and barriers as native instructions."""
 
-from tapeflow.backends.cpu.instructions import INSTRUCTIONS, HostCall, Instruction, Site
-from tapeflow.primitives.effects import barrier, check
-from tapeflow.primitives.numerics import check_finite, check_product
+from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, HostCall, Instruction, Site
+from tapeflow._src.primitives.effects import barrier, check
+from tapeflow._src.primitives.numerics import check_finite, check_product
 
 
 def _check(site: Site) -> Instruction:

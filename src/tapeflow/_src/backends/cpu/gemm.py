@@ -5,15 +5,24 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from tapeflow._native import thread_count
-from tapeflow.backends.cpu.jit import Code, Kernel
-from tapeflow.backends.cpu.launches import Locate
-from tapeflow.backends.cpu.operations import register_type
-from tapeflow.backends.cpu.target import Tuning
-from tapeflow.backends.cpu.tile_kernel import TileKernel
-from tapeflow.compiler.access import Access, access, in_order, row_major
-from tapeflow.compiler.steps import Buffer, Loop, Place, Product, Schedule, Step, Store, Term
-from tapeflow.core.graph import Node
+from tapeflow._src._native import thread_count
+from tapeflow._src.backends.cpu.jit import Code, Kernel
+from tapeflow._src.backends.cpu.launches import Locate
+from tapeflow._src.backends.cpu.operations import register_type
+from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.backends.cpu.tile_kernel import TileKernel
+from tapeflow._src.compiler.schedule.access import Access, access, in_order, row_major
+from tapeflow._src.compiler.schedule.steps import (
+    Buffer,
+    Loop,
+    Place,
+    Product,
+    Schedule,
+    Step,
+    Store,
+    Term,
+)
+from tapeflow._src.ir.graph import Node
 
 _PARALLEL_WORK = 24_000  # Vector multiply-adds.
 _COPY_COST = 4  # Of moving one element alone, in the same unit.
@@ -163,7 +172,7 @@ class _Layout:
         return shape(min(((m, n) for n in counts for m in counts), key=time))
 
     def blocking(self) -> list[int]:
-        """The numbers of `Blocking` in native/product.cpp."""
+        """The numbers of `Blocking` in native/kernels/gemm.cpp."""
         depth = self._block_depth
         task_rows, task_columns = self._task_shape()
         fitting = self.target.core_cache * 3 // 8 // (depth * self.item)

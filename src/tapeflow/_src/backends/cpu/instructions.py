@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import Program
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.graph import Graph, Node
-from tapeflow.core.primitive import Primitive
-from tapeflow.core.replay import run_reference
-from tapeflow.core.tensor import Tensor
+from tapeflow._src._native import Program
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.interpreter import run_reference
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor
 
 Instruction = tuple[Any, ...]  # A name that native code registered, then its arguments.
 

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tapeflow.backends.cpu.target import Target
+from tapeflow._src.backends.cpu.target import Target
 
 _SUFFIXES = {"float": "f32", "double": "f64", "half": "f16"}
 

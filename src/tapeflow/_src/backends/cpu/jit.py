@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import llvmlite
 import llvmlite.binding as llvm
 
-from tapeflow.backends.cpu import disk_cache
-from tapeflow.backends.cpu.ir import Function, module_text
-from tapeflow.backends.cpu.target import Target
-from tapeflow.core.cache import remember
+from tapeflow._src.backends.cpu import disk_cache
+from tapeflow._src.backends.cpu.ir import Function, module_text
+from tapeflow._src.backends.cpu.target import Target
+from tapeflow._src.util.cache import remember
 
 _KERNEL_LIMIT = 4096
 # An engine keeps some memory for each library that it ever had, so it is replaced now and then.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.backends.cpu.jit import Code, Kernel
-from tapeflow.backends.cpu.loop_kernel import (
+from tapeflow._src.backends.cpu.jit import Code, Kernel
+from tapeflow._src.backends.cpu.loop_kernel import (
     DIVISION_STATUS,
     Address,
     Argument,
@@ -17,13 +17,13 @@ from tapeflow.backends.cpu.loop_kernel import (
     Operation,
     Output,
 )
-from tapeflow.backends.cpu.loop_plan import LoopPlan, plan_loop
-from tapeflow.backends.cpu.target import Tuning
-from tapeflow.compiler.access import Access, access, in_order, row_major
-from tapeflow.compiler.steps import Buffer, Loop, Place, Store, Term
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Node
-from tapeflow.primitives.arithmetic import DIVISION_BY_ZERO
+from tapeflow._src.backends.cpu.loop_plan import LoopPlan, plan_loop
+from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.compiler.schedule.access import Access, access, in_order, row_major
+from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Place, Store, Term
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Node
+from tapeflow._src.primitives.arithmetic import DIVISION_BY_ZERO
 
 Locate = Callable[[Buffer, int], tuple[int, int]]  # From an element to a slot and an offset.
 

@@ -4,22 +4,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.backends.cpu import operations
-from tapeflow.compiler.factors import aligned, operands_of, volume
-from tapeflow.compiler.lowering import LOWERINGS, REDUCTIONS
-from tapeflow.compiler.rewriting import Visitor, rewrite
-from tapeflow.compiler.storage import is_pointwise
-from tapeflow.core import dtypes
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.sizes import replace
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import mul
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import Elementwise, cast
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.windows import overlap_add
+from tapeflow._src.backends.cpu import operations
+from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
+from tapeflow._src.compiler.passes.rewriting import Visitor, rewrite
+from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
+from tapeflow._src.compiler.schedule.storage import is_pointwise
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.sizes import replace
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import mul
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import Elementwise, cast
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.windows import overlap_add
 
 _SMALLEST_TILED = (
     256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.backends.cpu import operations
-from tapeflow.backends.cpu.ir import Function, Value, lane_numbers, literal
-from tapeflow.backends.cpu.operations import memory_type, register_type
-from tapeflow.backends.cpu.target import Target
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.primitives.arithmetic import mul
-from tapeflow.primitives.elementwise import add
+from tapeflow._src.backends.cpu import operations
+from tapeflow._src.backends.cpu.ir import Function, Value, lane_numbers, literal
+from tapeflow._src.backends.cpu.operations import memory_type, register_type
+from tapeflow._src.backends.cpu.target import Target
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.primitives.arithmetic import mul
+from tapeflow._src.primitives.elementwise import add
 
 
 class Argument(NamedTuple):
@@ -36,7 +36,7 @@ class Address(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """A Term, with operands by position. See compiler/steps.py for the kinds."""
+    """A Term, with operands by position. See compiler/schedule/steps.py for the kinds."""
 
     op: Any
     dtype: DType

@@ -3,9 +3,9 @@
 import dataclasses
 import math
 
-from tapeflow.backends.cpu.target import Tuning
-from tapeflow.compiler.access import Access, cuts_of, extents_of, row_major
-from tapeflow.compiler.steps import Loop, Place, Store, terms_under
+from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.compiler.schedule.access import Access, cuts_of, extents_of, row_major
+from tapeflow._src.compiler.schedule.steps import Loop, Place, Store, terms_under
 
 # Work is counted in simple vector instructions.
 _PARALLEL_WORK = 24_000  # Less than this does not repay waking another thread.

@@ -6,10 +6,10 @@ In registers, a bool is one bit, and a 16-bit float is a float32 that was rounde
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.backends.cpu import vector_math
-from tapeflow.backends.cpu.ir import Function, Value, suffix
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
+from tapeflow._src.backends.cpu import vector_math
+from tapeflow._src.backends.cpu.ir import Function, Value, suffix
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
 
 # Takes the function being written, the dtype of the last operand, and the operands.
 Operation = Callable[..., Value]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow.core.backend import forget_programs
-from tapeflow.core.graph import Node
+import tapeflow._src._native as _native
+from tapeflow._src.ir.graph import Node
+from tapeflow._src.runtime.backend import forget_programs
 
 _END = -1  # The label of the mark after a kernel.
 

@@ -4,27 +4,27 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import tapeflow.backends.cpu.running  # noqa: F401
-from tapeflow._native import Program
-from tapeflow.backends.cpu import jit
-from tapeflow.backends.cpu import target as targets
-from tapeflow.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
-from tapeflow.backends.cpu.launches import loop_launches
-from tapeflow.backends.cpu.legalize import kernel_cost, legalize
-from tapeflow.backends.cpu.loop_plan import plan_loop
-from tapeflow.backends.cpu.products import product_launch, transpose_once
-from tapeflow.backends.cpu.profile import marked
-from tapeflow.backends.cpu.target import Tuning
-from tapeflow.compiler.fusion import schedule
-from tapeflow.compiler.memory import plan_memory
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.compiler.steps import Buffer, Loop, Opaque, Product, Schedule, Take
-from tapeflow.compiler.tiling import Machine, Tiled, tile
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import from_numpy
-from tapeflow.core.graph import Graph, Options
-from tapeflow.core.tensor import TensorType
-from tapeflow.core.threads import available_cores
+import tapeflow._src.backends.cpu.cumulative  # noqa: F401
+from tapeflow._src._native import Program
+from tapeflow._src.backends.cpu import jit
+from tapeflow._src.backends.cpu import target as targets
+from tapeflow._src.backends.cpu.gemm import product_launch, transpose_once
+from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from tapeflow._src.backends.cpu.launches import loop_launches
+from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
+from tapeflow._src.backends.cpu.loop_plan import plan_loop
+from tapeflow._src.backends.cpu.profile import marked
+from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.compiler.schedule.fusion import schedule
+from tapeflow._src.compiler.schedule.memory import plan_memory
+from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Opaque, Product, Schedule, Take
+from tapeflow._src.compiler.schedule.tiling import Machine, Tiled, tile
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.graph import Graph, Options
+from tapeflow._src.ir.types import TensorType
+from tapeflow._src.runtime.threads import available_cores
 
 _LONG = 20_000  # Vector instructions, a few microseconds. Shorter programs keep the GIL.
 _CORES = available_cores()  # Not the thread count, on which no result may depend.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from tapeflow.core.dtypes import DType
+from tapeflow._src.ir.dtypes import DType
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """The innermost loops of a matrix product: a tile of the result, summed in registers.
 
-native/product.cpp calls it. Rows of A and C are found through tables of offsets, and the summed
+native/kernels/gemm.cpp calls it. Rows of A and C are found through tables of offsets, and the summed
 axis is a list of runs, so convolution windows and any other strides need no copy.
 """
 
 from typing import NamedTuple
 
-from tapeflow.backends.cpu.ir import Function, Value, literal
-from tapeflow.backends.cpu.target import Target
+from tapeflow._src.backends.cpu.ir import Function, Value, literal
+from tapeflow._src.backends.cpu.target import Target
 
-# The fields of `Tiles` in native/product.cpp.
+# The fields of `Tiles` in native/kernels/gemm.cpp.
 _POINTERS = ("a", "b", "c", "a_rows", "c_rows", "runs")
 _NUMBERS = ("rows", "panels", "run_count", "a_step", "b_step", "b_panel", "accumulate")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow.backends.cpu.ir import Function, Value, literal
+from tapeflow._src.backends.cpu.ir import Function, Value, literal
 
 
 class Format(NamedTuple):

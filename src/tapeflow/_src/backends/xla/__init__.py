@@ -3,25 +3,25 @@
 import functools
 from typing import Any
 
-from tapeflow.core.backend import register_backend, register_stage
-from tapeflow.core.devices import register_devices
-from tapeflow.core.graph import Graph
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.runtime.backend import register_backend, register_stage
+from tapeflow._src.runtime.devices import register_devices
 
 
 def _compile(graph: Graph) -> Any:
-    from tapeflow.backends.xla.devices import compile_for_host
+    from tapeflow._src.backends.xla.devices import compile_for_host
 
     return compile_for_host(graph)
 
 
 def _describe(graph: Graph, stage: str) -> str:
-    from tapeflow.backends.xla.devices import describe
+    from tapeflow._src.backends.xla.devices import describe
 
     return describe(graph, stage)
 
 
 def _discover(kind: str) -> Any:
-    from tapeflow.backends.xla.devices import discover
+    from tapeflow._src.backends.xla.devices import discover
 
     return discover(kind)
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow.backends.xla import text
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Graph, Node
-from tapeflow.core.primitive import Primitive, as_list
-from tapeflow.core.tensor import TensorType
+from tapeflow._src.backends.xla import text
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.primitive import Primitive, as_list
+from tapeflow._src.ir.types import TensorType
 
 FLAG = TensorType(dtypes.bool, ())
 _NAME = re.compile(r"%\d+")

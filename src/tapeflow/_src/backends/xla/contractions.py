@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tapeflow.backends.xla import text
-from tapeflow.backends.xla.builder import Builder, Value, lowers
-from tapeflow.backends.xla.layout import put, take
-from tapeflow.core import sizes
-from tapeflow.core.sizes import Dims
-from tapeflow.primitives.contraction import Labels, contract
-from tapeflow.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.backends.xla import text
+from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.backends.xla.layout import put, take
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.primitives.contraction import Labels, contract
+from tapeflow._src.primitives.windows import Window, overlap_add, windows
 
 # Without this, a GPU may round float32 factors to fewer bits.
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"

@@ -2,12 +2,12 @@
 
 import functools
 
-from tapeflow.backends.xla.builder import FLAG, Builder, Value, lowers
-from tapeflow.control.branch import branch
-from tapeflow.control.form import Form
-from tapeflow.control.loop import loop
-from tapeflow.core import dtypes
-from tapeflow.core.graph import Graph
+from tapeflow._src.backends.xla.builder import FLAG, Builder, Value, lowers
+from tapeflow._src.control_flow.branch import branch
+from tapeflow._src.control_flow.loop import loop
+from tapeflow._src.control_flow.signature import Form
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph
 
 
 def _flag(b: Builder) -> Value:

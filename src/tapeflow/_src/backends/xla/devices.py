@@ -5,19 +5,26 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow.backends.xla.builder import FLAG
-from tapeflow.backends.xla.lowering import Part, is_lowerable, is_storable, lower, prepared, split
-from tapeflow.core.backend import Program, compile_with
-from tapeflow.core.devices import CPU, Accelerator, accelerators_in_use
-from tapeflow.core.errors import InvalidArgumentError
-from tapeflow.core.graph import Graph, Symbol
-from tapeflow.core.tensor import Tensor
+import tapeflow._src._native as _native
+from tapeflow._src.backends.xla.builder import FLAG
+from tapeflow._src.backends.xla.lowering import (
+    Part,
+    is_lowerable,
+    is_storable,
+    lower,
+    prepared,
+    split,
+)
+from tapeflow._src.ir.graph import Graph, Symbol
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.backend import Program, compile_with
+from tapeflow._src.runtime.devices import CPU, Accelerator, accelerators_in_use
+from tapeflow._src.util.errors import InvalidArgumentError
 
 
 def _pjrt() -> Any:
     """The only module that needs jaxlib, which writing StableHLO does not."""
-    return importlib.import_module("tapeflow.backends.xla.pjrt")
+    return importlib.import_module("tapeflow._src.backends.xla.pjrt")
 
 
 class XlaDevice(Accelerator):

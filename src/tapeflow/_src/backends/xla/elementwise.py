@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tapeflow.backends.xla.builder import Builder, Value, lowers
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Node
-from tapeflow.primitives import arithmetic, gamma, special, transcendental
-from tapeflow.primitives.complex import imag, make_complex
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import add, bitcast, cast, select
+from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Node
+from tapeflow._src.primitives import arithmetic, gamma, special, transcendental
+from tapeflow._src.primitives.complex import imag, make_complex
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import add, bitcast, cast, select
 
 _OPS = {
     add: "add",

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.backends.xla import text
-from tapeflow.backends.xla.builder import Builder, Value, lowers
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.sizes import Dims
-from tapeflow.primitives import indexing, layout
-from tapeflow.primitives.constants import Frozen, constant, iota
-from tapeflow.primitives.effects import barrier
+from tapeflow._src.backends.xla import text
+from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.primitives import indexing, layout
+from tapeflow._src.primitives.constants import Frozen, constant, iota
+from tapeflow._src.primitives.effects import barrier
 
 lowers(layout.reshape)(Builder.reshape)
 lowers(layout.broadcast)(Builder.broadcast)

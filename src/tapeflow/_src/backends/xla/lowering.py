@@ -5,11 +5,12 @@ import dataclasses
 import textwrap
 from typing import NamedTuple
 
-from tapeflow.backends.xla import control, elementwise, layout, products, reductions, text
-from tapeflow.backends.xla.builder import RULES, Builder, Value
-from tapeflow.compiler.pipeline import optimize
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.tensor import TensorType
+from tapeflow._src.backends.xla import contractions as products
+from tapeflow._src.backends.xla import control, elementwise, layout, reductions, text
+from tapeflow._src.backends.xla.builder import RULES, Builder, Value
+from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.types import TensorType
 
 _RULE_MODULES = control, elementwise, layout, products, reductions  # They register themselves.
 

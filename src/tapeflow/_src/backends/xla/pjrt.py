@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.arrays import from_numpy, to_numpy
-from tapeflow.core.dlpack import from_dlpack
-from tapeflow.core.errors import FailedPreconditionError, OpError, ResourceExhaustedError
-from tapeflow.core.tensor import Tensor, TensorType
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.runtime.dlpack import from_dlpack
+from tapeflow._src.util.errors import FailedPreconditionError, OpError, ResourceExhaustedError
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # XLA would log each client that it starts.
 try:

@@ -4,14 +4,14 @@ import functools
 import math
 from typing import Any
 
-from tapeflow.backends.xla import text
-from tapeflow.backends.xla.builder import Builder, Value, lowers
-from tapeflow.core import sizes
-from tapeflow.core.sizes import Dims
-from tapeflow.core.tensor import TensorType
-from tapeflow.primitives import cumulative, fourier, reductions
-from tapeflow.primitives.sorting import argsort
-from tapeflow.primitives.windows import Window, windows
+from tapeflow._src.backends.xla import text
+from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.types import TensorType
+from tapeflow._src.primitives import cumulative, fourier, reductions
+from tapeflow._src.primitives.sorting import argsort
+from tapeflow._src.primitives.windows import Window, windows
 
 _OPS = {
     reductions.reduce_sum: "add",

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Origin
-from tapeflow.core.tensor import TensorType
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.types import TensorType
 
 
 def element(dtype: DType) -> str:

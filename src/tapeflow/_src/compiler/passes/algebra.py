@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tapeflow.compiler.factors import (
+from tapeflow._src.compiler.passes.factors import (
     Factor,
     aligned,
     labelled,
@@ -17,14 +17,14 @@ from tapeflow.compiler.factors import (
     underlying,
     volume,
 )
-from tapeflow.compiler.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import mul
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.layout import broadcast, concat, insert_axes
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.compiler.passes.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import mul
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.layout import broadcast, concat, insert_axes
+from tapeflow._src.primitives.reductions import reduce_sum
 
 ELEMENT_COST = 8  # Of reading or writing one element.
 _WORTH_A_SEARCH = 1 << 14  # Elements.

@@ -7,14 +7,21 @@ With strides of 1, the same values are the windows of a padded dy contracted wit
 import functools
 from typing import Any
 
-from tapeflow.compiler.factors import Factor, aligned, labelled, operands_of, product, underlying
-from tapeflow.compiler.factors import volume as volume_of
-from tapeflow.compiler.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.primitives import layout
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.compiler.passes.factors import (
+    Factor,
+    aligned,
+    labelled,
+    operands_of,
+    product,
+    underlying,
+)
+from tapeflow._src.compiler.passes.factors import volume as volume_of
+from tapeflow._src.compiler.passes.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.windows import Window, overlap_add, windows
 
 # With fewer input channels than this, the new product is too narrow to fill a vector.
 _MIN_CHANNELS = 8

@@ -4,11 +4,11 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tapeflow.compiler.rewriting import made_by, rule
-from tapeflow.primitives import layout
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.layout import broadcast, permute, reshape
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.compiler.passes.rewriting import made_by, rule
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.layout import broadcast, permute, reshape
+from tapeflow._src.primitives.reductions import reduce_sum
 
 
 class Factor(NamedTuple):

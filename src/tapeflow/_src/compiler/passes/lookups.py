@@ -6,15 +6,15 @@ Each table is zero but for a few rows, so the sums can be taken over those rows 
 import math
 from typing import Any, NamedTuple
 
-from tapeflow.compiler.algebra import ELEMENT_COST
-from tapeflow.compiler.rewriting import made_by, rule
-from tapeflow.compiler.rules import uniform_value
-from tapeflow.primitives.arithmetic import equal, mul
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import select
-from tapeflow.primitives.indexing import scatter
-from tapeflow.primitives.layout import full, insert_axes, reshape
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.compiler.passes.algebra import ELEMENT_COST
+from tapeflow._src.compiler.passes.rewriting import made_by, rule
+from tapeflow._src.compiler.passes.rules import uniform_value
+from tapeflow._src.primitives.arithmetic import equal, mul
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.primitives.layout import full, insert_axes, reshape
+from tapeflow._src.primitives.reductions import reduce_sum
 
 
 class _Tables(NamedTuple):

@@ -4,10 +4,10 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Call, Graph, Node, Symbol, params_key
-from tapeflow.core.primitive import as_list
-from tapeflow.core.replay import credited_to
+from tapeflow._src.ir.graph import Call, Graph, Node, Symbol, params_key
+from tapeflow._src.ir.interpreter import credited_to
+from tapeflow._src.ir.primitive import as_list
+from tapeflow._src.ir.trace import Frame
 
 # Takes a primitive and the operands and parameters of a call. Returns an equal value, or None.
 Rule = Callable[..., Any]

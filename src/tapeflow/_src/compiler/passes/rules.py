@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.compiler.rewriting import made_by, rule
-from tapeflow.core.errors import OpError
-from tapeflow.core.replay import run_reference
-from tapeflow.core.sizes import replace
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import chain, div, mul, neg, sub
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.elementwise import Cast, Elementwise, add, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.layout import broadcast, concat, pad, permute, reshape
-from tapeflow.primitives.reductions import Extremum, reduce_prod, reduce_sum
-from tapeflow.primitives.transcendental import power
-from tapeflow.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.compiler.passes.rewriting import made_by, rule
+from tapeflow._src.ir.interpreter import run_reference
+from tapeflow._src.ir.sizes import replace
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import chain, div, mul, neg, sub
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
+from tapeflow._src.primitives.reductions import Extremum, reduce_prod, reduce_sum
+from tapeflow._src.primitives.transcendental import power
+from tapeflow._src.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.util.errors import OpError
 
 
 def uniform_value(x: Any) -> Any:

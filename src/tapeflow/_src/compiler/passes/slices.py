@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tapeflow.compiler.factors import Factor, aligned, labelled, underlying
-from tapeflow.compiler.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.primitives import layout
-from tapeflow.primitives.contraction import contract
+from tapeflow._src.compiler.passes.factors import Factor, aligned, labelled, underlying
+from tapeflow._src.compiler.passes.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.contraction import contract
 
 
 def _share_read(x: Symbol, users: dict[Symbol, list[Any]]) -> float:

@@ -1,7 +1,7 @@
 """A check that a graph is well formed, for use between passes."""
 
-from tapeflow.core.graph import Graph
-from tapeflow.core.primitive import as_list
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.primitive import as_list
 
 
 class MalformedGraphError(AssertionError):

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tapeflow.control.lists import add_item, put_item
-from tapeflow.core.graph import Graph, Node
-from tapeflow.primitives.indexing import scatter
+from tapeflow._src.control_flow.lists import add_item, put_item
+from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.primitives.indexing import scatter
 
 
 def writing_late(graph: Graph) -> Graph:

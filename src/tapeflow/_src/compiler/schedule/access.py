@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tapeflow.core.graph import Node
-from tapeflow.primitives import layout
-from tapeflow.primitives.windows import Window, windows
+from tapeflow._src.ir.graph import Node
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.windows import Window, windows
 
 VIEWS = frozenset([layout.reshape, layout.broadcast, layout.permute, layout.slice, windows])
 

@@ -7,12 +7,12 @@ than everything it reads, so no cycle can form.
 import collections
 from typing import Any
 
-from tapeflow.compiler.access import access, in_order, nest
-from tapeflow.compiler.lowering import Item, Lowering
-from tapeflow.compiler.rewriting import may_fuse, scope_of
-from tapeflow.compiler.steps import Buffer, Loop, Schedule, Step, Store
-from tapeflow.compiler.storage import Cost
-from tapeflow.core.graph import Graph
+from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
+from tapeflow._src.compiler.schedule.access import access, in_order, nest
+from tapeflow._src.compiler.schedule.lowering import Item, Lowering
+from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Schedule, Step, Store
+from tapeflow._src.compiler.schedule.storage import Cost
+from tapeflow._src.ir.graph import Graph
 
 _MAX_COST, _MAX_STREAMS = 400, 28
 _LOOK_BACK = 16  # Steps. Joining an earlier kernel than that would keep the result alive too long.

@@ -6,20 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.compiler import access as accesses
-from tapeflow.compiler.access import VIEWS, Access, access, in_order, row_major, through
-from tapeflow.compiler.steps import Buffer, Opaque, Place, Product, Store, Take, Term
-from tapeflow.compiler.storage import Cost, choose_stored, is_pointwise
-from tapeflow.core import dtypes
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.core.sizes import replace
-from tapeflow.primitives import layout, reductions
-from tapeflow.primitives.arithmetic import maximum, minimum, mul
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.indexing import gather, out_of_range, scatter
-from tapeflow.primitives.windows import overlap_add
+from tapeflow._src.compiler.schedule import access as accesses
+from tapeflow._src.compiler.schedule.access import (
+    VIEWS,
+    Access,
+    access,
+    in_order,
+    row_major,
+    through,
+)
+from tapeflow._src.compiler.schedule.steps import Buffer, Opaque, Place, Product, Store, Take, Term
+from tapeflow._src.compiler.schedule.storage import Cost, choose_stored, is_pointwise
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.sizes import replace
+from tapeflow._src.primitives import layout, reductions
+from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.indexing import gather, out_of_range, scatter
+from tapeflow._src.primitives.windows import overlap_add
 
 REDUCTIONS = {
     reductions.reduce_sum: add,

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import os
 
-from tapeflow.compiler.steps import Buffer, Opaque, Schedule
+from tapeflow._src.compiler.schedule.steps import Buffer, Opaque, Schedule
 
 _ALIGNMENT = 64
 # Guard pages surround allocations, so under them no two buffers may share one.

@@ -5,9 +5,17 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tapeflow.compiler.access import Access, extents_of, nest
-from tapeflow.compiler.rewriting import may_fuse, scope_of
-from tapeflow.compiler.steps import Buffer, Loop, Opaque, Place, Product, Step, terms_under
+from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
+from tapeflow._src.compiler.schedule.access import Access, extents_of, nest
+from tapeflow._src.compiler.schedule.steps import (
+    Buffer,
+    Loop,
+    Opaque,
+    Place,
+    Product,
+    Step,
+    terms_under,
+)
 
 _PATIENCE = 24  # Steps in a row that may stay outside before a region ends.
 

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tapeflow.compiler.access import Access, cuts_of
-from tapeflow.core.dtypes import DType
-from tapeflow.core.graph import Node
+from tapeflow._src.compiler.schedule.access import Access, cuts_of
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Node
 
 
 @dataclasses.dataclass(eq=False)

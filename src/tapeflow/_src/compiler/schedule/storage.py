@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from tapeflow.compiler.access import VIEWS
-from tapeflow.compiler.rewriting import may_fuse, scope_of, users_of
-from tapeflow.core.graph import Graph, Node, Symbol
-from tapeflow.primitives import layout
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import Elementwise
-from tapeflow.primitives.indexing import gather, scatter
+from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of, users_of
+from tapeflow._src.compiler.schedule.access import VIEWS
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.primitives.indexing import gather, scatter
 
 # The cost of a node in a kernel, in simple vector instructions, or None if it cannot be in one.
 Cost = Callable[[Node], int | None]

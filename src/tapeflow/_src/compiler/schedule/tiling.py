@@ -9,10 +9,19 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.compiler.access import Access, access, extents_of
-from tapeflow.compiler.regions import Region, cut, places_of, regions_from
-from tapeflow.compiler.steps import Buffer, Loop, Place, Product, Schedule, Step, Store, Term
-from tapeflow.core.graph import Node
+from tapeflow._src.compiler.schedule.access import Access, access, extents_of
+from tapeflow._src.compiler.schedule.regions import Region, cut, places_of, regions_from
+from tapeflow._src.compiler.schedule.steps import (
+    Buffer,
+    Loop,
+    Place,
+    Product,
+    Schedule,
+    Step,
+    Store,
+    Term,
+)
+from tapeflow._src.ir.graph import Node
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import of_kind
-from tapeflow.ops.reductions import reduce_sum
-from tapeflow.ops.segments import id_count, unsorted_segment_sum
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import less, less_equal, maximum, minimum, mul
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import INTEGERS, add, cast, select
-from tapeflow.primitives.indexing import scatter
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.segments import id_count, unsorted_segment_sum
+from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.math.reductions import reduce_sum
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import less, less_equal, maximum, minimum, mul
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import INTEGERS, add, cast, select
+from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.util.errors import ShapeError
 
 
 def _naturals(values: Any, what: str) -> Tensor:

@@ -4,21 +4,21 @@ import builtins
 import math
 from typing import Any
 
-from tapeflow._native import Cell
-from tapeflow.core import arrays, dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError, ShapeError, UnimplementedError
-from tapeflow.core.sizes import UNKNOWN, broadcast_dims, replace, to_axis, to_dims, to_shape
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import default_dtype, to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import constants, elementwise
-from tapeflow.primitives.arithmetic import ceil, div, equal, floor_div, less, mul, neg, sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.layout import broadcast, full, insert_axes, reshape
-from tapeflow.primitives.layout import zeros as zeros_of
-from tapeflow.primitives.reductions import reduce_max
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import arrays, dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import UNKNOWN, broadcast_dims, replace, to_axis, to_dims, to_shape
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import constants, elementwise
+from tapeflow._src.primitives.arithmetic import ceil, div, equal, floor_div, less, mul, neg, sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.layout import broadcast, full, insert_axes, reshape
+from tapeflow._src.primitives.layout import zeros as zeros_of
+from tapeflow._src.primitives.reductions import reduce_max
+from tapeflow._src.util.errors import DTypeError, ShapeError, UnimplementedError
 
 
 def positions(length: Any, axis: int, rank: int, dtype: DType = dtypes.int64) -> Tensor:

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-import tapeflow._native as _native
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import to_dims
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor, TensorType, extend
-from tapeflow.derive.rows import rows_of
-from tapeflow.dispatch.convert import converters, to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.indexing import scatter
+import tapeflow._src._native as _native
+from tapeflow._src.autodiff.sparse_cotangents import rows_of
+from tapeflow._src.dispatch.convert import converters, to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.sizes import to_dims
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.runtime.tensor import extend
+from tapeflow._src.util.errors import ShapeError
 
 
 @op("values", "indices", "table")

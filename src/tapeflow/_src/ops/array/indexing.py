@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tapeflow.core.sizes import to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import indexing
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import indexing
 
 
 @op("params", "indices")

@@ -3,16 +3,15 @@
 import math
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import Dims, merge_dims, to_axis, to_count, to_shape
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import to_indices
-from tapeflow.ops.static import entries
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import (
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import Dims, merge_dims, to_axis, to_count, to_shape
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.array.static import entries
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import (
     bitwise_and,
     less,
     less_equal,
@@ -21,13 +20,14 @@ from tapeflow.primitives.arithmetic import (
     remainder,
     sub,
 )
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.cumulative import cumsum
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_max, reduce_prod, reduce_sum
-from tapeflow.primitives.sorting import argsort
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.cumulative import cumsum
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.reductions import reduce_max, reduce_prod, reduce_sum
+from tapeflow._src.primitives.sorting import argsort
+from tapeflow._src.util.errors import ShapeError
 
 
 def _flat(x: Tensor) -> Tensor:

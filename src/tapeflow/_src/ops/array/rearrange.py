@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import (
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import (
     UNKNOWN,
     Dims,
     merge,
@@ -16,19 +17,18 @@ from tapeflow.core.sizes import (
     to_dims,
     to_shape,
 )
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import positions, to_indices, to_scalar
-from tapeflow.ops.reductions import cumsum
-from tapeflow.ops.static import entries
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import floor_mod, less, less_equal, sub
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import positions, to_indices, to_scalar
+from tapeflow._src.ops.array.static import entries
+from tapeflow._src.ops.math.reductions import cumsum
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import floor_mod, less, less_equal, sub
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.util.errors import ShapeError
 
 
 @op("input")

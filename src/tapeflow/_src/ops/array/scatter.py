@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, replace, to_shape
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import to_indices
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, mul, neg
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_shape
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, mul, neg
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.util.errors import ShapeError
 
 
 def _ignores(policy: str) -> bool:

@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import Compute, divide, in_float32, named, of_kind
-from tapeflow.ops.logical import is_non_decreasing
-from tapeflow.ops.sorting import argsort
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
-from tapeflow.primitives.cumulative import delay, doublings
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import INTEGERS, NUMBERS, REALS, add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_max, reduce_min
-from tapeflow.primitives.transcendental import rsqrt
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.sorting import argsort
+from tapeflow._src.ops.math.arithmetic import Compute, divide, in_float32, named, of_kind
+from tapeflow._src.ops.math.logical import is_non_decreasing
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
+from tapeflow._src.primitives.cumulative import delay, doublings
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import INTEGERS, NUMBERS, REALS, add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.primitives.transcendental import rsqrt
+from tapeflow._src.util.errors import ShapeError
 
 # From rows, a vector of their ids and the number of segments to a row for each segment.
 Combine = Callable[[Tensor, Tensor, int], Tensor]

@@ -4,11 +4,12 @@ import itertools
 import math
 from typing import Any
 
-from tapeflow._native import Cell
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.shapes import TensorShape, dims_of
-from tapeflow.core.sizes import (
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import converters, to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.shapes import TensorShape, dims_of
+from tapeflow._src.ir.sizes import (
     UNKNOWN,
     broadcast_dims,
     compatible,
@@ -19,16 +20,15 @@ from tapeflow.core.sizes import (
     to_dims,
     to_shape,
 )
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import converters, to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import identity
-from tapeflow.ops.static import is_tensor
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_or, conj, equal
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import select
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.ops.array.static import is_tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import bitwise_or, conj, equal
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.util.errors import ShapeError
 
 
 def _sizes(value: Any, out_type: Any = None) -> Tensor:

@@ -8,24 +8,24 @@ import builtins
 import functools
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import static_value
-from tapeflow.core.sizes import UNKNOWN, replace, to_axis, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import default_dtype, to_tensor
-from tapeflow.dispatch.op import op, shortcut
-from tapeflow.dispatch.state import read_if_variable
-from tapeflow.ops.creation import to_indices
-from tapeflow.ops.masks import boolean_mask
-from tapeflow.ops.static import entries, linear_form
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import less, maximum, minimum, sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.convert import default_dtype, to_tensor
+from tapeflow._src.dispatch.op import op, shortcut
+from tapeflow._src.dispatch.state import read_if_variable
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.sizes import UNKNOWN, replace, to_axis, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.array.masks import boolean_mask
+from tapeflow._src.ops.array.static import entries, linear_form
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import less, maximum, minimum, sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Slice = builtins.slice
 _ALL = Slice(None)

@@ -2,16 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import merge_dims, to_axis, to_shape
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.creation import to_indices, to_scalar
-from tapeflow.ops.masks import true_positions
-from tapeflow.primitives import layout, sorting
-from tapeflow.primitives.arithmetic import (
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_indices, to_scalar
+from tapeflow._src.ops.array.masks import true_positions
+from tapeflow._src.primitives import layout, sorting
+from tapeflow._src.primitives.arithmetic import (
     absolute,
     bitwise_and,
     bitwise_or,
@@ -26,11 +25,12 @@ from tapeflow.primitives.arithmetic import (
     not_equal,
     sub,
 )
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.reductions import reduce_min, reduce_sum
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.reductions import reduce_min, reduce_sum
+from tapeflow._src.util.errors import ShapeError
 
 
 class TopKV2(NamedTuple):

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import is_partial, partial_value, static_value
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import converters
-from tapeflow.ops.creation import to_indices
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import mul, sub
-from tapeflow.primitives.elementwise import add, cast
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import converters
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import is_partial, partial_value, static_value
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import mul, sub
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.util.errors import ShapeError
 
 _RANK_LIMIT = 64
 _DEPTH_LIMIT = 8  # How far `linear_form` looks back.

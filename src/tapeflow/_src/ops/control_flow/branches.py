@@ -4,24 +4,24 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.control.staging import stage_branch
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import read_variable, write_variable
-from tapeflow.dispatch.tracing import Traced, trace
-from tapeflow.ops.carries import Flat
-from tapeflow.primitives.arithmetic import bitwise_and, less, less_equal, not_equal
-from tapeflow.primitives.constants import constant
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.layout import reshape
+from tapeflow._src._native import current_frame
+from tapeflow._src.control_flow.staging import stage_branch
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import read_variable, write_variable
+from tapeflow._src.dispatch.tracing import Traced, trace
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.carries import Flat
+from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, not_equal
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.layout import reshape
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Thunk = Callable[[], Any]
 

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.control.bodies import flagged
-from tapeflow.core import nest, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
+from tapeflow._src.control_flow.bodies import flagged
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 class Composite:

@@ -3,24 +3,25 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.control.stacks import COUNT, item_type
-from tapeflow.control.staging import common_length, stack_items, stage_loop
-from tapeflow.core import dtypes, nest
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.replay import replay
-from tapeflow.core.shapes import TensorShape, TensorSpec, dims_of
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.state import write_variable
-from tapeflow.dispatch.tracing import trace
-from tapeflow.ops.branches import check_callable, predicate
-from tapeflow.ops.carries import Flat, StructureError
-from tapeflow.primitives.arithmetic import bitwise_and, less
-from tapeflow.primitives.elementwise import add, cast, credit, stop_gradient
-from tapeflow.primitives.layout import zeros
+from tapeflow._src._native import current_frame
+from tapeflow._src.control_flow.stacks import COUNT, item_type
+from tapeflow._src.control_flow.staging import common_length, stack_items, stage_loop
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.control_flow.branches import check_callable, predicate
+from tapeflow._src.ops.control_flow.carries import Flat, StructureError
+from tapeflow._src.primitives.arithmetic import bitwise_and, less
+from tapeflow._src.primitives.elementwise import add, cast, credit, stop_gradient
+from tapeflow._src.primitives.layout import zeros
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 _PLACES = "before a step of the loop", "after it"
 _BOOL = TensorType(dtypes.bool, ())

@@ -8,21 +8,21 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from tapeflow.control.loop import itemwise
-from tapeflow.control.stacks import is_opaque, item_type, stack_type
-from tapeflow.core import dtypes
-from tapeflow.core.replay import static_value
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import Pending, apply, defer
-from tapeflow.ops.masks import boolean_mask
-from tapeflow.ops.shapes import shape
-from tapeflow.ops.stores import Dense, Growing, merge_first_axes
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import bitwise_or, equal, less
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.reductions import reduce_max
+from tapeflow._src.control_flow.loop import itemwise
+from tapeflow._src.control_flow.stacks import is_opaque, item_type, stack_type
+from tapeflow._src.deferred.pending import Pending, apply, defer
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.masks import boolean_mask
+from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.control_flow.stores import Dense, Growing, merge_first_axes
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import bitwise_or, equal, less
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.reductions import reduce_max
 
 _SHAPE = TensorType(dtypes.int32, (UNKNOWN,))
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.control.staging import common_length
-from tapeflow.core import nest
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.frame import with_autograph
-from tapeflow.core.shapes import TensorSpec
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.ops.branches import check_callable
-from tapeflow.ops.carries import Flat, StructureError
-from tapeflow.ops.loops import same_structure, sweep, without_gradient
-from tapeflow.ops.shapes import concat
+from tapeflow._src.control_flow.staging import common_length
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ops.array.shapes import concat
+from tapeflow._src.ops.control_flow.branches import check_callable
+from tapeflow._src.ops.control_flow.carries import Flat, StructureError
+from tapeflow._src.ops.control_flow.loops import same_structure, sweep, without_gradient
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 
 def as_elements(elems: Any) -> Any:

@@ -1,7 +1,7 @@
 """The ways in which a TensorArray holds its elements.
 
 Until its first write, an array may not know their shape. It is then blank: its elements have the
-shape [0], and a loop or branch that writes to it gives it the right one (see control/staging.py).
+shape [0], and a loop or branch that writes to it gives it the right one (see control_flow/staging.py).
 """
 
 import dataclasses
@@ -9,23 +9,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.control.lists import get_item, put_item
-from tapeflow.control.stacks import COUNT, item_type, stack_type
-from tapeflow.control.staging import stack_items, stage_loop, stage_map
-from tapeflow.core import dtypes
-from tapeflow.core.errors import InvalidArgumentError, OutOfRangeError, ShapeError
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import apply, zeros_like
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.shapes import concat, shape, stack
-from tapeflow.primitives.arithmetic import less, maximum
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.layout import flatten_axes, zeros
+from tapeflow._src._native import current_frame
+from tapeflow._src.control_flow.lists import get_item, put_item
+from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
+from tapeflow._src.control_flow.staging import stack_items, stage_loop, stage_map
+from tapeflow._src.deferred.pending import apply, zeros_like
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.shapes import concat, shape, stack
+from tapeflow._src.primitives.arithmetic import less, maximum
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.layout import flatten_axes, zeros
+from tapeflow._src.util.errors import InvalidArgumentError, OutOfRangeError, ShapeError
 
 _BLANK = (0,)
 

@@ -6,24 +6,25 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes, nest, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.frame import eagerly
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import static_value
-from tapeflow.core.shapes import TensorShape, dims_of
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import ConversionError, to_tensor
-from tapeflow.ops import shapes
-from tapeflow.ops.carries import Composite
-from tapeflow.ops.indexing import gather
-from tapeflow.ops.loops import sweep
-from tapeflow.ops.ragged_stores import Ragged, RaggedDense, RaggedGrowing
-from tapeflow.ops.stores import Dense, Growing, Listed
-from tapeflow.primitives.elementwise import cast
+from tapeflow._src._native import current_frame
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import ConversionError, to_tensor
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.shapes import TensorShape, dims_of
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array import shapes
+from tapeflow._src.ops.array.indexing import gather
+from tapeflow._src.ops.control_flow.carries import Composite
+from tapeflow._src.ops.control_flow.loops import sweep
+from tapeflow._src.ops.control_flow.ragged_stores import Ragged, RaggedDense, RaggedGrowing
+from tapeflow._src.ops.control_flow.stores import Dense, Growing, Listed
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _integer(value: Any, what: str) -> int | Tensor:

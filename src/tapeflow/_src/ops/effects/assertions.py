@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops import arithmetic
-from tapeflow.ops.effects import asserted
-from tapeflow.primitives.arithmetic import absolute, equal, less, mul, sub
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import add, identity
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.effects.printing import asserted
+from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.primitives.arithmetic import absolute, equal, less, mul, sub
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import add, identity
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _lead(message: Any) -> list[Any]:

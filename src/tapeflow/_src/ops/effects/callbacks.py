@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes
-from tapeflow.core.arrays import to_numpy
-from tapeflow.core.errors import DTypeError, InvalidArgumentError
-from tapeflow.core.frame import recording
-from tapeflow.core.shapes import TensorSpec
-from tapeflow.core.sizes import merge_dims
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import Pending, defer
-from tapeflow.dispatch.convert import to_tensor
+from tapeflow._src._native import current_frame
+from tapeflow._src.deferred.pending import Pending, defer
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.sizes import merge_dims
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
 
 def _declared(Tout: Any) -> list[TensorType]:  # noqa: N803

@@ -4,14 +4,15 @@ import pprint
 import sys
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core import dtypes, nest
-from tapeflow.core.arrays import to_numpy
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.primitives.effects import check, write
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.effects import check, write
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 _MARK = "\0"
 

@@ -2,20 +2,20 @@
 
 from typing import Any, NamedTuple
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import merge_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.diagonals import diag
-from tapeflow.primitives import factors, layout, matrices, matrix_functions, spectra
-from tapeflow.primitives.arithmetic import conj, less_equal, sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import add, cast
-from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.solvers import shifted
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import merge_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.linalg.diagonals import diag
+from tapeflow._src.primitives import factors, layout, matrices, matrix_functions, spectra
+from tapeflow._src.primitives.arithmetic import conj, less_equal, sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.solvers import shifted
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 class Lu(NamedTuple):

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, merge_dims, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.arithmetic import bitwise_and, equal, less_equal
-from tapeflow.primitives.constants import constant, iota
-from tapeflow.primitives.elementwise import cast, select
-from tapeflow.primitives.indexing import gather, scatter
-from tapeflow.primitives.layout import reshape
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import bitwise_and, equal, less_equal
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.layout import reshape
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.util.errors import ShapeError
 
 _ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 

@@ -5,16 +5,16 @@ import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from tapeflow.core import sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import identity
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.dispatch.convert import to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import identity
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.util.errors import ShapeError
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

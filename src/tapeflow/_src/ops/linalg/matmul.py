@@ -3,17 +3,17 @@
 import operator
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import broadcast_dims, merge, merge_dims, to_axis, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout, matrices
-from tapeflow.primitives.arithmetic import conj, mul, sub
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.layout import reshape
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import broadcast_dims, merge, merge_dims, to_axis, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import conj, mul, sub
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.layout import reshape
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _labelled(x: Tensor, batch: tuple[int, ...], matrix: str) -> tuple[Tensor, list[Any]]:

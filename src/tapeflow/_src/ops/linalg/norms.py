@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import to_axes, to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import absolute, conj, div, mul
-from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.reductions import reduce_max, reduce_sum
-from tapeflow.primitives.spectra import svd
-from tapeflow.primitives.transcendental import power, sqrt
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import to_axes, to_axis
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import absolute, conj, div, mul
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.spectra import svd
+from tapeflow._src.primitives.transcendental import power, sqrt
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _vector_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:

@@ -2,19 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import broadcast_dims, merge, merge_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.diagonals import diag_part, to_matrices
-from tapeflow.primitives import factors, layout, matrices, solvers, spectra
-from tapeflow.primitives.arithmetic import conj, less, mul
-from tapeflow.primitives.elementwise import add, cast, stop_gradient
-from tapeflow.primitives.matrices import as_column, as_row, dot, lower_part, upper_part
-from tapeflow.primitives.reductions import reduce_max, reduce_sum
-from tapeflow.primitives.transcendental import log
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import broadcast_dims, merge, merge_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.linalg.diagonals import diag_part, to_matrices
+from tapeflow._src.primitives import factors, layout, matrices, solvers, spectra
+from tapeflow._src.primitives.arithmetic import conj, less, mul
+from tapeflow._src.primitives.elementwise import add, cast, stop_gradient
+from tapeflow._src.primitives.matrices import as_column, as_row, dot, lower_part, upper_part
+from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.transcendental import log
+from tapeflow._src.util.errors import ShapeError
 
 
 def _system(matrix: Any, rhs: Any, shared: bool = False) -> tuple[Tensor, Tensor]:

@@ -6,16 +6,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.shapes import dims_of
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.primitives import arithmetic, elementwise, layout, transcendental
-from tapeflow.primitives.arithmetic import div, mul
-from tapeflow.primitives.elementwise import select
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.shapes import dims_of
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import arithmetic, elementwise, layout, transcendental
+from tapeflow._src.primitives.arithmetic import div, mul
+from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Compute = Callable[..., Tensor]
 

@@ -3,20 +3,20 @@
 import math
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import of_kind, unary, widen
-from tapeflow.primitives import arithmetic, elementwise, layout
-from tapeflow.primitives import complex as parts
-from tapeflow.primitives.arithmetic import maximum, minimum, mul, shift_left, shift_right
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import INEXACT, NUMBERS, cast, select
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.special import atan2
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import of_kind, unary, widen
+from tapeflow._src.primitives import arithmetic, elementwise, layout
+from tapeflow._src.primitives import complex as parts
+from tapeflow._src.primitives.arithmetic import maximum, minimum, mul, shift_left, shift_right
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import INEXACT, NUMBERS, cast, select
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.special import atan2
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 conj = unary(
     "conj", lambda x: arithmetic.conj(of_kind(x, NUMBERS)), "Returns the complex conjugate of x."

@@ -9,19 +9,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.slices import IndexedSlices
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import keeping_slices, of_kind, widen
-from tapeflow.ops.reductions import squared_magnitude
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import div, is_finite, less_equal, maximum, minimum, mul
-from tapeflow.primitives.elementwise import INEXACT, add, cast, select
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.transcendental import rsqrt, sqrt
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import keeping_slices, of_kind, widen
+from tapeflow._src.ops.math.reductions import squared_magnitude
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import div, is_finite, less_equal, maximum, minimum, mul
+from tapeflow._src.primitives.elementwise import INEXACT, add, cast, select
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.transcendental import rsqrt, sqrt
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _sum_of_squares(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import default_dtype, to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import Compute, named, of_kind
-from tapeflow.primitives import fourier, layout
+from tapeflow._src.dispatch.convert import default_dtype, to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import Compute, named, of_kind
+from tapeflow._src.primitives import fourier, layout
+from tapeflow._src.util.errors import ShapeError
 
 _WHERE = {1: "the last axis", 2: "the last two axes", 3: "the last three axes"}
 

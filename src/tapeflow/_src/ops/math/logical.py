@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import Compute, binary, of_kind, unary
-from tapeflow.primitives import arithmetic, layout
-from tapeflow.primitives.elementwise import FLOATS, INTEGERS
-from tapeflow.primitives.reductions import reduce_min
+from tapeflow._src.dispatch.convert import to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import Compute, binary, of_kind, unary
+from tapeflow._src.primitives import arithmetic, layout
+from tapeflow._src.primitives.elementwise import FLOATS, INTEGERS
+from tapeflow._src.primitives.reductions import reduce_min
 
 
 def _only(kinds: str, compute: Compute) -> Compute:

@@ -4,15 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import to_axes, to_axis
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import Compute, in_float32, named, of_kind
-from tapeflow.primitives import cumulative, layout, reductions
-from tapeflow.primitives.arithmetic import (
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import to_axes, to_axis
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.math.arithmetic import Compute, in_float32, named, of_kind
+from tapeflow._src.primitives import cumulative, layout, reductions
+from tapeflow._src.primitives.arithmetic import (
     conj,
     div,
     equal,
@@ -22,9 +21,18 @@ from tapeflow.primitives.arithmetic import (
     quotient,
     sub,
 )
-from tapeflow.primitives.elementwise import FLOATS, INEXACT, REALS, add, cast, select, stop_gradient
-from tapeflow.primitives.layout import insert_axes
-from tapeflow.primitives.transcendental import exp, log, sqrt
+from tapeflow._src.primitives.elementwise import (
+    FLOATS,
+    INEXACT,
+    REALS,
+    add,
+    cast,
+    select,
+    stop_gradient,
+)
+from tapeflow._src.primitives.layout import insert_axes
+from tapeflow._src.primitives.transcendental import exp, log, sqrt
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Axes = tuple[int, ...]
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tapeflow.core.sizes import to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import in_float32, unary
-from tapeflow.primitives import gamma, special, transcendental
-from tapeflow.primitives.arithmetic import neg, sub
-from tapeflow.primitives.reductions import reduce_sum
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import in_float32, unary
+from tapeflow._src.primitives import gamma, special, transcendental
+from tapeflow._src.primitives.arithmetic import neg, sub
+from tapeflow._src.primitives.reductions import reduce_sum
 
 tan = unary("tan", special.tan, "Returns the tangent of x.")
 sinh = unary("sinh", special.sinh, "Returns the hyperbolic sine of x.")

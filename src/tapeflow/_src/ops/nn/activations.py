@@ -3,24 +3,24 @@
 import math
 from typing import Any
 
-from tapeflow._native import Cell
-from tapeflow.core import dtypes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops import samplers
-from tapeflow.ops.arithmetic import of_kind, widen
-from tapeflow.ops.channels import channels_first
-from tapeflow.ops.creation import to_scalar
-from tapeflow.ops.streams import next_key
-from tapeflow.primitives import arithmetic, layout
-from tapeflow.primitives.arithmetic import div, less, less_equal, mul, neg, sub
-from tapeflow.primitives.elementwise import FLOATS, add, cast, select, stop_gradient
-from tapeflow.primitives.reductions import reduce_max, reduce_sum
-from tapeflow.primitives.special import erfc
-from tapeflow.primitives.transcendental import exp, expm1, log, sigmoid
+from tapeflow._src._native import Cell
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_scalar
+from tapeflow._src.ops.math.arithmetic import of_kind, widen
+from tapeflow._src.ops.nn.channels import channels_first
+from tapeflow._src.ops.random import samplers
+from tapeflow._src.ops.random.streams import next_key
+from tapeflow._src.primitives import arithmetic, layout
+from tapeflow._src.primitives.arithmetic import div, less, less_equal, mul, neg, sub
+from tapeflow._src.primitives.elementwise import FLOATS, add, cast, select, stop_gradient
+from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.special import erfc
+from tapeflow._src.primitives.transcendental import exp, expm1, log, sigmoid
+from tapeflow._src.util.errors import ShapeError
 
 # The constants that make SELU keep a mean of 0 and a variance of 1 (Klambauer and others, 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

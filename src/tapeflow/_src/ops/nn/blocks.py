@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.channels import Images
-from tapeflow.ops.rearrange import add_margins, cut_margins, to_margins
-from tapeflow.primitives.layout import flatten_axes, permute, reshape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.rearrange import add_margins, cut_margins, to_margins
+from tapeflow._src.ops.nn.channels import Images
+from tapeflow._src.primitives.layout import flatten_axes, permute, reshape
+from tapeflow._src.util.errors import ShapeError
 
 
 def _divided(size: Any, parts: Any) -> Any:

@@ -5,12 +5,12 @@ All work is done with the channels last, and results are put back in the caller'
 
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.ops.rearrange import add_margins, to_margins
-from tapeflow.primitives.layout import move_axis
-from tapeflow.primitives.windows import Window, windows
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.rearrange import add_margins, to_margins
+from tapeflow._src.primitives.layout import move_axis
+from tapeflow._src.primitives.windows import Window, windows
+from tapeflow._src.util.errors import ShapeError
 
 _SPATIAL = ("", "W", "HW", "DHW", "...")
 _IS_FIRST = {f"N{axes}C": False for axes in _SPATIAL} | {f"NC{axes}": True for axes in _SPATIAL}

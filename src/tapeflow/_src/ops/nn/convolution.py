@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, Dims, merge, merge_dims, to_dims, to_shape
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import named
-from tapeflow.ops.channels import Images
-from tapeflow.ops.rearrange import cut_margins
-from tapeflow.primitives.contraction import contract
-from tapeflow.primitives.layout import flatten_axes, insert_axes, reshape
-from tapeflow.primitives.windows import Window, overlap_add
+from tapeflow._src.dispatch.convert import to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, merge, merge_dims, to_dims, to_shape
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.rearrange import cut_margins
+from tapeflow._src.ops.math.arithmetic import named
+from tapeflow._src.ops.nn.channels import Images
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.layout import flatten_axes, insert_axes, reshape
+from tapeflow._src.primitives.windows import Window, overlap_add
+from tapeflow._src.util.errors import ShapeError
 
 
 def _operands(input: Any, filters: Any, count: Any, data_format: Any) -> tuple[Any, ...]:

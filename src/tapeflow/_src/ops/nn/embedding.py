@@ -3,21 +3,21 @@
 import math
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.clipping import clip_by_norm
-from tapeflow.ops.creation import to_indices
-from tapeflow.ops.indexing import gather
-from tapeflow.ops.masks import dynamic_partition, dynamic_stitch
-from tapeflow.ops.reductions import cumsum
-from tapeflow.ops.shapes import shape
-from tapeflow.ops.sorting import searchsorted
-from tapeflow.primitives.arithmetic import sub
-from tapeflow.primitives.constants import iota
-from tapeflow.primitives.elementwise import cast
-from tapeflow.primitives.layout import reshape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.array.indexing import gather
+from tapeflow._src.ops.array.masks import dynamic_partition, dynamic_stitch
+from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.array.sorting import searchsorted
+from tapeflow._src.ops.math.clipping import clip_by_norm
+from tapeflow._src.ops.math.reductions import cumsum
+from tapeflow._src.primitives.arithmetic import sub
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.layout import reshape
 
 
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = None) -> Tensor:

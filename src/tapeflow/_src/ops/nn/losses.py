@@ -3,19 +3,19 @@
 import math
 from typing import Any
 
-from tapeflow.core.sizes import broadcast_dims, merge_dims, to_axis
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.dispatch.op import op
-from tapeflow.ops.activations import log_probabilities, shifted_logits, to_floats
-from tapeflow.ops.arithmetic import multiply_no_nan, widen
-from tapeflow.ops.creation import to_indices
-from tapeflow.ops.sorting import take_last
-from tapeflow.primitives.arithmetic import less, mul, neg, sub
-from tapeflow.primitives.elementwise import add, cast, select
-from tapeflow.primitives.layout import broadcast
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.transcendental import exp, log, softplus
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import broadcast_dims, merge_dims, to_axis
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.array.sorting import take_last
+from tapeflow._src.ops.math.arithmetic import multiply_no_nan, widen
+from tapeflow._src.ops.nn.activations import log_probabilities, shifted_logits, to_floats
+from tapeflow._src.primitives.arithmetic import less, mul, neg, sub
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.transcendental import exp, log, softplus
 
 
 @op("t")

@@ -3,22 +3,22 @@
 import math
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import UNKNOWN, merge_dims, to_axes
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops import reductions
-from tapeflow.ops.activations import to_floats
-from tapeflow.ops.arithmetic import widen
-from tapeflow.ops.channels import Images
-from tapeflow.ops.rearrange import add_margins
-from tapeflow.primitives.arithmetic import mul, neg, sub
-from tapeflow.primitives.elementwise import add, cast
-from tapeflow.primitives.layout import insert_axes
-from tapeflow.primitives.reductions import reduce_sum
-from tapeflow.primitives.transcendental import power, rsqrt
-from tapeflow.primitives.windows import Window, windows
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_axes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.rearrange import add_margins
+from tapeflow._src.ops.math import reductions
+from tapeflow._src.ops.math.arithmetic import widen
+from tapeflow._src.ops.nn.activations import to_floats
+from tapeflow._src.ops.nn.channels import Images
+from tapeflow._src.primitives.arithmetic import mul, neg, sub
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.layout import insert_axes
+from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.transcendental import power, rsqrt
+from tapeflow._src.primitives.windows import Window, windows
+from tapeflow._src.util.errors import ShapeError
 
 
 def _like(value: Any, x: Tensor) -> Tensor:

@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.sizes import Dims, to_dims
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import named, of_kind, widen
-from tapeflow.ops.channels import Images
-from tapeflow.primitives.arithmetic import div
-from tapeflow.primitives.elementwise import FLOATS, REALS, cast
-from tapeflow.primitives.layout import full, insert_axes, reshape
-from tapeflow.primitives.reductions import reduce_first_max, reduce_sum
-from tapeflow.primitives.windows import Window
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.sizes import Dims, to_dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import named, of_kind, widen
+from tapeflow._src.ops.nn.channels import Images
+from tapeflow._src.primitives.arithmetic import div
+from tapeflow._src.primitives.elementwise import FLOATS, REALS, cast
+from tapeflow._src.primitives.layout import full, insert_axes, reshape
+from tapeflow._src.primitives.reductions import reduce_first_max, reduce_sum
+from tapeflow._src.primitives.windows import Window
+from tapeflow._src.util.errors import ShapeError
 
 Reduce = Callable[[Images, Tensor, Window, Any], Tensor]
 

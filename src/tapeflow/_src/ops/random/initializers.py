@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.tensor import Tensor
-from tapeflow.ops import creation, random, stateless
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array import creation
+from tapeflow._src.ops.random import stateful as random
+from tapeflow._src.ops.random import stateless
 
 
 class Initializer:

@@ -4,18 +4,17 @@ import functools
 import math
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.dtypes import DType
-from tapeflow.core.errors import DTypeError, ShapeError
-from tapeflow.core.sizes import to_shape
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops.arithmetic import of_kind
-from tapeflow.ops.reductions import safe_peak
-from tapeflow.ops.sorting import argsort
-from tapeflow.primitives import layout
-from tapeflow.primitives.arithmetic import (
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import to_shape
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.sorting import argsort
+from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.math.reductions import safe_peak
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import (
     bitwise_or,
     div,
     is_finite,
@@ -30,14 +29,15 @@ from tapeflow.primitives.arithmetic import (
     sign,
     sub,
 )
-from tapeflow.primitives.cumulative import cumsum, doublings
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import REALS, add, bitcast, cast, select, stop_gradient
-from tapeflow.primitives.gamma import igamma_inverse
-from tapeflow.primitives.indexing import gather
-from tapeflow.primitives.quantiles import binomial_quantile, poisson_quantile
-from tapeflow.primitives.random import random_bits, threefry
-from tapeflow.primitives.transcendental import cos, erf, exp, gaussian, log, log1p, sqrt
+from tapeflow._src.primitives.cumulative import cumsum, doublings
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import REALS, add, bitcast, cast, select, stop_gradient
+from tapeflow._src.primitives.gamma import igamma_inverse
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.quantiles import binomial_quantile, poisson_quantile
+from tapeflow._src.primitives.random import random_bits, threefry
+from tapeflow._src.primitives.transcendental import cos, erf, exp, gaussian, log, log1p, sqrt
+from tapeflow._src.util.errors import DTypeError, ShapeError
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 

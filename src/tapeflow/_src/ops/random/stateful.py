@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.tensor import Tensor
-from tapeflow.ops import samplers
-from tapeflow.ops.streams import next_key
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.random import samplers
+from tapeflow._src.ops.random.streams import next_key
 
 
 def uniform(

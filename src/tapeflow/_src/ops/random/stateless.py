@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from tapeflow.core import dtypes, sizes
-from tapeflow.core.errors import ShapeError
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.ops import samplers
-from tapeflow.ops.arithmetic import of_kind
-from tapeflow.primitives import layout
-from tapeflow.primitives.elementwise import INTEGERS, cast
-from tapeflow.primitives.random import threefry
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.random import samplers
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.elementwise import INTEGERS, cast
+from tapeflow._src.primitives.random import threefry
+from tapeflow._src.util.errors import ShapeError
 
 # TensorFlow's names and numbers for its algorithms. All of them are served by Threefry.
 _ALGORITHMS = {"philox": 1, "threefry": 2, "auto_select": 3}

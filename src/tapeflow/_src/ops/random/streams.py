@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core.arrays import from_numpy
-from tapeflow.core.cache import remember
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
-from tapeflow.dispatch.state import write_variable
-from tapeflow.primitives.elementwise import add
-from tapeflow.primitives.random import random_bits
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.random import random_bits
+from tapeflow._src.util.cache import remember
 
 _STREAM_LIMIT = 1 << 16
 _lock = threading.RLock()  # Keeps two threads from drawing one key.

@@ -5,14 +5,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core import dtypes, storage
-from tapeflow.core.errors import DataLossError, UnimplementedError
-from tapeflow.core.frame import eagerly
-from tapeflow.core.storage import PathLike
-from tapeflow.core.tracking import Trackable
-from tapeflow.ops.object_graph import HOLDERS, Edges, Restoration, describe, variables_by_path
-from tapeflow.ops.variables import Variable
+from tapeflow._src._native import current_frame
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.state.checkpoint import storage
+from tapeflow._src.state.checkpoint.object_graph import (
+    HOLDERS,
+    Edges,
+    Restoration,
+    describe,
+    variables_by_path,
+)
+from tapeflow._src.state.checkpoint.storage import PathLike
+from tapeflow._src.state.tracking import Trackable
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.util.errors import DataLossError, UnimplementedError
 
 _SUFFIX = ".safetensors"
 _EDGES_KEY = "tapeflow.objects"

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes, tracking
-from tapeflow.core.arrays import from_numpy
-from tapeflow.core.frame import eagerly
-from tapeflow.core.tracking import Trackable, WatchedDict, WatchedList
-from tapeflow.ops.variables import Variable
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.state import tracking
+from tapeflow._src.state.tracking import Trackable, WatchedDict, WatchedList
+from tapeflow._src.state.variables import Variable
 
 # For each holder of variables, the holder or variable under each name. All go by their paths.
 Edges = dict[str, dict[str, str]]

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import dtypes
-from tapeflow.core.errors import DataLossError, NotFoundError, UnimplementedError
+from tapeflow._src.ir import dtypes
+from tapeflow._src.util.errors import DataLossError, NotFoundError, UnimplementedError
 
 VERSION = 1
 _VERSION_KEY, _ARRAYS_KEY = "tapeflow.version", "tapeflow.arrays"

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-import tapeflow._native as _native
+import tapeflow._src._native as _native
 
 
 def _on_first_use(hook: str) -> Callable[[Any], Any]:

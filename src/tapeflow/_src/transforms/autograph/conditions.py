@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core import dtypes, nest
-from tapeflow.core.graph import Symbol
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.ops.branches import cond, predicate
-from tapeflow.ops.carries import StructureError, converted
-from tapeflow.primitives.effects import check
-from tapeflow.transforms.autograph.jumps import FLAG, RESULT, RETURNED
-from tapeflow.transforms.autograph.state import (
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.branches import cond, predicate
+from tapeflow._src.ops.control_flow.carries import StructureError, converted
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.transforms.autograph.jumps import FLAG, RESULT, RETURNED
+from tapeflow._src.transforms.autograph.state import (
     MISSING,
     Outcome,
     State,
@@ -23,6 +23,7 @@ from tapeflow.transforms.autograph.state import (
     labelled,
     title,
 )
+from tapeflow._src.util import nest
 
 Thunk = Callable[[], Any]
 

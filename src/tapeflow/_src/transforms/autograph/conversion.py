@@ -12,13 +12,13 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-import tapeflow._native as _native
-from tapeflow._native import Dispatcher, current_frame
-from tapeflow.core.frame import PACKAGE
-from tapeflow.transforms.autograph import conditions, loops, state
-from tapeflow.transforms.autograph.overloads import OVERLOADS
-from tapeflow.transforms.autograph.rewrite import RUNTIME, rewrite
-from tapeflow.transforms.autograph.source import Unconvertible, definition_of, nested_code
+import tapeflow._src._native as _native
+from tapeflow._src._native import Dispatcher, current_frame
+from tapeflow._src.ir.trace import PACKAGE
+from tapeflow._src.transforms.autograph import conditions, loops, state
+from tapeflow._src.transforms.autograph.overloads import OVERLOADS
+from tapeflow._src.transforms.autograph.rewrite import RUNTIME, rewrite
+from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
 
 # For each code object, by id: its converted code or the reason why it has none, and a watcher.
 _converted: dict[int, tuple[CodeType | str, Any]] = {}

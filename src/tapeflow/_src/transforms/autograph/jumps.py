@@ -9,7 +9,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from tapeflow.transforms.autograph.names import walk
+from tapeflow._src.transforms.autograph.names import walk
 
 RESULT, RETURNED, FLAG = "_tf_result", "_tf_flag_returned", "_tf_flag"
 _LOOPS = ast.For | ast.While

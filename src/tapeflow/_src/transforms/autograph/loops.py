@@ -4,20 +4,19 @@ import itertools
 from collections.abc import Callable, Sized
 from typing import Any
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core import dtypes
-from tapeflow.core.errors import OperatorNotAllowedInGraphError
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import deferred
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.ops.carries import StructureError, converted
-from tapeflow.ops.loops import sweep, while_loop
-from tapeflow.ops.shapes import shape
-from tapeflow.primitives.effects import check
-from tapeflow.primitives.elementwise import cast
-from tapeflow.transforms.autograph.conditions import Thunk, and_, if_, is_traced, not_, truth
-from tapeflow.transforms.autograph.jumps import RESULT
-from tapeflow.transforms.autograph.state import (
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.deferred.pending import deferred
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.control_flow.carries import StructureError, converted
+from tapeflow._src.ops.control_flow.loops import sweep, while_loop
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.transforms.autograph.conditions import Thunk, and_, if_, is_traced, not_, truth
+from tapeflow._src.transforms.autograph.jumps import RESULT
+from tapeflow._src.transforms.autograph.state import (
     MISSING,
     State,
     Values,
@@ -26,6 +25,7 @@ from tapeflow.transforms.autograph.state import (
     labelled,
     title,
 )
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
 _UNROLL_LIMIT = 1000  # Steps over a Python iterator of unknown length that a tensor may end.
 

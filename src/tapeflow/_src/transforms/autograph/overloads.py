@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import dtypes
-from tapeflow.core.sizes import UNKNOWN
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.convert import to_tensor, to_tensors
-from tapeflow.ops import arithmetic, creation
-from tapeflow.ops.shapes import shape
-from tapeflow.transforms.autograph.conditions import is_traced, truth
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array import creation
+from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.transforms.autograph.conditions import is_traced, truth
 
 
 def _len(x: Any) -> Any:

@@ -9,10 +9,10 @@ import ast
 import contextlib
 from typing import Any
 
-from tapeflow.transforms.autograph import names
-from tapeflow.transforms.autograph.jumps import Block, jumps_in, template, without_jumps
-from tapeflow.transforms.autograph.names import Flow, Names
-from tapeflow.transforms.autograph.source import Definition, Unconvertible
+from tapeflow._src.transforms.autograph import names
+from tapeflow._src.transforms.autograph.jumps import Block, jumps_in, template, without_jumps
+from tapeflow._src.transforms.autograph.names import Flow, Names
+from tapeflow._src.transforms.autograph.source import Definition, Unconvertible
 
 RUNTIME = "_tf_runtime"
 _KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp

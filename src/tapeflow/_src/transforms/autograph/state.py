@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._native import Cell, current_frame
-from tapeflow.core import nest
-from tapeflow.core.frame import recording
-from tapeflow.core.graph import Symbol
-from tapeflow.core.replay import replay
-from tapeflow.core.tensor import Tensor
-from tapeflow.derive.deferred import zeros_like
-from tapeflow.dispatch.convert import converters
-from tapeflow.dispatch.tracing import trace
-from tapeflow.ops.carries import Composite, Flat
-from tapeflow.primitives.layout import zeros
-from tapeflow.transforms.autograph.jumps import RESULT
+from tapeflow._src._native import Cell, current_frame
+from tapeflow._src.deferred.pending import zeros_like
+from tapeflow._src.dispatch.convert import converters
+from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.carries import Composite, Flat
+from tapeflow._src.primitives.layout import zeros
+from tapeflow._src.transforms.autograph.jumps import RESULT
+from tapeflow._src.util import nest
 
 MISSING: Any = object()  # The value of a place that has none.
 Values = dict[str, Any]

@@ -6,16 +6,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._native import Cell, Dispatcher, current_frame
-from tapeflow.core import nest
-from tapeflow.core.frame import Frame
-from tapeflow.core.graph import Graph, Options, Symbol
-from tapeflow.core.shapes import TensorSpec
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.dispatcher import Role, with_placeholders
-from tapeflow.dispatch.entries import store, weak_where_possible
-from tapeflow.dispatch.tracing import Traced
-from tapeflow.transforms.signatures import Arguments, Conformer, role_for
+from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src.dispatch.cache_entries import store, weak_where_possible
+from tapeflow._src.dispatch.dispatcher import Role, with_placeholders
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.graph import Graph, Options, Symbol
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.transforms.function.signatures import Arguments, Conformer, role_for
+from tapeflow._src.util import nest
 
 _SPECIALIZED = 4  # Signatures that get kernels for their own sizes. Later ones share kernels.
 

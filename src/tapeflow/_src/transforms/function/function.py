@@ -6,15 +6,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow.core import backend as backends
-from tapeflow.core.frame import eagerly
-from tapeflow.core.graph import Options
-from tapeflow.core.replay import build, replay
-from tapeflow.dispatch.dispatcher import Role
-from tapeflow.dispatch.entries import forgetter
-from tapeflow.transforms import signatures
-from tapeflow.transforms.concrete import Compiled, ConcreteFunction
-from tapeflow.transforms.tracer import Settings, Tracer
+from tapeflow._src.dispatch.cache_entries import forgetter
+from tapeflow._src.dispatch.dispatcher import Role
+from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.interpreter import build, replay
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.runtime import backend as backends
+from tapeflow._src.transforms.function import signatures
+from tapeflow._src.transforms.function.concrete import Compiled, ConcreteFunction
+from tapeflow._src.transforms.function.tracer import Settings, Tracer
 
 _functions: "weakref.WeakSet[Function]" = weakref.WeakSet()
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow.core import nest, sizes
-from tapeflow.core.errors import DTypeError
-from tapeflow.core.shapes import TensorSpec
-from tapeflow.core.tensor import Tensor, TensorType
-from tapeflow.derive.deferred import with_shape
-from tapeflow.dispatch.convert import Literal, to_tensor
-from tapeflow.dispatch.dispatcher import Role, static_key
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.convert import Literal, to_tensor
+from tapeflow._src.dispatch.dispatcher import Role, static_key
+from tapeflow._src.ir import sizes
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DTypeError
 
 Types = tuple[TensorType, ...]
 

@@ -10,17 +10,17 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._native import current_frame
-from tapeflow.core.cache import remember
-from tapeflow.core.frame import Frame, user_line, with_autograph
-from tapeflow.core.graph import Options
-from tapeflow.core.locks import Lock
-from tapeflow.core.tensor import Tensor
-from tapeflow.dispatch.entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
-from tapeflow.dispatch.tracing import Traced
-from tapeflow.transforms import signatures
-from tapeflow.transforms.concrete import Stager, Trace
-from tapeflow.transforms.signatures import Arguments, Conformer, Types
+from tapeflow._src._native import current_frame
+from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
+from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.trace import Frame, user_line, with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.transforms.function import signatures
+from tapeflow._src.transforms.function.concrete import Stager, Trace
+from tapeflow._src.transforms.function.signatures import Arguments, Conformer, Types
+from tapeflow._src.util.cache import remember
+from tapeflow._src.util.locks import Lock
 
 # Tracing this many times within twice as many calls earns a warning.
 _FREQUENT = 5

@@ -3,11 +3,11 @@
 from typing import Any
 
 import tapeflow as tf
-from tapeflow.core.errors import ShapeError
-from tapeflow.dispatch.convert import to_tensor
-from tapeflow.dispatch.op import op
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ops.control_flow.loops import sweep
+from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers import Layer
-from tapeflow.ops.loops import sweep
 
 
 @op("x")

@@ -1,4 +1,4 @@
-"""Looks for crashes, hangs and wrong results: `python tests/fuzz.py --seconds 1200`.
+"""Looks for crashes, hangs and wrong results: `python -m fuzz.run --seconds 1200`, in tests/.
 
 Each seed is one trial. Trials run in child processes under a cap on memory, between guard pages.
 """
@@ -25,11 +25,11 @@ BATCH = 600  # Trials to a process.
 
 def random_program(seed):
     """A random graph must give what the NumPy oracle does, at any vector width."""
-    from random_programs import LARGE, RandomProgram
+    from support.random_programs import LARGE, RandomProgram
 
-    from tapeflow.backends.cpu import target
-    from tapeflow.backends.cpu.program import compile_program
-    from tapeflow.core.graph import Options
+    from tapeflow._src.backends.cpu import target
+    from tapeflow._src.backends.cpu.program import compile_program
+    from tapeflow._src.ir.graph import Options
 
     rng = random.Random(seed)
     program = RandomProgram(seed, *rng.choice([(), (), (LARGE, 40_000, 8), (LARGE, 300_000, 8)]))
@@ -47,7 +47,7 @@ def random_program(seed):
 
 def bad_arguments(seed):
     """An op with spoiled arguments must work or refuse."""
-    from random_calls import RandomCall
+    from fuzz.random_calls import RandomCall
 
     call = RandomCall(seed)
     return str(call), call.check
@@ -77,7 +77,7 @@ def supervise(kind, seeds, deadline):
     """Runs one child. Returns the first seed that it did not reach, and what went wrong."""
     guard = "before" if seeds.start // BATCH % 3 == 2 else "after"
     settings = {"TAPEFLOW_GUARD": guard, "TAPEFLOW_VERIFY": "1", "TAPEFLOW_CACHE_DIR": ""}
-    command = [sys.executable, __file__, kind, "--child", f"--seed={seeds.start}"]
+    command = [sys.executable, "-m", "fuzz.run", kind, "--child", f"--seed={seeds.start}"]
     command += [f"--trials={len(seeds)}", f"--seconds={deadline - time.time()}"]
     child = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     seed, description, faults = seeds.start, "", []

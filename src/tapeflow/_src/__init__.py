@@ -1,0 +1,1 @@
+"""The implementation, a package for each stage. Nothing here is public."""

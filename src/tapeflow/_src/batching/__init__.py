@@ -1,0 +1,1 @@
+"""Running a graph on a whole batch of examples at once."""

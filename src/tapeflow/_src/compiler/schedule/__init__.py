@@ -1,0 +1,1 @@
+"""From a graph to steps over buffers: lowering, fusion, tiling and memory."""

@@ -1,0 +1,1 @@
+"""Nodes that wait for sizes, and running the graphs that hold them."""

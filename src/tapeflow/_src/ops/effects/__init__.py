@@ -1,0 +1,1 @@
+"""Ops that are run for their effect: prints, assertions and calls of Python."""

@@ -1,0 +1,1 @@
+"""What runs: tensors, devices, threads, and the choice of a back end."""

@@ -1,0 +1,1 @@
+"""What changes between calls: variables, modules and random generators."""

@@ -1,0 +1,1 @@
+"""tf.function: signatures, traces and their cache."""

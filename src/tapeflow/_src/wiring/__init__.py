@@ -1,0 +1,1 @@
+"""Connects the native core to the Python above it."""

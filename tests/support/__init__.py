@@ -1,0 +1,1 @@
+"""What the tests share: references, tables of cases and generators of programs."""
