@@ -1,4 +1,4 @@
-// Reading the arguments of an eager call: their signature, and the inputs of its routine.
+// Reading the arguments of an eager call: their signature, and the inputs of its executable.
 // All in the header, so that it is inlined into the dispatcher.
 #pragma once
 
@@ -14,7 +14,7 @@ constexpr int kMaxDepth = 100;
 // How a parameter's value is treated. Mirrored by `Role` in dispatch/dispatcher.py.
 enum Role : char {
   kStatic,    // Part of the signature, by value.
-  kOperand,   // Anything that converts to one tensor: an input of the routine.
+  kOperand,   // Anything that converts to one tensor: an input of the executable.
   kOperands,  // A sequence of operands.
   kNest,    // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
   kLeaves,  // A nest in which every leaf is an operand.
@@ -84,7 +84,7 @@ inline bool counts_by_identity(PyObject* object) {
          PySet_Contains(hook("composite_types"), reinterpret_cast<PyObject*>(type)) == 0;
 }
 
-// Walks the arguments of a call, and collects their signature and the routine's inputs. Given
+// Walks the arguments of a call, and collects their signature and the executable's inputs. Given
 // `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
 class Walker {
  public:

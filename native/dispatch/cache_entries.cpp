@@ -63,7 +63,7 @@ void write_variables(PyObject* writes, const Refs& outputs) {
 Ref run_entry(PyObject* entry, Refs inputs) {
   PyObject *captures = PyTuple_GET_ITEM(entry, 1), *writes = PyTuple_GET_ITEM(entry, 2);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) inputs.push_back(held(captures, i));
-  Refs outputs = call(as_routine(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
+  Refs outputs = call(as_executable(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
   if (PyTuple_GET_SIZE(writes)) write_variables(writes, outputs);
   return fill(PyTuple_GET_ITEM(entry, 3), outputs);
 }

@@ -1,4 +1,4 @@
-// The eager dispatch cache: a callable that maps the signature of its arguments to a routine.
+// The eager dispatch cache: a callable that maps the signature of its arguments to an executable.
 #include <algorithm>
 
 #include "dispatch/arguments.h"
@@ -13,7 +13,7 @@ struct Dispatcher {
   PyObject* staged;  // Called instead inside a trace.
   PyObject* roles;   // Bytes: the role of each position. The last one also serves all others.
   PyObject* keyword_roles;  // A dict from name to role.
-  PyObject* cache;          // A dict from signature to (routine, captures, writes, template).
+  PyObject* cache;          // A dict from signature to (executable, captures, writes, template).
   PyObject* methods;        // A dict from an instance's address to its own dispatcher, or null.
   PyObject* dict;
   Py_ssize_t calls;
@@ -60,7 +60,7 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
                    PyObject* names) {
   auto* self = reinterpret_cast<Dispatcher*>(callable);
   ++self->calls;
-  if (context().frame || self->bypass)
+  if (context().trace || self->bypass)
     return PyObject_Vectorcall(self->staged, args, flagged_count, names);
   return guarded([&] {
     Py_ssize_t count = PyVectorcall_NARGS(flagged_count);

@@ -1,24 +1,25 @@
 #include "dispatch/executable.h"
 
-#include "tensor/device.h"
 #include "executor/program.h"
 #include "executor/queue.h"
 #include "tape/tape.h"
+#include "tensor/device.h"
 
 namespace tapeflow {
 namespace {
 
-PyTypeObject* routine_class;
+PyTypeObject* executable_class;
 uint64_t generation = 1;  // Programs from before it are compiled again.
 
-Ref program_of(Routine* routine) {
-  if (uint64_t now = generation; routine->generation != now) {
-    Ref program = call_python(hook("compile"), routine);
-    Ref old = Ref::borrow(routine->program);  // Freeing it may run Python code, so that comes last.
-    Py_XSETREF(routine->program, program.release());
-    routine->generation = now;
+Ref program_of(Executable* executable) {
+  if (uint64_t now = generation; executable->generation != now) {
+    Ref program = call_python(hook("compile"), executable);
+    Ref old =
+        Ref::borrow(executable->program);  // Freeing it may run Python code, so that comes last.
+    Py_XSETREF(executable->program, program.release());
+    executable->generation = now;
   }
-  return Ref::borrow(routine->program);
+  return Ref::borrow(executable->program);
 }
 
 Refs run(const Ref& program, Refs& values) {
@@ -27,24 +28,25 @@ Refs run(const Ref& program, Refs& values) {
 }
 
 // A call in a device or asynchronous scope, or on values that are not in host memory.
-Refs execute_placed(Routine* routine, Refs& values, const Context& now) {
+Refs execute_placed(Executable* executable, Refs& values, const Context& now) {
   Ref queue = Ref::borrow(now.queue);
   // Effects keep their order with the Python code around them, and none follows an error.
-  if (queue && routine->effectful) synchronize(queue.get());
+  if (queue && executable->effectful) synchronize(queue.get());
   bool offloaded = now.device && now.device != cpu();
   for (const Ref& value : values) offloaded |= device_of(as_tensor(value.get())) != cpu();
   if (offloaded) {
-    return to_refs(call_python(hook("run_on_device"), routine, to_tuple(values).get()).get());
+    return to_refs(call_python(hook("run_on_device"), executable, to_tuple(values).get()).get());
   }
-  Ref program = program_of(routine);
-  bool queues = queue && is_open(queue.get()) && !routine->effectful && is_program(program.get());
+  Ref program = program_of(executable);
+  bool queues =
+      queue && is_open(queue.get()) && !executable->effectful && is_program(program.get());
   return queues ? enqueue(queue.get(), std::move(program), values) : run(program, values);
 }
 
-Refs execute(Routine* routine, Refs& values, const Context& now) {
+Refs execute(Executable* executable, Refs& values, const Context& now) {
   bool plain = !now.device && !now.queue;
   for (const Ref& value : values) plain &= as_tensor(value.get())->buffer.data() != nullptr;
-  return plain ? run(program_of(routine), values) : execute_placed(routine, values, now);
+  return plain ? run(program_of(executable), values) : execute_placed(executable, values, now);
 }
 
 Refs read_all(const Refs& inputs) {
@@ -73,24 +75,24 @@ bool anyone_watches(PyObject* recorders, const Refs& inputs) {
 
 // Runs the variant that also returns what derivatives will need, and shows that call to the
 // recorders.
-Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders, const Context& now) {
-  if (!routine->recording) {
-    Ref recording = call_python(hook("prepare_recording"), routine);
-    if (!routine->recording) routine->recording = recording.release();
+Refs call_recorded(Executable* executable, const Refs& inputs, Ref recorders, const Context& now) {
+  if (!executable->recording) {
+    Ref recording = call_python(hook("prepare_recording"), executable);
+    if (!executable->recording) executable->recording = recording.release();
   }
-  PyObject* variant = PyTuple_GET_ITEM(routine->recording, 0);
-  const char* keep = PyBytes_AS_STRING(PyTuple_GET_ITEM(routine->recording, 1));
-  int64_t result_count = to_int(PyTuple_GET_ITEM(routine->recording, 2));
-  if (variant != Py_None) routine = as_routine(variant);
+  PyObject* variant = PyTuple_GET_ITEM(executable->recording, 0);
+  const char* keep = PyBytes_AS_STRING(PyTuple_GET_ITEM(executable->recording, 1));
+  int64_t result_count = to_int(PyTuple_GET_ITEM(executable->recording, 2));
+  if (variant != Py_None) executable = as_executable(variant);
 
-  Refs values = read_all(inputs), shared = values, outputs = execute(routine, shared, now);
+  Refs values = read_all(inputs), shared = values, outputs = execute(executable, shared, now);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(recorders.get()); ++i) {
     PyObject* recorder = PyTuple_GET_ITEM(recorders.get(), i);
     if (!watches(recorder, inputs)) continue;
     if (is_tape(recorder)) {
-      tape_record(recorder, routine, values, outputs, keep, Py_None);
+      tape_record(recorder, executable, values, outputs, keep, Py_None);
     } else {
-      Ref::steal(PyObject_CallMethod(recorder, "record", "OOOO", routine, to_tuple(values).get(),
+      Ref::steal(PyObject_CallMethod(recorder, "record", "OOOO", executable, to_tuple(values).get(),
                                      to_tuple(outputs).get(), Py_None));
     }
   }
@@ -98,34 +100,34 @@ Refs call_recorded(Routine* routine, const Refs& inputs, Ref recorders, const Co
   return outputs;
 }
 
-PyObject* routine_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+PyObject* executable_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
     PyObject* graph;
     check(PyArg_ParseTuple(args, "O", &graph));
     Ref dynamic = Ref::steal(PyObject_GetAttrString(graph, "dynamic"));
     Ref effectful = Ref::steal(PyObject_GetAttrString(graph, "effectful"));
     Ref derived = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
-    auto* routine = result.as<Routine>();
-    routine->graph = Py_NewRef(graph);
-    routine->derived = derived.release();
-    routine->dynamic = dynamic.get() == Py_True;
-    routine->effectful = effectful.get() == Py_True;
+    auto* executable = result.as<Executable>();
+    executable->graph = Py_NewRef(graph);
+    executable->derived = derived.release();
+    executable->dynamic = dynamic.get() == Py_True;
+    executable->effectful = effectful.get() == Py_True;
     return result;
   });
 }
 
-PyObject* routine_call(Routine* self, PyObject* args, PyObject*) {
+PyObject* executable_call(Executable* self, PyObject* args, PyObject*) {
   return guarded([&] { return to_tuple(call(self, to_refs(args))); });
 }
 
-int routine_traverse(Routine* self, visitproc visit, void* arg) {
+int executable_traverse(Executable* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
     Py_VISIT(field);
   return 0;
 }
 
-void routine_dealloc(Routine* self) {
+void executable_dealloc(Executable* self) {
   PyObject_GC_UnTrack(self);
   for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
     Py_XDECREF(field);
@@ -160,23 +162,23 @@ PyObject* forget_programs(PyObject*, PyObject*) {
 
 Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
-      {"graph", T_OBJECT, offsetof(Routine, graph), READONLY, nullptr},
-      {"derived", T_OBJECT, offsetof(Routine, derived), READONLY, nullptr},
+      {"graph", T_OBJECT, offsetof(Executable, graph), READONLY, nullptr},
+      {"derived", T_OBJECT, offsetof(Executable, derived), READONLY, nullptr},
       {}};
-  PyType_Slot slots[] = {{Py_tp_new, slot(routine_new)},
-                         {Py_tp_call, slot(routine_call)},
-                         {Py_tp_traverse, slot(routine_traverse)},
-                         {Py_tp_dealloc, slot(routine_dealloc)},
+  PyType_Slot slots[] = {{Py_tp_new, slot(executable_new)},
+                         {Py_tp_call, slot(executable_call)},
+                         {Py_tp_traverse, slot(executable_traverse)},
+                         {Py_tp_dealloc, slot(executable_dealloc)},
                          {Py_tp_members, members},
                          {}};
-  routine_class =
-      add_type(module, "tapeflow._src._native.Routine", sizeof(Routine), Py_TPFLAGS_HAVE_GC, slots);
+  executable_class = add_type(module, "tapeflow._src._native.Executable", sizeof(Executable),
+                              Py_TPFLAGS_HAVE_GC, slots);
   static PyMethodDef functions[] = {
-      {"current_frame", get_field<&Context::frame>, METH_NOARGS, nullptr},
+      {"current_trace", get_field<&Context::trace>, METH_NOARGS, nullptr},
       {"current_device", get_field<&Context::device>, METH_NOARGS, nullptr},
       {"current_queue", get_field<&Context::queue>, METH_NOARGS, nullptr},
       {"current_recorders", current_recorders, METH_NOARGS, nullptr},
-      {"set_frame", set_field<&Context::frame>, METH_O, nullptr},
+      {"set_trace", set_field<&Context::trace>, METH_O, nullptr},
       {"set_device", set_field<&Context::device>, METH_O, nullptr},
       {"set_queue", set_field<&Context::queue>, METH_O, nullptr},
       {"forget_programs", forget_programs, METH_NOARGS, nullptr},
@@ -192,27 +194,27 @@ Context& context() {
   return current;
 }
 
-Routine* as_routine(PyObject* object) {
-  if (!Py_IS_TYPE(object, routine_class)) raise(PyExc_TypeError, "expected a Routine");
-  return reinterpret_cast<Routine*>(object);
+Executable* as_executable(PyObject* object) {
+  if (!Py_IS_TYPE(object, executable_class)) raise(PyExc_TypeError, "expected an Executable");
+  return reinterpret_cast<Executable*>(object);
 }
 
-Refs call(Routine* routine, Refs inputs, PyObject* origin) {
+Refs call(Executable* executable, Refs inputs, PyObject* origin) {
   const Context& now = context();
-  if (now.frame || routine->dynamic) {
-    PyObject* interpret = hook(now.frame ? "inline" : "run_dynamic");
-    return to_refs(call_python(interpret, routine, to_tuple(inputs).get(), origin).get());
+  if (now.trace || executable->dynamic) {
+    PyObject* interpret = hook(now.trace ? "inline" : "run_dynamic");
+    return to_refs(call_python(interpret, executable, to_tuple(inputs).get(), origin).get());
   }
   if (Ref recorders = Ref::borrow(now.recorders);
       recorders && anyone_watches(recorders.get(), inputs)) {
-    return call_recorded(routine, inputs, std::move(recorders), now);
+    return call_recorded(executable, inputs, std::move(recorders), now);
   }
   for (Ref& input : inputs) {
     if (is_eager(input.get())) continue;
     Ref value = value_of(input.get());
     if (value.get() != Py_None) input = std::move(value);
   }
-  return execute(routine, inputs, now);
+  return execute(executable, inputs, now);
 }
 
 }  // namespace tapeflow

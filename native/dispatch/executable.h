@@ -1,4 +1,4 @@
-// Routines, and the per-thread context that they are called in.
+// Executables, and the per-thread context that they are called in.
 #pragma once
 
 #include "tensor/tensor.h"
@@ -7,7 +7,7 @@ namespace tapeflow {
 
 // What watches this thread's ops, and where they run. Each field is null when there is nothing.
 struct Context {
-  PyObject* frame;      // The trace that ops are staged into.
+  PyObject* trace;      // The trace that ops are staged into.
   PyObject* recorders;  // A tuple of tapes and accumulators, outermost first.
   PyObject* device;     // That of the innermost tf.device block.
   PyObject* queue;      // That of the outermost asynchronous scope.
@@ -16,21 +16,21 @@ struct Context {
 Context& context();
 
 // A graph, with everything derived from it on demand. Ops, functions and backward passes all run
-// as routines, and a tape entry is one call of a routine.
-struct Routine {
+// as executables, and a tape entry is one call of an executable.
+struct Executable {
   PyObject_HEAD PyObject* graph;
   PyObject* program;    // A Program, or a callable from tensors to tensors; null until compiled.
   PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
-  PyObject* derived;    // A dict of backward passes and other routines made from this one.
+  PyObject* derived;    // A dict of backward passes and other executables made from this one.
   uint64_t generation;  // When `program` was compiled; 0 if it has not been.
   bool dynamic;         // Some size depends on data, so Python runs the graph in pieces.
   bool effectful;
 };
 
-Routine* as_routine(PyObject* object);
+Executable* as_executable(PyObject* object);
 
-// Runs a routine on tensors and variables, or stages it if there is a trace, and tells the
+// Runs an executable on tensors and variables, or stages it if there is a trace, and tells the
 // recorders. `origin` is the op that staged nodes are credited to.
-Refs call(Routine* routine, Refs inputs, PyObject* origin = Py_None);
+Refs call(Executable* executable, Refs inputs, PyObject* origin = Py_None);
 
 }  // namespace tapeflow

@@ -13,9 +13,9 @@ constexpr int64_t kTaskElements = 1 << 14;
 
 // (name, place, result slot, outer, length, inner), for a tensor of [outer, length, inner].
 template <class T, class Total, template <class> class Combine>
-class Running : public Instruction {
+class Cumulative : public Instruction {
  public:
-  explicit Running(PyObject* args) {
+  explicit Cumulative(PyObject* args) {
     long long slot, offset;
     check(PyArg_ParseTuple(args, "(LL)LLLL", &slot, &offset, &result_, &outer_, &length_, &inner_));
     source_ = {slot, offset};
@@ -61,14 +61,14 @@ class Running : public Instruction {
 };
 
 // Integers are unsigned here, so that they wrap.
-InstructionKind<Running<float, double, std::plus>> sum_f32("cumsum float32");
-InstructionKind<Running<double, double, std::plus>> sum_f64("cumsum float64");
-InstructionKind<Running<uint32_t, uint32_t, std::plus>> sum_i32("cumsum int32");
-InstructionKind<Running<uint64_t, uint64_t, std::plus>> sum_i64("cumsum int64");
-InstructionKind<Running<float, double, std::multiplies>> product_f32("cumprod float32");
-InstructionKind<Running<double, double, std::multiplies>> product_f64("cumprod float64");
-InstructionKind<Running<uint32_t, uint32_t, std::multiplies>> product_i32("cumprod int32");
-InstructionKind<Running<uint64_t, uint64_t, std::multiplies>> product_i64("cumprod int64");
+InstructionKind<Cumulative<float, double, std::plus>> sum_f32("cumsum float32");
+InstructionKind<Cumulative<double, double, std::plus>> sum_f64("cumsum float64");
+InstructionKind<Cumulative<uint32_t, uint32_t, std::plus>> sum_i32("cumsum int32");
+InstructionKind<Cumulative<uint64_t, uint64_t, std::plus>> sum_i64("cumsum int64");
+InstructionKind<Cumulative<float, double, std::multiplies>> product_f32("cumprod float32");
+InstructionKind<Cumulative<double, double, std::multiplies>> product_f64("cumprod float64");
+InstructionKind<Cumulative<uint32_t, uint32_t, std::multiplies>> product_i32("cumprod int32");
+InstructionKind<Cumulative<uint64_t, uint64_t, std::multiplies>> product_i64("cumprod int64");
 
 }  // namespace
 }  // namespace tapeflow

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/packing.h"
 #include "executor/pool.h"
 #include "executor/program.h"
+#include "kernels/packing.h"
 
 namespace tapeflow {
 namespace {
@@ -84,11 +84,11 @@ int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 
 thread_local Workspace workspace;
 
-// ("product32" or "product64", kernel, edge kernel, owner, lanes, places, axes, blocking)
+// ("gemm32" or "gemm64", kernel, edge kernel, owner, lanes, places, axes, blocking)
 template <class T>
-class Product : public Instruction {
+class Gemm : public Instruction {
  public:
-  explicit Product(PyObject* args) {
+  explicit Gemm(PyObject* args) {
     unsigned long long whole, edge;
     PyObject *owner, *places, *batch, *m, *n, *k, *blocking;
     check(PyArg_ParseTuple(args, "KKOLO(OOOO)O", &whole, &edge, &owner, &lanes_, &places, &batch,
@@ -115,8 +115,7 @@ class Product : public Instruction {
   // One rectangle of one result.
   class Task {
    public:
-    Task(const Product& product, T* const* data, int64_t task)
-        : p_(product), block_(product.block_) {
+    Task(const Gemm& gemm, T* const* data, int64_t task) : p_(gemm), block_(gemm.block_) {
       int64_t example = task / (p_.down_ * p_.across_),
               part = task - example * p_.down_ * p_.across_;
       a_ = data[kA] + p_.batch_.offset(kA, example);
@@ -249,7 +248,7 @@ class Product : public Instruction {
         to[i * step] = accumulate ? to[i * step] + from[i] : from[i];
     }
 
-    const Product& p_;
+    const Gemm& p_;
     const Blocking& block_;
     const T *a_, *b_;
     T *c_, *packed_a_, *packed_b_, *staged_;
@@ -267,8 +266,8 @@ class Product : public Instruction {
   int64_t down_, across_;
 };
 
-InstructionKind<Product<float>> product32("product32");
-InstructionKind<Product<double>> product64("product64");
+InstructionKind<Gemm<float>> gemm32("gemm32");
+InstructionKind<Gemm<double>> gemm64("gemm64");
 
 }  // namespace
 }  // namespace tapeflow

@@ -70,7 +70,7 @@ class Sweep {
                     dense ? dense.get() : Py_None);
   }
 
-  // The state of each input and output, which selects the backward routine. See autodiff/vjp.py.
+  // The state of each input and output, which selects the backward executable. See autodiff/vjp.py.
   enum State : char { kAbsent, kWanted, kHasCotangent };
 
   std::string states_of(const Entry& entry) const {
@@ -88,13 +88,13 @@ class Sweep {
     return states;
   }
 
-  static Ref backward_of(Routine* routine, const std::string& states) {
+  static Ref backward_of(Executable* executable, const std::string& states) {
     Ref key = Ref::steal(PyBytes_FromStringAndSize(states.data(), states.size()));
-    Ref known = Ref::borrow(PyDict_GetItem(routine->derived, key.get()));
-    return known ? known : call_python(hook("derive_backward"), routine, key.get());
+    Ref known = Ref::borrow(PyDict_GetItem(executable->derived, key.get()));
+    return known ? known : call_python(hook("derive_backward"), executable, key.get());
   }
 
-  // Takes the sum out of the table, so that the backward routine can add to it in place.
+  // Takes the sum out of the table, so that the backward executable can add to it in place.
   Ref take(uint64_t serial, bool is_output) {
     Ref cotangent = find(serial);
     if (!is_output || !sources_.count(serial)) cotangents_.erase(serial);
@@ -109,14 +109,14 @@ class Sweep {
                      [&](uint64_t s) { return cotangents_.count(s); }))
       return;
     Undoing undoing(entry.origin.get());
-    entry.is_rule ? apply_rule(entry) : apply_routine(entry);
+    entry.is_rule ? apply_rule(entry) : apply_executable(entry);
   }
 
   // Keeps rows sparse on their way through an identity, such as the read of a variable.
   bool pass_rows(const Entry& entry) {
     uint64_t output = entry.serials.back();
     if (entry.is_rule || !rows_.count(output) || sources_.count(output) ||
-        call_python(hook("is_identity"), entry.routine.get()).get() != Py_True)
+        call_python(hook("is_identity"), entry.executable.get()).get() != Py_True)
       return false;
     Rows moved = std::move(rows_.extract(output).mapped());
     Rows& rows = rows_[entry.serials.front()];
@@ -130,16 +130,16 @@ class Sweep {
     for (size_t i = entry.input_count; i < entry.serials.size(); ++i) {
       cotangents.push_back(take(entry.serials[i], true));
     }
-    Refs shares = to_refs(call_python(entry.routine.get(), to_tuple(cotangents).get()).get());
+    Refs shares = to_refs(call_python(entry.executable.get(), to_tuple(cotangents).get()).get());
     for (size_t i = 0; i < std::min(shares.size(), entry.input_count); ++i) {
       if (shares[i].get() != Py_None && needed_.count(entry.serials[i]))
         add(entry.serials[i], std::move(shares[i]));
     }
   }
 
-  void apply_routine(const Entry& entry) {
+  void apply_executable(const Entry& entry) {
     size_t count = entry.serials.size();
-    Ref backward = backward_of(entry.routine.as<Routine>(), states_of(entry));
+    Ref backward = backward_of(entry.executable.as<Executable>(), states_of(entry));
     PyObject *picks = PyTuple_GET_ITEM(backward.get(), 1),
              *targets = PyTuple_GET_ITEM(backward.get(), 2);
     if (PyTuple_GET_SIZE(targets) == 0) return;
@@ -152,8 +152,8 @@ class Sweep {
       if (!arguments[i])
         raise(PyExc_RuntimeError, "the tape did not keep a value that a gradient needs");
     }
-    Routine* routine = as_routine(PyTuple_GET_ITEM(backward.get(), 0));
-    Refs results = call(routine, std::move(arguments), entry.origin.get());
+    Executable* executable = as_executable(PyTuple_GET_ITEM(backward.get(), 0));
+    Refs results = call(executable, std::move(arguments), entry.origin.get());
     for (Py_ssize_t i = 0, next = 0; i < PyTuple_GET_SIZE(targets); ++i) {
       PyObject* target = PyTuple_GET_ITEM(targets, i);
       if (PyLong_CheckExact(target)) {

@@ -11,8 +11,8 @@ namespace tapeflow {
 using Serials = std::unordered_set<uint64_t>;
 
 struct Entry {
-  Ref routine, origin;
-  bool is_rule = false;  // Then `routine` is a Python function from cotangents to cotangents.
+  Ref executable, origin;
+  bool is_rule = false;  // Then `executable` is a Python function from cotangents to cotangents.
   size_t input_count;
   std::vector<uint64_t> serials;  // Of the inputs, then the outputs.
   Refs values;                    // In the same order; empty where not kept.

@@ -27,11 +27,11 @@ void watch(Log& log, PyObject* object) {
   }
 }
 
-Entry& append(Log& log, PyObject* routine, const Refs& inputs, const Refs& outputs,
+Entry& append(Log& log, PyObject* executable, const Refs& inputs, const Refs& outputs,
               const char* keep, PyObject* origin) {
   auto entry = std::make_shared<Entry>();
-  entry->routine = Ref::borrow(routine);
-  entry->origin = notes_lines && origin == Py_None ? call_python(hook("origin_here"), routine)
+  entry->executable = Ref::borrow(executable);
+  entry->origin = notes_lines && origin == Py_None ? call_python(hook("origin_here"), executable)
                                                    : Ref::borrow(origin);
   entry->input_count = inputs.size();
   entry->serials.reserve(inputs.size() + outputs.size());
@@ -81,9 +81,10 @@ PyObject* tape_tracks(Tape* self, PyObject* object) {
 
 PyObject* tape_record_method(PyObject* self, PyObject* args) {
   return guarded([&] {
-    PyObject *routine, *inputs, *outputs, *origin;
-    check(PyArg_ParseTuple(args, "OOOO", &routine, &inputs, &outputs, &origin));
-    tape_record(self, as_routine(routine), to_refs(inputs), to_refs(outputs), nullptr, origin);
+    PyObject *executable, *inputs, *outputs, *origin;
+    check(PyArg_ParseTuple(args, "OOOO", &executable, &inputs, &outputs, &origin));
+    tape_record(self, as_executable(executable), to_refs(inputs), to_refs(outputs), nullptr,
+                origin);
     return none();
   });
 }
@@ -109,7 +110,7 @@ PyObject* tape_variables(Tape* self, PyObject*) {
   return guarded([&] { return to_tuple(self->log->variables); });
 }
 
-// entries(): (routine, input count, serials of the inputs and outputs, origin) for each call.
+// entries(): (executable, input count, serials of the inputs and outputs, origin) for each call.
 PyObject* tape_entries(Tape* self, PyObject*) {
   return guarded([&] {
     Refs rows;
@@ -117,7 +118,7 @@ PyObject* tape_entries(Tape* self, PyObject*) {
       Refs serials;
       for (uint64_t serial : entry->serials)
         serials.push_back(Ref::steal(PyLong_FromUnsignedLongLong(serial)));
-      rows.push_back(to_tuple({entry->routine, Ref::steal(PyLong_FromSize_t(entry->input_count)),
+      rows.push_back(to_tuple({entry->executable, Ref::steal(PyLong_FromSize_t(entry->input_count)),
                                to_tuple(serials), entry->origin}));
     }
     return to_tuple(rows);
@@ -144,10 +145,10 @@ PyObject* tape_release(Tape* self, PyObject* keep_outline) {
       return none();
     }
     for (const auto& entry : dropped) {
-      Ref routine = entry->is_rule ? none() : entry->routine;
-      self->log->entries.push_back(
-          std::make_shared<Entry>(Entry{routine, entry->origin, entry->is_rule, entry->input_count,
-                                        entry->serials, Refs(entry->serials.size())}));
+      Ref executable = entry->is_rule ? none() : entry->executable;
+      self->log->entries.push_back(std::make_shared<Entry>(
+          Entry{executable, entry->origin, entry->is_rule, entry->input_count, entry->serials,
+                Refs(entry->serials.size())}));
     }
     return none();
   });
@@ -169,7 +170,7 @@ int tape_traverse(Tape* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (const Ref& variable : self->log->variables) Py_VISIT(variable.get());
   for (const auto& entry : self->log->entries) {
-    Py_VISIT(entry->routine.get());
+    Py_VISIT(entry->executable.get());
     for (const Ref& value : entry->values) Py_VISIT(value.get());
   }
   return 0;
@@ -201,7 +202,8 @@ Extension extension([](PyObject* module) {
   PyType_Slot slots[] = {{Py_tp_new, slot(tape_new)},     {Py_tp_traverse, slot(tape_traverse)},
                          {Py_tp_clear, slot(tape_clear)}, {Py_tp_dealloc, slot(tape_dealloc)},
                          {Py_tp_methods, methods},        {}};
-  tape_class = add_type(module, "tapeflow._src._native.Tape", sizeof(Tape), Py_TPFLAGS_HAVE_GC, slots);
+  tape_class =
+      add_type(module, "tapeflow._src._native.Tape", sizeof(Tape), Py_TPFLAGS_HAVE_GC, slots);
   static PyMethodDef functions[] = {method("note_lines", note_lines, METH_O), {}};
   check(PyModule_AddFunctions(module, functions) == 0);
 });
@@ -222,10 +224,10 @@ bool tape_watches(PyObject* object, const Refs& inputs) {
   return found;
 }
 
-void tape_record(PyObject* tape, Routine* routine, const Refs& inputs, const Refs& outputs,
+void tape_record(PyObject* tape, Executable* executable, const Refs& inputs, const Refs& outputs,
                  const char* keep, PyObject* origin) {
-  append(*reinterpret_cast<Tape*>(tape)->log, reinterpret_cast<PyObject*>(routine), inputs, outputs,
-         keep, origin);
+  append(*reinterpret_cast<Tape*>(tape)->log, reinterpret_cast<PyObject*>(executable), inputs,
+         outputs, keep, origin);
 }
 
 }  // namespace tapeflow

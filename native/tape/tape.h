@@ -1,4 +1,4 @@
-// The tape: a list of routine calls.
+// The tape: a list of executable calls.
 #pragma once
 
 #include "dispatch/executable.h"
@@ -12,7 +12,7 @@ bool tape_watches(PyObject* tape, const Refs& inputs);
 
 // `keep` has a flag for each input and then each output, set if a backward pass may read it.
 // Null keeps them all.
-void tape_record(PyObject* tape, Routine* routine, const Refs& inputs, const Refs& outputs,
+void tape_record(PyObject* tape, Executable* executable, const Refs& inputs, const Refs& outputs,
                  const char* keep, PyObject* origin);
 
 }  // namespace tapeflow

@@ -10,8 +10,8 @@
 #include <mutex>
 #include <new>
 
-#include "tensor/guard.h"
 #include "python.h"
+#include "tensor/guard.h"
 
 namespace tapeflow {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <memory>
 
-#include "tensor/device.h"
-#include "executor/queue.h"
 #include "dispatch/executable.h"
+#include "executor/queue.h"
+#include "tensor/device.h"
 
 namespace tapeflow {
 
@@ -195,8 +195,8 @@ void add_variable(PyObject* module) {
                          {Py_tp_members, members},
                          {Py_tp_getset, properties},
                          {}};
-  variable_class =
-      add_type(module, "tapeflow._src._native.Cell", sizeof(Variable), Py_TPFLAGS_BASETYPE, slots);
+  variable_class = add_type(module, "tapeflow._src._native.VariableBase", sizeof(Variable),
+                            Py_TPFLAGS_BASETYPE, slots);
 }
 
 Extension extension([](PyObject* module) {

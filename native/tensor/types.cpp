@@ -118,8 +118,8 @@ Extension extension([](PyObject* module) {
       {"differentiable", T_BOOL, offsetof(DType, differentiable), READONLY, nullptr},
       {}};
   PyType_Slot dtype_slots[] = {{Py_tp_init, slot(dtype_init)}, {Py_tp_members, dtype_members}, {}};
-  dtype_class =
-      add_type(module, "tapeflow._src._native.DType", sizeof(DType), Py_TPFLAGS_BASETYPE, dtype_slots);
+  dtype_class = add_type(module, "tapeflow._src._native.DType", sizeof(DType), Py_TPFLAGS_BASETYPE,
+                         dtype_slots);
 
   static PyMemberDef members[] = {
       {"dtype", T_OBJECT, offsetof(TensorType, dtype), READONLY, nullptr},

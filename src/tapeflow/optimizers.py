@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.trace import recording, with_autograph
@@ -104,8 +104,8 @@ class Optimizer(tf.Module):
                 if variable.constraint is not None:
                     variable.assign(variable.constraint(variable.read_value()))
             last = self.iterations.assign(step)
-        frame = current_frame()
-        return last if frame is None or frame is not frame.base else last.op
+        trace = current_trace()
+        return last if trace is None or trace is not trace.base else last.op
 
     def minimize(self, loss: Any, var_list: Any, tape: Any = None) -> Any:
         """Takes one step on `loss`: a function, or a tensor that `tape` or a graph recorded."""

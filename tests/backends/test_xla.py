@@ -119,7 +119,7 @@ def test_floats_at_their_edges(dtype):
     def run(x):
         row = layout.reshape(x, (1, len(EDGES)))
         column = layout.reshape(x, (len(EDGES), 1))
-        pairs = arithmetic.chain, arithmetic.maximum, arithmetic.minimum, arithmetic.less
+        pairs = arithmetic.mul_no_nan, arithmetic.maximum, arithmetic.minimum, arithmetic.less
         singles = arithmetic.trunc, arithmetic.round_even, arithmetic.relu, transcendental.sigmoid
         targets = tf.bool, tf.int8, tf.uint8, tf.int32, tf.uint64, tf.int64
         return (

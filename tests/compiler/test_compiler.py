@@ -13,7 +13,7 @@ from tapeflow._src.compiler.passes.verify import MalformedGraphError, verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import Arena, plan_memory
-from tapeflow._src.compiler.schedule.steps import Loop, Product, Take
+from tapeflow._src.compiler.schedule.steps import Loop, Matmul, Take
 from tapeflow._src.compiler.schedule.tiling import Tiled
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.interpreter import build, interpret
@@ -92,7 +92,7 @@ def test_the_gradient_of_a_gather_is_added_in_place():
 
 def test_transposes_go_into_a_contraction():
     compiled = Compiled(lambda a, b: tf.transpose(a) @ tf.transpose(b), [20, 30], [40, 20])
-    assert compiled.kinds == [Product] and not compiled.counts["permute"]
+    assert compiled.kinds == [Matmul] and not compiled.counts["permute"]
 
 
 def test_only_the_part_of_a_product_that_is_read_is_computed():
@@ -154,12 +154,12 @@ def test_a_long_chain_of_views_does_not_exhaust_the_stack():
 
 def test_convolution_stores_no_windows():
     compiled = Compiled(lambda x, w: tf.nn.conv2d(x, w, 1, "VALID"), [2, 9, 9, 8], [3, 3, 8, 8])
-    assert compiled.kinds == [Product] and plan_memory(compiled.schedule).arena_bytes == 0
+    assert compiled.kinds == [Matmul] and plan_memory(compiled.schedule).arena_bytes == 0
 
 
 def test_a_long_sum_with_a_small_result_is_split_between_threads():
     compiled = Compiled(lambda a, b: tf.matmul(a, b, transpose_a=True), [8192, 24], [8192, 20])
-    assert compiled.kinds == [Product, Loop]
+    assert compiled.kinds == [Matmul, Loop]
 
 
 def test_views_chains_and_reductions_fuse_into_one_loop():

@@ -238,7 +238,7 @@ def test_a_counter_gives_a_loop_its_length(holds, start, stride, limit, known):
 
     expected = f()
     (node,) = (node for node in trace(f, []).graph.nodes if node.primitive.name == "loop")
-    assert node.params["form"].length == (int(expected[1]) if known else None)
+    assert node.params["signature"].length == (int(expected[1]) if known else None)
     assert_array_equal(tf.function(f)(), expected)
 
 

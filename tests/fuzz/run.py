@@ -77,6 +77,7 @@ def supervise(kind, seeds, deadline):
     """Runs one child. Returns the first seed that it did not reach, and what went wrong."""
     guard = "before" if seeds.start // BATCH % 3 == 2 else "after"
     settings = {"TAPEFLOW_GUARD": guard, "TAPEFLOW_VERIFY": "1", "TAPEFLOW_CACHE_DIR": ""}
+    settings["PYTHONPATH"] = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     command = [sys.executable, "-m", "fuzz.run", kind, "--child", f"--seed={seeds.start}"]
     command += [f"--trials={len(seeds)}", f"--seconds={deadline - time.time()}"]
     child = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)

@@ -1,6 +1,6 @@
 """Long runs whose memory must stay flat, and long programs whose cost must stay linear.
 
-`python tests/stress.py [NAME...]` prints the figures, and fails if they grow.
+`python tests/integration/stress.py [NAME...]` prints the figures, and fails if they grow.
 """
 
 import gc

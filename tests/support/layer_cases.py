@@ -1,6 +1,6 @@
 """Small uses of layers and optimizers that run on tapeflow and on TensorFlow alike.
 
-Run this file with TensorFlow and tf_keras installed to record tests/data/layer_cases.json.
+Run this file with TensorFlow and tf_keras installed to record tests/support/layer_cases.json.
 """
 
 import json

@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.interpreter import interpret
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.primitives import arithmetic, layout, reductions, transcendental
 from tapeflow._src.primitives.constants import iota
@@ -28,14 +28,14 @@ class RandomProgram:
         self.dtype = self.pick([dtypes.float32, dtypes.float32, dtypes.float64])
         self.arrays, self.values = [], []
         kinds = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        with Frame() as self.frame:
+        with Trace() as self.trace:
             self.values.append(self.fresh(self.shape()))
             while len(self.values) <= steps:
                 x = self.values[-1] if self.rng.random() < 0.6 else self.pick(self.values)
                 result = self.pick(kinds)(x)
                 if result is not None and result.type.size <= limit and len(result.dims) <= 6:
                     self.values.append(result)
-            self.graph = self.frame.graph(
+            self.graph = self.trace.graph(
                 [self.values[-1], *(self.pick(self.values) for _ in "ab")]
             )
 
@@ -63,7 +63,7 @@ class RandomProgram:
 
     def given(self, array):
         self.arrays.append(np.asarray(array))
-        return self.frame.placeholder(TensorType(dtypes.as_dtype(array.dtype), array.shape))
+        return self.trace.placeholder(TensorType(dtypes.as_dtype(array.dtype), array.shape))
 
     def fresh(self, dims):
         return self.given(self.rng.uniform(-1, 1, dims).astype(self.dtype.numpy))
@@ -83,7 +83,7 @@ class RandomProgram:
         return self.pick(options)(x)
 
     def step_binary(self, x):
-        options = [add, arithmetic.sub, arithmetic.mul, arithmetic.chain, arithmetic.maximum]
+        options = [add, arithmetic.sub, arithmetic.mul, arithmetic.mul_no_nan, arithmetic.maximum]
         return self.pick(options)(x, self.partner(x))
 
     step_another_binary = step_binary

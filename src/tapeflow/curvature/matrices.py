@@ -7,7 +7,7 @@ import numpy as np
 
 import tapeflow as tf
 from tapeflow import distribute, func
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
@@ -24,7 +24,7 @@ _RANDOM = (
 
 def read_only(call: Callable[[], Any]) -> Any:
     """Stages a call without its assignments, so that a product leaves the model as it was."""
-    traced = trace(call, [])
+    traced = trace_function(call, [])
     graph = traced.graph.pruned(traced.graph.outputs[: sum(traced.present)])
     used = graph.used()
     pairs = zip(traced.captures, graph.inputs, strict=True)

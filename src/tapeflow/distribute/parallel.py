@@ -8,7 +8,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import chain
+from tapeflow._src.primitives.arithmetic import mul_no_nan
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.transforms.accumulator import ForwardAccumulator
 from tapeflow._src.transforms.tape import GradientTape
@@ -64,7 +64,7 @@ def _weighted(loss: Any, whole: Any, reduction: str) -> Tensor:
     if value.dims:
         raise ShapeError(f"a mean loss must be a scalar, not of shape {list(value.dims)}")
     # The mean of an empty shard is NaN, over which a zero weight wins.
-    return chain(value, _lengths(rows)[rank()] / rows if rows else 1)
+    return mul_no_nan(value, _lengths(rows)[rank()] / rows if rows else 1)
 
 
 def _local_gradient(loss: Loss, variables: Any, batch: Any, reduction: str) -> tuple[Tensor, Any]:

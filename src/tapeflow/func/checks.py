@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import jvp, vjp
@@ -104,7 +104,7 @@ def _sources(args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         if isinstance(leaf, tf.Module):
             variables = enumerate(leaf.trainable_variables)
             named.update((f"{name}.trainable_variables[{i}]", v) for i, v in variables)
-        elif isinstance(leaf, Tensor | Cell) and leaf.type.dtype.differentiable:
+        elif isinstance(leaf, Tensor | VariableBase) and leaf.type.dtype.differentiable:
             named[name] = leaf
     return leaves, named
 
@@ -135,11 +135,13 @@ def check_gradients(
     if not named:
         raise ValueError("no argument is a float or complex tensor")
     sources, spec = list(named.values()), nest.split(args)[1]
-    variables = [x for x in sources if isinstance(x, Cell)]
+    variables = [x for x in sources if isinstance(x, VariableBase)]
 
     def flat(*values: Tensor) -> list[Tensor]:
         new = {id(x): value for x, value in zip(sources, values, strict=True)}
-        given = spec.unflatten([x if isinstance(x, Cell) else new.get(id(x), x) for x in leaves])
+        given = spec.unflatten(
+            [x if isinstance(x, VariableBase) else new.get(id(x), x) for x in leaves]
+        )
         weights = [new[id(v)] for v in variables]
         result = substituted(lambda: f(*given), variables, weights) if variables else f(*given)
         results = [tf.convert_to_tensor(y) for y in nest.flatten(result) if y is not None]

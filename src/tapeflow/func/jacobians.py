@@ -7,7 +7,7 @@ from typing import Any
 import tapeflow as tf
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.dispatch.tracing import Traced, compiled, trace
+from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import permute
@@ -19,7 +19,7 @@ from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, sel
 
 def trace_with(chosen: Parameters, call: Callable[[], Any]) -> tuple[Traced, list[int | None]]:
     """A trace of the call, and the position of each parameter among its inputs, if it is used."""
-    traced = trace(call, [])
+    traced = trace_function(call, [])
     position = {id(x): i for i, x in enumerate(traced.captures)}
     return traced, [position.get(id(x)) for x in chosen.leaves]
 

@@ -14,18 +14,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._src._native import Routine
-from tapeflow._src.autodiff.jvp import carries_derivatives, forward_routine
+from tapeflow._src._native import Executable
+from tapeflow._src.autodiff.jvp import carries_derivatives, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
 from tapeflow._src.control_flow.loop import itemwise
 from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph, Node, Symbol
-from tapeflow._src.ir.interpreter import Values, build, credited_to, replay, replay_node
-from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.interpreter import Values, attributed_to, build, replay, replay_node
+from tapeflow._src.ir.primitive import executable_for
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import chain, equal
+from tapeflow._src.primitives.arithmetic import equal, mul_no_nan
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import Elementwise, accumulate, add, cast
 from tapeflow._src.util import nest
@@ -43,7 +43,7 @@ class _Jets:
     def step(self, node: Node) -> None:
         replay_node(node, self.values)
         if carries_derivatives(node) and any(x in self.first for x in node.inputs):
-            with credited_to(node):
+            with attributed_to(node):
                 if not self._scale(node):
                     self._differentiate(node)
 
@@ -61,18 +61,18 @@ class _Jets:
         if y not in unit.second:
             return False
         slope, slopes = layout.reshape(unit.first[y], y.dims), self.first[x]
-        self.first[y] = chain(slopes, slope)
-        self.second[y] = chain(_summed(slopes * slopes), unit.second[y])
+        self.first[y] = mul_no_nan(slopes, slope)
+        self.second[y] = mul_no_nan(_summed(slopes * slopes), unit.second[y])
         if x in self.second:
-            self._add([y], [chain(self.second[x], slope)])
+            self._add([y], [mul_no_nan(self.second[x], slope)])
         return True
 
     def _differentiate(self, node: Node) -> None:
         symbols = (*node.inputs, *node.outputs)
         primals = [self.values[x] for x in symbols]
-        routine = routine_for(node.primitive, primals[: len(node.inputs)], node.params)
+        executable = executable_for(node.primitive, primals[: len(node.inputs)], node.params)
         slopes = [self.first.get(x) for x in node.inputs]
-        jvp, picks, targets = _jvp_of(routine, slopes)
+        jvp, picks, targets = _jvp_of(executable, slopes)
         moved = [node.outputs[i] for i in targets]
         arguments = [(*primals, *slopes)[i] for i in picks]
         per_direction = [i >= len(primals) for i in picks]
@@ -81,7 +81,7 @@ class _Jets:
 
         sums = [self.second.get(x) for x in node.inputs]
         if any(s is not None for s in sums):
-            linear, chosen, reached = _jvp_of(routine, sums)
+            linear, chosen, reached = _jvp_of(executable, sums)
             shares = linear(*[(*primals, *sums)[i] for i in chosen])
             self._add([node.outputs[i] for i in reached], shares)
 
@@ -94,8 +94,10 @@ class _Jets:
             terms = self._along_all(curved, given, [flags[i] for i in chosen])
             self._add([moved[i] for i in reached], [itemwise(_summed, term) for term in terms])
 
-    def _along_all(self, routine: Routine, inputs: list[Any], batched: list[bool]) -> list[Tensor]:
-        outputs, flags = vectorize(routine.graph, inputs, batched, self.directions)
+    def _along_all(
+        self, executable: Executable, inputs: list[Any], batched: list[bool]
+    ) -> list[Tensor]:
+        outputs, flags = vectorize(executable.graph, inputs, batched, self.directions)
         return layout.with_batch(outputs, flags, self.directions)
 
     def _add(self, symbols: Sequence[Symbol], shares: Sequence[Tensor]) -> None:
@@ -107,8 +109,8 @@ def _summed(along_directions: Tensor) -> Tensor:
     return tf.reduce_sum(along_directions, 0)
 
 
-def _jvp_of(routine: Routine, tangents: Sequence[Any]) -> tuple[Routine, Any, list[int]]:
-    return forward_routine(routine, tuple(t is not None for t in tangents))
+def _jvp_of(executable: Executable, tangents: Sequence[Any]) -> tuple[Executable, Any, list[int]]:
+    return forward_executable(executable, tuple(t is not None for t in tangents))
 
 
 def _unit_directions(x: Tensor, start: int, count: int) -> Tensor:

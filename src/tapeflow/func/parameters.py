@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
-from tapeflow._src.dispatch.tracing import compiled, trace
+from tapeflow._src.dispatch.tracing import compiled, trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
@@ -78,7 +78,7 @@ class Parameters:
 
     def __init__(self, structure: Any) -> None:
         def fresh(leaf: Any) -> Any:
-            return leaf if isinstance(leaf, Cell | tf.Module) else tf.identity(leaf)
+            return leaf if isinstance(leaf, VariableBase | tf.Module) else tf.identity(leaf)
 
         self.value = mapped(fresh, structure)
         self._nest = mapped(_variables_of, self.value)
@@ -163,7 +163,7 @@ def ravel(structure: Any) -> tuple[Tensor, Callable[[Any], Any]]:
     leaves, spec = nest.split(mapped(_variables_of, structure))
     if not leaves:
         return tf.zeros([0]), lambda vector: spec.unflatten([])
-    like = [x if isinstance(x, Cell) else to_tensor(x) for x in leaves]
+    like = [x if isinstance(x, VariableBase) else to_tensor(x) for x in leaves]
     return joined(like), lambda vector: spec.unflatten(parted(vector, like))
 
 
@@ -172,7 +172,7 @@ def substituted(call: Callable[[], Any], variables: Sequence[Any], values: Seque
     replaced = {id(variable): value for variable, value in zip(variables, values, strict=True)}
 
     def staged() -> Any:
-        traced = trace(call, [])
+        traced = trace_function(call, [])
         inputs = [read_if_variable(replaced.get(id(x), x)) for x in traced.captures]
         outputs = replay(traced.graph, inputs)
         for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._src._native import current_frame
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers import weights
@@ -149,7 +149,7 @@ class Layer(tf.Module):
         """
         shapes = input_shape if _is_many(input_shape) else [input_shape]
         types = [tf.TensorSpec(shape, self.dtype).type for shape in shapes]
-        trace(lambda *xs: self(list(xs) if _is_many(input_shape) else xs[0]), types)
+        trace_function(lambda *xs: self(list(xs) if _is_many(input_shape) else xs[0]), types)
 
     def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Computes the outputs."""
@@ -208,7 +208,7 @@ class Layer(tf.Module):
 
 
 def _collect_penalty(weight: Any, regularizer: Any) -> None:
-    with tf.init_scope(), current_frame().operation(f"{weight.op.name}/Regularizer", "Regularizer"):
+    with tf.init_scope(), current_trace().operation(f"{weight.op.name}/Regularizer", "Regularizer"):
         weight.graph.add_to_collection("regularization_losses", regularizer(weight))
 
 
@@ -220,6 +220,6 @@ def _holds_tensors(inputs: Any) -> bool:
 
 def by_phase(training: Any, train: Callable[[], Any], infer: Callable[[], Any]) -> Any:
     """Calls one of two functions. In a trace, `training` may be a tensor."""
-    if current_frame() and isinstance(training, tf.Tensor | tf.Variable):
+    if current_trace() and isinstance(training, tf.Tensor | tf.Variable):
         return tf.cond(tf.cast(training, tf.bool), train, infer)
     return train() if training else infer()

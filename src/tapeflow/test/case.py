@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.scopes import executing_eagerly
 from tapeflow._src.graph_mode.graph import reset_default_graph
@@ -34,9 +34,9 @@ def evaluate(tensors: Any) -> Any:
 
 
 def _to_array(value: Any) -> np.ndarray:
-    if any(isinstance(leaf, Tensor | Cell) for leaf in nest.flatten(value)):
+    if any(isinstance(leaf, Tensor | VariableBase) for leaf in nest.flatten(value)):
         value = nest.map_structure(
-            lambda x: evaluate(x) if isinstance(x, Tensor | Cell) else x, value
+            lambda x: evaluate(x) if isinstance(x, Tensor | VariableBase) else x, value
         )
     array = np.asarray(value)
     if array.dtype.kind in "SU":

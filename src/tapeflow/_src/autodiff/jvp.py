@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Routine
+from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Call, Graph, Node
-from tapeflow._src.ir.interpreter import build, credited_to, recompute
+from tapeflow._src.ir.interpreter import attributed_to, build, recompute
 from tapeflow._src.ir.primitive import as_list
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import broadcast
@@ -42,7 +42,7 @@ def push_forward(
             call = Call(
                 [values[x] for x in node.inputs], [values[x] for x in node.outputs], node.params
             )
-            with credited_to(node):
+            with attributed_to(node):
                 results = node_jvp(node.primitive, call, [found.get(x) for x in node.inputs])
             found.update(
                 (x, t) for x, t in zip(node.outputs, results, strict=True) if t is not None
@@ -50,17 +50,17 @@ def push_forward(
     return [found.get(x) for x in graph.outputs]
 
 
-def forward_routine(
-    routine: Routine, present: tuple[bool, ...]
-) -> tuple[Routine, tuple[int, ...], list[int]]:
-    """The routine that gives a call's output tangents, when the inputs in `present` have one.
+def forward_executable(
+    executable: Executable, present: tuple[bool, ...]
+) -> tuple[Executable, tuple[int, ...], list[int]]:
+    """The executable that gives a call's output tangents, when the inputs in `present` have one.
 
     Also returns the positions of its arguments in (inputs, outputs, tangents of the inputs), and
     the outputs that its results belong to.
     """
-    if ("forward", present) in routine.derived:
-        return routine.derived["forward", present]  # type: ignore[no-any-return]
-    graph = routine.graph
+    if ("forward", present) in executable.derived:
+        return executable.derived["forward", present]  # type: ignore[no-any-return]
+    graph = executable.graph
     targets: list[int] = []
     count = len(graph.inputs)
 
@@ -72,5 +72,5 @@ def forward_routine(
 
     types = graph.input_types + graph.output_types + graph.input_types
     derived, picks = build(jvp, types, graph.options).without_unused_inputs()
-    entry = routine.derived["forward", present] = Routine(derived), picks, targets
+    entry = executable.derived["forward", present] = Executable(derived), picks, targets
     return entry

@@ -3,7 +3,7 @@
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Routine
+from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import build
 from tapeflow._src.ir.sizes import UNKNOWN
@@ -62,8 +62,8 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
     return found
 
 
-def _is_identity(routine: Routine) -> bool:
-    graph = routine.graph
+def _is_identity(executable: Executable) -> bool:
+    graph = executable.graph
     single = len(graph.inputs) == len(graph.outputs) == 1
     return single and all(node.primitive is identity for node in graph.nodes)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Routine, current_frame
+from tapeflow._src._native import Executable, current_trace
 from tapeflow._src.autodiff.jvp import carries_derivatives, node_jvp
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
-from tapeflow._src.ir.interpreter import build, credited_to, recompute, replay_node
+from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay_node
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import accumulate
@@ -29,18 +29,18 @@ def _transposed_jvp(
     primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Any]:
     """Stages the jvp on tangents that have no value, then walks its linear nodes backwards."""
-    frame = current_frame()
+    trace = current_trace()
     tangents = [
-        Symbol(x.type, frame) if w else None for x, w in zip(call.inputs, wanted, strict=True)
+        Symbol(x.type, trace) if w else None for x, w in zip(call.inputs, wanted, strict=True)
     ]
-    start = len(frame.nodes)
+    start = len(trace.nodes)
     results = node_jvp(primitive, call, tangents)
     linear = {t for t in tangents if t is not None}
-    linear_nodes, staged = [], frame.nodes[start:]
-    del frame.nodes[start:]
+    linear_nodes, staged = [], trace.nodes[start:]
+    del trace.nodes[start:]
     for node in staged:
         if linear.isdisjoint(node.inputs):
-            frame.nodes.append(node)
+            trace.nodes.append(node)
         else:
             linear.update(node.outputs)
             linear_nodes.append(node)
@@ -104,7 +104,7 @@ def pull_back(
             [values[x] for x in node.inputs], [values[x] for x in node.outputs], node.params
         )
         needed = [x in active for x in node.inputs]
-        with credited_to(node):
+        with attributed_to(node):
             if hasattr(node.primitive, "vjp_onto"):  # It adds to the sums so far, in place.
                 totals = [sums.pop(x, None) for x in node.inputs]
                 shares = node.primitive.vjp_onto(call, incoming, needed, totals)
@@ -143,14 +143,14 @@ def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...]
     return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
 
 
-def _derive_backward(routine: Routine, states: bytes) -> tuple[Any, ...]:
-    graph, picks, targets = _backward_graph(routine.graph, states)
-    entry = routine.derived[states] = Routine(graph), picks, targets
+def _derive_backward(executable: Executable, states: bytes) -> tuple[Any, ...]:
+    graph, picks, targets = _backward_graph(executable.graph, states)
+    entry = executable.derived[states] = Executable(graph), picks, targets
     return entry
 
 
 def call_backward(
-    routine: Routine,
+    executable: Executable,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     cotangents: Sequence[Any],
@@ -161,7 +161,9 @@ def call_backward(
         [_WANTED if w else _ABSENT for w in wanted]
         + [_ABSENT if c is None else _HAS_COTANGENT for c in cotangents]
     )
-    backward, picks, targets = routine.derived.get(states) or _derive_backward(routine, states)
+    backward, picks, targets = executable.derived.get(states) or _derive_backward(
+        executable, states
+    )
     values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
     shares = dict(zip(targets, backward(*[values[i] for i in picks]), strict=True))
     return [shares.get(i) for i in range(len(inputs))]
@@ -213,12 +215,12 @@ def with_residuals(graph: Graph) -> Graph:
     return dataclasses.replace(exposed, outputs=exposed.outputs + kept) if kept else graph
 
 
-def _prepare_recording(routine: Routine) -> tuple[Routine | None, bytes, int]:
-    """What to run in place of `routine` under a recorder, and which values a tape must keep."""
-    graph = with_residuals(routine.graph)
-    total, results = len(graph.inputs) + len(graph.outputs), len(routine.graph.outputs)
-    if graph is not routine.graph:
-        return Routine(graph), b"\1" * total, results
+def _prepare_recording(executable: Executable) -> tuple[Executable | None, bytes, int]:
+    """What to run in place of `executable` under a recorder, and which values a tape must keep."""
+    graph = with_residuals(executable.graph)
+    total, results = len(graph.inputs) + len(graph.outputs), len(executable.graph.outputs)
+    if graph is not executable.graph:
+        return Executable(graph), b"\1" * total, results
     read = _values_read(graph, results)
     return None, bytes(read is None or i in read for i in range(total)), results
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
-from tapeflow._src.ir.interpreter import Values, credited_to, replay, replay_node
+from tapeflow._src.ir.interpreter import Values, attributed_to, replay, replay_node
 from tapeflow._src.ir.primitive import Invariant, as_list
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor
@@ -124,7 +124,7 @@ def _loop_start(graph: Graph, position: int, mapped: set[Symbol]) -> int:
 
 def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> bool:
     call = Call([values[x] for x in node.inputs], node.outputs, node.params)
-    with credited_to(node, pure=not node.effectful):
+    with attributed_to(node, pure=not node.effectful):
         results = node.primitive.batch(call, [x in mapped for x in node.inputs], size)
     if results is NotImplemented:
         return False

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from tapeflow._src.control_flow.bodies import pick, pull_back_onto, require, settled
-from tapeflow._src.control_flow.signature import Form, loop_dependencies
+from tapeflow._src.control_flow.bodies import pick, propagate_until_stable, pull_back_onto, require
+from tapeflow._src.control_flow.signature import LoopSignature, loop_dependencies
 from tapeflow._src.deferred.pending import present, spread
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
@@ -17,19 +17,21 @@ class BackwardStep:
     The cotangents of the constants in `summed` are added to running sums.
     """
 
-    def __init__(self, body: Graph, form: Form, seeds: Iterable[int], wanted: Sequence[bool]):
-        self.body, self.form = body, form
-        active = [any(pick(wanted, inputs)) for inputs in loop_dependencies(body, form)]
-        self._wanted = [*active[: form.carries], *wanted[form.carries :]]
-        self._taken = {i for i in seeds if i < form.carries and active[i]}
-        self._stacked = [i for i in seeds if i >= form.carries and active[i]]
-        self._graph = settled(self._derive)
+    def __init__(
+        self, body: Graph, signature: LoopSignature, seeds: Iterable[int], wanted: Sequence[bool]
+    ):
+        self.body, self.signature = body, signature
+        active = [any(pick(wanted, inputs)) for inputs in loop_dependencies(body, signature)]
+        self._wanted = [*active[: signature.carries], *wanted[signature.carries :]]
+        self._taken = {i for i in seeds if i < signature.carries and active[i]}
+        self._stacked = [i for i in seeds if i >= signature.carries and active[i]]
+        self._graph = propagate_until_stable(self._derive)
         used = self._graph.used()
         pairs = zip(self._graph.inputs, [*body.inputs, *body.outputs], strict=False)
         self.reads = list(dict.fromkeys(source for x, source in pairs if x in used))
 
     def _derive(self) -> Graph:
-        body, sliced = self.body, range(self.form.carries, self.form.varying)
+        body, sliced = self.body, range(self.signature.carries, self.signature.varying)
         self.seeded = [i for i in sorted(self._taken) if i < sliced.start] + self._stacked
         self.summed = [i for i in sorted(self._taken) if i >= sliced.stop]
         count, total = len(body.inputs), len(body.inputs) + len(body.outputs)
@@ -49,7 +51,7 @@ class BackwardStep:
     @property
     def unsaved(self) -> list[Symbol]:
         """What it reads that is neither an operand of the loop nor in one of its stacks."""
-        first = self.form.carries
+        first = self.signature.carries
         at_hand = {*self.body.inputs[first:], *self.body.outputs[first:]}
         return [x for x in self.reads if x not in at_hand]
 

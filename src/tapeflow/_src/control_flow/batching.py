@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src.batching.vectorize import vectorize
-from tapeflow._src.control_flow.bodies import Closure, can_be_masked, flagged, require, settled
+from tapeflow._src.control_flow.bodies import (
+    Closure,
+    can_be_masked,
+    flagged,
+    propagate_until_stable,
+    require,
+)
 from tapeflow._src.control_flow.branch import Branch, run_branch
 from tapeflow._src.control_flow.loop import Loop, Step, run_loop
 from tapeflow._src.control_flow.masks import any_lane, by_lane, from_active_lanes
@@ -27,8 +33,8 @@ from tapeflow._src.runtime.tensor import extend
 @extend(Loop)
 class _LoopRule:
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        body, form = call.params.values()
-        varying = set(flagged(batched[: form.carries]))
+        body, signature = call.params.values()
+        varying = set(flagged(batched[: signature.carries]))
 
         def attempt() -> Any:
             if 0 not in varying:
@@ -37,7 +43,7 @@ class _LoopRule:
                 return NotImplemented
             return _loop_by_lane(call, batched, size)
 
-        return settled(attempt)
+        return propagate_until_stable(attempt)
 
 
 @extend(Branch)
@@ -64,9 +70,9 @@ def _swap_axes(stack: Tensor) -> Tensor:
 
 def _loop_in_step(call: Call, batched: Sequence[bool], size: int, varying: set[int]) -> list[Any]:
     """The batched loop in which every example takes the same steps."""
-    body, form = call.params.values()
-    carries, stacks, constants = form.split(call.inputs)
-    flags = [i in varying for i in range(form.carries)]
+    body, signature = call.params.values()
+    carries, stacks, constants = signature.split(call.inputs)
+    flags = [i in varying for i in range(signature.carries)]
     stacked: list[bool] = []
 
     def widened(values: Sequence[Tensor], have: Sequence[bool]) -> list[Tensor]:
@@ -74,17 +80,17 @@ def _loop_in_step(call: Call, batched: Sequence[bool], size: int, varying: set[i
 
     def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         inputs = [*state, *slices, *constants]
-        outputs, found = vectorize(body, inputs, [*flags, *batched[form.carries :]], size)
-        require(varying, flagged(found[: form.carries]))
-        stacked[:] = found[form.carries :]
-        return widened(outputs, found) + outputs[form.carries :]
+        outputs, found = vectorize(body, inputs, [*flags, *batched[signature.carries :]], size)
+        require(varying, flagged(found[: signature.carries]))
+        stacked[:] = found[signature.carries :]
+        return widened(outputs, found) + outputs[signature.carries :]
 
     stacks = [
-        _swap_axes(x) if b else x for x, b in zip(stacks, form.split(batched)[1], strict=True)
+        _swap_axes(x) if b else x for x, b in zip(stacks, signature.split(batched)[1], strict=True)
     ]
-    results = run_loop(step, widened(carries, batched), stacks, form.length, form.reverse)
+    results = run_loop(step, widened(carries, batched), stacks, signature.length, signature.reverse)
     return [
-        Invariant(y) if not flag else y if i < form.carries else _swap_axes(y)
+        Invariant(y) if not flag else y if i < signature.carries else _swap_axes(y)
         for i, (y, flag) in enumerate(zip(results, flags + stacked, strict=True))
     ]
 
@@ -94,24 +100,24 @@ def _loop_by_lane(call: Call, batched: Sequence[bool], size: int) -> list[Tensor
 
     Its stacks are as long as the longest, and hold nothing of use past an example's own count.
     """
-    body, form = call.params.values()
-    carries, stacks, constants = form.split(call.inputs)
-    control, *start = with_batch(carries, batched[: form.carries], size)
+    body, signature = call.params.values()
+    carries, stacks, constants = signature.split(call.inputs)
+    control, *start = with_batch(carries, batched[: signature.carries], size)
     conditional = control.dtype is dtypes.bool
     begins = control if conditional else less(0, control)
-    flags = [True] * form.carries + list(batched[form.carries :])
-    constants = from_active_lanes(begins, constants, flags[form.varying :])
+    flags = [True] * signature.carries + list(batched[signature.carries :])
+    constants = from_active_lanes(begins, constants, flags[signature.varying :])
 
     def advance(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         inputs = [control, *state, *slices, *constants]
         return with_batch(*vectorize(body, inputs, flags, size), size)
 
-    state = from_active_lanes(begins, start, flags[1 : form.carries])
+    state = from_active_lanes(begins, start, flags[1 : signature.carries])
     if conditional:
         counts, *results = _while_any(advance, any_lane(begins), state, size)
         counts = by_lane(begins, counts, zeros(counts.type))
     else:
-        counts, results = control, _up_to_counts(advance, control, state, stacks, form.reverse)
+        counts, results = control, _up_to_counts(advance, control, state, stacks, signature.reverse)
     ends = [by_lane(begins, y, x) for y, x in zip(results, start, strict=False)]
     return [counts, *ends, *results[len(start) :]]
 

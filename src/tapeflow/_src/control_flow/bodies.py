@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import build, recompute, replay
 from tapeflow._src.ir.primitive import Primitive
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.effects import check
 
@@ -29,11 +29,11 @@ class Closure:
         cls, function: Callable[..., Sequence[Tensor]], types: Sequence[TensorType] = ()
     ) -> "Closure":
         """Traces a function that uses no variable. Only what it needs is captured."""
-        outer, count = current_frame(), len(types)
-        with Frame() as frame:
-            frame.pure = bool(outer and outer.pure)
-            graph = frame.graph(function(*map(frame.placeholder, types)))
-            outside = {symbol: value for value, symbol in frame.captures.values()}
+        outer, count = current_trace(), len(types)
+        with Trace() as trace:
+            trace.pure = bool(outer and outer.pure)
+            graph = trace.graph(function(*map(trace.placeholder, types)))
+            outside = {symbol: value for value, symbol in trace.captures.values()}
         used = graph.used()
         kept = [x for x in graph.inputs[count:] if x in used]
         graph = dataclasses.replace(graph, inputs=graph.inputs[:count] + kept)
@@ -59,7 +59,7 @@ class Control(Primitive):
         return any(isinstance(value, Graph) and value.effectful for value in params.values())
 
     def bind_all(self, inputs: Sequence[Any], params: dict[str, Any]) -> Sequence[Tensor]:
-        if (frame := current_frame()) and frame.pure:
+        if (trace := current_trace()) and trace.pure:
             params = {
                 key: without_effects(value) if isinstance(value, Graph) else value
                 for key, value in params.items()
@@ -104,7 +104,7 @@ class _Unsettled(Exception):
     """An attempt assumed too little."""
 
 
-def settled(attempt: Callable[[], Result]) -> Result:
+def propagate_until_stable(attempt: Callable[[], Result]) -> Result:
     """Repeats `attempt` until nothing that it `require`s is new."""
     while True:
         with contextlib.suppress(_Unsettled):

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tapeflow._src.batching.vectorize import dependents
-from tapeflow._src.control_flow.signature import Form
+from tapeflow._src.control_flow.signature import LoopSignature
 from tapeflow._src.ir.graph import Graph, Node, Symbol
-from tapeflow._src.ir.interpreter import build, credited_to, replay, replay_node
+from tapeflow._src.ir.interpreter import attributed_to, build, replay, replay_node
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import accumulate, add
@@ -33,11 +33,13 @@ def _axis_to_turn(node: Node, side: int) -> int | None:
     return own.index(out[-1]) if rows > 1 else None
 
 
-def turning_constants(
-    body: Graph, form: Form, inputs: Sequence[Tensor]
+def hoist_transposes(
+    body: Graph, signature: LoopSignature, inputs: Sequence[Tensor]
 ) -> tuple[Graph, Sequence[Tensor]]:
     """A body whose products read their constants along rows, and its inputs, with those last."""
-    constants = dict(zip(body.inputs[form.varying :], inputs[form.varying :], strict=True))
+    constants = dict(
+        zip(body.inputs[signature.varying :], inputs[signature.varying :], strict=True)
+    )
     turns = {
         node: (side, axis)
         for node in body.nodes
@@ -68,7 +70,7 @@ def _rebuilt(
         values = dict(zip(body.inputs, inputs, strict=False))
         for node in body.nodes:
             if node in nodes:
-                with credited_to(node):
+                with attributed_to(node):
                     operands = [values[x] for x in node.inputs]
                     values[node.output] = replace(node, operands, inputs[len(body.inputs) :])
             else:
@@ -79,7 +81,7 @@ def _rebuilt(
 
 
 @dataclasses.dataclass
-class Term:
+class SummedProduct:
     """A product that `addition` adds to the running sum `total` of a carry, through `views`."""
 
     carry: int
@@ -99,18 +101,18 @@ class Term:
 
 
 class _Search:
-    def __init__(self, body: Graph, form: Form) -> None:
-        self.body, self.form = body, form
+    def __init__(self, body: Graph, signature: LoopSignature) -> None:
+        self.body, self.signature = body, signature
         self.maker = {x: node for node in body.nodes for x in node.outputs}
         self.uses = collections.Counter(x for node in body.nodes for x in node.inputs)
         self.uses.update(body.outputs)
-        self.varying = dependents(body, body.inputs[: form.varying])
+        self.varying = dependents(body, body.inputs[: signature.varying])
 
     def _sole_maker(self, x: Symbol, *primitives: object) -> Node | None:
         node = self.maker.get(x)
         return node if node and node.primitive in primitives and self.uses[x] == 1 else None
 
-    def terms_of(self, carry: int) -> list[Term]:
+    def terms_of(self, carry: int) -> list[SummedProduct]:
         """The terms of a carry that is nothing but a running sum."""
         start, x = self.body.inputs[carry], self.body.outputs[carry]
         if not self._sole_maker(x, add, accumulate) or self.uses[start] != 1:
@@ -121,7 +123,9 @@ class _Search:
             if node is None or any(y.type is not start.type for y in node.inputs):
                 return []
             x, share = node.inputs if node.inputs[0] in running else node.inputs[::-1]
-            terms += [Term(carry, node, x, *found) for found in self._product_behind(share)]
+            terms += [
+                SummedProduct(carry, node, x, *found) for found in self._product_behind(share)
+            ]
         return terms
 
     def _product_behind(self, share: Symbol) -> Iterator[tuple[Node, list[Node]]]:
@@ -132,18 +136,18 @@ class _Search:
         product = self._sole_maker(share, contract)
         if product and self.varying.issuperset(product.inputs):
             factors = sum(x.type.bytes for x in product.inputs)
-            if factors < share.type.bytes and factors * self.form.length <= _STACK_LIMIT:
+            if factors < share.type.bytes and factors * self.signature.length <= _STACK_LIMIT:
                 yield product, views
 
 
-def movable_terms(body: Graph, form: Form) -> list[Term]:
-    if (form.length or 0) < 2:
+def movable_terms(body: Graph, signature: LoopSignature) -> list[SummedProduct]:
+    if (signature.length or 0) < 2:
         return []
-    search = _Search(body, form)
-    return [term for carry in range(1, form.carries) for term in search.terms_of(carry)]
+    search = _Search(body, signature)
+    return [term for carry in range(1, signature.carries) for term in search.terms_of(carry)]
 
 
-def stacking_factors(body: Graph, terms: Sequence[Term]) -> Graph:
+def stacking_factors(body: Graph, terms: Sequence[SummedProduct]) -> Graph:
     """The body that returns the two factors of each term last, instead of adding their product."""
     totals = {term.addition: term.addition.inputs.index(term.total) for term in terms}
     outputs = body.outputs + [x for term in terms for x in term.product.inputs]

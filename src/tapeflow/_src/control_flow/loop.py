@@ -12,12 +12,12 @@ from tapeflow._src.control_flow.bodies import (
     Closure,
     Control,
     pick,
+    propagate_until_stable,
     require,
-    settled,
     without_effects,
 )
-from tapeflow._src.control_flow.hoisting import movable_terms, stacking_factors, turning_constants
-from tapeflow._src.control_flow.signature import Form, hoist, live_outputs
+from tapeflow._src.control_flow.hoisting import hoist_transposes, movable_terms, stacking_factors
+from tapeflow._src.control_flow.signature import LoopSignature, hoist, live_outputs
 from tapeflow._src.control_flow.stacks import (
     COUNT,
     is_opaque,
@@ -40,87 +40,93 @@ Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carrie
 
 
 class Loop(Control):
-    """Runs `body` again and again, on operands that are laid out as `form` says."""
+    """Runs `body` again and again, on operands that are laid out as `signature` says."""
 
     name = "loop"
 
-    def infer(self, *types: TensorType, body: Graph, form: Form) -> list[TensorType]:
-        items = body.output_types[form.carries :]
-        return [COUNT, *types[1 : form.carries], *(stack_type(t, form.length) for t in items)]
+    def infer(self, *types: TensorType, body: Graph, signature: LoopSignature) -> list[TensorType]:
+        items = body.output_types[signature.carries :]
+        return [
+            COUNT,
+            *types[1 : signature.carries],
+            *(stack_type(t, signature.length) for t in items),
+        ]
 
-    def reference(self, *arrays: Any, body: Graph, form: Form) -> list[Any]:
-        carries, stacks, constants = form.split(arrays)
-        types = [stack_type(t, form.length) for t in form.split(body.input_types)[1]]
+    def reference(self, *arrays: Any, body: Graph, signature: LoopSignature) -> list[Any]:
+        carries, stacks, constants = signature.split(arrays)
+        types = [stack_type(t, signature.length) for t in signature.split(body.input_types)[1]]
         count = None if body.inputs[0].dtype is dtypes.bool else int(carries[0])
         rows: list[list[Any]] = []
         while carries[0] if count is None else len(rows) < count:
-            position = count - 1 - len(rows) if count and form.reverse else len(rows)
+            position = count - 1 - len(rows) if count and signature.reverse else len(rows)
             slices = [read_item(x, t, position) for x, t in zip(stacks, types, strict=True)]
             outputs = interpret(body, [*carries, *slices, *constants])
-            carries = outputs[: form.carries]
+            carries = outputs[: signature.carries]
             rows.append(outputs)
-        rows = rows[::-1] if form.reverse else rows
+        rows = rows[::-1] if signature.reverse else rows
         joined = [
-            join_items([row[i] for row in rows], stack_type(t, form.length))
-            for i, t in enumerate(body.output_types[form.carries :], form.carries)
+            join_items([row[i] for row in rows], stack_type(t, signature.length))
+            for i, t in enumerate(body.output_types[signature.carries :], signature.carries)
         ]
         return [len(rows), *carries[1:], *joined]
 
     def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
         """The same loop again, with tangents beside the values."""
-        body, form = call.params.values()
-        carries, stacks, constants = form.split(call.inputs)
-        moving = set(present(tangents[: form.carries]))
-        sliced = [i for i in present(tangents) if form.carries <= i < form.varying]
+        body, signature = call.params.values()
+        carries, stacks, constants = signature.split(call.inputs)
+        moving = set(present(tangents[: signature.carries]))
+        sliced = [i for i in present(tangents) if signature.carries <= i < signature.varying]
         stacked: list[int] = []
 
         def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-            inputs = [*state[: form.carries], *slices[: form.sliced], *constants]
-            given = [*state[form.carries :], *slices[form.sliced :]]
-            given = spread(given, sorted(moving) + sliced, form.varying)
-            outputs, found = _with_tangents(body, inputs, [*given, *tangents[form.varying :]])
-            require(moving, present(found[: form.carries]))
-            stacked[:] = [i for i in present(found) if i >= form.carries]
+            inputs = [*state[: signature.carries], *slices[: signature.sliced], *constants]
+            given = [*state[signature.carries :], *slices[signature.sliced :]]
+            given = spread(given, sorted(moving) + sliced, signature.varying)
+            outputs, found = _with_tangents(body, inputs, [*given, *tangents[signature.varying :]])
+            require(moving, present(found[: signature.carries]))
+            stacked[:] = [i for i in present(found) if i >= signature.carries]
             carried = [or_zeros(found[i], outputs[i]) for i in sorted(moving)]
-            return [*outputs[: form.carries], *carried, *pick(found, stacked)]
+            return [*outputs[: signature.carries], *carried, *pick(found, stacked)]
 
         def attempt() -> list[Tensor]:
             start = carries + [or_zeros(tangents[i], carries[i]) for i in sorted(moving)]
-            return run_loop(step, start, stacks + pick(tangents, sliced), form.length, form.reverse)
+            return run_loop(
+                step, start, stacks + pick(tangents, sliced), signature.length, signature.reverse
+            )
 
-        results = settled(attempt)[form.carries :]
+        results = propagate_until_stable(attempt)[signature.carries :]
         return spread(results, sorted(moving) + stacked, len(call.outputs))
 
     def with_residuals(self, params: dict[str, Any]) -> dict[str, Any]:
-        body, form = params.values()
+        body, signature = params.values()
         seeds, wanted = range(len(body.outputs)), [True] * len(body.inputs)
         try:
-            step = BackwardStep(with_residuals(body), form, seeds, wanted)
+            step = BackwardStep(with_residuals(body), signature, seeds, wanted)
         except Exception:  # A missing or faulty derivative only matters if a gradient reaches it.
             return params
         return params | {"body": step.saving_body()}
 
     def vjp_onto(self, call: Call, cotangents: Any, wanted: Any, totals: Any) -> list[Any]:
         """A loop in the other direction. The forward one is repeated if it saved too little."""
-        body, form = call.params.values()
-        step = BackwardStep(body, form, present(cotangents), wanted)
+        body, signature = call.params.values()
+        step = BackwardStep(body, signature, present(cotangents), wanted)
         if step.unsaved:
-            step = BackwardStep(with_residuals(body), form, present(cotangents), wanted)
+            step = BackwardStep(with_residuals(body), signature, present(cotangents), wanted)
             body = step.saving_body()
-            params = {"body": without_effects(body), "form": form}
+            params = {"body": without_effects(body), "signature": signature}
             call = Call(call.inputs, self.bind_all(call.inputs, params), {"body": body})
         return _run_backward(step, call, cotangents, totals)
 
     def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
-        body, form = params.values()
-        live = live_outputs(body, form, used)
-        body, inputs = turning_constants(body, form, inputs)
-        terms = [term for term in movable_terms(body, form) if term.carry in live]
+        body, signature = params.values()
+        live = live_outputs(body, signature, used)
+        body, inputs = hoist_transposes(body, signature, inputs)
+        terms = [term for term in movable_terms(body, signature) if term.carry in live]
         if not terms:
             same = body is params["body"] and len(live) == len(used)
-            return NotImplemented if same else bind_loop(body, form, inputs, live)
+            return NotImplemented if same else bind_loop(body, signature, inputs, live)
         factors = range(len(used), len(used) + 2 * len(terms))
-        results = bind_loop(stacking_factors(body, terms), form, inputs, [*live, *factors])
+        results = bind_loop(stacking_factors(body, terms), signature, inputs, [*live, *factors])
         for term, i in zip(terms, factors[::2], strict=True):
             results[term.carry] = add(results[term.carry], term.summed(*results[i : i + 2]))
         return results[: len(used)]
@@ -130,24 +136,29 @@ loop = Loop()
 
 
 def bind_loop(
-    body: Graph, form: Form, inputs: Sequence[Tensor], live: Sequence[int] | None = None
+    body: Graph,
+    signature: LoopSignature,
+    inputs: Sequence[Tensor],
+    live: Sequence[int] | None = None,
 ) -> list[Any]:
     """Stages the least loop that gives the `live` outputs, and returns None for the others."""
     live = range(len(body.outputs)) if live is None else live
     value = dict(zip(body.inputs, inputs, strict=True))
-    still = [i for i in live if 0 < i < form.carries and body.outputs[i] is body.inputs[i]]
-    dense = {x for x in form.split(body.inputs)[1] if not is_opaque(value[x])}
-    copied = [i for i in live if i >= form.carries and body.outputs[i] in dense]
+    still = [i for i in live if 0 < i < signature.carries and body.outputs[i] is body.inputs[i]]
+    dense = {x for x in signature.split(body.inputs)[1] if not is_opaque(value[x])}
+    copied = [i for i in live if i >= signature.carries and body.outputs[i] in dense]
     results = [i for i in live if i not in still + copied]
-    fixed = {x: value[x] for x in pick(body.inputs, still) + body.inputs[form.varying :]}
+    fixed = {x: value[x] for x in pick(body.inputs, still) + body.inputs[signature.varying :]}
     nodes, fixed = hoist(body.pruned(pick(body.outputs, results)), fixed)
     inner = Graph([], nodes, pick(body.outputs, results)).pruned()
     used, value = inner.used(), value | fixed
-    carries = [body.inputs[i] for i in results if i < form.carries]
-    sliced = [x for x in form.split(body.inputs)[1] if x in used]
+    carries = [body.inputs[i] for i in results if i < signature.carries]
+    sliced = [x for x in signature.split(body.inputs)[1] if x in used]
     inner.inputs = [*carries, *sliced, *(x for x in fixed if x in used)]
-    form = dataclasses.replace(form, carries=len(carries), sliced=len(sliced))
-    outputs = loop.bind_all([value[x] for x in inner.inputs], {"body": inner, "form": form})
+    signature = dataclasses.replace(signature, carries=len(carries), sliced=len(sliced))
+    outputs = loop.bind_all(
+        [value[x] for x in inner.inputs], {"body": inner, "signature": signature}
+    )
     found = [*outputs[: len(results)], *(value[body.outputs[i]] for i in still + copied)]
     return spread(found, results + still + copied, len(body.outputs))
 
@@ -160,10 +171,10 @@ def run_loop(
     reverse: bool = False,
 ) -> list[Tensor]:
     """Stages a loop of known shapes, whose `step` may use tensors from outside."""
-    form = Form(len(carries), len(stacks), length, reverse)
+    signature = LoopSignature(len(carries), len(stacks), length, reverse)
     types = [x.type for x in carries] + [item_type(x.type) for x in stacks]
-    body = Closure.of(lambda *values: step(*form.split(values)[:2]), types)
-    return bind_loop(body.graph, form, [*carries, *stacks, *body.captures])
+    body = Closure.of(lambda *values: step(*signature.split(values)[:2]), types)
+    return bind_loop(body.graph, signature, [*carries, *stacks, *body.captures])
 
 
 def itemwise(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
@@ -183,8 +194,8 @@ def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any
 
 
 def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: Any) -> list[Any]:
-    body, form = call.params["body"], backward.form
-    first, last = form.carries, form.varying
+    body, signature = call.params["body"], backward.signature
+    first, last = signature.carries, signature.varying
     stacks = dict(zip(body.outputs[first:], call.outputs[first:], strict=True))
     stacks |= zip(body.inputs[first:last], call.inputs[first:last], strict=True)
     constants = dict(zip(body.inputs[last:], call.inputs[last:], strict=True))
@@ -204,7 +215,7 @@ def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: A
     start = [or_zeros(cotangents[i], call.inputs[i]) for i in carried]
     start += [or_zeros(totals[i], call.inputs[i]) for i in summed]
     sliced = [stacks[x] for x in saved] + pick(cotangents, backward.seeded[len(carried) :])
-    results = run_loop(step, [count, *start], sliced, form.length, not form.reverse)
+    results = run_loop(step, [count, *start], sliced, signature.length, not signature.reverse)
     shares = spread(results[1:], carried + summed + stacked, len(call.inputs))
     for i in set(present(totals)).difference(summed):
         shares[i] = totals[i] if shares[i] is None else accumulate(totals[i], shares[i])

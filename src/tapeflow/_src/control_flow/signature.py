@@ -17,7 +17,7 @@ from tapeflow._src.primitives.reductions import Reduction
 
 
 @dataclasses.dataclass(frozen=True)
-class Form:
+class LoopSignature:
     """A loop takes carries, then stacks to slice, then constants, and so does its body.
 
     The body returns the carries and then items, and the loop the carries and then stacks. The
@@ -39,24 +39,24 @@ class Form:
         return items[: self.carries], items[self.carries : self.varying], items[self.varying :]
 
 
-def loop_dependencies(body: Graph, form: Form) -> list[frozenset[int]]:
+def loop_dependencies(body: Graph, signature: LoopSignature) -> list[frozenset[int]]:
     """For each output of a loop, the inputs that it has derivatives in."""
     found = dependencies(body)
-    for i in range(form.carries):
+    for i in range(signature.carries):
         found[i] |= {i} if body.inputs[i].dtype.differentiable else set()
     while True:
-        wider = [one.union(*(found[i] for i in one if i < form.carries)) for one in found]
+        wider = [one.union(*(found[i] for i in one if i < signature.carries)) for one in found]
         if wider == found:
             return found
         found = wider
 
 
-def live_outputs(body: Graph, form: Form, used: Sequence[bool]) -> list[int]:
+def live_outputs(body: Graph, signature: LoopSignature, used: Sequence[bool]) -> list[int]:
     """The outputs that the `used` ones and the effects need, at one step or another."""
     live = {0, *(i for i, flag in enumerate(used) if flag)}
     while True:
         read = body.pruned(pick(body.outputs, live)).used()
-        more = {i for i in range(form.carries) if body.inputs[i] in read} - live
+        more = {i for i in range(signature.carries) if body.inputs[i] in read} - live
         if not more:
             return sorted(live)
         live |= more

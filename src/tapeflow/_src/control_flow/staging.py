@@ -9,13 +9,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Routine
+from tapeflow._src._native import Executable
 from tapeflow._src.batching import vectorize as batch
 from tapeflow._src.control_flow.bodies import Closure, without_effects
 from tapeflow._src.control_flow.branch import Arm, bind_branch, trace_arms
 from tapeflow._src.control_flow.counting import known_steps
 from tapeflow._src.control_flow.loop import Step, bind_loop
-from tapeflow._src.control_flow.signature import Form, loop_dependencies
+from tapeflow._src.control_flow.signature import LoopSignature, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
 from tapeflow._src.deferred.pending import Pending, defer, dependencies
 from tapeflow._src.deferred.splitting import call_specialized
@@ -68,8 +68,10 @@ def stage_branch(
             exact, used = _fill_blank_arms(exact, used, blank)
         if _arms_agree(exact):
             return bind_branch(index, exact, used)
-        run = functools.partial(_drive_branch, list(map(Routine, exact)))
-        quiet = functools.partial(_drive_branch, [Routine(without_effects(arm)) for arm in exact])
+        run = functools.partial(_drive_branch, list(map(Executable, exact)))
+        quiet = functools.partial(
+            _drive_branch, [Executable(without_effects(arm)) for arm in exact]
+        )
         return defer(_pending_branch(run, exact, eager=True, quiet=quiet), [index, *used])
 
     static = frozenset(1 + i for arm in arms for i in _deciding_inputs(arm))
@@ -100,7 +102,7 @@ def _pending_branch(function: Any, arms: Sequence[Graph], **options: Any) -> Pen
     return Pending(function, types, depends, effectful=effectful, name="a branch", **options)
 
 
-def _drive_branch(arms: Sequence[Routine], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+def _drive_branch(arms: Sequence[Executable], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
     return call_specialized(arms[int(index)], operands)
 
 
@@ -119,45 +121,45 @@ class _Loop:
     """A loop whose body was traced for shapes that may be partly unknown."""
 
     body: Graph
-    form: Form
+    signature: LoopSignature
     blank: Sequence[int]
 
     def pending(self, function: Any, length: Any, **options: Any) -> Pending:
-        body, count = self.body, self.form.carries
+        body, count = self.body, self.signature.carries
         types = [COUNT, *body.input_types[1:count]]
         types = [body.output_types[i] if i in self.blank else t for i, t in enumerate(types)]
         types += [stack_type(t, length) for t in body.output_types[count:]]
-        depends = loop_dependencies(body, self.form)
+        depends = loop_dependencies(body, self.signature)
         return Pending(function, types, depends, effectful=body.effectful, name="a loop", **options)
 
     def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
-        carries, stacks, constants = self.form.split(inputs)
+        carries, stacks, constants = self.signature.split(inputs)
         step = Closure(self.body, constants)
         exact, length = _trace_step(step, carries, stacks)
         if self.blank:
             for i in self.blank:
                 carries[i] = _fill_blank(carries[i], exact.graph.output_types[i])
             exact, length = _trace_step(step, carries, stacks)
-        if _keeps_shapes(exact.graph, self.form):
-            return _bind(exact, dataclasses.replace(self.form, length=length), carries, stacks)
-        run = functools.partial(self.drive, Routine(self.body))
-        quiet = functools.partial(self.drive, Routine(without_effects(self.body)))
+        if _keeps_shapes(exact.graph, self.signature):
+            return _bind(exact, dataclasses.replace(self.signature, length=length), carries, stacks)
+        run = functools.partial(self.drive, Executable(self.body))
+        quiet = functools.partial(self.drive, Executable(without_effects(self.body)))
         pending = self.pending(run, length, eager=True, quiet=quiet)
         return defer(pending, [*carries, *stacks, *constants])
 
-    def drive(self, body: Routine, *inputs: Tensor) -> list[Tensor]:
-        form = self.form
-        carries, stacks, constants = form.split(inputs)
+    def drive(self, body: Executable, *inputs: Tensor) -> list[Tensor]:
+        signature = self.signature
+        carries, stacks, constants = signature.split(inputs)
         count = common_length(stacks) if stacks else None
         rows: list[Sequence[Tensor]] = []
         while bool(carries[0]) if count is None else len(rows) < count:
-            position = count - 1 - len(rows) if count and form.reverse else len(rows)
+            position = count - 1 - len(rows) if count and signature.reverse else len(rows)
             slices = [gather(x, constant(position, dtypes.int64)) for x in stacks]
             outputs = call_specialized(body, [*carries, *slices, *constants])
-            carries = list(outputs[: form.carries])
-            rows.append(outputs[form.carries :])
-        rows = rows[::-1] if form.reverse else rows
-        types = self.body.output_types[form.carries :]
+            carries = list(outputs[: signature.carries])
+            rows.append(outputs[signature.carries :])
+        rows = rows[::-1] if signature.reverse else rows
+        types = self.body.output_types[signature.carries :]
         joined = [stack_items([row[i] for row in rows], t) for i, t in enumerate(types)]
         return [constant(len(rows), dtypes.int64), *carries[1:], *joined]
 
@@ -174,8 +176,8 @@ def stack_items(items: Sequence[Tensor], item: TensorType) -> Tensor:
     return layout.concat([layout.insert_axes(x, [0]) for x in items], 0)
 
 
-def _keeps_shapes(body: Graph, form: Form) -> bool:
-    count = form.carries
+def _keeps_shapes(body: Graph, signature: LoopSignature) -> bool:
+    count = signature.carries
     return _is_static(body) and body.input_types[:count] == body.output_types[:count]
 
 
@@ -195,13 +197,13 @@ def _trace_step(
 
 
 def _bind(
-    body: Closure, form: Form, carries: Sequence[Tensor], stacks: Sequence[Tensor]
+    body: Closure, signature: LoopSignature, carries: Sequence[Tensor], stacks: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     graph, inputs = body.graph, [*carries, *stacks, *body.captures]
-    if form.length is not None:
-        count, inputs[0] = Symbol(COUNT, None), constant(form.length, dtypes.int64)
+    if signature.length is not None:
+        count, inputs[0] = Symbol(COUNT, None), constant(signature.length, dtypes.int64)
         graph = Graph([count, *graph.inputs[1:]], graph.nodes, [count, *graph.outputs[1:]])
-    return bind_loop(graph, form, inputs)
+    return bind_loop(graph, signature, inputs)
 
 
 def stage_loop(
@@ -215,17 +217,17 @@ def stage_loop(
     """Stages a loop over the first axis of `stacks`, or without any while its first carry is true.
 
     `types` cover the carries at every step. A carry in `blank` that starts empty takes the shape
-    that the step gives it. The results are laid out as `Form` says.
+    that the step gives it. The results are laid out as `LoopSignature` says.
     """
-    form = Form(len(carries), len(stacks), reverse=reverse)
+    signature = LoopSignature(len(carries), len(stacks), reverse=reverse)
     body, length = _trace_step(
-        lambda *values: step(*form.split(values)[:2]), carries, stacks, types
+        lambda *values: step(*signature.split(values)[:2]), carries, stacks, types
     )
     inputs = [*carries, *stacks, *body.captures]
-    if _keeps_shapes(body.graph, form) and all(x.type.concrete for x in inputs):
-        return _bind(body, dataclasses.replace(form, length=length), carries, stacks)
-    waiting = _Loop(body.graph, form, blank)
-    static = frozenset(i for i in _deciding_inputs(body.graph) if i >= form.varying)
+    if _keeps_shapes(body.graph, signature) and all(x.type.concrete for x in inputs):
+        return _bind(body, dataclasses.replace(signature, length=length), carries, stacks)
+    waiting = _Loop(body.graph, signature, blank)
+    static = frozenset(i for i in _deciding_inputs(body.graph) if i >= signature.varying)
     return defer(waiting.pending(waiting.specialized, length, static=static), inputs)
 
 

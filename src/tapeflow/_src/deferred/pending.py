@@ -14,7 +14,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src._native import Tape, current_frame, current_recorders
+from tapeflow._src._native import Tape, current_recorders, current_trace
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import current_fallback, vectorize
@@ -48,7 +48,7 @@ class Pending:
 
     def ready(self, inputs: Sequence[Tensor]) -> bool:
         if self.eager:
-            return current_frame() is None
+            return current_trace() is None
         shapes_known = all(x.type.concrete for x in inputs)
         return shapes_known and all(static_value(inputs[i]) is not None for i in self.static)
 

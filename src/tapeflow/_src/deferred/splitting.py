@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Cell, Routine
+from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import build, replay
@@ -38,10 +38,10 @@ class _SplitAtSize:
 
     def __init__(self, graph: Graph, position: int) -> None:
         head, self.tail = _cut(graph, position, position)
-        node, self.head = graph.nodes[position], Routine(head)
+        node, self.head = graph.nodes[position], Executable(head)
         deciding = {node.inputs[i] for i in node.params["pending"].static}
         self.static = [i for i, x in enumerate(self.tail.inputs) if x in deciding]
-        self.tails: dict[Any, Routine] = {}
+        self.tails: dict[Any, Executable] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
         values = self.head(*inputs)
@@ -49,14 +49,14 @@ class _SplitAtSize:
         tail = self.tails.get(key) or remember(self.tails, key, self._specialize(key), _TAIL_LIMIT)
         return tail(*values)
 
-    def _specialize(self, key: tuple[Frozen, ...]) -> Routine:
+    def _specialize(self, key: tuple[Frozen, ...]) -> Executable:
         fixed = dict(zip(self.static, key, strict=True))
 
         def call(*values: Tensor) -> list[Tensor]:
             inputs = [constant(fixed[i].array) if i in fixed else x for i, x in enumerate(values)]
             return replay(self.tail, inputs)
 
-        return Routine(build(call, self.tail.input_types, self.tail.options))
+        return Executable(build(call, self.tail.input_types, self.tail.options))
 
 
 class _SplitAtCall:
@@ -67,7 +67,7 @@ class _SplitAtCall:
         head, tail = _cut(graph, position, position + 1, node.inputs)
         pending = node.params["pending"]
         self.function = pending.function if node.effectful else pending.quiet or pending.function
-        self.head, self.tail = Routine(head), Routine(tail)
+        self.head, self.tail = Executable(head), Executable(tail)
         self.passed = len(head.outputs) - len(node.inputs)
 
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
@@ -78,28 +78,30 @@ class _SplitAtCall:
 
 def _exact_type(value: Any) -> TensorType:
     """A variable's own type may leave sizes open, which its present value does not."""
-    return (value._value if isinstance(value, Cell) and value._value is not None else value).type
+    return (
+        value._value if isinstance(value, VariableBase) and value._value is not None else value
+    ).type
 
 
-def call_specialized(routine: Routine, inputs: Sequence[Any]) -> Sequence[Tensor]:
-    """Calls a routine eagerly, on inputs whose types may be more exact than its graph's."""
-    types, graph = tuple(map(_exact_type, inputs)), routine.graph
+def call_specialized(executable: Executable, inputs: Sequence[Any]) -> Sequence[Tensor]:
+    """Calls an executable eagerly, on inputs whose types may be more exact than its graph's."""
+    types, graph = tuple(map(_exact_type, inputs)), executable.graph
     if types == tuple(graph.input_types):
-        return routine(*inputs)
-    if (exact := routine.derived.get(types)) is None:
-        exact = Routine(build(lambda *values: replay(graph, values), types, graph.options))
-        remember(routine.derived, types, exact, _TAIL_LIMIT)
+        return executable(*inputs)
+    if (exact := executable.derived.get(types)) is None:
+        exact = Executable(build(lambda *values: replay(graph, values), types, graph.options))
+        remember(executable.derived, types, exact, _TAIL_LIMIT)
     return exact(*inputs)
 
 
-def _run_dynamic(routine: Routine, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
-    graph = routine.graph
+def _run_dynamic(executable: Executable, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
+    graph = executable.graph
     if list(map(_exact_type, inputs)) != graph.input_types:
-        return call_specialized(routine, inputs)
-    if (split := routine.derived.get("split")) is None:
+        return call_specialized(executable, inputs)
+    if (split := executable.derived.get("split")) is None:
         first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
         kind = _SplitAtCall if graph.nodes[first].params["pending"].eager else _SplitAtSize
-        split = routine.derived["split"] = kind(graph, first)
+        split = executable.derived["split"] = kind(graph, first)
     return split(inputs)
 
 

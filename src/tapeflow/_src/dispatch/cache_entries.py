@@ -9,13 +9,13 @@ from typing import Any
 
 import optree
 
-from tapeflow._src._native import Dispatcher, Routine
+from tapeflow._src._native import Dispatcher, Executable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.elementwise import cast, credit, identity
+from tapeflow._src.primitives.elementwise import cast, identity, redirect_gradient
 from tapeflow._src.primitives.indexing import scatter
 from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.runtime.devices import CPU
@@ -71,7 +71,7 @@ def _row_updates(value: Any, on_entry: Symbol) -> list[Node]:
     while node := value.node:
         if _updates_rows(node):
             found.append(node)
-        elif node.primitive not in (identity, credit, reshape):
+        elif node.primitive not in (identity, redirect_gradient, reshape):
             return []
         value = node.inputs[0]
     return found[::-1] if value is on_entry else []
@@ -112,5 +112,5 @@ def store(dispatcher: Dispatcher, signature: Any, traced: Traced, arguments: Ite
     graph, writes = _in_place(traced)
     captures = tuple(weak.get(id(x), x) for x in traced.captures)
     targets = tuple((weak.get(id(variable), variable), adds) for variable, adds in writes)
-    entry = Routine(graph), captures, targets, _template(traced), weak
+    entry = Executable(graph), captures, targets, _template(traced), weak
     return remember(dispatcher.cache, signature, entry, SIGNATURE_LIMIT)

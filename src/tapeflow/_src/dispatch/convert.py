@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
@@ -34,7 +34,7 @@ converters: dict[type, Callable[[Any, DType | None], Tensor]] = {}
 def _first_tensor(value: Any) -> Any:
     """The first item in nested lists that is more than plain data, or None."""
     if not isinstance(value, list | tuple):
-        return value if isinstance(value, Tensor | Cell | Literal) else None
+        return value if isinstance(value, Tensor | VariableBase | Literal) else None
     if set(map(type, value)) <= {float, int, bool}:
         return None
     return next((found for item in value if (found := _first_tensor(item)) is not None), None)
@@ -54,7 +54,7 @@ def default_dtype(value: Any) -> DType:
 
 def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
     """Converts to `dtype`, or else to `hint` if the value is plain data that allows it."""
-    if isinstance(value, Cell):
+    if isinstance(value, VariableBase):
         value = read_variable(value)
     if isinstance(value, Tensor):
         if dtype is not None and value.dtype is not dtype:
@@ -81,7 +81,7 @@ def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None)
 def _has_dtype(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return _first_tensor(value) is not None and any(map(_has_dtype, value))
-    return isinstance(value, Tensor | Cell) or type(value) in converters
+    return isinstance(value, Tensor | VariableBase) or type(value) in converters
 
 
 def to_tensors(*values: Any, dtype: DType | None = None) -> list[Tensor]:

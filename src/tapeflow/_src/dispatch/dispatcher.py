@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.cache_entries import store
 from tapeflow._src.dispatch.convert import Literal, converters, default_dtype
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorShape
-from tapeflow._src.ir.trace import Frame, eagerly, reject
+from tapeflow._src.ir.trace import Trace, eagerly, reject
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.util import nest
@@ -78,12 +78,12 @@ def static_key(value: Any) -> Any:
 
 def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
     """Answers the native walker with (key, input tensor, children, function to rebuild them)."""
-    if isinstance(value, Symbol) or (isinstance(value, Cell) and value._value is None):
+    if isinstance(value, Symbol) or (isinstance(value, VariableBase) and value._value is None):
         reject(value)
     if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
         if type(value) in converters and type(value) is not list:
-            # A miss walks the arguments again inside its frame, where nothing is to be staged yet.
-            with eagerly() if current_frame() else contextlib.nullcontext():
+            # A miss walks the arguments again inside its trace, where nothing is to be staged yet.
+            with eagerly() if current_trace() else contextlib.nullcontext():
                 return "converted", None, [converters[type(value)](value, None)], lambda xs: xs[0]
         if not (isinstance(value, list | tuple) and type(value) not in (list, tuple)):
             array, default = arrays.read(value)
@@ -102,13 +102,13 @@ def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
 def with_placeholders(
     dispatcher: Dispatcher, values: tuple[Any, ...], names: tuple[str, ...]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
-    """The arguments of an eager call, with placeholders of the current frame for its inputs."""
-    frame: Frame = current_frame()
+    """The arguments of an eager call, with placeholders of the current trace for its inputs."""
+    trace: Trace = current_trace()
 
     def replace(tensor: Tensor, original: Any) -> Any:
-        symbol = frame.placeholder(tensor.type)
-        frame.arguments[symbol] = tensor
-        is_tensor = isinstance(original, Tensor | Cell)
+        symbol = trace.placeholder(tensor.type)
+        trace.arguments[symbol] = tensor
+        is_tensor = isinstance(original, Tensor | VariableBase)
         return symbol if is_tensor else Literal(symbol, default_dtype(original))
 
     return split_arguments(dispatcher.substitute(replace, values, names), names)
@@ -120,10 +120,10 @@ def _miss(
     """Traces a call with a new signature, and caches what native code needs to repeat it."""
     if hasattr(dispatcher, "_miss"):
         return dispatcher._miss(signature, values, names)
-    with Frame() as frame:
-        frame.shared = True
+    with Trace() as trace:
+        trace.shared = True
         args, kwargs = with_placeholders(dispatcher, values, names)
-        traced = Traced.of(frame, dispatcher.staged(*args, **kwargs))
+        traced = Traced.of(trace, dispatcher.staged(*args, **kwargs))
     # A variable that is an operand is an input. Any other counts by identity, and is captured.
     variables = [x for x in traced.captures if any(x is value for value in values)]
     return store(dispatcher, signature, traced, variables)

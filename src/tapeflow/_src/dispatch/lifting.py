@@ -2,36 +2,36 @@
 
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import replay_node
-from tapeflow._src.ir.trace import Frame, reject
+from tapeflow._src.ir.trace import Trace, reject
 from tapeflow._src.ir.types import Tensor
 
 
 def lift(tensor: Tensor) -> Tensor:
     """Repeats, outside all functions, the ops that made `tensor`. Call it in `init_scope`."""
-    if not isinstance(tensor, Symbol) or tensor.frame is current_frame():
+    if not isinstance(tensor, Symbol) or tensor.trace is current_trace():
         return tensor
-    frame: Frame = tensor.frame
-    if not frame.open:
+    trace: Trace = tensor.trace
+    if not trace.open:
         reject(tensor)
-    sources = {symbol: outside for outside, symbol in frame.captures.values()} | frame.arguments
-    streams = _evaluate(frame, tensor, sources)
+    sources = {symbol: outside for outside, symbol in trace.captures.values()} | trace.arguments
+    streams = _evaluate(trace, tensor, sources)
     # The draws were really made, so whatever runs next must not make them again.
     for stream in streams:
-        if id(stream) in frame.writes:
-            state = frame.writes[id(stream)][1]
-            _evaluate(frame, state, sources)
-            write_variable(stream, frame.lifted[state])
-    return frame.lifted[tensor]
+        if id(stream) in trace.writes:
+            state = trace.writes[id(stream)][1]
+            _evaluate(trace, state, sources)
+            write_variable(stream, trace.lifted[state])
+    return trace.lifted[tensor]
 
 
-def _evaluate(frame: Frame, target: Symbol, sources: dict[Symbol, Any]) -> list[Cell]:
-    """Adds `target` to `frame.lifted`, and returns the random streams that it depends on."""
-    roots, nodes, values = {target}, [], frame.lifted
-    for node in reversed(frame.nodes):
+def _evaluate(trace: Trace, target: Symbol, sources: dict[Symbol, Any]) -> list[VariableBase]:
+    """Adds `target` to `trace.lifted`, and returns the random streams that it depends on."""
+    roots, nodes, values = {target}, [], trace.lifted
+    for node in reversed(trace.nodes):
         if not roots.isdisjoint(node.outputs):
             roots = roots.difference(node.outputs).union(node.inputs)
             nodes.append(node)
@@ -42,7 +42,7 @@ def _evaluate(frame: Frame, target: Symbol, sources: dict[Symbol, Any]) -> list[
                 "pass a callable or a value that does not depend on the traced arguments"
             )
         source = sources[root]
-        values[root] = read_variable(source) if isinstance(source, Cell) else lift(source)
+        values[root] = read_variable(source) if isinstance(source, VariableBase) else lift(source)
     for node in reversed(nodes):
         if not all(x in values for x in node.outputs):
             replay_node(node, values)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.deferred.pending import Pending, deferred, dependencies
 from tapeflow._src.dispatch.convert import Literal, converters
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments
@@ -13,7 +13,7 @@ from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.trace import Frame, user_line
+from tapeflow._src.ir.trace import Trace, user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow._src.util.nest import flatten
@@ -58,7 +58,7 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
     kind = type(value)
     if kind in _PLAIN:
         return value
-    if isinstance(value, Tensor | Literal | Cell | _Slot):
+    if isinstance(value, Tensor | Literal | VariableBase | _Slot):
         return visit(value, static)
     if kind is slice:
         return slice(*(_map_tensors(v, True, visit) for v in (value.start, value.stop, value.step)))
@@ -92,23 +92,23 @@ class _Staged:
         self.name = function.__name__.strip("_")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        frame: Frame = current_frame()
+        trace: Trace = current_trace()
         values, names = (*args, *kwargs.values()), tuple(kwargs)
-        if frame.origin is not None:
-            return self._stage(frame, values, names)
-        scope = frame.scope and frame.scope.of(self.name, kwargs.get("name"))
-        file, line = ("", 0) if frame.shared else user_line()
-        frame.origin = Origin(self.name, file, line, kwargs.get("name"), scope)
+        if trace.origin is not None:
+            return self._stage(trace, values, names)
+        scope = trace.scope and trace.scope.of(self.name, kwargs.get("name"))
+        file, line = ("", 0) if trace.shared else user_line()
+        trace.origin = Origin(self.name, file, line, kwargs.get("name"), scope)
         try:
-            result = self._stage(frame, values, names)
-            return frame.handle() if result is None else result
+            result = self._stage(trace, values, names)
+            return trace.handle() if result is None else result
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
-            types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | Cell))
+            types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | VariableBase))
             error.args = (f"{self.name}: {error}" + f" (operands: {types})" * bool(types),)
             raise
         finally:
-            frame.origin = None
+            trace.origin = None
 
     def _map(self, values: Any, names: Any, visit: Callable[[Any, bool], Any]) -> list[Any]:
         """Applies visit(tensor, is_static) to every tensor in the arguments."""
@@ -118,19 +118,19 @@ class _Staged:
         ]
         return [_map_tensors(v, not role, visit) for v, role in zip(values, roles, strict=True)]
 
-    def _stage(self, frame: Frame, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+    def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
         def resolve(value: Any, static: bool) -> Any:
             tensor = value.tensor if isinstance(value, Literal) else value
             if not static:
-                if not tensor.type.concrete and not frame.probe:
+                if not tensor.type.concrete and not trace.probe:
                     raise _NotYet
                 return value
-            known = None if isinstance(tensor, Cell) else static_value(tensor)
+            known = None if isinstance(tensor, VariableBase) else static_value(tensor)
             if known is not None:
                 return known.tolist()
-            if not frame.probe:
+            if not trace.probe:
                 raise _NotYet
-            return frame.probe.value(tensor)
+            return trace.probe.value(tensor)
 
         try:
             args, kwargs = split_arguments(self._map(values, names, resolve), names)
@@ -168,7 +168,7 @@ class _Staged:
             flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
         )
         outputs = deferred.bind_all(inputs, {"pending": pending})
-        current_frame().known.update(zip(outputs, probed.values, strict=True))
+        current_trace().known.update(zip(outputs, probed.values, strict=True))
         return first.pack(outputs)
 
 

@@ -16,14 +16,14 @@ import numpy as np
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.interpreter import (
+    as_partial_value,
     holds_sizes,
     is_partial,
     partial_value,
-    settled,
     static_value,
 )
 from tapeflow._src.ir.sizes import UNKNOWN
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.util.errors import OpError, UnknownSizeError
@@ -88,18 +88,18 @@ def _attempt(
 ) -> _Outcome:
     ranks, arguments = iter(guess.ranks), []
     fixed = {i: partial_value(inputs[i]) for i in static}
-    with Frame() as frame:
-        frame.probe = guess
+    with Trace() as trace:
+        trace.probe = guess
         for i, x in enumerate(inputs):
             dims = (UNKNOWN,) * next(ranks) if x.dims is None else x.dims
             # The length of a static vector is a rank, so it is guessed like one.
             fill = functools.partial(max, guess.ranks, default=2) if i in static else guess.dim
-            symbol = frame.placeholder(
+            symbol = trace.placeholder(
                 TensorType(x.dtype, tuple(fill() if n is UNKNOWN else n for n in dims))
             )
-            known = frame.known[symbol] = fixed.get(i)
+            known = trace.known[symbol] = fixed.get(i)
             arguments.append(symbol if is_partial(known, x) else constant(known))
-        traced = Traced.of(frame, function(*arguments))
+        traced = Traced.of(trace, function(*arguments))
         outputs = traced.graph.outputs
         return _Outcome(
             guess, traced, [static_value(y) if holds_sizes(y) else None for y in outputs]
@@ -148,7 +148,7 @@ def _agreed_value(options: Sequence[Any], like: Tensor) -> Any:
     if len(options) < 2 or any(x is None or x.shape != options[0].shape for x in options):
         return None
     agree = np.all([x == options[0] for x in options], axis=0)
-    return settled(np.where(agree, options[0].astype(object), np.array(UNKNOWN)), like)
+    return as_partial_value(np.where(agree, options[0].astype(object), np.array(UNKNOWN)), like)
 
 
 def _needs_more_numbers(guesses: list[Guess], found: list[_Outcome]) -> bool:

@@ -13,20 +13,20 @@ from tapeflow._src.runtime.tensor import extend
 
 def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
     """Moves `x` behind a check of its shape. A stand-in takes its place as a result or input."""
-    frame, stand_in = x.frame, Symbol(x.type, x.frame, x.node)
-    with within(frame):
+    trace, stand_in = x.trace, Symbol(x.type, x.trace, x.node)
+    with within(trace):
         checked: Any = with_shape(stand_in, dims)
-    check = frame.nodes.pop()
+    check = trace.nodes.pop()
     if x.node is None:
-        frame.inputs[:] = [stand_in if y is x else y for y in frame.inputs]
-        frame.captures.update(
-            {key: (outside, stand_in) for key, (outside, y) in frame.captures.items() if y is x}
+        trace.inputs[:] = [stand_in if y is x else y for y in trace.inputs]
+        trace.captures.update(
+            {key: (outside, stand_in) for key, (outside, y) in trace.captures.items() if y is x}
         )
-        if x in frame.arguments:
-            frame.arguments[stand_in] = frame.arguments.pop(x)
+        if x in trace.arguments:
+            trace.arguments[stand_in] = trace.arguments.pop(x)
     else:
         x.node.outputs = tuple(stand_in if y is x else y for y in x.node.outputs)
-    frame.nodes.insert(0 if x.node is None else frame.nodes.index(x.node) + 1, check)
+    trace.nodes.insert(0 if x.node is None else trace.nodes.index(x.node) + 1, check)
     x.node, x.type, check.outputs = check, checked.type, (x,)
 
 

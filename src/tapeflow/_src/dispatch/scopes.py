@@ -2,22 +2,22 @@
 
 import contextlib
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.ir.trace import within
 
 
 def executing_eagerly() -> bool:
     """Returns whether ops run at once, rather than being added to a graph."""
-    return current_frame() is None
+    return current_trace() is None
 
 
 def inside_function() -> bool:
     """Returns whether the body of a function is being traced."""
-    frame = current_frame()
-    return frame is not None and frame is not frame.base
+    trace = current_trace()
+    return trace is not None and trace is not trace.base
 
 
 def init_scope() -> contextlib.AbstractContextManager[None]:
     """Runs a block outside all traced functions and tapes: once, while tracing."""
-    frame = current_frame()
-    return within(frame and frame.base)
+    trace = current_trace()
+    return within(trace and trace.base)

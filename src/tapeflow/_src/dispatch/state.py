@@ -2,40 +2,40 @@
 
 from typing import Any
 
-from tapeflow._src._native import Cell, Dispatcher, current_frame, current_recorders
-from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src._native import Dispatcher, VariableBase, current_recorders, current_trace
+from tapeflow._src.ir.primitive import executable_for
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.elementwise import credit, identity
+from tapeflow._src.primitives.elementwise import identity, redirect_gradient
 
 _read_eagerly = Dispatcher(identity, b"\1", {})  # An op of one operand.
 
 
-def read_variable(variable: Cell) -> Tensor:
+def read_variable(variable: VariableBase) -> Tensor:
     """The variable's present value, as a new tensor whose gradient goes to the variable."""
-    frame = current_frame()
-    if frame is None:
+    trace = current_trace()
+    if trace is None:
         return _read_eagerly(variable)  # type: ignore[no-any-return]
-    on_entry = frame.capture(variable)
-    if written := frame.writes.get(id(variable)):
-        node = frame.add(credit, (written[1], on_entry), {})
+    on_entry = trace.capture(variable)
+    if written := trace.writes.get(id(variable)):
+        node = trace.add(redirect_gradient, (written[1], on_entry), {})
     else:
-        node = frame.add(identity, (on_entry,), {})
-    frame.sources[node] = (*node.inputs[:-1], variable)
+        node = trace.add(identity, (on_entry,), {})
+    trace.sources[node] = (*node.inputs[:-1], variable)
     for recorder in current_recorders():
         if recorder.watches([variable]):
             recorder.record(
-                routine_for(identity, [variable], {}), [variable], node.outputs, frame.origin
+                executable_for(identity, [variable], {}), [variable], node.outputs, trace.origin
             )
     return node.output  # type: ignore[no-any-return]
 
 
-def write_variable(variable: Cell, value: Tensor) -> Any:
+def write_variable(variable: VariableBase, value: Tensor) -> Any:
     """Assigns a value of the variable's own type. No gradient flows through a write."""
-    if frame := current_frame():
-        return frame.assign(variable, value)
+    if trace := current_trace():
+        return trace.assign(variable, value)
     variable._value = value
     return variable
 
 
-def read_if_variable(value: Tensor | Cell) -> Tensor:
-    return read_variable(value) if isinstance(value, Cell) else value
+def read_if_variable(value: Tensor | VariableBase) -> Tensor:
+    return read_variable(value) if isinstance(value, VariableBase) else value

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Cell, Routine, current_frame
+from tapeflow._src._native import Executable, VariableBase, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
 from tapeflow._src.ir.graph import Graph, Options
 from tapeflow._src.ir.interpreter import replay
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
-_ROUTINE_LIMIT = 256
-_by_structure: dict[Any, Routine] = {}
+_EXECUTABLE_LIMIT = 256
+_by_structure: dict[Any, Executable] = {}
 
 
 @dataclasses.dataclass
@@ -29,17 +29,17 @@ class Traced:
 
     graph: Graph
     captures: list[Any]
-    writes: list[Cell]
+    writes: list[VariableBase]
     structure: nest.Structure
     present: list[bool]  # For each leaf of the result, whether it is a tensor rather than None.
 
     @classmethod
-    def of(cls, frame: Frame, result: Any, expand_composites: bool = False) -> "Traced":
+    def of(cls, trace: Trace, result: Any, expand_composites: bool = False) -> "Traced":
         """Ends a trace whose function returned `result`."""
         leaves, structure = nest.split(result, expand_composites)
-        graph = frame.graph([_output(leaf) for leaf in leaves if leaf is not None])
-        captures = [value for value, _ in frame.captures.values()]
-        writes = [variable for variable, _ in frame.writes.values()]
+        graph = trace.graph([_output(leaf) for leaf in leaves if leaf is not None])
+        captures = [value for value, _ in trace.captures.values()]
+        writes = [variable for variable, _ in trace.writes.values()]
         return cls(graph, captures, writes, structure, [leaf is not None for leaf in leaves])
 
     def captured_values(self) -> list[Tensor]:
@@ -71,10 +71,10 @@ def _output(leaf: Any) -> Tensor:
         ) from error
 
 
-def trace(function: Callable[..., Any], types: Sequence[TensorType]) -> Traced:
+def trace_function(function: Callable[..., Any], types: Sequence[TensorType]) -> Traced:
     """Traces a function of tensors, which may return any nest."""
-    with Frame() as frame:
-        return Traced.of(frame, function(*map(frame.placeholder, types)))
+    with Trace() as trace:
+        return Traced.of(trace, function(*map(trace.placeholder, types)))
 
 
 def compiled(function: Callable[[], Any]) -> Any:
@@ -83,23 +83,25 @@ def compiled(function: Callable[[], Any]) -> Any:
     The program is found again by the structure of its graph: the identity of a Python function
     says nothing of what its closure holds now.
     """
-    if current_frame():
+    if current_trace():
         return function()
-    traced = trace(function, [])
+    traced = trace_function(function, [])
     graph = dataclasses.replace(traced.graph, options=Options(specialize=True))
-    routine = _by_structure.get(graph.structure)
-    routine = routine or remember(_by_structure, graph.structure, Routine(graph), _ROUTINE_LIMIT)
-    return traced.finish(routine(*traced.captures))
+    executable = _by_structure.get(graph.structure)
+    executable = executable or remember(
+        _by_structure, graph.structure, Executable(graph), _EXECUTABLE_LIMIT
+    )
+    return traced.finish(executable(*traced.captures))
 
 
-def _inline(routine: Routine, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
-    """A call of a routine inside a trace."""
-    frame = current_frame()
-    before, frame.origin = frame.origin, origin or frame.origin
+def _inline(executable: Executable, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
+    """A call of an executable inside a trace."""
+    trace = current_trace()
+    before, trace.origin = trace.origin, origin or trace.origin
     try:
-        return replay(routine.graph, list(map(read_if_variable, inputs)))
+        return replay(executable.graph, list(map(read_if_variable, inputs)))
     finally:
-        frame.origin = before
+        trace.origin = before
 
 
 _native.hooks["inline"] = _inline

@@ -1,1 +1,1 @@
-"""Version 1 graphs and sessions, and compile scopes: a front end over trace frames."""
+"""Version 1 graphs and sessions, and compile scopes: a front end over traces."""

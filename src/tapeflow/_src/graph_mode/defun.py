@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.definitions import FunctionDef, Signature, attr_values
-from tapeflow._src.graph_mode.ops import graph_frame
+from tapeflow._src.graph_mode.ops import graph_trace
 from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.names import current_prefix
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.util import nest
 
@@ -60,17 +60,17 @@ class Defun:
 
     def _enter(self, stack: contextlib.ExitStack, title: str, name: str | None) -> Any:
         """Enters the scope of a call and, in a graph, the operation that it returns."""
-        frame, graph = current_frame(), graph_frame()
-        if frame is None:
+        trace, graph = current_trace(), graph_trace()
+        if trace is None:
             return None
-        stack.enter_context(entered(frame, self._scope(frame, title)))
+        stack.enter_context(entered(trace, self._scope(trace, title)))
         path = current_prefix() + (name or title)
         return graph and stack.enter_context(graph.operation(path, title))
 
-    def _scope(self, frame: Frame, title: str) -> Scope | None:
-        scope = frame.scope
+    def _scope(self, trace: Trace, title: str) -> Scope | None:
+        scope = trace.scope
         if self._compiled is not None:
-            name = enclosing_name(frame) or f"function_{title}"
+            name = enclosing_name(trace) or f"function_{title}"
             scope = Scope(name, bool(self._compiled), bool(self._separate))
         return dataclasses.replace(scope or Scope(None), call=object()) if self._noinline else scope
 

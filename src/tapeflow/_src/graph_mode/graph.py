@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame, set_frame
+from tapeflow._src._native import VariableBase, current_trace, set_trace
 from tapeflow._src.graph_mode.definitions import FunctionDef, GraphDef, Library
 from tapeflow._src.graph_mode.operation import Operation, describe
-from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.names import name_scope
 from tapeflow._src.ir.trace import within
@@ -18,29 +18,29 @@ class Graph:
     """Collects operations instead of running them. A `tf.compat.v1.Session` runs them later."""
 
     def __init__(self) -> None:
-        self._frame = GraphFrame(self)
+        self._trace = GraphTrace(self)
         self._collections: dict[Any, list[Any]] = {}
         self._functions: list[FunctionDef] = []
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Graph"]:
         """Adds the ops that this thread calls in a `with` block to this graph."""
-        frame = current_frame()
-        if frame is not None and frame.base is self._frame:
+        trace = current_trace()
+        if trace is not None and trace.base is self._trace:
             yield self
         else:
-            with within(self._frame), name_scope(""):
+            with within(self._trace), name_scope(""):
                 yield self
 
     def get_operations(self) -> list[Operation]:
         """Returns the operations, oldest first."""
-        return list(self._frame.operations.values())
+        return list(self._trace.operations.values())
 
     def get_operation_by_name(self, name: str) -> Operation:
         """Returns the operation of that name, or raises KeyError."""
-        if name not in self._frame.operations:
+        if name not in self._trace.operations:
             raise KeyError(f"the graph has no operation named {name!r}")
-        return self._frame.operations[name]
+        return self._trace.operations[name]
 
     def get_tensor_by_name(self, name: str) -> Any:
         """Returns the tensor or variable with a name such as "x:0", or raises KeyError."""
@@ -60,9 +60,9 @@ class Graph:
                 return (self.get_tensor_by_name if ":" in obj else self.get_operation_by_name)(obj)
             except KeyError as error:
                 raise ValueError(error.args[0]) from None
-        if not isinstance(obj, Symbol | Cell | Operation):
+        if not isinstance(obj, Symbol | VariableBase | Operation):
             raise TypeError(f"expected a tensor, variable or operation of a graph, got {obj!r}")
-        if isinstance(obj, Symbol) and not isinstance(obj.frame, GraphFrame):
+        if isinstance(obj, Symbol) and not isinstance(obj.trace, GraphTrace):
             raise ValueError(f"{obj!r} belongs to a function or a loop, not to the graph itself")
         if getattr(obj, "graph", self) is not self:
             what = repr(obj) if isinstance(obj, Operation) else describe(obj)
@@ -93,14 +93,14 @@ class Graph:
     @contextlib.contextmanager
     def control_dependencies(self, control_inputs: Iterable[Any] | None) -> Iterator[None]:
         """Makes a block's operations run `control_inputs` first. None drops the enclosing ones."""
-        before = self._frame.control_inputs
+        before = self._trace.control_inputs
         found = [self.as_graph_element(x) for x in control_inputs or ()]
         added = [x if isinstance(x, Operation) else x.op for x in found]
-        self._frame.control_inputs = [] if control_inputs is None else before + added
+        self._trace.control_inputs = [] if control_inputs is None else before + added
         try:
             yield
         finally:
-            self._frame.control_inputs = before
+            self._trace.control_inputs = before
 
     def as_graph_def(self) -> GraphDef:
         """Returns a description of the operations, and of the `Defun` functions that they call."""
@@ -113,12 +113,12 @@ _global = [Graph()]  # The default outside every `as_default` block.
 
 def get_default_graph() -> Graph:
     """Returns the graph of the innermost `as_default` block, or else the global one."""
-    frame = current_frame()
-    return frame.base.owner if frame and frame.base else _global[0]
+    trace = current_trace()
+    return trace.base.owner if trace and trace.base else _global[0]
 
 
 def _only_at_top_level(action: str) -> None:
-    if current_frame() not in (None, _global[0]._frame):
+    if current_trace() not in (None, _global[0]._trace):
         raise AssertionError(f"cannot {action} inside a tf.function or another graph")
 
 
@@ -126,14 +126,14 @@ def reset_default_graph() -> None:
     """Replaces the global default graph with an empty one."""
     _only_at_top_level("reset the default graph")
     _global[0] = Graph()
-    if current_frame():
-        set_frame(_global[0]._frame)
+    if current_trace():
+        set_trace(_global[0]._trace)
 
 
 def disable_eager_execution() -> None:
     """Makes this thread add its ops to the global default graph from now on."""
-    if current_frame() is None:
-        set_frame(_global[0]._frame)
+    if current_trace() is None:
+        set_trace(_global[0]._trace)
 
 
 def enable_eager_execution(
@@ -141,7 +141,7 @@ def enable_eager_execution(
 ) -> None:
     """Undoes `disable_eager_execution`. The arguments are hints, which have no effect."""
     _only_at_top_level("enable eager execution")
-    set_frame(None)
+    set_trace(None)
 
 
 def enable_v2_behavior() -> None:

@@ -40,12 +40,12 @@ class Operation:
     @property
     def inputs(self) -> tuple[Any, ...]:
         """The tensors and variables that the operation reads."""
-        frame, found = self.graph._frame, []
+        trace, found = self.graph._trace, []
         seen = {id(x) for node in self._nodes for x in node.outputs}
         for node in self._nodes:
-            fresh = [x for x in frame.sources.get(node, node.inputs) if id(x) not in seen]
+            fresh = [x for x in trace.sources.get(node, node.inputs) if id(x) not in seen]
             seen.update(map(id, fresh))
-            found += [x for x in fresh if isinstance(x, Variable) or _made_in(frame, x)]
+            found += [x for x in fresh if isinstance(x, Variable) or _made_in(trace, x)]
         return tuple(found)
 
     @property
@@ -82,9 +82,9 @@ class Operation:
         return f"<tf.Operation {self.name!r} type={self.type}>"
 
 
-def _made_in(frame: Any, x: Any) -> bool:
+def _made_in(trace: Any, x: Any) -> bool:
     """Whether `x` comes from an operation, unlike eager tensors and the symbols that capture."""
-    return type(x) is Symbol and x in frame.producers
+    return type(x) is Symbol and x in trace.producers
 
 
 def _session(session: Any) -> Any:
@@ -99,13 +99,13 @@ def _session(session: Any) -> Any:
 class _GraphTensor:
     @property
     def op(self: Any) -> Operation:
-        return self.graph._frame.producers[self]  # type: ignore[no-any-return]
+        return self.graph._trace.producers[self]  # type: ignore[no-any-return]
 
     @property
     def graph(self: Any) -> Any:
-        if not hasattr(self.frame, "owner"):
+        if not hasattr(self.trace, "owner"):
             raise AttributeError("only a tensor of a tf.Graph has a graph, an op and a name")
-        return self.frame.owner
+        return self.trace.owner
 
     @property
     def name(self: Any) -> str:

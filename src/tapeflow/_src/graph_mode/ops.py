@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import Pending, deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow._src.graph_mode.operation import Operation
-from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor
@@ -17,23 +17,23 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 
-def graph_frame() -> GraphFrame | None:
-    """The current frame, if ops now go straight into a graph."""
-    frame = current_frame()
-    return frame if isinstance(frame, GraphFrame) else None
+def graph_trace() -> GraphTrace | None:
+    """The current trace, if ops now go straight into a graph."""
+    trace = current_trace()
+    return trace if isinstance(trace, GraphTrace) else None
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
     """Returns a tensor whose value each run must feed. Any size, or the shape, may be None."""
-    frame, spec = current_frame(), TensorSpec(shape, dtype)
-    if frame is None or frame.base is None:
+    trace, spec = current_trace(), TensorSpec(shape, dtype)
+    if trace is None or trace.base is None:
         raise RuntimeError(
             "placeholder is not compatible with eager execution or tf.function; "
             "use it in a tf.Graph, or call tf.compat.v1.disable_eager_execution()"
         )
-    with frame.base.operation(current_prefix() + (name or "Placeholder"), "Placeholder") as made:
+    with trace.base.operation(current_prefix() + (name or "Placeholder"), "Placeholder") as made:
         made._attrs.update(dtype=spec.dtype, shape=spec.shape)
-        return frame.base.feedable(spec.type)  # type: ignore[no-any-return]
+        return trace.base.feedable(spec.type)  # type: ignore[no-any-return]
 
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
@@ -42,7 +42,7 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
     spec = TensorSpec(shape, default.dtype)
     if not spec.is_compatible_with(default):
         raise ShapeError(f"the default, of shape {default.shape}, does not fit shape {spec.shape}")
-    if graph_frame() is None:
+    if graph_trace() is None:
         return default
     # Deferred, so that nothing relies on the default's shape or value while the graph is built.
     pending = Pending(lambda x: [x], [spec.type], [frozenset({0})])
@@ -54,20 +54,20 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> Any:
 
     Eagerly and in `tf.function` it does nothing, since every effect happens there, in order.
     """
-    frame = graph_frame()
-    if frame is None:
+    trace = graph_trace()
+    if trace is None:
         return contextlib.nullcontext()
-    return frame.owner.control_dependencies(control_inputs)
+    return trace.owner.control_dependencies(control_inputs)
 
 
 def group(*inputs: Any, name: str | None = None) -> Operation | None:
     """In a graph, returns an operation that runs all of `inputs`. Elsewhere returns None."""
-    frame = graph_frame()
-    if frame is None:
+    trace = graph_trace()
+    if trace is None:
         return None
     with (
         control_dependencies([x for x in nest.flatten(inputs) if x is not None]),
-        frame.operation(current_prefix() + (name or "group_deps"), "NoOp") as operation,
+        trace.operation(current_prefix() + (name or "group_deps"), "NoOp") as operation,
     ):
         return operation
 

@@ -1,12 +1,12 @@
-"""Turning the part of a graph that a run needs into a routine."""
+"""Turning the part of a graph that a run needs into an executable."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, Routine
+from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.graph_mode.operation import Operation, describe
-from tapeflow._src.graph_mode.trace import GraphFrame
+from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Node, Options, Symbol
 from tapeflow._src.ir.interpreter import Values, build, replay_node
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -15,14 +15,14 @@ from tapeflow._src.util.errors import InvalidArgumentError
 
 @dataclasses.dataclass
 class Plan:
-    """The routine gives the fetched tensors, and then a value for each of `writes`."""
+    """The executable gives the fetched tensors, and then a value for each of `writes`."""
 
-    routine: Routine
+    executable: Executable
     sources: list[Any]  # Its arguments: fed symbols, variables and eager tensors.
-    writes: list[Cell]
+    writes: list[VariableBase]
 
 
-def _needed_nodes(frame: GraphFrame, fetches: Sequence[Any], fed: set[Symbol]) -> list[Node]:
+def _needed_nodes(trace: GraphTrace, fetches: Sequence[Any], fed: set[Symbol]) -> list[Node]:
     """What the fetches depend on, with the effects and control inputs of those operations."""
     nodes, reached, started = set(), set(), set()
     pending = list(fetches)
@@ -34,32 +34,32 @@ def _needed_nodes(frame: GraphFrame, fetches: Sequence[Any], fed: set[Symbol]) -
         if isinstance(item, Operation):
             operation = item
             pending += [x for node in item._nodes for x in node.outputs] + item._outputs
-        elif item not in frame.producers:
+        elif item not in trace.producers:
             continue  # A capture.
         elif item.node is None:
             raise InvalidArgumentError(
                 f"you must feed a value for placeholder tensor {describe(item)}"
             )
         else:
-            operation = frame.producers[item]
+            operation = trace.producers[item]
             nodes.add(item.node)
             pending += item.node.inputs
         if operation not in started:
             started.add(operation)
             pending += operation.control_inputs + [node.output for node in operation._effects]
-    return [node for node in frame.nodes if node in nodes]
+    return [node for node in trace.nodes if node in nodes]
 
 
-def make_plan(frame: GraphFrame, fetches: Sequence[Any], feeds: dict[Symbol, TensorType]) -> Plan:
+def make_plan(trace: GraphTrace, fetches: Sequence[Any], feeds: dict[Symbol, TensorType]) -> Plan:
     """Nodes run in the order of their making, so a read sees the assignments made before it."""
     for x in feeds:
-        if frame.known.get(x) is not None:
+        if trace.known.get(x) is not None:
             raise ValueError(f"{describe(x)} may not be fed: its value is built into the graph")
-    fetches = [frame.capture(x) if isinstance(x, Cell) else x for x in fetches]
-    nodes = _needed_nodes(frame, fetches, set(feeds))
+    fetches = [trace.capture(x) if isinstance(x, VariableBase) else x for x in fetches]
+    nodes = _needed_nodes(trace, fetches, set(feeds))
     results = [x for x in fetches if not isinstance(x, Operation)]
-    targets = {n: frame.capture(frame.assignments[n]) for n in nodes if n in frame.assignments}
-    outside = {symbol: value for value, symbol in frame.captures.values()}
+    targets = {n: trace.capture(trace.assignments[n]) for n in nodes if n in trace.assignments}
+    outside = {symbol: value for value, symbol in trace.captures.values()}
     written = list(dict.fromkeys(targets.values()))
     inputs = [*feeds, *outside]
 
@@ -77,4 +77,4 @@ def make_plan(frame: GraphFrame, fetches: Sequence[Any], feeds: dict[Symbol, Ten
     # A variable that is not read, or is assigned first, needs no value.
     graph, used = graph.without_unused_inputs()
     sources = [*feeds, *outside.values()]
-    return Plan(Routine(graph), [sources[i] for i in used], [outside[x] for x in written])
+    return Plan(Executable(graph), [sources[i] for i in used], [outside[x] for x in written])

@@ -7,12 +7,12 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.graph_mode.definitions import NodeDef, op_type
 from tapeflow._src.ir.names import current_prefix
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 
-_counters: weakref.WeakKeyDictionary[Frame, Iterator[int]] = weakref.WeakKeyDictionary()
+_counters: weakref.WeakKeyDictionary[Trace, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,22 +52,22 @@ class Scope:
 
 
 @contextlib.contextmanager
-def entered(frame: Frame, scope: Scope | None) -> Iterator[None]:
-    before, frame.scope = frame.scope, scope
+def entered(trace: Trace, scope: Scope | None) -> Iterator[None]:
+    before, trace.scope = trace.scope, scope
     try:
         yield
     finally:
-        frame.scope = before
+        trace.scope = before
 
 
-def enclosing_name(frame: Frame) -> str | None:
-    return frame.scope.name if frame.scope else None
+def enclosing_name(trace: Trace) -> str | None:
+    return trace.scope.name if trace.scope else None
 
 
-def _next_name(frame: Frame) -> str:
-    while frame.parent is not None:
-        frame = frame.parent
-    return f"jit_scope_{next(_counters.setdefault(frame, itertools.count()))}"
+def _next_name(trace: Trace) -> str:
+    while trace.parent is not None:
+        trace = trace.parent
+    return f"jit_scope_{next(_counters.setdefault(trace, itertools.count()))}"
 
 
 @contextlib.contextmanager
@@ -78,13 +78,13 @@ def jit_scope(compile_ops: Any = True, separate_compiled_gradients: bool = False
     given a node with a `name` and a type `op`. Gradients join the scope of their forward op, unless
     `separate_compiled_gradients` gives each call of `tf.gradients` a scope of its own.
     """
-    frame = current_frame()
-    if frame is None:
+    trace = current_trace()
+    if trace is None:
         raise RuntimeError(
             "jit_scope is not supported when eager execution is enabled; "
             "use it inside tf.function or a tf.Graph"
         )
     choice = compile_ops if callable(compile_ops) else bool(compile_ops)
-    name = enclosing_name(frame) or _next_name(frame)
-    with entered(frame, Scope(name, choice, bool(separate_compiled_gradients))):
+    name = enclosing_name(trace) or _next_name(trace)
+    with entered(trace, Scope(name, choice, bool(separate_compiled_gradients))):
         yield

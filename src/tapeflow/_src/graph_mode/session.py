@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.graph import Graph, get_default_graph
 from tapeflow._src.graph_mode.operation import Operation, default_sessions, describe
 from tapeflow._src.graph_mode.plan import Plan, make_plan
@@ -105,9 +105,9 @@ class Session:
         types = {x: value.type for x, value in feeds.items()}
         key = tuple(map(id, fetches)), tuple(map(id, feeds)), *types.values()
         with self._planning:
-            plan = self._plans.get(key) or make_plan(self.graph._frame, fetches, types)
+            plan = self._plans.get(key) or make_plan(self.graph._trace, fetches, types)
             remember(self._plans, key, plan, _PLAN_LIMIT)
-        outputs = plan.routine(
+        outputs = plan.executable(
             *[feeds[x] if type(x) is Symbol else self._read(x) for x in plan.sources]
         )
         count = len(outputs) - len(plan.writes)
@@ -120,10 +120,10 @@ class Session:
 
     def _read(self, source: Any) -> Any:
         """Each session has its own variables and random streams, but shares eager variables."""
-        if not isinstance(source, Cell):
+        if not isinstance(source, VariableBase):
             return source
         if source.serial not in self._values:
-            start = self.graph._frame.seeds.first_state(source)
+            start = self.graph._trace.seeds.first_state(source)
             if start is not None:
                 self._values[source.serial] = start
         value = self._values.get(source.serial, source._value)

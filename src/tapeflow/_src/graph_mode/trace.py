@@ -1,4 +1,4 @@
-"""The frame behind a tf.Graph, which never closes and sorts its nodes into operations.
+"""The trace behind a tf.Graph, which never closes and sorts its nodes into operations.
 
 No op knows of graphs. The nodes that are staged during one call from the user's code are one
 operation, and the assignments and effects among them happen whenever any of them runs.
@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.definitions import NodeDef, op_type
 from tapeflow._src.graph_mode.operation import Operation, describe
 from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Origin, Symbol
 from tapeflow._src.ir.names import current_prefix
-from tapeflow._src.ir.trace import PACKAGE, Frame, user_line
+from tapeflow._src.ir.trace import PACKAGE, Trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Seeds
 from tapeflow._src.primitives.elementwise import stop_gradient
@@ -61,13 +61,13 @@ class _Names:
 class _Call:
     """A call from the user's code. Only one that takes gradients makes several operations."""
 
-    entry: FrameType | None  # None for a block of `GraphFrame.operation`.
+    entry: FrameType | None  # None for a block of `GraphTrace.operation`.
     operations: dict[Any, Operation] = dataclasses.field(default_factory=dict)
     effects: list[Node] = dataclasses.field(default_factory=list)
     prefixes: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
-class GraphFrame(Frame):
+class GraphTrace(Trace):
     integer_gradients = True
 
     def __init__(self, owner: Any) -> None:
@@ -75,7 +75,7 @@ class GraphFrame(Frame):
         self.parent, self.base, self.owner = None, self, owner
         self.operations: dict[str, Operation] = {}
         self.producers: dict[Symbol, Operation] = {}
-        self.assignments: dict[Node, Cell] = {}
+        self.assignments: dict[Node, VariableBase] = {}
         self.control_inputs: list[Operation] = []
         self.seeds = Seeds()
         self.unique_name, self._operation_name = _Names(), _Names()
@@ -163,7 +163,7 @@ class GraphFrame(Frame):
         self._refuse_stranger(value)
         return super().capture(value)
 
-    def assign(self, variable: Cell, value: Tensor) -> Any:
+    def assign(self, variable: VariableBase, value: Tensor) -> Any:
         """Stages an assignment, which later reads see only in the runs that include it."""
         self._refuse_stranger(variable)
         node = self.add(stop_gradient, (value,), {})

@@ -43,7 +43,7 @@ def from_numpy(array: np.ndarray, copy: bool = True) -> Tensor:
 
 def from_common(value: Any, dtype: Any) -> Tensor | None:
     """A quick eager copy of the commonest data. None for whatever needs `to_array`, or a trace."""
-    if _native.current_frame() is not None:
+    if _native.current_trace() is not None:
         return None
     tensor = _native.from_numbers(value, dtype)
     return None if tensor is None else _native.placed(tensor)

@@ -33,13 +33,13 @@ class Options:
 
 
 class Symbol(Tensor):
-    """A tensor inside a trace: the output of a node, or an input of its frame."""
+    """A tensor inside a trace: the output of a node, or an input of its trace."""
 
-    __slots__ = ("frame", "node")
+    __slots__ = ("trace", "node")
     __hash__ = object.__hash__
 
-    def __init__(self, tensor_type: TensorType, frame: Any, node: "Node | None" = None) -> None:
-        self.frame, self.node = frame, node
+    def __init__(self, tensor_type: TensorType, trace: Any, node: "Node | None" = None) -> None:
+        self.trace, self.node = trace, node
 
     def __repr__(self) -> str:
         origin = self.node and self.node.origin

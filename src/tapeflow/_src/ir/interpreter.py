@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
 from tapeflow._src.ir.primitive import as_list
 from tapeflow._src.ir.sizes import UNKNOWN
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import OpError
 
@@ -25,35 +25,35 @@ def build(
     options: Options = Options(),  # noqa: B008
 ) -> Graph:
     """Traces a function that captures nothing into a graph that stands on its own."""
-    with Frame(inherit=False) as frame:
-        graph = frame.graph(function(*map(frame.placeholder, types)))
+    with Trace(inherit=False) as trace:
+        graph = trace.graph(function(*map(trace.placeholder, types)))
     assert len(graph.inputs) == len(types), "the function captured a tensor"
     graph.options = options
     return graph
 
 
-class credited_to:  # noqa: N801
+class attributed_to:  # noqa: N801
     """Gives the nodes that a block stages the origin of `node`, and no effects that it lacks."""
 
-    __slots__ = ("before", "frame", "node", "pure")
+    __slots__ = ("before", "trace", "node", "pure")
 
     def __init__(self, node: Node, pure: bool = False) -> None:
-        self.frame, self.node, self.pure = current_frame(), node, pure
+        self.trace, self.node, self.pure = current_trace(), node, pure
 
     def __enter__(self) -> None:
-        if frame := self.frame:
-            self.before = frame.origin, frame.pure
+        if trace := self.trace:
+            self.before = trace.origin, trace.pure
             own = self.node.origin
-            frame.origin = own if own and own.line else frame.origin or own
-            frame.pure = self.pure or frame.pure
+            trace.origin = own if own and own.line else trace.origin or own
+            trace.pure = self.pure or trace.pure
 
     def __exit__(self, *_: object) -> None:
-        if frame := self.frame:
-            frame.origin, frame.pure = self.before
+        if trace := self.trace:
+            trace.origin, trace.pure = self.before
 
 
 def replay_node(node: Node, values: Values, pure: bool = False) -> None:
-    with credited_to(node, pure or not node.effectful):
+    with attributed_to(node, pure or not node.effectful):
         results = node.primitive.rebind([values[x] for x in node.inputs], node.params)
     # Under a tape, the results may end with residuals.
     values.update(zip(node.outputs, results, strict=False))
@@ -103,7 +103,7 @@ def _foldable(node: Node) -> bool:
 
 
 def _captured_value(symbol: Symbol) -> np.ndarray | None:
-    outside = (value for value, inside in symbol.frame.captures.values() if inside is symbol)
+    outside = (value for value, inside in symbol.trace.captures.values() if inside is symbol)
     source = next(outside, None)
     return partial_value(source) if isinstance(source, Tensor) else None
 
@@ -117,7 +117,7 @@ def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
     return value is None or (value.dtype == object and like.dtype.is_integer)
 
 
-def settled(value: Any, like: Tensor) -> np.ndarray | None:
+def as_partial_value(value: Any, like: Tensor) -> np.ndarray | None:
     """An array of ints and UNKNOWN, in the form that `partial_value` returns."""
     value = np.asarray(value, object)
     unknown = sum(x is UNKNOWN for x in value.ravel())
@@ -135,7 +135,7 @@ def _partial_results(node: Node, arrays: Sequence[Any]) -> list[Any]:
     try:
         is_cast = node.primitive.name == "cast"
         results = filled if is_cast else as_list(node.primitive.reference(*filled, **node.params))
-        return list(map(settled, results, node.outputs))
+        return list(map(as_partial_value, results, node.outputs))
     except (ArithmeticError, AttributeError, IndexError, OpError, TypeError, ValueError):
         return [None] * len(node.outputs)
 
@@ -144,9 +144,9 @@ def partial_value(tensor: Tensor) -> np.ndarray | None:
     """Like `static_value`, but a shape may be an array of objects, with UNKNOWN in its gaps."""
     if not isinstance(tensor, Symbol):
         return to_numpy(tensor)
-    if not tensor.frame.open:
+    if not tensor.trace.open:
         return None
-    known, pending = tensor.frame.known, [tensor]
+    known, pending = tensor.trace.known, [tensor]
     while pending:
         symbol = pending[-1]
         node = symbol.node

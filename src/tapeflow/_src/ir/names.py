@@ -2,7 +2,7 @@
 
 import threading
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 
 
 class _Prefix(threading.local):
@@ -33,8 +33,8 @@ class name_scope:  # noqa: N801
     def __enter__(self) -> str:
         prefix = self.name
         if prefix and not prefix.endswith("/"):
-            frame, path = current_frame(), _prefix.text + prefix
-            prefix = (frame.base.unique_name(path) if frame and frame.base else path) + "/"
+            trace, path = current_trace(), _prefix.text + prefix
+            prefix = (trace.base.unique_name(path) if trace and trace.base else path) + "/"
         self._outer.append(_prefix.text)
         _prefix.text = prefix
         return prefix

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Routine, Tape, current_frame, current_recorders
+from tapeflow._src._native import Executable, Tape, current_recorders, current_trace
 from tapeflow._src.ir.graph import Call, params_key
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.cache import remember
 
-_ROUTINE_LIMIT = 4096
-_routines: dict[Any, Routine] = {}
+_EXECUTABLE_LIMIT = 4096
+_executables: dict[Any, Executable] = {}
 
 
 class Invariant:
@@ -93,38 +93,44 @@ class Primitive:
         return self.bind_all(inputs, params)[0]
 
     def bind_all(self, inputs: Sequence[Any], params: dict[str, Any]) -> Sequence[Tensor]:
-        frame: Frame | None = current_frame()
-        if frame is None:
-            return routine_for(self, inputs, params)(*inputs)
+        trace: Trace | None = current_trace()
+        if trace is None:
+            return executable_for(self, inputs, params)(*inputs)
         watchers = [r for r in current_recorders() if r.watches(inputs)]
         if not watchers:
-            return frame.add(self, inputs, params).outputs
+            return trace.add(self, inputs, params).outputs
         if any(type(watcher) is Tape for watcher in watchers):
             params = self.with_residuals(params)
-        outputs = frame.add(self, inputs, params).outputs
-        routine = routine_for(self, inputs, params)
+        outputs = trace.add(self, inputs, params).outputs
+        executable = executable_for(self, inputs, params)
         for watcher in watchers:
-            watcher.record(routine, inputs, outputs, frame.origin)
+            watcher.record(executable, inputs, outputs, trace.origin)
         return outputs
 
     def __repr__(self) -> str:
         return self.name
 
 
-def routine_for(primitive: Primitive, inputs: Sequence[Any], params: dict[str, Any]) -> Routine:
-    """The routine of one node, which carries that node's cached derivatives."""
+def executable_for(
+    primitive: Primitive, inputs: Sequence[Any], params: dict[str, Any]
+) -> Executable:
+    """The executable of one node, which carries that node's cached derivatives."""
     types = [x.type for x in inputs]
     if not primitive.cacheable:
         return _single_node(primitive, types, params)
     key = (primitive, *types, params_key(params))
-    found = _routines.get(key)
-    return found or remember(_routines, key, _single_node(primitive, types, params), _ROUTINE_LIMIT)
+    found = _executables.get(key)
+    return found or remember(
+        _executables, key, _single_node(primitive, types, params), _EXECUTABLE_LIMIT
+    )
 
 
-def _single_node(primitive: Primitive, types: list[TensorType], params: dict[str, Any]) -> Routine:
-    with Frame(inherit=False) as frame:
-        node = frame.add(primitive, tuple(map(frame.placeholder, types)), params)
-        return Routine(frame.graph(node.outputs))
+def _single_node(
+    primitive: Primitive, types: list[TensorType], params: dict[str, Any]
+) -> Executable:
+    with Trace(inherit=False) as trace:
+        node = trace.add(primitive, tuple(map(trace.placeholder, types)), params)
+        return Executable(trace.graph(node.outputs))
 
 
 def as_list(result: Any) -> list[Any]:

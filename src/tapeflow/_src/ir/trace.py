@@ -1,6 +1,6 @@
-"""Trace frames, and the per-thread stack of frames and recorders.
+"""Traces, and the per-thread stack of traces and recorders.
 
-A frame collects the nodes of one graph. It starts with no recorders, so that those outside it see
+A trace collects the nodes of one graph. It starts with no recorders, so that those outside it see
 only the call of the finished graph, whose captures are then explicit inputs.
 """
 
@@ -12,7 +12,13 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Cell, current_frame, current_recorders, set_frame, set_recorders
+from tapeflow._src._native import (
+    VariableBase,
+    current_recorders,
+    current_trace,
+    set_recorders,
+    set_trace,
+)
 from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
@@ -20,15 +26,15 @@ from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowe
 PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
 
 
-class Frame:
+class Trace:
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
 
     title = "a traced function"  # For messages.
 
     def __init__(self, inherit: bool = True) -> None:
-        self.parent: Frame | None = current_frame()
+        self.parent: Trace | None = current_trace()
         outer = self.parent if inherit else None
-        # The tf.Graph around this trace. It is a frame too, which declares the new variables.
+        # The tf.Graph around this trace. It is a trace too, which declares the new variables.
         self.base: Any = self.parent.base if self.parent else None
         self.autograph: bool = self.parent.autograph if self.parent else True
         self.nodes: list[Node] = []
@@ -36,14 +42,16 @@ class Frame:
         # The input that stands for each outside tensor or variable, by the id of that object.
         self.captures: dict[int, tuple[Any, Symbol]] = {}
         # The latest value of each variable that was assigned, by its id.
-        self.writes: dict[int, tuple[Cell, Symbol]] = {}
+        self.writes: dict[int, tuple[VariableBase, Symbol]] = {}
         # A node's inputs before capture, where they differ: `tf.gradients` follows these.
         self.sources: dict[Node, Sequence[Any]] = {}
         self.known: dict[Symbol, Any] = {}  # The memo of `static_value`.
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
-        self.created: list[Cell] = outer.created if outer else []  # The variables made meanwhile.
+        self.created: list[VariableBase] = (
+            outer.created if outer else []
+        )  # The variables made meanwhile.
         self.origin: Origin | None = outer.origin if outer else None
         self.scope: Any = outer.scope if outer else None
         self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
@@ -51,16 +59,16 @@ class Frame:
         self.shared = False  # Set for the program of an eager op, which serves every call site.
         self.open = True
 
-    def __enter__(self) -> "Frame":
+    def __enter__(self) -> "Trace":
         self._hidden = current_recorders()
-        set_frame(self)
+        set_trace(self)
         set_recorders(())
         return self
 
     def __exit__(self, *_: object) -> None:
-        set_frame(self.parent)
+        set_trace(self.parent)
         set_recorders(self._hidden)
-        # Symbols point at their frame, which must not keep users' tensors alive through them.
+        # Symbols point at their trace, which must not keep users' tensors alive through them.
         title = self.title
         vars(self).clear()
         self.open, self.title = False, title
@@ -70,11 +78,11 @@ class Frame:
         return self.inputs[-1]
 
     def capture(self, value: Any) -> Symbol:
-        """The symbol of this frame for a tensor, or for a variable's value on entry."""
+        """The symbol of this trace for a tensor, or for a variable's value on entry."""
         if type(value) is Symbol:
-            if value.frame is self:
+            if value.trace is self:
                 return value
-            if not value.frame.open:
+            if not value.trace.open:
                 reject(value)
         if id(value) not in self.captures:
             self.captures[id(value)] = value, Symbol(value.type, self)
@@ -84,7 +92,7 @@ class Frame:
         """Appends a node. Recorders are not told; `Primitive.bind` does that."""
         symbols = inputs
         for x in inputs:
-            if type(x) is not Symbol or x.frame is not self:
+            if type(x) is not Symbol or x.trace is not self:
                 symbols = tuple(map(self.capture, inputs))
                 break
         types = primitive.infer(*[x.type for x in symbols], **params)
@@ -100,7 +108,7 @@ class Frame:
         self.nodes.append(node)
         return node
 
-    def assign(self, variable: Cell, value: Tensor) -> Any:
+    def assign(self, variable: VariableBase, value: Tensor) -> Any:
         """Gives a variable a new value, and returns what the user's assignment does."""
         self.capture(variable)
         self.writes[id(variable)] = variable, self.capture(value)
@@ -129,15 +137,15 @@ def recording(recorders: tuple[Any, ...]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def within(frame: Frame | None) -> Iterator[None]:
-    """Runs a block in another frame, and outside every recorder."""
-    before = current_frame()
-    set_frame(frame)
+def within(trace: Trace | None) -> Iterator[None]:
+    """Runs a block in another trace, and outside every recorder."""
+    before = current_trace()
+    set_trace(trace)
     try:
         with recording(()):
             yield
     finally:
-        set_frame(before)
+        set_trace(before)
 
 
 def eagerly() -> contextlib.AbstractContextManager[None]:
@@ -160,18 +168,18 @@ def user_line() -> tuple[str, int]:
 
 def with_autograph(function: Any) -> Any:
     """A user's function as it is to be called now: in a trace, with its control flow converted."""
-    frame = current_frame()
-    return _native.hooks["convert"](function) if frame and frame.autograph else function
+    trace = current_trace()
+    return _native.hooks["convert"](function) if trace and trace.autograph else function
 
 
 def reject(value: Any) -> NoReturn:
     """Says why `value` has no data to compute with."""
-    if isinstance(value, Cell):
+    if isinstance(value, VariableBase):
         raise FailedPreconditionError(f"variable {getattr(value, 'name', '')} is not initialized")
     if not isinstance(value, Symbol):
         raise TypeError(f"expected a tensor, got a {type(value).__name__}")
-    made = "" if value.node else f", an input of {value.frame.title},"
-    if value.frame.open:
+    made = "" if value.node else f", an input of {value.trace.title},"
+    if value.trace.open:
         remark = _native.hooks["why_not_converted"](_user_frame().f_code)
         raise OperatorNotAllowedInGraphError(
             f"{value!r}{made} has no value while tracing, so Python cannot read it or branch on "

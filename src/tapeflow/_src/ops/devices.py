@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
@@ -23,7 +23,7 @@ def device(device_name: Any) -> Iterator[None]:
     moves the whole function there.
     """
     found = find_device(device_name)
-    if isinstance(found, Accelerator) and current_frame():
+    if isinstance(found, Accelerator) and current_trace():
         run_on(found)
     with placing(found):
         yield
@@ -35,11 +35,11 @@ def _copy(x: Any, device: Device | None, source: Device | None) -> Tensor:
 
 
 def _home(value: Any) -> Device | None:
-    tensor = value._value if isinstance(value, Cell) else value
+    tensor = value._value if isinstance(value, VariableBase) else value
     return tensor._device if type(tensor) is Tensor else None
 
 
-@extend(Tensor, Cell)
+@extend(Tensor, VariableBase)
 class _Placing:
     @property
     def device(self: Any) -> str:

@@ -83,8 +83,8 @@ def _product(name: str, function: Callable[..., Any]) -> Elementwise:
         name,
         function,
         NUMBERS,
-        lambda t, x, y, _: chain(t, y),
-        lambda t, x, y, _: chain(t, x),
+        lambda t, x, y, _: mul_no_nan(t, y),
+        lambda t, x, y, _: mul_no_nan(t, x),
         adjoints=[lambda c, x, y: primitive(c, conj(y)), lambda c, x, y: primitive(c, conj(x))],
     )
     return primitive
@@ -93,14 +93,14 @@ def _product(name: str, function: Callable[..., Any]) -> Elementwise:
 mul = _product("mul", np.multiply)
 # The product of the chain rule, in which a zero factor wins over an infinity or a NaN. So a branch
 # that was not taken adds nothing to a gradient, however singular it is.
-chain = _product("chain", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
+mul_no_nan = _product("mul_no_nan", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
 
 div: Elementwise = Elementwise(
     "div",
     np.divide,
     INEXACT,
-    lambda t, x, y, _: chain(t, div(1, y)),
-    lambda t, x, y, out: chain(t, neg(div(out, y))),
+    lambda t, x, y, _: mul_no_nan(t, div(1, y)),
+    lambda t, x, y, out: mul_no_nan(t, neg(div(out, y))),
 )
 
 
@@ -124,7 +124,7 @@ remainder = Elementwise(
     _checked(np.fmod),
     REALS,
     lambda t, *_: t,
-    lambda t, x, y, _: chain(t, neg(trunc(div(x, y)))),
+    lambda t, x, y, _: mul_no_nan(t, neg(trunc(div(x, y)))),
     libm="fmod",
 )
 
@@ -156,9 +156,9 @@ def sign(x: Tensor) -> Tensor:
 
 def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if not x.dtype.is_complex:
-        return chain(tangent, sign(x))
+        return mul_no_nan(tangent, sign(x))
     length = cast(select(equal(out, 0), 1, out), x.dtype)
-    return cast(chain(tangent, conj(div(x, length))), out.dtype)
+    return cast(mul_no_nan(tangent, conj(div(x, length))), out.dtype)
 
 
 absolute = Elementwise("abs", np.abs, NUMBERS, _absolute_partial, result=lambda d: d.real_dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import current_frame, placed
+from tapeflow._src._native import current_trace, placed
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.dtypes import DType
@@ -43,7 +43,7 @@ class Constant(Primitive):
     def __call__(self, value: Any, dtype: DType | None = None) -> Tensor:
         """A tensor with a copy of `value`, which is an array unless `dtype` is given."""
         array = value if dtype is None else np.asarray(value).astype(dtype.numpy)
-        if current_frame() is None:
+        if current_trace() is None:
             return placed(from_numpy(array))
         return self.bind(value=Frozen(array.copy() if array is value else array))
 

@@ -11,7 +11,7 @@ from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import chain, equal, mul, sub
+from tapeflow._src.primitives.arithmetic import equal, mul, mul_no_nan, sub
 from tapeflow._src.primitives.elementwise import FLOATS, NUMBERS, add, select
 from tapeflow._src.primitives.transcendental import exp
 from tapeflow._src.util.errors import DTypeError
@@ -33,7 +33,7 @@ def doublings(length: int) -> list[int]:
 def _recurrence(decay: Tensor, terms: Tensor, axis: int) -> Tensor:
     """Solves y[i] = decay[i] * y[i - 1] + terms[i]. It divides by nothing, so zeros are safe."""
     for steps in doublings(terms.dims[axis]):
-        terms = add(terms, chain(delay(terms, axis, steps, 0), decay))
+        terms = add(terms, mul_no_nan(delay(terms, axis, steps, 0), decay))
         decay = mul(decay, delay(decay, axis, steps, 1))
     return terms
 
@@ -75,7 +75,7 @@ class CumulativeProduct(Cumulative):
     def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
         axis = call.params["axis"]
         before = delay(call.output, axis, 1, self.neutral)
-        return _recurrence(call.inputs[0], chain(tangents[0], before), axis)
+        return _recurrence(call.inputs[0], mul_no_nan(tangents[0], before), axis)
 
 
 class CumulativeLogSumExp(Cumulative):
@@ -88,7 +88,7 @@ class CumulativeLogSumExp(Cumulative):
             return exp(sub(part, select(equal(total, self.neutral), 0, total)))
 
         before = delay(total, axis, 1, self.neutral)
-        return _recurrence(share(before), chain(tangents[0], share(call.inputs[0])), axis)
+        return _recurrence(share(before), mul_no_nan(tangents[0], share(call.inputs[0])), axis)
 
 
 cumsum, cumprod, cumulative_logsumexp = CumulativeSum(), CumulativeProduct(), CumulativeLogSumExp()

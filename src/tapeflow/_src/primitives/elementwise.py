@@ -203,5 +203,5 @@ bitcast = Bitcast("bitcast", np.asarray, ANY)
 identity = Identity("identity", np.asarray, ANY, _same, adjoints=[_same])
 stop_gradient = Identity("stop_gradient", np.asarray, ANY)
 # The value of one tensor, whose gradient goes to another: a variable that is read after a write.
-credit = Identity("credit", np.asarray, ANY, None, _same)
+redirect_gradient = Identity("redirect_gradient", np.asarray, ANY, None, _same)
 accumulate = Accumulate("accumulate", np.add, NUMBERS, _same, _same, adjoints=(_same, _same))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapeflow._src.ir.sizes import broadcast_dims
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.arithmetic import bitwise_or, chain, div, equal, mul, neg, sub
+from tapeflow._src.primitives.arithmetic import bitwise_or, div, equal, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add, select
 from tapeflow._src.primitives.transcendental import exp, from_scipy, log, log1p, power, smooth
 
@@ -23,14 +23,14 @@ def _polygamma(n: Any, x: Any) -> Any:
 lgamma = smooth("lgamma", from_scipy("gammaln"), lambda x, y: digamma(x), FLOATS, libm="lgamma")
 digamma: Elementwise = smooth("digamma", from_scipy("psi"), lambda x, y: polygamma(1, x), FLOATS)
 polygamma: Elementwise = Elementwise(
-    "polygamma", _polygamma, FLOATS, None, lambda t, n, x, _: chain(t, polygamma(add(n, 1), x))
+    "polygamma", _polygamma, FLOATS, None, lambda t, n, x, _: mul_no_nan(t, polygamma(add(n, 1), x))
 )
 zeta: Elementwise = Elementwise(
     "zeta",
     from_scipy("zeta"),
     FLOATS,
     None,
-    lambda t, x, q, _: chain(t, mul(neg(x), zeta(add(x, 1), q))),
+    lambda t, x, q, _: mul_no_nan(t, mul(neg(x), zeta(add(x, 1), q))),
 )
 
 
@@ -44,7 +44,7 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
 def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     scale = sub(lgamma(add(a, b)), add(lgamma(a), lgamma(b)))
     inside = exp(add(add(mul(sub(a, 1), log(x)), mul(sub(b, 1), log1p(neg(x)))), scale))
-    edge = chain(mul(power(x, sub(a, 1)), power(sub(1, x), sub(b, 1))), exp(scale))
+    edge = mul_no_nan(mul(power(x, sub(a, 1)), power(sub(1, x), sub(b, 1))), exp(scale))
     return select(bitwise_or(equal(x, 0), equal(x, 1)), edge, inside)
 
 
@@ -82,8 +82,8 @@ _igamma_by_a = Elementwise(
     "igamma_by_a",
     functools.partial(_igamma_differences, 1),
     FLOATS,
-    lambda t, a, x, _: chain(t, _igamma_by_a_twice(a, x)),
-    lambda t, a, x, _: chain(t, chain(_gamma_density(a, x), sub(log(x), digamma(a)))),
+    lambda t, a, x, _: mul_no_nan(t, _igamma_by_a_twice(a, x)),
+    lambda t, a, x, _: mul_no_nan(t, mul_no_nan(_gamma_density(a, x), sub(log(x), digamma(a)))),
 )
 
 
@@ -92,8 +92,8 @@ def _incomplete(name: str, function: Callable[..., Any], sign: int) -> Elementwi
         name,
         lambda a, x: np.where(a > 0, function(a, x), np.nan),
         FLOATS,
-        lambda t, a, x, _: chain(t, mul(_igamma_by_a(a, x), sign)),
-        lambda t, a, x, _: chain(t, mul(_gamma_density(a, x), sign)),
+        lambda t, a, x, _: mul_no_nan(t, mul(_igamma_by_a(a, x), sign)),
+        lambda t, a, x, _: mul_no_nan(t, mul(_gamma_density(a, x), sign)),
     )
 
 
@@ -103,8 +103,8 @@ igamma_inverse = Elementwise(
     "igamma_inverse",
     from_scipy("gammaincinv"),
     FLOATS,
-    lambda t, a, p, x: chain(t, chain(_igamma_by_a(a, x), div(-1, _gamma_density(a, x)))),
-    lambda t, a, p, x: chain(t, div(1, _gamma_density(a, x))),
+    lambda t, a, p, x: mul_no_nan(t, mul_no_nan(_igamma_by_a(a, x), div(-1, _gamma_density(a, x)))),
+    lambda t, a, p, x: mul_no_nan(t, div(1, _gamma_density(a, x))),
 )
 betainc = Elementwise(
     "betainc",
@@ -112,5 +112,5 @@ betainc = Elementwise(
     FLOATS,
     None,
     None,
-    lambda t, a, b, x, _: chain(t, _beta_density(a, b, x)),
+    lambda t, a, b, x, _: mul_no_nan(t, _beta_density(a, b, x)),
 )

@@ -14,7 +14,7 @@ from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import chain, div, equal
+from tapeflow._src.primitives.arithmetic import div, equal, mul_no_nan
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.layout import move_axis, or_zeros, with_batch, zeros
@@ -118,7 +118,7 @@ class Scatter(Primitive):
         wins = equal(updates, gather(call.output, indices, *where))
         count = self(cast(kept, table.dtype), indices, cast(wins, table.dtype), "add", *where)
         total = self(select(kept, d_table, 0), indices, select(wins, d_updates, 0), "add", *where)
-        return chain(total, div(1, count))
+        return mul_no_nan(total, div(1, count))
 
     def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
         (table, indices, updates), (how, *where) = call.inputs, call.params.values()

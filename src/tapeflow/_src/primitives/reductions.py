@@ -12,7 +12,7 @@ from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import bitwise_or, chain, div, equal, mul, not_equal
+from tapeflow._src.primitives.arithmetic import bitwise_or, div, equal, mul, mul_no_nan, not_equal
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import NUMBERS, add, cast, select
 from tapeflow._src.primitives.layout import broadcast, insert_axes, reshape
@@ -67,7 +67,7 @@ class Product(Reduction):
         while (length := x.dims[0]) > 1:
             half = (length + 1) // 2
             (x0, x1), (t0, t1) = _halves(x, half, 1), _halves(t, half, 0)
-            x, t = mul(x0, x1), add(chain(t0, x1), chain(t1, x0))
+            x, t = mul(x0, x1), add(mul_no_nan(t0, x1), mul_no_nan(t1, x0))
         return reshape(t, call.output.dims)
 
 
@@ -99,7 +99,7 @@ class Extremum(Reduction):
         x, axes = call.inputs[0], call.params["axes"]
         wins = equal(x, insert_axes(call.output, axes))
         share = div(1, reduce_sum(cast(wins, x.dtype), axes))
-        return chain(reduce_sum(select(wins, tangents[0], 0), axes), share)
+        return mul_no_nan(reduce_sum(select(wins, tangents[0], 0), axes), share)
 
 
 class FirstMaximum(Extremum):

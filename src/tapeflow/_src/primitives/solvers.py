@@ -11,7 +11,7 @@ from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
-from tapeflow._src.primitives.arithmetic import chain, conj, neg, sub
+from tapeflow._src.primitives.arithmetic import conj, mul_no_nan, neg, sub
 from tapeflow._src.primitives.elementwise import add
 from tapeflow._src.primitives.matrices import MatrixPrimitive, adjoint, dot, finite_only
 from tapeflow._src.primitives.reductions import reduce_sum
@@ -127,7 +127,7 @@ class TridiagonalSolve(Solver):
         return np.where(singular[:, None, None] & (not perturb), np.nan, x[:-2].reshape(b.shape))
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
-        terms = map(chain, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
+        terms = map(mul_no_nan, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
         return functools.reduce(add, terms)
 
     def solve_adjoint(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
@@ -150,7 +150,7 @@ def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:
 
 def _paired(tangent: Tensor, slopes: Tensor) -> Tensor:
     rank = len(slopes.dims)
-    return reduce_sum(chain(tangent, slopes), (rank - 2, rank - 1))
+    return reduce_sum(mul_no_nan(tangent, slopes), (rank - 2, rank - 1))
 
 
 class Determinant(MatrixPrimitive):
@@ -185,7 +185,7 @@ class LogDeterminant(MatrixPrimitive):
         if not slope.dtype.is_complex:
             return [None, slope]
         growth = matrices.real_part(slope)
-        return [chain(sub(slope, growth), call.outputs[0]), growth]
+        return [mul_no_nan(sub(slope, growth), call.outputs[0]), growth]
 
 
 def _products_of_the_rest(values: Any, order: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.arithmetic import chain, div, divide_no_nan, mul, neg, sign, sub
+from tapeflow._src.primitives.arithmetic import div, divide_no_nan, mul, mul_no_nan, neg, sign, sub
 from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add
 from tapeflow._src.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
 
@@ -44,16 +44,16 @@ hypot: Elementwise = Elementwise(
     "hypot",
     np.hypot,
     FLOATS,
-    lambda t, x, y, out: chain(t, divide_no_nan(x, out)),
-    lambda t, x, y, out: chain(t, divide_no_nan(y, out)),
+    lambda t, x, y, out: mul_no_nan(t, divide_no_nan(x, out)),
+    lambda t, x, y, out: mul_no_nan(t, divide_no_nan(y, out)),
     libm="hypot",
 )
 atan2 = Elementwise(
     "atan2",
     np.arctan2,
     FLOATS,
-    lambda t, y, x, _: chain(t, _over_squared_radius(x, y, x)),
-    lambda t, y, x, _: chain(t, _over_squared_radius(neg(y), y, x)),
+    lambda t, y, x, _: mul_no_nan(t, _over_squared_radius(x, y, x)),
+    lambda t, y, x, _: mul_no_nan(t, _over_squared_radius(neg(y), y, x)),
     libm="atan2",
 )
 

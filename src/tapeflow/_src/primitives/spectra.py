@@ -17,7 +17,7 @@ from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
-from tapeflow._src.primitives.arithmetic import absolute, chain, conj, div, less, mul, neg, sub
+from tapeflow._src.primitives.arithmetic import absolute, conj, div, less, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.elementwise import add, cast, select, stop_gradient
 from tapeflow._src.primitives.factors import with_complement
 from tapeflow._src.primitives.matrices import (
@@ -47,10 +47,10 @@ class DivideByGaps(Primitive):
         return c
 
     def reference(self, c: Any, weights: Any, *_: Any) -> Any:
-        return chain.reference(c, weights)
+        return mul_no_nan.reference(c, weights)
 
     def expand(self, c: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
-        return chain(c, weights)
+        return mul_no_nan(c, weights)
 
     def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
         (dc, _, d_left, d_right), x = tangents, call.output
@@ -161,8 +161,8 @@ class Eig(Spectral):
         values, v = call.outputs
         turned, change = (solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *tangents))
         dv = dot(v, Spectrum(values, turned).over_differences(change))
-        stretch = reduce_sum(chain(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
-        return [diagonal(change), sub(dv, chain(matrices.real_part(stretch), v))]
+        stretch = reduce_sum(mul_no_nan(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
+        return [diagonal(change), sub(dv, mul_no_nan(matrices.real_part(stretch), v))]
 
 
 class SVD(Spectral):

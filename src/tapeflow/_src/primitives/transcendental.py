@@ -11,12 +11,12 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import (
     absolute,
-    chain,
     div,
     equal,
     less,
     maximum,
     mul,
+    mul_no_nan,
     neg,
     sub,
 )
@@ -32,7 +32,7 @@ def smooth(
     libm: str | None = None,
 ) -> Elementwise:
     """A function of one operand, whose derivative is slope(x, result)."""
-    return Elementwise(name, function, kinds, lambda t, x, y: chain(t, slope(x, y)), libm=libm)
+    return Elementwise(name, function, kinds, lambda t, x, y: mul_no_nan(t, slope(x, y)), libm=libm)
 
 
 def from_scipy(name: str) -> Callable[..., Any]:
@@ -55,7 +55,7 @@ class Formula(Elementwise):
         formula: Callable[[Tensor], Tensor],
         slope: Callable[[Tensor, Tensor], Tensor],
     ) -> None:
-        super().__init__(name, function, FLOATS, lambda t, x, y: chain(t, slope(x, y)))
+        super().__init__(name, function, FLOATS, lambda t, x, y: mul_no_nan(t, slope(x, y)))
         self.formula = formula
 
     def expand(self, x: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ def _power(x: Any, y: Any) -> Any:
 
 def _power_by_exponent(tangent: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
     defined = equal(equal(x, 0), False) if x.dtype.is_complex else less(0, x)
-    return chain(tangent, chain(out, log(select(defined, x, 1))))
+    return mul_no_nan(tangent, mul_no_nan(out, log(select(defined, x, 1))))
 
 
 power: Elementwise = Elementwise(
@@ -129,7 +129,7 @@ power: Elementwise = Elementwise(
     _power,
     NUMBERS,
     # The zero-factor rule makes the slope of x**0 zero at x = 0.
-    lambda t, x, y, _: chain(t, chain(y, power(x, sub(y, 1)))),
+    lambda t, x, y, _: mul_no_nan(t, mul_no_nan(y, power(x, sub(y, 1)))),
     _power_by_exponent,
     libm="pow",
 )

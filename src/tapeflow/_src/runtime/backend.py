@@ -1,11 +1,11 @@
-"""Where the core learns of back ends, which it never imports, and chooses one for a routine."""
+"""Where the core learns of back ends, which it never imports, and chooses one for an executable."""
 
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Routine
+from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import eagerly
@@ -34,7 +34,7 @@ def register_stage(name: str, printer: Callable[[Graph], str]) -> None:
 
 
 def forget_programs() -> None:
-    """Makes every routine compile again when it next runs."""
+    """Makes every executable compile again when it next runs."""
     global _generation
     _generation += 1
     _native.forget_programs()
@@ -102,20 +102,20 @@ class _Placed:
         return [y if target is None else _native.transfer(y, target) for y, target in pairs]
 
 
-def _compile(routine: Routine) -> Any:
-    """What runs a routine on host tensors, outside any scope."""
-    if any(isinstance(node.primitive, Placement) for node in routine.graph.nodes):
-        return _placed(routine)
-    return _compile_for(CPU, routine.graph)
+def _compile(executable: Executable) -> Any:
+    """What runs an executable on host tensors, outside any scope."""
+    if any(isinstance(node.primitive, Placement) for node in executable.graph.nodes):
+        return _placed(executable)
+    return _compile_for(CPU, executable.graph)
 
 
-def _placed(routine: Routine) -> Program:
-    placed: _Placed | None = routine.derived.get(_Placed)
+def _placed(executable: Executable) -> Program:
+    placed: _Placed | None = executable.derived.get(_Placed)
     if placed is None or placed.generation != _generation:
-        placed = routine.derived[_Placed] = _Placed(routine.graph)
+        placed = executable.derived[_Placed] = _Placed(executable.graph)
     return placed
 
 
 _native.hooks.update(
-    compile=_compile, run_on_device=lambda routine, inputs: _placed(routine)(*inputs)
+    compile=_compile, run_on_device=lambda executable, inputs: _placed(executable)(*inputs)
 )

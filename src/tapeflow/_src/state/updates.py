@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import Dispatcher, current_frame
+from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role
 from tapeflow._src.dispatch.op import op
@@ -35,7 +35,7 @@ def updating(pure: Any) -> Callable[..., Any]:
     eager = Dispatcher(staged, bytes([Role.NEST, *pure.staged.roles[1:]]), {})
 
     def update(variable: Any, *args: Any) -> Any:
-        if current_frame() or not variable.type.concrete:
+        if current_trace() or not variable.type.concrete:
             return variable.assign(pure(variable, *args))
         eager(variable, *args)
         return variable

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell, current_frame, placed
+from tapeflow._src._native import VariableBase, current_trace, placed
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.lifting import lift
 from tapeflow._src.dispatch.scopes import init_scope, inside_function
@@ -67,7 +67,7 @@ def _scatter_nd_method(how: str) -> Callable[..., "Variable"]:
     return method
 
 
-class Variable(Cell):
+class Variable(VariableBase):
     """A tensor that can be assigned. Tapes watch the trainable ones by themselves.
 
     `initial_value` is a value or a function that returns one. Inside `tf.function` it is computed
@@ -114,7 +114,7 @@ class Variable(Cell):
             return to_tensor(lift(given), dtype)
 
         with init_scope():
-            if graph := current_frame():
+            if graph := current_trace():
                 graph.declare(self, first_value, name)
             else:
                 self._value = placed(first_value())
@@ -123,7 +123,7 @@ class Variable(Cell):
             self.shape.assert_is_compatible_with(shape)
             self.type = TensorType(self.dtype, dims_of(shape))
         if inside_function():
-            current_frame().created.append(self)
+            current_trace().created.append(self)
 
     @property
     def dtype(self) -> dtypes.DType:
@@ -261,10 +261,10 @@ class Variable(Cell):
 
     def __repr__(self) -> str:
         head = f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}"
-        if current_frame() or self._value is None:
+        if current_trace() or self._value is None:
             return f"{head}>"
         return f"{head}, numpy={repr(self._value).partition('numpy=')[2]}"
 
 
 def _blank(cls: type[Variable]) -> Variable:
-    return Cell.__new__(cls)
+    return VariableBase.__new__(cls)

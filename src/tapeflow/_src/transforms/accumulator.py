@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Routine, current_recorders, set_recorders
-from tapeflow._src.autodiff.jvp import forward_routine
+from tapeflow._src._native import Executable, current_recorders, set_recorders
+from tapeflow._src.autodiff.jvp import forward_executable
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.types import Tensor
@@ -46,12 +46,12 @@ class _Tangents:
     def watches(self, inputs: Sequence[Any]) -> bool:
         return not self.by_serial.keys().isdisjoint(map(_SERIAL, inputs))
 
-    def record(self, routine: Routine, inputs: Any, outputs: Any, origin: Any) -> None:
+    def record(self, executable: Executable, inputs: Any, outputs: Any, origin: Any) -> None:
         recorders = self._hide()
         try:
             tangents = list(map(self.of, inputs))
             present = tuple([t is not None for t in tangents])
-            derived, picks, targets = forward_routine(routine, present)
+            derived, picks, targets = forward_executable(executable, present)
             values = (*inputs, *outputs, *tangents)
             results = derived(*[values[i] for i in picks]) if targets else ()
         finally:

@@ -5,15 +5,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame, current_recorders
+from tapeflow._src._native import VariableBase, current_recorders, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.primitive import executable_for
 from tapeflow._src.ir.sizes import compatible
 from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -30,10 +30,12 @@ class _VariableWatcher:
     """A recorder that records nothing, and notes the trainable variables that are read."""
 
     def __init__(self) -> None:
-        self.variables: dict[int, Cell] = {}
+        self.variables: dict[int, VariableBase] = {}
 
     def watches(self, inputs: Sequence[Any]) -> bool:
-        self.variables.update((x.serial, x) for x in inputs if isinstance(x, Cell) and x._trainable)
+        self.variables.update(
+            (x.serial, x) for x in inputs if isinstance(x, VariableBase) and x._trainable
+        )
         return False
 
 
@@ -59,14 +61,14 @@ def _takes_variables(function: Callable[..., Any]) -> bool:
 
 
 def _has_gradient(value: Any) -> bool:
-    return isinstance(value, Tensor | Cell) and value.type.dtype.differentiable
+    return isinstance(value, Tensor | VariableBase) and value.type.dtype.differentiable
 
 
 class _Rule:
     """A user's gradient function, as a map from flat cotangents to a gradient for each source."""
 
     def __init__(
-        self, function: Any, arguments: list[Any], variables: list[Cell], results: list[Any]
+        self, function: Any, arguments: list[Any], variables: list[VariableBase], results: list[Any]
     ) -> None:
         if variables and not _takes_variables(function):
             names = [getattr(v, "name", "") for v in variables]
@@ -122,7 +124,7 @@ def record(
             recorder.record_rule(backward, sources, outputs)
             for output, alias in aliases:
                 if recorder.watches([output]):
-                    same = routine_for(elementwise.identity, [output], {})
+                    same = executable_for(elementwise.identity, [output], {})
                     recorder.record(same, [output], [alias], None)
 
 
@@ -146,7 +148,7 @@ def _captured_value(value: Any) -> Tensor:
 def _backward_graph(rule: _Rule, results: list[Tensor], own: list[bool]) -> tuple[Graph, list[Any]]:
     """The graph that a `custom` node holds, and that node's inputs after the results."""
     types, count = [y.type for y in results], len(results)
-    traced = trace(lambda *cotangents: rule(cotangents), types)
+    traced = trace_function(lambda *cotangents: rule(cotangents), types)
     if assigned := [v.name for v in traced.writes if not hasattr(v, "split_stream")]:  # type: ignore[attr-defined]
         raise UnimplementedError(f"a traced custom gradient cannot assign variables: {assigned}")
     sources = [x for x, present in zip(rule.sources, traced.present, strict=True) if present]
@@ -179,13 +181,13 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         leaves, spec = nest.split(answer[0])
         leaves = [None if y is None else to_tensor(y) for y in leaves]
     arguments = nest.flatten(args)
-    passed = {x.serial for x in arguments if isinstance(x, Cell)}
+    passed = {x.serial for x in arguments if isinstance(x, VariableBase)}
     variables = [v for serial, v in watcher.variables.items() if serial not in passed]
     rule = _Rule(answer[1], arguments, variables, leaves)
     results = [y for y in leaves if y is not None]
     # Where the rule reads a result that the function made, higher orders follow the rule too.
     own = [y.serial > start and _has_gradient(y) for y in results]
-    attach = _attach_in_trace if current_frame() else _attach_eagerly
+    attach = _attach_in_trace if current_trace() else _attach_eagerly
     outputs = iter(attach(rule, results, own) if results else ())
     return spec.unflatten([None if y is None else next(outputs) for y in leaves])
 
@@ -228,7 +230,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
 def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
     """Returns a function that computes `f`, and has the gradient of the identity."""
 
-    def unchanged(*upstream: Tensor, variables: Sequence[Cell] = ()) -> Any:
+    def unchanged(*upstream: Tensor, variables: Sequence[VariableBase] = ()) -> Any:
         return (upstream, [None] * len(variables)) if variables else upstream
 
     def passing(*args: Any, **kwargs: Any) -> Any:

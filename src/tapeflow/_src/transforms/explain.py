@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, Routine, Tape
+from tapeflow._src._native import Executable, Tape, VariableBase
 from tapeflow._src.ir.graph import Node, Origin
 from tapeflow._src.primitives.elementwise import stop_gradient
 
@@ -31,8 +31,8 @@ def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
     return None
 
 
-def _through(routine: Routine, states: Sequence[str | None], origin: Any) -> list[str | None]:
-    graph = routine.graph
+def _through(executable: Executable, states: Sequence[str | None], origin: Any) -> list[str | None]:
+    graph = executable.graph
     known = dict(zip(graph.inputs, states, strict=True))
     for node in graph.nodes:
         state = _merged([known[x] for x in node.inputs])
@@ -42,13 +42,15 @@ def _through(routine: Routine, states: Sequence[str | None], origin: Any) -> lis
 
 
 def _not_watched(source: Any) -> str:
-    if isinstance(source, Cell) and source._trainable:
+    if isinstance(source, VariableBase) and source._trainable:
         return (
             "the source is not watched, or was not read while the tape was recording, so there is "
             "no recorded path; read it inside the `with` block, after tape.watch(source) if "
             "watch_accessed_variables is off"
         )
-    what = "a variable that is not trainable" if isinstance(source, Cell) else "a plain tensor"
+    what = (
+        "a variable that is not trainable" if isinstance(source, VariableBase) else "a plain tensor"
+    )
     return f"the source is not watched: it is {what}, so call tape.watch(source) before using it"
 
 
@@ -61,13 +63,13 @@ def explain(tape: Tape, target: Any, source: Any) -> str:
         return _not_watched(source)
     known: dict[int, str | None] = {source.serial: _LIVE}
     dead_ends: list[str | None] = []
-    for routine, count, serials, origin in tape.entries():
+    for executable, count, serials, origin in tape.entries():
         states = [known.get(serial) for serial in serials[:count]]
         if not any(states):
             continue
-        if isinstance(routine, Routine):
-            found = _through(routine, states, origin)
-            types = routine.graph.output_types
+        if isinstance(executable, Executable):
+            found = _through(executable, states, origin)
+            types = executable.graph.output_types
             # A tape does not follow such values, so they may well be where the path was lost.
             dead_ends += [
                 s for s, t in zip(found, types, strict=True) if not t.dtype.differentiable

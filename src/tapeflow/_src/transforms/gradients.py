@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
 from tapeflow._src.deferred.pending import Pending, defer, deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import routine_for
+from tapeflow._src.ir.primitive import executable_for
 from tapeflow._src.ir.trace import reject
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
@@ -21,7 +21,17 @@ from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.tape import UnconnectedGradients, conform, wants_zeros
 
 # With the linear primitives, these make up the sums and products that integers have gradients in.
-_RING = {"add", "sub", "neg", "mul", "chain", "contract", "identity", "credit", "accumulate"}
+_RING = {
+    "add",
+    "sub",
+    "neg",
+    "mul",
+    "mul_no_nan",
+    "contract",
+    "identity",
+    "redirect_gradient",
+    "accumulate",
+}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -41,7 +51,7 @@ def _gradient_origin(node: Node | None, prefix: str) -> GradientOrigin:
 
 def _operands(node: Node) -> Sequence[Any]:
     """A node's inputs as its caller knew them: outside tensors and variables, not captures."""
-    return node.output.frame.sources.get(node, node.inputs)  # type: ignore[no-any-return]
+    return node.output.trace.sources.get(node, node.inputs)  # type: ignore[no-any-return]
 
 
 def _ancestors(targets: Sequence[Any], stops: set[int]) -> list[Node]:
@@ -49,7 +59,7 @@ def _ancestors(targets: Sequence[Any], stops: set[int]) -> list[Node]:
     found, pending = set(), list(targets)
     while pending:
         x = pending.pop()
-        if type(x) is Symbol and not x.frame.open:
+        if type(x) is Symbol and not x.trace.open:
             reject(x)
         if type(x) is Symbol and x.node and x.serial not in stops and x.node not in found:
             found.add(x.node)
@@ -89,10 +99,10 @@ def _integer_backward(node: Node, call: Call, cotangents: list[Any], wanted: lis
 def _shares(node: Node, cotangents: list[Any], wanted: list[bool]) -> list[Any]:
     """What a node adds to the cotangent of each input. It stages at least one node for each."""
     pairs = zip(_operands(node), node.inputs, strict=True)
-    inputs = [inside if isinstance(x, Cell) else x for x, inside in pairs]
+    inputs = [inside if isinstance(x, VariableBase) else x for x, inside in pairs]
     if carries_derivatives(node):
-        routine = routine_for(node.primitive, inputs, node.params)
-        shares = call_backward(routine, inputs, node.outputs, cotangents, wanted)
+        executable = executable_for(node.primitive, inputs, node.params)
+        shares = call_backward(executable, inputs, node.outputs, cotangents, wanted)
     else:
         shares = _integer_backward(
             node, Call(inputs, node.outputs, node.params), cotangents, wanted
@@ -123,12 +133,12 @@ def _differentiate(
 
     def add(x: Any, share: Tensor) -> None:
         if x.serial in sums:
-            origin, frame.origin = frame.origin, dataclasses.replace(frame.origin, summed=x)
-            share, frame.origin = accumulate(sums[x.serial], share), origin
+            origin, trace.origin = trace.origin, dataclasses.replace(trace.origin, summed=x)
+            share, trace.origin = accumulate(sums[x.serial], share), origin
         sums[x.serial] = share
 
-    frame = current_frame()
-    before, frame.origin = frame.origin, _gradient_origin(None, prefix)
+    trace = current_trace()
+    before, trace.origin = trace.origin, _gradient_origin(None, prefix)
     try:
         for y, seed in zip(targets, seeds, strict=True):
             if y.serial in active:
@@ -136,14 +146,14 @@ def _differentiate(
         for node, wanted in reversed(nodes):
             cotangents = [None if y.serial in stops else sums.get(y.serial) for y in node.outputs]
             if any(c is not None for c in cotangents):
-                frame.origin = _gradient_origin(node, prefix)
+                trace.origin = _gradient_origin(node, prefix)
                 for x, share in zip(
                     _operands(node), _shares(node, cotangents, wanted), strict=True
                 ):
                     if share is not None:
                         add(x, share)
     finally:
-        frame.origin = before
+        trace.origin = before
     return [sums.get(x.serial) for x in sources]
 
 
@@ -152,13 +162,13 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _tensors(values: Any) -> list[Any]:
-    return [x if isinstance(x, Cell) else to_tensor(x) for x in _listed(values)]
+    return [x if isinstance(x, VariableBase) else to_tensor(x) for x in _listed(values)]
 
 
-def _in_graph_mode(frame: Any) -> bool:
-    while frame.parent is not None and not hasattr(frame, "integer_gradients"):
-        frame = frame.parent
-    return getattr(frame, "integer_gradients", False)
+def _in_graph_mode(trace: Any) -> bool:
+    while trace.parent is not None and not hasattr(trace, "integer_gradients"):
+        trace = trace.parent
+    return getattr(trace, "integer_gradients", False)
 
 
 def gradients(
@@ -176,8 +186,8 @@ def gradients(
     `grad_ys` weights the elements of `ys`, and `stop_gradients` lists tensors to hold constant.
     `gate_gradients` and `aggregation_method` are hints, which the compiler has no use for.
     """
-    frame, zeros = current_frame(), wants_zeros(unconnected_gradients)
-    if frame is None:
+    trace, zeros = current_trace(), wants_zeros(unconnected_gradients)
+    if trace is None:
         raise RuntimeError(
             "tf.gradients is not supported when eager execution is enabled; "
             "use tf.GradientTape, or call it inside tf.function"
@@ -187,7 +197,7 @@ def gradients(
     if len(seeds) != len(targets):
         raise ValueError(f"there are {len(targets)} ys but {len(seeds)} grad_ys")
     stops = set() if stop_gradients is None else {x.serial for x in _tensors(stop_gradients)}
-    integers = any(x.dtype.is_integer for x in sources) and _in_graph_mode(frame)
+    integers = any(x.dtype.is_integer for x in sources) and _in_graph_mode(trace)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
     found = list(map(sparse_if_possible, found))
     return [

@@ -9,11 +9,11 @@ from typing import Any
 import tapeflow._src._native as _native
 from tapeflow._src.control_flow.bodies import without_effects
 from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
-from tapeflow._src.ir.interpreter import build, credited_to
+from tapeflow._src.ir.interpreter import attributed_to, build
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.effects.assertions import checked
-from tapeflow._src.primitives.arithmetic import bitwise_or, chain, equal, mul, not_equal, sub
+from tapeflow._src.primitives.arithmetic import bitwise_or, equal, mul, mul_no_nan, not_equal, sub
 from tapeflow._src.primitives.effects import barrier
 from tapeflow._src.primitives.elementwise import Accumulate, Identity
 from tapeflow._src.primitives.layout import Layout
@@ -41,13 +41,13 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
 
 def _repeat(node: Node, inputs: list[Tensor], params: Any, primitive: Any = None) -> Any:
     # A node that holds graphs has the effects that they have now.
-    with credited_to(node, not node.effectful and Graph not in map(type, params.values())):
+    with attributed_to(node, not node.effectful and Graph not in map(type, params.values())):
         return (primitive or node.primitive).bind_all(inputs, params)
 
 
 def _with_ieee_products(graph: Graph) -> Graph:
     def stage(node: Node, inputs: list[Tensor], params: Any) -> Any:
-        return _repeat(node, inputs, params, mul if node.primitive is chain else None)
+        return _repeat(node, inputs, params, mul if node.primitive is mul_no_nan else None)
 
     return _rebuilt(graph, stage, _with_ieee_products)
 
@@ -80,7 +80,7 @@ def _with_checks(graph: Graph) -> Graph:
         outputs: Sequence[Tensor] = _repeat(node, inputs, params)
         source = node.origin or Origin(node.primitive.name, "", 0)
         origin = Origin(source.op, source.file, source.line)
-        if node.primitive is chain and node.output.dtype.kind in "fc":
+        if node.primitive is mul_no_nan and node.output.dtype.kind in "fc":
             plain = bitwise_or(_is_finite(mul(*inputs)), not_equal(outputs[0], 0))
             check_product.bind(plain, origin=origin)
         for old, new in zip(node.outputs, outputs, strict=True):
@@ -142,9 +142,9 @@ def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
     return checked(x, message)
 
 
-def _origin_here(routine: Any) -> Origin:
+def _origin_here(executable: Any) -> Origin:
     """What an eager tape notes of a call. One that a sweep makes belongs to the forward op."""
-    nodes = routine.graph.nodes if isinstance(routine, _native.Routine) else []
+    nodes = executable.graph.nodes if isinstance(executable, _native.Executable) else []
     name = next((node.origin.op for node in reversed(nodes) if node.origin), "custom_gradient")
     return _native.backward_origin() or Origin(name, *user_line())  # type: ignore[no-any-return]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.batching.vectorize import Fallback
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -59,7 +59,7 @@ def for_loop(
 
 
 def _backward(output: Tensor, inputs: Any) -> jacobians.Backward:
-    if current_frame() is None:
+    if current_trace() is None:
         raise RuntimeError(
             "the Jacobians of tf.parallel_for need a tf.function or a tf.Graph; "
             "in eager code, use those of tf.GradientTape"

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, Tape, current_frame, current_recorders
+from tapeflow._src._native import Tape, VariableBase, current_recorders, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_variable, write_variable
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor
@@ -24,11 +24,11 @@ class _InputWatcher:
     def __init__(self, tapes: Sequence[Tape]) -> None:
         self.tapes = tapes
         self.sources: dict[int, Any] = {}
-        self.state: dict[int, tuple[Cell, Any]] = {}
+        self.state: dict[int, tuple[VariableBase, Any]] = {}
 
     def watches(self, inputs: Sequence[Any]) -> bool:
         for x in inputs:
-            if isinstance(x, Cell):
+            if isinstance(x, VariableBase):
                 self.state.setdefault(x.serial, (x, x._value))
             if x.type.dtype.differentiable and any(tape.watches([x]) for tape in self.tapes):
                 self.sources[x.serial] = x
@@ -36,7 +36,7 @@ class _InputWatcher:
 
 
 @contextlib.contextmanager
-def _rewound(state: Sequence[tuple[Cell, Tensor]]) -> Iterator[None]:
+def _rewound(state: Sequence[tuple[VariableBase, Tensor]]) -> Iterator[None]:
     """Runs a block with the values that variables and random streams once had."""
     changed = [(variable, old) for variable, old in state if variable._value is not old]
     with recording(()):
@@ -74,7 +74,7 @@ def _call_eagerly(function: Callable[[], Any]) -> Any:
         return function()
 
     def tensors(leaves: list[Any]) -> list[Tensor]:
-        return [identity(y) for y in leaves if isinstance(y, Tensor | Cell)]
+        return [identity(y) for y in leaves if isinstance(y, Tensor | VariableBase)]
 
     watcher = _InputWatcher(tapes)
     with recording((*(r for r in recorders if r not in tapes), watcher)):
@@ -88,11 +88,13 @@ def _call_eagerly(function: Callable[[], Any]) -> Any:
 
     record(tapes, backward, sources, outputs)
     rest = iter(outputs)
-    return spec.unflatten([next(rest) if isinstance(y, Tensor | Cell) else y for y in leaves])
+    return spec.unflatten(
+        [next(rest) if isinstance(y, Tensor | VariableBase) else y for y in leaves]
+    )
 
 
 def _call_in_trace(function: Callable[[], Any]) -> Any:
-    traced = trace(function, [])
+    traced = trace_function(function, [])
     inputs, count = traced.captured_values(), sum(traced.present)
     outputs = replay(traced.graph, inputs)
     params = {"graph": traced.graph.pruned(traced.graph.outputs[:count]), "count": count}
@@ -109,7 +111,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def recomputed(*args: Any, **kwargs: Any) -> Any:
-        call = _call_in_trace if current_frame() else _call_eagerly
+        call = _call_in_trace if current_trace() else _call_eagerly
         # The caller may change its lists and dicts before the second run.
         leaves, spec = nest.split((args, kwargs))
 

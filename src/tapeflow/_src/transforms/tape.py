@@ -7,7 +7,13 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, Tape, current_frame, current_recorders, set_recorders
+from tapeflow._src._native import (
+    Tape,
+    VariableBase,
+    current_recorders,
+    current_trace,
+    set_recorders,
+)
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.indexed_slices import IndexedSlices
@@ -21,7 +27,7 @@ from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.explain import explain
 from tapeflow._src.util import nest
 
-_TENSORS, _FIRST = (Tensor, Cell), operator.itemgetter(0)
+_TENSORS, _FIRST = (Tensor, VariableBase), operator.itemgetter(0)
 
 
 class UnconnectedGradients(enum.Enum):
@@ -181,7 +187,7 @@ class GradientTape:
         leaves, pack = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
         found = self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
-        return pack(list(map(sparse_if_possible, found)) if current_frame() else found)
+        return pack(list(map(sparse_if_possible, found)) if current_trace() else found)
 
     def explain(self, target: Any, source: Any) -> str:
         """Says why the gradient of one tensor in another is None, before or after asking for it.
@@ -243,6 +249,6 @@ class GradientTape:
 
 
 def _single(value: Any) -> Tensor:
-    if not isinstance(value, Tensor | Cell | IndexedSlices):
+    if not isinstance(value, Tensor | VariableBase | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
     return to_tensor(value)

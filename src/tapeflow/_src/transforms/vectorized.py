@@ -13,7 +13,7 @@ from tapeflow._src.deferred.pending import Pending, defer, dependencies
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import write_variable
-from tapeflow._src.dispatch.tracing import Traced, compiled, trace
+from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import with_autograph
@@ -89,7 +89,7 @@ def _specialized(graph: Graph, values: list[Tensor], mapped: list[bool]) -> Any:
 def map_at_once(function: Callable[..., Any], batches: Sequence[Tensor], plan: Plan) -> Any:
     """Stages function(*examples) for a whole batch as one pass. Call it in a trace."""
     _batch_size(batches)
-    traced = trace(function, [item_type(x.type) for x in batches])
+    traced = trace_function(function, [item_type(x.type) for x in batches])
     graph, count, results = traced.graph, len(batches), sum(traced.present)
     streams = {i: x for i, x in enumerate(traced.captures, count) if _is_stream(x)}
     assigned: dict[int, Any] = {

@@ -10,13 +10,13 @@ from typing import Any
 
 import optree
 
-from tapeflow._src._native import Cell, Tensor
+from tapeflow._src._native import Tensor, VariableBase
 
 Structure = Any  # An optree.PyTreeSpec, whose own types are too narrow to be of use.
 
 composite_types: set[type] = set()
 _CONTAINERS, _WITH_COMPOSITES = "tapeflow", "tapeflow with composites"  # Namespaces in optree.
-_LEAVES = (Tensor, Cell, int, float, str, bytes, type(None))
+_LEAVES = (Tensor, VariableBase, int, float, str, bytes, type(None))
 
 
 def register_composite(

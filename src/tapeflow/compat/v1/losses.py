@@ -5,7 +5,7 @@ from typing import Any
 import tapeflow as tf
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.graph_mode.ops import graph_frame
+from tapeflow._src.graph_mode.ops import graph_trace
 from tapeflow._src.util.errors import ShapeError
 
 __all__ = ["Reduction", "softmax_cross_entropy"]
@@ -80,6 +80,6 @@ def softmax_cross_entropy(
         raise ValueError("onehot_labels and logits must not be None")
     with tf.name_scope(scope or "softmax_cross_entropy_loss"):
         loss = _cross_entropy(onehot_labels, logits, weights, label_smoothing, reduction)
-    if loss_collection and (frame := graph_frame()):
-        frame.owner.add_to_collection(loss_collection, loss)
+    if loss_collection and (trace := graph_trace()):
+        trace.owner.add_to_collection(loss_collection, loss)
     return loss

@@ -21,12 +21,12 @@ def _stack_layout(stack: Tensor) -> tuple[int, int]:
 
 def _loop(site: Site) -> Instruction:
     node = site.node
-    body, form = node.params.values()
-    sliced, stacked = form.split(node.inputs)[1], node.outputs[form.carries :]
+    body, signature = node.params.values()
+    sliced, stacked = signature.split(node.inputs)[1], node.outputs[signature.carries :]
     # The elements of a string tensor are Python objects, which native code cannot copy.
     if any(x.dtype is dtypes.string for x in (*sliced, *stacked)):
         return on_host(site)
-    how = form.carries, node.inputs[0].dtype is dtypes.bool, form.reverse
+    how = signature.carries, node.inputs[0].dtype is dtypes.bool, signature.reverse
     layouts = list(map(_stack_layout, sliced)), list(map(_stack_layout, stacked))
     program = site.compile(writing_late(body))
     return "loop", program, site.inputs, site.last_use, site.results, *how, *layouts

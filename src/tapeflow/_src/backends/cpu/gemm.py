@@ -15,8 +15,8 @@ from tapeflow._src.compiler.schedule.access import Access, access, in_order, row
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     Loop,
+    Matmul,
     Place,
-    Product,
     Schedule,
     Step,
     Store,
@@ -61,7 +61,7 @@ def _even_block(size: int, limit: int, unit: int) -> int:
 class _Layout:
     """A product with one operand as A, whose elements are broadcast, and the other as B."""
 
-    def __init__(self, step: Product, a: Place, b: Place, tuning: Tuning) -> None:
+    def __init__(self, step: Matmul, a: Place, b: Place, tuning: Tuning) -> None:
         target, dtype = tuning.target, a.buffer.dtype
         self.a, self.b, self.target, self.threaded = a, b, target, tuning.threaded
         strides = (place.access.strides(step.extents) for place in (a, b, step.result))
@@ -133,7 +133,7 @@ class _Layout:
         small = self.columns * self.depth * self.item <= self.target.core_cache // 2
         return small and _size(self.batch) == 1 and self.n[-1].b != 1 and self.direct_c
 
-    def b_in_order(self, step: Product) -> tuple[Place, Access]:
+    def b_in_order(self, step: Matmul) -> tuple[Place, Access]:
         """B as [summed, columns], and how the product would read a dense copy of that."""
         a, b, c = (p.access.strides(step.extents) for p in (self.a, self.b, step.result))
         axes = [i for i, stride in enumerate(b) if stride]
@@ -207,15 +207,15 @@ class ProductLaunch:
         places = [locate(p.buffer, p.access.offset) for p in (layout.a, layout.b, self.result)]
         axes = layout.batch, layout.m, layout.n, layout.k
         kernels = whole.address, edge.address, (whole.owner, edge.owner)
-        return f"product{8 * layout.item}", *kernels, layout.lanes, places, axes, layout.blocking()
+        return f"gemm{8 * layout.item}", *kernels, layout.lanes, places, axes, layout.blocking()
 
 
-def _best_layout(step: Product, tuning: Tuning) -> _Layout:
+def _best_layout(step: Matmul, tuning: Tuning) -> _Layout:
     options = _Layout(step, step.x, step.y, tuning), _Layout(step, step.y, step.x, tuning)
     return min(options, key=lambda option: option.cost)
 
 
-def product_launch(step: Product, tuning: Tuning) -> ProductLaunch:
+def product_launch(step: Matmul, tuning: Tuning) -> ProductLaunch:
     layout, flops = _best_layout(step, tuning), 2 * math.prod(step.extents)
     return ProductLaunch(step.node, layout, step.result, step.reads, step.writes, flops)
 
@@ -228,7 +228,7 @@ def transpose_once(fused: Schedule, tuning: Tuning) -> Schedule:
     copies: dict[Place, Buffer] = {}
     steps: list[Step] = []
     for step in fused.steps:
-        if isinstance(step, Product) and (layout := _best_layout(step, tuning)).transposes_small_b:
+        if isinstance(step, Matmul) and (layout := _best_layout(step, tuning)).transposes_small_b:
             source, at = layout.b_in_order(step)
             if source not in copies:
                 copies[source] = Buffer(source.buffer.dtype, max(source.access.cuts))

@@ -85,7 +85,7 @@ def _extremum(*predicates: str) -> Operation:
     return choose
 
 
-def _chain(f: Function, dtype: DType, x: Value, y: Value) -> Value:
+def _mul_no_nan(f: Function, dtype: DType, x: Value, y: Value) -> Value:
     if not dtype.is_floating:
         return f.mul(x, y)
     return f.select(f.binary("and", f.compare("une", x, 0), f.compare("une", y, 0)), f.mul(x, y), 0)
@@ -143,7 +143,7 @@ _OPERATIONS: dict[str, tuple[Operation, int]] = {
     "add": (lambda f, _, x, y: f.add(x, y), 1),
     "sub": (lambda f, _, x, y: f.sub(x, y), 1),
     "mul": (lambda f, _, x, y: f.mul(x, y), 1),
-    "chain": (_chain, 2),
+    "mul_no_nan": (_mul_no_nan, 2),
     "div": (_instruction("fdiv"), 5),
     "neg": (_negate, 1),
     "abs": (_absolute, 1),

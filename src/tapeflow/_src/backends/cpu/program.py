@@ -18,7 +18,7 @@ from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import plan_memory
-from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Opaque, Product, Schedule, Take
+from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Matmul, Opaque, Schedule, Take
 from tapeflow._src.compiler.schedule.tiling import Machine, Tiled, tile
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
@@ -41,7 +41,7 @@ class _Body:
                 self.steps += loop_launches(step, tuning, streams)
             else:
                 self.steps.append(
-                    product_launch(step, tuning) if isinstance(step, Product) else step
+                    product_launch(step, tuning) if isinstance(step, Matmul) else step
                 )
             if isinstance(step, Tiled):
                 self.tiles[step] = [
@@ -119,7 +119,7 @@ def _tile_body(
 def _tiled(fused: Schedule, tuning: Tuning) -> Schedule:
     alone = tuning._replace(threaded=False)
 
-    def work(step: Loop | Product) -> int:
+    def work(step: Loop | Matmul) -> int:
         return (
             plan_loop(step, alone) if isinstance(step, Loop) else product_launch(step, alone)
         ).work

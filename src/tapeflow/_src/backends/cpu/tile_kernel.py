@@ -1,7 +1,7 @@
 """The innermost loops of a matrix product: a tile of the result, summed in registers.
 
-native/kernels/gemm.cpp calls it. Rows of A and C are found through tables of offsets, and the summed
-axis is a list of runs, so convolution windows and any other strides need no copy.
+native/kernels/gemm.cpp calls it. Rows of A and C are found through tables of offsets, and the
+summed axis is a list of runs, so convolution windows and any other strides need no copy.
 """
 
 from typing import NamedTuple

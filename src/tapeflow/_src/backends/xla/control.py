@@ -5,7 +5,7 @@ import functools
 from tapeflow._src.backends.xla.builder import FLAG, Builder, Value, lowers
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.loop import loop
-from tapeflow._src.control_flow.signature import Form
+from tapeflow._src.control_flow.signature import LoopSignature
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph
 
@@ -47,10 +47,10 @@ def _write(b: Builder, stack: Value, item: Value, position: Value) -> Value:
 
 
 @lowers(loop)
-def _loop(b: Builder, *operands: Value, body: Graph, form: Form) -> list[Value]:
-    carries, sliced, constants = form.split(operands)
+def _loop(b: Builder, *operands: Value, body: Graph, signature: LoopSignature) -> list[Value]:
+    carries, sliced, constants = signature.split(operands)
     count = None if carries[0].dtype is dtypes.bool else carries[0]
-    stacks = [b.full(y.dims, 0, y.dtype) for y in b.node.outputs[form.carries :]]
+    stacks = [b.full(y.dims, 0, y.dtype) for y in b.node.outputs[signature.carries :]]
     start = [_flag(b), b.constant(0, dtypes.int64), *carries, *stacks]
     can_fail = b.failed is not None
 
@@ -62,13 +62,13 @@ def _loop(b: Builder, *operands: Value, body: Graph, form: Form) -> list[Value]:
     def advance(failed: Value, steps: Value, *state: Value) -> list[Value]:
         nonlocal can_fail
         b.failed, following = failed, b.map("add", steps, 1)
-        position = b.map("subtract", count, following) if form.reverse and count else steps
+        position = b.map("subtract", count, following) if signature.reverse and count else steps
         slices = [_read(b, stack, position) for stack in sliced]
-        outputs = b.call(body, [*state[: form.carries], *slices, *constants])
-        pairs = zip(state[form.carries :], outputs[form.carries :], strict=True)
+        outputs = b.call(body, [*state[: signature.carries], *slices, *constants])
+        pairs = zip(state[signature.carries :], outputs[signature.carries :], strict=True)
         filled = [_write(b, stack, item, position) for stack, item in pairs]
         can_fail |= b.failed is not failed
-        return [_flag(b), following, *outputs[: form.carries], *filled]
+        return [_flag(b), following, *outputs[: signature.carries], *filled]
 
     types = [x.type for x in start]
     regions = b.region(types, goes_on), b.region(types, advance)

@@ -74,7 +74,7 @@ def _comparison(b: Builder, x: Value, y: Value) -> Value:
     return b.compare(_DIRECTIONS[b.node.primitive], x, y)
 
 
-@lowers(arithmetic.chain)
+@lowers(arithmetic.mul_no_nan)
 def _chain(b: Builder, x: Value, y: Value) -> Value:
     zero = b.map("or", b.compare("EQ", x, 0), b.compare("EQ", y, 0))
     return b.map("select", zero, 0, b.map("multiply", x, y))

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol, params_key
-from tapeflow._src.ir.interpreter import credited_to
+from tapeflow._src.ir.interpreter import attributed_to
 from tapeflow._src.ir.primitive import as_list
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 
 # Takes a primitive and the operands and parameters of a call. Returns an equal value, or None.
 Rule = Callable[..., Any]
@@ -36,8 +36,8 @@ def may_fuse(scope: Any) -> bool:
     return bool(getattr(scope, "compile", True))
 
 
-class Rewriter(Frame):
-    """A frame that simplifies each call, and merges it with an equal one that came before."""
+class Rewriter(Trace):
+    """A trace that simplifies each call, and merges it with an equal one that came before."""
 
     def __init__(self, simplify: bool) -> None:
         super().__init__(inherit=False)
@@ -73,21 +73,21 @@ def made_by(x: Any, *primitives: Any) -> Any:
     node = x.node
     if node is None or node.primitive not in primitives:
         return None
-    return node if not x.frame.open or scope_of(node) == x.frame.current_scope else None
+    return node if not x.trace.open or scope_of(node) == x.trace.current_scope else None
 
 
 def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
     """Rebuilds a graph through the rules. `visit` may first replace any node."""
     used = graph.used()
-    with Rewriter(graph.options.optimize) as frame:
-        values: dict[Symbol, Any] = {x: frame.placeholder(x.type) for x in graph.inputs}
+    with Rewriter(graph.options.optimize) as trace:
+        values: dict[Symbol, Any] = {x: trace.placeholder(x.type) for x in graph.inputs}
         for node in graph.nodes:
-            with credited_to(node, pure=not node.effectful):
+            with attributed_to(node, pure=not node.effectful):
                 results = visit(node, values) if visit else None
                 if results is None:
                     results = _repeat(node, [values[x] for x in node.inputs], used)
             values.update(zip(node.outputs, as_list(results), strict=False))
-        result = frame.graph([values[x] for x in graph.outputs])
+        result = trace.graph([values[x] for x in graph.outputs])
     result.options = graph.options
     return result
 

@@ -9,7 +9,7 @@ from tapeflow._src.compiler.passes.rewriting import made_by, rule
 from tapeflow._src.ir.interpreter import run_reference
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import chain, div, mul, neg, sub
+from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
 from tapeflow._src.primitives.indexing import gather, scatter
@@ -56,7 +56,7 @@ def compute_before_broadcasting(primitive: Any, *inputs: Any, **params: Any) -> 
     return broadcast(primitive.bind(*small, **params), dims) if 0 not in dims else None
 
 
-@rule(add, sub, mul, chain, div)
+@rule(add, sub, mul, mul_no_nan, div)
 def drop_neutral_operands(primitive: Any, x: Any, y: Any) -> Any:
     neutral = 0 if primitive in (add, sub) else 1
     for kept, other in [(x, y)] if primitive in (sub, div) else [(x, y), (y, x)]:
@@ -65,11 +65,11 @@ def drop_neutral_operands(primitive: Any, x: Any, y: Any) -> Any:
     return None
 
 
-@rule(chain)
+@rule(mul_no_nan)
 def chain_of_a_known_factor(_: Any, x: Any, y: Any) -> Any:
     for value in map(uniform_value, (x, y)):
         if value == 0:
-            return layout.full(_result_dims(chain, x, y), 0, x.dtype)
+            return layout.full(_result_dims(mul_no_nan, x, y), 0, x.dtype)
         if value is not None and np.isfinite(value):
             return mul(x, y)
     return mul(x, y) if x is y else None

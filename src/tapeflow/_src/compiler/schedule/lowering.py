@@ -15,7 +15,7 @@ from tapeflow._src.compiler.schedule.access import (
     row_major,
     through,
 )
-from tapeflow._src.compiler.schedule.steps import Buffer, Opaque, Place, Product, Store, Take, Term
+from tapeflow._src.compiler.schedule.steps import Buffer, Matmul, Opaque, Place, Store, Take, Term
 from tapeflow._src.compiler.schedule.storage import Cost, choose_stored, is_pointwise
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
@@ -37,7 +37,7 @@ REDUCTIONS = {
 _SCATTERS = {"add": add, "max": maximum, "min": minimum, "set": None}
 _FILL_WHOLE = 1 << 15  # Elements. Up to here, one fill is quicker than one for each margin.
 
-Item = Store | Product | Opaque
+Item = Store | Matmul | Opaque
 
 
 class _Domain:
@@ -258,7 +258,7 @@ def _contract(lowering: Lowering, node: Node) -> list[Item]:
         domain.term(operand, at).detail for operand, at in zip(node.inputs, places, strict=False)
     )
     result = Place(lowering.buffer(node.output), places[2])
-    return [Product(node, accesses.extents_of(domain.cuts), x, y, result)]
+    return [Matmul(node, accesses.extents_of(domain.cuts), x, y, result)]
 
 
 LOWERINGS: dict[Any, Callable[[Lowering, Node], list[Item]]] = {

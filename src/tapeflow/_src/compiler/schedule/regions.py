@@ -10,9 +10,9 @@ from tapeflow._src.compiler.schedule.access import Access, extents_of, nest
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     Loop,
+    Matmul,
     Opaque,
     Place,
-    Product,
     Step,
     terms_under,
 )
@@ -61,17 +61,17 @@ def _keeps_to_its_position(place: Place, parts: Cut, count: int) -> bool:
     return low >= 0 and high < parts.stride
 
 
-def places_of(step: Loop | Product) -> list[Place]:
-    if isinstance(step, Product):
+def places_of(step: Loop | Matmul) -> list[Place]:
+    if isinstance(step, Matmul):
         return [step.x, step.y, step.result]
     return [place for store in step.stores for place in (*store.loads, store.place)]
 
 
-def _written(step: Loop | Product) -> set[Buffer]:
+def _written(step: Loop | Matmul) -> set[Buffer]:
     return {s.place.buffer for s in step.stores} if isinstance(step, Loop) else set(step.writes)
 
 
-def _counts_positions(step: Loop | Product, unit: int, count: int) -> bool:
+def _counts_positions(step: Loop | Matmul, unit: int, count: int) -> bool:
     stores = step.stores if isinstance(step, Loop) else []
     ramps = (t.detail for store in stores for t in terms_under(store.term) if t.op == "position")
     return any((parts := cut(at, unit, count)) is None or parts.stride for at in ramps)
@@ -87,7 +87,7 @@ class Region:
     after: list[Step] = dataclasses.field(default_factory=list)  # Must run later.
     steps: list[Any] = dataclasses.field(default_factory=list)
 
-    def join(self, step: Loop | Product, unit: int | None) -> bool:
+    def join(self, step: Loop | Matmul, unit: int | None) -> bool:
         """Adds a step, if it keeps to the region's positions along the axis `unit`."""
         if unit is None or (self.steps and scope_of(step.node) != scope_of(self.steps[0].node)):
             return False
@@ -109,7 +109,7 @@ class Region:
         self.steps.append(step)
         return True
 
-    def follow(self, step: Loop | Product) -> bool:
+    def follow(self, step: Loop | Matmul) -> bool:
         """Adds a step along the axis of a buffer that it shares with the region."""
         place = next(p for p in places_of(step) if p.buffer in self.strides)
         return self.join(step, _unit_for(place.access, self.strides[place.buffer], self.count))
@@ -143,7 +143,7 @@ class Region:
             else:
                 needed.update(step.reads, step.writes)
 
-    def _feeds(self, step: Loop | Product) -> bool:
+    def _feeds(self, step: Loop | Matmul) -> bool:
         written = _written(step)
         strides: dict[Buffer, int] = {}
         for member in self.steps:

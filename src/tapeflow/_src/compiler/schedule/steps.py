@@ -103,7 +103,7 @@ class Loop:
 
 
 @dataclasses.dataclass(eq=False)
-class Product:
+class Matmul:
     """Sums x * y over the points of a domain that share an element of the result."""
 
     node: Node
@@ -139,7 +139,7 @@ class Take(Opaque):
     """Hands the contents of one buffer to another, which is about to be written in place."""
 
 
-Step = Loop | Product | Opaque
+Step = Loop | Matmul | Opaque
 
 
 @dataclasses.dataclass

@@ -14,8 +14,8 @@ from tapeflow._src.compiler.schedule.regions import Region, cut, places_of, regi
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     Loop,
+    Matmul,
     Place,
-    Product,
     Schedule,
     Step,
     Store,
@@ -96,13 +96,13 @@ class _Tile:
         size = store.size // self.region.count * self.size
         return dataclasses.replace(store, size=size, cuts=cuts, term=term, place=place, loads=loads)
 
-    def step(self, step: Loop | Product) -> Step:
+    def step(self, step: Loop | Matmul) -> Step:
         self.unit, self.terms = self.region.units[step], {}
         if isinstance(step, Loop):
             stores = {store: self._store(store) for store in step.stores}
             return Loop(list(stores.values()), {stores[store] for store in step.unused})
         x, y, result = map(self._place, places_of(step))
-        return Product(
+        return Matmul(
             step.node, extents_of(x.access.cuts | y.access.cuts | result.access.cuts), x, y, result
         )
 

@@ -4,7 +4,7 @@ import builtins
 import math
 from typing import Any
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import arrays, dtypes
@@ -56,7 +56,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     if shape is None and (tensor := arrays.from_common(value, dtype)) is not None:
         return tensor
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
-    if isinstance(value, Tensor | Cell) and shape is None:
+    if isinstance(value, Tensor | VariableBase) and shape is None:
         return identity(to_tensor(value, dtype))
     array = arrays.to_array(to_tensor(value, dtype) if isinstance(value, Tensor) else value, dtype)
     if shape is not None:
@@ -136,7 +136,9 @@ def range(
     widest = max(map(default_dtype, bounds), key=lambda d: (d.is_floating, d.size))
     dtype = widest if dtype is None else dtypes.as_dtype(dtype)
     first, end, step = (
-        cast(to_scalar(x, "a bound", None if isinstance(x, Tensor | Cell) else dtype), dtype)
+        cast(
+            to_scalar(x, "a bound", None if isinstance(x, Tensor | VariableBase) else dtype), dtype
+        )
         for x in bounds
     )
     return _range(first, step, _range_length(first, end, step))

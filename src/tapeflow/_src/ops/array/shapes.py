@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -191,7 +191,7 @@ def unstack(value: Any, num: Any = None, axis: int = 0, name: str = "unstack") -
 
     `num` is their number, which is only needed where it is not known while tracing.
     """
-    dims = value.type.dims if isinstance(value, Tensor | Cell) else to_tensor(value).dims
+    dims = value.type.dims if isinstance(value, Tensor | VariableBase) else to_tensor(value).dims
     if num is None and (dims is None or dims[to_axis(axis, len(dims))] is UNKNOWN):
         raise ValueError(f"unstack: give `num`, since the size of axis {axis} is not known yet")
     return _unstack(value, num, axis, name=name)

@@ -8,7 +8,7 @@ import builtins
 import functools
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.dispatch.state import read_if_variable
@@ -73,7 +73,7 @@ def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
 def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     """A slice of one axis if its place varies, and None if it is better built in."""
     start, stop = item.start, item.stop
-    if current_frame():
+    if current_trace():
         if not (_is_traced(start) or _is_traced(stop)):
             return None
         return _between(tensor, 0 if start is None else start, stop, axis, _block_length(item))
@@ -187,7 +187,7 @@ def slice(input_: Any, begin: Any, size: Any, name: Any = None) -> Tensor:
     >>> tf.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [-1, 2]).numpy().tolist()
     [[2, 3], [5, 6]]
     """
-    if current_frame():
+    if current_trace():
         return _slice(input_, begin, size)
     x, starts = to_tensor(input_), to_dims(begin)
     lengths = _slice_lengths(x.dims, starts, to_dims(size))
@@ -275,4 +275,4 @@ def _strided_slice(tensor: Any, begin: Any, end: Any, strides: Any, masks: Any) 
 def _items(vector: Any) -> list[Any]:
     if isinstance(vector, list | tuple):
         return list(vector)
-    return entries(vector, "bounds") if current_frame() else list(to_dims(vector))
+    return entries(vector, "bounds") if current_trace() else list(to_dims(vector))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import converters
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
@@ -24,7 +24,7 @@ _DEPTH_LIMIT = 8  # How far `linear_form` looks back.
 
 def is_tensor(x: Any) -> bool:
     """Returns whether `x` is a tensor, a variable, or a value that stands for a tensor."""
-    return isinstance(x, Tensor | Cell) or (type(x) in converters and type(x) is not list)
+    return isinstance(x, Tensor | VariableBase) or (type(x) in converters and type(x) is not list)
 
 
 def get_static_value(tensor: Any, partial: bool = False) -> Any:
@@ -68,7 +68,7 @@ def linear_form(value: Any, depth: int = 0) -> tuple[dict[int, int], int]:
     node = value.node if isinstance(value, Symbol) and depth < _DEPTH_LIMIT else None
     if node and node.primitive in (add, sub, mul):
         # Operands from outside the trace count as themselves, not as the inputs that carry them.
-        operands = value.frame.sources.get(node, node.inputs)
+        operands = value.trace.sources.get(node, node.inputs)
         (a, p), (b, q) = (linear_form(x, depth + 1) for x in operands)
         if node.primitive is not mul:
             sign = 1 if node.primitive is add else -1

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.staging import stage_branch
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_variable, write_variable
-from tapeflow._src.dispatch.tracing import Traced, trace
+from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import with_autograph
@@ -52,7 +52,7 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
         )
         return results[-1].tensors()
 
-    traces = [trace(functools.partial(flat, function), []) for function in functions]
+    traces = [trace_function(functools.partial(flat, function), []) for function in functions]
     for result, name in zip(results[1:], names[1:], strict=True):
         places = f"in {names[0]}", f"in {name}"
         results[0].check_agrees(result, "the result", places, "pad or reshape one of them")
@@ -69,7 +69,7 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
     for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         write_variable(variable, value)
     # A tf.Graph needs something to fetch, where the branches only have effects.
-    return current_frame().handle() if results[0].value is None else results[0].pack(outputs)
+    return current_trace().handle() if results[0].value is None else results[0].pack(outputs)
 
 
 def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
@@ -80,7 +80,7 @@ def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None 
     check_callable(true_fn=true_fn, false_fn=false_fn)
     if isinstance(pred, bool):
         return with_autograph(true_fn if pred else false_fn)()
-    if current_frame() is None:
+    if current_trace() is None:
         return true_fn() if predicate(pred) else false_fn()
     index = select(with_shape(predicate(pred), ()), _index(0), _index(1))
     return _choose(index, [true_fn, false_fn], ["the true branch", "the false branch"])
@@ -93,7 +93,7 @@ def _index(number: int) -> Tensor:
 def _switch(index: Tensor, functions: Sequence[Thunk]) -> Any:
     for number, function in enumerate(functions):
         check_callable(**{f"branch {number}": function})
-    if current_frame() is None:
+    if current_trace() is None:
         return functions[int(index)]()
     return _choose(index, functions, [f"branch {number}" for number in range(len(functions))])
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.stacks import COUNT, item_type
 from tapeflow._src.control_flow.staging import common_length, stack_items, stage_loop
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import write_variable
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
@@ -18,7 +18,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.branches import check_callable, predicate
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError
 from tapeflow._src.primitives.arithmetic import bitwise_and, less
-from tapeflow._src.primitives.elementwise import add, cast, credit, stop_gradient
+from tapeflow._src.primitives.elementwise import add, cast, redirect_gradient, stop_gradient
 from tapeflow._src.primitives.layout import zeros
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
@@ -37,7 +37,7 @@ def _stage(
 ) -> list[Tensor]:
     """Stages a loop whose step may use variables. Those that it assigns become carries."""
     count = len(carries)
-    traced = trace(
+    traced = trace_function(
         lambda *values: step(list(values[:count]), list(values[count:])),
         types + [item_type(x.type) for x in stacks],
     )
@@ -47,7 +47,10 @@ def _stage(
 
     def pure_step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         # As outside a loop, the gradient of a read goes to the variable, and none through a write.
-        latest = {i: credit(x, captures[i]) for i, x in zip(written, state[count:], strict=True)}
+        latest = {
+            i: redirect_gradient(x, captures[i])
+            for i, x in zip(written, state[count:], strict=True)
+        }
         outside = [latest.get(i, x) for i, x in enumerate(captures)]
         outputs = replay(traced.graph, [*state[:count], *slices, *outside])
         return outputs[:count] + outputs[results:] + outputs[count:results]
@@ -118,7 +121,9 @@ def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any)
     fix = "keep its shape, or put None in shape_invariants for each size that changes"
     state = _State(start, "loop_vars", fix, _invariant_dims(start, invariants))
     cond, body = with_autograph(cond), with_autograph(body)
-    holds = trace(lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types)
+    holds = trace_function(
+        lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types
+    )
 
     def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
         return (
@@ -174,7 +179,7 @@ def while_loop(
     if parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be positive, not {parallel_iterations}")
     start, limit = Flat(loop_vars), _iteration_limit(maximum_iterations)
-    if current_frame():
+    if current_trace():
         return without_gradient(_stage_while(cond, body, start, shape_invariants, limit), back_prop)
     state, remaining = start, float("inf") if limit is None else int(limit)
     while remaining > 0 and predicate(cond(*state.value)):
@@ -195,7 +200,7 @@ def sweep(
     stacks, first = [to_tensor(leaf) for leaf in leaves], Flat(start)
     if not stacks:
         raise ValueError("elems must hold at least one tensor")
-    if current_frame() is None and (length := common_length(stacks)):
+    if current_trace() is None and (length := common_length(stacks)):
         return _sweep_eagerly(function, first, stacks, structure, range(length), reverse)
     state = _State(first, "the accumulator", "give the initializer the shape that fn returns")
     rows: list[Flat] = []

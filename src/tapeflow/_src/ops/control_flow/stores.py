@@ -1,7 +1,7 @@
 """The ways in which a TensorArray holds its elements.
 
 Until its first write, an array may not know their shape. It is then blank: its elements have the
-shape [0], and a loop or branch that writes to it gives it the right one (see control_flow/staging.py).
+shape [0], and a loop or branch that writes to it gives it the right one.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.lists import get_item, put_item
 from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
 from tapeflow._src.control_flow.staging import stack_items, stage_loop, stage_map
@@ -115,7 +115,7 @@ class Listed:
 
     def write(self, index: int, x: Tensor) -> "Listed":
         self._check(index, math.inf if self.grows else self.length)
-        items = list(self.items) if current_frame() else self.items
+        items = list(self.items) if current_trace() else self.items
         items += [None] * (index + 1 - len(items))
         items[index] = x
         return Listed(items, self.grows)

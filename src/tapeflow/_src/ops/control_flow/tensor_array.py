@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.ir import dtypes, sizes
@@ -102,7 +102,7 @@ class TensorArray(Composite):
     def _store_for(self, index: int | Tensor) -> Any:
         if not isinstance(index, int):
             return self._packed()
-        if current_frame() is None and not isinstance(self._store, Listed):  # A function's result.
+        if current_trace() is None and not isinstance(self._store, Listed):  # A function's result.
             self._store = Listed(self._unpacked(), self.dynamic_size)
         return self._store
 
@@ -113,7 +113,7 @@ class TensorArray(Composite):
 
     def _changed(self, store: Any, dims: Any) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
-        array = copy.copy(self) if current_frame() or not isinstance(store, Listed) else self
+        array = copy.copy(self) if current_trace() or not isinstance(store, Listed) else self
         array._store, array._dims = store, dims
         return array
 
@@ -165,7 +165,7 @@ class TensorArray(Composite):
         count, room = (x.dims or [UNKNOWN])[0], self._store.length
         if not self.dynamic_size and UNKNOWN not in (count, room) and count > room:
             raise ShapeError(f"cannot unstack {count} slices into a TensorArray of size {room}")
-        store = self._kind.of(x) if current_frame() else Listed(list(x), self.dynamic_size)
+        store = self._kind.of(x) if current_trace() else Listed(list(x), self.dynamic_size)
         return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
@@ -204,7 +204,7 @@ def _take_apart(array: TensorArray) -> tuple[Any, Any]:
     # An eager argument is taken apart again inside the trace, and must stay eager there.
     items = array._store.items if isinstance(array._store, Listed) else ()
     traced = any(type(x) is Symbol for x in items)
-    with contextlib.nullcontext() if traced or not current_frame() else eagerly():
+    with contextlib.nullcontext() if traced or not current_trace() else eagerly():
         store = array._packed()
     return store.parts(), (
         array.dtype,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
@@ -95,7 +95,7 @@ def _assert_rank(x: Any, rank: Any, message: Any) -> Tensor:
 def assert_rank(x: Any, rank: Any, message: str | None = None, name: str | None = None) -> Any:
     """Raises an error, as soon as the rank of `x` is known, if it is not `rank`."""
     _assert_rank(x, rank, message)
-    return current_frame() and current_frame().handle()
+    return current_trace() and current_trace().handle()
 
 
 @op("tensor")

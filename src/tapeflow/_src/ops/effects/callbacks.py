@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
@@ -67,7 +67,7 @@ def _call(
     pending = Pending(function, types, depends, effectful=stateful, eager=True, name=label)
     outputs = list(defer(pending, inputs))
     if not types:
-        return current_frame() and current_frame().handle()
+        return current_trace() and current_trace().handle()
     return outputs if isinstance(Tout, list | tuple) else outputs[0]
 
 

@@ -4,7 +4,7 @@ import pprint
 import sys
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -26,13 +26,13 @@ class _Hole:
 
 def _parts(value: Any) -> list[Any]:
     """A value as pieces of text and the tensors between them."""
-    if isinstance(value, Tensor | Cell):
+    if isinstance(value, Tensor | VariableBase):
         return [to_tensor(value)]
     if isinstance(value, str):
         return [value]
     leaves, spec = nest.split(value)
-    tensors = [to_tensor(x) for x in leaves if isinstance(x, Tensor | Cell)]
-    holed = spec.unflatten([_Hole() if isinstance(x, Tensor | Cell) else x for x in leaves])
+    tensors = [to_tensor(x) for x in leaves if isinstance(x, Tensor | VariableBase)]
+    holed = spec.unflatten([_Hole() if isinstance(x, Tensor | VariableBase) else x for x in leaves])
     first, *texts = pprint.pformat(holed).split(_MARK, len(tensors))
     return [first, *(part for pair in zip(tensors, texts, strict=True) for part in pair)]
 
@@ -61,9 +61,9 @@ def print(
     """
     stream, edge = _stream_name(output_stream), 3 if summarize is None else summarize
     parts = [*[part for value in inputs for part in (sep, *_parts(value))][1:], end]
-    if current_frame():
+    if current_trace():
         write(stream, *parts, edge=edge)
-        return current_frame().handle()
+        return current_trace().handle()
     # Text changes from call to call, and is not worth a program each.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)
     arrays = [to_numpy(part) for part in parts if isinstance(part, Tensor)]
@@ -73,10 +73,10 @@ def print(
 
 def asserted(condition: Tensor, *message: Any, summarize: int | None = None) -> Any:
     """Fails with a message of text and tensors. In a Graph, returns the operation."""
-    frame = current_frame()
-    if frame or not to_numpy(condition).all():
+    trace = current_trace()
+    if trace or not to_numpy(condition).all():
         check(condition, *message, edge=3 if summarize is None else summarize)
-    return frame and frame.handle()
+    return trace and trace.handle()
 
 
 @op("condition")

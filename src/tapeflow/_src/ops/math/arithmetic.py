@@ -19,7 +19,7 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Compute = Callable[..., Tensor]
 
-# Powers that a few products or a root give sooner than the general routine does.
+# Powers that a few products or a root give sooner than the general executable does.
 _EASY_EXPONENTS = frozenset([-4, -3, -2, -1, -0.5, 0.5, 2, 3, 4, 5, 6, 7, 8])
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tapeflow._src._native import Cell
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -142,7 +142,7 @@ def dropout(
     The choices have `noise_shape`, which broadcasts to the shape of `x`: along an axis where it
     has size 1, elements are kept or dropped together.
     """
-    if not isinstance(rate, Tensor | Cell) and not 0 <= rate < 1:
+    if not isinstance(rate, Tensor | VariableBase) and not 0 <= rate < 1:
         raise ValueError(f"dropout: rate must be in [0, 1), but is {rate}")
     return _dropout(x, rate, next_key(seed), noise_shape)
 

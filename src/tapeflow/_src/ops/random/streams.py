@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import write_variable
@@ -33,7 +33,7 @@ def _draw(state: Any) -> tuple[Tensor, Tensor]:
     return key, add(key, 1)
 
 
-class Stream(Cell):
+class Stream(VariableBase):
     """State that hands out keys: uint64 scalars, none of which comes twice."""
 
     name = "random_state"
@@ -78,7 +78,7 @@ class Seeds:
         """
         if seed is None:
             return self._global
-        if current_frame():
+        if current_trace():
             return self._create(seed)
         found = self._eager.get((sampler, seed))
         return found or remember(self._eager, (sampler, seed), self._create(seed), _STREAM_LIMIT)
@@ -109,7 +109,7 @@ _process_seeds = Seeds()
 
 
 def _current_seeds() -> Seeds:
-    base = getattr(current_frame(), "base", None)
+    base = getattr(current_trace(), "base", None)
     return base.seeds if base else _process_seeds
 
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.state.checkpoint import storage
@@ -143,7 +143,7 @@ class Checkpoint(Trackable):
 def _check_call(options: Any) -> None:
     if options is not None:
         raise UnimplementedError("checkpoints take no options")
-    if current_frame():
+    if current_trace():
         raise NotImplementedError("checkpoints are saved and restored eagerly, not in a graph")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
@@ -30,7 +30,7 @@ Thunk = Callable[[], Any]
 
 def is_traced(value: Any) -> bool:
     """Whether a value is only decided when the graph runs."""
-    return isinstance(value, Symbol | Cell) and current_frame() is not None
+    return isinstance(value, Symbol | VariableBase) and current_trace() is not None
 
 
 def truth(value: Any) -> Any:

@@ -13,7 +13,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Dispatcher, current_frame
+from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import conditions, loops, state
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS
@@ -39,7 +39,7 @@ def convert(function: Any) -> Any:
 
 def _callee(function: Any) -> Any:
     """What converted code calls in place of `function`."""
-    if current_frame() is None or type(function) is Dispatcher:
+    if current_trace() is None or type(function) is Dispatcher:
         return function
     return OVERLOADS.get(id(function)) or convert(function)
 
@@ -128,8 +128,8 @@ def _renamed(code: CodeType, name: str, qualified: str) -> CodeType:
 
 def _why_not_converted(code: CodeType) -> str:
     """A remark for the error that a tensor has no value, when `code` asked for one."""
-    frame = current_frame()
-    if frame and not frame.autograph:
+    trace = current_trace()
+    if trace and not trace.autograph:
         return " (AutoGraph is off: autograph=False)"
     reason = _converted.get(id(code), [None])[0]
     if not isinstance(reason, str):

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sized
 from typing import Any
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
@@ -114,7 +114,7 @@ def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], 
 
 
 def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], State]) -> None:
-    if isinstance(items, Tensor | Cell) and current_frame():
+    if isinstance(items, Tensor | VariableBase) and current_trace():
         _for_tensor(to_tensor(items), step, stop, describe())
         return
     undecided = itertools.count()

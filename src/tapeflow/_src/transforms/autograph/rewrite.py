@@ -162,7 +162,7 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_expression(name, node) for name in ("__class__", *self.first_parameter)]
             return node
         self.generic_visit(node)
-        # The call itself stays in the user's frame, and this is too frequent for `template`.
+        # The call itself stays in the user's trace, and this is too frequent for `template`.
         runtime = ast.copy_location(ast.Name(RUNTIME, ast.Load()), node.func)
         convert = ast.copy_location(ast.Attribute(runtime, "callee", ast.Load()), node.func)
         node.func = ast.copy_location(ast.Call(convert, [node.func], []), node.func)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src._native import Cell, current_frame
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import zeros_like
 from tapeflow._src.dispatch.convert import converters
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import recording
@@ -113,7 +113,7 @@ class Outcome:
             self._flat = Flat(list(self._staged.values()))
             return self._flat.tensors()
 
-        self._traced = trace(run, [])
+        self._traced = trace_function(run, [])
 
     def repeat(self, leaves: Values) -> Values:
         """Stages the function again, and returns what some leaves of `values` are this time."""
@@ -135,24 +135,26 @@ class Outcome:
 
 @contextlib.contextmanager
 def _without_effects() -> Iterator[None]:
-    frame = current_frame()
-    before, frame.pure = frame.pure, True
+    trace = current_trace()
+    before, trace.pure = trace.pure, True
     try:
         with recording(()):
             yield
     finally:
-        frame.pure = before
+        trace.pure = before
 
 
 def _is_staged(leaf: Any) -> bool:
     if isinstance(leaf, Symbol):
-        return bool(leaf.frame.open)
+        return bool(leaf.trace.open)
     return isinstance(leaf, Composite) or type(leaf) in converters
 
 
 def can_vary(leaf: Any) -> bool:
     """Whether a graph can compute a value of this kind."""
-    kinds = Tensor | Cell | Composite | numbers.Number | str | bytes | np.ndarray | np.generic
+    kinds = (
+        Tensor | VariableBase | Composite | numbers.Number | str | bytes | np.ndarray | np.generic
+    )
     return isinstance(leaf, kinds) or type(leaf) in converters
 
 

@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src._native import Cell, Dispatcher, current_frame
+from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.cache_entries import store, weak_where_possible
 from tapeflow._src.dispatch.dispatcher import Role, with_placeholders
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Graph, Options, Symbol
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.trace import Frame
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, role_for
 from tapeflow._src.util import nest
@@ -33,7 +33,7 @@ def _strong(value: Any) -> Any:
     return target
 
 
-class Trace:
+class Specialization:
     """A function's graph for one signature. It does not keep its arguments alive."""
 
     def __init__(self, traced: Traced, arguments: Arguments, types: Sequence[Any]) -> None:
@@ -61,7 +61,7 @@ class Trace:
     @property
     def stale(self) -> bool:
         """Whether it captured tensors of an enclosing trace that has since ended."""
-        return any(type(x) is Symbol and not x.frame.open for x in self._traced.captures)
+        return any(type(x) is Symbol and not x.trace.open for x in self._traced.captures)
 
 
 class Stager:
@@ -70,13 +70,13 @@ class Stager:
     name: str
     options: Options
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
         raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, arguments = self.find(args, kwargs)
-        result = trace.traced(*arguments.inputs)
-        return current_frame().handle() if result is None else result
+        specialization, arguments = self.find(args, kwargs)
+        result = specialization.traced(*arguments.inputs)
+        return current_trace().handle() if result is None else result
 
 
 class Compiled(Dispatcher):
@@ -89,18 +89,20 @@ class Compiled(Dispatcher):
 
     def _exact(self, values: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Traced, Arguments]:
         """The graph for an eager call, which takes its inputs in the order of the native walk."""
-        with Frame() as frame:
-            trace, arguments = self.staged.find(*with_placeholders(self, values, names))
-            traced, given = trace.traced, arguments.inputs
+        with Trace() as trace:
+            specialization, arguments = self.staged.find(*with_placeholders(self, values, names))
+            traced, given = specialization.traced, arguments.inputs
             graph, count = traced.graph, len(given)
-            untouched = set(map(id, given)) == set(map(id, frame.inputs))
+            untouched = set(map(id, given)) == set(map(id, trace.inputs))
             if untouched and list(arguments.types) == graph.input_types[:count]:
                 inside = dict(zip(given, graph.inputs, strict=False))
-                inputs = [inside[x] for x in frame.inputs] + graph.inputs[count:]
+                inputs = [inside[x] for x in trace.inputs] + graph.inputs[count:]
                 traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
             else:
-                traced = Traced.of(frame, traced(*given), expand_composites=True)
-        specialize = len(self.cache) < _SPECIALIZED and all(t.concrete for t in trace.types)
+                traced = Traced.of(trace, traced(*given), expand_composites=True)
+        specialize = len(self.cache) < _SPECIALIZED and all(
+            t.concrete for t in specialization.types
+        )
         traced.graph.options = dataclasses.replace(self.staged.options, specialize=specialize)
         return traced, arguments
 
@@ -110,14 +112,19 @@ class Compiled(Dispatcher):
 
 
 class _Fixed(Stager):
-    """Finds the same trace for every call, and refuses arguments that do not fit it."""
+    """Finds the same specialization for every call, and refuses arguments that do not fit it."""
 
-    def __init__(self, trace: Trace, parameters: inspect.Signature, like: Stager) -> None:
-        self.trace, self.parameters = trace, parameters
+    def __init__(
+        self, specialization: Specialization, parameters: inspect.Signature, like: Stager
+    ) -> None:
+        self.specialization, self.parameters = specialization, parameters
         self.name, self.options = like.name, like.options
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
-        given, named = self.parameters.bind_partial(*args, **kwargs).arguments, self.trace.expected
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
+        given, named = (
+            self.parameters.bind_partial(*args, **kwargs).arguments,
+            self.specialization.expected,
+        )
         if extra := given.keys() - named.keys():
             raise TypeError(f"{self.name} was traced without the argument `{min(extra)}`")
         for name, expected in named.items():
@@ -125,7 +132,7 @@ class _Fixed(Stager):
                 named[name] = Conformer(self.name)(expected, given[name], name)
             elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected, True)):
                 raise TypeError(f"{self.name} is missing the argument `{name}`")
-        return self.trace, Arguments(named)
+        return self.specialization, Arguments(named)
 
 
 class ConcreteFunction(Compiled):
@@ -134,14 +141,16 @@ class ConcreteFunction(Compiled):
     Arguments that were not tensors may be left out, and must otherwise be what they were.
     """
 
-    def __new__(cls, trace: Trace, parameters: inspect.Signature, like: Stager) -> Any:
-        roles = {name: role_for(specs) for name, specs in trace.expected.items()}
+    def __new__(
+        cls, specialization: Specialization, parameters: inspect.Signature, like: Stager
+    ) -> Any:
+        roles = {name: role_for(specs) for name, specs in specialization.expected.items()}
         positional = [
             roles.get(name, Role.NEST)
             for name, parameter in parameters.parameters.items()
             if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
         ]
-        return super().__new__(cls, _Fixed(trace, parameters, like), positional, roles)
+        return super().__new__(cls, _Fixed(specialization, parameters, like), positional, roles)
 
     @property
     def name(self) -> str:
@@ -151,7 +160,7 @@ class ConcreteFunction(Compiled):
     @property
     def graph(self) -> Graph:
         """The graph as it was traced. Print it to read it."""
-        return self.staged.trace.traced.graph  # type: ignore[no-any-return]
+        return self.staged.specialization.traced.graph  # type: ignore[no-any-return]
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -161,17 +170,17 @@ class ConcreteFunction(Compiled):
     @property
     def outputs(self) -> list[Tensor]:
         """The symbolic results, as a flat list."""
-        return list(self.graph.outputs[: sum(self.staged.trace.traced.present)])
+        return list(self.graph.outputs[: sum(self.staged.specialization.traced.present)])
 
     @property
     def captured_inputs(self) -> list[Any]:
         """The outside tensors and variables that the function uses."""
-        return list(self.staged.trace.traced.captures)
+        return list(self.staged.specialization.traced.captures)
 
     @property
     def variables(self) -> tuple[Any, ...]:
         """The variables that the function uses."""
-        return tuple(x for x in self.captured_inputs if isinstance(x, Cell))
+        return tuple(x for x in self.captured_inputs if isinstance(x, VariableBase))
 
     @property
     def trainable_variables(self) -> tuple[Any, ...]:
@@ -183,7 +192,7 @@ class ConcreteFunction(Compiled):
         """The (args, kwargs) that were traced, with a TensorSpec for each tensor."""
         named = {
             name: TensorSpec(x.shape, x.dtype, name) if isinstance(x, TensorSpec) else x
-            for name, x in self.staged.trace.expected.items()
+            for name, x in self.staged.specialization.expected.items()
         }
         bound = inspect.BoundArguments(self.staged.parameters, named)  # type: ignore[arg-type]
         return bound.args, bound.kwargs
@@ -191,24 +200,30 @@ class ConcreteFunction(Compiled):
     @property
     def structured_outputs(self) -> Any:
         """The symbolic results, nested as the function returns them."""
-        return self.staged.trace.traced.pack(self.outputs)
+        return self.staged.specialization.traced.pack(self.outputs)
 
     @property
     def output_shapes(self) -> Any:
         """The static shape of each result."""
-        return self.staged.trace.traced.pack([x.shape for x in self.outputs])
+        return self.staged.specialization.traced.pack([x.shape for x in self.outputs])
 
     @property
     def output_dtypes(self) -> Any:
         """The dtype of each result."""
-        return self.staged.trace.traced.pack([x.dtype for x in self.outputs])
+        return self.staged.specialization.traced.pack([x.dtype for x in self.outputs])
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
         """Returns the parameters, and if `verbose` the types of the results, as one line."""
-        trace = self.staged.trace
-        shown = nest.map_structure(lambda x: x.type if type(x) is TensorSpec else x, trace.expected)
+        specialization = self.staged.specialization
+        shown = nest.map_structure(
+            lambda x: x.type if type(x) is TensorSpec else x, specialization.expected
+        )
         text = f"{self.name}({', '.join(f'{name}={x!r}' for name, x in shown.items())})"
-        return f"{text} -> {trace.traced.pack([x.type for x in self.outputs])}" if verbose else text
+        return (
+            f"{text} -> {specialization.traced.pack([x.type for x in self.outputs])}"
+            if verbose
+            else text
+        )
 
     def __repr__(self) -> str:
         return f"<ConcreteFunction {self.pretty_printed_signature()}>"

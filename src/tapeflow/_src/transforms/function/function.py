@@ -73,10 +73,12 @@ class Function(Compiled):
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """Returns the trace for these arguments, among which a TensorSpec stands for a tensor."""
-        trace = self.staged.find_exact(args, kwargs)
-        if trace.concrete is None:
-            trace.concrete = ConcreteFunction(trace, self.staged.parameters, self.staged)
-        return trace.concrete
+        specialization = self.staged.find_exact(args, kwargs)
+        if specialization.concrete is None:
+            specialization.concrete = ConcreteFunction(
+                specialization, self.staged.parameters, self.staged
+            )
+        return specialization.concrete
 
     def experimental_get_tracing_count(self) -> int:
         """Returns how many times the Python function has been traced."""
@@ -86,7 +88,9 @@ class Function(Compiled):
         """Returns one line for each trace."""
         tracer = self.staged
         traces = [x for family in list(tracer.families.values()) for x in family.traces.values()]
-        concrete = [ConcreteFunction(trace, tracer.parameters, tracer) for trace in traces]
+        concrete = [
+            ConcreteFunction(specialization, tracer.parameters, tracer) for specialization in traces
+        ]
         return "\n".join(one.pretty_printed_signature(verbose) for one in concrete)
 
     def experimental_get_compiler_ir(self, *args: Any, **kwargs: Any) -> Callable[..., str]:

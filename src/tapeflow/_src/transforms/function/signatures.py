@@ -63,7 +63,7 @@ class Arguments:
 
 
 def covers(general: Types, exact: Types) -> bool:
-    """Whether a trace for the `general` types serves tensors of the `exact` ones."""
+    """Whether a specialization for the `general` types serves tensors of the `exact` ones."""
     pairs = zip(general, exact, strict=True)
     return all(a.dtype is b.dtype and sizes.common_dims(a.dims, b.dims) == a.dims for a, b in pairs)
 

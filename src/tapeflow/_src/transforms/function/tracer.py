@@ -10,14 +10,14 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tapeflow._src._native import current_frame
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Options
-from tapeflow._src.ir.trace import Frame, user_line, with_autograph
+from tapeflow._src.ir.trace import Trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.function import signatures
-from tapeflow._src.transforms.function.concrete import Stager, Trace
+from tapeflow._src.transforms.function.concrete import Specialization, Stager
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, Types
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.locks import Lock
@@ -41,7 +41,7 @@ class _Family:
     """The traces whose arguments differ only in the types of tensors."""
 
     watchers: Any  # Weak references, which drop the family when one of its arguments dies.
-    traces: dict[Types, Trace] = dataclasses.field(default_factory=dict)
+    traces: dict[Types, Specialization] = dataclasses.field(default_factory=dict)
 
 
 class Tracer(Stager):
@@ -76,12 +76,12 @@ class Tracer(Stager):
             return self._function(*args, **kwargs)
         return super().__call__(*args, **kwargs)
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Trace, Arguments]:
+    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
         arguments, wanted = self.bind(args[self._instance is not None :], kwargs, specs=False)
         return self._trace_for(arguments, wanted, exact=False), arguments
 
-    def find_exact(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Trace:
-        """The trace for just these types. TensorSpecs may stand for tensors."""
+    def find_exact(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialization:
+        """The specialization for just these types. TensorSpecs may stand for tensors."""
         if not args and not kwargs:
             args = self.settings.input_signature or ()
         return self._trace_for(*self.bind(args, kwargs, specs=True), exact=True)
@@ -109,9 +109,9 @@ class Tracer(Stager):
             message = f"input_signature does not fit {self.name}{self.parameters}: {error}"
             raise TypeError(message) from None
 
-    def _trace_for(self, arguments: Arguments, wanted: Types, exact: bool) -> Trace:
-        frame = current_frame()
-        key = arguments.key, frame and frame.scope
+    def _trace_for(self, arguments: Arguments, wanted: Types, exact: bool) -> Specialization:
+        trace = current_trace()
+        key = arguments.key, trace and trace.scope
         with self._lock:
             family = self.families.get(key)
             traces = {t: x for t, x in family.traces.items() if not x.stale} if family else {}
@@ -122,10 +122,14 @@ class Tracer(Stager):
             if not exact and self.settings.reduce_retracing:
                 wanted = signatures.relaxed(wanted, list(traces))
             with self._not_again((key, wanted)):
-                trace = Trace(self._trace_checked(arguments, wanted), arguments, wanted)
+                specialization = Specialization(
+                    self._trace_checked(arguments, wanted), arguments, wanted
+                )
             if not exact and not self._in_progress:
                 self._warn_if_frequent(arguments)
-            return remember(self._family(key, arguments).traces, wanted, trace, SIGNATURE_LIMIT)
+            return remember(
+                self._family(key, arguments).traces, wanted, specialization, SIGNATURE_LIMIT
+            )
 
     def _family(self, key: Any, arguments: Arguments) -> _Family:
         if key in self.families:
@@ -160,17 +164,17 @@ class Tracer(Stager):
         return traced
 
     def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[Any]]:
-        outer = current_frame()
-        with Frame(inherit=False) as frame:
-            frame.scope, created = outer and outer.scope, frame.created
-            frame.title = f"the tf.function {self.name}"
-            frame.autograph = self.settings.autograph
+        outer = current_trace()
+        with Trace(inherit=False) as trace:
+            trace.scope, created = outer and outer.scope, trace.created
+            trace.title = f"the tf.function {self.name}"
+            trace.autograph = self.settings.autograph
             function = with_autograph(self.function)
-            symbols = list(map(frame.placeholder, wanted))
+            symbols = list(map(trace.placeholder, wanted))
             pairs = zip(symbols, arguments.inputs, strict=True)
-            frame.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}
+            trace.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}
             bound = inspect.BoundArguments(self.parameters, arguments.with_inputs(symbols))  # type: ignore[arg-type]
-            traced = Traced.of(frame, function(*bound.args, **bound.kwargs), expand_composites=True)
+            traced = Traced.of(trace, function(*bound.args, **bound.kwargs), expand_composites=True)
         self.count += 1
         return traced, created
 
