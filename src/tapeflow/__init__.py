@@ -3,14 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-import tapeflow._src.backends.cpu
-import tapeflow._src.backends.xla
-import tapeflow._src.deferred.splitting
-import tapeflow._src.ops.array.indexed_slices
-import tapeflow._src.runtime.tensor
-import tapeflow._src.runtime.threads
-import tapeflow._src.transforms.autograph  # noqa: F401
-import tapeflow._src.wiring.operators
+import tapeflow._src.wiring  # noqa: F401
 from tapeflow._api.absent import absent as _absent
 from tapeflow._api.arrays import *  # noqa: F403
 from tapeflow._api.devices import *  # noqa: F403

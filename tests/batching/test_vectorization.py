@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
 from tapeflow._src._native import hooks
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.transforms import jacobians
 
 X = np.random.default_rng(0).uniform(-1, 1, (5, 3))
@@ -16,7 +16,9 @@ W = np.random.default_rng(1).uniform(-1, 1, (3, 3))
 
 
 def loops_in(function, x):
-    return sum(node.primitive.name == "loop" for node in trace(function, [x.type]).graph.nodes)
+    return sum(
+        node.primitive.name == "loop" for node in trace_function(function, [x.type]).graph.nodes
+    )
 
 
 def layers(x):

@@ -10,7 +10,7 @@ from support.derivatives import grad, jvp
 
 import tapeflow as tf
 from tapeflow._src.compiler.pipeline import optimize
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.interpreter import interpret
 
 X = np.array([0.5, -1.25, 2.0])
@@ -237,8 +237,8 @@ def test_a_counter_gives_a_loop_its_length(holds, start, stride, limit, known):
         return tf.while_loop(lambda i, _: holds(i), body, start_state, maximum_iterations=limit)
 
     expected = f()
-    (node,) = (node for node in trace(f, []).graph.nodes if node.primitive.name == "loop")
-    assert node.params["signature"].length == (int(expected[1]) if known else None)
+    (node,) = (node for node in trace_function(f, []).graph.nodes if node.primitive.name == "loop")
+    assert node.params.signature.length == (int(expected[1]) if known else None)
     assert_array_equal(tf.function(f)(), expected)
 
 
@@ -255,7 +255,9 @@ def test_the_gradient_of_a_weight_is_one_product_after_the_loop(per_example):
             return tf.vectorized_map(lambda sequence: gradient(w, sequence), inputs)
         return gradient(w, inputs[0])
 
-    loops = [n for n in optimize(trace(f, [w.type]).graph).nodes if n.primitive.name == "loop"]
+    loops = [
+        n for n in optimize(trace_function(f, [w.type]).graph).nodes if n.primitive.name == "loop"
+    ]
     assert not any(x.dims[-2:] == (8, 8) for node in loops for x in node.outputs)
     expected = np.stack([gradient(w, sequence) for sequence in inputs])
     assert_allclose(tf.function(f)(w), expected if per_example else expected[0])
@@ -282,7 +284,9 @@ def test_the_native_loop_agrees_with_the_reference():
         return tf.vectorized_map(one, tf.scan(lambda a, u: a * u, x, reverse=True) + 3 * x)
 
     second, x = grad(grad(f)), tf.constant(X)
-    assert_allclose(interpret(trace(second, [x.type]).graph, [X])[0], tf.function(second)(x))
+    assert_allclose(
+        interpret(trace_function(second, [x.type]).graph, [X])[0], tf.function(second)(x)
+    )
 
 
 @pytest.mark.parametrize(

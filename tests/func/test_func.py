@@ -6,7 +6,7 @@ import pytest
 import tapeflow as tf
 from tapeflow import func
 from tapeflow._src.compiler.pipeline import optimize
-from tapeflow._src.dispatch.tracing import trace
+from tapeflow._src.dispatch.tracing import trace_function
 
 RNG = np.random.default_rng(0)
 A, X, V = RNG.normal(size=(2, 3)), RNG.normal(size=3), RNG.normal(size=3)
@@ -237,7 +237,7 @@ class TestPerExample:
         each = [[g.numpy() for g in func.grad(loss)(params, row)] for row in tokens]
         scales = [1 / max(1, np.sqrt(sum((g * g).sum() for g in one))) for one in each]
         close(clipped(), [np.tensordot(scales, gs, 1) / 32 for gs in zip(*each, strict=True)])
-        nodes = optimize(trace(clipped, []).graph).nodes
+        nodes = optimize(trace_function(clipped, []).graph).nodes
         assert max(node.output.type.size for node in nodes) < 32 * 24 * 64
 
     def test_mistakes(self):

@@ -19,7 +19,7 @@ def same(tensor, expected):
 
 
 def graph_of(function, *specs):
-    return tracing.trace(function, [spec.type for spec in specs]).graph
+    return tracing.trace_function(function, [spec.type for spec in specs]).graph
 
 
 @pytest.mark.parametrize("key", KEYS, ids=str)

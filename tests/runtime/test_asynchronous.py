@@ -24,10 +24,11 @@ class Gate(Primitive):
     def __init__(self):
         self.opened = threading.Event()
 
-    def infer(self, x):
-        return x
+    def infer(self, types, params):
+        return types[0]
 
-    def reference(self, x):
+    def reference(self, arrays, params):
+        (x,) = arrays
         assert self.opened.wait(60)
         return x
 

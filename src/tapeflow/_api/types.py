@@ -1,6 +1,5 @@
 """Tensors, dtypes and shapes."""
 
-import tapeflow._src.dispatch.refine  # noqa: F401
 from tapeflow._src.dispatch.convert import convert_to_tensor
 from tapeflow._src.ir.dtypes import (
     DType,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import build
@@ -10,7 +9,7 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import accumulate, identity
-from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import broadcast
 
 # Many ops are made of gathers, but users expect IndexedSlices of these alone.
@@ -25,14 +24,14 @@ def _is_zero(x: Tensor) -> bool:
     node = _producer(x)
     if node and node.primitive is broadcast:
         node = _producer(node.inputs[0])
-    return bool(node) and node.primitive is constant and not node.params["value"].array.any()
+    return bool(node) and node.primitive is constant and not node.params.value.array.any()
 
 
 def _adds_rows(node: Any) -> bool:
     """Whether a node adds its third input to zeros, at the rows that its second names."""
     if node.primitive is scatter:
-        return tuple(node.params.values()) == ("add", 0, 0) and _is_zero(node.inputs[0])
-    if "pending" not in node.params or len(node.inputs) != 3 or node.params["pending"].static:
+        return node.params == ScatterParams("add", axis=0, batch=0) and _is_zero(node.inputs[0])
+    if not node.primitive.dynamic or len(node.inputs) != 3 or node.params.pending.static:
         return False
     # The gradient of a lookup that waits for the number of its indices: see what it will do.
     table, indices, values = node.inputs
@@ -41,7 +40,7 @@ def _adds_rows(node: Any) -> bool:
     dims = tuple(2 if size is UNKNOWN else size for size in indices.dims)
     guess = [TensorType(indices.dtype, dims), TensorType(values.dtype, (*dims, *table.dims[1:]))]
     try:
-        graph = build(node.params["pending"].function, [table.type, *guess])
+        graph = build(node.params.pending.function, [table.type, *guess])
     except ValueError:  # It looks along another axis.
         return False
     rows = rows_of(graph.outputs[0]) or []
@@ -62,10 +61,7 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
     return found
 
 
-def _is_identity(executable: Executable) -> bool:
+def is_identity(executable: Executable) -> bool:
     graph = executable.graph
     single = len(graph.inputs) == len(graph.outputs) == 1
     return single and all(node.primitive is identity for node in graph.nodes)
-
-
-_native.hooks["is_identity"] = _is_identity

@@ -105,7 +105,7 @@ def pull_back(
         )
         needed = [x in active for x in node.inputs]
         with attributed_to(node):
-            if hasattr(node.primitive, "vjp_onto"):  # It adds to the sums so far, in place.
+            if node.primitive.adds_in_place:
                 totals = [sums.pop(x, None) for x in node.inputs]
                 shares = node.primitive.vjp_onto(call, incoming, needed, totals)
             else:
@@ -143,7 +143,7 @@ def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...]
     return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
 
 
-def _derive_backward(executable: Executable, states: bytes) -> tuple[Any, ...]:
+def derive_backward(executable: Executable, states: bytes) -> tuple[Any, ...]:
     graph, picks, targets = _backward_graph(executable.graph, states)
     entry = executable.derived[states] = Executable(graph), picks, targets
     return entry
@@ -161,9 +161,7 @@ def call_backward(
         [_WANTED if w else _ABSENT for w in wanted]
         + [_ABSENT if c is None else _HAS_COTANGENT for c in cotangents]
     )
-    backward, picks, targets = executable.derived.get(states) or _derive_backward(
-        executable, states
-    )
+    backward, picks, targets = executable.derived.get(states) or derive_backward(executable, states)
     values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
     shares = dict(zip(targets, backward(*[values[i] for i in picks]), strict=True))
     return [shares.get(i) for i in range(len(inputs))]
@@ -215,7 +213,7 @@ def with_residuals(graph: Graph) -> Graph:
     return dataclasses.replace(exposed, outputs=exposed.outputs + kept) if kept else graph
 
 
-def _prepare_recording(executable: Executable) -> tuple[Executable | None, bytes, int]:
+def prepare_recording(executable: Executable) -> tuple[Executable | None, bytes, int]:
     """What to run in place of `executable` under a recorder, and which values a tape must keep."""
     graph = with_residuals(executable.graph)
     total, results = len(graph.inputs) + len(graph.outputs), len(executable.graph.outputs)
@@ -223,8 +221,3 @@ def _prepare_recording(executable: Executable) -> tuple[Executable | None, bytes
         return Executable(graph), b"\1" * total, results
     read = _values_read(graph, results)
     return None, bytes(read is None or i in read for i in range(total)), results
-
-
-_native.hooks.update(
-    derive_backward=_derive_backward, prepare_recording=_prepare_recording, accumulate=accumulate
-)

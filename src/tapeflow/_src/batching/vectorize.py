@@ -4,9 +4,10 @@ import contextlib
 import contextvars
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import tapeflow._src._native as _native
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import Values, attributed_to, replay, replay_node
 from tapeflow._src.ir.primitive import Invariant, as_list
@@ -15,12 +16,6 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import UnimplementedError
 
 _NO_LOOP = "cannot run a growing TensorArray in a loop over examples here"
-_loops: list[Callable[..., Sequence[Tensor]]] = []
-
-
-def register_loop(stage_map: Callable[..., Sequence[Tensor]]) -> None:
-    """Gives this module the loop that it falls back to, whose own rules are built on it."""
-    _loops.append(stage_map)
 
 
 class VectorizationError(UnimplementedError, ValueError):
@@ -84,7 +79,7 @@ def vectorize(
         if mapped.isdisjoint(node.inputs):
             replay_node(node, values)
         elif not _batch_node(node, values, mapped, size):
-            what = node.origin or node.params.get("pending") or node.primitive
+            what = node.origin or node.primitive.describe(node.params)
             current_fallback().announce(str(what))
             # Where shapes differ by example, they only have to agree again at the end.
             alone = all(x.type.concrete and not _is_opaque(x) for x in node.outputs)
@@ -147,6 +142,6 @@ def _in_turn(nodes: list[Node], outputs: Any, values: Values, mapped: set[Symbol
         own = {x: values[x] for x in inputs} | dict(zip(sliced, items, strict=True))
         return replay(Graph(inputs, nodes, outputs), list(own.values()))
 
-    results = _loops[0](one_example, [values[x] for x in sliced])
+    results = _native.hooks["stage_map"](one_example, [values[x] for x in sliced])
     values.update(zip(outputs, results, strict=True))
     mapped.update(outputs)

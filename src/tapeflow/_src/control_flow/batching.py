@@ -33,7 +33,7 @@ from tapeflow._src.runtime.tensor import extend
 @extend(Loop)
 class _LoopRule:
     def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        body, signature = call.params.values()
+        body, signature = call.params.body, call.params.signature
         varying = set(flagged(batched[: signature.carries]))
 
         def attempt() -> Any:
@@ -52,10 +52,10 @@ class _BranchRule:
         if not batched[0]:
             return _branch_in_step(call, batched[1:], size)
         tensors = (*call.inputs, *call.outputs)
-        if not all(map(can_be_masked, call.params.values())) and not any(map(is_opaque, tensors)):
+        if not all(map(can_be_masked, call.params.arms)) and not any(map(is_opaque, tensors)):
             return NotImplemented
         results: Sequence[Tensor] = ()
-        for number, arm in enumerate(call.params.values()):
+        for number, arm in enumerate(call.params.arms):
             active = equal(call.inputs[0], number)
             outputs = _on_lanes(arm, active, call.inputs[1:], batched[1:])
             results = [by_lane(active, *pair) for pair in zip(outputs, results, strict=False)]
@@ -70,7 +70,7 @@ def _swap_axes(stack: Tensor) -> Tensor:
 
 def _loop_in_step(call: Call, batched: Sequence[bool], size: int, varying: set[int]) -> list[Any]:
     """The batched loop in which every example takes the same steps."""
-    body, signature = call.params.values()
+    body, signature = call.params.body, call.params.signature
     carries, stacks, constants = signature.split(call.inputs)
     flags = [i in varying for i in range(signature.carries)]
     stacked: list[bool] = []
@@ -100,7 +100,7 @@ def _loop_by_lane(call: Call, batched: Sequence[bool], size: int) -> list[Tensor
 
     Its stacks are as long as the longest, and hold nothing of use past an example's own count.
     """
-    body, signature = call.params.values()
+    body, signature = call.params.body, call.params.signature
     carries, stacks, constants = signature.split(call.inputs)
     control, *start = with_batch(carries, batched[: signature.carries], size)
     conditional = control.dtype is dtypes.bool
@@ -163,7 +163,7 @@ def _branch_in_step(call: Call, batched: Sequence[bool], size: int) -> list[Any]
         found.append(flags)
         return outputs
 
-    closures = [Closure.of(functools.partial(vectorized, arm)) for arm in call.params.values()]
+    closures = [Closure.of(functools.partial(vectorized, arm)) for arm in call.params.arms]
     varying = list(map(any, zip(*found, strict=True)))
 
     def widened(number: int) -> list[Tensor]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.autodiff.vjp import pull_back
-from tapeflow._src.ir.graph import Call, Graph, Node
+from tapeflow._src.ir.graph import Graph, Node, Params
 from tapeflow._src.ir.interpreter import build, recompute, replay
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import Trace
@@ -50,30 +50,18 @@ def without_effects(graph: Graph) -> Graph:
     return build(quiet, graph.input_types, graph.options) if graph.effectful else graph
 
 
-class Control(Primitive):
+class Control(Primitive[Params]):
     """A primitive that has graphs among its parameters. All their shapes are known."""
 
-    cacheable = False
+    cacheable, adds_in_place = False, True
 
-    def has_effects(self, **params: Any) -> bool:
-        return any(isinstance(value, Graph) and value.effectful for value in params.values())
+    def has_effects(self, params: Params) -> bool:
+        return any(graph.effectful for graph in self.graphs(params))
 
-    def bind_all(self, inputs: Sequence[Any], params: dict[str, Any]) -> Sequence[Tensor]:
+    def bind_all(self, inputs: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
         if (trace := current_trace()) and trace.pure:
-            params = {
-                key: without_effects(value) if isinstance(value, Graph) else value
-                for key, value in params.items()
-            }
+            params = self.with_graphs(params, list(map(without_effects, self.graphs(params))))
         return super().bind_all(inputs, params)
-
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-        return self.vjp_onto(call, cotangents, wanted, [None] * len(wanted))
-
-    def vjp_onto(
-        self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool], totals: Sequence[Any]
-    ) -> list[Any]:
-        """Like `vjp`, added to `totals`. Done inside, adding to a slice costs only that slice."""
-        raise NotImplementedError
 
 
 def pull_back_onto(
@@ -94,7 +82,7 @@ def can_be_masked(graph: Graph) -> bool:
 
     def repeatable(node: Node) -> bool:
         if isinstance(node.primitive, Control):
-            return all(can_be_masked(g) for g in node.params.values() if isinstance(g, Graph))
+            return all(map(can_be_masked, node.graphs))
         return node.primitive is check
 
     return all(repeatable(node) for node in graph.nodes if node.effectful)

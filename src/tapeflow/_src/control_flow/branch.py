@@ -1,8 +1,10 @@
 """The branch primitive. Its derivatives are branches too. Its batching rule is in batching.py."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import with_residuals
@@ -16,36 +18,49 @@ from tapeflow._src.primitives.layout import or_zeros, zeros
 Arm = Callable[[], Sequence[Tensor]]
 
 
-class Branch(Control):
-    """Runs one of its graphs on its other operands, by an int32 index that is in range.
+class BranchParams(NamedTuple):
+    arms: Sequence[Graph]  # They all take and return the same types.
 
-    The graphs are the parameters, in order. They all take and return the same types.
-    """
+
+class Branch(Control[BranchParams]):
+    """Runs one of its graphs on its other operands, by an int32 index that is in range."""
 
     name = "branch"
 
-    def infer(self, index: TensorType, *types: TensorType, **arms: Graph) -> list[TensorType]:
-        return arms["arm0"].output_types
+    def graphs(self, params: BranchParams) -> Sequence[Graph]:
+        return params.arms
 
-    def reference(self, index: Any, *arrays: Any, **arms: Graph) -> list[Any]:
-        return interpret(arms[f"arm{index}"], arrays)
+    def with_graphs(self, params: BranchParams, graphs: Sequence[Graph]) -> BranchParams:
+        return BranchParams(graphs)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    def key(self, params: BranchParams) -> Hashable:
+        return tuple(arm.structure for arm in params.arms)
+
+    def infer(self, types: Sequence[TensorType], params: BranchParams) -> list[TensorType]:
+        return params.arms[0].output_types
+
+    def reference(self, arrays: Sequence[np.ndarray], params: BranchParams) -> list[Any]:
+        index, *operands = arrays
+        return interpret(params.arms[int(index)], operands)
+
+    def jvp(self, call: Call[BranchParams], tangents: Sequence[Any]) -> list[Any]:
         def derive(arm: Graph) -> list[Any]:
             return push_forward(arm, call.inputs[1:], call.outputs, tangents[1:])
 
         return _derivative(call, derive, call.outputs)
 
-    def vjp_onto(self, call: Call, cotangents: Any, wanted: Any, totals: Any) -> list[Any]:
+    def vjp_onto(
+        self, call: Call[BranchParams], cotangents: Any, wanted: Any, totals: Any
+    ) -> list[Any]:
         def derive(arm: Graph) -> list[Any]:
             inputs = call.inputs[1:]
             return pull_back_onto(arm, inputs, call.outputs, cotangents, wanted[1:], totals[1:])
 
         return [None, *_derivative(call, derive, call.inputs[1:])]
 
-    def with_residuals(self, params: dict[str, Any]) -> dict[str, Any]:
+    def with_residuals(self, params: BranchParams) -> BranchParams:
         """Every arm returns its own residuals, and zeros for those of the others."""
-        count, arms = len(params["arm0"].outputs), list(map(with_residuals, params.values()))
+        count, arms = len(params.arms[0].outputs), list(map(with_residuals, params.arms))
 
         def padded(arm: Graph, *inputs: Tensor) -> list[Tensor]:
             outputs = replay(arm, inputs)
@@ -58,23 +73,19 @@ class Branch(Control):
 
         if all(len(arm.outputs) == count for arm in arms):
             return params
-        return _named([build(functools.partial(padded, arm), arm.input_types) for arm in arms])
+        return BranchParams(
+            [build(functools.partial(padded, arm), arm.input_types) for arm in arms]
+        )
 
-    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
+    def trimmed(self, inputs: Sequence[Tensor], params: BranchParams, used: Sequence[bool]) -> Any:
         if all(used):
             return NotImplemented
         kept = flagged(used)
-        arms = [
-            Closure(arm.pruned(pick(arm.outputs, kept)), [*inputs[1:]]) for arm in params.values()
-        ]
+        arms = [Closure(arm.pruned(pick(arm.outputs, kept)), [*inputs[1:]]) for arm in params.arms]
         return spread(run_branch(inputs[0], arms), kept, len(used))
 
 
 branch = Branch()
-
-
-def _named(arms: Sequence[Graph]) -> dict[str, Any]:
-    return {f"arm{number}": arm for number, arm in enumerate(arms)}
 
 
 def trace_arms(functions: Sequence[Arm]) -> tuple[list[Graph], list[Tensor]]:
@@ -91,7 +102,7 @@ def trace_arms(functions: Sequence[Arm]) -> tuple[list[Graph], list[Tensor]]:
 
 
 def bind_branch(index: Tensor, arms: Sequence[Graph], operands: Sequence[Tensor]) -> list[Tensor]:
-    return list(branch.bind_all([index, *operands], _named(arms)))[: len(arms[0].outputs)]
+    return list(branch.bind_all([index, *operands], BranchParams(arms)))[: len(arms[0].outputs)]
 
 
 def run_branch(index: Tensor, functions: Sequence[Arm]) -> list[Tensor]:
@@ -108,7 +119,7 @@ def _derivative(call: Call, derive: Callable[[Graph], list[Any]], like: Sequence
         given.append(present(results))
         return pick(results, given[-1])
 
-    closures = [Closure.of(functools.partial(nonzero, arm)) for arm in call.params.values()]
+    closures = [Closure.of(functools.partial(nonzero, arm)) for arm in call.params.arms]
     union = sorted(set().union(*given))
 
     def filled(number: int) -> list[Tensor]:

@@ -21,10 +21,9 @@ def _peak_bytes(graph: Graph, varying: set[Symbol]) -> int:
     peak = 0
     for node in reversed(graph.nodes):
         live.update(stored.intersection(node.inputs))
-        bodies = [g for g in node.params.values() if isinstance(g, Graph)]
         inner = [
             _peak_bytes(g, dependents(g, g.inputs))
-            for g in bodies
+            for g in node.graphs
             if not varying.isdisjoint(node.inputs)
         ]
         peak = max(peak, sum(max(x.type.bytes, 0) for x in live) + max(inner, default=0))

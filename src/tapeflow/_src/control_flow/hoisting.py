@@ -25,7 +25,7 @@ _STACK_LIMIT = 256 << 20  # Bytes that the stacked factors of one product may ta
 
 def _axis_to_turn(node: Node, side: int) -> int | None:
     """The axis of a factor that the result's rows run along, if the factor's own rows do not."""
-    left, right, out = node.params.values()
+    left, right, out = node.params.left, node.params.right, node.params.out
     own, other = (right, left) if side else (left, right)
     if not out or out[-1] in other or own[-1] in out:
         return None
@@ -53,10 +53,13 @@ def hoist_transposes(
     turned = [move_axis(x, axis, len(x.dims) - 1) for x, axis in sources]
 
     def product(node: Node, factors: list[Tensor], extra: Sequence[Tensor]) -> Tensor:
-        (side, axis), labels = turns[node], [list(one) for one in node.params.values()]
+        (side, axis), labels = (
+            turns[node],
+            [list(one) for one in (node.params.left, node.params.right)],
+        )
         factors[side] = extra[list(turns).index(node)]
         labels[side].append(labels[side].pop(axis))
-        return contract(factors[0], factors[1], *labels)
+        return contract(factors[0], factors[1], labels[0], labels[1], node.params.out)
 
     return _rebuilt(body, turns, product, body.outputs, turned), [*inputs, *turned]
 
@@ -93,9 +96,7 @@ class SummedProduct:
     def summed(self, left: Tensor, right: Tensor) -> Tensor:
         """The sum over all steps, from the stacks of the factors."""
         labels = self.product.params
-        value = contract(
-            left, right, ("step", *labels["left"]), ("step", *labels["right"]), labels["out"]
-        )
+        value = contract(left, right, ("step", *labels.left), ("step", *labels.right), labels.out)
         last = (self.views or [self.product])[-1].output
         return replay(Graph([self.product.output], self.views, [last]), [value])[0]
 

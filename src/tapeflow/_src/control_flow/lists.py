@@ -8,8 +8,8 @@ import numpy as np
 
 from tapeflow._src.control_flow.loop import itemwise, run_loop
 from tapeflow._src.control_flow.masks import by_lane
-from tapeflow._src.control_flow.stacks import Items, empty_stack, item_type, read_item
-from tapeflow._src.ir.graph import Call, Symbol
+from tapeflow._src.control_flow.stacks import Items, TypeParams, empty_stack, item_type, read_item
+from tapeflow._src.ir.graph import Call, NoParams, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.arithmetic import equal, sub
@@ -41,28 +41,30 @@ def _over_positions(positions: Tensor, start: Tensor, visit: Callable[..., Tenso
     return run_loop(step, [count, first, start])[2]
 
 
-class GetItem(Primitive):
+class GetItem(Primitive[TypeParams]):
     """The item at a position, which is zeros if nothing was written there."""
 
     name = "get_item"
     cacheable = False
 
     def __call__(self, stack: Tensor, position: Tensor) -> Tensor:
-        return self.bind(stack, position, type=stack.type)
+        return self.bind(stack, position, params=TypeParams(stack.type))
 
-    def infer(self, stack: TensorType, position: TensorType, *, type: TensorType) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: TypeParams) -> TensorType:
+        stack, _ = types
         return item_type(stack)
 
-    def reference(self, stack: Any, position: Any, *, type: TensorType) -> Any:
-        return read_item(stack, type, _checked(position))
+    def reference(self, arrays: Sequence[np.ndarray], params: TypeParams) -> Any:
+        stack, position = arrays
+        return read_item(stack, params.type, _checked(position))
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[TypeParams], tangents: Sequence[Any]) -> Tensor:
         return self(tangents[0], call.inputs[1])
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[TypeParams], cotangent: Tensor, index: int) -> Tensor:
         return add_item(zeros(call.inputs[0].type), call.inputs[1], cotangent)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+    def batch(self, call: Call[TypeParams], batched: Sequence[bool], size: int) -> Tensor:
         stack, position = call.inputs
         if not batched[1]:
             return self(stack, position)
@@ -73,7 +75,7 @@ class GetItem(Primitive):
         return _over_positions(position, as_batch(zeros(call.output.type), False, size), visit)
 
 
-class PutItem(Primitive):
+class PutItem(Primitive[NoParams]):
     """The stack with another item at a position. It is changed in place if nothing shares it."""
 
     name = "put_item"
@@ -82,25 +84,29 @@ class PutItem(Primitive):
     def __call__(self, stack: Tensor, position: Tensor, item: Tensor) -> Tensor:
         return self.bind(stack, position, item)
 
-    def infer(self, stack: TensorType, position: TensorType, item: TensorType) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
+        stack, _, _ = types
         return stack
 
-    def reference(self, stack: Any, position: Any, item: Any) -> Any:
-        arrays, at = list(stack.item().arrays), _checked(position)
-        arrays += [np.zeros_like(item)] * (at + 1 - len(arrays))
-        arrays[at] = item
-        return Items(arrays)
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        stack, position, item = arrays
+        items, at = list(stack.item().arrays), _checked(position)
+        items += [np.zeros_like(item)] * (at + 1 - len(items))
+        items[at] = item
+        return Items(items)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
         stack, position, item = call.inputs
         return self(or_zeros(tangents[0], stack), position, or_zeros(tangents[2], item))
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def vjp(
+        self, call: Call[NoParams], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
         (cotangent,), (_, position, item) = cotangents, call.inputs
         share = get_item(cotangent, position)
         return [self(cotangent, position, zeros(item.type)), None, share]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Tensor:
         stack, item = (as_batch(call.inputs[i], batched[i], size) for i in (0, 2))
         if not batched[1]:
             return self(stack, call.inputs[1], item)
@@ -119,14 +125,20 @@ class AddItem(PutItem):
 
     name = "add_item"
 
-    def reference(self, stack: Any, position: Any, item: Any) -> Any:
-        arrays, at = stack.item().arrays, _checked(position)
-        return super().reference(stack, position, arrays[at] + item if at < len(arrays) else item)
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        stack, position, item = arrays
+        items, at = stack.item().arrays, _checked(position)
+        return super().reference(
+            [stack, position, items[at] + item if at < len(items) else item], params
+        )
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def vjp(
+        self, call: Call[NoParams], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
         return [cotangents[0], None, get_item(cotangents[0], call.inputs[1])]
 
-    def expand(self, stack: Tensor, position: Tensor, item: Tensor) -> Tensor:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
+        stack, position, item = inputs
         return put_item(stack, position, add(get_item(stack, position), item))
 
     def _on_lanes(self, stack: Tensor, position: Tensor, active: Tensor, item: Tensor) -> Tensor:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import with_residuals
@@ -39,20 +41,36 @@ from tapeflow._src.primitives.layout import or_zeros
 Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carries and the slices.
 
 
-class Loop(Control):
+class LoopParams(NamedTuple):
+    body: Graph
+    signature: LoopSignature
+
+
+class Loop(Control[LoopParams]):
     """Runs `body` again and again, on operands that are laid out as `signature` says."""
 
     name = "loop"
 
-    def infer(self, *types: TensorType, body: Graph, signature: LoopSignature) -> list[TensorType]:
-        items = body.output_types[signature.carries :]
+    def graphs(self, params: LoopParams) -> Sequence[Graph]:
+        return [params.body]
+
+    def with_graphs(self, params: LoopParams, graphs: Sequence[Graph]) -> LoopParams:
+        return LoopParams(graphs[0], params.signature)
+
+    def key(self, params: LoopParams) -> Hashable:
+        return params.body.structure, params.signature
+
+    def infer(self, types: Sequence[TensorType], params: LoopParams) -> list[TensorType]:
+        signature = params.signature
+        items = params.body.output_types[signature.carries :]
         return [
             COUNT,
             *types[1 : signature.carries],
             *(stack_type(t, signature.length) for t in items),
         ]
 
-    def reference(self, *arrays: Any, body: Graph, signature: LoopSignature) -> list[Any]:
+    def reference(self, arrays: Sequence[np.ndarray], params: LoopParams) -> list[Any]:
+        body, signature = params.body, params.signature
         carries, stacks, constants = signature.split(arrays)
         types = [stack_type(t, signature.length) for t in signature.split(body.input_types)[1]]
         count = None if body.inputs[0].dtype is dtypes.bool else int(carries[0])
@@ -70,9 +88,9 @@ class Loop(Control):
         ]
         return [len(rows), *carries[1:], *joined]
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    def jvp(self, call: Call[LoopParams], tangents: Sequence[Any]) -> list[Any]:
         """The same loop again, with tangents beside the values."""
-        body, signature = call.params.values()
+        body, signature = call.params.body, call.params.signature
         carries, stacks, constants = signature.split(call.inputs)
         moving = set(present(tangents[: signature.carries]))
         sliced = [i for i in present(tangents) if signature.carries <= i < signature.varying]
@@ -97,33 +115,37 @@ class Loop(Control):
         results = propagate_until_stable(attempt)[signature.carries :]
         return spread(results, sorted(moving) + stacked, len(call.outputs))
 
-    def with_residuals(self, params: dict[str, Any]) -> dict[str, Any]:
-        body, signature = params.values()
+    def with_residuals(self, params: LoopParams) -> LoopParams:
+        body, signature = params.body, params.signature
         seeds, wanted = range(len(body.outputs)), [True] * len(body.inputs)
         try:
             step = BackwardStep(with_residuals(body), signature, seeds, wanted)
         except Exception:  # A missing or faulty derivative only matters if a gradient reaches it.
             return params
-        return params | {"body": step.saving_body()}
+        return LoopParams(step.saving_body(), signature)
 
-    def vjp_onto(self, call: Call, cotangents: Any, wanted: Any, totals: Any) -> list[Any]:
+    def vjp_onto(
+        self, call: Call[LoopParams], cotangents: Any, wanted: Any, totals: Any
+    ) -> list[Any]:
         """A loop in the other direction. The forward one is repeated if it saved too little."""
-        body, signature = call.params.values()
+        body, signature = call.params.body, call.params.signature
         step = BackwardStep(body, signature, present(cotangents), wanted)
         if step.unsaved:
             step = BackwardStep(with_residuals(body), signature, present(cotangents), wanted)
             body = step.saving_body()
-            params = {"body": without_effects(body), "signature": signature}
-            call = Call(call.inputs, self.bind_all(call.inputs, params), {"body": body})
+            params = LoopParams(without_effects(body), signature)
+            call = Call(
+                call.inputs, self.bind_all(call.inputs, params), LoopParams(body, signature)
+            )
         return _run_backward(step, call, cotangents, totals)
 
-    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
-        body, signature = params.values()
+    def trimmed(self, inputs: Sequence[Tensor], params: LoopParams, used: Sequence[bool]) -> Any:
+        body, signature = params.body, params.signature
         live = live_outputs(body, signature, used)
         body, inputs = hoist_transposes(body, signature, inputs)
         terms = [term for term in movable_terms(body, signature) if term.carry in live]
         if not terms:
-            same = body is params["body"] and len(live) == len(used)
+            same = body is params.body and len(live) == len(used)
             return NotImplemented if same else bind_loop(body, signature, inputs, live)
         factors = range(len(used), len(used) + 2 * len(terms))
         results = bind_loop(stacking_factors(body, terms), signature, inputs, [*live, *factors])
@@ -156,9 +178,7 @@ def bind_loop(
     sliced = [x for x in signature.split(body.inputs)[1] if x in used]
     inner.inputs = [*carries, *sliced, *(x for x in fixed if x in used)]
     signature = dataclasses.replace(signature, carries=len(carries), sliced=len(sliced))
-    outputs = loop.bind_all(
-        [value[x] for x in inner.inputs], {"body": inner, "signature": signature}
-    )
+    outputs = loop.bind_all([value[x] for x in inner.inputs], LoopParams(inner, signature))
     found = [*outputs[: len(results)], *(value[body.outputs[i]] for i in still + copied)]
     return spread(found, results + still + copied, len(body.outputs))
 
@@ -194,7 +214,7 @@ def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any
 
 
 def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: Any) -> list[Any]:
-    body, signature = call.params["body"], backward.signature
+    body, signature = call.params.body, backward.signature
     first, last = signature.carries, signature.varying
     stacks = dict(zip(body.outputs[first:], call.outputs[first:], strict=True))
     stacks |= zip(body.inputs[first:last], call.inputs[first:last], strict=True)

@@ -7,7 +7,7 @@ item. An opaque stack reads as zeros past its end, so the empty one is a zero of
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ import tapeflow._src._native as _native
 from tapeflow._src.deferred.pending import apply, batch_type
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.primitive import Invariant, Primitive
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -32,7 +32,7 @@ class StackDType(DType):
         self.item, self.numpy = item, np.dtype(object)
 
     def zeros(self, dims: Dims) -> Tensor:
-        return empty_stack.bind(type=TensorType(self, dims))
+        return empty_stack.bind(params=TypeParams(TensorType(self, dims)))
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         from tapeflow._src.control_flow.lists import (
@@ -91,28 +91,33 @@ def join_items(arrays: Sequence[Any], stack: TensorType) -> Any:
     return np.stack(arrays) if arrays else np.zeros(stack.dims, stack.dtype.numpy)
 
 
-class EmptyStack(Primitive):
+class TypeParams(NamedTuple):
+    type: TensorType
+
+
+class EmptyStack(Primitive[TypeParams]):
     name = "empty_stack"
     cheap, cacheable = True, False
 
-    def infer(self, *, type: TensorType) -> TensorType:
-        return type
+    def infer(self, types: Sequence[TensorType], params: TypeParams) -> TensorType:
+        return params.type
 
-    def reference(self, *, type: TensorType) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: TypeParams) -> Any:
         return Items()
 
 
-class StackLength(Primitive):
+class StackLength(Primitive[NoParams]):
     name = "stack_length"
     cheap, cacheable, differentiable = True, False, False
 
-    def infer(self, stack: TensorType) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
         return COUNT
 
-    def reference(self, stack: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        (stack,) = arrays
         return len(stack.item().arrays)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Invariant:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Invariant:
         return Invariant(self.bind(*call.inputs))
 
 

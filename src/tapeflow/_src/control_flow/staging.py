@@ -10,14 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable
-from tapeflow._src.batching import vectorize as batch
 from tapeflow._src.control_flow.bodies import Closure, without_effects
 from tapeflow._src.control_flow.branch import Arm, bind_branch, trace_arms
 from tapeflow._src.control_flow.counting import known_steps
 from tapeflow._src.control_flow.loop import Step, bind_loop
 from tapeflow._src.control_flow.signature import LoopSignature, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
-from tapeflow._src.deferred.pending import Pending, defer, dependencies
+from tapeflow._src.deferred.pending import Pending, defer, dependencies, pending_of
 from tapeflow._src.deferred.splitting import call_specialized
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Graph, Symbol
@@ -36,7 +35,7 @@ def _deciding_inputs(graph: Graph) -> set[int]:
     for node in reversed(graph.nodes):
         if not deciding.isdisjoint(node.outputs):
             deciding.update(x for x in node.inputs if holds_sizes(x))
-        if pending := node.params.get("pending"):
+        if pending := pending_of(node):
             deciding.update(node.inputs[i] for i in pending.static)
     return {i for i, x in enumerate(graph.inputs) if x in deciding and holds_sizes(x)}
 
@@ -235,6 +234,3 @@ def stage_map(function: Any, stacks: Sequence[Tensor]) -> Sequence[Tensor]:
     """Stages function(*items) for one position of the stacks after another."""
     start = [layout.zeros(COUNT)]
     return stage_loop(lambda state, items: [*state, *function(*items)], start, stacks)[1:]
-
-
-batch.register_loop(stage_map)

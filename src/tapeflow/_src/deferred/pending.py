@@ -12,14 +12,14 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tapeflow._src._native import Tape, current_recorders, current_trace
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import current_fallback, vectorize
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.graph import Call, Graph
+from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import recording
@@ -71,7 +71,7 @@ def defer(pending: Pending, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """Calls the function now if it can be, and otherwise stages a node that will."""
     if pending.ready(inputs):
         return pending.function(*inputs)
-    return deferred.bind_all(inputs, {"pending": pending})
+    return deferred.bind_all(inputs, DeferredParams(pending))
 
 
 def spread(values: Sequence[Any], positions: Sequence[int], count: int) -> list[Any]:
@@ -102,7 +102,7 @@ def with_shape(x: Tensor, dims: Any) -> Tensor:
     if merged is x.type:
         return x
     check = Pending(lambda y: [with_shape(y, dims)], [merged], [frozenset([0])], reentrant=True)
-    return deferred.bind(x, pending=check)
+    return deferred.bind(x, params=DeferredParams(check))
 
 
 def _taped(function: Function, inputs: Any, cotangents: Any, wanted: Sequence[bool]) -> list[Any]:
@@ -139,7 +139,7 @@ def _derivative(
 
     `what` is the node's graph, or its function if it is eager.
     """
-    pending, count, given = call.params["pending"], len(call.inputs), present(linear)
+    pending, count, given = call.params.pending, len(call.inputs), present(linear)
     slots, positions = len(linear), list(like)
 
     def derive(what: Any, *values: Tensor) -> list[Tensor]:
@@ -161,46 +161,55 @@ def _derivative(
     return dict(zip(like, defer(derived, inputs) if like else (), strict=True))
 
 
-class Deferred(Primitive):
+class DeferredParams(NamedTuple):
+    pending: Pending
+
+
+class Deferred(Primitive[DeferredParams]):
     name = "deferred"
     dynamic, cacheable = True, False
 
-    def infer(self, *types: TensorType, pending: Pending) -> Any:
-        return pending.types
+    def infer(self, types: Sequence[TensorType], params: DeferredParams) -> Any:
+        return params.pending.types
 
-    def has_effects(self, *, pending: Pending) -> bool:
-        return pending.effectful
+    def has_effects(self, params: DeferredParams) -> bool:
+        return params.pending.effectful
 
-    def rebind(self, inputs: Sequence[Any], params: dict[str, Any]) -> Sequence[Tensor]:
-        pending: Pending = params["pending"]
+    def describe(self, params: DeferredParams) -> str:
+        return repr(params.pending)
+
+    def rebind(self, inputs: Sequence[Tensor], params: DeferredParams) -> Sequence[Tensor]:
+        pending = params.pending
         return pending.function(*inputs) if pending.reentrant else defer(pending, inputs)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    def jvp(self, call: Call[DeferredParams], tangents: Sequence[Any]) -> list[Any]:
         def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
             if not isinstance(graph, Graph):
                 return _taped_twice(graph, inputs, linear)
             outputs = list(map(recompute(graph, inputs, None).__getitem__, graph.outputs))
             return list(zip(push_forward(graph, inputs, outputs, linear), outputs, strict=True))
 
-        moved, depends = present(tangents), call.params["pending"].depends
+        moved, depends = present(tangents), call.params.pending.depends
         like = {i: y for i, y in enumerate(call.outputs) if not depends[i].isdisjoint(moved)}
         found = _derivative(call, tangents, like, transform)
         return [found.get(i) for i in range(len(call.outputs))]
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def vjp(
+        self, call: Call[DeferredParams], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
         def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
             if not isinstance(graph, Graph):
                 return _taped(graph, inputs, linear, wanted)
             return list(zip(pull_back(graph, inputs, None, linear, wanted), inputs, strict=True))
 
-        depends = call.params["pending"].depends
+        depends = call.params.pending.depends
         reached = frozenset().union(*(depends[i] for i in present(cotangents)))
         like = {i: x for i, x in enumerate(call.inputs) if wanted[i] and i in reached}
         found = _derivative(call, cotangents, like, transform)
         return [found.get(i) for i in range(len(call.inputs))]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        pending, fallback = call.params["pending"], current_fallback()
+    def batch(self, call: Call[DeferredParams], batched: Sequence[bool], size: int) -> Any:
+        pending, fallback = call.params.pending, current_fallback()
         if pending.eager or any(batched[i] for i in pending.static):
             return NotImplemented
 
@@ -216,6 +225,11 @@ class Deferred(Primitive):
 
 
 deferred = Deferred()
+
+
+def pending_of(node: Node) -> Pending | None:
+    """What a node is waiting to do, if it is a deferred one."""
+    return node.params.pending if node.primitive is deferred else None
 
 
 def example_type(batch: Tensor) -> TensorType:
@@ -236,7 +250,7 @@ def dependencies(graph: Graph) -> list[frozenset[int]]:
         sources = [found.get(x, nothing) for x in node.inputs]
         for i, output in enumerate(node.outputs):
             used = (
-                node.params["pending"].depends[i]
+                node.params.pending.depends[i]
                 if node.primitive is deferred
                 else range(len(sources))
             )

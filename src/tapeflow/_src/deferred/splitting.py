@@ -9,7 +9,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Graph, Node, Symbol
@@ -39,7 +38,7 @@ class _SplitAtSize:
     def __init__(self, graph: Graph, position: int) -> None:
         head, self.tail = _cut(graph, position, position)
         node, self.head = graph.nodes[position], Executable(head)
-        deciding = {node.inputs[i] for i in node.params["pending"].static}
+        deciding = {node.inputs[i] for i in node.params.pending.static}
         self.static = [i for i, x in enumerate(self.tail.inputs) if x in deciding]
         self.tails: dict[Any, Executable] = {}
 
@@ -65,7 +64,7 @@ class _SplitAtCall:
     def __init__(self, graph: Graph, position: int) -> None:
         node: Node = graph.nodes[position]
         head, tail = _cut(graph, position, position + 1, node.inputs)
-        pending = node.params["pending"]
+        pending = node.params.pending
         self.function = pending.function if node.effectful else pending.quiet or pending.function
         self.head, self.tail = Executable(head), Executable(tail)
         self.passed = len(head.outputs) - len(node.inputs)
@@ -94,15 +93,12 @@ def call_specialized(executable: Executable, inputs: Sequence[Any]) -> Sequence[
     return exact(*inputs)
 
 
-def _run_dynamic(executable: Executable, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
+def run_dynamic(executable: Executable, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
     graph = executable.graph
     if list(map(_exact_type, inputs)) != graph.input_types:
         return call_specialized(executable, inputs)
     if (split := executable.derived.get("split")) is None:
         first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
-        kind = _SplitAtCall if graph.nodes[first].params["pending"].eager else _SplitAtSize
+        kind = _SplitAtCall if graph.nodes[first].params.pending.eager else _SplitAtSize
         split = executable.derived["split"] = kind(graph, first)
     return split(inputs)
-
-
-_native.hooks["run_dynamic"] = _run_dynamic

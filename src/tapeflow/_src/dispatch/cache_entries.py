@@ -58,9 +58,9 @@ def _template(traced: Traced) -> Any:
 
 def _updates_rows(node: Node) -> bool:
     """Whether native/tensor/rows.cpp can do what a node does."""
-    if node.primitive is not scatter or node.params["axis"] or not node.inputs[2].type.size:
+    if node.primitive is not scatter or node.params.axis or not node.inputs[2].type.size:
         return False
-    dtype, how = node.output.dtype, node.params["how"]
+    dtype, how = node.output.dtype, node.params.how
     adds = how == "add" and dtype in (dtypes.float32, dtypes.float64)
     return adds or (how == "set" and dtype is not dtypes.string)
 
@@ -92,7 +92,7 @@ def _in_place(traced: Traced) -> tuple[Graph, list[tuple[Any, bool | None]]]:
         for node in nodes:
             indices.add(len(outputs))
             outputs += node.inputs[1:]
-            writes.append((variable, node.params["how"] == "add"))
+            writes.append((variable, node.params.how == "add"))
         if not nodes:
             outputs.append(value)
             writes.append((variable, None))

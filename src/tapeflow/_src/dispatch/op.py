@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
-from tapeflow._src.deferred.pending import Pending, deferred, dependencies
+from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
 from tapeflow._src.dispatch.convert import Literal, converters
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments
 from tapeflow._src.dispatch.probe import probe
@@ -167,7 +167,7 @@ class _Staged:
         pending = Pending(
             flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
         )
-        outputs = deferred.bind_all(inputs, {"pending": pending})
+        outputs = deferred.bind_all(inputs, DeferredParams(pending))
         current_trace().known.update(zip(outputs, probed.values, strict=True))
         return first.pack(outputs)
 

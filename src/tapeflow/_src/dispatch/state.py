@@ -3,7 +3,7 @@
 from typing import Any
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_recorders, current_trace
-from tapeflow._src.ir.primitive import executable_for
+from tapeflow._src.ir.primitive import NO_PARAMS, executable_for
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import identity, redirect_gradient
 
@@ -17,14 +17,17 @@ def read_variable(variable: VariableBase) -> Tensor:
         return _read_eagerly(variable)  # type: ignore[no-any-return]
     on_entry = trace.capture(variable)
     if written := trace.writes.get(id(variable)):
-        node = trace.add(redirect_gradient, (written[1], on_entry), {})
+        node = trace.add(redirect_gradient, (written[1], on_entry), NO_PARAMS)
     else:
-        node = trace.add(identity, (on_entry,), {})
+        node = trace.add(identity, (on_entry,), NO_PARAMS)
     trace.sources[node] = (*node.inputs[:-1], variable)
     for recorder in current_recorders():
         if recorder.watches([variable]):
             recorder.record(
-                executable_for(identity, [variable], {}), [variable], node.outputs, trace.origin
+                executable_for(identity, [variable], NO_PARAMS),
+                [variable],
+                node.outputs,
+                trace.origin,
             )
     return node.output  # type: ignore[no-any-return]
 

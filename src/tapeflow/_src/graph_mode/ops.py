@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tapeflow._src._native import current_trace
-from tapeflow._src.deferred.pending import Pending, deferred
+from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow._src.graph_mode.operation import Operation
@@ -46,7 +46,7 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
         return default
     # Deferred, so that nothing relies on the default's shape or value while the graph is built.
     pending = Pending(lambda x: [x], [spec.type], [frozenset({0})])
-    return deferred.bind(default, pending=pending)  # type: ignore[no-any-return]
+    return deferred.bind(default, params=DeferredParams(pending))
 
 
 def control_dependencies(control_inputs: Iterable[Any] | None) -> Any:

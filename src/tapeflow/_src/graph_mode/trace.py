@@ -16,8 +16,9 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.definitions import NodeDef, op_type
 from tapeflow._src.graph_mode.operation import Operation, describe
 from tapeflow._src.graph_mode.scopes import Scope
-from tapeflow._src.ir.graph import Node, Origin, Symbol
+from tapeflow._src.ir.graph import Node, Origin, Params, Symbol
 from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.primitive import NO_PARAMS
 from tapeflow._src.ir.trace import PACKAGE, Trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Seeds
@@ -136,7 +137,7 @@ class GraphTrace(Trace):
     def handle(self) -> Operation:
         return self._running(None)
 
-    def add(self, primitive: Any, inputs: Sequence[Any], params: dict[str, Any]) -> Node:
+    def add(self, primitive: Any, inputs: Sequence[Any], params: Params) -> Node[Params]:
         node = super().add(primitive, inputs, params)
         operation = self._running(node.origin)
         operation._nodes.append(node)
@@ -166,7 +167,7 @@ class GraphTrace(Trace):
     def assign(self, variable: VariableBase, value: Tensor) -> Any:
         """Stages an assignment, which later reads see only in the runs that include it."""
         self._refuse_stranger(variable)
-        node = self.add(stop_gradient, (value,), {})
+        node = self.add(stop_gradient, (value,), NO_PARAMS)
         self.assignments[node] = variable
         self._call.effects.append(node)
         return node.output

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from tapeflow._src.ir.types import Tensor, TensorType
 
@@ -46,14 +46,25 @@ class Symbol(Tensor):
         return f"<symbolic tensor {self.type}{f' from {origin}' if origin else ''}>"
 
 
-class Call:
+class NoParams(NamedTuple):
+    """The parameters of a primitive that has none."""
+
+
+# What a call holds beside its operands: a NamedTuple, of a class that each primitive declares.
+if TYPE_CHECKING:  # Defaults need Python 3.13, but not in a type checker.
+    import typing_extensions
+
+    Params = typing_extensions.TypeVar("Params", default=Any)
+else:
+    Params = TypeVar("Params")
+
+
+class Call(Generic[Params]):
     """One use of a primitive, as its rules see it."""
 
     __slots__ = ("inputs", "outputs", "params")
 
-    def __init__(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], params: dict[str, Any]
-    ) -> None:
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], params: Params) -> None:
         self.inputs, self.outputs, self.params = inputs, outputs, params
 
     @property
@@ -61,13 +72,18 @@ class Call:
         return self.outputs[0]
 
 
-class Node(Call):
+class Node(Call[Params]):
     """A call in a graph. An effectful node is never dropped, and keeps its order among others."""
 
     __slots__ = ("effectful", "origin", "primitive")
     primitive: Any  # A Primitive, which is defined above the IR.
     origin: Origin | None
     effectful: bool
+
+    @property
+    def graphs(self) -> "Sequence[Graph]":
+        """The graphs that the node holds, such as the body of a loop."""
+        return self.primitive.graphs(self.params)
 
     @property
     def dynamic(self) -> bool:
@@ -130,7 +146,7 @@ class Graph:
         """A key that is equal for graphs which compute the same thing in the same way."""
         number = self._numbering().__getitem__
         nodes = tuple(
-            (node.primitive, tuple(map(number, node.inputs)), params_key(node.params))
+            (node.primitive, tuple(map(number, node.inputs)), node.primitive.key(node.params))
             for node in self.nodes
         )
         return tuple(self.input_types), nodes, tuple(map(number, self.outputs)), self.options
@@ -143,12 +159,7 @@ class Graph:
 
         lines = [f"graph({names(self.inputs, True)})"]
         for node in self.nodes:
-            params = "".join(f", {key}={value!r}" for key, value in node.params.items())
+            params = "".join(f", {key}={value!r}" for key, value in node.params._asdict().items())
             call = f"{node.primitive.name}({names(node.inputs)}{params})"
             lines.append(f"  {names(node.outputs, True)} = {call}")
         return "\n".join([*lines, f"  return {names(self.outputs)}"])
-
-
-def params_key(params: dict[str, Any]) -> tuple[Any, ...]:
-    """Parameters are hashable, or graphs, which count by their structure."""
-    return tuple([v.structure if type(v) is Graph else v for v in params.values()])

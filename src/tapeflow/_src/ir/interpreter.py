@@ -80,7 +80,7 @@ def recompute(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any] | None
 
 def run_reference(primitive: Any, arrays: Sequence[Any], params: Any, types: Any) -> list[Any]:
     with np.errstate(all="ignore"):
-        results = as_list(primitive.reference(*arrays, **params))
+        results = as_list(primitive.reference(arrays, params))
         return [np.asarray(r, t.dtype.numpy) for r, t in zip(results, types, strict=True)]
 
 
@@ -134,7 +134,7 @@ def _partial_results(node: Node, arrays: Sequence[Any]) -> list[Any]:
     ]
     try:
         is_cast = node.primitive.name == "cast"
-        results = filled if is_cast else as_list(node.primitive.reference(*filled, **node.params))
+        results = filled if is_cast else as_list(node.primitive.reference(filled, node.params))
         return list(map(as_partial_value, results, node.outputs))
     except (ArithmeticError, AttributeError, IndexError, OpError, TypeError, ValueError):
         return [None] * len(node.outputs)

@@ -19,7 +19,7 @@ from tapeflow._src._native import (
     set_recorders,
     set_trace,
 )
-from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
@@ -88,18 +88,18 @@ class Trace:
             self.captures[id(value)] = value, Symbol(value.type, self)
         return self.captures[id(value)][1]
 
-    def add(self, primitive: Any, inputs: Sequence[Any], params: dict[str, Any]) -> Node:
+    def add(self, primitive: Any, inputs: Sequence[Any], params: Params) -> Node[Params]:
         """Appends a node. Recorders are not told; `Primitive.bind` does that."""
         symbols = inputs
         for x in inputs:
             if type(x) is not Symbol or x.trace is not self:
                 symbols = tuple(map(self.capture, inputs))
                 break
-        types = primitive.infer(*[x.type for x in symbols], **params)
+        types = primitive.infer([x.type for x in symbols], params)
         node = Node(symbols, (), params)
         node.primitive, node.origin = primitive, self.origin
-        node.effectful = primitive.has_effects(**params) and not self.pure
-        if type(types) is TensorType:
+        node.effectful = primitive.has_effects(params) and not self.pure
+        if isinstance(types, TensorType):
             node.outputs = (Symbol(types, self, node),)
         else:
             node.outputs = tuple(Symbol(t, self, node) for t in types)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import (
     ANY,
@@ -62,8 +63,8 @@ neg: Elementwise = Elementwise(
 )
 
 
-class Subtract(Elementwise):
-    def jvp(self, call: Any, tangents: Any) -> Any:
+class Subtract(Elementwise[NoParams]):
+    def jvp(self, call: Call[NoParams], tangents: Any) -> Any:
         both = tangents[0] is not None and tangents[1] is not None
         return self(*tangents) if both else super().jvp(call, tangents)
 

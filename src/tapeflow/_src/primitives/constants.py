@@ -1,7 +1,8 @@
 """Primitives that have no inputs."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +37,11 @@ class Frozen:
         return str(self.array) if self.array.size == 1 else "[...]"
 
 
-class Constant(Primitive):
+class ConstantParams(NamedTuple):
+    value: Frozen
+
+
+class Constant(Primitive[ConstantParams]):
     name = "constant"
     cheap = True
 
@@ -45,29 +50,34 @@ class Constant(Primitive):
         array = value if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_trace() is None:
             return placed(from_numpy(array))
-        return self.bind(value=Frozen(array.copy() if array is value else array))
+        return self.bind(params=ConstantParams(Frozen(array.copy() if array is value else array)))
 
-    def infer(self, *, value: Frozen) -> TensorType:
-        return value.type
+    def infer(self, types: Sequence[TensorType], params: ConstantParams) -> TensorType:
+        return params.value.type
 
-    def reference(self, *, value: Frozen) -> Any:
-        return value.array
+    def reference(self, arrays: Sequence[np.ndarray], params: ConstantParams) -> Any:
+        return params.value.array
 
 
-class Iota(Primitive):
+class IotaParams(NamedTuple):
+    length: int
+    dtype: DType
+
+
+class Iota(Primitive[IotaParams]):
     """The vector 0, 1, ... of a given length."""
 
     name = "iota"
     cheap = True
 
     def __call__(self, length: int, dtype: DType = dtypes.int32) -> Tensor:
-        return self.bind(length=length, dtype=dtype)
+        return self.bind(params=IotaParams(length, dtype))
 
-    def infer(self, *, length: int, dtype: DType) -> TensorType:
-        return TensorType(dtype, (length,))
+    def infer(self, types: Sequence[TensorType], params: IotaParams) -> TensorType:
+        return TensorType(params.dtype, (params.length,))
 
-    def reference(self, *, length: int, dtype: DType) -> Any:
-        return np.arange(length)
+    def reference(self, arrays: Sequence[np.ndarray], params: IotaParams) -> Any:
+        return np.arange(params.length)
 
 
 constant, iota = Constant(), Iota()

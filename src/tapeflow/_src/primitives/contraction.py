@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,13 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 Labels = tuple[int, ...]
 
 
-class Contract(Primitive):
+class ContractParams(NamedTuple):
+    left: Labels
+    right: Labels
+    out: Labels
+
+
+class Contract(Primitive[ContractParams]):
     """A two-operand einsum. Every axis has a label, and labels that `out` lacks are summed.
 
     A label stands at most once in a tensor, and in at least two of the three.
@@ -36,43 +42,46 @@ class Contract(Primitive):
         """Labels may be any hashable values; they are numbered in order of first use."""
         number = {label: i for i, label in enumerate(dict.fromkeys([*left, *right]))}
         left, right, out = (tuple([number[a] for a in labels]) for labels in (left, right, out))
-        return self.bind(x, y, left=left, right=right, out=out)
+        return self.bind(x, y, params=ContractParams(left, right, out))
 
-    def infer(
-        self, x: TensorType, y: TensorType, *, left: Labels, right: Labels, out: Labels
-    ) -> Any:
+    def infer(self, types: Sequence[TensorType], params: ContractParams) -> Any:
+        x, y = types
+        left, right = params.left, params.right
         if x.dtype is not y.dtype or not x.dtype.is_numeric:
             raise DTypeError(f"cannot multiply {x.dtype.name} by {y.dtype.name}")
         if len(left) != len(x.dims) or len(right) != len(y.dims):
             raise ShapeError(f"operands must have ranks {len(left)} and {len(right)}")
-        assert set(left) ^ set(right) <= set(out), "a label stands in one tensor only"
+        assert set(left) ^ set(right) <= set(params.out), "a label stands in one tensor only"
         size = dict(zip(left, x.dims, strict=True))
         for label, other in zip(right, y.dims, strict=True):
             size[label] = sizes.merge(
                 size.get(label, other), other, "the sizes that are multiplied"
             )
-        return TensorType(x.dtype, tuple([size[label] for label in out]))
+        return TensorType(x.dtype, tuple([size[label] for label in params.out]))
 
-    def reference(self, x: Any, y: Any, *, left: Labels, right: Labels, out: Labels) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ContractParams) -> Any:
+        x, y = arrays
         if dtypes.as_dtype(x.dtype).is_floating:
             x, y = x.astype(np.float64), y.astype(np.float64)
-        return np.einsum(x, left, y, right, out, optimize=x.size * y.size > 1 << 16)
+        return np.einsum(
+            x, params.left, y, params.right, params.out, optimize=x.size * y.size > 1 << 16
+        )
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[ContractParams], tangents: Sequence[Any]) -> Any:
         (x, y), (dx, dy) = call.inputs, tangents
         pairs = [pair for pair in ((dx, y), (x, dy)) if all(v is not None for v in pair)]
-        return functools.reduce(add, [self.bind(*pair, **call.params) for pair in pairs])
+        return functools.reduce(add, [self.bind(*pair, params=call.params) for pair in pairs])
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        (x, y), (left, right, out) = call.inputs, call.params.values()
+    def transpose(self, call: Call[ContractParams], cotangent: Tensor, index: int) -> Tensor:
+        (x, y), labels = call.inputs, call.params
         if index == 0:
-            return self(cotangent, conj(y), out, right, left)
-        return self(conj(x), cotangent, left, out, right)
+            return self(cotangent, conj(y), labels.out, labels.right, labels.left)
+        return self(conj(x), cotangent, labels.left, labels.out, labels.right)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        pairs = zip(call.params.values(), (*batched, True), strict=True)
-        left, right, out = (("batch", *labels) if has else labels for labels, has in pairs)
-        return self(call.inputs[0], call.inputs[1], left, right, out)
+    def batch(self, call: Call[ContractParams], batched: Sequence[bool], size: int) -> Tensor:
+        pairs = zip((call.params.left, call.params.right), batched, strict=True)
+        left, right = (("batch", *labels) if has else labels for labels, has in pairs)
+        return self(call.inputs[0], call.inputs[1], left, right, ("batch", *call.params.out))
 
 
 contract = Contract()

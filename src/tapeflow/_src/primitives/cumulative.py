@@ -13,6 +13,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul, mul_no_nan, sub
 from tapeflow._src.primitives.elementwise import FLOATS, NUMBERS, add, select
+from tapeflow._src.primitives.layout import AxisParams
 from tapeflow._src.primitives.transcendental import exp
 from tapeflow._src.util.errors import DTypeError
 
@@ -38,7 +39,7 @@ def _recurrence(decay: Tensor, terms: Tensor, axis: int) -> Tensor:
     return terms
 
 
-class Cumulative(Primitive):
+class Cumulative(Primitive[AxisParams]):
     """Combines each element with all those before it along `axis`."""
 
     kinds = NUMBERS
@@ -46,34 +47,36 @@ class Cumulative(Primitive):
     neutral: Any
 
     def __call__(self, x: Tensor, axis: int) -> Tensor:
-        return self.bind(x, axis=axis)
+        return self.bind(x, params=AxisParams(axis))
 
-    def infer(self, x: TensorType, *, axis: int) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: AxisParams) -> TensorType:
+        (x,) = types
         if x.dtype.kind not in self.kinds:
             raise DTypeError(f"{self.name} does not take {x.dtype.name}")
         return x
 
-    def reference(self, x: Any, *, axis: int) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: AxisParams) -> Any:
+        (x,) = arrays
         wide = np.float64 if dtypes.as_dtype(x.dtype).is_floating else x.dtype
-        return self.ufunc.accumulate(x.astype(wide, copy=False), axis, wide)
+        return self.ufunc.accumulate(x.astype(wide, copy=False), params.axis, wide)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], call.params["axis"] + 1)
+    def batch(self, call: Call[AxisParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params.axis + 1)
 
 
 class CumulativeSum(Cumulative):
     name, ufunc, neutral, linear = "cumsum", np.add, 0, True
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        axis = call.params["axis"]
+    def transpose(self, call: Call[AxisParams], cotangent: Tensor, index: int) -> Tensor:
+        axis = call.params.axis
         return layout.reverse(self(layout.reverse(cotangent, [axis]), axis), [axis])
 
 
 class CumulativeProduct(Cumulative):
     name, ufunc, neutral = "cumprod", np.multiply, 1
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        axis = call.params["axis"]
+    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+        axis = call.params.axis
         before = delay(call.output, axis, 1, self.neutral)
         return _recurrence(call.inputs[0], mul_no_nan(tangents[0], before), axis)
 
@@ -81,8 +84,8 @@ class CumulativeProduct(Cumulative):
 class CumulativeLogSumExp(Cumulative):
     name, ufunc, neutral, kinds = "cumulative_logsumexp", np.logaddexp, -math.inf, FLOATS
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        axis, total = call.params["axis"], call.output
+    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+        axis, total = call.params.axis, call.output
 
         def share(part: Tensor) -> Tensor:
             return exp(sub(part, select(equal(total, self.neutral), 0, total)))

@@ -5,12 +5,12 @@ Each takes tensors of any shape, known or not, and returns True, which a graph c
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams, Params
 from tapeflow._src.ir.primitive import Invariant, Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
@@ -51,20 +51,25 @@ def _render(template: Template, arrays: Sequence[Any], edge: int) -> str:
     return "".join(summary(next(rest), edge) if part is None else part for part in template)
 
 
-class Effect(Primitive):
+class Effect(Primitive[Params]):
     differentiable = False
 
-    def infer(self, *types: TensorType, **params: Any) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: Params) -> TensorType:
         return TensorType(dtypes.bool, ())
 
-    def has_effects(self, **params: Any) -> bool:
+    def has_effects(self, params: Params) -> bool:
         return True
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Invariant:
-        return Invariant(self.bind(*call.inputs, **call.params))
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Invariant:
+        return Invariant(self.bind(*call.inputs, params=call.params))
 
 
-class Check(Effect):
+class CheckParams(NamedTuple):
+    template: Template
+    edge: int  # How many elements to show at each end of an axis.
+
+
+class Check(Effect[CheckParams]):
     """Raises InvalidArgumentError when it runs, unless every element of a condition is true."""
 
     name = "check"
@@ -74,25 +79,33 @@ class Check(Effect):
         if condition.dtype is not dtypes.bool:
             raise DTypeError(f"a condition must be bool, not {condition.dtype.name}")
         template, tensors = _template(message)
-        return self.bind(condition, *tensors, template=template, edge=edge)
+        return self.bind(condition, *tensors, params=CheckParams(template, edge))
 
-    def reference(self, condition: Any, *arrays: Any, template: Template, edge: int) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: CheckParams) -> Any:
+        condition, *arrays = arrays
         if not condition.all():
-            raise InvalidArgumentError(_render(template, arrays, edge))
+            raise InvalidArgumentError(_render(params.template, arrays, params.edge))
         return True
 
 
-class Write(Effect):
+class WriteParams(NamedTuple):
+    template: Template
+    edge: int
+    stream: str
+
+
+class Write(Effect[WriteParams]):
     """Writes text to "stdout", "stderr" or the end of "file://PATH"."""
 
     name = "write"
 
     def __call__(self, stream: str, *message: Any, edge: int = 3) -> Tensor:
         template, tensors = _template(message)
-        return self.bind(*tensors, template=template, edge=edge, stream=stream)
+        return self.bind(*tensors, params=WriteParams(template, edge, stream))
 
-    def reference(self, *arrays: Any, template: Template, edge: int, stream: str) -> Any:
-        text = _render(template, arrays, edge)
+    def reference(self, arrays: Sequence[np.ndarray], params: WriteParams) -> Any:
+        stream = params.stream
+        text = _render(params.template, arrays, params.edge)
         if stream in ("stdout", "stderr"):
             print(text, end="", file=getattr(sys, stream), flush=True)
         else:
@@ -101,7 +114,7 @@ class Write(Effect):
         return True
 
 
-class Barrier(Primitive):
+class Barrier(Primitive[NoParams]):
     """The identity, which the compiler cannot see through.
 
     What is computed from its result is not merged with the same work on its first input, and does
@@ -113,16 +126,18 @@ class Barrier(Primitive):
     def __call__(self, x: Tensor, *after: Tensor) -> Tensor:
         return self.bind(x, *after)
 
-    def infer(self, x: TensorType, *after: TensorType) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
+        x, *_ = types
         return x
 
-    def reference(self, x: Any, *after: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        x, *_ = arrays
         return x
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
         return tangents[0]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Any:
         result = self(*call.inputs)
         return result if batched[0] else Invariant(result)
 

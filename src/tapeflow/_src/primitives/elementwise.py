@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams, Params
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import constant
@@ -27,7 +27,7 @@ ANY, NUMBERS, REALS, INEXACT, FLOATS, INTEGERS, BITS = (
 )
 
 
-class Elementwise(Primitive):
+class Elementwise(Primitive[Params]):
     """An elementwise primitive, given by a NumPy function and a partial derivative per operand.
 
     A partial takes (tangent, *operands, result) and returns that operand's share of the result's
@@ -55,7 +55,7 @@ class Elementwise(Primitive):
         """Python numbers among the operands take the dtype of the tensors."""
         return self.bind(*_as_tensors(operands))
 
-    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+    def result_dtype(self, operands: Sequence[DType], params: Params) -> DType:
         dtype = operands[0]
         for other in operands:
             if other is not dtype:
@@ -64,16 +64,16 @@ class Elementwise(Primitive):
             raise DTypeError(f"{self.name} does not take {dtype.name}")
         return self.result(dtype) if self.result else dtype
 
-    def infer(self, *types: TensorType, **params: Any) -> TensorType:
-        dtype = self.result_dtype(*[t.dtype for t in types], **params)
+    def infer(self, types: Sequence[TensorType], params: Params) -> TensorType:
+        dtype = self.result_dtype([t.dtype for t in types], params)
         return TensorType(dtype, functools.reduce(sizes.broadcast_dims, [t.dims for t in types]))
 
-    def reference(self, *arrays: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Any:
         # NumPy lacks many loops for 16-bit floats, and kernels compute those in float32 too.
         narrow = arrays[-1].dtype.name in ("float16", "bfloat16")
         return self.function(*(x.astype(np.float32) if narrow else x for x in arrays))
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[Params], tangents: Sequence[Any]) -> Any:
         shares = [
             partial(tangent, *call.inputs, call.output)
             for partial, tangent in zip(self.partials, tangents, strict=True)
@@ -81,15 +81,15 @@ class Elementwise(Primitive):
         ]
         return functools.reduce(add, shares) if shares else None
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Any:
+    def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Any:
         if not self.adjoints:
             return super().transpose(call, cotangent, index)
         return self.adjoints[index](cotangent, *call.inputs)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Tensor:
         rank = len(call.output.dims)
         pairs = zip(call.inputs, batched, strict=True)
-        return self.bind(*[align_batch(x, rank) if b else x for x, b in pairs], **call.params)
+        return self.bind(*[align_batch(x, rank) if b else x for x, b in pairs], params=call.params)
 
 
 def _as_tensors(operands: Sequence[Any]) -> list[Tensor]:
@@ -104,35 +104,41 @@ def _same(tangent: Tensor, *_: Any) -> Tensor:
 add = Elementwise("add", np.add, NUMBERS + "S", _same, _same, adjoints=(_same, _same))
 
 
-class Select(Elementwise):
+class Select(Elementwise[NoParams]):
     def __call__(self, condition: Tensor, *branches: Any) -> Tensor:
         return self.bind(condition, *_as_tensors(branches))
 
-    def result_dtype(self, *operands: DType, **params: Any) -> DType:
+    def result_dtype(self, operands: Sequence[DType], params: NoParams) -> DType:
         if operands[0] is not dtypes.bool:
             raise DTypeError(f"a condition must be bool, not {operands[0].name}")
-        return super().result_dtype(*operands[1:])
+        return super().result_dtype(operands[1:], params)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
         return self(call.inputs[0], *(0 if t is None else t for t in tangents[1:]))
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
         return self(call.inputs[0], *((cotangent, 0) if index == 1 else (0, cotangent)))
 
 
-class Cast(Elementwise):
+class CastParams(NamedTuple):
+    dtype: DType
+
+
+class Cast(Elementwise[CastParams]):
     """Floats saturate when they become integers, NaN becomes 0, and imaginary parts are dropped."""
 
     def __call__(self, x: Tensor, dtype: DType) -> Tensor:
-        return x if x.dtype is dtype else self.bind(x, dtype=dtype)
+        return x if x.dtype is dtype else self.bind(x, params=CastParams(dtype))
 
-    def result_dtype(self, *operands: DType, **params: Any) -> DType:
-        dtype: DType = params["dtype"]
+    def result_dtype(self, operands: Sequence[DType], params: CastParams) -> DType:
+        dtype = params.dtype
         if dtypes.string in (operands[0], dtype):
             raise DTypeError(f"cannot cast {operands[0].name} to {dtype.name}")
         return dtype
 
-    def reference(self, x: Any, *, dtype: DType) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Any:
+        (x,) = arrays
+        dtype = params.dtype
         if not dtype.is_complex and not dtype.is_bool:
             x = x.real
         if not dtype.is_integer or x.dtype.kind in "biu":
@@ -141,42 +147,43 @@ class Cast(Elementwise):
         inside = np.where((x > dtype.min) & (x < dtype.max), x, 0).astype(dtype.numpy)
         return np.where(x <= dtype.min, dtype.min, np.where(x >= dtype.max, dtype.max, inside))
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[CastParams], tangents: Sequence[Any]) -> Tensor:
         return self(tangents[0], call.output.dtype)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[CastParams], cotangent: Tensor, index: int) -> Tensor:
         return self(cotangent, call.inputs[0].dtype)
 
 
 class Bitcast(Cast):
     """Reads the same bits as another dtype of the same size."""
 
-    def result_dtype(self, *operands: DType, **params: Any) -> DType:
-        dtype = super().result_dtype(*operands, **params)
+    def result_dtype(self, operands: Sequence[DType], params: CastParams) -> DType:
+        dtype = super().result_dtype(operands, params)
         if dtype.size != operands[0].size or dtype.is_bool:
             raise DTypeError(f"cannot read the bits of {operands[0].name} as {dtype.name}")
         return dtype
 
-    def reference(self, x: Any, *, dtype: DType) -> Any:
-        return x.view(dtype.numpy)
+    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Any:
+        (x,) = arrays
+        return x.view(params.dtype.numpy)
 
 
-class Identity(Elementwise):
+class Identity(Elementwise[NoParams]):
     """Returns its first operand, with the derivative of its last. Takes unknown shapes."""
 
-    def infer(self, *types: TensorType, **params: Any) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
         return types[0]
 
-    def reference(self, *arrays: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
         return arrays[0]
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
         return tangents[-1]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Tensor:
         return self.bind(*with_batch(call.inputs, batched, size))
 
-    def expand(self, *inputs: Any) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
         return inputs[0]
 
 
@@ -187,13 +194,13 @@ class Accumulate(Identity):
         # An opaque type, such as a loop's stack, brings its own sum.
         return a.dtype.add(a, b) if a.dtype.kind == "O" else self.bind(a, b)
 
-    def reference(self, *arrays: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
         return arrays[0] + arrays[1]
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
         return functools.reduce(self, [t for t in tangents if t is not None])
 
-    def expand(self, *inputs: Any) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
         return add(*inputs)
 
 

@@ -1,12 +1,12 @@
 """Factorizations into triangles: Cholesky, LU and QR."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import mul, neg, sub
@@ -17,20 +17,21 @@ from tapeflow._src.primitives.solvers import SINGULAR, divide_by_triangle, trian
 from tapeflow._src.util.errors import InvalidArgumentError
 
 
-class Cholesky(MatrixPrimitive):
+class Cholesky(MatrixPrimitive[NoParams]):
     """Reads the lower triangle, but has the derivative of a function of Hermitian matrices."""
 
     name = "cholesky"
 
-    def compute(self, a: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        (a,) = stacks
         try:
             return np.linalg.cholesky(a)
         except np.linalg.LinAlgError:  # NumPy does not say which matrix failed.
             if len(a) == 1:
                 return np.tril(np.full_like(a, np.nan))
-            return np.concatenate([self.compute(half) for half in np.array_split(a, 2)])
+            return np.concatenate([self.compute([half], params) for half in np.array_split(a, 2)])
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
         factor = call.output
         half = triangular_solve(factor, matrices.hermitian_part(tangents[0]), lower=True)
         whole = triangular_solve(factor, adjoint(half), lower=True)
@@ -58,15 +59,17 @@ def lu_triangles(packed: Tensor) -> tuple[Tensor, Tensor]:
     return add(lower_part(packed, -1), matrices.identity_like(packed)), upper_part(packed)
 
 
-class LU(MatrixPrimitive):
+class LU(MatrixPrimitive[NoParams]):
     """Both triangles in one matrix, and the order of rows in which they multiply to the input."""
 
     name = "lu"
 
-    def results(self, a: TensorType) -> list[TensorType]:
+    def results(self, types: Sequence[TensorType], params: NoParams) -> list[TensorType]:
+        (a,) = types
         return [a, TensorType(dtypes.int64, a.dims[:-1])]
 
-    def compute(self, a: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        (a,) = stacks
         # SciPy loops over the matrices in Python, which only pays when they are few.
         if len(a) > a.shape[1] or a.shape[1] == 1:
             packed, order = _eliminate(a)
@@ -79,7 +82,7 @@ class LU(MatrixPrimitive):
             raise InvalidArgumentError(f"lu: {SINGULAR} (shape {list(a.shape[1:])})")
         return packed, order
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> list[Any]:
         lower, upper = lu_triangles(call.outputs[0])
         half = triangular_solve(lower, permute_rows(tangents[0], call.outputs[1]), lower=True)
         whole = divide_by_triangle(half, upper, lower=False)
@@ -99,19 +102,25 @@ def with_complement(basis: Tensor, tangent: Tensor) -> Tensor:
     return layout.concat([tangent, turn], len(basis.dims) - 1)
 
 
-class QR(MatrixPrimitive):
+class QRParams(NamedTuple):
+    full: bool
+
+
+class QR(MatrixPrimitive[QRParams]):
     name = "qr"
     square = False
 
-    def results(self, a: TensorType, *, full: bool) -> list[TensorType]:
+    def results(self, types: Sequence[TensorType], params: QRParams) -> list[TensorType]:
+        (a,) = types
         *leading, m, n = a.dims
-        k = m if full or m == n else min(m, n)
+        k = m if params.full or m == n else min(m, n)
         return [TensorType(a.dtype, (*leading, m, k)), TensorType(a.dtype, (*leading, k, n))]
 
-    def compute(self, a: Any, *, full: bool) -> Any:
-        return np.linalg.qr(a, "complete" if full else "reduced")
+    def compute(self, stacks: Sequence[np.ndarray], params: QRParams) -> Any:
+        (a,) = stacks
+        return np.linalg.qr(a, "complete" if params.full else "reduced")
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+    def jvp(self, call: Call[QRParams], tangents: Sequence[Any]) -> list[Tensor]:
         (da,), (whole_q, whole_r), k = tangents, call.outputs, min(call.inputs[0].dims[-2:])
         q, r = matrices.columns(whole_q, 0, k), matrices.rows(whole_r, 0, k)
         x = divide_by_triangle(matrices.columns(da, 0, k), matrices.columns(r, 0, k), lower=False)

@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,18 +28,25 @@ def _repeats(length: int) -> np.ndarray:
     return np.where((frequencies == 0) | (2 * frequencies == length), 1.0, 2.0)
 
 
-class Fourier(Primitive):
+class FourierParams(NamedTuple):
+    lengths: Dims
+
+
+class Fourier(Primitive[FourierParams]):
     """`lengths` are the sizes of the signal along its last axes. The input must fit them."""
 
     linear = True
 
     def __call__(self, x: Tensor, lengths: Sequence[Any]) -> Tensor:
-        return self.bind(x, lengths=tuple(lengths))
+        return self.bind(x, params=FourierParams(tuple(lengths)))
 
-    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: FourierParams) -> TensorType:
+        (x,) = types
         return x
 
-    def reference(self, x: Any, *, lengths: Dims) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: FourierParams) -> Any:
+        (x,) = arrays
+        lengths = params.lengths
         if not x.size:
             return np.zeros(x.shape[: -len(lengths)] + self.last_sizes(lengths))
         transform = getattr(importlib.import_module("scipy.fft"), f"{self.name}n")
@@ -48,26 +55,26 @@ class Fourier(Primitive):
     def last_sizes(self, lengths: Dims) -> Dims:
         return lengths
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self.bind(call.inputs[0], **call.params)
+    def batch(self, call: Call[FourierParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], params=call.params)
 
 
-def _size(call: Call) -> int:
-    return max(math.prod(call.params["lengths"]), 1)  # type: ignore[no-any-return]
+def _size(call: Call[FourierParams]) -> int:
+    return max(math.prod(call.params.lengths), 1)  # type: ignore[no-any-return]
 
 
 class Forward(Fourier):
     name = "fft"
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return mul(ifft(cotangent, **call.params), _size(call))
+    def transpose(self, call: Call[FourierParams], cotangent: Tensor, index: int) -> Tensor:
+        return mul(ifft(cotangent, call.params.lengths), _size(call))
 
 
 class Inverse(Fourier):
     name = "ifft"
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return mul(fft(cotangent, **call.params), 1 / _size(call))
+    def transpose(self, call: Call[FourierParams], cotangent: Tensor, index: int) -> Tensor:
+        return mul(fft(cotangent, call.params.lengths), 1 / _size(call))
 
 
 class RealForward(Fourier):
@@ -76,23 +83,27 @@ class RealForward(Fourier):
     def last_sizes(self, lengths: Dims) -> Dims:
         return half_spectrum(lengths)
 
-    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
-        return TensorType(complex_dtype(x.dtype), x.dims[: -len(lengths)] + half_spectrum(lengths))
+    def infer(self, types: Sequence[TensorType], params: FourierParams) -> TensorType:
+        (x,) = types
+        return TensorType(
+            complex_dtype(x.dtype), x.dims[: -len(params.lengths)] + half_spectrum(params.lengths)
+        )
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        weights = constant(_size(call) / _repeats(call.params["lengths"][-1]), cotangent.dtype)
-        return irfft(mul(cotangent, weights), **call.params)
+    def transpose(self, call: Call[FourierParams], cotangent: Tensor, index: int) -> Tensor:
+        weights = constant(_size(call) / _repeats(call.params.lengths[-1]), cotangent.dtype)
+        return irfft(mul(cotangent, weights), call.params.lengths)
 
 
 class RealInverse(Fourier):
     name = "irfft"
 
-    def infer(self, x: TensorType, *, lengths: Dims) -> TensorType:
-        return TensorType(x.dtype.real_dtype, x.dims[: -len(lengths)] + lengths)
+    def infer(self, types: Sequence[TensorType], params: FourierParams) -> TensorType:
+        (x,) = types
+        return TensorType(x.dtype.real_dtype, x.dims[: -len(params.lengths)] + params.lengths)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        spectrum = rfft(cotangent, **call.params)
-        weights = constant(_repeats(call.params["lengths"][-1]) / _size(call), spectrum.dtype)
+    def transpose(self, call: Call[FourierParams], cotangent: Tensor, index: int) -> Tensor:
+        spectrum = rfft(cotangent, call.params.lengths)
+        weights = constant(_repeats(call.params.lengths[-1]) / _size(call), spectrum.dtype)
         return mul(spectrum, weights)
 
 

@@ -5,7 +5,7 @@ those of the table, and their other axes replace `axis`. An index out of range i
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,27 +43,36 @@ def _positions(table: Any, indices: Any, axis: int, batch: int) -> tuple[Any, ..
     return (*grid, np.expand_dims(indices, tuple(range(batch, axis))))
 
 
-class Gather(Primitive):
+class GatherParams(NamedTuple):
+    axis: int
+    batch: int
+
+
+class Gather(Primitive[GatherParams]):
     name = "gather"
 
     def __call__(self, table: Tensor, indices: Tensor, axis: int = 0, batch: int = 0) -> Tensor:
-        return self.bind(table, indices, axis=axis, batch=batch)
+        return self.bind(table, indices, params=GatherParams(axis, batch))
 
-    def infer(self, table: TensorType, indices: TensorType, *, axis: int, batch: int) -> Any:
-        return _picked_type(table, indices, axis, batch)
+    def infer(self, types: Sequence[TensorType], params: GatherParams) -> Any:
+        table, indices = types
+        return _picked_type(table, indices, params.axis, params.batch)
 
-    def reference(self, table: Any, indices: Any, *, axis: int, batch: int) -> Any:
-        return table[_positions(table, indices, axis, batch)]
+    def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> Any:
+        table, indices = arrays
+        return table[_positions(table, indices, params.axis, params.batch)]
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        return self.bind(tangents[0], call.inputs[1], **call.params)
+    def jvp(self, call: Call[GatherParams], tangents: Sequence[Any]) -> Tensor:
+        return self.bind(tangents[0], call.inputs[1], params=call.params)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[GatherParams], cotangent: Tensor, index: int) -> Tensor:
         table, indices = call.inputs
-        return scatter(zeros(table.type), indices, cotangent, "add", **call.params)
+        return scatter(
+            zeros(table.type), indices, cotangent, "add", call.params.axis, call.params.batch
+        )
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        (table, indices), (axis, batch) = call.inputs, call.params.values()
+    def batch(self, call: Call[GatherParams], batched: Sequence[bool], size: int) -> Tensor:
+        (table, indices), axis, batch = call.inputs, call.params.axis, call.params.batch
         if not batched[0]:
             return move_axis(self(table, move_axis(indices, 0, batch), axis, batch), axis, 0)
         if not batched[1] and not batch:
@@ -72,7 +81,13 @@ class Gather(Primitive):
         return self(table, indices, axis + 1, batch + 1)
 
 
-class Scatter(Primitive):
+class ScatterParams(NamedTuple):
+    how: str
+    axis: int
+    batch: int
+
+
+class Scatter(Primitive[ScatterParams]):
     """The table with `updates` combined in, by "add", "max", "min" or "set" (the last wins)."""
 
     name = "scatter"
@@ -86,30 +101,32 @@ class Scatter(Primitive):
         axis: int = 0,
         batch: int = 0,
     ) -> Tensor:
-        return self.bind(table, indices, updates, how=how, axis=axis, batch=batch)
+        return self.bind(table, indices, updates, params=ScatterParams(how, axis, batch))
 
-    def infer(
-        self, table: Any, indices: Any, updates: Any, *, how: str, axis: int, batch: int
-    ) -> Any:
+    def infer(self, types: Sequence[TensorType], params: ScatterParams) -> Any:
+        table, indices, updates = types
+        how = params.how
         if updates.dtype is not table.dtype:
             raise DTypeError(f"cannot write {updates.dtype.name} into {table.dtype.name}")
         if how != "set" and table.dtype.kind not in ("iufc" if how == "add" else "iuf"):
             raise DTypeError(f"cannot combine {table.dtype.name} by {how}")
-        sizes.merge_dims(_picked_type(table, indices, axis, batch).dims, updates.dims)
+        sizes.merge_dims(_picked_type(table, indices, params.axis, params.batch).dims, updates.dims)
         return table
 
-    def reference(self, table: Any, indices: Any, updates: Any, *, how: str, **where: int) -> Any:
-        result, positions = table.copy(), _positions(table, indices, **where)
-        if how == "set":
+    def reference(self, arrays: Sequence[np.ndarray], params: ScatterParams) -> Any:
+        table, indices, updates = arrays
+        result, positions = table.copy(), _positions(table, indices, params.axis, params.batch)
+        if params.how == "set":
             result[positions] = updates[()]
         else:
-            {"add": np.add, "max": np.maximum, "min": np.minimum}[how].at(
+            {"add": np.add, "max": np.maximum, "min": np.minimum}[params.how].at(
                 result, positions, updates
             )
         return result
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        (table, indices, updates), (how, *where) = call.inputs, call.params.values()
+    def jvp(self, call: Call[ScatterParams], tangents: Sequence[Any]) -> Tensor:
+        (table, indices, updates), how = call.inputs, call.params.how
+        where = call.params.axis, call.params.batch
         d_table, d_updates = or_zeros(tangents[0], table), or_zeros(tangents[2], updates)
         if how in ("add", "set"):
             return self(d_table, indices, d_updates, how, *where)
@@ -120,8 +137,9 @@ class Scatter(Primitive):
         total = self(select(kept, d_table, 0), indices, select(wins, d_updates, 0), "add", *where)
         return mul_no_nan(total, div(1, count))
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        (table, indices, updates), (how, *where) = call.inputs, call.params.values()
+    def transpose(self, call: Call[ScatterParams], cotangent: Tensor, index: int) -> Tensor:
+        (table, indices, updates), how = call.inputs, call.params.how
+        where = call.params.axis, call.params.batch
         if index == 0:
             overwritten = how == "set"
             return (
@@ -134,8 +152,8 @@ class Scatter(Primitive):
             return picked
         return select(_last_writers(table, indices, *where), picked, 0)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        how, axis, batch = call.params.values()
+    def batch(self, call: Call[ScatterParams], batched: Sequence[bool], size: int) -> Tensor:
+        how, axis, batch = call.params.how, call.params.axis, call.params.batch
         table, indices, updates = with_batch(call.inputs, batched, size)
         if not batched[1] and not batch:
             return self(table, call.inputs[1], updates, how, axis + 1)

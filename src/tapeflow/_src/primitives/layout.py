@@ -3,13 +3,13 @@
 import builtins
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -17,78 +17,113 @@ from tapeflow._src.primitives.constants import constant
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
-class Layout(Primitive):
+class Layout(Primitive[Params]):
     linear = cheap = True
 
 
-class Reshape(Layout):
+class ShapeParams(NamedTuple):
+    dims: Dims
+
+
+class Reshape(Layout[ShapeParams]):
     name = "reshape"
 
     def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
-        return x if x.dims == tuple(dims) and x.type.concrete else self.bind(x, dims=tuple(dims))
+        return (
+            x
+            if x.dims == tuple(dims) and x.type.concrete
+            else self.bind(x, params=ShapeParams(tuple(dims)))
+        )
 
-    def infer(self, x: TensorType, *, dims: Dims) -> TensorType:
-        result = TensorType(x.dtype, dims)
+    def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
+        (x,) = types
+        result = TensorType(x.dtype, params.dims)
         if x.concrete and result.concrete and x.size != result.size:
-            raise ShapeError(f"cannot reshape {x.size} elements to {list(dims)}")
+            raise ShapeError(f"cannot reshape {x.size} elements to {list(params.dims)}")
         return result
 
-    def reference(self, x: Any, *, dims: Dims) -> Any:
-        return x.reshape(dims)
+    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Any:
+        (x,) = arrays
+        return x.reshape(params.dims)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[ShapeParams], cotangent: Tensor, index: int) -> Tensor:
         return self(cotangent, call.inputs[0].dims)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], (size, *call.params["dims"]))
+    def batch(self, call: Call[ShapeParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], (size, *call.params.dims))
 
 
-class Broadcast(Layout):
+class Broadcast(Layout[ShapeParams]):
     """Repeats along axes of size 1 and new leading axes, as NumPy does."""
 
     name = "broadcast"
 
     def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
-        return x if x.dims == tuple(dims) else self.bind(x, dims=tuple(dims))
+        return x if x.dims == tuple(dims) else self.bind(x, params=ShapeParams(tuple(dims)))
 
-    def infer(self, x: TensorType, *, dims: Dims) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
+        (x,) = types
+        dims = params.dims
         pairs = zip(x.dims[::-1], dims[::-1], strict=False)
         if len(x.dims) > len(dims) or not all(a == 1 or sizes.compatible(a, b) for a, b in pairs):
             raise ShapeError(f"cannot broadcast {list(x.dims)} to {list(dims)}")
         return TensorType(x.dtype, dims)
 
-    def reference(self, x: Any, *, dims: Dims) -> Any:
-        return np.broadcast_to(x, dims)
+    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Any:
+        (x,) = arrays
+        return np.broadcast_to(x, params.dims)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[ShapeParams], cotangent: Tensor, index: int) -> Tensor:
         return cotangent
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        dims = call.params["dims"]
+    def batch(self, call: Call[ShapeParams], batched: Sequence[bool], size: int) -> Tensor:
+        dims = call.params.dims
         return self(align_batch(call.inputs[0], len(dims)), (size, *dims))
 
 
-class Permute(Layout):
+class PermuteParams(NamedTuple):
+    order: tuple[int, ...]
+
+
+class Permute(Layout[PermuteParams]):
     name = "permute"
 
     def __call__(self, x: Tensor, order: Sequence[int]) -> Tensor:
         order = tuple(order)
-        return x if order == tuple(range(len(x.dims))) else self.bind(x, order=order)
+        return (
+            x if order == tuple(range(len(x.dims))) else self.bind(x, params=PermuteParams(order))
+        )
 
-    def infer(self, x: TensorType, *, order: tuple[int, ...]) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: PermuteParams) -> TensorType:
+        (x,) = types
+        order = params.order
         if sorted(order) != list(range(len(x.dims))):
             raise ShapeError(f"{list(order)} is not a permutation of {len(x.dims)} axes")
         return TensorType(x.dtype, tuple([x.dims[axis] for axis in order]))
 
-    def reference(self, x: Any, *, order: tuple[int, ...]) -> Any:
-        return x.transpose(order)
+    def reference(self, arrays: Sequence[np.ndarray], params: PermuteParams) -> Any:
+        (x,) = arrays
+        return x.transpose(params.order)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        order = call.params["order"]
+    def transpose(self, call: Call[PermuteParams], cotangent: Tensor, index: int) -> Tensor:
+        order = call.params.order
         return self(cotangent, [order.index(axis) for axis in range(len(order))])
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], (0, *(axis + 1 for axis in call.params["order"])))
+    def batch(self, call: Call[PermuteParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], (0, *(axis + 1 for axis in call.params.order)))
+
+
+class SliceParams(NamedTuple):
+    dims: Dims
+    starts: Dims
+    steps: Dims
+
+
+class PadParams(NamedTuple):
+    dims: Dims
+    starts: Dims
+    steps: Dims
+    fill: complex | bytes
 
 
 def _check_region(outer: Dims, inner: Dims, starts: Dims, steps: Dims) -> None:
@@ -104,12 +139,11 @@ def _region(dims: Dims, starts: Dims, steps: Dims) -> tuple[Any, ...]:
     return np.ix_(*(a + b * np.arange(n) for n, a, b in zip(dims, starts, steps, strict=True)))
 
 
-def _batched_region(params: dict[str, Any], size: int) -> dict[str, Any]:
-    leading = {"dims": size, "starts": 0, "steps": 1}
-    return params | {key: (first, *params[key]) for key, first in leading.items()}
+def _batched_region(params: SliceParams | PadParams, size: int) -> tuple[Dims, Dims, Dims]:
+    return (size, *params.dims), (0, *params.starts), (1, *params.steps)
 
 
-class Slice(Layout):
+class Slice(Layout[SliceParams]):
     """Takes `dims` elements from `starts` on, at `steps` that may be negative."""
 
     name = "slice"
@@ -119,23 +153,25 @@ class Slice(Layout):
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
         if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
             return x
-        return self.bind(x, dims=dims, starts=starts, steps=steps)
+        return self.bind(x, params=SliceParams(dims, starts, steps))
 
-    def infer(self, x: TensorType, *, dims: Dims, starts: Dims, steps: Dims) -> TensorType:
-        _check_region(x.dims, dims, starts, steps)
-        return TensorType(x.dtype, dims)
+    def infer(self, types: Sequence[TensorType], params: SliceParams) -> TensorType:
+        (x,) = types
+        _check_region(x.dims, params.dims, params.starts, params.steps)
+        return TensorType(x.dtype, params.dims)
 
-    def reference(self, x: Any, *, dims: Dims, starts: Dims, steps: Dims) -> Any:
-        return x[_region(dims, starts, steps)]
+    def reference(self, arrays: Sequence[np.ndarray], params: SliceParams) -> Any:
+        (x,) = arrays
+        return x[_region(params.dims, params.starts, params.steps)]
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return pad(cotangent, call.inputs[0].dims, call.params["starts"], call.params["steps"])
+    def transpose(self, call: Call[SliceParams], cotangent: Tensor, index: int) -> Tensor:
+        return pad(cotangent, call.inputs[0].dims, call.params.starts, call.params.steps)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self.bind(call.inputs[0], **_batched_region(call.params, size))
+    def batch(self, call: Call[SliceParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], params=SliceParams(*_batched_region(call.params, size)))
 
 
-class Pad(Layout):
+class Pad(Layout[PadParams]):
     """Places its input in a tensor of shape `dims` full of `fill`. The adjoint of Slice."""
 
     name = "pad"
@@ -145,34 +181,45 @@ class Pad(Layout):
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
         if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
             return x
-        return self.bind(x, dims=dims, starts=starts, steps=steps, fill=fill)
+        return self.bind(x, params=PadParams(dims, starts, steps, fill))
 
-    def infer(self, x: TensorType, *, dims: Dims, starts: Dims, steps: Dims, fill: Any) -> Any:
-        _check_region(dims, x.dims, starts, steps)
-        return TensorType(x.dtype, dims)
+    def infer(self, types: Sequence[TensorType], params: PadParams) -> Any:
+        (x,) = types
+        _check_region(params.dims, x.dims, params.starts, params.steps)
+        return TensorType(x.dtype, params.dims)
 
-    def reference(self, x: Any, *, dims: Dims, starts: Dims, steps: Dims, fill: Any) -> Any:
-        result = np.full(dims, (fill or b"") if x.dtype == object else fill, x.dtype)
-        result[_region(x.shape, starts, steps)] = x
+    def reference(self, arrays: Sequence[np.ndarray], params: PadParams) -> Any:
+        (x,) = arrays
+        result = np.full(
+            params.dims, (params.fill or b"") if x.dtype == object else params.fill, x.dtype
+        )
+        result[_region(x.shape, params.starts, params.steps)] = x
         return result
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        return self.bind(tangents[0], **call.params | {"fill": 0})
+    def jvp(self, call: Call[PadParams], tangents: Sequence[Any]) -> Tensor:
+        return self.bind(tangents[0], params=call.params._replace(fill=0))
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return slice(cotangent, call.inputs[0].dims, call.params["starts"], call.params["steps"])
+    def transpose(self, call: Call[PadParams], cotangent: Tensor, index: int) -> Tensor:
+        return slice(cotangent, call.inputs[0].dims, call.params.starts, call.params.steps)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self.bind(call.inputs[0], **_batched_region(call.params, size))
+    def batch(self, call: Call[PadParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(
+            call.inputs[0], params=PadParams(*_batched_region(call.params, size), call.params.fill)
+        )
 
 
-class Concat(Layout):
+class AxisParams(NamedTuple):
+    axis: int
+
+
+class Concat(Layout[AxisParams]):
     name = "concat"
 
     def __call__(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        return parts[0] if len(parts) == 1 else self.bind(*parts, axis=axis)
+        return parts[0] if len(parts) == 1 else self.bind(*parts, params=AxisParams(axis))
 
-    def infer(self, *parts: TensorType, axis: int) -> TensorType:
+    def infer(self, parts: Sequence[TensorType], params: AxisParams) -> TensorType:
+        axis = params.axis
         rest: Any = None
         for part in parts:
             if part.dtype is not parts[0].dtype:
@@ -185,19 +232,19 @@ class Concat(Layout):
         length = sum(part.dims[axis] for part in parts)
         return TensorType(parts[0].dtype, sizes.replace(rest, axis, length))
 
-    def reference(self, *parts: Any, axis: int) -> Any:
-        return np.concatenate(parts, axis)
+    def reference(self, parts: Sequence[np.ndarray], params: AxisParams) -> Any:
+        return np.concatenate(parts, params.axis)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        return self(list(map(or_zeros, tangents, call.inputs)), call.params["axis"])
+    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+        return self(list(map(or_zeros, tangents, call.inputs)), call.params.axis)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        axis = call.params["axis"]
+    def transpose(self, call: Call[AxisParams], cotangent: Tensor, index: int) -> Tensor:
+        axis = call.params.axis
         start = sum(part.dims[axis] for part in call.inputs[:index])
         return narrow(cotangent, axis, start, call.inputs[index].dims[axis])
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(with_batch(call.inputs, batched, size), call.params["axis"] + 1)
+    def batch(self, call: Call[AxisParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(with_batch(call.inputs, batched, size), call.params.axis + 1)
 
 
 reshape, broadcast, permute = Reshape(), Broadcast(), Permute()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -21,21 +21,21 @@ from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
-class MatrixPrimitive(Primitive):
+class MatrixPrimitive(Primitive[Params]):
     """Its operands have one dtype and the same leading axes. LAPACK does the work."""
 
     kinds = INEXACT
     square = True  # Whether the first operand has to be.
 
-    def results(self, *types: TensorType, **params: Any) -> Any:
+    def results(self, types: Sequence[TensorType], params: Params) -> Any:
         """The types of the results, for operands that have been checked."""
         return types[-1]
 
-    def compute(self, *stacks: Any, **params: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: Params) -> Any:
         """The results for arrays that have one leading axis, are not empty and suit LAPACK."""
         raise NotImplementedError
 
-    def infer(self, *types: TensorType, **params: Any) -> Any:
+    def infer(self, types: Sequence[TensorType], params: Params) -> Any:
         dtype, dims = types[0].dtype, types[0].dims
         if dtype.kind not in self.kinds:
             raise DTypeError(f"{self.name} does not take {dtype.name}")
@@ -43,23 +43,23 @@ class MatrixPrimitive(Primitive):
             check_matrix(operand)
         if self.square:
             types = (TensorType(dtype, square_dims(dims)), *types[1:])
-        return self.results(*types, **params)
+        return self.results(types, params)
 
-    def reference(self, *arrays: Any, **params: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Any:
         leading = arrays[0].shape[:-2]
         if not all(x.size for x in arrays):
             types = [TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in arrays]
-            return [self.of_nothing(t.dims) for t in as_list(self.results(*types, **params))]
+            return [self.of_nothing(t.dims) for t in as_list(self.results(types, params))]
         stacks = [x.reshape(math.prod(leading), *x.shape[-2:]) for x in arrays]
         stacks = [x.astype(np.float32) if x.itemsize == 2 else x for x in stacks]
-        results = as_list(self.compute(*stacks, **params))
+        results = as_list(self.compute(stacks, params))
         return [y.reshape(leading + y.shape[1:]) for y in results]
 
     def of_nothing(self, dims: Dims) -> Any:
         """A result for empty operands. Only a full orthogonal factor has any elements."""
         return np.broadcast_to(np.eye(dims[-1]), dims) if math.prod(dims) else np.zeros(dims)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Any:
         return self.bind_all(layout.with_batch(call.inputs, batched, size), call.params)
 
 
@@ -67,14 +67,16 @@ def finite_only(compute: Callable[..., Any]) -> Callable[..., Any]:
     """Gives NaN for matrices that are not finite, on which LAPACK may fail or never return."""
 
     @functools.wraps(compute)
-    def screened(self: Any, *stacks: Any, **params: Any) -> Any:
+    def screened(
+        self: MatrixPrimitive[Params], stacks: Sequence[np.ndarray], params: Params
+    ) -> Any:
         good = np.logical_and.reduce([np.isfinite(x).all((1, 2)) for x in stacks])
         if good.all():
-            return compute(self, *stacks, **params)
+            return compute(self, stacks, params)
         stacks = tuple(
             np.where(good[:, None, None], x, np.eye(*x.shape[1:], dtype=x.dtype)) for x in stacks
         )
-        results = as_list(compute(self, *stacks, **params))
+        results = as_list(compute(self, stacks, params))
         for y in results:
             y[~good] = np.nan
         return results

@@ -5,11 +5,11 @@ repeated eigenvalues and defective matrices alike, and applied to itself it give
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.elementwise import INEXACT
@@ -66,16 +66,17 @@ def _logarithm(a: Any) -> Any:
     return scale * np.tensordot(weights / 2, terms, 1)
 
 
-class MatrixFunction(MatrixPrimitive):
+class MatrixFunction(MatrixPrimitive[NoParams]):
     def __init__(self, name: str, function: Callable[[Any], Any], kinds: str = INEXACT) -> None:
         self.name, self.function, self.kinds = name, function, kinds
 
     @finite_only
-    def compute(self, a: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        (a,) = stacks
         return self.function(a)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        return frechet.bind(call.inputs[0], tangents[0], of=self)
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
+        return frechet.bind(call.inputs[0], tangents[0], params=FrechetParams(self))
 
 
 def _block_triangle(a: Tensor, e: Tensor) -> Tensor:
@@ -84,29 +85,36 @@ def _block_triangle(a: Tensor, e: Tensor) -> Tensor:
     return layout.concat(halves, last - 1)
 
 
-class Frechet(MatrixPrimitive):
+class FrechetParams(NamedTuple):
+    of: MatrixFunction
+
+
+class Frechet(MatrixPrimitive[FrechetParams]):
     """The derivative `of` a matrix function at the first operand, along the second."""
 
     name = "frechet"
 
     @finite_only
-    def compute(self, a: Any, e: Any, *, of: MatrixFunction) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: FrechetParams) -> Any:
+        a, e = stacks
         # A direction far longer than the matrix would cost accuracy.
         scale = _norms(e) / _norms(a)
         scale[~np.isfinite(scale) | (scale == 0)] = 1
         n = a.shape[1]
-        return scale * of.function(np.block([[a, e / scale], [np.zeros_like(a), a]]))[:, :n, n:]
+        return (
+            scale * params.of.function(np.block([[a, e / scale], [np.zeros_like(a), a]]))[:, :n, n:]
+        )
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[FrechetParams], tangents: Sequence[Any]) -> Tensor:
         (a, e), (da, de) = call.inputs, tangents
         if da is None:
-            return self.bind(a, de, **call.params)
+            return self.bind(a, de, params=call.params)
         blocks = _block_triangle(a, e), _block_triangle(da, layout.or_zeros(de, e))
         n = a.dims[-1]
-        return matrices.columns(matrices.rows(self.bind(*blocks, **call.params), 0, n), n, n)
+        return matrices.columns(matrices.rows(self.bind(*blocks, params=call.params), 0, n), n, n)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        turned = self.bind(call.inputs[0], matrices.adjoint(cotangent), **call.params)
+    def transpose(self, call: Call[FrechetParams], cotangent: Tensor, index: int) -> Tensor:
+        turned = self.bind(call.inputs[0], matrices.adjoint(cotangent), params=call.params)
         return matrices.adjoint(turned)
 
 

@@ -1,14 +1,15 @@
 """The checks that `enable_check_numerics` puts after ops."""
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.trace import user_line
-from tapeflow._src.primitives.effects import Check, summary
+from tapeflow._src.primitives.effects import Effect, summary
 from tapeflow._src.util.errors import InvalidArgumentError
 
 
@@ -20,16 +21,21 @@ def _where(origin: Origin) -> Origin:
     return Origin(origin.op, *((entry.file, entry.line) if entry else user_line()))
 
 
-class _Finite(Check):
+class OriginParams(NamedTuple):
+    origin: Origin
+
+
+class _Finite(Effect[OriginParams]):
     name = "check_finite"
 
-    def reference(self, finite: Any, x: Any, *, origin: Origin) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Any:
+        finite, x = arrays
         if finite.all():
             return True
         what = " and ".join(n for n, f in (("NaN", np.isnan), ("Inf", np.isinf)) if f(x).any())
-        place = _where(origin)
+        place = _where(params.origin)
         # A traced function runs its ops and their derivatives as one program.
-        maker = f"{place} or its derivative" if origin.line else str(place)
+        maker = f"{place} or its derivative" if params.origin.line else str(place)
         raise InvalidArgumentError(
             f"Detected Infinity or NaN: "
             f"{f'the gradient of {place}' if _native.backward_origin() else maker} gave {what} "
@@ -38,12 +44,13 @@ class _Finite(Check):
         )
 
 
-class _Unsuppressed(Check):
+class _Unsuppressed(Effect[OriginParams]):
     name = "check_product"
 
-    def reference(self, plain: Any, *, origin: Origin) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Any:
+        (plain,) = arrays
         if not plain.all():
-            place = _where(origin)
+            place = _where(params.origin)
             message = (
                 f"the zero-factor rule made 0 of {plain.size - plain.sum()} products of 0 with "
                 f"an infinity or NaN, in the derivative of {place}"

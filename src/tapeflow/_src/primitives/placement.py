@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.runtime.backend import Placement
+from tapeflow._src.runtime.backend import Placement, PlacementParams
 from tapeflow._src.runtime.devices import Device
 
 
@@ -16,21 +18,24 @@ class Copy(Placement):
     linear = cheap = True
 
     def __call__(self, x: Tensor, device: Device | None, source: Device | None) -> Tensor:
-        return self.bind(x, device=device, source=source)
+        return self.bind(x, params=PlacementParams(device, source))
 
-    def infer(self, x: TensorType, **_: Any) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: PlacementParams) -> TensorType:
+        (x,) = types
         return x
 
-    def reference(self, x: Any, **_: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> Any:
+        (x,) = arrays
         return x
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return self(cotangent, call.params["source"], call.params["device"])
+    def transpose(self, call: Call[PlacementParams], cotangent: Tensor, index: int) -> Tensor:
+        return self(cotangent, call.params.source, call.params.device)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self.bind(*call.inputs, **call.params)
+    def batch(self, call: Call[PlacementParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(*call.inputs, params=call.params)
 
-    def expand(self, x: Tensor, **_: Any) -> Tensor:
+    def expand(self, inputs: Sequence[Tensor], params: PlacementParams) -> Tensor:
+        (x,) = inputs
         return x
 
 
@@ -41,18 +46,18 @@ class RunOn(Placement):
     differentiable = False
 
     def __call__(self, device: Device) -> None:
-        self.bind_all([], {"device": device})
+        self.bind_all([], PlacementParams(device))
 
-    def infer(self, **_: Any) -> list[TensorType]:
+    def infer(self, types: Sequence[TensorType], params: PlacementParams) -> list[TensorType]:
         return []
 
-    def reference(self, **_: Any) -> list[Any]:
+    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> list[Any]:
         return []
 
-    def expand(self, **_: Any) -> list[Tensor]:
+    def expand(self, inputs: Sequence[Tensor], params: PlacementParams) -> list[Tensor]:
         return []
 
-    def has_effects(self, **_: Any) -> bool:
+    def has_effects(self, params: PlacementParams) -> bool:
         return True  # Nothing reads the mark, and it must stay.
 
 

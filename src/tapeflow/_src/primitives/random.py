@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import bitwise_or, bitwise_xor, shift_left, shift_right
 from tapeflow._src.primitives.constants import iota
@@ -40,10 +41,10 @@ def _reference(key: Any, counter: Any) -> Any:
     return _threefry(key, counter, (*ops, lambda x, dtype: x.astype(dtype.numpy)))
 
 
-class Threefry(Elementwise):
+class Threefry(Elementwise[NoParams]):
     """64 random bits for each pair of a uint64 key and a uint64 counter."""
 
-    def expand(self, *inputs: Any) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
         ops = (add, bitwise_xor, bitwise_or, shift_left, shift_right, cast)
         return _threefry(inputs[0], inputs[1], ops)
 

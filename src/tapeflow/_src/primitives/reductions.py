@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,47 +21,53 @@ from tapeflow._src.util.errors import DTypeError
 Axes = tuple[int, ...]
 
 
-class Reduction(Primitive):
+class ReduceParams(NamedTuple):
+    axes: Axes
+
+
+class Reduction(Primitive[ReduceParams]):
     """Combines the elements along sorted `axes`, which the result lacks."""
 
     kinds = NUMBERS
     ufunc: Any
 
     def __call__(self, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
-        result = self.bind(x, axes=tuple(axes)) if axes else x
+        result = self.bind(x, params=ReduceParams(tuple(axes))) if axes else x
         return insert_axes(result, axes) if keepdims else result
 
     def neutral(self, dtype: DType) -> Any:
         """The result for no elements."""
         return self.ufunc.identity
 
-    def infer(self, x: TensorType, *, axes: Axes) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: ReduceParams) -> TensorType:
+        (x,) = types
         if x.dtype.kind not in self.kinds:
             raise DTypeError(f"{self.name} does not take {x.dtype.name}")
-        return TensorType(x.dtype, tuple([n for i, n in enumerate(x.dims) if i not in axes]))
+        return TensorType(x.dtype, tuple([n for i, n in enumerate(x.dims) if i not in params.axes]))
 
-    def reference(self, x: Any, *, axes: Axes) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ReduceParams) -> Any:
+        (x,) = arrays
         dtype = dtypes.as_dtype(x.dtype)
         wide = np.float64 if dtype.is_floating else x.dtype
-        return self.ufunc.reduce(x.astype(wide), axes, wide, initial=self.neutral(dtype))
+        return self.ufunc.reduce(x.astype(wide), params.axes, wide, initial=self.neutral(dtype))
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], [axis + 1 for axis in call.params["axes"]])
+    def batch(self, call: Call[ReduceParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], [axis + 1 for axis in call.params.axes])
 
 
 class Sum(Reduction):
     name, ufunc, linear = "reduce_sum", np.add, True
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return broadcast(insert_axes(cotangent, call.params["axes"]), call.inputs[0].dims)
+    def transpose(self, call: Call[ReduceParams], cotangent: Tensor, index: int) -> Tensor:
+        return broadcast(insert_axes(cotangent, call.params.axes), call.inputs[0].dims)
 
 
 class Product(Reduction):
     name, ufunc = "reduce_prod", np.multiply
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Any:
         """The product rule over halves, which divides by nothing and so is right at zeros."""
-        x, t = (_reduced_axes_first(v, call.params["axes"]) for v in (call.inputs[0], tangents[0]))
+        x, t = (_reduced_axes_first(v, call.params.axes) for v in (call.inputs[0], tangents[0]))
         if x.dims[0] == 0:
             return None
         while (length := x.dims[0]) > 1:
@@ -95,8 +101,8 @@ class Extremum(Reduction):
             return dtype.min if largest else dtype.max
         return not largest if dtype.is_bool else -math.inf if largest else math.inf
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        x, axes = call.inputs[0], call.params["axes"]
+    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Tensor:
+        x, axes = call.inputs[0], call.params.axes
         wins = equal(x, insert_axes(call.output, axes))
         share = div(1, reduce_sum(cast(wins, x.dtype), axes))
         return mul_no_nan(reduce_sum(select(wins, tangents[0], 0), axes), share)
@@ -105,13 +111,14 @@ class Extremum(Reduction):
 class FirstMaximum(Extremum):
     """A maximum whose gradient goes to the first of tied elements, as in max pooling."""
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
-        x, axes = call.inputs[0], call.params["axes"]
+    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Tensor:
+        x, axes = call.inputs[0], call.params.axes
         first = insert_axes(first_position(x, call.output, axes), axes)
         return reduce_sum(select(equal(_positions(x, axes), first), tangents[0], 0), axes)
 
-    def expand(self, x: Tensor, *, axes: Axes) -> Tensor:
-        return reduce_max(x, axes)
+    def expand(self, inputs: Sequence[Tensor], params: ReduceParams) -> Tensor:
+        (x,) = inputs
+        return reduce_max(x, params.axes)
 
 
 reduce_sum, reduce_prod = Sum(), Product()

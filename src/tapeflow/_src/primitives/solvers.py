@@ -3,12 +3,13 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams, Params
+from tapeflow._src.ir.primitive import NO_PARAMS
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import conj, mul_no_nan, neg, sub
@@ -20,74 +21,87 @@ from tapeflow._src.util.errors import InvalidArgumentError
 SINGULAR = "the matrix is not invertible"
 
 
-class Solver(MatrixPrimitive):
+class Solver(MatrixPrimitive[Params]):
     """Finds x in A x = b. A subclass says how its first operand stands for A."""
 
-    def __call__(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+    def apply(self, a: Tensor, b: Tensor, params: Params) -> Tensor:
         """Extra leading axes of `b` become more columns, so that the matrix is factored once."""
         if len(b.dims) == len(a.dims):
-            return self.bind(a, b, **params)
+            return self.bind(a, b, params=params)
         last = len(b.dims) - 1
         b = layout.move_axis(b, 0, last)
-        x = self(a, layout.flatten_axes(b, last - 1, last + 1), **params)
+        x = self.apply(a, layout.flatten_axes(b, last - 1, last + 1), params)
         return layout.move_axis(layout.reshape(x, b.dims), last, 0)
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
         return dot(a, x)
 
-    def solve_adjoint(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
-        return self(adjoint(a), b, **params)
+    def solve_adjoint(self, a: Tensor, b: Tensor, params: Params) -> Tensor:
+        return self.apply(adjoint(a), b, params)
 
-    def results(self, a: TensorType, b: TensorType, **params: Any) -> TensorType:
+    def results(self, types: Sequence[TensorType], params: Params) -> TensorType:
+        a, b = types
         n = sizes.merge(a.dims[-1], b.dims[-2], "the numbers of equations on the two sides")
         return TensorType(b.dtype, (*b.dims[:-2], n, b.dims[-1]))
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[Params], tangents: Sequence[Any]) -> Tensor:
         da, db = tangents
         if da is not None:
             moved = self.times(da, call.output)
             db = neg(moved) if db is None else sub(db, moved)
-        return self(call.inputs[0], db, **call.params)
+        return self.apply(call.inputs[0], db, call.params)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return self.solve_adjoint(call.inputs[0], cotangent, **call.params)
+    def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Tensor:
+        return self.solve_adjoint(call.inputs[0], cotangent, call.params)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Any:
         if batched[0]:
             return super().batch(call, batched, size)
-        return self(*call.inputs, **call.params)
+        return self.apply(call.inputs[0], call.inputs[1], call.params)
 
 
-class Solve(Solver):
+class Solve(Solver[NoParams]):
     name = "solve"
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def __call__(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.apply(a, b, NO_PARAMS)
+
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        a, b = stacks
         try:
             return np.linalg.solve(a, b)
         except np.linalg.LinAlgError:
             raise InvalidArgumentError(f"solve: {SINGULAR} (shape {list(a.shape[1:])})") from None
 
 
-class TriangularSolve(Solver):
+class TriangleParams(NamedTuple):
+    lower: bool
+
+
+class TriangularSolve(Solver[TriangleParams]):
     """The other triangle of the matrix must hold zeros."""
 
     name = "triangular_solve"
 
-    def compute(self, a: Any, b: Any, *, lower: bool) -> Any:
+    def __call__(self, a: Tensor, b: Tensor, lower: bool) -> Tensor:
+        return self.apply(a, b, TriangleParams(lower))
+
+    def compute(self, stacks: Sequence[np.ndarray], params: TriangleParams) -> Any:
+        a, b = stacks
         # No library batches this, so Python loops over the matrices or the rows, whichever are few.
         count, n = a.shape[:2]
         if count <= n:
             from scipy.linalg import get_blas_funcs
 
             trsm = get_blas_funcs("trsm", (a, b))
-            return np.stack([trsm(1, *pair, lower=lower) for pair in zip(a, b, strict=True)])
+            return np.stack([trsm(1, *pair, lower=params.lower) for pair in zip(a, b, strict=True)])
         x = np.zeros_like(b)
-        for i in range(n) if lower else reversed(range(n)):
+        for i in range(n) if params.lower else reversed(range(n)):
             x[:, i] = (b[:, i] - (a[:, i, None] @ x)[:, 0]) / a[:, i, i, None]
         return x
 
-    def solve_adjoint(self, a: Tensor, b: Tensor, *, lower: bool) -> Tensor:
-        return self(adjoint(a), b, lower=not lower)
+    def solve_adjoint(self, a: Tensor, b: Tensor, params: TriangleParams) -> Tensor:
+        return self(adjoint(a), b, lower=not params.lower)
 
 
 def shifted(x: Tensor, by: int) -> Tensor:
@@ -103,14 +117,22 @@ def _bands(a: Tensor) -> list[Tensor]:
     return [matrices.transposed(matrices.rows(a, i, 1)) for i in range(3)]
 
 
-class TridiagonalSolve(Solver):
+class TridiagonalParams(NamedTuple):
+    perturb: bool  # Whether to make tiny pivots larger, rather than give NaN.
+
+
+class TridiagonalSolve(Solver[TridiagonalParams]):
     """The rows of the first operand are the diagonals above, on and below the main one."""
 
     name = "tridiagonal_solve"
     square = False
 
+    def __call__(self, a: Tensor, b: Tensor, perturb: bool) -> Tensor:
+        return self.apply(a, b, TridiagonalParams(perturb))
+
     @finite_only
-    def compute(self, a: Any, b: Any, *, perturb: bool) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: TridiagonalParams) -> Any:
+        a, b = stacks
         from scipy.linalg import get_lapack_funcs
 
         factor, substitute = get_lapack_funcs(("gttrf", "gttrs"), (a, b))
@@ -121,19 +143,21 @@ class TridiagonalSolve(Solver):
         factors = factor(below[1:], main, above[:-1])[:5]
         pivots, tiny = factors[1][:-2], np.finfo(a.dtype).eps * np.abs(a).max((1, 2)).repeat(n)
         singular = (pivots == 0).reshape(-1, n).any(1)
-        small = np.abs(pivots) <= (tiny if perturb else 0)
+        small = np.abs(pivots) <= (tiny if params.perturb else 0)
         pivots[small] = np.where(tiny > 0, tiny, 1)[small]
         x = substitute(*factors, np.pad(b.reshape(-1, b.shape[2]), [(0, 2), (0, 0)]))[0]
-        return np.where(singular[:, None, None] & (not perturb), np.nan, x[:-2].reshape(b.shape))
+        return np.where(
+            singular[:, None, None] & (not params.perturb), np.nan, x[:-2].reshape(b.shape)
+        )
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
         terms = map(mul_no_nan, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
         return functools.reduce(add, terms)
 
-    def solve_adjoint(self, a: Tensor, b: Tensor, **params: Any) -> Tensor:
+    def solve_adjoint(self, a: Tensor, b: Tensor, params: TridiagonalParams) -> Tensor:
         above, main, below = _bands(a)
         bands = layout.concat([shifted(below, -1), main, shifted(above, 1)], len(a.dims) - 1)
-        return self(adjoint(bands), b, **params)
+        return self.apply(adjoint(bands), b, params)
 
 
 solve, triangular_solve, tridiagonal_solve = Solve(), TriangularSolve(), TridiagonalSolve()
@@ -153,34 +177,38 @@ def _paired(tangent: Tensor, slopes: Tensor) -> Tensor:
     return reduce_sum(mul_no_nan(tangent, slopes), (rank - 2, rank - 1))
 
 
-class Determinant(MatrixPrimitive):
+class Determinant(MatrixPrimitive[NoParams]):
     name = "determinant"
 
-    def results(self, a: TensorType) -> TensorType:
+    def results(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
+        (a,) = types
         return TensorType(a.dtype, a.dims[:-2])
 
-    def compute(self, a: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        (a,) = stacks
         return np.linalg.det(a)
 
     def of_nothing(self, dims: tuple[int, ...]) -> Any:
         return np.ones(dims)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
         return _paired(tangents[0], cofactors.bind(call.inputs[0]))
 
 
-class LogDeterminant(MatrixPrimitive):
+class LogDeterminant(MatrixPrimitive[NoParams]):
     """The determinant's sign, and the logarithm of its magnitude."""
 
     name = "log_determinant"
 
-    def results(self, a: TensorType) -> list[TensorType]:
+    def results(self, types: Sequence[TensorType], params: NoParams) -> list[TensorType]:
+        (a,) = types
         return [TensorType(a.dtype, a.dims[:-2])] * 2
 
-    def reference(self, a: Any) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        (a,) = arrays
         return np.linalg.slogdet(a.astype(np.float32) if a.itemsize == 2 else a)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Any]:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> list[Any]:
         slope = _paired(tangents[0], matrices.transposed(inverse(call.inputs[0])))
         if not slope.dtype.is_complex:
             return [None, slope]
@@ -216,7 +244,7 @@ def _cofactors_by_svd(a: Any, directions: Sequence[Any]) -> Any:
     return np.linalg.det(u @ vh)[:, None, None] * (u.conj() @ total @ vh.conj())
 
 
-class Cofactors(MatrixPrimitive):
+class Cofactors(MatrixPrimitive[NoParams]):
     """The gradient of the determinant, differentiated along each operand after the first.
 
     It is symmetric and linear in those, so one rule gives every order, at singular matrices too.
@@ -225,14 +253,15 @@ class Cofactors(MatrixPrimitive):
     name = "cofactors"
 
     @finite_only
-    def compute(self, a: Any, *directions: Any) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+        a, *directions = stacks
         if not directions and (scale := np.linalg.det(a)).all():
             quick = scale[:, None, None] * np.linalg.inv(a).mT
             if np.isfinite(quick).all():
                 return quick
         return _cofactors_by_svd(a, directions)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
         shares = [
             self.bind(*(sizes.replace(call.inputs, i, t) if i else (*call.inputs, t)))
             for i, t in enumerate(tangents)
@@ -240,7 +269,7 @@ class Cofactors(MatrixPrimitive):
         ]
         return functools.reduce(add, shares)
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
         return conj(self.bind(*sizes.replace(call.inputs, index, conj(cotangent))))
 
 

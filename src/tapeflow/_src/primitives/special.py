@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import div, divide_no_nan, mul, mul_no_nan, neg, sign, sub
 from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add
@@ -58,8 +59,9 @@ atan2 = Elementwise(
 )
 
 
-class NextAfter(Elementwise):
-    def reference(self, x: Any, y: Any) -> Any:
+class NextAfter(Elementwise[NoParams]):
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        x, y = arrays
         return np.nextafter(x, y)  # A step of the dtype itself, not of float32.
 
 

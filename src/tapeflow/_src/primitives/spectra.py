@@ -7,13 +7,13 @@ than diagonal, and `divide_by_gaps` knows it, so functions of the subspaces are 
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
@@ -33,7 +33,7 @@ from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
 from tapeflow._src.primitives.solvers import solve
 
 
-class DivideByGaps(Primitive):
+class DivideByGaps(Primitive[NoParams]):
     """Finds X in L X + X R = C, from (C, weights, L, R), where L and R are diagonal at this point.
 
     The weights are 1 / (L[i, i] + R[j, j]), or zero for elements of X that are to stay zero. They
@@ -43,26 +43,29 @@ class DivideByGaps(Primitive):
     name = "divide_by_gaps"
     cheap = True
 
-    def infer(self, c: TensorType, *_: TensorType) -> TensorType:
+    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
+        c, *_ = types
         return c
 
-    def reference(self, c: Any, weights: Any, *_: Any) -> Any:
-        return mul_no_nan.reference(c, weights)
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+        c, weights, *_ = arrays
+        return mul_no_nan.reference([c, weights], params)
 
-    def expand(self, c: Tensor, weights: Tensor, *_: Tensor) -> Tensor:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
+        c, weights, *_ = inputs
         return mul_no_nan(c, weights)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
         (dc, _, d_left, d_right), x = tangents, call.output
         pairs = [pair for pair in ((d_left, x), (x, d_right)) if all(v is not None for v in pair)]
         terms = [neg(dot(*pair)) for pair in pairs] + [dc] * (dc is not None)
         return self.bind(functools.reduce(add, terms), *call.inputs[1:]) if terms else None
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
+    def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
         _, weights, left, right = call.inputs
         return self.bind(cotangent, conj(weights), adjoint(left), adjoint(right))
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Tensor:
         return self.bind(*layout.with_batch(call.inputs, batched, size))
 
 
@@ -105,16 +108,25 @@ class Spectrum:
         return divide_by_gaps.bind(c, weights, nothing, self.blocks)
 
 
-class Spectral(MatrixPrimitive):
+class SpectralParams(NamedTuple):
+    full: bool  # Whether bases are square, where the matrix is not.
+    vectors: bool
+
+
+class Spectral(MatrixPrimitive[SpectralParams]):
     """Gives values and then vectors, which are left out of programs that do not use them."""
 
-    def __call__(self, a: Tensor, **params: Any) -> Sequence[Tensor]:
-        return self.bind_all([a], params | {"vectors": True})
+    def __call__(self, a: Tensor, full: bool = False) -> Sequence[Tensor]:
+        return self.bind_all([a], SpectralParams(full, vectors=True))
 
-    def trimmed(self, inputs: Sequence[Any], params: dict[str, Any], used: Sequence[bool]) -> Any:
-        if any(used[1:]) or not params["vectors"]:
+    def trimmed(
+        self, inputs: Sequence[Tensor], params: SpectralParams, used: Sequence[bool]
+    ) -> Any:
+        if any(used[1:]) or not params.vectors:
             return NotImplemented
-        return [self.bind(*inputs, **params | {"vectors": False})] + [None] * (len(used) - 1)
+        return [self.bind(*inputs, params=params._replace(vectors=False))] + [None] * (
+            len(used) - 1
+        )
 
 
 class Eigh(Spectral):
@@ -122,14 +134,16 @@ class Eigh(Spectral):
 
     name = "eigh"
 
-    def results(self, a: TensorType, *, vectors: bool) -> list[TensorType]:
-        return [TensorType(a.dtype, a.dims[:-1]), a][: 1 + vectors]
+    def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
+        (a,) = types
+        return [TensorType(a.dtype, a.dims[:-1]), a][: 1 + params.vectors]
 
     @finite_only
-    def compute(self, a: Any, *, vectors: bool) -> Any:
-        return np.linalg.eigh(a) if vectors else np.linalg.eigvalsh(a)
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+        (a,) = stacks
+        return np.linalg.eigh(a) if params.vectors else np.linalg.eigvalsh(a)
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
         values, v = call.outputs
 
         def turned(x: Tensor) -> Tensor:
@@ -146,18 +160,20 @@ class Eig(Spectral):
 
     name = "eig"
 
-    def results(self, a: TensorType, *, vectors: bool) -> list[TensorType]:
+    def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
+        (a,) = types
         dtype = dtypes.complex128 if a.dtype.real_dtype.size == 8 else dtypes.complex64
-        return [TensorType(dtype, a.dims[:-1]), TensorType(dtype, a.dims)][: 1 + vectors]
+        return [TensorType(dtype, a.dims[:-1]), TensorType(dtype, a.dims)][: 1 + params.vectors]
 
     @finite_only
-    def compute(self, a: Any, *, vectors: bool) -> Any:
-        values, v = np.linalg.eig(a) if vectors else (np.linalg.eigvals(a), a)
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+        (a,) = stacks
+        values, v = np.linalg.eig(a) if params.vectors else (np.linalg.eigvals(a), a)
         order = np.lexsort((values.imag, np.abs(values)))
         results = np.take_along_axis(values, order, 1), np.take_along_axis(v, order[:, None], 2)
-        return results[: 1 + vectors]
+        return results[: 1 + params.vectors]
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
         values, v = call.outputs
         turned, change = (solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *tangents))
         dv = dot(v, Spectrum(values, turned).over_differences(change))
@@ -171,20 +187,24 @@ class SVD(Spectral):
     name = "svd"
     square = False
 
-    def results(self, a: TensorType, *, full: bool, vectors: bool) -> list[TensorType]:
+    def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
+        (a,) = types
         *leading, m, n = a.dims
         k = m if m == n else min(m, n)
-        bases = [TensorType(a.dtype, (*leading, size, size if full else k)) for size in (m, n)]
-        return [TensorType(a.dtype.real_dtype, (*leading, k)), *bases[: 2 * vectors]]
+        bases = [
+            TensorType(a.dtype, (*leading, size, size if params.full else k)) for size in (m, n)
+        ]
+        return [TensorType(a.dtype.real_dtype, (*leading, k)), *bases[: 2 * params.vectors]]
 
     @finite_only
-    def compute(self, a: Any, *, full: bool, vectors: bool) -> Any:
-        if not vectors:
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+        (a,) = stacks
+        if not params.vectors:
             return np.linalg.svdvals(a)
-        u, values, vh = np.linalg.svd(a, full)
+        u, values, vh = np.linalg.svd(a, params.full)
         return values, u, vh.conj().mT
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> list[Tensor]:
+    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
         (a,), (da,), (values, *bases) = call.inputs, tangents, call.outputs
         u, v = (matrices.columns(basis, 0, values.dims[-1]) for basis in bases)
         spectrum, change = Spectrum(values, dot(adjoint(u), a, v)), dot(adjoint(u), da, v)

@@ -2,12 +2,13 @@
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import (
     absolute,
@@ -45,7 +46,7 @@ def gaussian(x: Tensor) -> Tensor:
     return mul(exp(neg(mul(x, x))), 2 / math.sqrt(math.pi))
 
 
-class Formula(Elementwise):
+class Formula(Elementwise[NoParams]):
     """A function that back ends compute by a formula, whose own derivative would be a poor one."""
 
     def __init__(
@@ -58,7 +59,8 @@ class Formula(Elementwise):
         super().__init__(name, function, FLOATS, lambda t, x, y: mul_no_nan(t, slope(x, y)))
         self.formula = formula
 
-    def expand(self, x: Tensor) -> Tensor:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
+        (x,) = inputs
         return self.formula(x)
 
 

@@ -54,61 +54,80 @@ def _taps(window: Window, dims: Dims) -> Any:
         yield (*[slice(None)] * window.stop, *tap), (*[slice(None)] * window.axis, *met)
 
 
-class Windows(Primitive):
+class WindowsParams(NamedTuple):
+    window: Window
+
+
+class Windows(Primitive[WindowsParams]):
     """Turns [..., *spatial, ...] into [..., *positions, *window sizes, ...]."""
 
     name = "windows"
     linear = cheap = True
 
     def __call__(self, x: Tensor, window: Window) -> Tensor:
-        return self.bind(x, window=window)
+        return self.bind(x, params=WindowsParams(window))
 
     @staticmethod
     def _dims(dims: Dims, window: Window) -> Dims:
         return (*dims[: window.axis], *window.counts(dims), *window.sizes, *dims[window.stop :])
 
-    def infer(self, x: TensorType, *, window: Window) -> TensorType:
-        return TensorType(x.dtype, self._dims(x.dims, window))
+    def infer(self, types: Sequence[TensorType], params: WindowsParams) -> TensorType:
+        (x,) = types
+        return TensorType(x.dtype, self._dims(x.dims, params.window))
 
-    def reference(self, x: Any, *, window: Window) -> Any:
-        result = np.empty(self._dims(x.shape, window), x.dtype)
-        for tap, met in _taps(window, x.shape):
+    def reference(self, arrays: Sequence[np.ndarray], params: WindowsParams) -> Any:
+        (x,) = arrays
+        result = np.empty(self._dims(x.shape, params.window), x.dtype)
+        for tap, met in _taps(params.window, x.shape):
             result[tap] = x[met]
         return result
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return overlap_add(cotangent, call.params["window"], call.inputs[0].dims)
+    def transpose(self, call: Call[WindowsParams], cotangent: Tensor, index: int) -> Tensor:
+        return overlap_add(cotangent, call.params.window, call.inputs[0].dims)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], call.params["window"].batched())
+    def batch(self, call: Call[WindowsParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params.window.batched())
 
 
-class OverlapAdd(Primitive):
+class OverlapParams(NamedTuple):
+    window: Window
+    dims: Dims
+
+
+class OverlapAdd(Primitive[OverlapParams]):
     """Adds windows back into a tensor of shape `dims`. The adjoint of Windows."""
 
     name = "overlap_add"
     linear = True
 
     def __call__(self, x: Tensor, window: Window, dims: Sequence[Any]) -> Tensor:
-        return self.bind(x, window=window, dims=tuple(dims))
+        return self.bind(x, params=OverlapParams(window, tuple(dims)))
 
-    def infer(self, x: TensorType, *, window: Window, dims: Dims) -> TensorType:
-        result = TensorType(x.dtype, dims)
-        if x.concrete and result.concrete and windows.infer(result, window=window) is not x:
-            raise ShapeError(f"{list(x.dims)} are not the windows of a tensor of {list(dims)}")
+    def infer(self, types: Sequence[TensorType], params: OverlapParams) -> TensorType:
+        (x,) = types
+        result = TensorType(x.dtype, params.dims)
+        if (
+            x.concrete
+            and result.concrete
+            and windows.infer([result], WindowsParams(params.window)) is not x
+        ):
+            raise ShapeError(
+                f"{list(x.dims)} are not the windows of a tensor of {list(params.dims)}"
+            )
         return result
 
-    def reference(self, x: Any, *, window: Window, dims: Dims) -> Any:
-        result = np.zeros(dims, x.dtype)
-        for tap, met in _taps(window, dims):
+    def reference(self, arrays: Sequence[np.ndarray], params: OverlapParams) -> Any:
+        (x,) = arrays
+        result = np.zeros(params.dims, x.dtype)
+        for tap, met in _taps(params.window, params.dims):
             result[met] += x[tap]
         return result
 
-    def transpose(self, call: Call, cotangent: Tensor, index: int) -> Tensor:
-        return windows(cotangent, call.params["window"])
+    def transpose(self, call: Call[OverlapParams], cotangent: Tensor, index: int) -> Tensor:
+        return windows(cotangent, call.params.window)
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Tensor:
-        return self(call.inputs[0], call.params["window"].batched(), (size, *call.params["dims"]))
+    def batch(self, call: Call[OverlapParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self(call.inputs[0], call.params.window.batched(), (size, *call.params.dims))
 
 
 windows, overlap_add = Windows(), OverlapAdd()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Executable
@@ -59,7 +59,12 @@ def _rewritten(graph: Graph) -> Graph:
     return graph
 
 
-class Placement(Primitive):
+class PlacementParams(NamedTuple):
+    device: Device | None
+    source: Device | None = None  # Where the gradient of a copy goes.
+
+
+class Placement(Primitive[PlacementParams]):
     """A primitive whose `device` parameter says where its results are to be.
 
     One without operands stands for a `tf.device` block, and places its whole graph.
@@ -87,10 +92,10 @@ class _Placed:
         self.graph, self.generation = graph, _generation
         self.programs: dict[Device, Program] = {}
         nodes = [node for node in graph.nodes if isinstance(node.primitive, Placement)]
-        copied = {x: node.params["device"] for node in nodes for x in node.outputs}
+        copied = {x: node.params.device for node in nodes for x in node.outputs}
         self.destinations = [copied.get(x) for x in graph.outputs]
         read = {x for node in graph.nodes for x in node.inputs}
-        named = [n.params["device"] for n in nodes if not n.outputs or n.output in read]
+        named = [n.params.device for n in nodes if not n.outputs or n.output in read]
         self.named = next((d for d in named if isinstance(d, Accelerator)), None)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:

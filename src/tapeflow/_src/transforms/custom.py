@@ -13,7 +13,7 @@ from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import executable_for
+from tapeflow._src.ir.primitive import NO_PARAMS, executable_for
 from tapeflow._src.ir.sizes import compatible
 from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -21,7 +21,7 @@ from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.primitives import elementwise
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.reductions import sum_to
-from tapeflow._src.transforms.rules import Backward, custom, filled
+from tapeflow._src.transforms.rules import Backward, MarkerParams, custom, filled
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError, UnimplementedError
 
@@ -124,7 +124,7 @@ def record(
             recorder.record_rule(backward, sources, outputs)
             for output, alias in aliases:
                 if recorder.watches([output]):
-                    same = executable_for(elementwise.identity, [output], {})
+                    same = executable_for(elementwise.identity, [output], NO_PARAMS)
                     recorder.record(same, [output], [alias], None)
 
 
@@ -169,7 +169,7 @@ def _attach_in_trace(rule: _Rule, results: list[Tensor], own: list[bool]) -> Seq
         graph, rest = _backward_graph(rule, results, own)
     except Exception as error:  # It only matters if a derivative is asked for.
         graph, rest = error, rule.sources
-    return custom.bind_all([*results, *rest], {"graph": graph, "count": len(results)})
+    return custom.bind_all([*results, *rest], MarkerParams(graph, len(results)))
 
 
 def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable, Tape, VariableBase
+from tapeflow._src.deferred.pending import pending_of
 from tapeflow._src.ir.graph import Node, Origin
 from tapeflow._src.primitives.elementwise import stop_gradient
 
@@ -25,7 +26,7 @@ def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
     if not dtype.differentiable:
         kind = "the integer dtype" if dtype.is_integer else "dtype"
         return f"{name}, whose result has {kind} {dtype.name}"
-    pending = node.params.get("pending")
+    pending = pending_of(node)
     if not node.primitive.differentiable or (pending and not pending.depends[index]):
         return f"{name}, which has no derivative"
     return None

@@ -7,7 +7,7 @@ from typing import Any
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
-from tapeflow._src.deferred.pending import Pending, defer, deferred
+from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
@@ -75,7 +75,7 @@ def _is_ring_node(node: Node) -> bool:
 
 def _integer_backward(node: Node, call: Call, cotangents: list[Any], wanted: list[bool]) -> Any:
     """The backward pass of an integer node, which the cached ones take for a constant."""
-    count, pending = len(call.inputs), call.params.get("pending")
+    count, pending = len(call.inputs), pending_of(node)
     seeds = [
         zeros_like(y) if c is None else c for y, c in zip(call.outputs, cotangents, strict=True)
     ]

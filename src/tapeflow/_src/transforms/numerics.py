@@ -10,14 +10,13 @@ import tapeflow._src._native as _native
 from tapeflow._src.control_flow.bodies import without_effects
 from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build
-from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.effects.assertions import checked
 from tapeflow._src.primitives.arithmetic import bitwise_or, equal, mul, mul_no_nan, not_equal, sub
 from tapeflow._src.primitives.effects import barrier
 from tapeflow._src.primitives.elementwise import Accumulate, Identity
 from tapeflow._src.primitives.layout import Layout
-from tapeflow._src.primitives.numerics import check_finite, check_product
+from tapeflow._src.primitives.numerics import OriginParams, check_finite, check_product
 from tapeflow._src.runtime import backend
 from tapeflow._src.transforms.custom import custom_gradient
 
@@ -28,10 +27,8 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
     def staged(*inputs: Tensor) -> list[Tensor]:
         values = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            params = dict(node.params)
-            for key, held in node.params.items():
-                if type(held) is Graph and not held.dynamic:
-                    params[key] = inner(held if node.effectful else without_effects(held))
+            held = [inner(g if node.effectful else without_effects(g)) for g in node.graphs]
+            params = node.primitive.with_graphs(node.params, held)
             results = stage(node, [values[x] for x in node.inputs], params)
             values.update(zip(node.outputs, results, strict=True))
         return [values[x] for x in graph.outputs]
@@ -41,7 +38,7 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
 
 def _repeat(node: Node, inputs: list[Tensor], params: Any, primitive: Any = None) -> Any:
     # A node that holds graphs has the effects that they have now.
-    with attributed_to(node, not node.effectful and Graph not in map(type, params.values())):
+    with attributed_to(node, not node.effectful and not node.graphs):
         return (primitive or node.primitive).bind_all(inputs, params)
 
 
@@ -82,10 +79,10 @@ def _with_checks(graph: Graph) -> Graph:
         origin = Origin(source.op, source.file, source.line)
         if node.primitive is mul_no_nan and node.output.dtype.kind in "fc":
             plain = bitwise_or(_is_finite(mul(*inputs)), not_equal(outputs[0], 0))
-            check_product.bind(plain, origin=origin)
+            check_product.bind(plain, params=OriginParams(origin))
         for old, new in zip(node.outputs, outputs, strict=True):
             if old in results:
-                check_finite.bind(_is_finite(new), new, origin=origin)
+                check_finite.bind(_is_finite(new), new, params=OriginParams(origin))
         return outputs
 
     return _rebuilt(graph, stage, _with_checks)
@@ -140,13 +137,3 @@ def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor
 def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
     """Returns `x`. Raises InvalidArgumentError if it has NaN or an infinity."""
     return checked(x, message)
-
-
-def _origin_here(executable: Any) -> Origin:
-    """What an eager tape notes of a call. One that a sweep makes belongs to the forward op."""
-    nodes = executable.graph.nodes if isinstance(executable, _native.Executable) else []
-    name = next((node.origin.op for node in reversed(nodes) if node.origin), "custom_gradient")
-    return _native.backward_origin() or Origin(name, *user_line())  # type: ignore[no-any-return]
-
-
-_native.hooks["origin_here"] = _origin_here

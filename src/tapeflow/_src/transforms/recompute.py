@@ -14,7 +14,7 @@ from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.transforms.custom import record
-from tapeflow._src.transforms.rules import recompute
+from tapeflow._src.transforms.rules import MarkerParams, recompute
 from tapeflow._src.util import nest
 
 
@@ -97,7 +97,7 @@ def _call_in_trace(function: Callable[[], Any]) -> Any:
     traced = trace_function(function, [])
     inputs, count = traced.captured_values(), sum(traced.present)
     outputs = replay(traced.graph, inputs)
-    params = {"graph": traced.graph.pruned(traced.graph.outputs[:count]), "count": count}
+    params = MarkerParams(traced.graph.pruned(traced.graph.outputs[:count]), count)
     marked = recompute.bind_all([*outputs[:count], *inputs], params) if count else ()
     return traced.finish([*marked, *outputs[count:]])
 

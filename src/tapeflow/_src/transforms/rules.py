@@ -4,8 +4,10 @@ The function itself runs as ordinary ops. Its results then pass through an ident
 the rule: a node that holds a graph in a trace, and a recorder's entry that calls Python eagerly.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tapeflow._src._native import Tape, current_recorders
 from tapeflow._src.autodiff.vjp import pull_back
@@ -60,19 +62,28 @@ def transposed(backward: Backward, results: Sequence[Tensor], tangents: Sequence
     return [None if t is None else to_tensor(t) for t in found]
 
 
-class _Marker(Primitive):
+class MarkerParams(NamedTuple):
+    graph: Graph | Exception
+    results: int  # How many of the operands are passed on.
+
+
+class _Marker(Primitive[MarkerParams]):
     """Returns its first `count` inputs, of any shape, and gives them another derivative."""
 
     cacheable = False
 
-    def infer(self, *types: TensorType, count: int, **params: Any) -> Any:
-        return types[:count]
+    def key(self, params: MarkerParams) -> Hashable:
+        graph = params.graph
+        return graph.structure if isinstance(graph, Graph) else graph, params.results
 
-    def reference(self, *arrays: Any, count: int, **params: Any) -> Any:
-        return arrays[:count]
+    def infer(self, types: Sequence[TensorType], params: MarkerParams) -> Any:
+        return types[: params.results]
 
-    def expand(self, *inputs: Tensor, count: int, **params: Any) -> Any:
-        return inputs[:count]
+    def reference(self, arrays: Sequence[np.ndarray], params: MarkerParams) -> Any:
+        return arrays[: params.results]
+
+    def expand(self, inputs: Sequence[Tensor], params: MarkerParams) -> Any:
+        return inputs[: params.results]
 
 
 def _on_batch(
@@ -101,8 +112,8 @@ class Custom(_Marker):
 
     name = "custom_gradient"
 
-    def _backward(self, call: Call) -> Backward:
-        graph, rest = call.params["graph"], call.inputs[call.params["count"] :]
+    def _backward(self, call: Call[MarkerParams]) -> Backward:
+        graph, rest = call.params.graph, call.inputs[call.params.results :]
         if isinstance(graph, Exception):
             raise graph
 
@@ -112,14 +123,16 @@ class Custom(_Marker):
 
         return backward
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[MarkerParams], tangents: Sequence[Any]) -> Any:
         return transposed(self._backward(call), call.outputs, tangents[len(call.outputs) :])
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def vjp(
+        self, call: Call[MarkerParams], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> Any:
         return [*[None] * len(cotangents), *self._backward(call)(cotangents)]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        graph, count = call.params["graph"], call.params["count"]
+    def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> Any:
+        graph, count = call.params.graph, call.params.results
         results, rest = with_batch(call.inputs[:count], batched[:count], size), call.inputs[count:]
 
         def summed(shares: list[Tensor]) -> list[Tensor]:
@@ -130,7 +143,7 @@ class Custom(_Marker):
             types = [x.type for x in (*results, *rest, *results)]
             flags = [*[True] * count, *batched[count:], *[True] * count]
             graph = _on_batch(graph, types, flags, size, summed)
-        return list(self.bind_all([*results, *rest], {"graph": graph, "count": count}))
+        return list(self.bind_all([*results, *rest], MarkerParams(graph, count)))
 
 
 class Recompute(_Marker):
@@ -138,20 +151,24 @@ class Recompute(_Marker):
 
     name = "recompute_grad"
 
-    def jvp(self, call: Call, tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[MarkerParams], tangents: Sequence[Any]) -> Any:
         return tangents[: len(call.outputs)]
 
-    def vjp(self, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]) -> Any:
-        graph, count = call.params["graph"], call.params["count"]
+    def vjp(
+        self, call: Call[MarkerParams], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> Any:
+        graph, count = call.params.graph, call.params.results
+        assert isinstance(graph, Graph)
         first = next(c for c in cotangents if c is not None)
         inputs = [barrier(x, first) for x in call.inputs[count:]]
         return [*[None] * count, *pull_back(graph, inputs, None, cotangents, wanted[count:])]
 
-    def batch(self, call: Call, batched: Sequence[bool], size: int) -> Any:
-        graph, count = call.params["graph"], call.params["count"]
+    def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> Any:
+        graph, count = call.params.graph, call.params.results
         results, rest = with_batch(call.inputs[:count], batched[:count], size), call.inputs[count:]
+        assert isinstance(graph, Graph)
         graph = _on_batch(graph, [x.type for x in rest], batched[count:], size)
-        return list(self.bind_all([*results, *rest], {"graph": graph, "count": count}))
+        return list(self.bind_all([*results, *rest], MarkerParams(graph, count)))
 
 
 custom, recompute = Custom(), Recompute()

@@ -21,7 +21,7 @@ def _stack_layout(stack: Tensor) -> tuple[int, int]:
 
 def _loop(site: Site) -> Instruction:
     node = site.node
-    body, signature = node.params.values()
+    body, signature = node.params.body, node.params.signature
     sliced, stacked = signature.split(node.inputs)[1], node.outputs[signature.carries :]
     # The elements of a string tensor are Python objects, which native code cannot copy.
     if any(x.dtype is dtypes.string for x in (*sliced, *stacked)):
@@ -33,7 +33,7 @@ def _loop(site: Site) -> Instruction:
 
 
 def _branch(site: Site) -> Instruction:
-    arms = [site.compile(writing_late(arm)) for arm in site.node.params.values()]
+    arms = [site.compile(writing_late(arm)) for arm in site.node.graphs]
     return "branch", arms, site.inputs, site.last_use, site.results
 
 

@@ -7,7 +7,7 @@ from tapeflow._src.primitives.cumulative import cumprod, cumsum
 
 
 def _running(site: Site) -> Instruction:
-    x, axis = site.node.inputs[0], site.node.params["axis"]
+    x, axis = site.node.inputs[0], site.node.params.axis
     if x.dtype.name not in ("float32", "float64", "int32", "int64"):
         return on_host(site)
     sizes = math.prod(x.dims[:axis]), x.dims[axis], math.prod(x.dims[axis + 1 :])

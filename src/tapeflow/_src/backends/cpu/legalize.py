@@ -15,7 +15,7 @@ from tapeflow._src.ir.sizes import replace
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.constants import constant
-from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import Elementwise, cast
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
@@ -42,19 +42,19 @@ def kernel_cost(node: Node) -> int | None:
 
 
 def _suits_tiles(node: Node) -> bool:
-    a, b = operands_of(node.inputs[0], node.inputs[1], node.params)
-    sizes, out = a.sizes | b.sizes, set(node.params["out"])
+    a, b = operands_of(node.inputs[0], node.inputs[1], node.params.left, node.params.right)
+    sizes, out = a.sizes | b.sizes, set(node.params.out)
     rows, columns = (volume(set(x.labels) - set(y.labels), sizes) for x, y in ((a, b), (b, a)))
     depth = volume(set(sizes) - out, sizes)
     large = min(rows, columns, depth) > 1 and max(rows, columns) >= 4
     return large and rows * columns * depth >= _SMALLEST_TILED and node.output.dtype.is_floating
 
 
-def _as_loop(x: Any, y: Any, params: dict[str, Any]) -> Any:
+def _as_loop(x: Any, y: Any, params: ContractParams) -> Any:
     """A contraction as a product and a sum, which fuse with their neighbours."""
-    a, b = operands_of(x, y, params)
-    out = params["out"]
-    labels = list(dict.fromkeys([*out, *params["left"]]))
+    a, b = operands_of(x, y, params.left, params.right)
+    out = params.out
+    labels = list(dict.fromkeys([*out, *params.left]))
     return reduce_sum(mul(aligned(a, labels), aligned(b, labels)), range(len(out), len(labels)))
 
 
@@ -75,7 +75,7 @@ def _widen(node: Node, values: dict[Symbol, Any]) -> Any:
     if not _accumulates_narrow(node):
         return None
     wide = [cast(values[x], dtypes.float32) for x in node.inputs]
-    return cast(node.primitive.bind(*wide, **node.params), node.output.dtype)
+    return cast(node.primitive.bind(*wide, params=node.params), node.output.dtype)
 
 
 def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
@@ -88,7 +88,7 @@ def _long_sum(node: Node) -> tuple[int, int] | None:
     """A summed label and how many parts to cut it in, if the result is too small to share out."""
     if node.primitive is not contract or node.output.dtype not in (dtypes.float32, dtypes.float64):
         return None
-    (x, y), (left, right, out) = node.inputs, node.params.values()
+    (x, y), left, right, out = node.inputs, node.params.left, node.params.right, node.params.out
     label = next((a for a in left if a not in out), None)
     if label is None or set(left) & set(right) & set(out):
         return None
@@ -101,7 +101,7 @@ def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
     """Sums in parts, so that each thread reads its own share of both operands."""
     if not (found := _long_sum(node)):
         return None
-    (label, parts), (*sides, out) = found, node.params.values()
+    (label, parts), sides, out = found, (node.params.left, node.params.right), node.params.out
     operands, labels = [], []
     for x, side in zip(node.inputs, sides, strict=True):
         axis = side.index(label)

@@ -13,7 +13,7 @@ import numpy as np
 from tapeflow._src.backends.xla import text
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.graph import Graph, Node, Params
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.types import TensorType
 
@@ -37,7 +37,7 @@ class Value:
     def dims(self) -> tuple[int, ...]:
         return self.type.dims  # type: ignore[no-any-return]
 
-    def made_by(self, primitive: Primitive) -> dict[str, Any] | None:
+    def made_by(self, primitive: Primitive[Params]) -> Params | None:
         """The parameters of the node behind this value, if that is a call of `primitive`."""
         return self.node.params if self.node and self.node.primitive is primitive else None
 
@@ -75,7 +75,7 @@ class Builder:
         values, outer = dict(zip(graph.inputs, inputs, strict=True)), self.node
         for node in graph.nodes:
             self.node, operands = node, [values[x] for x in node.inputs]
-            results = as_list(RULES[node.primitive].write(self, *operands, **node.params))
+            results = as_list(RULES[node.primitive].write(self, *operands, **node.params._asdict()))
             for x, result in zip(node.outputs, results, strict=True):
                 assert result.type is x.type, f"{node.primitive} gave {result.type} for {x.type}"
                 values[x] = Value(result.name, x.type, node, operands)

@@ -112,7 +112,7 @@ def _is_convolvable(x: Value, window: Window) -> bool:
 def _contracted_windows(b: Builder, x: _Factor, kernel: _Factor, out: Labels) -> Value | None:
     """A convolution if the taps are summed, or the gradient of its filter if the positions are."""
     made = x.value.made_by(windows)
-    if not made or not _is_convolvable(x.value, window := made["window"]):
+    if not made or not _is_convolvable(x.value, window := made.window):
         return None
     positions, taps, _ = _window_labels(x.labels, window)
     source, strides, dilations = x.value.operands[0], window.strides, window.dilations
@@ -143,8 +143,8 @@ def _transposed_convolution(b: Builder, x: Value, window: Window, dims: Dims) ->
     made = x.made_by(contract)
     if not made or not _is_convolvable(x, window):
         return None
-    positions, taps, out = _window_labels(made["out"], window)
-    image, kernel = _Factor(x.operands[0], made["left"]), _Factor(x.operands[1], made["right"])
+    positions, taps, out = _window_labels(made.out, window)
+    image, kernel = _Factor(x.operands[0], made.left), _Factor(x.operands[1], made.right)
     if positions[0] not in image.labels:
         image, kernel = kernel, image
     if set(taps) & set(image.labels) or set(positions) & set(kernel.labels):

@@ -1,6 +1,7 @@
 """Rules for loops and branches. The flag of failed checks goes through them as one more value."""
 
 import functools
+from collections.abc import Sequence
 
 from tapeflow._src.backends.xla.builder import FLAG, Builder, Value, lowers
 from tapeflow._src.control_flow.branch import branch
@@ -15,7 +16,7 @@ def _flag(b: Builder) -> Value:
 
 
 @lowers(branch)
-def _branch(b: Builder, index: Value, *operands: Value, **arms: Graph) -> list[Value]:
+def _branch(b: Builder, index: Value, *operands: Value, arms: Sequence[Graph]) -> list[Value]:
     before, can_fail = b.failed, False
 
     def run(arm: Graph) -> list[Value]:
@@ -25,8 +26,8 @@ def _branch(b: Builder, index: Value, *operands: Value, **arms: Graph) -> list[V
         can_fail |= b.failed is not None
         return [_flag(b), *results]
 
-    regions = [b.region([], functools.partial(run, arm)) for arm in arms.values()]
-    failed, *results = b.ops("case", [index], [FLAG, *arms["arm0"].output_types], *regions)
+    regions = [b.region([], functools.partial(run, arm)) for arm in arms]
+    failed, *results = b.ops("case", [index], [FLAG, *arms[0].output_types], *regions)
     b.failed = failed if can_fail else None
     return results
 

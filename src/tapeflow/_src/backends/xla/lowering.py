@@ -34,10 +34,9 @@ def prepared(graph: Graph) -> Graph:
     """The optimized graph, with the graphs inside its loops and branches optimized too."""
 
     def prepare(node: Node) -> Node:
-        inner = {key: value for key, value in node.params.items() if isinstance(value, Graph)}
-        if inner and node.primitive in RULES:
+        if node.graphs and node.primitive in RULES:
             node = copy.copy(node)
-            node.params = node.params | {key: prepared(value) for key, value in inner.items()}
+            node.params = node.primitive.with_graphs(node.params, list(map(prepared, node.graphs)))
         return node
 
     graph = optimize(graph)
@@ -51,8 +50,7 @@ def is_lowerable(node: Node) -> bool:
         is_storable(x.type) and x.type.size for x in (*node.inputs, *node.outputs)
     ):
         return False
-    graphs = [value for value in node.params.values() if isinstance(value, Graph)]
-    return rule.applies(node) and all(is_lowerable(n) for graph in graphs for n in graph.nodes)
+    return rule.applies(node) and all(is_lowerable(n) for graph in node.graphs for n in graph.nodes)
 
 
 def lower(graph: Graph) -> Module:

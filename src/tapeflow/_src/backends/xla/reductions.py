@@ -49,7 +49,7 @@ def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: Any) -> Va
 def _reduction(b: Builder, x: Value, *, axes: Dims) -> Value:
     name, neutral = _OPS[b.node.primitive], b.node.primitive.neutral(x.dtype)
     if made := x.made_by(windows):
-        window = made["window"]
+        window = made.window
         if axes == tuple(range(window.stop, window.stop + len(window.sizes))):
             return _pooled(b, x.operands[0], window, name, neutral)
     return b.convert(b.reduce(b.widened(x), axes, name, neutral), x.dtype)

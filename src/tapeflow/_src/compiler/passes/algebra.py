@@ -43,12 +43,14 @@ class Network:
         self.opened: set[Node] = set()
         self.fresh = itertools.count(-1, -1)
         if root.primitive is contract:
-            operands: Sequence[Factor] = operands_of(root.inputs[0], root.inputs[1], root.params)
-            self.out = root.params["out"]
+            operands: Sequence[Factor] = operands_of(
+                root.inputs[0], root.inputs[1], root.params.left, root.params.right
+            )
+            self.out = root.params.out
         else:
             labels = range(len(root.inputs[0].dims))
             operands = [labelled(root.inputs[0], labels)]
-            self.out = tuple(label for label in labels if label not in root.params["axes"])
+            self.out = tuple(label for label in labels if label not in root.params.axes)
         for operand in operands:
             self.sizes |= operand.sizes
         self.cost_as_written: float = volume(self.sizes, self.sizes)
@@ -71,10 +73,10 @@ class Network:
             self.factors.append(factor)
 
     def _open_contraction(self, node: Node, factor: Factor, depth: int) -> None:
-        names = dict(zip(node.params["out"], factor.axes, strict=True))
-        names |= {label: next(self.fresh) for label in node.params["left"] if label not in names}
-        renamed = {side: [names[a] for a in node.params[side]] for side in ("left", "right")}
-        operands = operands_of(node.inputs[0], node.inputs[1], renamed)
+        names = dict(zip(node.params.out, factor.axes, strict=True))
+        names |= {label: next(self.fresh) for label in node.params.left if label not in names}
+        left, right = ([names[a] for a in side] for side in (node.params.left, node.params.right))
+        operands = operands_of(node.inputs[0], node.inputs[1], left, right)
         sizes = operands[0].sizes | operands[1].sizes
         self.sizes |= sizes
         if node not in self.opened:
@@ -176,13 +178,13 @@ class _Sums:
         # Stacking copies the operands, to save writing and reading the product.
         if sum(x.type.size for x in node.inputs) * 2 > node.output.type.size:
             return None
-        return (factor.axes, *node.params.values(), *(x.type for x in node.inputs)), node
+        return (factor.axes, node.params, *(x.type for x in node.inputs)), node
 
 
 def _stacked_product(key: Any, nodes: list[Node], values: Values) -> Factor:
-    axes, left, right, out = key[:4]
+    axes, labels = key[:2]
     x, y = (concat([insert_axes(values[n.inputs[i]], [0]) for n in nodes], 0) for i in (0, 1))
-    return Factor(contract(x, y, ("term", *left), ("term", *right), out), axes)
+    return Factor(contract(x, y, ("term", *labels.left), ("term", *labels.right), labels.out), axes)
 
 
 def merge_sums(graph: Graph) -> Graph:

@@ -37,7 +37,7 @@ def _terms(x: Symbol, depth: int = 3) -> list[Symbol]:
 
 def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
     """dy and the filter, labelled by the axes of the windows, if `term` is their product."""
-    window: Window = node.params["window"]
+    window: Window = node.params.window
     rank, count = len(node.inputs[0].dims), len(window.sizes)
     factor = underlying(labelled(term, range(rank)))
     inner = made_by(factor.tensor, contract)
@@ -47,9 +47,10 @@ def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
         or factor.tensor.type.size != node.inputs[0].type.size
     ):
         return None
-    names = dict(zip(inner.params["out"], factor.axes, strict=True))
-    renamed = {s: [names.get(a, rank + a) for a in inner.params[s]] for s in ("left", "right")}
-    a, b = operands_of(inner.inputs[0], inner.inputs[1], renamed)
+    names = dict(zip(inner.params.out, factor.axes, strict=True))
+    sides = inner.params.left, inner.params.right
+    left, right = ([names.get(a, rank + a) for a in side] for side in sides)
+    a, b = operands_of(inner.inputs[0], inner.inputs[1], left, right)
     positions, taps = (
         set(range(window.axis, window.stop)),
         set(range(window.stop, window.stop + count)),
@@ -64,7 +65,7 @@ def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
 
 def _convolved(node: Node, dy: Factor, weights: Factor, dims: Any, starts: Any) -> Any:
     """The part of the result of `node` that has shape `dims` and begins at `starts`."""
-    window: Window = node.params["window"]
+    window: Window = node.params.window
     count, rank = len(window.sizes), len(node.inputs[0].dims)
     positions, taps = [*range(window.axis, window.stop)], [*range(window.stop, window.stop + count)]
     before = [a for a in dy.labels if a < window.axis]
@@ -85,11 +86,11 @@ def _convolved(node: Node, dy: Factor, weights: Factor, dims: Any, starts: Any) 
 
 def _trims_margins(node: Node, user: Node | None) -> bool:
     """Whether `user` is a slice that only takes off what padding a convolution's input added."""
-    if not user or user.primitive is not layout.slice or set(user.params["steps"]) != {1}:
+    if not user or user.primitive is not layout.slice or set(user.params.steps) != {1}:
         return False
-    window, full = node.params["window"], node.output.dims
+    window, full = node.params.window, node.output.dims
     reach = dict(enumerate(window.spans, window.axis))
-    region = enumerate(zip(full, user.params["dims"], user.params["starts"], strict=True))
+    region = enumerate(zip(full, user.params.dims, user.params.starts, strict=True))
     return all(max(start, n - start - kept) < reach.get(i, 1) for i, (n, kept, start) in region)
 
 
@@ -106,7 +107,8 @@ def convolve_backwards(graph: Graph) -> Graph:
         if last not in plans:
             return None
         node, operands = plans[last]
-        dims, starts = last.output.dims, last.params.get("starts", (0,) * len(last.output.dims))
+        dims = last.output.dims
+        starts = last.params.starts if last.primitive is layout.slice else (0,) * len(dims)
         pairs = ([Factor(values[f.tensor], f.axes) for f in pair or ()] for pair in operands)
         return functools.reduce(add, [_convolved(node, dy, w, dims, starts) for dy, w in pairs])
 

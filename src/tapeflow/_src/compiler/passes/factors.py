@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tapeflow._src.compiler.passes.rewriting import made_by, rule
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.primitives.reductions import reduce_sum
 
@@ -40,7 +40,7 @@ def underlying(factor: Factor) -> Factor:
     while node := made_by(factor.tensor, permute, broadcast, reshape):
         source = node.inputs[0]
         if node.primitive is permute:
-            order = node.params["order"]
+            order = node.params.order
             factor = Factor(source, tuple(factor.axes[order.index(i)] for i in range(len(order))))
         elif node.primitive is broadcast:
             factor = labelled(source, factor.axes)
@@ -70,8 +70,8 @@ def aligned(factor: Factor, labels: Sequence[Any]) -> Any:
     return reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
-def operands_of(x: Any, y: Any, params: dict[str, Any]) -> tuple[Factor, Factor]:
-    return labelled(x, params["left"]), labelled(y, params["right"])
+def operands_of(x: Any, y: Any, left: Sequence[int], right: Sequence[int]) -> tuple[Factor, Factor]:
+    return labelled(x, left), labelled(y, right)
 
 
 def product(a: Factor, b: Factor, out: Sequence[Any]) -> Factor:
@@ -82,18 +82,18 @@ def product(a: Factor, b: Factor, out: Sequence[Any]) -> Factor:
 
 
 @rule(contract)
-def contraction_of_plain_operands(_: Any, x: Any, y: Any, **params: Any) -> Any:
+def contraction_of_plain_operands(_: Any, params: ContractParams, x: Any, y: Any) -> Any:
     """Drops axes of size 1, and takes permutations and broadcasts into the labels."""
-    result = contract.infer(x.type, y.type, **params)
+    result = contract.infer([x.type, y.type], params)
     if not x.type.size or not y.type.size:
         return layout.zeros(result)
-    given = operands_of(x, y, params)
+    given = operands_of(x, y, params.left, params.right)
     a, b = map(underlying, given)
-    plain = (a.labels, b.labels) == (params["left"], params["right"])
+    plain = (a.labels, b.labels) == (params.left, params.right)
     sizes = given[0].sizes | given[1].sizes
-    if plain or any(label not in (*a.labels, *b.labels, *params["out"]) for label in sizes):
+    if plain or any(label not in (*a.labels, *b.labels, *params.out) for label in sizes):
         return None
-    return broadcast(aligned(product(a, b, params["out"]), params["out"]), result.dims)
+    return broadcast(aligned(product(a, b, params.out), params.out), result.dims)
 
 
 def volume(labels: Iterable[Any], sizes: dict[Any, int]) -> int:

@@ -12,7 +12,7 @@ from tapeflow._src.compiler.passes.rules import uniform_value
 from tapeflow._src.primitives.arithmetic import equal, mul
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import select
-from tapeflow._src.primitives.indexing import scatter
+from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import full, insert_axes, reshape
 from tapeflow._src.primitives.reductions import reduce_sum
 
@@ -36,7 +36,7 @@ class _Tables(NamedTuple):
 
 def _sparse_tables(x: Any) -> _Tables | None:
     node = made_by(x, scatter)
-    if not node or tuple(node.params.values()) != ("add", 1, 1) or not x.dtype.is_floating:
+    if not node or node.params != ScatterParams("add", axis=1, batch=1) or not x.dtype.is_floating:
         return None
     start, indices, rows = node.inputs
     count, lookups = x.dims[0], math.prod(indices.dims[1:])
@@ -47,7 +47,8 @@ def _sparse_tables(x: Any) -> _Tables | None:
 
 
 @rule(contract)
-def weighted_sum_of_sparse_tables(_: Any, x: Any, y: Any, left: Any, right: Any, out: Any) -> Any:
+def weighted_sum_of_sparse_tables(_: Any, params: Any, x: Any, y: Any) -> Any:
+    left, right, out = params.left, params.right, params.out
     for weights, tables, own, labels in ((x, y, left, right), (y, x, right, left)):
         fits = own == labels[:1] and out == labels[1:] and len(labels) == len(tables.dims)
         if fits and (found := _sparse_tables(tables)):
@@ -56,8 +57,8 @@ def weighted_sum_of_sparse_tables(_: Any, x: Any, y: Any, left: Any, right: Any,
 
 
 @rule(reduce_sum)
-def sum_of_sparse_tables(_: Any, x: Any, axes: Any) -> Any:
-    product = made_by(x, mul)
+def sum_of_sparse_tables(_: Any, params: Any, x: Any) -> Any:
+    product, axes = made_by(x, mul), params.axes
     if axes == (0,) and (found := _sparse_tables(x)):
         return found.weighted_sum(full(x.dims[:1], 1, x.dtype))
     if not product:

@@ -4,12 +4,12 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src.ir.graph import Call, Graph, Node, Symbol, params_key
+from tapeflow._src.ir.graph import Call, Graph, Node, Params, Symbol
 from tapeflow._src.ir.interpreter import attributed_to
 from tapeflow._src.ir.primitive import as_list
 from tapeflow._src.ir.trace import Trace
 
-# Takes a primitive and the operands and parameters of a call. Returns an equal value, or None.
+# Takes the primitive, parameters and operands of a call. Returns an equal value, or None.
 Rule = Callable[..., Any]
 # Takes a node of the old graph and the new value of each old one. Returns its result, or None.
 Visitor = Callable[[Node, dict[Symbol, Any]], Any]
@@ -48,22 +48,22 @@ class Rewriter(Trace):
     def current_scope(self) -> Any:
         return self.origin.scope if self.origin else None
 
-    def add(self, primitive: Any, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
+    def add(self, primitive: Any, inputs: Sequence[Any], params: Params) -> Any:
         scope = self.current_scope
-        if not self.simplify or not may_fuse(scope) or primitive.has_effects(**params):
+        if not self.simplify or not may_fuse(scope) or primitive.has_effects(params):
             return self._rewritten(primitive, inputs, params, ())
-        key = (primitive, scope, *inputs, params_key(params))
+        key = (primitive, scope, *inputs, primitive.key(params))
         if key not in self.seen:
             rules = _RULES.get(primitive, []) + _RULES.get(type(primitive), [])
             self.seen[key] = self._rewritten(primitive, inputs, params, rules)
         return self.seen[key]
 
     def _rewritten(self, primitive: Any, inputs: Any, params: Any, rules: Sequence[Rule]) -> Call:
-        result = primitive.expand(*inputs, **params)
+        result = primitive.expand(inputs, params)
         if result is not NotImplemented:
             return Call(inputs, as_list(result), params)
         for apply in rules:
-            if (result := apply(primitive, *inputs, **params)) is not None:
+            if (result := apply(primitive, params, *inputs)) is not None:
                 return Call(inputs, [result], params)
         return super().add(primitive, inputs, params)
 

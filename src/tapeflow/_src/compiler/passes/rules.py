@@ -27,19 +27,19 @@ def uniform_value(x: Any) -> Any:
     node = x.node
     if node is None or node.primitive is not constant or x.type.size != 1:
         return None
-    return node.params["value"].array.ravel()[0]
+    return node.params.value.array.ravel()[0]
 
 
-def _result_dims(primitive: Any, *inputs: Any, **params: Any) -> Any:
-    return primitive.infer(*[x.type for x in inputs], **params).dims
+def _result_dims(primitive: Any, params: Any, *inputs: Any) -> Any:
+    return primitive.infer([x.type for x in inputs], params).dims
 
 
 @rule(Elementwise, Cast, sub, select)
-def fold_scalars(primitive: Any, *inputs: Any, **params: Any) -> Any:
+def fold_scalars(primitive: Any, params: Any, *inputs: Any) -> Any:
     if any(x.dims or uniform_value(x) is None for x in inputs):
         return None
-    result = primitive.infer(*[x.type for x in inputs], **params)
-    arrays = [x.node.params["value"].array for x in inputs]
+    result = primitive.infer([x.type for x in inputs], params)
+    arrays = [x.node.params.value.array for x in inputs]
     try:
         return constant(run_reference(primitive, arrays, params, [result])[0])
     except OpError:
@@ -47,42 +47,42 @@ def fold_scalars(primitive: Any, *inputs: Any, **params: Any) -> Any:
 
 
 @rule(Elementwise, Cast, sub, select)
-def compute_before_broadcasting(primitive: Any, *inputs: Any, **params: Any) -> Any:
+def compute_before_broadcasting(primitive: Any, params: Any, *inputs: Any) -> Any:
     sources = [made_by(x, broadcast) for x in inputs]
     if not any(sources):
         return None
-    dims = _result_dims(primitive, *inputs, **params)
+    dims = _result_dims(primitive, params, *inputs)
     small = [node.inputs[0] if node else x for x, node in zip(inputs, sources, strict=True)]
-    return broadcast(primitive.bind(*small, **params), dims) if 0 not in dims else None
+    return broadcast(primitive.bind(*small, params=params), dims) if 0 not in dims else None
 
 
 @rule(add, sub, mul, mul_no_nan, div)
-def drop_neutral_operands(primitive: Any, x: Any, y: Any) -> Any:
+def drop_neutral_operands(primitive: Any, params: Any, x: Any, y: Any) -> Any:
     neutral = 0 if primitive in (add, sub) else 1
     for kept, other in [(x, y)] if primitive in (sub, div) else [(x, y), (y, x)]:
         if uniform_value(other) == neutral:
-            return broadcast(kept, _result_dims(primitive, x, y))
+            return broadcast(kept, _result_dims(primitive, params, x, y))
     return None
 
 
 @rule(mul_no_nan)
-def chain_of_a_known_factor(_: Any, x: Any, y: Any) -> Any:
+def chain_of_a_known_factor(_: Any, params: Any, x: Any, y: Any) -> Any:
     for value in map(uniform_value, (x, y)):
         if value == 0:
-            return layout.full(_result_dims(mul_no_nan, x, y), 0, x.dtype)
+            return layout.full(_result_dims(mul_no_nan, params, x, y), 0, x.dtype)
         if value is not None and np.isfinite(value):
             return mul(x, y)
     return mul(x, y) if x is y else None
 
 
 @rule(neg)
-def double_negation(_: Any, x: Any) -> Any:
+def double_negation(_: Any, params: Any, x: Any) -> Any:
     inner = made_by(x, neg)
     return inner and inner.inputs[0]
 
 
 @rule(power)
-def small_power(_: Any, x: Any, y: Any) -> Any:
+def small_power(_: Any, params: Any, x: Any, y: Any) -> Any:
     exponent = uniform_value(y)
     if y.dims or exponent not in (1, 2, 3):
         return None
@@ -90,45 +90,49 @@ def small_power(_: Any, x: Any, y: Any) -> Any:
 
 
 @rule(select)
-def known_condition(_: Any, condition: Any, x: Any, y: Any) -> Any:
+def known_condition(_: Any, params: Any, condition: Any, x: Any, y: Any) -> Any:
     value = uniform_value(condition)
     if value is None:
         return None
-    return broadcast(x if value else y, _result_dims(select, condition, x, y))
+    return broadcast(x if value else y, _result_dims(select, params, condition, x, y))
 
 
 @rule(reshape, permute, layout.slice, windows)
-def layout_of_a_uniform_value(primitive: Any, x: Any, **params: Any) -> Any:
+def layout_of_a_uniform_value(primitive: Any, params: Any, x: Any) -> Any:
     source = made_by(x, broadcast)
     scalar = source.inputs[0] if source else x
     if scalar.dims or not (source or uniform_value(x) is not None):
         return None
-    return broadcast(scalar, _result_dims(primitive, x, **params))
+    return broadcast(scalar, _result_dims(primitive, params, x))
 
 
 @rule(reshape, broadcast)
-def repeated_reshape_or_broadcast(primitive: Any, x: Any, dims: Any) -> Any:
+def repeated_reshape_or_broadcast(primitive: Any, params: Any, x: Any) -> Any:
+    dims = params.dims
     inner = made_by(x, primitive)
     return primitive(inner.inputs[0], dims) if inner else x if x.dims == dims else None
 
 
 @rule(broadcast)
-def broadcast_that_repeats_nothing(_: Any, x: Any, dims: Any) -> Any:
+def broadcast_that_repeats_nothing(_: Any, params: Any, x: Any) -> Any:
+    dims = params.dims
     return reshape(x, dims) if x.dims and x.type.size == math.prod(dims) else None
 
 
 @rule(permute)
-def repeated_or_trivial_permute(_: Any, x: Any, order: Any) -> Any:
+def repeated_or_trivial_permute(_: Any, params: Any, x: Any) -> Any:
+    order = params.order
     if inner := made_by(x, permute):
-        return permute(inner.inputs[0], [inner.params["order"][axis] for axis in order])
+        return permute(inner.inputs[0], [inner.params.order[axis] for axis in order])
     moving = [axis for axis in order if x.dims[axis] != 1]
     return reshape(x, [x.dims[axis] for axis in order]) if moving == sorted(moving) else None
 
 
 @rule(layout.slice)
-def slice_of_one_part(_: Any, x: Any, dims: Any, starts: Any, steps: Any) -> Any:
+def slice_of_one_part(_: Any, params: Any, x: Any) -> Any:
+    dims, starts, steps = params.dims, params.starts, params.steps
     joined = made_by(x, concat)
-    if not joined or steps[axis := joined.params["axis"]] != 1:
+    if not joined or steps[axis := joined.params.axis] != 1:
         return None
     start = starts[axis]
     for part in joined.inputs:
@@ -139,17 +143,20 @@ def slice_of_one_part(_: Any, x: Any, dims: Any, starts: Any, steps: Any) -> Any
 
 
 @rule(layout.slice)
-def slice_that_undoes_a_pad(_: Any, x: Any, dims: Any, starts: Any, steps: Any) -> Any:
+def slice_that_undoes_a_pad(_: Any, params: Any, x: Any) -> Any:
+    dims, starts, steps = params.dims, params.starts, params.steps
     padded = made_by(x, pad)
-    region = padded and (padded.inputs[0].dims, padded.params["starts"], padded.params["steps"])
+    region = padded and (padded.inputs[0].dims, padded.params.starts, padded.params.steps)
     return padded.inputs[0] if region == (dims, starts, steps) else None
 
 
 @rule(concat)
-def concat_of_concats(_: Any, *parts: Any, axis: int) -> Any:
+def concat_of_concats(_: Any, params: Any, *parts: Any) -> Any:
+    axis = params.axis
+
     def pieces(x: Any) -> Any:
         inner = made_by(x, concat)
-        return inner.inputs if inner and inner.params["axis"] == axis else [x]
+        return inner.inputs if inner and inner.params.axis == axis else [x]
 
     flat = [piece for part in parts for piece in pieces(part)]
     return concat(flat, axis) if len(parts) < len(flat) <= 16 else None
@@ -158,14 +165,14 @@ def concat_of_concats(_: Any, *parts: Any, axis: int) -> Any:
 def _padded_run(x: Any) -> tuple[int, int, Any] | None:
     """(axis, start, inner) if `x` is `inner` with zeros before or after it along one axis."""
     node = made_by(x, pad)
-    if not node or node.params["fill"] != 0 or set(node.params["steps"]) != {1}:
+    if not node or node.params.fill != 0 or set(node.params.steps) != {1}:
         return None
     axes = [axis for axis, n in enumerate(node.inputs[0].dims) if n != x.dims[axis]]
-    return (axes[0], node.params["starts"][axes[0]], node.inputs[0]) if len(axes) == 1 else None
+    return (axes[0], node.params.starts[axes[0]], node.inputs[0]) if len(axes) == 1 else None
 
 
 @rule(add)
-def sum_of_adjacent_pads(_: Any, x: Any, y: Any) -> Any:
+def sum_of_adjacent_pads(_: Any, params: Any, x: Any, y: Any) -> Any:
     """The gradient of a split is a concatenation."""
     a, b = _padded_run(x), _padded_run(y)
     if not a or not b or a[0] != b[0] or x.dims != y.dims:
@@ -179,18 +186,19 @@ def sum_of_adjacent_pads(_: Any, x: Any, y: Any) -> Any:
 
 
 @rule(add)
-def add_scattered_rows_in_place(_: Any, x: Any, y: Any) -> Any:
+def add_scattered_rows_in_place(_: Any, params: Any, x: Any, y: Any) -> Any:
     """So that accumulating the gradient of a gather costs the rows touched, not the table."""
     for total, share in ((x, y), (y, x)):
         node = made_by(share, scatter)
-        sparse = node and node.params["how"] == "add" and uniform_value(node.inputs[0]) == 0
+        sparse = node and node.params.how == "add" and uniform_value(node.inputs[0]) == 0
         if sparse and x.dims == y.dims:
-            return scatter.bind(total, *node.inputs[1:], **node.params)
+            return scatter.bind(total, *node.inputs[1:], params=node.params)
     return None
 
 
 @rule(gather)
-def gather_at_known_places(_: Any, table: Any, indices: Any, axis: int, batch: int) -> Any:
+def gather_at_known_places(_: Any, params: Any, table: Any, indices: Any) -> Any:
+    axis, batch = params.axis, params.batch
     if batch:
         return None
     if made_by(indices, iota) and indices.dims[0] <= min(table.dims[axis], indices.dtype.max):
@@ -202,10 +210,11 @@ def gather_at_known_places(_: Any, table: Any, indices: Any, axis: int, batch: i
 
 
 @rule(reduce_sum, reduce_prod, Extremum)
-def reduction_of_one_element(primitive: Any, x: Any, axes: Any) -> Any:
+def reduction_of_one_element(primitive: Any, params: Any, x: Any) -> Any:
+    axes = params.axes
     if any(x.dims[axis] != 1 for axis in axes):
         return None
-    return reshape(x, _result_dims(primitive, x, axes=axes))
+    return reshape(x, _result_dims(primitive, params, x))
 
 
 def _takes_single_elements(window: Window, dims: Any) -> tuple[Any, ...] | None:
@@ -218,12 +227,14 @@ def _takes_single_elements(window: Window, dims: Any) -> tuple[Any, ...] | None:
 
 
 @rule(windows)
-def windows_of_one_element(_: Any, x: Any, window: Window) -> Any:
+def windows_of_one_element(_: Any, params: Any, x: Any) -> Any:
+    window = params.window
     region = _takes_single_elements(window, x.dims)
-    return region and reshape(layout.slice(x, *region), _result_dims(windows, x, window=window))
+    return region and reshape(layout.slice(x, *region), _result_dims(windows, params, x))
 
 
 @rule(overlap_add)
-def overlap_of_one_element(_: Any, x: Any, window: Window, dims: Any) -> Any:
+def overlap_of_one_element(_: Any, params: Any, x: Any) -> Any:
+    window, dims = params.window, params.dims
     region = _takes_single_elements(window, dims)
     return region and pad(reshape(x, region[0]), dims, *region[1:])

@@ -42,16 +42,17 @@ def slice_operands(graph: Graph) -> Graph:
         if node not in sources:
             return None
         source = sources[node]
-        inner, region = source.tensor.node, list(zip(*node.params.values(), strict=True))
-        taken = {a: region[axis] for a, axis in zip(inner.params["out"], source.axes, strict=True)}
+        inner, cut = source.tensor.node, node.params
+        region = list(zip(cut.dims, cut.starts, cut.steps, strict=True))
+        taken = {a: region[axis] for a, axis in zip(inner.params.out, source.axes, strict=True)}
         operands = []
-        for x, side in zip(inner.inputs, ("left", "right"), strict=True):
-            labels = zip(inner.params[side], x.dims, strict=True)
+        for x, side in zip(inner.inputs, (inner.params.left, inner.params.right), strict=True):
+            labels = zip(side, x.dims, strict=True)
             parts = [taken.get(label, (size, 0, 1)) for label, size in labels]
             operands.append(
                 layout.slice(values[x], *zip(*parts, strict=True)) if parts else values[x]
             )
-        result = contract.bind(*operands, **inner.params)
+        result = contract.bind(*operands, params=inner.params)
         return aligned(labelled(result, source.axes), range(len(region)))
 
     return rewrite(graph, visit) if sources else graph

@@ -16,7 +16,7 @@ def verify(graph: Graph, like: Graph | None = None) -> Graph:
             raise MalformedGraphError(f"{node.primitive} reads a value before it is made:\n{graph}")
         if not defined.isdisjoint(node.outputs):
             raise MalformedGraphError(f"{node.primitive} makes a value again:\n{graph}")
-        inferred = as_list(node.primitive.infer(*[x.type for x in node.inputs], **node.params))
+        inferred = as_list(node.primitive.infer([x.type for x in node.inputs], node.params))
         if inferred != [x.type for x in node.outputs]:
             raise MalformedGraphError(f"{node.primitive} should give {inferred}:\n{graph}")
         defined.update(node.outputs)

@@ -99,15 +99,15 @@ def view_of(node: Node) -> tuple[int, list[int]]:
     """The offset and strides at which a view finds its elements in its input."""
     dims, params = node.inputs[0].dims, node.params
     if node.primitive is layout.reshape:
-        return 0, row_major(params["dims"])
+        return 0, row_major(params.dims)
     if node.primitive is layout.broadcast:
-        return 0, broadcast_strides(dims, len(params["dims"]))
+        return 0, broadcast_strides(dims, len(params.dims))
     if node.primitive is layout.permute:
         strides = row_major(dims)
-        return 0, [strides[axis] for axis in params["order"]]
+        return 0, [strides[axis] for axis in params.order]
     if node.primitive is windows:
-        return 0, window_strides(dims, params["window"])
-    return placement(dims, params["starts"], params["steps"])
+        return 0, window_strides(dims, params.window)
+    return placement(dims, params.starts, params.steps)
 
 
 def through(

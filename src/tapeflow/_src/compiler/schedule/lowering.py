@@ -80,7 +80,7 @@ class _Domain:
         """The term for a pointwise node, or None if its operands cannot be reached affinely."""
         node: Any = x.node
         if node.primitive is constant:
-            return Term("constant", x.dtype, detail=node.params["value"].array.ravel()[0])
+            return Term("constant", x.dtype, detail=node.params.value.array.ravel()[0])
         if node.primitive is iota:
             return Term("position", x.dtype, detail=at)
         if node.primitive in VIEWS:
@@ -110,9 +110,7 @@ class Lowering:
         while x.node and x.node.primitive is layout.reshape:
             x = x.node.inputs[0]
         if x not in self.buffers:
-            known = (
-                x.node.params["value"].array if x.node and x.node.primitive is constant else None
-            )
+            known = x.node.params.value.array if x.node and x.node.primitive is constant else None
             self.buffers[x] = Buffer(x.dtype, x.type.size, known)
             self.stored.add(x)
         return self.buffers[x]
@@ -167,7 +165,7 @@ def _pointwise(lowering: Lowering, node: Node) -> list[Item]:
 
 
 def _reduce(lowering: Lowering, node: Node) -> list[Item]:
-    x, axes = node.inputs[0], node.params["axes"]
+    x, axes = node.inputs[0], node.params.axes
     neutral = np.asarray(node.primitive.neutral(x.dtype)).astype(x.dtype.numpy)[()]
     if x.type.size == 0:
         return lowering.fill(node, neutral)
@@ -177,7 +175,7 @@ def _reduce(lowering: Lowering, node: Node) -> list[Item]:
 
 
 def _concat(lowering: Lowering, node: Node) -> list[Item]:
-    axis, strides = node.params["axis"], row_major(node.output.dims)
+    axis, strides = node.params.axis, row_major(node.output.dims)
     items, start = [], 0
     for part in node.inputs:
         items += lowering.copy(node, part, start * strides[axis], strides)
@@ -186,7 +184,8 @@ def _concat(lowering: Lowering, node: Node) -> list[Item]:
 
 
 def _pad(lowering: Lowering, node: Node) -> list[Item]:
-    x, (dims, starts, steps, fill) = node.inputs[0], node.params.values()
+    x, params = node.inputs[0], node.params
+    dims, starts, steps, fill = params.dims, params.starts, params.steps, params.fill
     whole = node.output.type.size <= _FILL_WHOLE or set(steps) != {1}
     items = lowering.fill(node, fill) if whole else []
     for axis in range(0 if whole else len(dims)):
@@ -199,7 +198,7 @@ def _pad(lowering: Lowering, node: Node) -> list[Item]:
 
 
 def _overlap_add(lowering: Lowering, node: Node) -> list[Item]:
-    x, window, y = node.inputs[0], node.params["window"], node.output
+    x, window, y = node.inputs[0], node.params.window, node.output
     strides = accesses.window_strides(y.dims, window)
     overlaps = any(span > stride for span, stride in zip(window.spans, window.strides, strict=True))
     if not overlaps and x.type.size == y.type.size:
@@ -212,7 +211,7 @@ def _overlap_add(lowering: Lowering, node: Node) -> list[Item]:
 
 def _indexed(domain: _Domain, node: Node, buffer: Buffer) -> Place:
     """The element of the table that each point of a gather or scatter refers to."""
-    (table, indices), axis, batch = node.inputs[:2], node.params["axis"], node.params["batch"]
+    (table, indices), axis, batch = node.inputs[:2], node.params.axis, node.params.batch
     strides, own = row_major(table.dims), row_major(indices.dims)
     base = domain.strided(replace(strides, axis, *[0] * (len(own) - batch)))
     after = len(strides) - axis - 1
@@ -234,7 +233,7 @@ def _scatter(lowering: Lowering, node: Node) -> list[Item]:
     items: list[Item] = []
     if updates.type.size:
         domain = _Domain(lowering, node, updates.dims)
-        place, combine = _indexed(domain, node, result), _SCATTERS[node.params["how"]]
+        place, combine = _indexed(domain, node, result), _SCATTERS[node.params.how]
         items.append(domain.store(domain.term(updates), place, combine=combine, ordered=True))
     if table in lowering.stored:
         return [Take(node, [lowering.buffer(table)], [result]), *items]
@@ -242,7 +241,10 @@ def _scatter(lowering: Lowering, node: Node) -> list[Item]:
 
 
 def _contract(lowering: Lowering, node: Node) -> list[Item]:
-    tensors, groups = (*node.inputs, node.output), list(node.params.values())
+    tensors, groups = (
+        (*node.inputs, node.output),
+        [node.params.left, node.params.right, node.params.out],
+    )
     sizes = {
         a: n
         for x, labels in zip(tensors, groups, strict=True)

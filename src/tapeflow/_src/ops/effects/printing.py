@@ -10,7 +10,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.effects import check, write
+from tapeflow._src.primitives.effects import WriteParams, check, write
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
@@ -67,7 +67,7 @@ def print(
     # Text changes from call to call, and is not worth a program each.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)
     arrays = [to_numpy(part) for part in parts if isinstance(part, Tensor)]
-    write.reference(*arrays, template=template, edge=edge, stream=stream)
+    write.reference(arrays, WriteParams(template, edge, stream))
     return None
 
 

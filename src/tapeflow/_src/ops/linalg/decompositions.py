@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.primitive import NO_PARAMS
 from tapeflow._src.ir.sizes import merge_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.linalg.diagonals import diag
@@ -49,7 +50,7 @@ def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None)
     """
     if (dtype := dtypes.as_dtype(output_idx_type)) not in (dtypes.int32, dtypes.int64):
         raise DTypeError(f"output_idx_type must be int32 or int64, not {dtype.name}")
-    packed, order = factors.lu.bind_all([to_tensor(input)], {})
+    packed, order = factors.lu.bind_all([to_tensor(input)], NO_PARAMS)
     return Lu(packed, cast(order, dtype))
 
 
@@ -59,7 +60,7 @@ def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Qr:
 
     With `full_matrices`, `q` is square.
     """
-    return Qr(*factors.qr.bind_all([to_tensor(input)], {"full": bool(full_matrices)}))
+    return Qr(*factors.qr.bind_all([to_tensor(input)], factors.QRParams(bool(full_matrices))))
 
 
 @op("tensor")

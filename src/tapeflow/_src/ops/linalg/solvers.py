@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.primitive import NO_PARAMS
 from tapeflow._src.ir.sizes import broadcast_dims, merge, merge_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.linalg.diagonals import diag_part, to_matrices
@@ -52,8 +53,9 @@ def triangular_solve(
 ) -> Tensor:
     """Solves a system with one triangle of `matrix`. A zero on its diagonal gives inf or NaN."""
     a, b = _system(matrix, rhs, shared=True)
-    solver = solvers.triangular_solve.solve_adjoint if adjoint else solvers.triangular_solve
-    return solver(lower_part(a) if lower else upper_part(a), b, lower=bool(lower))
+    triangular = solvers.triangular_solve
+    solve = triangular.solve_adjoint if adjoint else triangular.apply
+    return solve(lower_part(a) if lower else upper_part(a), b, solvers.TriangleParams(bool(lower)))
 
 
 @op("chol", "rhs")
@@ -210,7 +212,7 @@ class LogMatrixDeterminant(NamedTuple):
 @op("input")
 def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
     """Returns the sign of the determinant and the logarithm of its magnitude."""
-    return LogMatrixDeterminant(*solvers.log_determinant.bind_all([to_tensor(input)], {}))
+    return LogMatrixDeterminant(*solvers.log_determinant.bind_all([to_tensor(input)], NO_PARAMS))
 
 
 @op("matrix")

@@ -162,7 +162,7 @@ def _quantiles(key: Any, shape: Any, leading: bool, *parameters: Tensor) -> Tens
         functools.reduce(sizes.broadcast_dims, [x.dims for x in parameters]),
     )
     bits = random_bits(to_tensor(key), dims + own if leading else dims)
-    layout.broadcast.infer(TensorType(bits.dtype, own), dims=bits.dims)
+    layout.broadcast.infer([TensorType(bits.dtype, own)], layout.ShapeParams(bits.dims))
     return _open_fraction(bits, dtypes.float64)
 
 

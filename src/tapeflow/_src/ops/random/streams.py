@@ -37,11 +37,14 @@ class Stream(VariableBase):
     """State that hands out keys: uint64 scalars, none of which comes twice."""
 
     name = "random_state"
-    trainable = False
     _step = staticmethod(_draw)  # From a state to a key and the next state.
 
     def __init__(self, state: Tensor) -> None:
         self._value, self.type = state, state.type
+
+    @property
+    def trainable(self) -> bool:
+        return False
 
     def next_key(self) -> Tensor:
         with _lock:

@@ -4,22 +4,3 @@
 `rewrite` turns each statement into a call of `conditions` or `loops`, with its blocks as inner
 functions. Those calls behave as Python does, until they meet a traced tensor.
 """
-
-import importlib
-from collections.abc import Callable
-from typing import Any
-
-import tapeflow._src._native as _native
-
-
-def _on_first_use(hook: str) -> Callable[[Any], Any]:
-    """Stands in until `conversion`, which is slow to import, has registered the real hook."""
-
-    def load_and_call(argument: Any) -> Any:
-        importlib.import_module(f"{__name__}.conversion")
-        return _native.hooks[hook](argument)
-
-    return load_and_call
-
-
-_native.hooks.update({hook: _on_first_use(hook) for hook in ("convert", "why_not_converted")})

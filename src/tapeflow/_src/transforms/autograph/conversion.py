@@ -12,7 +12,6 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import conditions, loops, state
@@ -126,7 +125,7 @@ def _renamed(code: CodeType, name: str, qualified: str) -> CodeType:
     return code.replace(co_name=name, co_qualname=qualified, co_consts=constants)
 
 
-def _why_not_converted(code: CodeType) -> str:
+def why_not_converted(code: CodeType) -> str:
     """A remark for the error that a tensor has no value, when `code` asked for one."""
     trace = current_trace()
     if trace and not trace.autograph:
@@ -143,4 +142,3 @@ _CALLS: list[Callable[..., Any]] = [
     *(state.State, state.Attribute, state.Item),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))
-_native.hooks.update(convert=convert, why_not_converted=_why_not_converted)

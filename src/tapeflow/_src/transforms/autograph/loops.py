@@ -166,7 +166,7 @@ def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> N
 def _range_of(items: Any) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
     """The length and the items of a `tf.range` of unknown length, which need not be made."""
     node = getattr(items, "node", None)
-    if not node or node.primitive is not deferred or repr(node.params["pending"]) != "range":
+    if not node or node.primitive is not deferred or repr(node.params.pending) != "range":
         return None
     first, delta, length = node.inputs
     check(length >= 0, "range: delta must be nonzero, and lead from start toward limit")

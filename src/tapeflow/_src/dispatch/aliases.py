@@ -1,0 +1,27 @@
+"""The kinds of argument that public functions take, for their annotations."""
+
+from collections.abc import Sequence
+from typing import Protocol, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from tapeflow._src._native import VariableBase
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.types import Tensor
+
+
+class SupportsArray(Protocol):
+    """Data that NumPy can read, such as an array, a pandas table or an IndexedSlices."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+Scalar: TypeAlias = bool | int | float | complex | str | bytes | np.generic
+# Whatever `convert_to_tensor` takes.
+TensorLike: TypeAlias = "Tensor | VariableBase | SupportsArray | Scalar | Sequence[TensorLike]"
+DTypeLike: TypeAlias = DType | np.dtype | type | str | int
+# A static argument may be given as a tensor. Inside an `@op` it is a Python value by then.
+IntLike: TypeAlias = SupportsIndex
+Axis: TypeAlias = IntLike | Sequence[IntLike] | None  # None stands for every axis.
+ShapeLike: TypeAlias = TensorShape | IntLike | Sequence[IntLike | None]
