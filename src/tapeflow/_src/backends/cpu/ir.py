@@ -59,7 +59,8 @@ class Counted:
 class Function:
     """One function. Where a method takes an operand after the first, a Python number will do."""
 
-    def __init__(self, name: str, result: str, parameters: Sequence[str]) -> None:
+    def __init__(self, name: str, result: str, parameters: Sequence[str], target: Target) -> None:
+        self.target = target
         self.arguments = [Value(f"%a{i}", element) for i, element in enumerate(parameters)]
         self.lines = [
             f"define {result} @{name}({', '.join(map(str, self.arguments))}) #0 {{",

@@ -67,7 +67,9 @@ def object_code(text: str, target: Target) -> bytes:
 def _link(code: bytes, names: list[str]) -> list[Code]:
     global _engine, _libraries
     if _libraries % _LIBRARIES_PER_ENGINE == 0:
-        _engine = llvm.create_lljit_compiler()
+        # Code reaches its constants by 32-bit offsets. JITLink maps the two as one block, whereas
+        # LLVM's older linker maps them apart, and aborts if a large array lies between them.
+        _engine = llvm.create_lljit_compiler(use_jit_link=True)
     _libraries += 1
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in names:

@@ -80,8 +80,8 @@ def _scalar(data: bytes, dtype: DType) -> Value:
 
 class _Emitter:
     def __init__(self, kernel: LoopKernel, name: str, target: Target) -> None:
-        self.kernel, self.target = kernel, target
-        self.f = Function(name, "i32", ["ptr", "ptr", "i64", "i64"])
+        self.kernel = kernel
+        self.f = Function(name, "i32", ["ptr", "ptr", "i64", "i64"], target)
         self.indices: list[Value] = []
         self.fresh_from: Value | None = None  # The first lane of this round that is not a repeat.
         self.values: dict[tuple[int, int], Value] = {}  # By operation and copy.

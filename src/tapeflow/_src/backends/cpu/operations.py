@@ -6,7 +6,7 @@ In registers, a bool is one bit, and a 16-bit float is a float32 that was rounde
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src.backends.cpu import vector_math
+from tapeflow._src.backends.cpu import float16, vector_math
 from tapeflow._src.backends.cpu.ir import Function, Value, suffix
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
@@ -32,7 +32,7 @@ def memory_type(dtype: DType) -> str:
 
 def from_memory(f: Function, x: Value, dtype: DType) -> Value:
     if dtype is dtypes.float16:
-        return f.convert("fpext", f.convert("bitcast", x, "half"), "float")
+        return float16.widen(f, x)
     if dtype is dtypes.bfloat16:
         return f.convert("bitcast", f.binary("shl", f.convert("zext", x, "i32"), 16), "float")
     return f.compare("ne", x, 0) if dtype.is_bool else x
@@ -40,7 +40,7 @@ def from_memory(f: Function, x: Value, dtype: DType) -> Value:
 
 def to_memory(f: Function, x: Value, dtype: DType) -> Value:
     if dtype is dtypes.float16:
-        return f.convert("bitcast", f.convert("fptrunc", x, "half"), "i16")
+        return float16.narrow(f, x)
     if dtype is dtypes.bfloat16:
         bits = f.convert("bitcast", x, "i32")
         odd = f.binary("and", f.binary("lshr", bits, 16), 1)

@@ -26,6 +26,13 @@ class Target:
         """Narrow types are computed at the width of float32, beside which they mostly stand."""
         return self.vector_bytes // max(dtype.size, 4)
 
+    @functools.cached_property
+    def converts_float16(self) -> bool:
+        """Whether it has instructions between float16 and float32, which older x86 lacks."""
+        if self.triple.startswith("x86"):
+            return "+f16c" in self.features.split(",")
+        return self.triple.startswith(("aarch64", "arm64"))
+
 
 class Tuning(NamedTuple):
     """What the plan of a kernel depends on, besides its step."""
@@ -58,6 +65,11 @@ def host() -> Target:
     registers = 16 if triple.startswith("x86") and width < 64 else 32
     cpu = llvm.get_host_cpu_name()
     return Target(triple, cpu, features.flatten(), width, registers, **_cache_sizes())
+
+
+def like_host(vector_bytes: int, registers: int, **costs: int) -> Target:
+    """The host with other vectors, and optionally other costs such as `core_cache`."""
+    return dataclasses.replace(host(), vector_bytes=vector_bytes, registers=registers, **costs)
 
 
 _overrides: list[Target] = []

@@ -21,7 +21,7 @@ class TileKernel(NamedTuple):
     lanes: int
 
     def emit(self, name: str, target: Target) -> Function:
-        f = Function(name, "void", ["ptr"])
+        f = Function(name, "void", ["ptr"], target)
         kinds = dict.fromkeys(_POINTERS, "ptr") | dict.fromkeys(_NUMBERS, "i64")
         given = {
             key: f.item(f.arguments[0], kind, i) for i, (key, kind) in enumerate(kinds.items())
