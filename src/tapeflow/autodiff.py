@@ -1,7 +1,5 @@
 """Forward and reverse mode."""
 
-from tapeflow._src.transforms.accumulator import ForwardAccumulator
-from tapeflow._src.transforms.numerics import set_zero_factor_rule
-from tapeflow._src.transforms.tape import GradientTape
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["ForwardAccumulator", "GradientTape", "set_zero_factor_rule"]
+_namespaces.fill(__name__)

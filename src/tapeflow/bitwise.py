@@ -1,12 +1,5 @@
 """Operations on the bits of integers."""
 
-from tapeflow._src.ops.math.logical import (
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    invert,
-    left_shift,
-    right_shift,
-)
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"]
+_namespaces.fill(__name__)

@@ -1,25 +1,5 @@
 """The exceptions that ops raise."""
 
-from tapeflow._src.util.errors import (
-    DataLossError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    OperatorNotAllowedInGraphError,
-    OpError,
-    OutOfRangeError,
-    ResourceExhaustedError,
-    UnimplementedError,
-)
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = [
-    "DataLossError",
-    "FailedPreconditionError",
-    "InvalidArgumentError",
-    "NotFoundError",
-    "OpError",
-    "OperatorNotAllowedInGraphError",
-    "OutOfRangeError",
-    "ResourceExhaustedError",
-    "UnimplementedError",
-]
+_namespaces.fill(__name__)

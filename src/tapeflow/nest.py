@@ -1,11 +1,5 @@
 """Nested lists, tuples and dicts."""
 
-from tapeflow._src.util.nest import (
-    assert_same_structure,
-    is_nested,
-    map_structure,
-    pack_sequence_as,
-)
-from tapeflow._src.util.nest import leaves_by_key as flatten
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
+_namespaces.fill(__name__)

@@ -1,5 +1,5 @@
 """Loops over an index, vectorized or not, and Jacobians of what a trace has staged."""
 
-from tapeflow._src.transforms.parallel_for import batch_jacobian, for_loop, jacobian, pfor
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["batch_jacobian", "for_loop", "jacobian", "pfor"]
+_namespaces.fill(__name__)

@@ -1,5 +1,5 @@
 """Where the time of compiled code goes."""
 
-from tapeflow._src.backends.cpu.profile import Profile
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["Profile"]
+_namespaces.fill(__name__)

@@ -1,7 +1,5 @@
 """Checkpoints."""
 
-from tapeflow._api.absent import refusing
-from tapeflow._src.state.checkpoint.checkpoint import Checkpoint, latest_checkpoint
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["Checkpoint", "latest_checkpoint"]
-__getattr__ = refusing(__name__)
+_namespaces.fill(__name__)

@@ -1,5 +1,5 @@
 """Names from earlier versions of TensorFlow."""
 
-from tapeflow.compat import v1
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["v1"]
+_namespaces.fill(__name__)

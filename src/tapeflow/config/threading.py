@@ -1,8 +1,5 @@
 """How many threads the kernels use."""
 
-from tapeflow._src.runtime.threads import (
-    get_intra_op_parallelism_threads,
-    set_intra_op_parallelism_threads,
-)
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["get_intra_op_parallelism_threads", "set_intra_op_parallelism_threads"]
+_namespaces.fill(__name__)

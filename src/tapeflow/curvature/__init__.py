@@ -1,16 +1,5 @@
 """Curvature matrices of a loss over a data set, as operators, and the neural tangent kernel."""
 
-from tapeflow.curvature.density import Density
-from tapeflow.curvature.kernel import ntk
-from tapeflow.curvature.matrices import EmpiricalFisher, GaussNewton, Hessian
-from tapeflow.curvature.operator import ConvergenceError, Estimate
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = [
-    "ConvergenceError",
-    "Density",
-    "EmpiricalFisher",
-    "Estimate",
-    "GaussNewton",
-    "Hessian",
-    "ntk",
-]
+_namespaces.fill(__name__, lazy=False)

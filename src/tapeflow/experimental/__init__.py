@@ -1,6 +1,5 @@
 """Asynchronous eager mode, and DLPack."""
 
-from tapeflow._src.runtime.asynchronous import async_clear_error, async_scope
-from tapeflow.experimental import dlpack
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["async_clear_error", "async_scope", "dlpack"]
+_namespaces.fill(__name__)

@@ -1,5 +1,5 @@
 """Sharing memory with other array libraries."""
 
-from tapeflow._src.runtime.dlpack import from_dlpack, to_dlpack
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["from_dlpack", "to_dlpack"]
+_namespaces.fill(__name__)

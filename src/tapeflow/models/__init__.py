@@ -1,6 +1,5 @@
 """Reference models, and files of weights."""
 
-from tapeflow.layers.weights import load_weights, save_weights
-from tapeflow.models.resnet import ResNet50
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["ResNet50", "load_weights", "save_weights"]
+_namespaces.fill(__name__, lazy=False)

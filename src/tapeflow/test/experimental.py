@@ -1,5 +1,5 @@
 """Help with timing."""
 
-from tapeflow._src.runtime.asynchronous import sync_devices
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["sync_devices"]
+_namespaces.fill(__name__)

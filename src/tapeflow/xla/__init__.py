@@ -1,5 +1,5 @@
 """Control over what is compiled together."""
 
-from tapeflow.xla import experimental
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["experimental"]
+_namespaces.fill(__name__)

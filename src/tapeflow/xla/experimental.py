@@ -1,5 +1,5 @@
 """Compile scopes."""
 
-from tapeflow._src.graph_mode.scopes import jit_scope
+from tapeflow._src.exports import namespaces as _namespaces
 
-__all__ = ["jit_scope"]
+_namespaces.fill(__name__)

@@ -1,8 +1,5 @@
 """The error for a name that tapeflow does not have."""
 
-from collections.abc import Callable
-from typing import NoReturn
-
 _LEFT_OUT = {
     "input pipelines and files": "data io queue",
     "Keras": "keras initializers losses metrics",
@@ -25,12 +22,3 @@ def absent(namespace: str, name: str) -> AttributeError:
     part = next((part for part, names in _LEFT_OUT.items() if name in names.split()), None)
     reason = f"tapeflow leaves out {part}" if part else "tapeflow leaves out some of TensorFlow"
     return AttributeError(f"{message}: {reason}; see docs/differences.md")
-
-
-def refusing(namespace: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for the module `namespace`."""
-
-    def refuse(name: str) -> NoReturn:
-        raise absent(namespace, name)
-
-    return refuse

@@ -1,5 +1,0 @@
-"""Placement on devices."""
-
-from tapeflow._src.ops.devices import device
-
-__all__ = ["device"]

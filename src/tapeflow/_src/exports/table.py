@@ -1,0 +1,346 @@
+"""Every public name, and the module that defines it.
+
+Each namespace maps modules, relative to `tapeflow`, to the names that it takes from them.
+"new=old" exports `old` under the name `new`. A name here is a promise: it stays in later releases.
+After a change, `make stubs` writes the `.pyi` files through which editors see these names.
+"""
+
+Table = dict[str, dict[str, str]]
+
+newaxis = None
+
+EXPORTS: Table = {
+    "tapeflow": {
+        "_src.dispatch.convert": "convert_to_tensor",
+        "_src.dispatch.scopes": "executing_eagerly init_scope inside_function",
+        "_src.exports.table": "newaxis",
+        "_src.graph_mode.graph": "Graph",
+        "_src.graph_mode.operation": "Operation",
+        "_src.graph_mode.ops": "control_dependencies group no_op",
+        "_src.ir.dtypes": """
+            DType as_dtype bfloat16 bool complex64 complex128 float16 float32 float64 int8 int16
+            int32 int64 string uint8 uint16 uint32 uint64 half=float16 double=float64
+        """,
+        "_src.ir.indexed_slices": "IndexedSlices",
+        "_src.ir.names": "name_scope",
+        "_src.ir.shapes": "TensorShape TensorSpec",
+        "_src.ir.types": "Tensor",
+        "_src.ops.array.creation": """
+            constant eye fill identity identity_n linspace meshgrid one_hot ones ones_like range
+            sequence_mask stop_gradient zeros zeros_like
+        """,
+        "_src.ops.array.indexing": "gather",
+        "_src.ops.array.masks": "boolean_mask dynamic_partition dynamic_stitch unravel_index where",
+        "_src.ops.array.rearrange": "pad repeat reverse reverse_sequence roll tile",
+        "_src.ops.array.scatter": """
+            gather_nd scatter_nd tensor_scatter_nd_add tensor_scatter_nd_max tensor_scatter_nd_min
+            tensor_scatter_nd_sub tensor_scatter_nd_update
+        """,
+        "_src.ops.array.shapes": """
+            broadcast_dynamic_shape broadcast_static_shape broadcast_to concat ensure_shape
+            expand_dims rank reshape shape size split squeeze stack transpose unstack
+        """,
+        "_src.ops.array.slicing": "slice strided_slice",
+        "_src.ops.array.sorting": """
+            argsort histogram_fixed_width searchsorted sort unique unique_with_counts
+        """,
+        "_src.ops.array.static": "get_static_value is_tensor",
+        "_src.ops.control_flow.branches": "case cond switch_case",
+        "_src.ops.control_flow.loops": "while_loop",
+        "_src.ops.control_flow.scans": "foldl foldr map_fn scan",
+        "_src.ops.control_flow.tensor_array": "TensorArray",
+        "_src.ops.devices": "device",
+        "_src.ops.effects.callbacks": "numpy_function py_function",
+        "_src.ops.effects.printing": "Assert print",
+        "_src.ops.linalg.decompositions": "eig eigvals",
+        "_src.ops.linalg.einsum": "einsum",
+        "_src.ops.linalg.matmul": "matmul tensordot",
+        "_src.ops.linalg.norms": "norm",
+        "_src.ops.math.arithmetic": """
+            abs add add_n cast cos divide equal exp floor greater greater_equal less less_equal
+            maximum minimum multiply negative not_equal pow realdiv round scalar_mul sigmoid sign
+            sin sqrt square subtract tanh truediv truncatediv truncatemod
+        """,
+        "_src.ops.math.casts": "bitcast complex saturate_cast",
+        "_src.ops.math.clipping": "clip_by_global_norm clip_by_norm clip_by_value",
+        "_src.ops.math.logical": "logical_and logical_not logical_or",
+        "_src.ops.math.reductions": """
+            argmax argmin cumsum reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean
+            reduce_min reduce_prod reduce_sum
+        """,
+        "_src.ops.math.special": "acos acosh asin asinh atan atan2 atanh cosh sinh tan",
+        "_src.ops.nn.blocks": "batch_to_space space_to_batch",
+        "_src.ops.random.initializers": """
+            constant_initializer ones_initializer random_normal_initializer
+            random_uniform_initializer zeros_initializer
+        """,
+        "_src.state.module": "Module",
+        "_src.state.variables": "Variable",
+        "_src.transforms.custom": "custom_gradient grad_pass_through",
+        "_src.transforms.function.function": "function",
+        "_src.transforms.gradients": "gradients hessians",
+        "_src.transforms.recompute": "recompute_grad",
+        "_src.transforms.tape": "GradientTape UnconnectedGradients",
+        "_src.transforms.vectorized": "vectorized_map",
+    },
+    "tapeflow.autodiff": {
+        "_src.transforms.accumulator": "ForwardAccumulator",
+        "_src.transforms.numerics": "set_zero_factor_rule",
+        "_src.transforms.tape": "GradientTape",
+    },
+    "tapeflow.bitwise": {
+        "_src.ops.math.logical": "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift",
+    },
+    "tapeflow.compat": {},
+    "tapeflow.compat.v1": {
+        "_src.graph_mode.defun": "Defun",
+        "_src.graph_mode.graph": """
+            disable_eager_execution enable_eager_execution enable_v2_behavior get_default_graph
+            reset_default_graph
+        """,
+        "_src.graph_mode.ops": """
+            global_variables global_variables_initializer placeholder placeholder_with_default
+            trainable_variables
+        """,
+        "_src.graph_mode.session": "Session",
+        "_src.ops.linalg.diagonals": "diag=tensor_diag",
+        "_src.ops.random.stateful": "random_normal=normal random_uniform=uniform",
+        "_src.ops.random.streams": "set_random_seed=set_seed",
+    },
+    "tapeflow.compat.v1.nn": {
+        "_src.ops.nn.normalization": "fused_batch_norm",
+        "compat.v1.nn._rnn": "dynamic_rnn",
+    },
+    "tapeflow.config": {
+        "_src.runtime.devices": "list_logical_devices list_physical_devices",
+        "_src.transforms.function.function": "functions_run_eagerly run_functions_eagerly",
+    },
+    "tapeflow.config.threading": {
+        "_src.runtime.threads": "get_intra_op_parallelism_threads set_intra_op_parallelism_threads",
+    },
+    "tapeflow.curvature": {
+        "curvature.density": "Density",
+        "curvature.kernel": "ntk",
+        "curvature.matrices": "EmpiricalFisher GaussNewton Hessian",
+        "curvature.operator": "ConvergenceError Estimate",
+    },
+    "tapeflow.debugging": {
+        "_src.ops.effects.assertions": """
+            assert_equal assert_greater assert_greater_equal assert_less assert_less_equal
+            assert_near assert_non_negative assert_positive assert_rank
+        """,
+        "_src.ops.effects.printing": "Assert",
+        "_src.transforms.numerics": """
+            assert_all_finite check_numerics disable_check_numerics enable_check_numerics
+        """,
+        "func.checks": "check_gradients",
+    },
+    "tapeflow.distribute": {
+        "distribute.collectives": "all_gather all_reduce broadcast",
+        "distribute.parallel": "hessian_vector_product jacobian map shard value_and_gradient",
+        "distribute.world": "rank size",
+    },
+    "tapeflow.dtypes": {
+        "_src.ir.dtypes": "DType as_dtype",
+        "_src.ops.math.arithmetic": "cast",
+        "_src.ops.math.casts": "complex saturate_cast",
+    },
+    "tapeflow.errors": {
+        "_src.util.errors": """
+            DataLossError FailedPreconditionError InvalidArgumentError NotFoundError
+            OperatorNotAllowedInGraphError OpError OutOfRangeError ResourceExhaustedError
+            UnimplementedError
+        """,
+    },
+    "tapeflow.experimental": {
+        "_src.runtime.asynchronous": "async_clear_error async_scope",
+    },
+    "tapeflow.experimental.dlpack": {
+        "_src.runtime.dlpack": "from_dlpack to_dlpack",
+    },
+    "tapeflow.func": {
+        "func.checks": "check_gradients",
+        "func.derivatives": "grad hvp jvp value_and_grad vjp",
+        "func.jacobians": "hessian jacfwd jacrev",
+        "func.laplacian": "laplacian",
+        "func.mapping": "vmap",
+        "func.parameters": "functional_call ravel",
+        "func.per_example": """
+            clipped_gradient per_example_gradients per_example_norms per_example_variance
+        """,
+    },
+    "tapeflow.layers": {
+        "layers.base": "Layer",
+        "layers.basic": "Dense Dropout Embedding Flatten Sequential",
+        "layers.normalization": "BatchNormalization LayerNormalization",
+        "layers.recurrent": "GRUCell LSTMCell",
+        "layers.spatial": "AveragePooling2D Conv2D GlobalAveragePooling2D MaxPooling2D",
+    },
+    "tapeflow.linalg": {
+        "_src.ops.array.creation": "eye",
+        "_src.ops.linalg.decompositions": """
+            cholesky eig eigh eigh_tridiagonal eigvals eigvalsh expm logm lu qr sqrtm svd
+        """,
+        "_src.ops.linalg.diagonals": """
+            adjoint band_part diag diag_part matrix_transpose set_diag tensor_diag tensor_diag_part
+            trace
+        """,
+        "_src.ops.linalg.einsum": "einsum",
+        "_src.ops.linalg.matmul": "cross matmul matvec tensordot",
+        "_src.ops.linalg.norms": "norm normalize",
+        "_src.ops.linalg.solvers": """
+            cholesky_solve det inv logdet lstsq lu_solve matrix_rank pinv slogdet solve
+            triangular_solve tridiagonal_matmul tridiagonal_solve
+        """,
+        "_src.ops.math.clipping": "global_norm l2_normalize",
+    },
+    "tapeflow.math": {
+        "_src.ops.array.counting": "bincount confusion_matrix invert_permutation",
+        "_src.ops.array.segments": """
+            segment_max segment_mean segment_min segment_prod segment_sum unsorted_segment_max
+            unsorted_segment_mean unsorted_segment_min unsorted_segment_prod unsorted_segment_sqrt_n
+            unsorted_segment_sum
+        """,
+        "_src.ops.array.sorting": "in_top_k top_k",
+        "_src.ops.math.arithmetic": """
+            abs accumulate_n add add_n ceil cos divide divide_no_nan equal exp expm1 floor floordiv
+            floormod greater greater_equal less less_equal log log1p maximum minimum multiply
+            multiply_no_nan negative not_equal polyval pow reciprocal reciprocal_no_nan rint round
+            rsqrt scalar_mul sigmoid sign sin sqrt square squared_difference subtract tanh truediv
+            xdivy xlog1py xlogy mod=floormod
+        """,
+        "_src.ops.math.casts": "angle conj imag real",
+        "_src.ops.math.clipping": "l2_normalize",
+        "_src.ops.math.logical": """
+            is_finite is_inf is_nan is_non_decreasing is_strictly_increasing logical_and logical_not
+            logical_or logical_xor
+        """,
+        "_src.ops.math.reductions": """
+            argmax argmin count_nonzero cumprod cumsum cumulative_logsumexp reduce_all reduce_any
+            reduce_euclidean_norm reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
+            reduce_std reduce_sum reduce_variance zero_fraction
+        """,
+        "_src.ops.math.special": """
+            acos acosh asin asinh atan atan2 atanh bessel_i0 bessel_i0e bessel_i1 bessel_i1e betainc
+            cosh digamma erf erfc erfcinv erfinv igamma igammac lbeta lgamma log_sigmoid ndtri
+            nextafter polygamma sinh softplus softsign tan zeta
+        """,
+        "_src.ops.nn.activations": "log_softmax softmax",
+    },
+    "tapeflow.models": {
+        "layers.weights": "load_weights save_weights",
+        "models.resnet": "ResNet50",
+    },
+    "tapeflow.nest": {
+        "_src.util.nest": """
+            assert_same_structure is_nested map_structure pack_sequence_as flatten=leaves_by_key
+        """,
+    },
+    "tapeflow.nn": {
+        "_src.ops.array.sorting": "in_top_k top_k",
+        "_src.ops.math.arithmetic": "sigmoid tanh",
+        "_src.ops.math.clipping": "l2_normalize",
+        "_src.ops.math.reductions": "zero_fraction",
+        "_src.ops.math.special": "softplus softsign",
+        "_src.ops.nn.activations": """
+            bias_add crelu dropout elu gelu leaky_relu log_softmax relu relu6 selu silu softmax
+            swish=silu
+        """,
+        "_src.ops.nn.blocks": "depth_to_space space_to_depth",
+        "_src.ops.nn.convolution": """
+            atrous_conv2d conv1d conv1d_transpose conv2d conv2d_transpose conv3d conv3d_transpose
+            conv_transpose convolution depthwise_conv2d separable_conv2d
+        """,
+        "_src.ops.nn.embedding": "embedding_lookup",
+        "_src.ops.nn.losses": """
+            l2_loss log_poisson_loss sigmoid_cross_entropy_with_logits
+            softmax_cross_entropy_with_logits sparse_softmax_cross_entropy_with_logits
+            weighted_cross_entropy_with_logits
+        """,
+        "_src.ops.nn.normalization": """
+            batch_normalization local_response_normalization moments
+            lrn=local_response_normalization
+        """,
+        "_src.ops.nn.pooling": """
+            avg_pool avg_pool1d avg_pool2d avg_pool3d max_pool max_pool1d max_pool2d max_pool3d pool
+        """,
+    },
+    "tapeflow.parallel_for": {
+        "_src.transforms.parallel_for": "batch_jacobian for_loop jacobian pfor",
+    },
+    "tapeflow.profiler": {
+        "_src.backends.cpu.profile": "Profile",
+    },
+    "tapeflow.random": {
+        "_src.ops.random.stateful": """
+            categorical gamma normal poisson shuffle truncated_normal uniform
+        """,
+        "_src.ops.random.stateless": """
+            fold_in split stateless_categorical stateless_gamma stateless_normal stateless_poisson
+            stateless_truncated_normal stateless_uniform
+        """,
+        "_src.ops.random.streams": "set_seed",
+        "_src.state.generator": "Generator",
+    },
+    "tapeflow.signal": {
+        "_src.ops.math.fourier": """
+            fft fft2d fft3d fftshift ifft ifft2d ifft3d ifftshift irfft irfft2d irfft3d rfft rfft2d
+            rfft3d
+        """,
+    },
+    "tapeflow.test": {
+        "test.benchmark": "Benchmark main",
+        "test.case": "TestCase",
+        "test.checks": "compute_gradient is_gpu_available",
+    },
+    "tapeflow.test.experimental": {
+        "_src.runtime.asynchronous": "sync_devices",
+    },
+    "tapeflow.train": {
+        "_src.state.checkpoint.checkpoint": "Checkpoint latest_checkpoint",
+    },
+    "tapeflow.xla": {},
+    "tapeflow.xla.experimental": {
+        "_src.graph_mode.scopes": "jit_scope",
+    },
+}
+
+# These namespaces are ordinary modules, which define their names and list them in `__all__`.
+PLAIN_MODULES = (
+    "tapeflow.compat.v1.layers",
+    "tapeflow.compat.v1.losses",
+    "tapeflow.compat.v1.nn.rnn_cell",
+    "tapeflow.optimizers",
+)
+
+# What pickles hold besides the names above. These get a lasting path in a public namespace, so that
+# a pickle never depends on where a file is, but are left out of `__all__`, `dir` and the reference.
+PICKLED: Table = {
+    "tapeflow": {
+        "_src.ir.arrays": "tensor_from_numpy=from_numpy",
+        "_src.ir.graph": "CompileOptions=Options",
+        "_src.ir.shapes": "Dimension",
+        "_src.ops.array.slicing": "getitem",
+        "_src.ops.array.sorting": "TopKV2 Unique UniqueWithCounts",
+        "_src.ops.control_flow.stores": "TensorArrayItems=Listed",
+        "_src.runtime.tensor": "Reference",
+        "_src.state.variables": "VariableAggregation VariableSynchronization blank_variable=_blank",
+        "_src.transforms.function.function": "Function",
+        "_src.transforms.function.tracer": "FunctionSettings=Settings",
+    },
+    "tapeflow.config": {"_src.runtime.devices": "LogicalDevice PhysicalDevice"},
+    "tapeflow.errors": {
+        "_src.batching.vectorize": "VectorizationError",
+        "_src.dispatch.convert": "ConversionError",
+        "_src.ir.trace": "NoDataError=_NoDataError",
+        "_src.ops.control_flow.carries": "StructureError",
+        "_src.ops.control_flow.stores": "PositionError",
+        "_src.util.errors": "DTypeError ShapeError UnknownSizeError",
+    },
+    "tapeflow.linalg": {
+        "_src.ops.linalg.decompositions": "Lu Qr",
+        "_src.ops.linalg.solvers": "LogMatrixDeterminant",
+    },
+    "tapeflow.models": {"models.resnet": "ResNetBottleneck=_Bottleneck ResNetUnit=_Unit"},
+    "tapeflow.random": {"_src.state.generator": "GeneratorState=_State"},
+}

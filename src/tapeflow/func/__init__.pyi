@@ -1,0 +1,41 @@
+# Written by `make stubs` from _src/exports/table.py. Do not edit.
+# ruff: noqa
+# fmt: off
+
+from tapeflow.func.checks import check_gradients as check_gradients
+from tapeflow.func.derivatives import grad as grad
+from tapeflow.func.derivatives import hvp as hvp
+from tapeflow.func.derivatives import jvp as jvp
+from tapeflow.func.derivatives import value_and_grad as value_and_grad
+from tapeflow.func.derivatives import vjp as vjp
+from tapeflow.func.jacobians import hessian as hessian
+from tapeflow.func.jacobians import jacfwd as jacfwd
+from tapeflow.func.jacobians import jacrev as jacrev
+from tapeflow.func.laplacian import laplacian as laplacian
+from tapeflow.func.mapping import vmap as vmap
+from tapeflow.func.parameters import functional_call as functional_call
+from tapeflow.func.parameters import ravel as ravel
+from tapeflow.func.per_example import clipped_gradient as clipped_gradient
+from tapeflow.func.per_example import per_example_gradients as per_example_gradients
+from tapeflow.func.per_example import per_example_norms as per_example_norms
+from tapeflow.func.per_example import per_example_variance as per_example_variance
+
+__all__ = [
+    "check_gradients",
+    "clipped_gradient",
+    "functional_call",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "laplacian",
+    "per_example_gradients",
+    "per_example_norms",
+    "per_example_variance",
+    "ravel",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,35 @@
+# Written by `make stubs` from _src/exports/table.py. Do not edit.
+# ruff: noqa
+# fmt: off
+
+from tapeflow._src.ops.math.fourier import fft as fft
+from tapeflow._src.ops.math.fourier import fft2d as fft2d
+from tapeflow._src.ops.math.fourier import fft3d as fft3d
+from tapeflow._src.ops.math.fourier import fftshift as fftshift
+from tapeflow._src.ops.math.fourier import ifft as ifft
+from tapeflow._src.ops.math.fourier import ifft2d as ifft2d
+from tapeflow._src.ops.math.fourier import ifft3d as ifft3d
+from tapeflow._src.ops.math.fourier import ifftshift as ifftshift
+from tapeflow._src.ops.math.fourier import irfft as irfft
+from tapeflow._src.ops.math.fourier import irfft2d as irfft2d
+from tapeflow._src.ops.math.fourier import irfft3d as irfft3d
+from tapeflow._src.ops.math.fourier import rfft as rfft
+from tapeflow._src.ops.math.fourier import rfft2d as rfft2d
+from tapeflow._src.ops.math.fourier import rfft3d as rfft3d
+
+__all__ = [
+    "fft",
+    "fft2d",
+    "fft3d",
+    "fftshift",
+    "ifft",
+    "ifft2d",
+    "ifft3d",
+    "ifftshift",
+    "irfft",
+    "irfft2d",
+    "irfft3d",
+    "rfft",
+    "rfft2d",
+    "rfft3d",
+]
