@@ -1,10 +1,14 @@
 """Random number generators whose state is in plain sight."""
 
+from __future__ import annotations
+
 import os
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -24,15 +28,17 @@ _PHILOX, _THREEFRY = algorithm_number("philox"), algorithm_number("threefry")
 # Large and odd, so that generators whose seeds are neighbours do not run through the same states.
 _STRIDE = 0x2545F4914F6CDD1D
 
+Algorithm = str | int | None
+
 
 @op("state", "delta")
-def _skipped(state: Any, delta: Any) -> Tensor:
+def _skipped(state: TensorLike, delta: TensorLike) -> Tensor:
     state, step = to_tensor(state), layout.reshape(cast(to_tensor(delta), dtypes.int64), (1,))
     return add(state, layout.pad(mul(step, _STRIDE), state.dims, (0,)))
 
 
 @op("state")
-def _draw(state: Any) -> tuple[Tensor, Tensor]:
+def _draw(state: TensorLike) -> tuple[Tensor, Tensor]:
     return hashed(to_tensor(state)), _skipped(state, 1)
 
 
@@ -45,16 +51,16 @@ class _State(Variable, Stream):
         return cast(random_bits(hashed(state), (size, *state.dims)), dtypes.int64)
 
 
-def _algorithm(alg: Any) -> int:
+def _algorithm(alg: Algorithm) -> int:
     return _THREEFRY if alg is not None and algorithm_number(alg) == _THREEFRY else _PHILOX
 
 
-def _state_size(alg: Any) -> int:
+def _state_size(alg: Algorithm) -> int:
     return 2 if _algorithm(alg) == _THREEFRY else 3
 
 
 @op("*parts")
-def _joined(parts: Any, size: int) -> Tensor:
+def _joined(parts: Sequence[TensorLike], size: int) -> Tensor:
     """The integers in `parts` as a state, with zeros before them if there are too few."""
     vectors = [cast(x, dtypes.int64) for x in map(to_tensor, parts)]
     words = layout.concat([layout.flatten_axes(x, 0, len(x.dims)) for x in vectors], 0)
@@ -63,7 +69,7 @@ def _joined(parts: Any, size: int) -> Tensor:
     return layout.pad(words, (size,), (size - words.dims[0],))
 
 
-def _seed_state(seed: Any, size: int) -> Tensor:
+def _seed_state(seed: TensorLike, size: int) -> Tensor:
     if isinstance(seed, int):
         seed = np.frombuffer((seed % (1 << 64 * size)).to_bytes(8 * size, "little"), "<i8")
     return _joined([seed], size)
@@ -72,45 +78,91 @@ def _seed_state(seed: Any, size: int) -> Tensor:
 class Generator(Trackable):
     """A source of random numbers that is independent of `set_seed` and of other generators.
 
-    All its state is in the variable `state`, so it can be saved, copied and used in compiled
-    functions. `alg` decides the length of that state; the bits always come from Threefry.
+    Make one with `from_seed`. All its state is in the variable `state`, so it can be saved, copied
+    and used in compiled functions. `alg` only decides the length of that state: the bits always
+    come from Threefry, and the numbers are not those that TensorFlow draws.
 
-    >>> first, second = (tf.random.Generator.from_seed(1) for _ in range(2))
-    >>> bool(first.normal([]) == second.normal([]))
-    True
+    Args:
+        copy_from: A generator whose state and algorithm to copy.
+        state: The state to start from, as for `from_state`. Give either this or `copy_from`.
+        alg: "philox" or "threefry", or TensorFlow's number for one. None stands for "philox".
+
+    Examples:
+        >>> first, second = (tf.random.Generator.from_seed(1) for _ in range(2))
+        >>> bool(first.normal([]) == second.normal([]))
+        True
+        >>> first.uniform([2, 3]).shape.as_list()
+        [2, 3]
     """
 
-    def __init__(self, copy_from: "Generator | None" = None, state: Any = None, alg: Any = None):
-        if (copy_from is None) == (state is None):
-            raise ValueError("a generator needs either a state or another generator to copy")
-        if copy_from is not None:
+    def __init__(
+        self,
+        copy_from: Generator | None = None,
+        state: TensorLike | None = None,
+        alg: Algorithm = None,
+    ) -> None:
+        if copy_from is not None and state is None:
             state, alg = copy_from.state, copy_from.algorithm
+        elif copy_from is not None or state is None:
+            raise ValueError("a generator needs either a state or another generator to copy")
         self._algorithm = _algorithm(alg)
         self._state = _State(self._checked(state), trainable=False, name="StateVar")
 
-    def _checked(self, state: Any) -> Tensor:
+    def _checked(self, state: TensorLike) -> Tensor:
         words, size = to_tensor(state, hint=dtypes.int64), _state_size(self._algorithm)
         words.shape.assert_is_compatible_with([size])
         return _joined([words], size)
 
     @classmethod
-    def from_state(cls, state: Any, alg: Any) -> Self:
-        """Makes a generator that starts from a copy of `state`."""
+    def from_state(cls, state: TensorLike, alg: Algorithm) -> Self:
+        """Makes a generator that starts from a copy of `state`.
+
+        Args:
+            state: A vector of int64 words: three for "philox", and two for "threefry".
+            alg: "philox" or "threefry", or TensorFlow's number for one. None stands for "philox".
+
+        Returns:
+            The new generator.
+        """
         return cls(state=state, alg=alg)
 
     @classmethod
-    def from_seed(cls, seed: Any, alg: Any = None) -> Self:
-        """Makes a generator from an integer, or from a vector of them."""
+    def from_seed(cls, seed: TensorLike, alg: Algorithm = None) -> Self:
+        """Makes a generator from a seed. Equal seeds give equal draws.
+
+        Args:
+            seed: An integer of any size, or a vector of integers that is no longer than the state.
+            alg: "philox" or "threefry", or TensorFlow's number for one. None stands for "philox".
+
+        Returns:
+            The new generator.
+        """
         return cls(state=_seed_state(seed, _state_size(alg)), alg=alg)
 
     @classmethod
-    def from_non_deterministic_state(cls, alg: Any = None) -> Self:
-        """Makes a generator that the operating system seeds."""
+    def from_non_deterministic_state(cls, alg: Algorithm = None) -> Self:
+        """Makes a generator that the operating system seeds.
+
+        Args:
+            alg: "philox" or "threefry", or TensorFlow's number for one. None stands for "philox".
+
+        Returns:
+            The new generator.
+        """
         return cls.from_seed(int.from_bytes(os.urandom(8 * _state_size(alg))), alg)
 
     @classmethod
-    def from_key_counter(cls, key: Any, counter: Any, alg: Any) -> Self:
-        """Makes a generator whose state is the vector `counter` followed by the scalar `key`."""
+    def from_key_counter(cls, key: TensorLike, counter: TensorLike, alg: Algorithm) -> Self:
+        """Makes a generator whose state is a counter followed by a key.
+
+        Args:
+            key: An integer scalar, which becomes the last word of the state.
+            counter: A vector of integers, which become the words before the key.
+            alg: "philox" or "threefry", or TensorFlow's number for one. None stands for "philox".
+
+        Returns:
+            The new generator.
+        """
         return cls(state=_joined([counter, key], _state_size(alg)), alg=alg)
 
     @property
@@ -128,75 +180,172 @@ class Generator(Trackable):
         """The last word of the state, which draws do not change."""
         return self._state[-1]
 
-    def reset(self, state: Any) -> None:
-        """Replaces the state."""
+    def reset(self, state: TensorLike) -> None:
+        """Replaces the state.
+
+        Args:
+            state: A vector of int64 words: three for "philox", and two for "threefry".
+        """
         self._state.assign(self._checked(state))
 
-    def reset_from_seed(self, seed: Any) -> None:
-        """Returns to the state that `from_seed` gives."""
+    def reset_from_seed(self, seed: TensorLike) -> None:
+        """Goes to the state that `from_seed` starts from.
+
+        Args:
+            seed: An integer of any size, or a vector of integers that is no longer than the state.
+        """
         self.reset(_seed_state(seed, _state_size(self._algorithm)))
 
-    def reset_from_key_counter(self, key: Any, counter: Any) -> None:
-        """Returns to the state that `from_key_counter` gives."""
+    def reset_from_key_counter(self, key: TensorLike, counter: TensorLike) -> None:
+        """Goes to the state that `from_key_counter` starts from.
+
+        Args:
+            key: An integer scalar, which becomes the last word of the state.
+            counter: A vector of integers, which become the words before the key.
+        """
         self.reset(_joined([counter, key], _state_size(self._algorithm)))
 
-    def skip(self, delta: Any) -> Tensor:
-        """Advances as `delta` calls that draw would, and returns the state before."""
+    def skip(self, delta: TensorLike) -> Tensor:
+        """Advances the state without drawing.
+
+        Each call that draws advances it by one step, however many numbers it draws.
+
+        Args:
+            delta: The number of calls to skip.
+
+        Returns:
+            The state before.
+        """
         before = self._state.read_value()
         self._state.assign(_skipped(before, delta))
         return before
 
     def normal(
         self,
-        shape: Any,
-        mean: Any = 0.0,
-        stddev: Any = 1.0,
-        dtype: Any = dtypes.float32,
+        shape: ShapeLike,
+        mean: TensorLike = 0.0,
+        stddev: TensorLike = 1.0,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
     ) -> Tensor:
-        """Like `tf.random.normal`."""
+        """Draws from a normal distribution.
+
+        Args:
+            shape: The shape of the result.
+            mean: The mean of the normal distribution.
+            stddev: Its standard deviation.
+            dtype: The dtype of the result.
+            name: A name for the op.
+
+        Returns:
+            A tensor of independent draws.
+        """
         return samplers.normal(self._state.next_key(), shape, mean, stddev, dtype, name=name)
 
     def truncated_normal(
         self,
-        shape: Any,
-        mean: Any = 0.0,
-        stddev: Any = 1.0,
-        dtype: Any = dtypes.float32,
+        shape: ShapeLike,
+        mean: TensorLike = 0.0,
+        stddev: TensorLike = 1.0,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
     ) -> Tensor:
-        """Like `tf.random.truncated_normal`."""
+        """Draws from a normal distribution that is cut off two deviations from its mean.
+
+        Args:
+            shape: The shape of the result.
+            mean: The mean of the normal distribution.
+            stddev: Its standard deviation before the cut.
+            dtype: The dtype of the result.
+            name: A name for the op.
+
+        Returns:
+            A tensor of independent draws.
+        """
         key = self._state.next_key()
         return samplers.truncated_normal(key, shape, mean, stddev, dtype, name=name)
 
     def uniform(
         self,
-        shape: Any,
-        minval: Any = 0,
-        maxval: Any = None,
-        dtype: Any = dtypes.float32,
+        shape: ShapeLike,
+        minval: TensorLike | None = 0,
+        maxval: TensorLike | None = None,
+        dtype: DTypeLike = dtypes.float32,
         name: str | None = None,
     ) -> Tensor:
-        """Like `tf.random.stateless_uniform`."""
+        """Draws evenly from `minval` up to, but not including, `maxval`.
+
+        Args:
+            shape: The shape of the result.
+            minval: The lower limit.
+            maxval: The upper limit, by default 1 for floats. Integers need one, unless both limits
+                are None, which covers the whole dtype.
+            dtype: The dtype of the result.
+            name: A name for the op.
+
+        Returns:
+            A tensor of independent draws.
+        """
         return samplers.uniform(self._state.next_key(), shape, minval, maxval, dtype, name=name)
 
-    def uniform_full_int(self, shape: Any, dtype: Any = dtypes.uint64, name: Any = None) -> Tensor:
-        """Draws evenly from all the values of an integer dtype."""
+    def uniform_full_int(
+        self, shape: ShapeLike, dtype: DTypeLike = dtypes.uint64, name: str | None = None
+    ) -> Tensor:
+        """Draws evenly from all the values of an integer dtype.
+
+        Args:
+            shape: The shape of the result.
+            dtype: The dtype of the result.
+            name: A name for the op.
+
+        Returns:
+            A tensor of independent draws.
+        """
         if not dtypes.as_dtype(dtype).is_integer:
             raise ValueError(f"uniform_full_int needs an integer dtype, not {dtype!r}")
         return self.uniform(shape, None, None, dtype, name)
 
     def binomial(
-        self, shape: Any, counts: Any, probs: Any, dtype: Any = dtypes.int32, name: Any = None
+        self,
+        shape: ShapeLike,
+        counts: TensorLike,
+        probs: TensorLike,
+        dtype: DTypeLike = dtypes.int32,
+        name: str | None = None,
     ) -> Tensor:
-        """Draws how many of `counts` trials succeed. The parameters must broadcast to `shape`."""
+        """Draws how many of `counts` independent trials succeed.
+
+        Args:
+            shape: The shape of the result.
+            counts: The numbers of trials, which must broadcast to `shape`.
+            probs: The chance that one trial succeeds, which must broadcast to `shape`.
+            dtype: The dtype of the result.
+            name: A name for the op.
+
+        Returns:
+            A tensor of independent draws.
+        """
         return samplers.binomial(self._state.next_key(), shape, counts, probs, dtype, name=name)
 
     def make_seeds(self, count: int = 1) -> Tensor:
-        """Returns a matrix, each of whose `count` columns is a seed for the stateless ops."""
+        """Draws seeds for the stateless random ops.
+
+        Args:
+            count: The number of seeds.
+
+        Returns:
+            An int64 matrix of shape `[2, count]`, with a seed in each column.
+        """
         return self.uniform_full_int([2, count], dtypes.int64)
 
     def split(self, count: int = 1) -> list[Self]:
-        """Returns `count` new generators, which are independent of this one and of each other."""
+        """Makes generators that are independent of this one and of each other.
+
+        Args:
+            count: The number of generators.
+
+        Returns:
+            A list of the new generators. Their states are drawn from this one, which advances.
+        """
         states = self.uniform_full_int([count, _state_size(self._algorithm)], dtypes.int64)
         return [type(self)(state=state, alg=self._algorithm) for state in states]

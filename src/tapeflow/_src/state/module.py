@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 from tapeflow._src.ir.names import name_scope
 from tapeflow._src.ir.trace import with_autograph
@@ -12,13 +12,28 @@ from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+Member = TypeVar("Member")
+Result = TypeVar("Result")
 
 
 class Module(Trackable):
     """A base for layers and models, which collects the variables and modules that they hold.
 
-    Attributes are searched in order of name, into lists, tuples and dicts. A module's own
-    variables come before those of its submodules.
+    Attributes are searched in order of name, into lists, tuples and dicts. A module's own variables
+    come before those of its submodules.
+
+    Args:
+        name: A Python identifier. By default it is the class's name in snake case.
+
+    Examples:
+        >>> class Scale(tf.Module):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.factor = tf.Variable(2.0)
+        ...         self.calls = tf.Variable(0, trainable=False)
+        >>> scale = Scale()
+        >>> scale.name, len(scale.variables), len(scale.trainable_variables)
+        ('scale', 2, 1)
     """
 
     def __init__(self, name: str | None = None) -> None:
@@ -61,22 +76,29 @@ class Module(Trackable):
         return _held(self, Module)
 
     @classmethod
-    def with_name_scope(cls, method: Callable[..., Any]) -> Callable[..., Any]:
-        """Makes a method run inside its module's `name_scope`."""
+    def with_name_scope(cls, method: Callable[..., Result]) -> Callable[..., Result]:
+        """Makes a method run inside its module's `name_scope`. Use it as a decorator.
+
+        Args:
+            method: A method of a module.
+
+        Returns:
+            The method, whose new variables now have the module's name before their own.
+        """
 
         @functools.wraps(method)
-        def scoped(self: Module, *args: Any, **kwargs: Any) -> Any:
+        def scoped(self: Module, *args: object, **kwargs: object) -> Result:
             with self.name_scope:
                 return with_autograph(method)(self, *args, **kwargs)
 
         return scoped
 
 
-def _held(module: Module, kind: type) -> tuple[Any, ...]:
+def _held(module: Module, kind: type[Member]) -> tuple[Member, ...]:
     return tuple(x for x in _members(module, {id(module)}) if isinstance(x, kind))
 
 
-def _members(module: Module, seen: set[int]) -> Iterator[Any]:
+def _members(module: Module, seen: set[int]) -> Iterator[Variable | Module]:
     """The variables and modules in `module` that are not in `seen`, and then theirs."""
     children = []
     for _, attribute in sorted(vars(module).items()):

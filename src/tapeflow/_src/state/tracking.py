@@ -1,17 +1,18 @@
 """Holders of variables, which can tell a checkpoint when they are given a new member."""
 
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Self, SupportsIndex, TypeVar
 
 # Takes the name and value of a member that is about to be set, and returns the value to set.
 Watcher = Callable[[str, Any], Any]
+Value = TypeVar("Value")
 
-# By the holder's id, so that copies and pickles of a holder know nothing of this.
+# By the holder's id, and not in an attribute, so that copies and pickles of it have no watcher.
 _watchers: dict[int, Watcher] = {}
 
 
-def watch(holder: Any, watcher: Watcher | None) -> None:
+def watch(holder: object, watcher: Watcher | None) -> None:
     """Sets or removes the one watcher of a holder."""
     if watcher is None:
         _watchers.pop(id(holder), None)
@@ -21,7 +22,8 @@ def watch(holder: Any, watcher: Watcher | None) -> None:
     _watchers[id(holder)] = watcher
 
 
-def _announce(holder: Any, name: Any, value: Any) -> Any:
+def _announce(holder: object, name: Hashable, value: Value) -> Value:
+    """Tells the holder's watcher of a new member, and returns the value to store."""
     watcher = _watchers.get(id(holder))
     return watcher(str(name), value) if watcher else value
 
@@ -29,21 +31,21 @@ def _announce(holder: Any, name: Any, value: Any) -> Any:
 class Trackable:
     """An object whose attributes a checkpoint searches for variables."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, _announce(self, name, value))
 
 
-class WatchedList(list[Any]):
-    """Takes the place of a list that is still to get variables which a checkpoint has."""
+class WatchedList(list[Value]):
+    """Replaces a list that lacks some saved variables, to restore them when they are added."""
 
-    def append(self, value: Any) -> None:
+    def append(self, value: Value) -> None:
         super().append(_announce(self, len(self), value))
 
-    def extend(self, values: Iterable[Any]) -> None:
+    def extend(self, values: Iterable[Value]) -> None:
         for value in list(values):
             self.append(value)
 
-    def __iadd__(self, values: Iterable[Any]) -> "WatchedList":  # type: ignore[misc]
+    def __iadd__(self, values: Iterable[Value]) -> Self:  # type: ignore[misc, override]
         self.extend(values)
         return self
 
@@ -51,17 +53,17 @@ class WatchedList(list[Any]):
         name = index + len(self) if isinstance(index, int) and index < 0 else index
         super().__setitem__(index, _announce(self, name, value))
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return list, (list(self),)
 
 
-class WatchedDict(dict[Any, Any]):
-    """Takes the place of a dict that is still to get variables which a checkpoint has."""
+class WatchedDict(dict[Hashable, Any]):
+    """Replaces a dict that lacks some saved variables, to restore them when they are added."""
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Hashable, value: object) -> None:
         super().__setitem__(key, _announce(self, key, value))
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
+    def setdefault(self, key: Hashable, default: Any = None) -> Any:
         if key not in self:
             self[key] = default
         return self[key]
@@ -70,5 +72,5 @@ class WatchedDict(dict[Any, Any]):
         for key, value in dict(*args, **kwargs).items():
             self[key] = value
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return dict, (dict(self),)

@@ -5,7 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import Dispatcher, current_trace
+from tapeflow._src._native import Dispatcher, VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role
 from tapeflow._src.dispatch.op import op
@@ -29,7 +30,7 @@ def updating(pure: Any) -> Callable[..., Any]:
     Eagerly that is one call that writes the variable, which lets it change rows in place.
     """
 
-    def staged(variable: Any, *args: Any) -> None:
+    def staged(variable: VariableBase, *args: Any) -> None:
         write_variable(variable, pure(variable, *args))
 
     eager = Dispatcher(staged, bytes([Role.NEST, *pure.staged.roles[1:]]), {})
@@ -44,34 +45,40 @@ def updating(pure: Any) -> Callable[..., Any]:
 
 
 @op("value")
-def fitted(value: Any, dtype: dtypes.DType, dims: sizes.Dims | None) -> Tensor:
+def fitted(value: TensorLike, dtype: dtypes.DType, dims: sizes.Dims | None) -> Tensor:
     """`value` as a tensor that a variable of this dtype and shape can hold."""
     x = to_tensor(value, dtype)
     try:
-        merged: Any = sizes.merge_dims(x.dims, dims)
+        merged = sizes.merge_dims(x.dims, dims)
     except ShapeError:
         raise ShapeError(f"{x.type} does not fit a variable of {TensorType(dtype, dims)}") from None
+    assert merged is not None  # An op sees only known ranks.
     return layout.reshape(x, merged)
 
 
-def _same_shape(variable: Any, delta: Any) -> tuple[Tensor, Tensor]:
+def _same_shape(variable: VariableBase, delta: TensorLike) -> tuple[Tensor, Tensor]:
     x = to_tensor(variable)
     return x, fitted(delta, x.dtype, x.dims)
 
 
 @op("variable", "delta")
-def assign_add(variable: Any, delta: Any) -> Tensor:
+def assign_add(variable: VariableBase, delta: TensorLike) -> Tensor:
+    """The value that `variable.assign_add(delta)` assigns."""
     return add(*_same_shape(variable, delta))
 
 
 @op("variable", "delta")
-def assign_sub(variable: Any, delta: Any) -> Tensor:
+def assign_sub(variable: VariableBase, delta: TensorLike) -> Tensor:
+    """The value that `variable.assign_sub(delta)` assigns."""
     return sub(*_same_shape(variable, delta))
 
 
 @updating
 @op("variable", "indices", "updates")
-def scatter_rows(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
+def scatter_rows(
+    variable: VariableBase, indices: TensorLike, updates: TensorLike, how: str
+) -> Tensor:
+    """Combines `updates` with the rows at `indices`. `how` ends the name of a `scatter_` method."""
     table, positions = to_tensor(variable), to_tensor(indices)
     values = to_tensor(updates, table.dtype)
     if not values.dims:
@@ -86,7 +93,8 @@ def scatter_rows(variable: Any, indices: Any, updates: Any, how: str) -> Tensor:
 
 
 @op("variable", "indices", "updates")
-def batched_rows(variable: Any, indices: Any, updates: Any) -> Tensor:
+def batched_rows(variable: VariableBase, indices: TensorLike, updates: TensorLike) -> Tensor:
+    """The value that `variable.batch_scatter_update` assigns."""
     table, positions = to_tensor(variable), to_tensor(indices)
     batch = len(positions.dims) - 1
     return scatter(table, positions, to_tensor(updates, table.dtype), "set", batch, batch)
@@ -97,7 +105,7 @@ def _flat(x: Tensor) -> Tensor:
 
 
 def _with_part(table: Tensor, key: Any, value: Tensor) -> Tensor:
-    """The table with `value` at table[key], whose positions come from indexing a count."""
+    """The table with `value` at table[key], whose positions come from indexing 0, 1, 2, ..."""
     count = iota(math.prod(table.dims), dtypes.int64)
     positions = getitem(layout.reshape(count, table.dims), key)
     updates = _flat(layout.broadcast(value, positions.dims))
@@ -106,14 +114,14 @@ def _with_part(table: Tensor, key: Any, value: Tensor) -> Tensor:
 
 @updating
 @op("variable", "*key", "value")
-def _assign_slice(variable: Any, key: Any, value: Any) -> Tensor:
+def _assign_slice(variable: VariableBase, key: Any, value: TensorLike) -> Tensor:
     table = to_tensor(variable)
     value = to_tensor(value, table.dtype)
     first, *rest = key if isinstance(key, tuple | list) and key else [key]
     is_index = isinstance(first, int | Literal | Tensor) and default_dtype(first).is_integer
     if not is_index or len(table.dims) < 2:
         return _with_part(table, key, value)
-    # Within one row, so that the rest of a large table costs nothing.
+    # The key starts with one row's index. Update that row, and leave the rest of the table unread.
     row = _with_part(getitem(table, first), tuple(rest), value)
     index = cast(to_tensor(first), dtypes.int64)
     return scatter(table, select(less(index, 0), add(index, table.dims[0]), index), row, "set")
@@ -123,7 +131,7 @@ def _assign_slice(variable: Any, key: Any, value: Any) -> Tensor:
 _parts: dict[int, tuple[Any, Any, Any]] = {}
 
 
-def make_assignable(part: Tensor, variable: Any, key: Any) -> None:
+def make_assignable(part: Tensor, variable: VariableBase, key: Any) -> None:
     """Gives `part`, which is `variable[key]`, an `assign` method."""
     serial = part.serial
     _parts[serial] = variable, key, weakref.ref(part, lambda _: _parts.pop(serial, None))

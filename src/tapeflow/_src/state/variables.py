@@ -1,12 +1,15 @@
 """Variables."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tapeflow._src._native import VariableBase, current_trace, placed
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.lifting import lift
 from tapeflow._src.dispatch.scopes import init_scope, inside_function
@@ -26,7 +29,11 @@ from tapeflow._src.util.errors import OutOfRangeError, UnimplementedError
 
 
 class VariableSynchronization(enum.Enum):
-    """When the copies of a distributed variable are brought into agreement."""
+    """When the copies of a distributed variable are brought into agreement.
+
+    A variable records this and does not act on it, except that `ON_READ` makes it not trainable by
+    default.
+    """
 
     AUTO = 0
     NONE = 1
@@ -35,7 +42,10 @@ class VariableSynchronization(enum.Enum):
 
 
 class VariableAggregation(enum.Enum):
-    """How the values that several replicas assign to a distributed variable are combined."""
+    """How the values that several replicas assign to a distributed variable are combined.
+
+    A variable records this and does not act on it.
+    """
 
     NONE = 0
     SUM = 1
@@ -43,55 +53,66 @@ class VariableAggregation(enum.Enum):
     ONLY_FIRST_REPLICA = 3
 
 
-def _scatter_method(how: str) -> Callable[..., "Variable"]:
-    def method(
-        self: "Variable", sparse_delta: Any, use_locking: bool = False, name: Any = None
-    ) -> "Variable":
-        if not isinstance(sparse_delta, IndexedSlices):
-            raise TypeError(f"expected IndexedSlices, got a {type(sparse_delta).__name__}")
-        return updates.scatter_rows(self, sparse_delta.indices, sparse_delta.values, how)
+_scatter_nd_update = updates.updating(scatter.tensor_scatter_nd_update)
+_scatter_nd_add = updates.updating(scatter.tensor_scatter_nd_add)
+_scatter_nd_sub = updates.updating(scatter.tensor_scatter_nd_sub)
+_scatter_nd_min = updates.updating(scatter.tensor_scatter_nd_min)
+_scatter_nd_max = updates.updating(scatter.tensor_scatter_nd_max)
 
-    method.__name__ = f"scatter_{how}"
-    method.__doc__ = f"Combines the rows in an IndexedSlices with the variable's, by {how}."
-    return method
-
-
-def _scatter_nd_method(how: str) -> Callable[..., "Variable"]:
-    combine = updates.updating(getattr(scatter, f"tensor_scatter_nd_{how}"))
-
-    def method(self: "Variable", indices: Any, updates: Any, name: Any = None) -> "Variable":
-        return combine(self, indices, updates)
-
-    method.__name__ = f"scatter_nd_{how}"
-    method.__doc__ = f"Combines `updates` with the slices at the coordinates `indices`, by {how}."
-    return method
+# What a pickle holds: the value, whether it is trainable, and the other attributes.
+_Pickled = tuple[Tensor, bool, dict[str, Any]]
 
 
 class Variable(VariableBase):
-    """A tensor that can be assigned. Tapes watch the trainable ones by themselves.
+    """A tensor that can be assigned. Tapes watch the trainable ones without being asked.
 
-    `initial_value` is a value or a function that returns one. Inside `tf.function` it is computed
-    once, while tracing. The shape is fixed, except for sizes that `shape` gives as None.
-    `constraint` is a function that optimizers apply to the variable after each step.
-    `validate_shape` and `caching_device` are hints that change nothing.
+    Any op takes a variable in place of a tensor, and reads its present value. No gradient flows
+    through an assignment. A compiled function assigns its variables only once it has succeeded.
+    Like a tensor, a variable is not hashable: use `ref()` as a key.
+
+    Args:
+        initial_value: The first value, or a function that returns it. Inside `tf.function` it is
+            computed once, while tracing.
+        trainable: Whether tapes watch it. By default they do, unless `synchronization` is
+            `ON_READ`.
+        validate_shape: Ignored.
+        caching_device: Ignored.
+        name: A name for messages, which gets the present name scope before it and ":0" after it.
+        variable_def: Must be None.
+        dtype: The dtype to convert `initial_value` to.
+        import_scope: Must be None.
+        constraint: A function that optimizers apply to the value after each step.
+        synchronization: A `tf.VariableSynchronization`.
+        aggregation: A `tf.VariableAggregation`.
+        shape: The shape that all values must have, by default that of the first. Sizes that are
+            None may change from one assignment to the next.
+        experimental_enable_variable_lifting: Must be True.
+
+    Examples:
+        >>> v = tf.Variable([1.0, 2.0])
+        >>> with tf.GradientTape() as tape:
+        ...     loss = tf.reduce_sum(v * v)
+        >>> v.assign_sub(0.25 * tape.gradient(loss, v)).numpy()
+        array([0.5, 1. ], dtype=float32)
     """
 
-    __array_priority__ = 100
+    __array_priority__ = 100  # Makes NumPy leave `array + variable` to the variable.
+    name: str
 
     def __init__(
         self,
-        initial_value: Any = None,
+        initial_value: TensorLike | Callable[[], TensorLike] | None = None,
         trainable: bool | None = None,
         validate_shape: bool = True,
-        caching_device: Any = None,
+        caching_device: str | None = None,
         name: str | None = None,
-        variable_def: Any = None,
-        dtype: Any = None,
-        import_scope: Any = None,
+        variable_def: None = None,
+        dtype: DTypeLike | None = None,
+        import_scope: None = None,
         constraint: Callable[[Tensor], Tensor] | None = None,
-        synchronization: Any = VariableSynchronization.AUTO,
-        aggregation: Any = VariableAggregation.NONE,
-        shape: Any = None,
+        synchronization: VariableSynchronization | int = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation | int = VariableAggregation.NONE,
+        shape: ShapeLike | None = None,
         experimental_enable_variable_lifting: bool = True,
     ) -> None:
         if variable_def is not None or import_scope or not experimental_enable_variable_lifting:
@@ -105,13 +126,13 @@ class Variable(VariableBase):
         self.aggregation = VariableAggregation(aggregation)
         on_read = self.synchronization is VariableSynchronization.ON_READ
         self._trainable = not on_read if trainable is None else bool(trainable)
-        dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        wanted = None if dtype is None else dtypes.as_dtype(dtype)
         if inside_function() and isinstance(initial_value, list | tuple):
-            initial_value = to_tensor(initial_value, dtype)  # It may hold traced tensors.
+            initial_value = to_tensor(initial_value, wanted)  # It may hold traced tensors.
 
         def first_value() -> Tensor:
             given = initial_value() if callable(initial_value) else initial_value
-            return to_tensor(lift(given), dtype)
+            return to_tensor(lift(given) if isinstance(given, Tensor) else given, wanted)
 
         with init_scope():
             if graph := current_trace():
@@ -141,73 +162,365 @@ class Variable(VariableBase):
         return self._trainable
 
     def get_shape(self) -> TensorShape:
-        """Returns `shape`."""
+        """Gives the shape, as the property `shape` does.
+
+        Returns:
+            A `tf.TensorShape`.
+        """
         return self.shape
 
-    def set_shape(self, shape: Any) -> None:
-        """Adds to what is known of the shape, which all later values must then have."""
+    def set_shape(self, shape: ShapeLike) -> None:
+        """Adds to what is known of the shape, which all later values must then have.
+
+        Args:
+            shape: A shape that is compatible with the present value's.
+        """
         if self._value is not None:
             self._value.shape.assert_is_compatible_with(shape)
         self.type = TensorType(self.dtype, dims_of(self.shape.merge_with(shape)))
 
     def read_value(self) -> Tensor:
-        """Returns the present value, which later assignments do not change."""
+        """Reads the variable. `value` is another name for this method.
+
+        Returns:
+            The present value, as a tensor that later assignments do not change.
+        """
         return read_variable(self)
 
     value = read_value
 
     def numpy(self) -> Any:
-        """Returns a copy of the present value, for NumPy."""
+        """Copies the present value to NumPy.
+
+        Returns:
+            An array, or a scalar if the variable has no axes.
+        """
         return read_variable(self).numpy()
 
     def ref(self) -> Reference:
-        """Returns a stand-in that sets and dicts can hold."""
+        """Makes a key for sets and dicts, which cannot hold a variable itself.
+
+        Returns:
+            A hashable object that is equal only to other references to this variable. Its `deref()`
+            gives the variable back.
+        """
         return Reference(self)
 
-    def sparse_read(self, indices: Any, name: Any = None) -> Tensor:
-        """Returns the rows at `indices`."""
+    def sparse_read(self, indices: TensorLike, name: str | None = None) -> Tensor:
+        """Reads some rows, as `tf.gather` does.
+
+        Args:
+            indices: Integer positions along the first axis.
+            name: Ignored.
+
+        Returns:
+            A tensor of shape `indices.shape + shape[1:]`.
+        """
         return gather(self, indices)
 
-    def gather_nd(self, indices: Any, name: Any = None) -> Tensor:
-        """Returns the slices at the coordinates in the last axis of `indices`."""
+    def gather_nd(self, indices: TensorLike, name: str | None = None) -> Tensor:
+        """Reads the slices at some coordinates, as `tf.gather_nd` does.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            name: Ignored.
+
+        Returns:
+            One slice for each coordinate.
+        """
         return scatter.gather_nd(self, indices)
 
     def assign(
-        self, value: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+        self,
+        value: TensorLike,
+        use_locking: bool | None = None,
+        name: str | None = None,
+        read_value: bool = True,
     ) -> Any:
-        """Sets the value. Returns the variable, or None without `read_value`."""
+        """Replaces the value. To replace a part of it, write `variable[key].assign(value)`.
+
+        Args:
+            value: The new value, of the variable's dtype and shape. It is not broadcast.
+            use_locking: Ignored.
+            name: Ignored.
+            read_value: Whether to return the variable.
+
+        Returns:
+            The variable, or None without `read_value`. In a `tf.Graph`, what a session runs to
+            assign.
+
+        Examples:
+            >>> v = tf.Variable([1, 2, 3])
+            >>> v.assign([4, 5, 6]).numpy()
+            array([4, 5, 6], dtype=int32)
+            >>> v[1:].assign([0, 0]).numpy()
+            array([4, 0, 0], dtype=int32)
+        """
         if type(value) is not Tensor or value.type is not self.type:
             value = updates.fitted(value, self.type.dtype, self.type.dims)
         result = write_variable(self, value)
         return result if read_value or result is not self else None
 
     def assign_add(
-        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+        self,
+        delta: TensorLike,
+        use_locking: bool | None = None,
+        name: str | None = None,
+        read_value: bool = True,
     ) -> Any:
-        """Adds `delta`, which has the variable's shape."""
+        """Adds to the value.
+
+        Args:
+            delta: A tensor of the variable's dtype and shape. It is not broadcast.
+            use_locking: Ignored.
+            name: Ignored.
+            read_value: Whether to return the variable.
+
+        Returns:
+            What `assign` returns.
+        """
         return self.assign(updates.assign_add(self, delta), read_value=read_value)
 
     def assign_sub(
-        self, delta: Any, use_locking: Any = None, name: Any = None, read_value: bool = True
+        self,
+        delta: TensorLike,
+        use_locking: bool | None = None,
+        name: str | None = None,
+        read_value: bool = True,
     ) -> Any:
-        """Subtracts `delta`, which has the variable's shape."""
+        """Subtracts from the value.
+
+        Args:
+            delta: A tensor of the variable's dtype and shape. It is not broadcast.
+            use_locking: Ignored.
+            name: Ignored.
+            read_value: Whether to return the variable.
+
+        Returns:
+            What `assign` returns.
+        """
         return self.assign(updates.assign_sub(self, delta), read_value=read_value)
 
-    scatter_update, scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max = (
-        map(_scatter_method, ("update", "add", "sub", "mul", "div", "min", "max"))
-    )
-    scatter_nd_update, scatter_nd_add, scatter_nd_sub, scatter_nd_min, scatter_nd_max = map(
-        _scatter_nd_method, ("update", "add", "sub", "min", "max")
-    )
+    def scatter_update(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Replaces some rows.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "update")
+
+    def scatter_add(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Adds to some rows. A row that is named twice gets both additions.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+
+        Examples:
+            >>> v = tf.Variable([0, 0, 0])
+            >>> v.scatter_add(tf.IndexedSlices(tf.constant([1, 2]), tf.constant([2, 2]))).numpy()
+            array([0, 0, 3], dtype=int32)
+        """
+        return self._scatter_rows(sparse_delta, "add")
+
+    def scatter_sub(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Subtracts from some rows. A row that is named twice gets both subtractions.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "sub")
+
+    def scatter_mul(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Multiplies some rows. A row that is named twice gets both factors.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "mul")
+
+    def scatter_div(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Divides some rows. A row that is named twice gets both divisors.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "div")
+
+    def scatter_min(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Lowers the elements of some rows to the given values, where those are smaller.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "min")
+
+    def scatter_max(
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Raises the elements of some rows to the given values, where those are larger.
+
+        Args:
+            sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return self._scatter_rows(sparse_delta, "max")
+
+    def _scatter_rows(self, sparse_delta: IndexedSlices, how: str) -> Variable:
+        if not isinstance(sparse_delta, IndexedSlices):
+            raise TypeError(f"expected IndexedSlices, got a {type(sparse_delta).__name__}")
+        return updates.scatter_rows(self, sparse_delta.indices, sparse_delta.values, how)
+
+    def scatter_nd_update(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Replaces the slices at some coordinates.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            updates: One slice for each coordinate.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return _scatter_nd_update(self, indices, updates)
+
+    def scatter_nd_add(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Adds to the slices at some coordinates, which may repeat.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            updates: One slice for each coordinate.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return _scatter_nd_add(self, indices, updates)
+
+    def scatter_nd_sub(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Subtracts from the slices at some coordinates, which may repeat.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            updates: One slice for each coordinate.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return _scatter_nd_sub(self, indices, updates)
+
+    def scatter_nd_min(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Lowers the slices at some coordinates to `updates`, where those are smaller.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            updates: One slice for each coordinate.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return _scatter_nd_min(self, indices, updates)
+
+    def scatter_nd_max(
+        self, indices: TensorLike, updates: TensorLike, name: str | None = None
+    ) -> Variable:
+        """Raises the slices at some coordinates to `updates`, where those are larger.
+
+        Args:
+            indices: Integer coordinates, which run along the last axis.
+            updates: One slice for each coordinate.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
+        return _scatter_nd_max(self, indices, updates)
 
     def batch_scatter_update(
-        self, sparse_delta: Any, use_locking: bool = False, name: Any = None
-    ) -> Any:
-        """Like `scatter_update`, where all but the last axis of the indices are batch axes."""
+        self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
+    ) -> Variable:
+        """Replaces some rows in each member of a batch.
+
+        With indices of two axes, it sets `variable[i, indices[i, j]]` to `values[i, j]`.
+
+        Args:
+            sparse_delta: The indices, all but the last of whose axes are batch axes, and a value
+                for each.
+            use_locking: Ignored.
+            name: Ignored.
+
+        Returns:
+            The variable.
+        """
         return self.assign(updates.batched_rows(self, sparse_delta.indices, sparse_delta.values))
 
     def count_up_to(self, limit: int) -> Tensor:
-        """Adds one and returns the value before, which must be below `limit`."""
+        """Adds one to a scalar counter, unless it has reached a limit.
+
+        Args:
+            limit: The value at which the counter stops.
+
+        Returns:
+            The value before the addition.
+
+        Raises:
+            OutOfRangeError: If the value is not below `limit`.
+        """
         before = read_variable(self)
         if before >= limit:
             raise OutOfRangeError(f"{self.name} has reached its limit of {limit}")
@@ -220,7 +533,7 @@ class Variable(VariableBase):
         updates.make_assignable(part, self, key)
         return part
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return read_variable(self).__array__(dtype, copy)
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -238,7 +551,7 @@ class Variable(VariableBase):
     def __complex__(self) -> complex:
         return complex(read_variable(self))  # type: ignore[call-overload, no-any-return]
 
-    def _refuse_in_place(self, other: Any) -> Any:
+    def _refuse_in_place(self, other: TensorLike) -> NoReturn:
         raise RuntimeError(
             "`variable += x` and its kin would replace the variable by a tensor; "
             "use `variable.assign_add(x)`, or write `variable = variable + x`"
@@ -246,12 +559,12 @@ class Variable(VariableBase):
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> _Pickled:
         with eagerly():
             attributes = {**vars(self), "type": self.shape}
             return read_variable(self), self._trainable, attributes
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: _Pickled) -> None:
         value, self._trainable, attributes = state
         vars(self).update(attributes, type=TensorType(value.dtype, dims_of(attributes["type"])))
         self._value = value
@@ -267,4 +580,5 @@ class Variable(VariableBase):
 
 
 def _blank(cls: type[Variable]) -> Variable:
+    """A variable for a pickle to fill in."""
     return VariableBase.__new__(cls)

@@ -3,7 +3,8 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir import dtypes
@@ -12,6 +13,7 @@ from tapeflow._src.state.checkpoint import storage
 from tapeflow._src.state.checkpoint.object_graph import (
     HOLDERS,
     Edges,
+    Holder,
     Restoration,
     describe,
     variables_by_path,
@@ -27,7 +29,7 @@ _LATEST = "checkpoint"  # The file that names the latest checkpoint of a directo
 
 
 class Status:
-    """What a restoration has done so far. Each method returns the status itself."""
+    """What a restoration has done so far, as `Checkpoint.restore` and `read` return it."""
 
     def __init__(self, checkpoint: "Checkpoint", restoration: Restoration) -> None:
         self._checkpoint, self._restoration = checkpoint, restoration
@@ -39,44 +41,75 @@ class Status:
         return {path: x.serial in restored for path, x in found.items() if path != "save_counter"}
 
     def assert_consumed(self) -> "Status":
-        """Raises AssertionError unless every variable and every saved value found a partner."""
+        """Checks that every variable has been restored, and every saved value used.
+
+        Returns:
+            This status.
+
+        Raises:
+            AssertionError: If not. The message lists the paths.
+        """
         if unused := sorted(self._restoration.unused):
             raise AssertionError(f"these saved values have no variable: {unused}")
         return self.assert_existing_objects_matched()
 
     def assert_existing_objects_matched(self) -> "Status":
-        """Raises AssertionError unless every variable has been restored."""
+        """Checks that every variable has been restored. Saved values may be left over.
+
+        Returns:
+            This status.
+
+        Raises:
+            AssertionError: If not. The message lists the paths.
+        """
         if missing := [path for path, restored in self._variables().items() if not restored]:
             raise AssertionError(f"these variables were not restored: {missing}")
         return self
 
     def assert_nontrivial_match(self) -> "Status":
-        """Raises AssertionError unless some variable has been restored."""
+        """Checks that some variable other than the save counter has been restored.
+
+        Returns:
+            This status.
+
+        Raises:
+            AssertionError: If none has.
+        """
         if not any(self._variables().values()):
             raise AssertionError("no variable was restored")
         return self
 
     def expect_partial(self) -> "Status":
-        """Says that unused values are meant. They never cause a warning here."""
+        """Does nothing: unlike in TensorFlow, unused values never cause a warning.
+
+        Returns:
+            This status.
+        """
         return self
 
 
 class Checkpoint(Trackable):
-    """Saves and restores the variables that its attributes lead to, given here as keywords.
+    """Saves and restores the variables that its attributes lead to.
 
-    An attribute is a variable, a module, an optimizer, a random generator, another checkpoint, or
-    a list, tuple or dict of these. Variables are matched by the way to them, not by their names.
-    The attributes of `root` count as the checkpoint's own.
+    Variables are matched by the path of attributes, keys and positions that leads to them, not by
+    their names. A checkpoint is one safetensors file, not TensorFlow's format. It is saved and
+    restored eagerly, never inside `tf.function` or a graph.
 
-    >>> step = tf.Variable(7)
-    >>> path = tf.train.Checkpoint(step=step).save("run/model")
-    >>> step = tf.Variable(0)
-    >>> _ = tf.train.Checkpoint(step=step).restore(path).assert_consumed()
-    >>> int(step)
-    7
+    Args:
+        root: A module or a checkpoint, whose attributes count as this one's own.
+        **kwargs: The attributes. Each is a variable, a module, an optimizer, a random generator,
+            another checkpoint, or a list, tuple or dict of these.
+
+    Examples:
+        >>> step = tf.Variable(7)
+        >>> path = tf.train.Checkpoint(step=step).save("run/model")
+        >>> step = tf.Variable(0)
+        >>> _ = tf.train.Checkpoint(step=step).restore(path).assert_consumed()
+        >>> int(step)
+        7
     """
 
-    def __init__(self, root: Any = None, **kwargs: Any) -> None:
+    def __init__(self, root: Trackable | None = None, **kwargs: Holder) -> None:
         if root is not None and not isinstance(root, Trackable):
             raise ValueError(f"root must be a module or a checkpoint, not {type(root).__name__}")
         for name, value in kwargs.items():
@@ -92,10 +125,21 @@ class Checkpoint(Trackable):
         if "save_counter" not in vars(self):
             with eagerly():
                 vars(self)["save_counter"] = Variable(0, False, dtype=dtypes.int64)
-        return vars(self)["save_counter"]  # type: ignore[no-any-return]
+        counter: Variable = vars(self)["save_counter"]
+        return counter
 
-    def write(self, file_prefix: PathLike, options: Any = None) -> str:
-        """Writes `file_prefix.safetensors` atomically, and returns the prefix."""
+    def write(self, file_prefix: PathLike, options: None = None) -> str:
+        """Writes `<file_prefix>.safetensors`, which replaces an older file only once it is whole.
+
+        Unlike `save`, it neither numbers the file nor records it for `latest_checkpoint`.
+
+        Args:
+            file_prefix: The path of the file, without a suffix. Missing directories are made.
+            options: Must be None.
+
+        Returns:
+            The prefix, as a string.
+        """
         _check_call(options)
         root = vars(self).get("root")
         own = {name: value for name, value in vars(self).items() if name != "root"}
@@ -104,8 +148,16 @@ class Checkpoint(Trackable):
         storage.write(os.fspath(file_prefix) + _SUFFIX, arrays, {_EDGES_KEY: json.dumps(edges)})
         return os.fspath(file_prefix)
 
-    def save(self, file_prefix: PathLike, options: Any = None) -> str:
-        """Writes under the next number, for `latest_checkpoint` to find. Returns that prefix."""
+    def save(self, file_prefix: PathLike, options: None = None) -> str:
+        """Writes the next numbered checkpoint, and records it for `latest_checkpoint`.
+
+        Args:
+            file_prefix: The path of the file, without a suffix. Missing directories are made.
+            options: Must be None.
+
+        Returns:
+            `<file_prefix>-<save_counter>`, which `restore` takes.
+        """
         _check_call(options)
         number = int(self.save_counter.assign_add(1))
         try:
@@ -117,37 +169,57 @@ class Checkpoint(Trackable):
             raise
         return prefix
 
-    def read(self, save_path: PathLike, options: Any = None) -> Status:
-        """Restores what `write` wrote. If anything does not fit, no variable changes.
+    def read(self, save_path: PathLike, options: None = None) -> Status:
+        """Restores saved variables. If any value does not fit, no variable changes.
 
         A variable that does not exist yet gets its value when it is put in its place.
+
+        Args:
+            save_path: What `save` or `write` returned, or the path of the file itself.
+            options: Must be None.
+
+        Returns:
+            A status, whose methods such as `assert_consumed` check what was matched.
+
+        Raises:
+            NotFoundError: If there is no such file.
+            DataLossError: If the file is damaged, or is no checkpoint.
+            ValueError: If a saved value has another dtype or shape than its variable.
         """
         _check_call(options)
         restoration = Restoration(*_load(save_path))
         if "save_counter" in restoration.unused:
-            _ = self.save_counter
+            _ = self.save_counter  # Makes the variable, so that it is restored with the others.
         root = vars(self).get("root")
         restoration.apply([self] if root is None else [self, root], "")
         return Status(self, restoration)
 
-    def restore(self, save_path: PathLike | None, options: Any = None) -> Status:
-        """Like `read`, but None restores nothing, as when there is no `latest_checkpoint` yet."""
+    def restore(self, save_path: PathLike | None, options: None = None) -> Status:
+        """Restores saved variables as `read` does, or nothing if there is no path.
+
+        Args:
+            save_path: What `save`, `write` or `latest_checkpoint` returned, which may be None.
+            options: Must be None.
+
+        Returns:
+            A status, whose methods such as `assert_consumed` check what was matched.
+        """
         if save_path is None:
             return Status(self, Restoration({}, {}))
         return self.read(save_path, options)
 
     def sync(self) -> None:
-        """Waits for saves that are under way. Each has finished when it returns."""
+        """Does nothing: `save` and `write` have finished by the time that they return."""
 
 
-def _check_call(options: Any) -> None:
+def _check_call(options: None) -> None:
     if options is not None:
         raise UnimplementedError("checkpoints take no options")
     if current_trace():
         raise NotImplementedError("checkpoints are saved and restored eagerly, not in a graph")
 
 
-def _load(prefix: PathLike) -> tuple[dict[str, Any], Edges]:
+def _load(prefix: PathLike) -> tuple[dict[str, np.ndarray], Edges]:
     path = os.fspath(prefix)
     if not (path.endswith(_SUFFIX) and os.path.isfile(path)):
         path += _SUFFIX
@@ -160,7 +232,22 @@ def _load(prefix: PathLike) -> tuple[dict[str, Any], Edges]:
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """Returns the prefix that `Checkpoint.save` last gave in a directory, or None."""
+    """Finds the checkpoint that `Checkpoint.save` last wrote in a directory.
+
+    Args:
+        checkpoint_dir: The directory.
+        latest_filename: The file in it that names the latest checkpoint, by default "checkpoint".
+
+    Returns:
+        The prefix to pass to `Checkpoint.restore`, or None if there is no checkpoint.
+
+    Examples:
+        >>> tf.train.latest_checkpoint("run") is None
+        True
+        >>> _ = tf.train.Checkpoint(step=tf.Variable(7)).save("run/model")
+        >>> tf.train.latest_checkpoint("run")
+        'run/model-1'
+    """
     record = Path(checkpoint_dir, latest_filename or _LATEST)
     if not record.is_file():
         return None

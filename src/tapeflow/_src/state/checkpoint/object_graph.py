@@ -1,8 +1,8 @@
 """The graph of objects that leads to a model's variables, and matching a model to a saved one."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,17 +13,19 @@ from tapeflow._src.state import tracking
 from tapeflow._src.state.tracking import Trackable, WatchedDict, WatchedList
 from tapeflow._src.state.variables import Variable
 
-# For each holder of variables, the holder or variable under each name. All go by their paths.
+# From the path of each holder of variables to its members: the name of each, and its path.
 Edges = dict[str, dict[str, str]]
 
-HOLDERS = Variable | Trackable | Mapping | list | tuple
+Holder: TypeAlias = Variable | Trackable | Mapping[Any, Any] | list[Any] | tuple[Any, ...]
+HOLDERS = Variable | Trackable | Mapping | list | tuple  # The same, for isinstance.
 _WATCHED: dict[type, type] = {list: WatchedList, dict: WatchedDict}
 
 
-def _members(holder: Any) -> list[tuple[Any, Any]]:
+def _members(holder: Holder) -> list[tuple[Any, Holder]]:
     """The key and value of each member that is a variable or may hold one."""
+    items: Iterable[tuple[Any, object]]
     if isinstance(holder, Trackable):
-        items: Any = sorted(vars(holder).items())
+        items = sorted(vars(holder).items())
     elif isinstance(holder, Mapping):
         items = holder.items()
     else:
@@ -31,7 +33,7 @@ def _members(holder: Any) -> list[tuple[Any, Any]]:
     return [(key, value) for key, value in items if isinstance(value, HOLDERS)]
 
 
-def _leading_to(edges: Edges, targets: Any) -> set[str]:
+def _leading_to(edges: Edges, targets: Collection[str]) -> set[str]:
     """The `targets`, and every path from which one can be reached."""
     parents: dict[str, list[str]] = {}
     for path, children in edges.items():
@@ -45,7 +47,7 @@ def _leading_to(edges: Edges, targets: Any) -> set[str]:
     return found
 
 
-def describe(root: Any) -> tuple[dict[str, Variable], Edges]:
+def describe(root: Holder) -> tuple[dict[str, Variable], Edges]:
     """The variables that `root` leads to, each under its shortest path, and every way there."""
     paths, queue = {id(root): ""}, [root]
     edges: Edges = {}
@@ -72,7 +74,7 @@ def describe(root: Any) -> tuple[dict[str, Variable], Edges]:
     }
 
 
-def variables_by_path(root: Any) -> dict[str, Variable]:
+def variables_by_path(root: Holder) -> dict[str, Variable]:
     """The variables that `root` leads to, under names such as "layers/0/kernel"."""
     return describe(root)[0]
 
@@ -82,9 +84,9 @@ class Restoration:
 
     def __init__(self, arrays: dict[str, np.ndarray], edges: Edges) -> None:
         self.unused, self.edges = arrays, edges
-        self.restored: set[int] = set()  # Serial numbers.
+        self.restored: set[int] = set()  # The serial numbers of the variables.
 
-    def apply(self, roots: list[Any], path: str) -> list[Any]:
+    def apply(self, roots: list[Holder], path: str) -> list[Holder]:
         """Restores all that is below the `roots`, or nothing. Returns what takes their places."""
         pairs = self._pairs(roots, path)
         variables = [(x, at) for x, at in pairs if isinstance(x, Variable) and at in self.unused]
@@ -99,7 +101,7 @@ class Restoration:
         stand_ins = self._wait_for_the_rest([(x, at) for x, at in pairs if at in self.edges])
         return [stand_ins.get(id(root), root) for root in roots]
 
-    def _pairs(self, roots: list[Any], path: str) -> list[tuple[Any, str]]:
+    def _pairs(self, roots: list[Holder], path: str) -> list[tuple[Holder, str]]:
         """Each object that was saved, and its path in the file. Parents come first."""
         pairs, seen = [(root, path) for root in roots], set(map(id, roots))
         for holder, at in pairs:
@@ -109,7 +111,7 @@ class Restoration:
                     pairs.append((value, child))
         return pairs
 
-    def _wait_for_the_rest(self, holders: list[tuple[Any, str]]) -> dict[int, Any]:
+    def _wait_for_the_rest(self, holders: list[tuple[Holder, str]]) -> dict[int, Holder]:
         """Watches the holders that lack a variable. Returns the stand-ins of lists and dicts."""
         waiting = _leading_to(self.edges, self.unused)
         stand_ins: dict[int, Any] = {}
@@ -125,7 +127,8 @@ class Restoration:
                     tracking.watch(holder, functools.partial(self._arrive, at))
         return stand_ins
 
-    def _arrive(self, at: str, name: str, value: Any) -> Any:
+    def _arrive(self, at: str, name: str, value: object) -> object:
+        """Restores a member that is being added to the holder at `at`. Returns what to store."""
         child = self.edges[at].get(name)
         return self.apply([value], child)[0] if child and isinstance(value, HOLDERS) else value
 

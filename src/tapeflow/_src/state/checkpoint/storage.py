@@ -9,9 +9,9 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -22,6 +22,14 @@ VERSION = 1
 _VERSION_KEY, _ARRAYS_KEY = "tapeflow.version", "tapeflow.arrays"
 
 PathLike = str | os.PathLike[str]
+
+
+class _Entry(TypedDict):
+    """What the metadata says of one array, as it was before it was encoded."""
+
+    dtype: str
+    shape: Sequence[int]
+    crc32: int  # Of the stored bytes.
 
 
 def replace_file(path: PathLike, contents: bytes) -> None:
@@ -45,11 +53,11 @@ def replace_file(path: PathLike, contents: bytes) -> None:
             os.close(directory)
 
 
-def _bytes_of(array: np.ndarray) -> Any:
-    return array.reshape(-1).view(np.uint8)
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
-def _encode(array: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+def _encode(array: np.ndarray) -> tuple[np.ndarray, _Entry]:
     dtype, shape = dtypes.as_dtype(array.dtype), array.shape
     if dtype is dtypes.string:
         text = json.dumps([item.decode("latin-1") for item in array.ravel()])
@@ -57,11 +65,11 @@ def _encode(array: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
     elif dtype.is_complex:
         array = np.stack([array.real, array.imag], -1)
     array = np.asarray(array, order="C")
-    return array, {"dtype": dtype.name, "shape": shape, "crc32": zlib.crc32(_bytes_of(array))}
+    return array, {"dtype": dtype.name, "shape": shape, "crc32": _checksum(array)}
 
 
-def _decode(name: str, array: np.ndarray, entry: dict[str, Any]) -> np.ndarray:
-    if zlib.crc32(_bytes_of(array)) != entry["crc32"]:
+def _decode(name: str, array: np.ndarray, entry: _Entry) -> np.ndarray:
+    if _checksum(array) != entry["crc32"]:
         raise ValueError(f"{name!r} does not match its checksum")
     dtype = dtypes.as_dtype(entry["dtype"])
     if dtype is dtypes.string:
