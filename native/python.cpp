@@ -5,8 +5,6 @@
 
 namespace tapeflow {
 
-PyObject* hooks = nullptr;
-
 Ref to_tuple(const Refs& items) {
   Ref tuple = Ref::steal(PyTuple_New(items.size()));
   for (size_t i = 0; i < items.size(); ++i) {
@@ -39,15 +37,6 @@ std::vector<int64_t> to_ints(PyObject* sequence) {
   std::vector<int64_t> values;
   for (const Ref& item : to_refs(sequence)) values.push_back(to_int(item.get()));
   return values;
-}
-
-PyObject* hook(const char* name) {
-  PyObject* found = PyDict_GetItemString(hooks, name);
-  if (!found) {
-    PyErr_Format(PyExc_RuntimeError, "nothing is registered for the native hook '%s'", name);
-    throw PythonError{};
-  }
-  return found;
 }
 
 static void set_error(const char* kind, const char* message) {
@@ -104,8 +93,6 @@ PyMODINIT_FUNC PyInit__native() {
                                    nullptr};
   return guarded([] {
     Ref module = Ref::steal(PyModule_Create(&definition));
-    hooks = Ref::steal(PyDict_New()).release();
-    check(PyModule_AddObjectRef(module.get(), "hooks", hooks) == 0);
     for (Extension::Install install : Extension::all()) install(module.get());
     return module;
   });

@@ -100,9 +100,8 @@ Refs to_refs(PyObject* sequence);
 int64_t to_int(PyObject* number);
 std::vector<int64_t> to_ints(PyObject* sequence);
 
-// The slow paths live in Python, which registers them by name in `_native.hooks`.
+// The older spelling of `hooks.unknown`.
 PyObject* hook(const char* name);
-extern PyObject* hooks;
 
 // Sets the Python exception that stands for the C++ exception in flight.
 void translate_exception();

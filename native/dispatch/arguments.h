@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "hooks.h"
 #include "tensor/tensor.h"
 
 namespace tapeflow {
@@ -22,8 +23,8 @@ enum Role : char {
 };
 
 template <class T>
-Ref scalar_tensor(const char* type_hook, T value) {
-  static TensorType* type = as_type(Py_NewRef(hook(type_hook)));
+Ref scalar_tensor(PyObject* scalar_type, T value) {
+  static TensorType* type = as_type(Py_NewRef(scalar_type));
   Buffer buffer = allocate(sizeof value);
   std::memcpy(buffer.data(), &value, sizeof value);
   return make_tensor(type, std::move(buffer));
@@ -46,18 +47,16 @@ inline bool holds_tensor(PyObject* object, int depth) {
 // A copy of a NumPy scalar or row-major array of a common dtype. Empty for any other object, and
 // for another dtype than one that is `wanted`.
 inline Ref array_tensor(PyObject* object, PyObject* wanted = Py_None) {
-  static PyObject *array_class = Py_NewRef(hook("array_class")),
-                  *scalar_class = Py_NewRef(hook("scalar_class")),
-                  *dtypes = Py_NewRef(hook("array_dtypes")),
-                  *type_class = Py_NewRef(Py_TYPE(hook("float_type"))),
-                  *dtype_name = PyUnicode_InternFromString("dtype"),
+  static PyObject *dtype_name = PyUnicode_InternFromString("dtype"),
                   *shape_name = PyUnicode_InternFromString("shape");
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != array_class &&
-      !PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(scalar_class))) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != hooks.array_class &&
+      !PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(hooks.scalar_class))) {
     return Ref();
   }
-  PyObject* dtype = PyDict_GetItem(dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
+  PyObject* dtype =
+      PyDict_GetItem(hooks.array_dtypes, Ref::steal(PyObject_GetAttr(object, dtype_name)).get());
   if (!dtype || (wanted != Py_None && wanted != dtype)) return Ref();
+  auto* type_class = reinterpret_cast<PyObject*>(Py_TYPE(hooks.float_type));
   Ref type = call_python(type_class, dtype, Ref::steal(PyObject_GetAttr(object, shape_name)).get());
   Buffer buffer = allocate(type.as<TensorType>()->bytes);
   Py_buffer view;
@@ -81,7 +80,7 @@ inline bool is_named_tuple(PyObject* object) {
 inline bool counts_by_identity(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   return type->tp_richcompare == PyBaseObject_Type.tp_richcompare && type->tp_weaklistoffset &&
-         PySet_Contains(hook("composite_types"), reinterpret_cast<PyObject*>(type)) == 0;
+         PySet_Contains(hooks.composite_types, reinterpret_cast<PyObject*>(type)) == 0;
 }
 
 // Walks the arguments of a call, and collects their signature and the executable's inputs. Given
@@ -97,7 +96,7 @@ class Walker {
     if (is_eager(object) && role != kStatic) return input('T', Ref::borrow(object), object);
     if (PyFloat_CheckExact(object)) {
       double value = PyFloat_AS_DOUBLE(object);
-      return takes_values ? input('F', scalar_tensor("float_type", value), object)
+      return takes_values ? input('F', scalar_tensor(hooks.float_type, value), object)
                           : leaf('f', value, object);
     }
     if (PyLong_CheckExact(object)) {
@@ -105,7 +104,8 @@ class Walker {
       int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
       if (overflow) return describe(object, role);
       if (!takes_values) return leaf('i', value, object);
-      return input(value == int32_t(value) ? 'I' : 'L', scalar_tensor("int_type", value), object);
+      return input(value == int32_t(value) ? 'I' : 'L', scalar_tensor(hooks.int_type, value),
+                   object);
     }
     if (is_sequence(object)) {
       if (role == kOperand && !holds_tensor(object, depth)) return describe(object, role);
@@ -199,7 +199,7 @@ class Walker {
   // Python decides for everything else. It answers (key, tensor, children, rebuild), where at
   // most one of `tensor` and `children` is not None.
   Ref describe(PyObject* object, Role role) {
-    Ref answer = call_python(hook("describe"), object, Ref::steal(PyLong_FromLong(role)).get());
+    Ref answer = call_python(hooks.describe, object, Ref::steal(PyLong_FromLong(role)).get());
     PyObject *key, *tensor, *children, *rebuild;
     check(PyArg_ParseTuple(answer.get(), "OOOO", &key, &tensor, &children, &rebuild));
     Ref kept = token(key, object);

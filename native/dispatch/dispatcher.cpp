@@ -76,8 +76,8 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
       Ref keywords = names ? Ref::borrow(names) : to_tuple({});
       Refs values(count + PyTuple_GET_SIZE(keywords.get()));
       for (size_t i = 0; i < values.size(); ++i) values[i] = Ref::borrow(args[i]);
-      entry =
-          call_python(hook("miss"), self, signature.get(), to_tuple(values).get(), keywords.get());
+      Ref miss = Ref::steal(PyObject_GetAttrString(callable, "_miss"));
+      entry = call_python(miss.get(), signature.get(), to_tuple(values).get(), keywords.get());
     }
     return run_entry(entry.get(), std::move(walker.inputs));
   });

@@ -2,6 +2,7 @@
 
 #include "executor/program.h"
 #include "executor/queue.h"
+#include "hooks.h"
 #include "tape/tape.h"
 #include "tensor/device.h"
 
@@ -13,7 +14,7 @@ uint64_t generation = 1;  // Programs from before it are compiled again.
 
 Ref program_of(Executable* executable) {
   if (uint64_t now = generation; executable->generation != now) {
-    Ref program = call_python(hook("compile"), executable);
+    Ref program = call_python(hooks.compile, executable);
     Ref old =
         Ref::borrow(executable->program);  // Freeing it may run Python code, so that comes last.
     Py_XSETREF(executable->program, program.release());
@@ -35,7 +36,7 @@ Refs execute_placed(Executable* executable, Refs& values, const Context& now) {
   bool offloaded = now.device && now.device != cpu();
   for (const Ref& value : values) offloaded |= device_of(as_tensor(value.get())) != cpu();
   if (offloaded) {
-    return to_refs(call_python(hook("run_on_device"), executable, to_tuple(values).get()).get());
+    return to_refs(call_python(hooks.run_on_device, executable, to_tuple(values).get()).get());
   }
   Ref program = program_of(executable);
   bool queues =
@@ -77,7 +78,7 @@ bool anyone_watches(PyObject* recorders, const Refs& inputs) {
 // recorders.
 Refs call_recorded(Executable* executable, const Refs& inputs, Ref recorders, const Context& now) {
   if (!executable->recording) {
-    Ref recording = call_python(hook("prepare_recording"), executable);
+    Ref recording = call_python(hooks.prepare_recording, executable);
     if (!executable->recording) executable->recording = recording.release();
   }
   PyObject* variant = PyTuple_GET_ITEM(executable->recording, 0);
@@ -202,7 +203,7 @@ Executable* as_executable(PyObject* object) {
 Refs call(Executable* executable, Refs inputs, PyObject* origin) {
   const Context& now = context();
   if (now.trace || executable->dynamic) {
-    PyObject* interpret = hook(now.trace ? "inline" : "run_dynamic");
+    PyObject* interpret = now.trace ? hooks.call_in_trace : hooks.run_dynamic;
     return to_refs(call_python(interpret, executable, to_tuple(inputs).get(), origin).get());
   }
   if (Ref recorders = Ref::borrow(now.recorders);

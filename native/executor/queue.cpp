@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "executor/program.h"
+#include "hooks.h"
 
 namespace tapeflow {
 namespace {
@@ -54,7 +55,7 @@ struct CallSite {
   int offset = 0;
 
   static CallSite current() {
-    static PyObject* package = Py_NewRef(hook("package_folder"));
+    PyObject* package = hooks.package_folder;
     CallSite site;
     for (Ref frame = Ref::borrow(PyEval_GetFrame()); frame;) {
       auto* inner = frame.as<PyFrameObject>();
@@ -79,7 +80,7 @@ struct CallSite {
     Py_XDECREF(type);
     Py_XDECREF(traceback);
     if (auto* place = code.as<PyCodeObject>()) {
-      Py_XDECREF(PyObject_CallFunction(hook("name_call_site"), "OOi", error->exception,
+      Py_XDECREF(PyObject_CallFunction(hooks.name_call_site, "OOi", error->exception,
                                        place->co_filename, PyCode_Addr2Line(place, offset)));
       PyErr_Clear();
     }

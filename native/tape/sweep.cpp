@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "hooks.h"
+
 namespace tapeflow {
 namespace {
 
@@ -37,7 +39,7 @@ class Sweep {
 
   void add(uint64_t serial, Ref cotangent) {
     Ref& sum = cotangents_[serial];
-    sum = sum ? call_python(hook("accumulate"), sum.get(), cotangent.get()) : std::move(cotangent);
+    sum = sum ? call_python(hooks.accumulate, sum.get(), cotangent.get()) : std::move(cotangent);
   }
 
   void run() {
@@ -48,7 +50,7 @@ class Sweep {
   Ref result(uint64_t serial) {
     auto rows = rows_.find(serial);
     if (rows != rows_.end() && !cotangents_.count(serial)) {
-      return call_python(hook("slices_of"), rows->second.type.get(),
+      return call_python(hooks.slices_of, rows->second.type.get(),
                          to_tuple(rows->second.pairs).get());
     }
     densify(serial);
@@ -66,7 +68,7 @@ class Sweep {
     if (!rows) return;
     Ref dense = find(serial);
     cotangents_[serial] =
-        call_python(hook("sum_rows"), rows.mapped().type.get(), to_tuple(rows.mapped().pairs).get(),
+        call_python(hooks.sum_rows, rows.mapped().type.get(), to_tuple(rows.mapped().pairs).get(),
                     dense ? dense.get() : Py_None);
   }
 
@@ -91,7 +93,7 @@ class Sweep {
   static Ref backward_of(Executable* executable, const std::string& states) {
     Ref key = Ref::steal(PyBytes_FromStringAndSize(states.data(), states.size()));
     Ref known = Ref::borrow(PyDict_GetItem(executable->derived, key.get()));
-    return known ? known : call_python(hook("derive_backward"), executable, key.get());
+    return known ? known : call_python(hooks.derive_backward, executable, key.get());
   }
 
   // Takes the sum out of the table, so that the backward executable can add to it in place.
@@ -116,7 +118,7 @@ class Sweep {
   bool pass_rows(const Entry& entry) {
     uint64_t output = entry.serials.back();
     if (entry.is_rule || !rows_.count(output) || sources_.count(output) ||
-        call_python(hook("is_identity"), entry.executable.get()).get() != Py_True)
+        call_python(hooks.is_identity, entry.executable.get()).get() != Py_True)
       return false;
     Rows moved = std::move(rows_.extract(output).mapped());
     Rows& rows = rows_[entry.serials.front()];

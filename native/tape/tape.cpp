@@ -1,5 +1,6 @@
 #include "tape/tape.h"
 
+#include "hooks.h"
 #include "tape/sweep.h"
 
 namespace tapeflow {
@@ -31,7 +32,7 @@ Entry& append(Log& log, PyObject* executable, const Refs& inputs, const Refs& ou
               const char* keep, PyObject* origin) {
   auto entry = std::make_shared<Entry>();
   entry->executable = Ref::borrow(executable);
-  entry->origin = notes_lines && origin == Py_None ? call_python(hook("origin_here"), executable)
+  entry->origin = notes_lines && origin == Py_None ? call_python(hooks.origin_here, executable)
                                                    : Ref::borrow(origin);
   entry->input_count = inputs.size();
   entry->serials.reserve(inputs.size() + outputs.size());

@@ -1,6 +1,7 @@
 #include "tensor/device.h"
 
 #include "dispatch/executable.h"
+#include "hooks.h"
 
 namespace tapeflow {
 namespace {
@@ -59,10 +60,7 @@ Extension extension([](PyObject* module) {
 
 }  // namespace
 
-PyObject* cpu() {
-  static PyObject* device = Py_NewRef(hook("cpu"));
-  return device;
-}
+PyObject* cpu() { return hooks.cpu; }
 
 PyObject* device_of(const Tensor* tensor) {
   DeviceStorage* storage = device_storage(tensor);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "dispatch/arguments.h"
+#include "hooks.h"
 
 namespace tapeflow {
 namespace {
@@ -50,7 +51,7 @@ struct Outline {
   }
 
   Ref type(PyObject* dtype) const {
-    static PyObject* type_class = Py_NewRef(Py_TYPE(hook("float_type")));
+    auto* type_class = reinterpret_cast<PyObject*>(Py_TYPE(hooks.float_type));
     Ref dims = Ref::steal(PyTuple_New(rank));
     for (int i = 0; i < rank; ++i) {
       PyTuple_SET_ITEM(dims.get(), i, Ref::steal(PyLong_FromSsize_t(extents[i])).release());
@@ -76,18 +77,16 @@ Ref read_as(PyObject* value, const Outline& outline, PyObject* dtype) {
 PyObject* from_numbers(PyObject*, PyObject* const* args, Py_ssize_t count) {
   return guarded([&] {
     if (count != 2) raise(PyExc_TypeError, "expected a value and a dtype");
-    static PyObject *float32 = Py_NewRef(hook("float32")), *float64 = Py_NewRef(hook("float64")),
-                    *int32 = Py_NewRef(hook("int32")), *int64 = Py_NewRef(hook("int64"));
     PyObject *value = args[0], *dtype = args[1];
     if (Ref tensor = array_tensor(value, dtype)) return tensor;
     Outline outline(value);
     bool is_float = PyFloat_CheckExact(outline.first);
     if (!is_float && !PyLong_CheckExact(outline.first)) return none();
-    if (dtype == Py_None) dtype = is_float ? float32 : int32;
-    if (dtype == float32) return read_as<float>(value, outline, dtype);
-    if (dtype == float64) return read_as<double>(value, outline, dtype);
-    if (dtype == int32) return read_as<int32_t>(value, outline, dtype);
-    return dtype == int64 ? read_as<int64_t>(value, outline, dtype) : none();
+    if (dtype == Py_None) dtype = is_float ? hooks.float32 : hooks.int32;
+    if (dtype == hooks.float32) return read_as<float>(value, outline, dtype);
+    if (dtype == hooks.float64) return read_as<double>(value, outline, dtype);
+    if (dtype == hooks.int32) return read_as<int32_t>(value, outline, dtype);
+    return dtype == hooks.int64 ? read_as<int64_t>(value, outline, dtype) : none();
   });
 }
 

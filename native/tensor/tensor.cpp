@@ -5,6 +5,7 @@
 
 #include "dispatch/executable.h"
 #include "executor/queue.h"
+#include "hooks.h"
 #include "tensor/device.h"
 
 namespace tapeflow {
@@ -227,7 +228,7 @@ Ref value_of(PyObject* object) {
 }
 
 void reject(PyObject* object) {
-  call_python(hook("reject"), object);
+  call_python(hooks.reject, object);
   raise(PyExc_TypeError, "expected an eager tensor");
 }
 

@@ -1,7 +1,7 @@
 """The kinds of argument that public functions take, for their annotations."""
 
-from collections.abc import Sequence
-from typing import Protocol, SupportsIndex, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.types import Tensor
+
+_Leaf = TypeVar("_Leaf")
 
 
 class SupportsArray(Protocol):
@@ -19,9 +21,11 @@ class SupportsArray(Protocol):
 
 Scalar: TypeAlias = bool | int | float | complex | str | bytes | np.generic
 # Whatever `convert_to_tensor` takes.
-TensorLike: TypeAlias = "Tensor | VariableBase | SupportsArray | Scalar | Sequence[TensorLike]"
+TensorLike: TypeAlias = Tensor | VariableBase | SupportsArray | Scalar | Sequence["TensorLike"]
 DTypeLike: TypeAlias = DType | np.dtype | type | str | int
 # A static argument may be given as a tensor. Inside an `@op` it is a Python value by then.
 IntLike: TypeAlias = SupportsIndex
 Axis: TypeAlias = IntLike | Sequence[IntLike] | None  # None stands for every axis.
 ShapeLike: TypeAlias = TensorShape | IntLike | Sequence[IntLike | None]
+# A leaf, or sequences and mappings of leaves to any depth.
+Nest: TypeAlias = _Leaf | Sequence["Nest[_Leaf]"] | Mapping[Any, "Nest[_Leaf]"]

@@ -1,12 +1,12 @@
 """Making tensors of whatever users pass."""
 
-from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import VariableBase
+from tapeflow._src._native import VariableBase, current_hooks
 from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import cast
@@ -27,8 +27,8 @@ class ConversionError(DTypeError, ValueError):
     """A tensor was asked to have another dtype."""
 
 
-# Converters of other types, which take (value, dtype). Lists that hold tensors go by `list`.
-converters: dict[type, Callable[[Any, DType | None], Tensor]] = {}
+# The older way to ask whether a value is an IndexedSlices.
+converters: dict[type, object] = {IndexedSlices: None}
 
 
 def _first_tensor(value: Any) -> Any:
@@ -44,11 +44,7 @@ def default_dtype(value: Any) -> DType:
     """The dtype that `value` gets when none is asked for."""
     found = _first_tensor(value)
     if found is None:
-        return (
-            value.dtype
-            if type(value) in converters and type(value) is not list
-            else arrays.read(value)[1]
-        )  # type: ignore[no-any-return]
+        return value.dtype if isinstance(value, IndexedSlices) else arrays.read(value)[1]
     return found.default if isinstance(found, Literal) else found.type.dtype  # type: ignore[no-any-return]
 
 
@@ -72,16 +68,16 @@ def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None)
         return cast(value.tensor, dtype)
     if isinstance(value, list | tuple):
         if _first_tensor(value) is not None:
-            return converters[list](value, dtype)
-    elif type(value) in converters:
-        return converters[type(value)](value, dtype)
+            return current_hooks().stack(to_tensors(*value, dtype=dtype))
+    elif isinstance(value, IndexedSlices):
+        return to_tensor(current_hooks().densify(value), dtype)
     return constant(arrays.to_array(value, dtype))
 
 
 def _has_dtype(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return _first_tensor(value) is not None and any(map(_has_dtype, value))
-    return isinstance(value, Tensor | VariableBase) or type(value) in converters
+    return isinstance(value, Tensor | VariableBase | IndexedSlices)
 
 
 def to_tensors(*values: Any, dtype: DType | None = None) -> list[Tensor]:

@@ -6,21 +6,21 @@ import pkgutil
 import sys
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.cache_entries import store
-from tapeflow._src.dispatch.convert import Literal, converters, default_dtype
+from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
 from tapeflow._src.dispatch.tracing import Traced
-from tapeflow._src.ir import arrays, dtypes
+from tapeflow._src.ir import arrays
 from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.trace import Trace, eagerly, reject
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.util import nest
 
@@ -76,15 +76,20 @@ def static_key(value: Any) -> Any:
     return ByIdentity(value)
 
 
-def _describe(value: Any, role: int) -> tuple[Any, Tensor | None, Any, Any]:
-    """Answers the native walker with (key, input tensor, children, function to rebuild them)."""
+# An argument's key in the signature, and then either the tensor that it gives the program, or its
+# children and a function that rebuilds it from them.
+Description = tuple[Hashable, Tensor | None, list[Any] | None, Callable[[Any], Any] | None]
+
+
+def describe_argument(value: Any, role: int) -> Description:
+    """Reads an argument that the native walker does not know."""
     if isinstance(value, Symbol) or (isinstance(value, VariableBase) and value._value is None):
         reject(value)
     if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
-        if type(value) in converters and type(value) is not list:
+        if isinstance(value, IndexedSlices):
             # A miss walks the arguments again inside its trace, where nothing is to be staged yet.
             with eagerly() if current_trace() else contextlib.nullcontext():
-                return "converted", None, [converters[type(value)](value, None)], lambda xs: xs[0]
+                return "converted", None, [to_tensor(value)], lambda xs: xs[0]
         if not (isinstance(value, list | tuple) and type(value) not in (list, tuple)):
             array, default = arrays.read(value)
             return default, arrays.from_numpy(array), None, None
@@ -114,41 +119,33 @@ def with_placeholders(
     return split_arguments(dispatcher.substitute(replace, values, names), names)
 
 
-def _miss(
-    dispatcher: Dispatcher, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]
-) -> Any:
-    """Traces a call with a new signature, and caches what native code needs to repeat it."""
-    if hasattr(dispatcher, "_miss"):
-        return dispatcher._miss(signature, values, names)
-    with Trace() as trace:
-        trace.shared = True
-        args, kwargs = with_placeholders(dispatcher, values, names)
-        traced = Traced.of(trace, dispatcher.staged(*args, **kwargs))
-    # A variable that is an operand is an input. Any other counts by identity, and is captured.
-    variables = [x for x in traced.captures if any(x is value for value in values)]
-    return store(dispatcher, signature, traced, variables)
+class DispatcherMethods(Dispatcher):
+    """An op: a function that runs a cached program for each signature of its arguments."""
 
+    def _miss(self, signature: Hashable, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+        """Traces a call with a new signature, and caches what native code needs to repeat it."""
+        with Trace() as trace:
+            trace.shared = True
+            args, kwargs = with_placeholders(self, values, names)
+            traced = Traced.of(trace, self.staged(*args, **kwargs))
+        # A variable that is an operand is an input. Any other counts by identity, and is captured.
+        variables = [x for x in traced.captures if any(x is value for value in values)]
+        return store(self, signature, traced, variables)
 
-def _by_name(dispatcher: Any) -> tuple[Any, ...]:
-    """Pickles and copies an op as a Python function would be: by where it is found."""
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("tapeflow"):
-            for name, value in vars(module).items():
-                if value is dispatcher:
-                    return pkgutil.resolve_name, (f"{module_name}:{name}",)
-    raise TypeError(f"cannot pickle {dispatcher!r}")
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles and copies an op as a Python function would be: by where it is found."""
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith("tapeflow"):
+                for name, value in vars(module).items():
+                    if value is self:
+                        return pkgutil.resolve_name, (f"{module_name}:{name}",)
+        raise TypeError(f"cannot pickle {self!r}")
+
+    def __repr__(self) -> str:
+        name = vars(self).get("__name__")
+        return f"<function {name}>" if name else object.__repr__(self)
 
 
 def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequence[Any], Any]:
     count = len(values) - len(names)
     return values[:count], dict(zip(names, values[count:], strict=True))
-
-
-Dispatcher.__reduce__ = _by_name  # type: ignore[method-assign, assignment]
-_native.hooks.update(
-    composite_types=nest.composite_types,
-    describe=_describe,
-    miss=_miss,
-    float_type=TensorType(dtypes.float64, ()),
-    int_type=TensorType(dtypes.int64, ()),
-)

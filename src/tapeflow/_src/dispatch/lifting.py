@@ -6,6 +6,7 @@ from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import replay_node
+from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import Trace, reject
 from tapeflow._src.ir.types import Tensor
 
@@ -46,4 +47,4 @@ def _evaluate(trace: Trace, target: Symbol, sources: dict[Symbol, Any]) -> list[
     for node in reversed(nodes):
         if not all(x in values for x in node.outputs):
             replay_node(node, values)
-    return [sources[root] for root in roots if hasattr(sources[root], "split_stream")]
+    return [sources[root] for root in roots if isinstance(sources[root], RandomStream)]

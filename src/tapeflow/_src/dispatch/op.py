@@ -6,12 +6,13 @@ from typing import Any, TypeVar, cast
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
-from tapeflow._src.dispatch.convert import Literal, converters
+from tapeflow._src.dispatch.convert import Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments
 from tapeflow._src.dispatch.probe import probe
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.trace import Trace, user_line
 from tapeflow._src.ir.types import Tensor
@@ -65,8 +66,8 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
     if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
         items = [_map_tensors(item, static, visit) for item in value]
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    if kind in converters and not static and kind is not list:
-        return visit(converters[kind](value, None), static)
+    if isinstance(value, IndexedSlices) and not static:
+        return visit(to_tensor(value), static)
     return value
 
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import ShapeLike
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import dims_of
 from tapeflow._src.ir.trace import within
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.runtime.tensor import extend
 
 
 def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
@@ -30,10 +30,20 @@ def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
     x.node, x.type, check.outputs = check, checked.type, (x,)
 
 
-@extend(Tensor)
-class _Claims:
-    def set_shape(self: Any, shape: Any) -> None:
-        """Adds to what is known of the static shape. ValueError if it contradicts that."""
+class Refining(Tensor):
+    """The method of Tensor that makes such a claim."""
+
+    __slots__ = ()
+
+    def set_shape(self, shape: ShapeLike | None) -> None:
+        """Adds to what is known of the static shape. A traced claim is checked when it runs.
+
+        Args:
+            shape: The sizes, with None for each one about which nothing is claimed.
+
+        Raises:
+            ValueError: If `shape` contradicts what is known already.
+        """
         dims = sizes.merge_dims(self.dims, dims_of(shape))
-        if dims != self.dims:
+        if isinstance(self, Symbol) and dims != self.dims:
             _refine_in_place(self, dims)

@@ -10,6 +10,12 @@ from tapeflow._src.primitives.elementwise import identity, redirect_gradient
 _read_eagerly = Dispatcher(identity, b"\1", {})  # An op of one operand.
 
 
+class VariableMethods:
+    """A place that holds a tensor: a variable, or the state of a random stream."""
+
+    name = ""  # For messages.
+
+
 def read_variable(variable: VariableBase) -> Tensor:
     """The variable's present value, as a new tensor whose gradient goes to the variable."""
     trace = current_trace()

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Executable, VariableBase, current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
@@ -94,7 +93,7 @@ def compiled(function: Callable[[], Any]) -> Any:
     return traced.finish(executable(*traced.captures))
 
 
-def _inline(executable: Executable, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
+def call_in_trace(executable: Executable, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
     """A call of an executable inside a trace."""
     trace = current_trace()
     before, trace.origin = trace.origin, origin or trace.origin
@@ -102,6 +101,3 @@ def _inline(executable: Executable, inputs: Sequence[Any], origin: Any) -> list[
         return replay(executable.graph, list(map(read_if_variable, inputs)))
     finally:
         trace.origin = before
-
-
-_native.hooks["inline"] = _inline

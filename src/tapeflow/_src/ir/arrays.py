@@ -18,16 +18,6 @@ _BUFFERS = (memoryview, array_module.array)
 _INT32 = range(-(2**31), 2**31)
 _FEW = 32  # So few elements that Python looks at them sooner than NumPy can start.
 
-_native.hooks.update(
-    float32=dtypes.float32,
-    float64=dtypes.float64,
-    int32=dtypes.int32,
-    int64=dtypes.int64,
-    array_class=np.ndarray,
-    scalar_class=np.generic,
-    array_dtypes={np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"},
-)
-
 
 def from_numpy(array: np.ndarray, copy: bool = True) -> Tensor:
     """Makes an eager tensor. Without `copy`, nobody may write to `array` afterwards."""
@@ -52,7 +42,7 @@ def from_common(value: Any, dtype: Any) -> Tensor | None:
 def to_numpy(tensor: Tensor) -> np.ndarray:
     """A read-only view of an eager tensor's data."""
     if type(tensor) is not Tensor:
-        _native.hooks["reject"](tensor)
+        _native.current_hooks().reject(tensor)
     if tensor.dtype is not dtypes.string:
         return np.frombuffer(tensor, tensor.dtype.numpy).reshape(tensor.dims)  # type: ignore[call-overload, no-any-return]
     view: np.ndarray = tensor._owner.reshape(tensor.dims).view()

@@ -1,7 +1,11 @@
 """IndexedSlices: a tensor that is zero but for some rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tapeflow._src._native import current_hooks
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.shapes import TensorShape
@@ -9,7 +13,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util import nest
 
 
-class IndexedSlices:
+class IndexedSlices(nest.Composite):
     """Stands for a tensor of zeros, to whose row `indices[i]` each `values[i]` is added.
 
     It is the gradient of `gather` and `embedding_lookup` in their table, and costs the rows that
@@ -38,9 +42,16 @@ class IndexedSlices:
         parts = f"indices={self.indices}, values={self.values}, dense_shape={self.dense_shape}"
         return f"IndexedSlices({parts})"
 
+    def numpy(self) -> np.ndarray:
+        """Returns the whole tensor as an array."""
+        return current_hooks().densify(self).numpy()
 
-nest.register_composite(
-    IndexedSlices,
-    lambda x: ((x.values, x.indices, x.dense_shape), None),
-    lambda _, parts: IndexedSlices(*parts),
-)
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        return current_hooks().densify(self).__array__(dtype, copy)
+
+    def _take_apart(self) -> tuple[Sequence[Any], None]:
+        return (self.values, self.indices, self.dense_shape), None
+
+    @classmethod
+    def _put_together(cls, static: None, parts: Sequence[Any]) -> "IndexedSlices":
+        return IndexedSlices(*parts)

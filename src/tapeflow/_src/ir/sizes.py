@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-import tapeflow._src._native as _native
 from tapeflow._src.util.errors import ShapeError, UnknownSizeError
 
 Dims = tuple[Any, ...]
@@ -29,15 +28,6 @@ class Unknown:
 
 
 UNKNOWN: Any = Unknown()
-_native.hooks["unknown"] = UNKNOWN
-
-
-def describe(tensor_type: _native.TensorType) -> str:
-    dims = "[...]" if tensor_type.dims is None else list(tensor_type.dims)
-    return f"{tensor_type.dtype.name}{dims}"
-
-
-_native.TensorType.__repr__ = describe  # type: ignore[method-assign, assignment]
 
 
 def compatible(a: Any, b: Any) -> bool:

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import (
     VariableBase,
+    current_hooks,
     current_recorders,
     current_trace,
     set_recorders,
@@ -30,12 +30,13 @@ class Trace:
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
 
     title = "a traced function"  # For messages.
+    # The tf.Graph around this trace. It is a trace too, which declares the new variables.
+    base: Any = None
 
     def __init__(self, inherit: bool = True) -> None:
         self.parent: Trace | None = current_trace()
         outer = self.parent if inherit else None
-        # The tf.Graph around this trace. It is a trace too, which declares the new variables.
-        self.base: Any = self.parent.base if self.parent else None
+        self.base = self.parent.base if self.parent else None
         self.autograph: bool = self.parent.autograph if self.parent else True
         self.nodes: list[Node] = []
         self.inputs: list[Symbol] = []
@@ -169,18 +170,18 @@ def user_line() -> tuple[str, int]:
 def with_autograph(function: Any) -> Any:
     """A user's function as it is to be called now: in a trace, with its control flow converted."""
     trace = current_trace()
-    return _native.hooks["convert"](function) if trace and trace.autograph else function
+    return current_hooks().convert(function) if trace and trace.autograph else function
 
 
 def reject(value: Any) -> NoReturn:
     """Says why `value` has no data to compute with."""
     if isinstance(value, VariableBase):
-        raise FailedPreconditionError(f"variable {getattr(value, 'name', '')} is not initialized")
+        raise FailedPreconditionError(f"variable {value.name} is not initialized")
     if not isinstance(value, Symbol):
         raise TypeError(f"expected a tensor, got a {type(value).__name__}")
     made = "" if value.node else f", an input of {value.trace.title},"
     if value.trace.open:
-        remark = _native.hooks["why_not_converted"](_user_frame().f_code)
+        remark = current_hooks().why_not_converted(_user_frame().f_code)
         raise OperatorNotAllowedInGraphError(
             f"{value!r}{made} has no value while tracing, so Python cannot read it or branch on "
             f"it{remark}; use tf.cond or tf.while_loop, or return it"
@@ -189,18 +190,3 @@ def reject(value: Any) -> NoReturn:
         f"{value!r}{made} is out of scope: it leaked from a trace that has ended; "
         "return it from the traced function, or assign it to a tf.Variable"
     )
-
-
-class _NoDataError(OperatorNotAllowedInGraphError, AttributeError):
-    """Lets `hasattr(x, "numpy")` tell eager tensors from traced ones, as in TensorFlow."""
-
-
-def _no_numpy(symbol: Symbol) -> NoReturn:
-    try:
-        reject(symbol)
-    except TypeError as error:
-        raise _NoDataError(f"numpy: {error}") from None
-
-
-Symbol.numpy = property(_no_numpy)  # type: ignore[method-assign, assignment]
-_native.hooks["reject"] = reject

@@ -1,7 +1,7 @@
 """Placing ops and tensors on devices."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tapeflow._src._native import VariableBase, current_trace
@@ -9,9 +9,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.placement import copy, run_on
-from tapeflow._src.runtime import dlpack
 from tapeflow._src.runtime.devices import CPU, Accelerator, Device, find_device, placing
-from tapeflow._src.runtime.tensor import extend
 
 
 @contextlib.contextmanager
@@ -39,24 +37,33 @@ def _home(value: Any) -> Device | None:
     return tensor._device if type(tensor) is Tensor else None
 
 
-@extend(Tensor, VariableBase)
-class _Placing:
-    @property
-    def device(self: Any) -> str:
-        """The name of the device that holds the data, which is empty while there is none."""
-        home = _home(self)
-        return home.name if home else ""
-
-    def cpu(self: Any) -> Tensor:
-        """Returns the value in host memory. Its gradient is copied back."""
-        return _copy(self, CPU, _home(self))
-
-    def gpu(self: Any, gpu_index: int = 0) -> Tensor:
-        """Returns the value on a GPU. Its gradient is copied back."""
-        return _copy(self, find_device(f"GPU:{gpu_index}"), _home(self))
+def _device_name(self: Tensor | VariableBase) -> str:
+    """The name of the device that holds the data, which is empty while there is none."""
+    home = _home(self)
+    return home.name if home else ""
 
 
-@extend(Tensor)
-class _Sharing:
-    __dlpack__ = dlpack.export
-    __dlpack_device__ = dlpack.location
+def _to_cpu(self: Tensor | VariableBase) -> Tensor:
+    """Returns the value in host memory. Its gradient is copied back."""
+    return _copy(self, CPU, _home(self))
+
+
+def _to_gpu(self: Tensor | VariableBase, gpu_index: int = 0) -> Tensor:
+    """Copies the value to a GPU. Its gradient is copied back.
+
+    Args:
+        gpu_index: Which GPU.
+
+    Returns:
+        A tensor on that GPU.
+    """
+    return _copy(self, find_device(f"GPU:{gpu_index}"), _home(self))
+
+
+class OnDevice:
+    """The members that tensors and variables have for devices."""
+
+    __slots__ = ()
+    device = property(_device_name)
+    cpu: Callable[..., Tensor] = _to_cpu
+    gpu: Callable[..., Tensor] = _to_gpu

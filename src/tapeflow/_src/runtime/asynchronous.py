@@ -5,9 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-import tapeflow._src._native as _native
 from tapeflow._src._native import Queue, current_queue, set_queue
-from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.runtime.devices import wait_for_accelerators
 
 _open_queues: set[Queue] = set()  # One for each thread that is inside a scope.
@@ -53,7 +51,7 @@ def sync_devices() -> None:
     wait_for_accelerators()
 
 
-def _name_call_site(error: BaseException, file: str, line: int) -> None:
+def name_call_site(error: BaseException, file: str, line: int) -> None:
     error.args = (f"{error} (in an op queued at {file}:{line})",)
 
 
@@ -65,11 +63,9 @@ def _for_each_queue(action: Callable[[Queue], None]) -> Callable[[], None]:
     return run
 
 
-_native.hooks.update(
-    name_call_site=_name_call_site,
-    package_folder=PACKAGE,
-)
-atexit.register(_for_each_queue(Queue.close))
-os.register_at_fork(
-    before=_for_each_queue(Queue.drain), after_in_child=_for_each_queue(Queue.restart)
-)
+def guard_exit_and_fork() -> None:
+    """Has open queues stop before the interpreter does, and get a new worker in a forked child."""
+    atexit.register(_for_each_queue(Queue.close))
+    os.register_at_fork(
+        before=_for_each_queue(Queue.drain), after_in_child=_for_each_queue(Queue.restart)
+    )

@@ -1,11 +1,11 @@
-"""Where the core learns of back ends, which it never imports, and chooses one for an executable."""
+"""Choosing a back end for an executable. The back ends are listed in wiring/backends.py."""
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Executable
+from tapeflow._src._native import Executable, current_hooks
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import eagerly
@@ -16,8 +16,6 @@ Program = Callable[..., Sequence[Tensor]]
 # Turns a graph of known shapes into a native Program, or any function from tensors to tensors.
 Compiler = Callable[[Graph], Program]
 
-_compilers: dict[str, Compiler] = {}
-_printers: dict[str, Callable[[Graph], str]] = {}
 # Applied in order to each graph, before any back end sees it. See `forget_programs`.
 rewrites: list[Callable[[Graph], Graph]] = []
 _generation = 0
@@ -25,12 +23,11 @@ _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
 
 def register_backend(name: str, compiler: Compiler) -> None:
-    """Adds a way to run graphs on tensors in host memory."""
-    _compilers[name] = compiler
+    """Does nothing: back ends are listed in wiring/backends.py."""
 
 
 def register_stage(name: str, printer: Callable[[Graph], str]) -> None:
-    _printers[name] = printer
+    """Does nothing: stages are listed in wiring/backends.py."""
 
 
 def forget_programs() -> None:
@@ -41,16 +38,18 @@ def forget_programs() -> None:
 
 
 def check_backend(name: str | None) -> None:
-    if name is not None and name not in _compilers:
-        raise ValueError(f"there is no back end {name!r}; the choices are {sorted(_compilers)}")
+    backends = current_hooks().backends
+    if name is not None and name not in backends:
+        raise ValueError(f"there is no back end {name!r}; the choices are {sorted(backends)}")
 
 
 def compiler_ir(graph: Graph, stage: str) -> str:
     """The text that a graph of known shapes has at one stage of compilation."""
-    if stage not in _printers:
-        raise ValueError(f"there is no stage {stage!r}; the choices are {sorted(_printers)}")
+    stages = current_hooks().stages
+    if stage not in stages:
+        raise ValueError(f"there is no stage {stage!r}; the choices are {sorted(stages)}")
     with eagerly(), placing(None):
-        return _printers[stage](_rewritten(graph))
+        return stages[stage](_rewritten(graph))
 
 
 def _rewritten(graph: Graph) -> Graph:
@@ -75,7 +74,7 @@ def compile_with(name: str, graph: Graph) -> Program:
     """Compiles a graph as it is, which lets one back end hand work to another."""
     check_backend(name)
     with eagerly(), placing(None):
-        return _compilers[name](graph)
+        return current_hooks().backends[name](graph)
 
 
 def _compile_for(device: Device, graph: Graph) -> Program:
@@ -107,7 +106,7 @@ class _Placed:
         return [y if target is None else _native.transfer(y, target) for y, target in pairs]
 
 
-def _compile(executable: Executable) -> Any:
+def compile_executable(executable: Executable) -> Program:
     """What runs an executable on host tensors, outside any scope."""
     if any(isinstance(node.primitive, Placement) for node in executable.graph.nodes):
         return _placed(executable)
@@ -121,6 +120,6 @@ def _placed(executable: Executable) -> Program:
     return placed
 
 
-_native.hooks.update(
-    compile=_compile, run_on_device=lambda executable, inputs: _placed(executable)(*inputs)
-)
+def run_on_device(executable: Executable, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Runs an executable inside a device scope, or on inputs that are not all on the host."""
+    return _placed(executable)(*inputs)

@@ -1,8 +1,7 @@
-"""Devices and their names. Back ends register the kinds that they can run on."""
+"""Devices and their names. The kinds of device are listed in wiring/backends.py."""
 
 import contextlib
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -68,7 +67,7 @@ def wait_for_accelerators() -> None:
 
 
 accelerators_in_use: list[Accelerator] = []
-CPU = _native.hooks["cpu"] = Device("CPU", 0)
+CPU = Device("CPU", 0)
 
 
 @contextlib.contextmanager
@@ -82,17 +81,15 @@ def placing(device: Device | None) -> Iterator[None]:
         _native.set_device(before)
 
 
-class _Kind(NamedTuple):
-    discover: Callable[[], Sequence[Device]]
+class DeviceKind(NamedTuple):
+    """How to find the devices of one kind, such as "GPU"."""
+
+    discover: Callable[[], Sequence[Device]]  # Gives the same objects each time.
     advice: str  # What to do if there is none.
 
 
-_kinds = {"CPU": _Kind(lambda: [CPU], "")}
-
-
 def register_devices(kind: str, discover: Callable[[], Sequence[Device]], advice: str) -> None:
-    """Adds a kind of device. `discover` runs once, when someone first asks for that kind."""
-    _kinds[kind] = _Kind(functools.cache(discover), advice)
+    """Does nothing: kinds of device are listed in wiring/backends.py."""
 
 
 def find_device(name: Any) -> Device | None:
@@ -108,11 +105,12 @@ def find_device(name: Any) -> Device | None:
     if not match["kind"]:
         return None
     kind, index = match["kind"].upper(), int((match["index"] or "*").replace("*", "0"))
-    if kind not in _kinds:
-        raise NotFoundError(f"there is no device of kind {kind}; the kinds are {list(_kinds)}")
-    found = _kinds[kind].discover()
+    kinds = _native.current_hooks().device_kinds
+    if kind not in kinds:
+        raise NotFoundError(f"there is no device of kind {kind}; the kinds are {list(kinds)}")
+    found = kinds[kind].discover()
     if index >= len(found):
-        reason = f"this machine has {list(found)}" if found else _kinds[kind].advice
+        reason = f"this machine has {list(found)}" if found else kinds[kind].advice
         raise NotFoundError(f"there is no device {kind}:{index}: {reason}")
     return found[index]
 
@@ -132,7 +130,8 @@ class LogicalDevice(NamedTuple):
 
 
 def _devices(device_type: str | None) -> list[Device]:
-    wanted = [kind for name, kind in _kinds.items() if device_type in (None, name)]
+    kinds = _native.current_hooks().device_kinds
+    wanted = [kind for name, kind in kinds.items() if device_type in (None, name)]
     return [device for kind in wanted for device in kind.discover()]
 
 

@@ -57,6 +57,13 @@ def export(
     return _native.to_dlpack(source, code, max_version is not None and max_version[0] >= 1)
 
 
+class Sharing:
+    """The methods of Tensor that other libraries' `from_dlpack` calls."""
+
+    __dlpack__ = export
+    __dlpack_device__ = location
+
+
 def to_dlpack(tf_tensor: Tensor) -> Any:
     """Returns a DLPack capsule that shares a tensor's memory. Do not write through it."""
     if not isinstance(tf_tensor, Tensor):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import sys
-from typing import Any
+from types import TracebackType
 
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _OWNER = "TAPEFLOW_RANK_PROCESS"
@@ -19,9 +19,8 @@ def launched_ranks() -> int:
     return size if size > 1 and os.environ.setdefault(_OWNER, me) == me else 1
 
 
-def _end_job(*exception: Any) -> None:
+def _end_job() -> None:
     """Ends every rank, since the others would wait for this one for ever."""
-    _report(*exception)
     if launched_ranks() == 1:
         return
     for stream in (sys.stdout, sys.stderr):
@@ -32,6 +31,15 @@ def _end_job(*exception: Any) -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-_report = sys.excepthook
-if launched_ranks() > 1:
-    sys.excepthook = _end_job
+def end_job_on_uncaught_errors() -> None:
+    """On a rank of a job, makes an exception that nothing catches end the other ranks too."""
+    report = sys.excepthook
+
+    def report_and_end(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        report(kind, error, traceback)
+        _end_job()
+
+    if launched_ranks() > 1:
+        sys.excepthook = report_and_end

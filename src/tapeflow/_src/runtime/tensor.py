@@ -1,4 +1,4 @@
-"""The methods of Tensor that only read it. Its operators are in wiring/operators.py."""
+"""The methods of Tensor that only read it. Its operators are in ops/operators.py."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -51,23 +51,40 @@ def _scalar(tensor: Tensor) -> Any:
     return array.item()
 
 
-@extend(Tensor)
-class _Reading:
+class TensorMethods(Tensor):
+    """An immutable array with a dtype and a shape.
+
+    Make one with `tf.constant` or `tf.convert_to_tensor`; every op returns them. Python's
+    operators and subscripts work as they do in NumPy, except that both operands must have one
+    dtype. Since `==` is elementwise, a tensor has no hash: use `ref()` as a key. While a function
+    is being traced its tensors are symbolic: they have no data, and may have sizes of None.
+
+    Examples:
+        >>> x = tf.constant([[1.0, 2.0], [3.0, 4.0]])
+        >>> x.shape, x.dtype
+        (TensorShape([2, 2]), tf.float32)
+        >>> (x @ x + 1)[0].numpy()
+        array([ 8., 11.], dtype=float32)
+    """
+
+    __slots__ = ()
+    __array_priority__ = 100  # Makes NumPy leave `array + tensor` to the tensor.
+
     @property
-    def shape(self: Any) -> TensorShape:
+    def shape(self) -> TensorShape:
         """What is known of the shape: all of it, except while tracing."""
         return TensorShape._of(self.type)
 
     @property
-    def ndim(self: Any) -> int | None:
+    def ndim(self) -> int | None:
         """The number of axes, or None if that is not known while tracing."""
         return None if self.dims is None else len(self.dims)
 
-    def get_shape(self: Any) -> TensorShape:
+    def get_shape(self) -> TensorShape:
         """Returns `shape`."""
         return TensorShape._of(self.type)
 
-    def numpy(self: Any) -> Any:
+    def numpy(self) -> Any:
         """Returns a copy of the data: an array, or a NumPy scalar at rank 0."""
         array = to_numpy(self)
         return array.copy() if array.ndim else array[()]
@@ -76,27 +93,27 @@ class _Reading:
         """Returns a stand-in that sets and dicts can hold."""
         return Reference(self)
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_numpy(self), dtype, copy=copy)
 
-    def __bool__(self: Any) -> bool:
+    def __bool__(self) -> bool:
         return bool(to_numpy(self))
 
-    def __int__(self: Any) -> int:
+    def __int__(self) -> int:
         return int(_scalar(self))
 
-    def __float__(self: Any) -> float:
+    def __float__(self) -> float:
         return float(_scalar(self))
 
-    def __complex__(self: Any) -> complex:
+    def __complex__(self) -> complex:
         return complex(_scalar(self))
 
-    def __index__(self: Any) -> int:
+    def __index__(self) -> int:
         if not self.dtype.is_integer or self.dims:
             raise TypeError(f"only an integer scalar can be an index, not {self.type}")
         return int(_scalar(self))
 
-    def __len__(self: Any) -> int:
+    def __len__(self) -> int:
         if self.dims == ():
             raise TypeError("a scalar tensor has no length")
         if self.dims is None or self.dims[0] is UNKNOWN:
@@ -105,29 +122,31 @@ class _Reading:
             )
         return int(self.dims[0])
 
-    def __iter__(self: Any) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
-    def __repr__(self: Any) -> str:
+    def __repr__(self) -> str:
         data = self.numpy()
         text = repr(data) if self.dims or self.dtype is dtypes.string else str(data)
         gap = "\n" if "\n" in text else ""
         return f"<tf.Tensor: shape={self.shape}, dtype={self.dtype.name}, numpy={gap}{text}>"
 
-    def __str__(self: Any) -> str:
+    def __str__(self) -> str:
         if type(self) is not Tensor:
             return repr(self)
         text = str(self.numpy())
         gap = "\n" if "\n" in text else ""
         return f"tf.Tensor({gap}{text}, shape={self.shape}, dtype={self.dtype.name})"
 
-    def __format__(self: Any, spec: str) -> str:
+    def __format__(self, spec: str) -> str:
         return format(self.numpy(), spec) if type(self) is Tensor else repr(self)
 
-    def __reduce__(self: Any) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return from_numpy, (to_numpy(self),)
 
 
-Tensor.__doc__ = "An immutable array with a dtype and a shape."
-# Makes NumPy leave `array + tensor` to the tensor.
-Tensor.__array_priority__ = 100  # type: ignore[attr-defined]
+class TensorTypeMethods:
+    """A dtype and a shape, which may be partly unknown. Equal types are one object."""
+
+    def __repr__(self: Any) -> str:
+        return f"{self.dtype.name}{'[...]' if self.dims is None else list(self.dims)}"

@@ -79,4 +79,3 @@ def set_intra_op_parallelism_threads(num_threads: int) -> None:
 
 _requested = 0
 _neighbours: list[set[int]] = []
-_native.set_thread_count(available_cores())

@@ -5,7 +5,7 @@ A composite, such as IndexedSlices, is a leaf too, unless its parts are asked fo
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import optree
@@ -25,6 +25,24 @@ def register_composite(
     """Lets tf.function see into `cls`: parts(x) is (nests, static), for rebuild(static, nests)."""
     optree.register_pytree_node(cls, parts, rebuild, namespace=_WITH_COMPOSITES)
     composite_types.add(cls)
+
+
+class Composite:
+    """A leaf that is made of tensors, which tf.function and control flow see into."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        register_composite(cls, cls._take_apart, cls._put_together)
+
+    def _take_apart(self) -> tuple[Sequence[Any], Hashable]:
+        """The nests of tensors in it, and everything else, which has to compare by value."""
+        raise NotImplementedError
+
+    @classmethod
+    def _put_together(cls, static: Any, parts: Sequence[Any]) -> "Composite":
+        """Undoes `_take_apart`."""
+        raise NotImplementedError
 
 
 def _container_rules(cls: Any) -> tuple[Any, Any] | None:

@@ -1,13 +1,13 @@
-"""Connects the native core to the Python above it."""
+"""Connects the native core to the Python above it. Importing tapeflow does this once."""
 
-import tapeflow._src.backends.cpu
-import tapeflow._src.backends.xla
-import tapeflow._src.dispatch.refine
-import tapeflow._src.ops.array.indexed_slices
-import tapeflow._src.ops.array.shapes
-import tapeflow._src.ops.devices
-import tapeflow._src.runtime.launcher
-import tapeflow._src.runtime.tensor
-import tapeflow._src.runtime.threads
-import tapeflow._src.wiring.hooks
-import tapeflow._src.wiring.operators  # noqa: F401
+import tapeflow._src._native as _native
+from tapeflow._src.runtime import asynchronous, launcher, threads
+from tapeflow._src.wiring.hooks import HOOKS
+from tapeflow._src.wiring.methods import complete_native_types
+
+_native.set_hooks(HOOKS)
+_native.hooks = {"stage_map": HOOKS.stage_map}  # The older spelling of `current_hooks()`.
+complete_native_types()
+threads.set_intra_op_parallelism_threads(0)
+asynchronous.guard_exit_and_fork()
+launcher.end_job_on_uncaught_errors()

@@ -1,20 +1,32 @@
-"""The calls that go up the layers: from the native core, and from the lowest Python."""
+"""Which function or object serves each hook. hook_types.py says what they are for."""
 
-import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+import numpy as np
 
 import tapeflow._src._native as _native
+from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
 from tapeflow._src.autodiff.vjp import derive_backward, prepare_recording
 from tapeflow._src.deferred.splitting import run_dynamic
+from tapeflow._src.dispatch.dispatcher import describe_argument
+from tapeflow._src.dispatch.tracing import call_in_trace
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Origin
-from tapeflow._src.ir.trace import user_line
+from tapeflow._src.ir.protocols import Session
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.trace import PACKAGE, reject, user_line
+from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
+from tapeflow._src.ops.array.shapes import stack
 from tapeflow._src.primitives.elementwise import accumulate
-
-
-def _on_first_use(name: str) -> Callable[..., object]:
-    """Stands for a function whose module is slow to import."""
-    return lambda *args: pkgutil.resolve_name(f"tapeflow._src.{name}")(*args)
+from tapeflow._src.runtime.asynchronous import name_call_site
+from tapeflow._src.runtime.backend import compile_executable, run_on_device
+from tapeflow._src.runtime.devices import CPU
+from tapeflow._src.util import nest
+from tapeflow._src.wiring.backends import BACKENDS, DEVICE_KINDS, STAGES
+from tapeflow._src.wiring.hook_types import Hooks
 
 
 def _origin_here(executable: object) -> Origin:
@@ -24,14 +36,70 @@ def _origin_here(executable: object) -> Origin:
     return _native.backward_origin() or Origin(name, *user_line())
 
 
-_native.hooks.update(
-    accumulate=accumulate,
-    derive_backward=derive_backward,
-    prepare_recording=prepare_recording,
-    is_identity=is_identity,
+# The modules behind the next four are slow to import, and eager programs need none of them.
+def _convert(function: Callable[..., Any]) -> Callable[..., Any]:
+    from tapeflow._src.transforms.autograph.conversion import convert
+
+    return convert(function)
+
+
+def _why_not_converted(code: CodeType) -> str:
+    from tapeflow._src.transforms.autograph.conversion import why_not_converted
+
+    return why_not_converted(code)
+
+
+def _stage_map(
+    function: Callable[..., Sequence[Tensor]], stacks: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    from tapeflow._src.control_flow.staging import stage_map
+
+    return stage_map(function, stacks)
+
+
+def _evaluate(
+    value: Tensor | VariableBase, feed_dict: dict[Any, Any] | None, session: Session | None
+) -> Any:
+    from tapeflow._src.graph_mode.operation import _session
+
+    return _session(session).run(value, feed_dict)
+
+
+HOOKS = Hooks(
+    compile=compile_executable,
+    run_on_device=run_on_device,
+    call_in_trace=call_in_trace,
     run_dynamic=run_dynamic,
+    describe=describe_argument,
+    reject=reject,
+    name_call_site=name_call_site,
+    prepare_recording=prepare_recording,
+    derive_backward=derive_backward,
+    is_identity=is_identity,
+    accumulate=accumulate,
+    slices_of=slices_of,
+    sum_rows=sum_rows,
     origin_here=_origin_here,
-    convert=_on_first_use("transforms.autograph.conversion:convert"),
-    why_not_converted=_on_first_use("transforms.autograph.conversion:why_not_converted"),
-    stage_map=_on_first_use("control_flow.staging:stage_map"),
+    cpu=CPU,
+    unknown=UNKNOWN,
+    float32=dtypes.float32,
+    float64=dtypes.float64,
+    int32=dtypes.int32,
+    int64=dtypes.int64,
+    float_type=TensorType(dtypes.float64, ()),
+    int_type=TensorType(dtypes.int64, ()),
+    array_class=np.ndarray,
+    scalar_class=np.generic,
+    array_dtypes={np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"},
+    composite_types=nest.composite_types,
+    package_folder=PACKAGE,
+    backends=BACKENDS,
+    stages=STAGES,
+    device_kinds=DEVICE_KINDS,
+    stack=stack,
+    densify=densify,
+    convert=_convert,
+    why_not_converted=_why_not_converted,
+    stage_map=_stage_map,
+    evaluate=_evaluate,
 )

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-import tapeflow._src._native as _native
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
-from tapeflow._src.dispatch.convert import converters, to_tensor
+from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.indexed_slices import IndexedSlices
@@ -17,7 +14,6 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.indexing import scatter
-from tapeflow._src.runtime.tensor import extend
 from tapeflow._src.util.errors import ShapeError
 
 
@@ -29,10 +25,11 @@ def _add_rows(values: Any, indices: Any, dims: Any, table: Any = None) -> Tensor
     return scatter(start, to_tensor(indices), values, "add")
 
 
-def _dense(slices: IndexedSlices, dtype: Any = None) -> Tensor:
+def densify(slices: IndexedSlices) -> Tensor:
+    """The tensor that `slices` stands for."""
     if slices.dense_shape is None:
         raise ShapeError("an IndexedSlices needs a dense_shape to become a tensor")
-    return to_tensor(_add_rows(slices.values, slices.indices, slices.dense_shape), dtype)
+    return _add_rows(slices.values, slices.indices, slices.dense_shape)
 
 
 @op("*values", "*indices")
@@ -45,32 +42,18 @@ def _joined(values: Any, indices: Any, dims: tuple[int, ...]) -> list[Tensor]:
     return [layout.concat(rows, 0), layout.concat(indices, 0), shape]
 
 
-def _slices_of(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]]) -> IndexedSlices:
+def slices_of(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]]) -> IndexedSlices:
     values, indices = zip(*rows, strict=True)
     return IndexedSlices(*_joined(values, indices, table.dims))
 
 
-def _sum_rows(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]], dense: Any) -> Tensor:
+def sum_rows(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]], dense: Any) -> Tensor:
     """A cotangent that the tape holds in rows, and perhaps a dense part, as one tensor."""
-    slices = _slices_of(table, rows)
+    slices = slices_of(table, rows)
     return _add_rows(slices.values, slices.indices, table.dims, dense)
 
 
 def sparse_if_possible(gradient: Any) -> Any:
     """A staged gradient as IndexedSlices, if it comes from lookups alone."""
     rows = rows_of(gradient)
-    return _slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient
-
-
-@extend(IndexedSlices)
-class _Reading:
-    def numpy(self: Any) -> Any:
-        """Returns the whole tensor as an array."""
-        return _dense(self).numpy()
-
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return _dense(self).__array__(dtype, copy)
-
-
-converters[IndexedSlices] = _dense
-_native.hooks.update(slices_of=_slices_of, sum_rows=_sum_rows)
+    return slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient

@@ -1,0 +1,56 @@
+"""The back ends, the stages that they can print, and the kinds of device that they run on.
+
+Each is imported on first use: loading LLVM takes as long as the rest of `import tapeflow`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.runtime.backend import Compiler, Program
+from tapeflow._src.runtime.devices import CPU, Device, DeviceKind
+
+
+def _compile_for_cpu(graph: Graph) -> Program:
+    import tapeflow._src.backends.cpu.control  # noqa: F401
+    import tapeflow._src.backends.cpu.effects  # noqa: F401
+    from tapeflow._src.backends.cpu.program import compile_program
+
+    return compile_program(graph)
+
+
+def _compile_for_xla(graph: Graph) -> Program:
+    from tapeflow._src.backends.xla.devices import compile_for_host
+
+    return compile_for_host(graph)
+
+
+def _xla_text(stage: str, graph: Graph) -> str:
+    from tapeflow._src.backends.xla.devices import describe
+
+    return describe(graph, stage)
+
+
+@functools.cache
+def _xla_devices(kind: str) -> Sequence[Device]:
+    from tapeflow._src.backends.xla.devices import discover
+
+    return discover(kind)
+
+
+BACKENDS: dict[str, Compiler] = {"cpu": _compile_for_cpu, "xla": _compile_for_xla}
+
+STAGES: dict[str, Callable[[Graph], str]] = {
+    stage: functools.partial(_xla_text, stage) for stage in ("stablehlo", "hlo", "optimized_hlo")
+}
+
+# Devices are listed in this order.
+DEVICE_KINDS = {
+    "CPU": DeviceKind(lambda: [CPU], ""),
+    "XLA_CPU": DeviceKind(lambda: _xla_devices("XLA_CPU"), "it needs pip install 'tapeflow[xla]'"),
+    "GPU": DeviceKind(
+        lambda: _xla_devices("GPU"),
+        "it needs a GPU, its driver, and "
+        "pip install 'tapeflow[xla]' 'jax-cuda12-plugin[with-cuda]'",
+    ),
+}
