@@ -5,7 +5,8 @@ import pstats
 
 import numpy as np
 import pytest
-from support.derivatives import assert_close, check_derivatives
+from support.comparisons import assert_close
+from support.derivatives import check_derivatives
 
 import tapeflow as tf
 
@@ -96,7 +97,8 @@ def test_a_norm_has_no_slope_at_the_origin(order, dtype):
     with tf.GradientTape() as tape, tf.autodiff.ForwardAccumulator(x, x + 1) as accumulator:
         tape.watch(x)
         y = tf.norm(x, order)
-    assert_close([tape.gradient(y, x), accumulator.jvp(y)], [np.zeros(3), 0.0], 0)
+    zeros = np.zeros(3, dtype.as_numpy_dtype)
+    assert_close([tape.gradient(y, x), accumulator.jvp(y)], [zeros, zeros[0]], 0)
 
 
 def test_the_norm_of_half_precision_does_not_overflow_early():
@@ -154,7 +156,9 @@ def test_empty_matrices_and_batches(f, shape):
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = tf.nest.flatten(f(x))[0]
-    assert y.shape[0] == shape[0] and (y.numpy() == 1).all()
+    # Of each matrix, the first result is a number (1 for no rows), a vector or a matrix.
+    rank = {la.det: 1, la.slogdet: 1, la.svd: 2, la.eigh: 2, la.eig: 2}.get(f, 3)
+    assert y.shape == shape[:rank] and (y.numpy() == 1).all()
     assert tape.gradient(y, x, unconnected_gradients="zero").shape == shape
 
 

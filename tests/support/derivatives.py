@@ -4,18 +4,7 @@ import numpy as np
 
 import tapeflow as tf
 from support import op_table
-
-
-def assert_close(actual, expected, tolerance=1e-9):
-    for got, want in zip(actual, expected, strict=True):
-        got, want = np.asarray(got), np.asarray(want)
-        assert got.shape == want.shape
-        if got.dtype.kind in "biuO":
-            np.testing.assert_array_equal(got, want)
-            continue
-        bits = 8 * got.real.itemsize
-        limit = max(tolerance, {16: 2e-2, 32: 2e-5, 64: 0}[bits])
-        np.testing.assert_allclose(got.astype(complex), want.astype(complex), limit, limit)
+from support.comparisons import assert_close
 
 
 def directions(like, seed):
@@ -75,10 +64,13 @@ def check_derivatives(f, arrays, order, step=1e-5):
     slopes = [
         (np.asarray(a) - np.asarray(b)) / (2 * step) for a, b in zip(ahead, behind, strict=True)
     ]
+    assert any(slope.size for slope in slopes), "the function has no result to differentiate"
     cotangents = directions(slopes, 10 + order)
     jvp, vjp = forward(f, tangents), reverse(f, cotangents)
     assert_close(jvp(xs), slopes, 1e-6)
-    assert_close([inner(vjp(xs), tangents)], [inner(cotangents, slopes)], 1e-6)
+    gradients = vjp(xs)
+    assert [(g.dtype, g.shape) for g in gradients] == [(x.dtype, x.shape) for x in xs]
+    assert_close(inner(gradients, tangents), inner(cotangents, slopes), 1e-6)
     if order > 1:
         check_derivatives(jvp, arrays, order - 1, step)
         check_derivatives(vjp, arrays, order - 1, step)

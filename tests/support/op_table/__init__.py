@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+INVALID = "InvalidArgumentError"
+
 
 @dataclasses.dataclass
 class Draw:
@@ -76,13 +78,20 @@ class Sample:
         return found, call
 
 
+def refused(*args, error=INVALID, **kwargs):
+    """A bad input: the arguments of a call, and the name of the exception that it raises."""
+    return Sample(*args, **kwargs), error
+
+
 @dataclasses.dataclass
 class Op:
     name: str  # Its public path, such as "nn.relu".
-    reference: Callable  # Takes the same arguments, with NumPy arrays for tensors.
+    # Takes the same arguments, with NumPy arrays for tensors. Its results have the op's dtypes,
+    # shapes and structure.
+    reference: Callable
     samples: Sequence[Sample]
     # Pairs of a sample and the name of the exception that TensorFlow raises for it eagerly.
-    bad: Sequence[tuple[Sample, str]] = ()
+    bad: Sequence[tuple[Sample, str]]
     aliases: Sequence[str] = ()
     derivatives: int = 2  # The highest order that exists at the samples.
     fixed_shapes: bool = True  # False if the shape of the result depends on the data.

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import special
 
-from support.op_table import Op, Sample, booleans, integers, positive, real
+from support.op_table import INVALID, Op, Sample, booleans, integers, positive, real, refused
 
-INVALID = "InvalidArgumentError"
 COMPLEX = real(3, dtype="complex128")
 ONE = [Sample(real(2, 3))]
 ANALYTIC = [*ONE, Sample(COMPLEX)]
@@ -17,6 +16,7 @@ DIVISIONS = [Sample(real(2, 3, low=-9, high=9), positive(3)), Sample(WHOLE, np.i
 WITH_ZEROS = np.array([0.0, 0.5, 0.0])
 SPECIAL_VALUES = [Sample(np.array([0, 1, np.inf, -np.inf, np.nan]))]
 HALVES = [Sample(np.float32([-1.5, -0.5, 0.3, 0.5, 1.5, 2.5, 2.7]))]
+ROUNDED = [*HALVES, Sample(real(4, low=-9, high=9))]
 BOOLS = [Sample(booleans(2, 3), booleans(3))]
 BITS = [Sample(WHOLE, WHOLE), Sample(*[integers(3, high=256, dtype="uint8")] * 2)]
 SHIFTS = [Sample(WHOLE, integers(6)), Sample(integers(3, dtype="uint64"), 61)]
@@ -25,6 +25,7 @@ MISMATCHED = [(Sample(real(2), real(3)), INVALID), (Sample(real(2), integers(2))
 NO_INTEGERS = [(Sample(integers(2)), INVALID)]
 NO_FLOATS = [(Sample(real(2), real(2)), INVALID)]
 NO_BOOLS = [(Sample(booleans(2)), INVALID)]
+RAGGED = [refused([[1.0], []], error="ValueError")]
 BY_ZERO = [(Sample(integers(2), np.int32([1, 0])), INVALID)]
 
 
@@ -86,10 +87,10 @@ OPS = [
     both("sign", np.sign, [*ONE, Sample(WHOLE)], NO_BOOLS),
     both("square", np.square, ANALYTIC, NO_BOOLS),
     Op("math.reciprocal", np.reciprocal, POSITIVE, NO_BOOLS),
-    both("floor", np.floor, HALVES, NO_INTEGERS),
-    Op("math.ceil", np.ceil, HALVES, NO_INTEGERS),
-    Op("math.rint", np.rint, HALVES, NO_INTEGERS),
-    both("round", np.round, [*HALVES, Sample(WHOLE)], NO_BOOLS),
+    both("floor", np.floor, ROUNDED, NO_INTEGERS),
+    Op("math.ceil", np.ceil, ROUNDED, NO_INTEGERS),
+    Op("math.rint", np.rint, ROUNDED, NO_INTEGERS),
+    both("round", np.round, [*ROUNDED, Sample(WHOLE)], NO_BOOLS),
     both("sqrt", np.sqrt, POSITIVE, NO_INTEGERS),
     Op("math.rsqrt", lambda x: x**-0.5, POSITIVE, NO_INTEGERS),
     both("exp", np.exp, ANALYTIC, NO_INTEGERS),
@@ -116,6 +117,7 @@ OPS = [
         "math.reciprocal_no_nan",
         lambda x: guarded(lambda _, y: 1 / y)(x, x),
         [POSITIVE[0], Sample(np.float32(WITH_ZEROS))],
+        [refused(booleans(2), error="TypeError")],
     ),
     Op(
         "math.multiply_no_nan",
@@ -177,8 +179,18 @@ OPS = [
     Op("math.is_nan", np.isnan, SPECIAL_VALUES, NO_INTEGERS, derivatives=0),
     Op("math.is_inf", np.isinf, SPECIAL_VALUES, NO_INTEGERS, derivatives=0),
     Op("math.is_finite", np.isfinite, SPECIAL_VALUES, NO_INTEGERS, derivatives=0),
-    Op("math.is_non_decreasing", ordered(np.less_equal), ORDERS),
-    Op("math.is_strictly_increasing", ordered(np.less), ORDERS),
+    Op(
+        "math.is_non_decreasing",
+        ordered(np.less_equal),
+        ORDERS,
+        [refused(booleans(2), error="TypeError")],
+    ),
+    Op(
+        "math.is_strictly_increasing",
+        ordered(np.less),
+        ORDERS,
+        [refused(booleans(2), error="TypeError")],
+    ),
     Op(
         "cast",
         lambda x, dtype: (x.real if dtype == "float64" else x).astype(dtype),
@@ -201,6 +213,7 @@ OPS = [
             Sample(np.int32([-5, 7, 300]), "uint8"),
             Sample(np.uint64([2**63, 7]), "int32"),
         ],
+        [refused(real(2), dtype, error="TypeError") for dtype in ("bool", "no such dtype")],
         aliases=["dtypes.saturate_cast"],
     ),
     Op(
@@ -224,8 +237,8 @@ OPS = [
         [(Sample(integers(2), integers(2)), "TypeError")],
         ["dtypes.complex"],
     ),
-    Op("math.real", np.real, ANALYTIC),
-    Op("math.imag", np.imag, ANALYTIC),
+    Op("math.real", np.real, ANALYTIC, RAGGED),
+    Op("math.imag", np.imag, ANALYTIC, RAGGED),
     Op("math.angle", np.angle, ANALYTIC, [(Sample(integers(2)), "TypeError")]),
     Op("math.conj", np.conj, ANALYTIC, [(Sample(booleans(2)), "TypeError")]),
 ]

@@ -2,14 +2,27 @@
 
 import numpy as np
 
-from support.op_table import Op, Sample, integers, real
+from support.op_table import Op, Sample, integers, real, refused
+from support.op_table.arithmetic import RAGGED
 
-INVALID = "InvalidArgumentError"
 WORDS = np.array([[b"a", b"bc", b""], [b"d", b"a", b"e"]], object)
 
 
-def refused(*args, error=INVALID, **kwargs):
-    return Sample(*args, **kwargs), error
+def in_32_bits(function):
+    """Where no tensor or dtype is given, NumPy makes 64-bit numbers and TensorFlow 32-bit ones."""
+
+    def reference(*args, **kwargs):
+        result = np.asarray(function(*args, **kwargs))
+        if any(isinstance(x, np.ndarray) and x.dtype == result.dtype for x in args):
+            return result
+        return result.astype(np.float32 if result.dtype.kind == "f" else np.int32)
+
+    return reference
+
+
+def linspace(start, stop, num, axis=0):
+    dtype = np.float32 if isinstance(start, float) else np.float64
+    return np.linspace(start, stop, num, dtype=dtype, axis=axis)
 
 
 def constant(value, dtype=None, shape=None):
@@ -73,38 +86,54 @@ def transpose(a, perm=None, conjugate=False):
 OPS = [
     Op(
         "constant",
-        constant,
+        in_32_bits(constant),
         [Sample([1, 2, 3, 4], shape=[2, 2]), Sample(0.5, shape=[3])],
         [refused([1, 2, 3], shape=[2], error="TypeError"), refused([[1], []], error="ValueError")],
     ),
-    Op("zeros", np.zeros, [Sample([2, 0]), Sample([2], "int32")], [refused([-1])]),
-    Op("ones", np.ones, [Sample([2, 3])], [refused([2], "string", error="TypeError")]),
-    Op("zeros_like", np.zeros_like, [Sample(real(2, 3)), Sample(integers(2), dtype="bool")]),
-    Op("ones_like", np.ones_like, [Sample(real(2, 3))]),
+    Op("zeros", in_32_bits(np.zeros), [Sample([2, 0]), Sample([2], "int32")], [refused([-1])]),
+    Op("ones", in_32_bits(np.ones), [Sample([2, 3])], [refused([2], "string", error="TypeError")]),
+    Op(
+        "zeros_like",
+        np.zeros_like,
+        [Sample(real(2, 3)), Sample(integers(2), dtype="bool")],
+        [*RAGGED, refused(real(2), "no such dtype", error="TypeError")],
+    ),
+    Op(
+        "ones_like",
+        np.ones_like,
+        [Sample(real(2, 3))],
+        [*RAGGED, refused(real(2), "string", error="TypeError")],
+    ),
     Op("fill", np.full, [Sample([2, 3], real())], [refused([2], real(2))]),
-    Op("eye", eye, [Sample(3), Sample(2, 3, [2])], [refused(-1)], aliases=["linalg.eye"]),
+    Op(
+        "eye",
+        in_32_bits(eye),
+        [Sample(3), Sample(2, 3, [2])],
+        [refused(-1)],
+        aliases=["linalg.eye"],
+    ),
     Op(
         "range",
-        np.arange,
+        in_32_bits(np.arange),
         [Sample(5), Sample(1.0, -1.0, -0.75), Sample(integers(high=3), integers(low=3, high=9), 2)],
         [refused(5, 2), refused(0, 2, 0)],
         fixed_shapes=False,
     ),
     Op(
         "linspace",
-        np.linspace,
+        linspace,
         [Sample(real(2), real(), 4, axis=-1), Sample(0, 1, 3), Sample(1.0, 2.0, 1)],
         [refused(0.0, 1.0, -1)],
     ),
     Op(
         "meshgrid",
-        np.meshgrid,
+        lambda *axes, **indexing: list(np.meshgrid(*axes, **indexing)),
         [Sample(real(2), real(3)), Sample(integers(2), integers(3), integers(1), indexing="ij")],
         [refused(real(2), indexing="yx", error="ValueError")],
     ),
     Op(
         "one_hot",
-        one_hot,
+        in_32_bits(one_hot),
         [Sample(integers(2, 2, low=-1), 4), Sample(integers(3), 4, real(), real(), axis=0)],
         [refused(real(2), 3), refused(integers(2), -1)],
     ),
@@ -112,20 +141,36 @@ OPS = [
         "sequence_mask",
         sequence_mask,
         [Sample(integers(2, 3)), Sample(integers(3), 3)],
+        [refused(integers(2), -1)],
         fixed_shapes=False,
     ),
-    Op("identity", np.array, [Sample(real(2)), Sample(WORDS)]),
-    Op("identity_n", list, [Sample([real(2), integers(3)])]),
-    Op("stop_gradient", np.array, [Sample(real(2))], derivatives=0),
+    Op("identity", np.array, [Sample(real(2)), Sample(WORDS)], RAGGED),
+    Op(
+        "identity_n",
+        list,
+        [Sample([real(2), integers(3)])],
+        [refused([[[1.0], []]], error="ValueError")],
+    ),
+    Op("stop_gradient", np.array, [Sample(real(2))], RAGGED, derivatives=0),
     Op(
         "ensure_shape",
         lambda x, shape: x,
         [Sample(real(2, 3), [None, 3])],
         [refused(real(2, 3), [3, None])],
     ),
-    Op("shape", lambda x: np.array(x.shape), [Sample(integers(2, 0, 3))]),
-    Op("size", np.size, [Sample(integers(2, 3))]),
-    Op("rank", np.ndim, [Sample(integers(2, 3))]),
+    Op(
+        "shape",
+        in_32_bits(np.shape),
+        [Sample(integers(2, 0, 3))],
+        [*RAGGED, refused(real(2), "no such dtype", error="TypeError")],
+    ),
+    Op(
+        "size",
+        in_32_bits(np.size),
+        [Sample(integers(2, 3))],
+        RAGGED,
+    ),
+    Op("rank", in_32_bits(np.ndim), [Sample(integers(2, 3))], RAGGED),
     Op(
         "reshape",
         np.reshape,
@@ -148,7 +193,7 @@ OPS = [
     Op("broadcast_to", np.broadcast_to, [Sample(real(2, 1), [2, 2, 3])], [refused(real(2), [3])]),
     Op(
         "broadcast_dynamic_shape",
-        lambda x, y: np.array(np.broadcast_shapes(x, y)),
+        in_32_bits(np.broadcast_shapes),
         [Sample(np.int32([2, 1, 3]), np.int32([0, 1]))],
         [refused([2], [3])],
     ),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from support.op_table import Op, Sample, booleans, integers, real
-from support.op_table.arrays import WORDS, refused
+from support.op_table import Op, Sample, booleans, integers, real, refused
+from support.op_table.arrays import WORDS, in_32_bits
 
 COORDINATES = integers(4, 2, high=2)
 OUTSIDE = [refused(real(2, 3), [[0, 3]], real(1)), refused(real(2, 3), [[0, 1]], real(2))]
@@ -50,7 +50,8 @@ def dynamic_stitch(indices, data):
 
 
 def argsort(values, axis=-1, direction="ASCENDING"):
-    return np.argsort(values if direction == "ASCENDING" else -values, axis, kind="stable")
+    keys = values if direction == "ASCENDING" else -values
+    return np.argsort(keys, axis, kind="stable").astype(np.int32)
 
 
 def sort(values, axis=-1, direction="ASCENDING"):
@@ -73,7 +74,7 @@ def unique_with_counts(x):
     items = x.tolist()
     found = list(dict.fromkeys(items))
     counts = [items.count(item) for item in found]
-    return np.array(found, x.dtype), np.array(list(map(found.index, items))), np.array(counts)
+    return np.array(found, x.dtype), np.int32(list(map(found.index, items))), np.int32(counts)
 
 
 def histogram(values, value_range, nbins):
@@ -170,7 +171,7 @@ OPS = [
     ),
     Op(
         "unravel_index",
-        lambda indices, dims: np.stack(np.unravel_index(indices, dims)),
+        in_32_bits(np.unravel_index),
         [Sample(integers(4, high=24), [2, 3, 4])],
         [refused([6], [2, 3])],
     ),
@@ -180,7 +181,16 @@ OPS = [
         [Sample(real(4, 2), 0, "DESCENDING")],
         [refused(real(2), direction="UP", error="ValueError"), refused(real(2), 1)],
     ),
-    Op("argsort", argsort, [Sample(integers(2, 7)), Sample(integers(7, 2), 0, "DESCENDING")]),
+    Op(
+        "argsort",
+        argsort,
+        [Sample(integers(2, 7)), Sample(integers(7, 2), 0, "DESCENDING")],
+        [
+            refused(real(2), direction="UP", error="ValueError"),
+            refused(real(2), 1),
+            refused(real()),
+        ],
+    ),
     Op(
         "nn.top_k",
         top_k,
@@ -197,7 +207,7 @@ OPS = [
     ),
     Op(
         "searchsorted",
-        searchsorted,
+        in_32_bits(searchsorted),
         [Sample(SORTED, integers(2, 6, low=-1, high=6), side) for side in ("left", "right")],
         [refused(SORTED, integers(3, 1)), refused(SORTED, SORTED, "middle", error="ValueError")],
     ),
@@ -208,10 +218,16 @@ OPS = [
         [refused(integers(2, 2))],
         fixed_shapes=False,
     ),
-    Op("unique_with_counts", unique_with_counts, [Sample(integers(9))], fixed_shapes=False),
+    Op(
+        "unique_with_counts",
+        unique_with_counts,
+        [Sample(integers(9))],
+        [refused(integers(2, 2))],
+        fixed_shapes=False,
+    ),
     Op(
         "histogram_fixed_width",
-        histogram,
+        in_32_bits(histogram),
         [Sample(real(4, 5, dtype="float32"), [-0.5, 0.75], 5)],
         [refused([np.nan], [0.0, 1.0]), refused([1.0], [2.0, 2.0]), refused([1.0], [0.0, 1.0], 0)],
     ),

@@ -1,10 +1,12 @@
+"""Solvers, decompositions and functions of matrices."""
+
 import dataclasses
 
 import numpy as np
 import scipy.linalg
 
-from support.op_table import Draw, Op, Sample, real
-from support.op_table.products import INVALID, complexes
+from support.op_table import INVALID, Draw, Op, Sample, real
+from support.op_table.products import complexes
 
 NOT_SQUARE = [(Sample(real(2, 3)), INVALID), (Sample(real(3)), INVALID)]
 NOT_A_MATRIX = [(Sample(real(3)), "ValueError")]
@@ -51,7 +53,7 @@ def eigen(tf, op, a):
 
 
 def eig(a):
-    values, vectors = np.linalg.eig(a)
+    values, vectors = np.linalg.eig(a.astype(complex))
     order = np.argsort(np.abs(values))
     vectors = np.take_along_axis(vectors, order[..., None, :], -1)
     return np.take_along_axis(values, order, -1), vectors * vectors[..., :1, :].conj()
@@ -59,7 +61,7 @@ def eig(a):
 
 def eigh(a):
     values, vectors = np.linalg.eigh(a, "L")
-    return values, vectors * vectors[..., :1, :].conj()
+    return values.astype(a.dtype), vectors * vectors[..., :1, :].conj()
 
 
 def through_svd(tf, op, a, full_matrices=False):
@@ -203,13 +205,13 @@ OPS = [
     Op("linalg.det", np.linalg.det, [Sample(real(2, 3, 3)), Sample(complexes(3, 3))], NOT_SQUARE),
     Op(
         "linalg.slogdet",
-        np.linalg.slogdet,
+        lambda a: tuple(part.astype(a.dtype) for part in np.linalg.slogdet(a)),
         [Sample(regular(2, 3, 3)), Sample(regular_complex(2, 2))],
         NOT_SQUARE,
     ),
     Op(
         "linalg.logdet",
-        lambda a: np.linalg.slogdet(hermitian(a))[1],
+        lambda a: np.linalg.slogdet(hermitian(a))[1].astype(a.dtype),
         [Sample(regular_complex(2, 2, 2))],
         NOT_SQUARE,
         through=on_hermitian,

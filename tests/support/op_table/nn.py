@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import special
 
-from support.op_table import Op, Sample, integers, positive, real
-from support.op_table.arrays import refused
+from support.op_table import Op, Sample, booleans, integers, positive, real, refused
 
 
 def windows(x, sizes, strides, padding, dilations):
@@ -49,14 +48,15 @@ def ungrouped(filters, channels):
 @any_format
 def convolution(x, filters, strides=1, padding="VALID", dilations=1):
     counts, places = windows(x, filters.shape[:-2], strides, padding, dilations)
-    y, filters = np.zeros((len(x), *counts, filters.shape[-1])), ungrouped(filters, x.shape[-1])
+    y = np.zeros((len(x), *counts, filters.shape[-1]), x.dtype)
+    filters = ungrouped(filters, x.shape[-1])
     for at, tap, i in places:
         y[:, *at] += x[:, *i] @ filters[tap]
     return y
 
 
 def conv_transpose(y, filters, shape, strides, padding="SAME", dilations=1):
-    x, filters = np.zeros(shape), ungrouped(filters, shape[-1])
+    x, filters = np.zeros(shape, y.dtype), ungrouped(filters, shape[-1])
     for at, tap, i in windows(x, filters.shape[:-2], strides, padding, dilations)[1]:
         x[:, *i] += y[:, *at] @ filters[tap].T
     return x
@@ -73,7 +73,7 @@ def pooling(reduce):
     @any_format
     def reference(x, ksize, strides, padding, dilations=1):
         counts, places = windows(x, np.broadcast_to(ksize, x.ndim - 2), strides, padding, dilations)
-        y = np.zeros((len(x), *counts, x.shape[-1]))
+        y = np.zeros((len(x), *counts, x.shape[-1]), x.dtype)
         for position in np.ndindex(counts):
             y[:, *position] = reduce([x[:, *i] for at, _, i in places if at == position], 0)
         return y
@@ -144,24 +144,70 @@ def single(*shape, **bounds):
     return real(*shape, dtype="float32", **bounds)
 
 
+def bad_pools(rank):
+    """A window too large, an unknown padding, a stride of 0, and sizes for too many axes."""
+    x = single(1, *[4] * rank, 1)
+    return [
+        refused(x, 6, 1, "VALID"),
+        refused(x, 2, 1, "FULL"),
+        refused(x, 2, 0, "VALID"),
+        refused(x, [2] * (rank + 3), 1, "VALID", error="ValueError"),
+    ]
+
+
+def bad_convolutions(rank, strides):
+    """Channels that do not match, a filter too large, and an unknown padding."""
+    x, taps = single(1, *[3] * rank, 2), [1] * rank
+    return [
+        refused(x, single(*taps, 3, 1), strides, "VALID"),
+        refused(x, single(*[5] * rank, 2, 1), strides, "VALID"),
+        refused(x, single(*taps, 2, 1), strides, "FULL"),
+    ]
+
+
+def bad_transposes(rank):
+    """A result whose size does not lead to the input's, and channels that do not match."""
+    y, taps = single(1, *[2] * rank, 2), [1] * rank
+    return [
+        refused(y, single(*taps, 1, 2), [1, *[9] * rank, 1], 2),
+        refused(y, single(*taps, 1, 3), [1, *[4] * rank, 1], 2),
+    ]
+
+
 X, WIDE = Sample(real(2, 3)), Sample(real(8, low=-3, high=9))
 SEQUENCES, IMAGES, VOLUMES = real(2, 5, 2), real(1, 4, 5, 2), real(1, 3, 2, 3, 1)
 EXPLICIT = [[0, 0], [1, 0], [0, 1], [0, 0]]
 CHANNELS = single(2), single(2), single(2), single(2, low=0.5)
 UNEQUAL = [refused(real(3), real(2, 3), error="ValueError")]
-BAD_POOL = [refused(single(1, 4, 4, 1), 6, 1, "VALID"), refused(single(1, 4, 4, 1), 2, 1, "FULL")]
+NOT_REAL = [refused(booleans(2)), refused(real(2, dtype="complex128"))]
 
 OPS = [
-    Op("nn.relu", lambda x: np.maximum(x, 0), [X, Sample(integers(4, low=-3))]),
-    Op("nn.relu6", lambda x: np.clip(x, 0, 6), [WIDE]),
-    Op("nn.crelu", lambda x: np.maximum(np.concatenate([x, -x], -1), 0), [X]),
-    Op("nn.leaky_relu", lambda x, alpha: np.where(x > 0, x, alpha * x), [Sample(real(5), 0.25)]),
+    Op("nn.relu", lambda x: np.maximum(x, 0), [X, Sample(integers(4, low=-3))], NOT_REAL),
+    Op("nn.relu6", lambda x: np.clip(x, 0, 6), [WIDE], NOT_REAL),
+    Op(
+        "nn.crelu",
+        lambda x: np.maximum(np.concatenate([x, -x], -1), 0),
+        [X],
+        [*NOT_REAL, refused(real(2), 1)],
+    ),
+    Op(
+        "nn.leaky_relu",
+        lambda x, alpha: np.where(x > 0, x, alpha * x),
+        [Sample(real(5), 0.25)],
+        NOT_REAL,
+    ),
     Op("nn.elu", lambda x: np.where(x > 0, x, np.expm1(x)), [X], [refused(integers(2))]),
-    Op("nn.selu", lambda x: 1.0507009874 * np.where(x > 0, x, 1.6732632424 * np.expm1(x)), [X]),
+    Op(
+        "nn.selu",
+        lambda x: 1.0507009874 * np.where(x > 0, x, 1.6732632424 * np.expm1(x)),
+        [X],
+        [*NOT_REAL, refused(integers(2))],
+    ),
     Op(
         "nn.silu",
         lambda x, beta=1: x * special.expit(beta * x),
         [X, Sample(single(3), 2.0)],
+        [refused(integers(2)), refused(single(2), single(3))],
         aliases=["nn.swish"],
     ),
     Op(
@@ -177,7 +223,13 @@ OPS = [
         [refused(real()), refused(integers(2))],
         aliases=["math.softmax"],
     ),
-    Op("nn.log_softmax", lambda x: special.log_softmax(x, -1), [X], aliases=["math.log_softmax"]),
+    Op(
+        "nn.log_softmax",
+        lambda x: special.log_softmax(x, -1),
+        [X],
+        [refused(real()), refused(integers(2)), refused(real(2, 3), 2)],
+        aliases=["math.log_softmax"],
+    ),
     Op(
         "nn.bias_add",
         any_format(np.add),
@@ -190,8 +242,18 @@ OPS = [
         [Sample(real(2, 3), 0.0)],
         [refused(real(2), 1.0, error="ValueError"), refused(integers(2), 0.5, error="ValueError")],
     ),
-    Op("nn.convolution", convolution, [Sample(SEQUENCES, real(2, 2, 3), dilations=2)]),
-    Op("nn.conv1d", convolution, [Sample(single(2, 5, 2), single(3, 2, 1), 2, "SAME")]),
+    Op(
+        "nn.convolution",
+        convolution,
+        [Sample(SEQUENCES, real(2, 2, 3), dilations=2)],
+        bad_convolutions(1, 1),
+    ),
+    Op(
+        "nn.conv1d",
+        convolution,
+        [Sample(single(2, 5, 2), single(3, 2, 1), 2, "SAME")],
+        bad_convolutions(1, 1),
+    ),
     Op(
         "nn.conv2d",
         convolution,
@@ -211,11 +273,13 @@ OPS = [
         "nn.conv3d",
         lambda x, filters, strides, padding: convolution(x, filters, strides[1:-1], padding),
         [Sample(single(1, 3, 2, 3, 1), single(2, 1, 2, 1, 2), [1] * 5, "SAME")],
+        bad_convolutions(3, [1] * 5),
     ),
     Op(
         "nn.atrous_conv2d",
         lambda x, filters, rate, padding: convolution(x, filters, 1, padding, rate),
         [Sample(single(1, 4, 5, 2), single(2, 2, 2, 1), 2, "SAME")],
+        [*bad_convolutions(2, 1), refused(IMAGES, real(1, 1, 2, 1), 0, "SAME", error="ValueError")],
     ),
     Op(
         "nn.depthwise_conv2d",
@@ -227,16 +291,25 @@ OPS = [
         "nn.separable_conv2d",
         lambda x, first, second, *rest: depthwise(x, first, *rest) @ second[0, 0],
         [Sample(single(1, 3, 3, 2), single(2, 2, 2, 2), single(1, 1, 4, 3), [1] * 4, "VALID")],
+        [
+            refused(IMAGES, real(2, 2, 1, 2), real(1, 1, 2, 3), [1] * 4, "SAME"),
+            refused(IMAGES, real(2, 2, 2, 2), real(1, 1, 3, 3), [1] * 4, "SAME"),
+            refused(
+                IMAGES, real(2, 2, 2, 2), real(2, 2, 4, 3), [1] * 4, "SAME", error="ValueError"
+            ),
+        ],
     ),
     Op(
         "nn.conv_transpose",
         conv_transpose,
         [Sample(single(1, 3, 2), single(3, 1, 2), [1, 6, 1], 2)],
+        bad_transposes(1),
     ),
     Op(
         "nn.conv1d_transpose",
         conv_transpose,
         [Sample(single(2, 2, 2), single(2, 3, 2), [2, 5, 3], 2, "VALID")],
+        bad_transposes(1),
     ),
     Op(
         "nn.conv2d_transpose",
@@ -248,15 +321,16 @@ OPS = [
         "nn.conv3d_transpose",
         conv_transpose,
         [Sample(single(1, 1, 2, 2, 2), single(2, 1, 3, 1, 2), [1, 2, 3, 4, 1], 2)],
+        bad_transposes(3),
     ),
-    Op("nn.max_pool", max_pool, [Sample(single(1, 4, 5, 2), 2, 2, EXPLICIT)]),
-    Op("nn.max_pool1d", max_pool, [Sample(single(2, 5, 2), 2, 1, "VALID")]),
-    Op("nn.max_pool2d", max_pool, [Sample(IMAGES, 3, 2, "SAME")], BAD_POOL),
-    Op("nn.max_pool3d", max_pool, [Sample(single(1, 3, 2, 3, 1), 2, 2, "SAME")]),
-    Op("nn.avg_pool", avg_pool, [Sample(single(1, 4, 5, 2), [2, 3], 1, "VALID")]),
-    Op("nn.avg_pool1d", avg_pool, [Sample(single(2, 5, 2), 3, 2, "SAME")]),
-    Op("nn.avg_pool2d", avg_pool, [Sample(IMAGES, 3, 2, "SAME")], BAD_POOL),
-    Op("nn.avg_pool3d", avg_pool, [Sample(single(1, 3, 2, 3, 1), 2, 2, "SAME")]),
+    Op("nn.max_pool", max_pool, [Sample(single(1, 4, 5, 2), 2, 2, EXPLICIT)], bad_pools(2)),
+    Op("nn.max_pool1d", max_pool, [Sample(single(2, 5, 2), 2, 1, "VALID")], bad_pools(1)),
+    Op("nn.max_pool2d", max_pool, [Sample(IMAGES, 3, 2, "SAME")], bad_pools(2)),
+    Op("nn.max_pool3d", max_pool, [Sample(single(1, 3, 2, 3, 1), 2, 2, "SAME")], bad_pools(3)),
+    Op("nn.avg_pool", avg_pool, [Sample(single(1, 4, 5, 2), [2, 3], 1, "VALID")], bad_pools(2)),
+    Op("nn.avg_pool1d", avg_pool, [Sample(single(2, 5, 2), 3, 2, "SAME")], bad_pools(1)),
+    Op("nn.avg_pool2d", avg_pool, [Sample(IMAGES, 3, 2, "SAME")], bad_pools(2)),
+    Op("nn.avg_pool3d", avg_pool, [Sample(single(1, 3, 2, 3, 1), 2, 2, "SAME")], bad_pools(3)),
     Op(
         "nn.pool",
         pool,
@@ -269,11 +343,16 @@ OPS = [
         "nn.moments",
         lambda x, axes, **keep: (x.mean(axes, **keep), x.var(axes, **keep)),
         [Sample(real(2, 3, 2), (0, 2), keepdims=True)],
+        [refused(real(2, 3), [2]), refused(real(2, 3), [0, 0]), refused(booleans(2), [0])],
     ),
     Op(
         "nn.batch_normalization",
         batch_normalization,
         [Sample(real(2, 3), real(3), positive(3), real(3), real(2, 1), 0.25)],
+        [
+            refused(real(2, 3), real(2), positive(2), None, None, 0.25),
+            refused(real(2, 3), real(3), positive(3), real(2), None, 0.25),
+        ],
     ),
     Op(
         "compat.v1.nn.fused_batch_norm",
@@ -318,6 +397,10 @@ OPS = [
         "nn.weighted_cross_entropy_with_logits",
         binary_cross_entropy,
         [Sample(real(2, 3, low=0), real(2, 3), positive(3))],
+        [
+            refused(real(3), real(2, 3), 2.0, error="ValueError"),
+            refused(real(3), real(3), positive(2)),
+        ],
     ),
     Op("nn.log_poisson_loss", log_poisson_loss, [Sample(positive(5), real(5), True)], UNEQUAL),
     Op(

@@ -1,8 +1,8 @@
+"""Products of matrices and tensors, norms and diagonals."""
+
 import numpy as np
 
-from support.op_table import Op, Sample, integers, real
-
-INVALID = "InvalidArgumentError"
+from support.op_table import INVALID, Op, Sample, integers, real
 
 
 def complexes(*shape):
@@ -17,7 +17,7 @@ def matmul(a, b, transpose_a=False, adjoint_b=False, output_type=None):
 def norm(x, ord="euclidean", axis=None, keepdims=False):
     if axis is None:
         return np.linalg.norm(x.ravel(), 2 if ord == "euclidean" else ord)
-    return np.linalg.norm(x, None if ord == "euclidean" else ord, axis, keepdims)
+    return np.linalg.norm(x, None if ord == "euclidean" else ord, axis, keepdims).astype(x.dtype)
 
 
 def band_part(x, lower, upper):

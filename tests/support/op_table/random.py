@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from support.op_table import Op, Sample, integers, real
-from support.op_table.arithmetic import INVALID
+from support.op_table import INVALID, Op, Sample, integers, real, refused
+from support.op_table.arithmetic import RAGGED
 
 MANY = 4000
 SEED = integers(2, high=1000)
@@ -17,7 +17,7 @@ def moments(tf, op, *args, **kwargs):
     return tf.round(tf.stack([tf.reduce_mean(draws), tf.math.reduce_variance(draws)]))
 
 
-def sampler(name, args, parameters, mean, variance, bad=()):
+def sampler(name, args, parameters, mean, variance, bad):
     """The entries of a sampler and of its stateless form."""
     shared = {"through": moments, "derivatives": 0}
 
@@ -65,9 +65,23 @@ OPS = [
         4,
         [NEGATIVE_SIZE, (Sample([2], dtype="int32"), "TypeError")],
     ),
-    *sampler("truncated_normal", [[MANY]], {"mean": 1, "stddev": 2 / TRUNCATED_STDDEV}, 1, 4),
-    *sampler("gamma", [[MANY]], {"alpha": 8.0, "beta": 2.0}, 4, 2),
-    *sampler("poisson", [[MANY]], {"lam": 3.0}, 3, 3),
+    *sampler(
+        "truncated_normal",
+        [[MANY]],
+        {"mean": 1, "stddev": 2 / TRUNCATED_STDDEV},
+        1,
+        4,
+        [NEGATIVE_SIZE, refused([2], dtype="int32", error="TypeError")],
+    ),
+    *sampler(
+        "gamma",
+        [[MANY]],
+        {"alpha": 8.0, "beta": 2.0},
+        4,
+        2,
+        [refused([-1], 1.0), refused([2], [1.0] * 2, [1.0] * 3)],
+    ),
+    *sampler("poisson", [[MANY]], {"lam": 3.0}, 3, 3, [refused([-1], 1.0)]),
     *sampler(
         "categorical",
         [LOGITS, MANY],
@@ -80,18 +94,21 @@ OPS = [
         "random.shuffle",
         lambda x: np.sort(x, 0),
         [Sample(real(5, 2))],
+        RAGGED,
         through=lambda tf, op, x: tf.sort(op(x), 0),
     ),
     Op(
         "random.split",
         lambda _, n: np.eye(n + 1, dtype=bool),
         [Sample(SEED, 3)],
+        [refused(integers(3)), refused(SEED, -1)],
         through=distinct_seeds,
     ),
     Op(
         "random.fold_in",
         lambda *_: np.eye(2, dtype=bool),
         [Sample(SEED, integers())],
+        [*(refused(seed, 1) for seed in BAD_SEEDS), refused(SEED, integers(2))],
         through=distinct_seeds,
     ),
 ]

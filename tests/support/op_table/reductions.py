@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import special
 
-from support.op_table import Op, Sample, booleans, integers, positive, real
-from support.op_table.arithmetic import INVALID, NO_BOOLS, NO_INTEGERS, both
+from support.op_table import INVALID, Op, Sample, booleans, integers, positive, real
+from support.op_table.arithmetic import NO_BOOLS, NO_INTEGERS, RAGGED, both
+from support.op_table.arrays import in_32_bits
 
 AXES = [Sample(real(2, 3)), Sample(real(2, 3, 2), axis=[0, -1], keepdims=True)]
 COMPLEX = Sample(real(2, 3, dtype="complex128"), axis=1)
@@ -24,6 +25,10 @@ def over_axes(function):
         return function(x, axis=tuple(axis) if isinstance(axis, list) else axis, keepdims=keepdims)
 
     return reference
+
+
+def total(x, **where):
+    return np.sum(x, dtype=x.dtype, **where)
 
 
 def mean(x, **where):
@@ -112,7 +117,7 @@ def clip_by_global_norm(parts, limit, use_norm=None):
 
 
 OPS = [
-    both("reduce_sum", over_axes(np.sum), [*AXES, WHOLE, EMPTY], [*BAD_AXES, *NO_BOOLS]),
+    both("reduce_sum", over_axes(total), [*AXES, WHOLE, EMPTY], [*BAD_AXES, *NO_BOOLS]),
     both("reduce_prod", over_axes(np.prod), [*AXES, Sample(ZEROS, 1), EMPTY], BAD_AXES),
     both("reduce_max", over_axes(np.max), [*AXES, WHOLE], [*BAD_AXES, *NO_BOOLS]),
     both("reduce_min", over_axes(np.min), [*AXES, WHOLE], BAD_AXES),
@@ -127,11 +132,13 @@ OPS = [
         "math.count_nonzero",
         over_axes(np.count_nonzero),
         [Sample(integers(3, 4, high=2), 1), TRUTHS[0]],
+        BAD_AXES,
     ),
     Op(
         "math.zero_fraction",
         lambda x: np.mean(x == 0, dtype=np.float32),
         [Sample(integers(3, 4, high=2))],
+        RAGGED,
         aliases=["nn.zero_fraction"],
     ),
     both("argmax", position(np.argmax), POSITIONS, NO_POSITION),
@@ -152,7 +159,7 @@ OPS = [
     extreme_segments("min", np.min, "max"),
     Op(
         "math.bincount",
-        bincount,
+        in_32_bits(bincount),
         [
             Sample(integers(2, 4)),
             Sample(integers(6), real(6), minlength=7),
@@ -179,7 +186,7 @@ OPS = [
     ),
     Op(
         "math.invert_permutation",
-        np.argsort,
+        in_32_bits(np.argsort),
         [Sample(np.int32([3, 0, 2, 1]))],
         [(Sample(np.int32([0, 0])), INVALID), (Sample(np.int32([0, 2])), INVALID)],
     ),

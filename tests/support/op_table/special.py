@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from support.op_table import Op, Sample, integers, positive, real
-from support.op_table.arithmetic import INVALID, MISMATCHED, NO_INTEGERS, ONE, both
+from support.op_table import INVALID, Op, Sample, integers, positive, real, refused
+from support.op_table.arithmetic import MISMATCHED, NO_INTEGERS, ONE, both
 
 WIDE = [Sample(real(2, 3, low=-4, high=4))]
 INSIDE = real(2, 3, low=-0.8, high=0.8)
@@ -12,6 +12,7 @@ OFF_THE_CUTS = real(3, low=0.2, high=0.7, dtype="complex128")
 PRINCIPAL = [Sample(INSIDE), Sample(OFF_THE_CUTS)]
 FRACTIONS = real(2, 3, low=0.1, high=0.9)
 THROUGH_ZERO = [Sample(np.array([-2.0, 0.0, 0.7]))]
+NO_SUCH_AXIS = [refused(real(3, 4), 2), refused(real(3, 4), [0, -3])]
 SHAPES = [Sample(real(3, low=0.5, high=6), real(2, 3, low=0.3, high=9))]
 
 
@@ -20,14 +21,22 @@ def fourier(name, rank):
     axes, shape = tuple(range(-rank, 0)), (2, 2, 3, 4)[-rank - 1 :]
     signal = real(*shape, dtype="float64" if name == "rfft" else "complex128")
     samples = [Sample(signal)]
+    too_few_axes = real(*shape[2:], dtype=signal.dtype)
     if "r" in name:
         samples.append(Sample(signal, [3, 2, 5][-rank:]))
-    too_few_axes = Sample(real(*shape[2:], dtype=signal.dtype))
+        bad = [
+            refused(too_few_axes, error="ValueError"),
+            refused(signal, [2] * (rank + 1), error=INVALID if name == "rfft" else "ValueError"),
+            refused(signal, [-2] * rank, error="ValueError"),
+            refused(integers(*shape)),
+        ]
+    else:
+        bad = [refused(too_few_axes), refused(real(*shape))]
     return Op(
         f"signal.{name}" + f"{rank}d" * (rank > 1),
         lambda x, lengths=None: getattr(np.fft, f"{name}n")(x, lengths, axes),
         samples,
-        [] if "r" in name else [(too_few_axes, INVALID), (Sample(real(*shape)), INVALID)],
+        bad,
     )
 
 
@@ -46,7 +55,12 @@ OPS = [
     Op("math.erf", special.erf, WIDE, NO_INTEGERS),
     Op("math.erfc", special.erfc, WIDE, NO_INTEGERS),
     Op("math.erfinv", special.erfinv, [Sample(INSIDE)], NO_INTEGERS),
-    Op("math.erfcinv", special.erfcinv, [Sample(FRACTIONS)]),
+    Op(
+        "math.erfcinv",
+        special.erfcinv,
+        [Sample(FRACTIONS)],
+        [refused(integers(2), error="TypeError")],
+    ),
     Op("math.ndtri", special.ndtri, [Sample(FRACTIONS)], NO_INTEGERS),
     Op("math.log_sigmoid", special.log_expit, [*WIDE, *THROUGH_ZERO], NO_INTEGERS),
     Op("math.softplus", lambda x: np.log1p(np.exp(x)), THROUGH_ZERO, NO_INTEGERS, ["nn.softplus"]),
@@ -79,6 +93,16 @@ OPS = [
         [(Sample(positive(2), positive(3), positive(2)), INVALID)],
     ),
     *[fourier(name, rank) for name in ["fft", "ifft", "rfft", "irfft"] for rank in (1, 2, 3)],
-    Op("signal.fftshift", np.fft.fftshift, [Sample(real(3, 4)), Sample(integers(2, 5), -1)]),
-    Op("signal.ifftshift", np.fft.ifftshift, [Sample(real(3, 4)), Sample(integers(2, 5), [1])]),
+    Op(
+        "signal.fftshift",
+        np.fft.fftshift,
+        [Sample(real(3, 4)), Sample(integers(2, 5), -1)],
+        NO_SUCH_AXIS,
+    ),
+    Op(
+        "signal.ifftshift",
+        np.fft.ifftshift,
+        [Sample(real(3, 4)), Sample(integers(2, 5), [1])],
+        NO_SUCH_AXIS,
+    ),
 ]
