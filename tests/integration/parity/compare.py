@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent.parent / "docs" / "differences.md"
+PAGE = HERE.parents[2] / "docs" / "differences.md"
 TOLERANCES = {"float64": 1e-7, "complex128": 1e-7, "float16": 2e-2, "bfloat16": 2e-2}
 
 
