@@ -9,7 +9,7 @@ from support import op_table
 
 import tapeflow as tf
 
-OPS = [entry for entry in op_table.load() if entry.samples]
+OPS = op_table.load()
 # What a refusal may be. Anything else is an accident inside the library.
 REFUSALS = (tf.errors.OpError, TypeError, ValueError, IndexError, OverflowError, MemoryError)
 NUMBERS = [0, 1, -1, 2, -2, 3, 7, -9, 65, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63), 2**70]
@@ -35,7 +35,7 @@ class RandomCall:
     def __str__(self):
         def show(x):
             if isinstance(x, np.ndarray):
-                return f"{x.dtype}{list(x.shape)}" + f"={x.tolist()}" * (0 < x.size < 7)
+                return f"{x.dtype}{list(x.shape)}" + (f"={x.tolist()}" if 0 < x.size < 7 else "")
             return f"[{', '.join(map(show, x))}]" if isinstance(x, list | tuple) else repr(x)
 
         named = [f"{name}={show(value)}" for name, value in self.kwargs.items()]
@@ -93,8 +93,12 @@ class RandomCall:
                 tape.watch(moving)
                 results = tf.nest.flatten(function(*tensors))
             targets = [y for y in results if tf.is_tensor(y) and y.dtype.is_floating]
-            with contextlib.suppress(LookupError):  # The op has no derivative.
+            try:
                 return tape.gradient(targets, moving)
+            except LookupError as error:
+                # This class itself says that the op has no derivative. A KeyError is an accident.
+                if type(error) is not LookupError:
+                    raise
         specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in tensors]
         signature = specs if self.mode == "unknown sizes" else None
         compiled = tf.function(function, signature, autograph=False)

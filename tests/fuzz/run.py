@@ -36,7 +36,7 @@ def random_program(seed):
     options = Options(specialize=rng.random() < 0.5, optimize=rng.random() < 0.8)
     width, registers = rng.choice([(16, 16), (16, 32), (32, 16), (64, 32)])
     caches = rng.choice([{}, {"core_cache": 8 << 10, "shared_cache": 32 << 10}])
-    machine = dataclasses.replace(target.host(), vector_bytes=width, registers=registers, **caches)
+    machine = target.like_host(width, registers, **caches)
 
     def run():
         with target.overridden(machine):

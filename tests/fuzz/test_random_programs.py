@@ -34,8 +34,5 @@ def test_tensors_large_enough_for_threads_and_blocks(seed):
 def test_every_vector_width(seed, vector_bytes, registers):
     # Tiny caches make small tensors take the paths of large ones.
     caches = {"core_cache": 8 << 10, "shared_cache": 32 << 10}
-    other = dataclasses.replace(
-        target.host(), vector_bytes=vector_bytes, registers=registers, **caches
-    )
-    with target.overridden(other):
+    with target.overridden(target.like_host(vector_bytes, registers, **caches)):
         check(RandomProgram(1000 + seed, LARGE, limit=40_000, steps=8), seed)

@@ -25,8 +25,9 @@ def test_one_byte_beyond_a_buffer_hits_its_guard(tmp_path, side, offset):
 
 
 @pytest.mark.parametrize(("kind", "trials"), [("programs", 30), ("arguments", 400)])
-def test_the_fuzzer_finds_nothing(kind, trials):
+def test_the_fuzzer_finds_nothing(kind, trials, capsys):
     assert fuzz(kind, 0, trials, seconds=600) == 0
+    assert f"in {trials} trials" in capsys.readouterr().out, "the time ran out first"
 
 
 def test_a_tiled_program_runs_between_guards():

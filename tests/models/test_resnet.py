@@ -25,7 +25,8 @@ def differenced():
     for shift in (step, -step, 0):
         for w, x, v in zip(weights, start, vector, strict=True):
             w.assign(x + shift * v)
-        sides += [PRODUCTS["gradient"](model, *batch)] if shift else []
+        if shift:
+            sides.append(PRODUCTS["gradient"](model, *batch))
     return arguments, [(a - b) / (2 * step) for a, b in zip(*sides, strict=True)]
 
 
@@ -92,9 +93,9 @@ def test_published_weights_match_an_independent_implementation():
     pytest.importorskip("sklearn")
     try:
         path = hub.hf_hub_download("microsoft/resnet-50", "model.safetensors")
-    except Exception as error:
+    except hub.errors.LocalEntryNotFoundError as error:  # The hub is out of reach, and no cache.
         pytest.skip(f"microsoft/resnet-50 could not be downloaded: {error}")
     photos = runpy.run_path(str(ROOT / "examples" / "resnet_sharpness.py"))["sample_photos"](224)
     logits = tf.function(ResNet50.from_pretrained("microsoft/resnet-50"))(photos)
     expected = numpy_resnet(load_file(path), photos.transpose(0, 3, 1, 2))
-    assert_allclose(logits, expected, atol=1e-3, rtol=0)
+    assert_allclose(logits, expected, atol=1e-3, rtol=0, strict=True)

@@ -15,6 +15,7 @@ KEYS = [S[1], S[-1, 2], S[1:3], S[::-1, :, 1], S[..., None, 0], S[3:1], S[-9:9:2
 
 
 def same(tensor, expected):
+    assert tensor.shape == np.shape(expected)
     np.testing.assert_array_equal(tensor.numpy(), expected, strict=isinstance(expected, np.ndarray))
 
 
@@ -158,8 +159,11 @@ def test_static_shapes_keep_what_is_known():
         assert tf.get_static_value(tf.rank(x)) == 2
         with pytest.raises(ValueError, match="num"):
             tf.unstack(x)
+        traces.append(x.shape)
 
+    traces = []
     graph_of(shapes, tf.TensorSpec([None, 6]), INDEX)
+    assert traces
 
 
 def test_ensure_shape_checks_when_the_function_runs():

@@ -7,8 +7,12 @@ from support.op_table import nn as reference
 
 import tapeflow as tf
 
-RNG = np.random.default_rng(0)
-IMAGES, FILTERS = RNG.normal(size=(2, 4, 5, 4)), RNG.normal(size=(2, 3, 2, 6))
+
+def draw(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+IMAGES, FILTERS = draw(0, 2, 4, 5, 4), draw(1, 2, 3, 2, 6)
 
 
 def close(actual, expected, rtol=1e-9, atol=1e-12):
@@ -113,7 +117,7 @@ def test_masked_classes_add_nothing():
 
 
 def test_fused_batch_norm_has_the_second_derivative_of_its_formula():
-    weights, scale = RNG.normal(size=IMAGES.shape), RNG.normal(size=4)
+    weights, scale = draw(2, *IMAGES.shape), draw(3, 4)
 
     def formula(x):
         centered = x - tf.reduce_mean(x, [0, 1, 2])

@@ -20,8 +20,6 @@ SEED = [3, 4]
 @pytest.fixture(autouse=True)
 def seeded():
     tf.random.set_seed(0)
-    yield
-    tf.random.set_seed(None)
 
 
 def values(x):
