@@ -4,6 +4,8 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "hooks.h"
+
 namespace tapeflow {
 
 PyTypeObject* dtype_class;
@@ -39,7 +41,7 @@ Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
   if (rank > kMaxRank) throw Failure{"ShapeError", "a tensor may have at most 64 axes"};
   for (Py_ssize_t i = 0; i < rank; ++i) {
     PyObject* size = PyTuple_GET_ITEM(dims, i);
-    if (size == hook("unknown")) {
+    if (size == hooks.unknown) {
       extents[i] = -1;
       continue;
     }
@@ -58,7 +60,7 @@ Ref to_dims(Py_ssize_t rank, const Py_ssize_t* extents) {
   for (Py_ssize_t i = 0; i < rank; ++i) {
     bool known = extents[i] >= 0;
     sizes.push_back(known ? Ref::steal(PyLong_FromSsize_t(extents[i]))
-                          : Ref::borrow(hook("unknown")));
+                          : Ref::borrow(hooks.unknown));
   }
   return to_tuple(sizes);
 }
@@ -102,6 +104,23 @@ PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   });
 }
 
+// OpaqueType(dtype, concrete)
+PyObject* opaque_type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    DType* dtype;
+    int concrete;
+    check(PyArg_ParseTuple(args, "O!p", dtype_class, &dtype, &concrete));
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
+    auto* type = result.as<TensorType>();
+    type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
+    type->dims = none().release();
+    type->id = next_id++;
+    type->concrete = concrete, type->opaque = true;
+    type->extents = new Py_ssize_t[2]();
+    return result;
+  });
+}
+
 void type_dealloc(TensorType* self) {
   auto found = interned.find(key_of(self->dtype, self->rank, self->extents));
   if (found != interned.end() && found->second == self) interned.erase(found);
@@ -133,13 +152,17 @@ Extension extension([](PyObject* module) {
                          {Py_tp_dealloc, slot(type_dealloc)},
                          {Py_tp_members, members},
                          {}};
-  type_class = add_type(module, "tapeflow._src._native.TensorType", sizeof(TensorType), 0, slots);
+  type_class = add_type(module, "tapeflow._src._native.TensorType", sizeof(TensorType),
+                        Py_TPFLAGS_BASETYPE, slots);
+  PyType_Slot opaque_slots[] = {{Py_tp_base, type_class}, {Py_tp_new, slot(opaque_type_new)}, {}};
+  add_type(module, "tapeflow._src._native.OpaqueType", sizeof(TensorType), Py_TPFLAGS_BASETYPE,
+           opaque_slots);
 });
 
 }  // namespace
 
 TensorType* as_type(PyObject* object) {
-  if (!Py_IS_TYPE(object, type_class)) raise(PyExc_TypeError, "expected a TensorType");
+  if (!PyObject_TypeCheck(object, type_class)) raise(PyExc_TypeError, "expected a TensorType");
   return reinterpret_cast<TensorType*>(object);
 }
 

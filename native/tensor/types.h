@@ -19,6 +19,7 @@ struct TensorType {
   PyObject* weak_references;
   uint64_t id;
   bool concrete;
+  bool opaque;                   // A list, which has no elements of its own. Python interns these.
   Py_ssize_t rank, size, bytes;  // Each is -1 when unknown.
   Py_ssize_t* extents;           // The shape, then the strides in bytes.
 };

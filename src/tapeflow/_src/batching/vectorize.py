@@ -142,6 +142,6 @@ def _in_turn(nodes: list[Node], outputs: Any, values: Values, mapped: set[Symbol
         own = {x: values[x] for x in inputs} | dict(zip(sliced, items, strict=True))
         return replay(Graph(inputs, nodes, outputs), list(own.values()))
 
-    results = _native.hooks["stage_map"](one_example, [values[x] for x in sliced])
+    results = _native.current_hooks().stage_map(one_example, [values[x] for x in sliced])
     values.update(zip(outputs, results, strict=True))
     mapped.update(outputs)

@@ -5,7 +5,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.symbolic import SymbolicTensor
+from tapeflow._src.ir.types import TensorType
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -32,7 +33,7 @@ class Options:
     backend: str | None = None  # None leaves the choice to the device.
 
 
-class Symbol(Tensor):
+class Symbol(SymbolicTensor):
     """A tensor inside a trace: the output of a node, or an input of its trace."""
 
     __slots__ = ("trace", "node")
