@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, NoParams
+from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import (
     ANY,
@@ -27,7 +27,7 @@ from tapeflow._src.util.errors import InvalidArgumentError
 DIVISION_BY_ZERO = "integer division by zero"
 
 
-def _comparison(name: str, function: Callable[..., Any], kinds: str) -> Elementwise:
+def _comparison(name: str, function: Callable[..., np.ndarray], kinds: str) -> Elementwise:
     return Elementwise(name, function, kinds, result=lambda _: dtypes.bool)
 
 
@@ -37,7 +37,7 @@ less = _comparison("less", np.less, REALS)
 less_equal = _comparison("less_equal", np.less_equal, REALS)
 
 
-def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
+def _shift(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return lambda x, y: function(x, np.clip(y, 0, 8 * x.itemsize - 1).astype(x.dtype))
 
 
@@ -64,9 +64,11 @@ neg: Elementwise = Elementwise(
 
 
 class Subtract(Elementwise[NoParams]):
-    def jvp(self, call: Call[NoParams], tangents: Any) -> Any:
-        both = tangents[0] is not None and tangents[1] is not None
-        return self(*tangents) if both else super().jvp(call, tangents)
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
+        dx, dy = tangents
+        if dx is not None and dy is not None:
+            return self(dx, dy)  # One op, where the sum of the partials would take two.
+        return super().jvp(call, tangents)
 
 
 sub = Subtract(
@@ -79,7 +81,7 @@ sub = Subtract(
 )
 
 
-def _product(name: str, function: Callable[..., Any]) -> Elementwise:
+def _product(name: str, function: Callable[..., np.ndarray]) -> Elementwise:
     primitive: Elementwise = Elementwise(
         name,
         function,
@@ -92,8 +94,8 @@ def _product(name: str, function: Callable[..., Any]) -> Elementwise:
 
 
 mul = _product("mul", np.multiply)
-# The product of the chain rule, in which a zero factor wins over an infinity or a NaN. So a branch
-# that was not taken adds nothing to a gradient, however singular it is.
+# A product that is 0 where either factor is, even if the other is infinite or NaN. Derivative rules
+# multiply with it, so a branch that was not taken adds nothing to a gradient, however singular.
 mul_no_nan = _product("mul_no_nan", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
 
 div: Elementwise = Elementwise(
@@ -105,8 +107,10 @@ div: Elementwise = Elementwise(
 )
 
 
-def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
-    def divide(x: Any, y: Any) -> Any:
+def _checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Makes a division raise for an integer divisor of 0, where NumPy only warns."""
+
+    def divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         if y.dtype.kind in "iu" and x.size and not y.all():
             raise InvalidArgumentError(DIVISION_BY_ZERO)
         return function(x, y)
@@ -130,7 +134,9 @@ remainder = Elementwise(
 )
 
 
-def _extremum(name: str, function: Callable[..., Any], wins: Callable[..., Any]) -> Elementwise:
+def _extremum(
+    name: str, function: Callable[..., np.ndarray], wins: Callable[[Tensor, Tensor], Tensor]
+) -> Elementwise:
     """At a tie, the first operand takes the whole gradient."""
     return Elementwise(
         name,
@@ -191,4 +197,5 @@ def floor_div(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _rounded_up(rest: Tensor, divisor: Tensor) -> Tensor:
+    """Where rounding a quotient toward zero, which left the remainder `rest`, moved it up."""
     return bitwise_and(not_equal(rest, 0), not_equal(less(rest, 0), less(divisor, 0)))

@@ -1,7 +1,5 @@
 """Putting complex numbers together and taking them apart."""
 
-from typing import Any
-
 import numpy as np
 
 from tapeflow._src.ir import dtypes
@@ -23,7 +21,7 @@ def real(x: Tensor) -> Tensor:
     return cast(x, x.dtype.real_dtype)
 
 
-def _pair(x: Any, y: Any) -> Any:
+def _pair(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # x + 1j * y would turn an infinite part into a NaN.
     result = np.empty(broadcast_dims(x.shape, y.shape), np.result_type(x, np.complex64))
     result.real, result.imag = x, y

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tapeflow._src._native import current_trace, placed
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 
 
@@ -22,13 +23,14 @@ class Frozen:
         self.type = TensorType(dtypes.as_dtype(array.dtype), array.shape)
 
     @functools.cached_property
-    def _contents(self) -> Any:
+    def _contents(self) -> tuple[bytes, ...] | bytes:
         is_text = self.type.dtype is dtypes.string
         return tuple(self.array.ravel()) if is_text else self.array.tobytes()
 
     def __eq__(self, other: object) -> bool:
-        same_type = isinstance(other, Frozen) and self.type is other.type
-        return same_type and self._contents == other._contents  # type: ignore[attr-defined]
+        if not isinstance(other, Frozen):
+            return False
+        return self.type is other.type and self._contents == other._contents
 
     def __hash__(self) -> int:
         return hash(self._contents)
@@ -45,17 +47,17 @@ class Constant(Primitive[ConstantParams]):
     name = "constant"
     cheap = True
 
-    def __call__(self, value: Any, dtype: DType | None = None) -> Tensor:
-        """A tensor with a copy of `value`, which is an array unless `dtype` is given."""
-        array = value if dtype is None else np.asarray(value).astype(dtype.numpy)
+    def __call__(self, value: ArrayLike, dtype: DType | None = None) -> Tensor:
+        """A tensor with a copy of `value`, whose own dtype it has unless `dtype` is given."""
+        array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_trace() is None:
             return placed(from_numpy(array))
-        return self.bind(params=ConstantParams(Frozen(array.copy() if array is value else array)))
+        return self.bind(params=ConstantParams(Frozen(array.copy() if dtype is None else array)))
 
     def infer(self, types: Sequence[TensorType], params: ConstantParams) -> TensorType:
         return params.value.type
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ConstantParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ConstantParams) -> Arrays:
         return params.value.array
 
 
@@ -76,7 +78,7 @@ class Iota(Primitive[IotaParams]):
     def infer(self, types: Sequence[TensorType], params: IotaParams) -> TensorType:
         return TensorType(params.dtype, (params.length,))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: IotaParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: IotaParams) -> Arrays:
         return np.arange(params.length)
 
 

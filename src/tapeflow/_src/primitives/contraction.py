@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.arithmetic import conj
 from tapeflow._src.primitives.elementwise import add
@@ -44,7 +44,7 @@ class Contract(Primitive[ContractParams]):
         left, right, out = (tuple([number[a] for a in labels]) for labels in (left, right, out))
         return self.bind(x, y, params=ContractParams(left, right, out))
 
-    def infer(self, types: Sequence[TensorType], params: ContractParams) -> Any:
+    def infer(self, types: Sequence[TensorType], params: ContractParams) -> TensorType:
         x, y = types
         left, right = params.left, params.right
         if x.dtype is not y.dtype or not x.dtype.is_numeric:
@@ -53,24 +53,25 @@ class Contract(Primitive[ContractParams]):
             raise ShapeError(f"operands must have ranks {len(left)} and {len(right)}")
         assert set(left) ^ set(right) <= set(params.out), "a label stands in one tensor only"
         size = dict(zip(left, x.dims, strict=True))
-        for label, other in zip(right, y.dims, strict=True):
-            size[label] = sizes.merge(
-                size.get(label, other), other, "the sizes that are multiplied"
-            )
+        for label, n in zip(right, y.dims, strict=True):
+            size[label] = sizes.merge(size.get(label, n), n, "the sizes that are multiplied")
         return TensorType(x.dtype, tuple([size[label] for label in params.out]))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ContractParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ContractParams) -> Arrays:
         x, y = arrays
         if dtypes.as_dtype(x.dtype).is_floating:
             x, y = x.astype(np.float64), y.astype(np.float64)
-        return np.einsum(
-            x, params.left, y, params.right, params.out, optimize=x.size * y.size > 1 << 16
-        )
+        large = x.size * y.size > 1 << 16  # Only then does NumPy's search for a BLAS call pay.
+        return np.einsum(x, params.left, y, params.right, params.out, optimize=large)
 
-    def jvp(self, call: Call[ContractParams], tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[ContractParams], tangents: Tangents) -> Tensor:
         (x, y), (dx, dy) = call.inputs, tangents
-        pairs = [pair for pair in ((dx, y), (x, dy)) if all(v is not None for v in pair)]
-        return functools.reduce(add, [self.bind(*pair, params=call.params) for pair in pairs])
+        terms = []
+        if dx is not None:
+            terms.append(self.bind(dx, y, params=call.params))
+        if dy is not None:
+            terms.append(self.bind(x, dy, params=call.params))
+        return functools.reduce(add, terms)
 
     def transpose(self, call: Call[ContractParams], cotangent: Tensor, index: int) -> Tensor:
         (x, y), labels = call.inputs, call.params

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul, mul_no_nan, sub
@@ -18,7 +17,7 @@ from tapeflow._src.primitives.transcendental import exp
 from tapeflow._src.util.errors import DTypeError
 
 
-def delay(x: Tensor, axis: int, steps: int, fill: Any) -> Tensor:
+def delay(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     """Moves the elements `steps` places on along `axis`, with `fill` in the places they leave."""
     if x.dims[axis] == 0:
         return x
@@ -43,8 +42,8 @@ class Cumulative(Primitive[AxisParams]):
     """Combines each element with all those before it along `axis`."""
 
     kinds = NUMBERS
-    ufunc: Any
-    neutral: Any
+    ufunc: np.ufunc
+    neutral: float
 
     def __call__(self, x: Tensor, axis: int) -> Tensor:
         return self.bind(x, params=AxisParams(axis))
@@ -55,7 +54,7 @@ class Cumulative(Primitive[AxisParams]):
             raise DTypeError(f"{self.name} does not take {x.dtype.name}")
         return x
 
-    def reference(self, arrays: Sequence[np.ndarray], params: AxisParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: AxisParams) -> Arrays:
         (x,) = arrays
         wide = np.float64 if dtypes.as_dtype(x.dtype).is_floating else x.dtype
         return self.ufunc.accumulate(x.astype(wide, copy=False), params.axis, wide)
@@ -75,23 +74,26 @@ class CumulativeSum(Cumulative):
 class CumulativeProduct(Cumulative):
     name, ufunc, neutral = "cumprod", np.multiply, 1
 
-    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[AxisParams], tangents: Tangents) -> Tensor:
+        (tangent,) = given(tangents)
         axis = call.params.axis
         before = delay(call.output, axis, 1, self.neutral)
-        return _recurrence(call.inputs[0], mul_no_nan(tangents[0], before), axis)
+        return _recurrence(call.inputs[0], mul_no_nan(tangent, before), axis)
 
 
 class CumulativeLogSumExp(Cumulative):
     name, ufunc, neutral, kinds = "cumulative_logsumexp", np.logaddexp, -math.inf, FLOATS
 
-    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[AxisParams], tangents: Tangents) -> Tensor:
+        (tangent,) = given(tangents)
         axis, total = call.params.axis, call.output
 
-        def share(part: Tensor) -> Tensor:
+        def weight(part: Tensor) -> Tensor:
+            """The slope of the running total in one of the two values that it combines."""
             return exp(sub(part, select(equal(total, self.neutral), 0, total)))
 
         before = delay(total, axis, 1, self.neutral)
-        return _recurrence(share(before), mul_no_nan(tangents[0], share(call.inputs[0])), axis)
+        return _recurrence(weight(before), mul_no_nan(tangent, weight(call.inputs[0])), axis)
 
 
 cumsum, cumprod, cumulative_logsumexp = CumulativeSum(), CumulativeProduct(), CumulativeLogSumExp()

@@ -5,20 +5,20 @@ Each takes tensors of any shape, known or not, and returns True, which a graph c
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, NoParams, Params
-from tapeflow._src.ir.primitive import Invariant, Primitive
+from tapeflow._src.ir.primitive import Arrays, Batched, Invariant, Primitive, Tangents
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
 Template = tuple[str | None, ...]  # Pieces of text, with None in the place of each tensor.
 
 
-def _template(parts: Sequence[Any]) -> tuple[Template, list[Tensor]]:
+def _template(parts: Sequence[object]) -> tuple[Template, list[Tensor]]:
     template = tuple(None if isinstance(part, Tensor) else str(part) for part in parts)
     return template, [part for part in parts if isinstance(part, Tensor)]
 
@@ -26,9 +26,8 @@ def _template(parts: Sequence[Any]) -> tuple[Template, list[Tensor]]:
 def summary(array: np.ndarray, edge: int) -> str:
     """The first and last `edge` elements along each axis, or all of them if it is negative."""
     if not array.ndim:
-        return (
-            array.item().decode(errors="replace") if array.dtype == object else _scalar(array[()])
-        )
+        item = array.flat[0]
+        return item.decode(errors="replace") if array.dtype == object else _scalar(item)
     cut = 0 <= 2 * edge < len(array)
     rows = [*range(edge), None, *range(len(array) - edge, len(array))] if cut else range(len(array))
     show = _scalar if array.ndim == 1 else lambda row: summary(row, edge).replace("\n", "\n ")
@@ -36,7 +35,7 @@ def summary(array: np.ndarray, edge: int) -> str:
     return "[" + gap.join("..." if i is None else show(array[i]) for i in rows) + "]"
 
 
-def _scalar(value: Any) -> str:
+def _scalar(value: bytes | np.generic) -> str:
     if isinstance(value, bytes):
         return f'"{value.decode(errors="replace")}"'
     if isinstance(value, np.bool_ | np.integer | np.complexfloating):
@@ -46,12 +45,14 @@ def _scalar(value: Any) -> str:
     return short if value.dtype.type(float(short)) == value else full
 
 
-def _render(template: Template, arrays: Sequence[Any], edge: int) -> str:
+def _render(template: Template, arrays: Sequence[np.ndarray], edge: int) -> str:
     rest = iter(arrays)
     return "".join(summary(next(rest), edge) if part is None else part for part in template)
 
 
 class Effect(Primitive[Params]):
+    """Runs once for a whole batch, and is never dropped or reordered among other effects."""
+
     differentiable = False
 
     def infer(self, types: Sequence[TensorType], params: Params) -> TensorType:
@@ -74,17 +75,17 @@ class Check(Effect[CheckParams]):
 
     name = "check"
 
-    def __call__(self, condition: Tensor, *message: Any, edge: int = 3) -> Tensor:
+    def __call__(self, condition: Tensor, *message: object, edge: int = 3) -> Tensor:
         """The parts of `message` are joined, with each tensor among them shown by its value."""
         if condition.dtype is not dtypes.bool:
             raise DTypeError(f"a condition must be bool, not {condition.dtype.name}")
         template, tensors = _template(message)
         return self.bind(condition, *tensors, params=CheckParams(template, edge))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: CheckParams) -> Any:
-        condition, *arrays = arrays
+    def reference(self, arrays: Sequence[np.ndarray], params: CheckParams) -> Arrays:
+        condition, *shown = arrays
         if not condition.all():
-            raise InvalidArgumentError(_render(params.template, arrays, params.edge))
+            raise InvalidArgumentError(_render(params.template, shown, params.edge))
         return True
 
 
@@ -99,11 +100,11 @@ class Write(Effect[WriteParams]):
 
     name = "write"
 
-    def __call__(self, stream: str, *message: Any, edge: int = 3) -> Tensor:
+    def __call__(self, stream: str, *message: object, edge: int = 3) -> Tensor:
         template, tensors = _template(message)
         return self.bind(*tensors, params=WriteParams(template, edge, stream))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: WriteParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: WriteParams) -> Arrays:
         stream = params.stream
         text = _render(params.template, arrays, params.edge)
         if stream in ("stdout", "stderr"):
@@ -127,17 +128,15 @@ class Barrier(Primitive[NoParams]):
         return self.bind(x, *after)
 
     def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
-        x, *_ = types
-        return x
+        return types[0]
 
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
-        x, *_ = arrays
-        return x
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
+        return arrays[0]
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
         return tangents[0]
 
-    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Batched:
         result = self(*call.inputs)
         return result if batched[0] else Invariant(result)
 

@@ -1,12 +1,13 @@
 """Factorizations into triangles: Cholesky, LU and QR."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, NoParams
+from tapeflow._src.ir.primitive import Arrays, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import mul, neg, sub
@@ -22,7 +23,7 @@ class Cholesky(MatrixPrimitive[NoParams]):
 
     name = "cholesky"
 
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> np.ndarray:
         (a,) = stacks
         try:
             return np.linalg.cholesky(a)
@@ -31,14 +32,14 @@ class Cholesky(MatrixPrimitive[NoParams]):
                 return np.tril(np.full_like(a, np.nan))
             return np.concatenate([self.compute([half], params) for half in np.array_split(a, 2)])
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
-        factor = call.output
-        half = triangular_solve(factor, matrices.hermitian_part(tangents[0]), lower=True)
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
+        (tangent,), factor = given(tangents), call.output
+        half = triangular_solve(factor, matrices.hermitian_part(tangent), lower=True)
         whole = triangular_solve(factor, adjoint(half), lower=True)
         return dot(factor, sub(lower_part(whole), mul(matrices.diagonal_part(whole), 0.5)))
 
 
-def _eliminate(a: Any) -> tuple[Any, Any]:
+def _eliminate(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gaussian elimination with partial pivoting, one column of the whole batch at a time."""
     (count, n), a = a.shape[:2], a.copy()
     order, each = np.tile(np.arange(n), (count, 1)), np.arange(count)
@@ -68,7 +69,7 @@ class LU(MatrixPrimitive[NoParams]):
         (a,) = types
         return [a, TensorType(dtypes.int64, a.dims[:-1])]
 
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Arrays:
         (a,) = stacks
         # SciPy loops over the matrices in Python, which only pays when they are few.
         if len(a) > a.shape[1] or a.shape[1] == 1:
@@ -82,9 +83,10 @@ class LU(MatrixPrimitive[NoParams]):
             raise InvalidArgumentError(f"lu: {SINGULAR} (shape {list(a.shape[1:])})")
         return packed, order
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> list[Any]:
-        lower, upper = lu_triangles(call.outputs[0])
-        half = triangular_solve(lower, permute_rows(tangents[0], call.outputs[1]), lower=True)
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tangents:
+        (tangent,), (packed, order) = given(tangents), call.outputs
+        lower, upper = lu_triangles(packed)
+        half = triangular_solve(lower, permute_rows(tangent, order), lower=True)
         whole = divide_by_triangle(half, upper, lower=False)
         return [add(dot(lower, lower_part(whole, -1)), dot(upper_part(whole), upper)), None]
 
@@ -92,18 +94,19 @@ class LU(MatrixPrimitive[NoParams]):
 def with_complement(basis: Tensor, tangent: Tensor) -> Tensor:
     """The tangent of a unitary matrix, given that of its first columns.
 
-    The others are any basis of the space that is left, so they turn no more than they must.
+    The others are any basis of the space that is left, so they are rotated only as far as it takes
+    to stay orthogonal to the first.
     """
     known, total = tangent.dims[-1], basis.dims[-1]
     if known == total:
         return tangent
     rest = matrices.columns(basis, known, total - known)
-    turn = neg(dot(matrices.columns(basis, 0, known), dot(adjoint(tangent), rest)))
-    return layout.concat([tangent, turn], len(basis.dims) - 1)
+    rotation = neg(dot(matrices.columns(basis, 0, known), dot(adjoint(tangent), rest)))
+    return layout.concat([tangent, rotation], len(basis.dims) - 1)
 
 
 class QRParams(NamedTuple):
-    full: bool
+    full: bool  # Whether Q is square, where the matrix is tall.
 
 
 class QR(MatrixPrimitive[QRParams]):
@@ -116,20 +119,22 @@ class QR(MatrixPrimitive[QRParams]):
         k = m if params.full or m == n else min(m, n)
         return [TensorType(a.dtype, (*leading, m, k)), TensorType(a.dtype, (*leading, k, n))]
 
-    def compute(self, stacks: Sequence[np.ndarray], params: QRParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: QRParams) -> Arrays:
         (a,) = stacks
         return np.linalg.qr(a, "complete" if params.full else "reduced")
 
-    def jvp(self, call: Call[QRParams], tangents: Sequence[Any]) -> list[Tensor]:
-        (da,), (whole_q, whole_r), k = tangents, call.outputs, min(call.inputs[0].dims[-2:])
+    def jvp(self, call: Call[QRParams], tangents: Tangents) -> list[Tensor]:
+        (da,), (whole_q, whole_r) = given(tangents), call.outputs
+        k = min(call.inputs[0].dims[-2:])
         q, r = matrices.columns(whole_q, 0, k), matrices.rows(whole_r, 0, k)
         x = divide_by_triangle(matrices.columns(da, 0, k), matrices.columns(r, 0, k), lower=False)
         inside = dot(adjoint(q), x)
-        # The turn of Q is skew-Hermitian, and keeps R triangular with a real diagonal.
+        # The rotation of Q, adjoint(Q) dQ, is skew-Hermitian. It is the one that keeps R
+        # triangular, with a real diagonal.
         half = sub(lower_part(inside), mul(matrices.diagonal_part(inside), 0.5))
-        turn = sub(half, adjoint(half))
-        dq = add(x, dot(q, sub(turn, inside)))
-        dr = upper_part(sub(dot(adjoint(q), da), dot(turn, r)))
+        rotation = sub(half, adjoint(half))
+        dq = add(x, dot(q, sub(rotation, inside)))
+        dr = upper_part(sub(dot(adjoint(q), da), dot(rotation, r)))
         return [with_complement(whole_q, dq), layout.pad(dr, whole_r.dims, (0,) * len(dr.dims))]
 
 

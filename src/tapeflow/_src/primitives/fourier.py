@@ -1,14 +1,14 @@
-"""Discrete Fourier transforms over the last `rank` axes, which SciPy computes."""
+"""Discrete Fourier transforms over the last few axes, which SciPy computes."""
 
 import importlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.arithmetic import mul
@@ -37,14 +37,14 @@ class Fourier(Primitive[FourierParams]):
 
     linear = True
 
-    def __call__(self, x: Tensor, lengths: Sequence[Any]) -> Tensor:
+    def __call__(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
         return self.bind(x, params=FourierParams(tuple(lengths)))
 
     def infer(self, types: Sequence[TensorType], params: FourierParams) -> TensorType:
         (x,) = types
         return x
 
-    def reference(self, arrays: Sequence[np.ndarray], params: FourierParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: FourierParams) -> Arrays:
         (x,) = arrays
         lengths = params.lengths
         if not x.size:
@@ -60,7 +60,8 @@ class Fourier(Primitive[FourierParams]):
 
 
 def _size(call: Call[FourierParams]) -> int:
-    return max(math.prod(call.params.lengths), 1)  # type: ignore[no-any-return]
+    """How many elements one signal has, or 1 for an empty one, so that it can be divided by."""
+    return max(math.prod(call.params.lengths), 1)
 
 
 class Forward(Fourier):
@@ -85,9 +86,8 @@ class RealForward(Fourier):
 
     def infer(self, types: Sequence[TensorType], params: FourierParams) -> TensorType:
         (x,) = types
-        return TensorType(
-            complex_dtype(x.dtype), x.dims[: -len(params.lengths)] + half_spectrum(params.lengths)
-        )
+        leading = x.dims[: -len(params.lengths)]
+        return TensorType(complex_dtype(x.dtype), leading + half_spectrum(params.lengths))
 
     def transpose(self, call: Call[FourierParams], cotangent: Tensor, index: int) -> Tensor:
         weights = constant(_size(call) / _repeats(call.params.lengths[-1]), cotangent.dtype)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tapeflow._src.primitives.transcendental import exp, from_scipy, log, log1p,
 _lower, _upper = from_scipy("gammainc"), from_scipy("gammaincc")
 
 
-def _polygamma(n: Any, x: Any) -> Any:
+def _polygamma(n: np.ndarray, x: np.ndarray) -> np.ndarray:
     exact = from_scipy("polygamma")(n.astype(np.float64), x.astype(np.float64))
     return np.where((n >= 0) & (n == np.floor(n)), exact, np.nan)
 
@@ -48,7 +48,7 @@ def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     return select(bitwise_or(equal(x, 0), equal(x, 1)), edge, inside)
 
 
-def _igamma_differences(order: int, a: Any, x: Any) -> Any:
+def _igamma_differences(order: int, a: np.ndarray, x: np.ndarray) -> np.ndarray:
     """A derivative of igamma in `a`, which has no closed form, to about ten digits.
 
     It takes central differences of the logarithm of the smaller tail, which is close to linear.
@@ -67,7 +67,7 @@ def _igamma_differences(order: int, a: Any, x: Any) -> Any:
     return np.where((tails == 0).any(0), 0, np.where(upper, -1, 1) * tails[3] * factor)
 
 
-def _no_derivative(*_: Any) -> NoReturn:
+def _no_derivative(*_: Tensor) -> NoReturn:
     raise LookupError("igamma has only two derivatives in its first argument")
 
 
@@ -87,7 +87,7 @@ _igamma_by_a = Elementwise(
 )
 
 
-def _incomplete(name: str, function: Callable[..., Any], sign: int) -> Elementwise:
+def _incomplete(name: str, function: Callable[..., np.ndarray], sign: int) -> Elementwise:
     return Elementwise(
         name,
         lambda a, x: np.where(a > 0, function(a, x), np.nan),

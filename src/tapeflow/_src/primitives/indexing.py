@@ -5,13 +5,13 @@ those of the table, and their other axes replace `axis`. An index out of range i
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, equal, mul_no_nan
@@ -34,12 +34,15 @@ def _picked_type(table: TensorType, indices: TensorType, axis: int, batch: int) 
     return TensorType(table.dtype, sizes.replace(table.dims, axis, *indices.dims[batch:]))
 
 
-def _positions(table: Any, indices: Any, axis: int, batch: int) -> tuple[Any, ...]:
+def _positions(
+    table: np.ndarray, indices: np.ndarray, axis: int, batch: int
+) -> tuple[np.ndarray, ...]:
     """A NumPy index for the axes of `table` up to `axis`."""
     if ((indices < 0) | (indices >= table.shape[axis])).any():
         raise InvalidArgumentError(out_of_range(table.shape, axis))
     extra = (1,) * (indices.ndim - batch)
-    grid = [g.reshape(g.shape + extra) for g in np.indices(table.shape[:axis], sparse=True)]
+    ranges: Sequence[np.ndarray] = np.indices(table.shape[:axis], sparse=True)
+    grid = [g.reshape(g.shape + extra) for g in ranges]
     return (*grid, np.expand_dims(indices, tuple(range(batch, axis))))
 
 
@@ -54,22 +57,21 @@ class Gather(Primitive[GatherParams]):
     def __call__(self, table: Tensor, indices: Tensor, axis: int = 0, batch: int = 0) -> Tensor:
         return self.bind(table, indices, params=GatherParams(axis, batch))
 
-    def infer(self, types: Sequence[TensorType], params: GatherParams) -> Any:
+    def infer(self, types: Sequence[TensorType], params: GatherParams) -> TensorType:
         table, indices = types
         return _picked_type(table, indices, params.axis, params.batch)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> Arrays:
         table, indices = arrays
         return table[_positions(table, indices, params.axis, params.batch)]
 
-    def jvp(self, call: Call[GatherParams], tangents: Sequence[Any]) -> Tensor:
-        return self.bind(tangents[0], call.inputs[1], params=call.params)
+    def jvp(self, call: Call[GatherParams], tangents: Tangents) -> Tensor:
+        (tangent,) = given(tangents)
+        return self.bind(tangent, call.inputs[1], params=call.params)
 
     def transpose(self, call: Call[GatherParams], cotangent: Tensor, index: int) -> Tensor:
-        table, indices = call.inputs
-        return scatter(
-            zeros(table.type), indices, cotangent, "add", call.params.axis, call.params.batch
-        )
+        (table, indices), params = call.inputs, call.params
+        return scatter(zeros(table.type), indices, cotangent, "add", params.axis, params.batch)
 
     def batch(self, call: Call[GatherParams], batched: Sequence[bool], size: int) -> Tensor:
         (table, indices), axis, batch = call.inputs, call.params.axis, call.params.batch
@@ -79,6 +81,9 @@ class Gather(Primitive[GatherParams]):
             return self(table, indices, axis + 1)
         table, indices = with_batch(call.inputs, batched, size)
         return self(table, indices, axis + 1, batch + 1)
+
+
+_COMBINERS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
 class ScatterParams(NamedTuple):
@@ -103,7 +108,7 @@ class Scatter(Primitive[ScatterParams]):
     ) -> Tensor:
         return self.bind(table, indices, updates, params=ScatterParams(how, axis, batch))
 
-    def infer(self, types: Sequence[TensorType], params: ScatterParams) -> Any:
+    def infer(self, types: Sequence[TensorType], params: ScatterParams) -> TensorType:
         table, indices, updates = types
         how = params.how
         if updates.dtype is not table.dtype:
@@ -113,44 +118,40 @@ class Scatter(Primitive[ScatterParams]):
         sizes.merge_dims(_picked_type(table, indices, params.axis, params.batch).dims, updates.dims)
         return table
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ScatterParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ScatterParams) -> Arrays:
         table, indices, updates = arrays
         result, positions = table.copy(), _positions(table, indices, params.axis, params.batch)
         if params.how == "set":
             result[positions] = updates[()]
         else:
-            {"add": np.add, "max": np.maximum, "min": np.minimum}[params.how].at(
-                result, positions, updates
-            )
+            _COMBINERS[params.how].at(result, positions, updates)
         return result
 
-    def jvp(self, call: Call[ScatterParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[ScatterParams], tangents: Tangents) -> Tensor:
         (table, indices, updates), how = call.inputs, call.params.how
-        where = call.params.axis, call.params.batch
+        axis, batch = call.params.axis, call.params.batch
         d_table, d_updates = or_zeros(tangents[0], table), or_zeros(tangents[2], updates)
         if how in ("add", "set"):
-            return self(d_table, indices, d_updates, how, *where)
-        # The elements that tie for an extremum share its derivative evenly.
+            return self(d_table, indices, d_updates, how, axis, batch)
+        # The tangent of an extremum is the mean of those of the elements that tie for it.
         kept = equal(table, call.output)
-        wins = equal(updates, gather(call.output, indices, *where))
-        count = self(cast(kept, table.dtype), indices, cast(wins, table.dtype), "add", *where)
-        total = self(select(kept, d_table, 0), indices, select(wins, d_updates, 0), "add", *where)
+        wins = equal(updates, gather(call.output, indices, axis, batch))
+        count = self(cast(kept, table.dtype), indices, cast(wins, table.dtype), "add", axis, batch)
+        d_table, d_updates = select(kept, d_table, 0), select(wins, d_updates, 0)
+        total = self(d_table, indices, d_updates, "add", axis, batch)
         return mul_no_nan(total, div(1, count))
 
     def transpose(self, call: Call[ScatterParams], cotangent: Tensor, index: int) -> Tensor:
         (table, indices, updates), how = call.inputs, call.params.how
-        where = call.params.axis, call.params.batch
+        axis, batch = call.params.axis, call.params.batch
         if index == 0:
-            overwritten = how == "set"
-            return (
-                self(cotangent, indices, zeros(updates.type), how, *where)
-                if overwritten
-                else cotangent
-            )
-        picked = gather(cotangent, indices, *where)
+            if how == "set":  # What was overwritten has no effect on the result.
+                return self(cotangent, indices, zeros(updates.type), how, axis, batch)
+            return cotangent
+        picked = gather(cotangent, indices, axis, batch)
         if how == "add" or indices.type.size == 1:
             return picked
-        return select(_last_writers(table, indices, *where), picked, 0)
+        return select(_last_writers(table, indices, axis, batch), picked, 0)
 
     def batch(self, call: Call[ScatterParams], batched: Sequence[bool], size: int) -> Tensor:
         how, axis, batch = call.params.how, call.params.axis, call.params.batch

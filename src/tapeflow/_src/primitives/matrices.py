@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call, Params
-from tapeflow._src.ir.primitive import Primitive, as_list
+from tapeflow._src.ir.primitive import Arrays, Batched, Primitive, Types, as_list
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
@@ -27,15 +27,15 @@ class MatrixPrimitive(Primitive[Params]):
     kinds = INEXACT
     square = True  # Whether the first operand has to be.
 
-    def results(self, types: Sequence[TensorType], params: Params) -> Any:
+    def results(self, types: Sequence[TensorType], params: Params) -> Types:
         """The types of the results, for operands that have been checked."""
         return types[-1]
 
-    def compute(self, stacks: Sequence[np.ndarray], params: Params) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: Params) -> Arrays:
         """The results for arrays that have one leading axis, are not empty and suit LAPACK."""
         raise NotImplementedError
 
-    def infer(self, types: Sequence[TensorType], params: Params) -> Any:
+    def infer(self, types: Sequence[TensorType], params: Params) -> Types:
         dtype, dims = types[0].dtype, types[0].dims
         if dtype.kind not in self.kinds:
             raise DTypeError(f"{self.name} does not take {dtype.name}")
@@ -45,7 +45,7 @@ class MatrixPrimitive(Primitive[Params]):
             types = (TensorType(dtype, square_dims(dims)), *types[1:])
         return self.results(types, params)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Arrays:
         leading = arrays[0].shape[:-2]
         if not all(x.size for x in arrays):
             types = [TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in arrays]
@@ -55,21 +55,23 @@ class MatrixPrimitive(Primitive[Params]):
         results = as_list(self.compute(stacks, params))
         return [y.reshape(leading + y.shape[1:]) for y in results]
 
-    def of_nothing(self, dims: Dims) -> Any:
+    def of_nothing(self, dims: Dims) -> np.ndarray:
         """A result for empty operands. Only a full orthogonal factor has any elements."""
         return np.broadcast_to(np.eye(dims[-1]), dims) if math.prod(dims) else np.zeros(dims)
 
-    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Batched:
         return self.bind_all(layout.with_batch(call.inputs, batched, size), call.params)
 
 
-def finite_only(compute: Callable[..., Any]) -> Callable[..., Any]:
+Owner = TypeVar("Owner", bound=MatrixPrimitive)
+Compute = Callable[[Owner, Sequence[np.ndarray], Params], Arrays]
+
+
+def finite_only(compute: Compute[Owner, Params]) -> Compute[Owner, Params]:
     """Gives NaN for matrices that are not finite, on which LAPACK may fail or never return."""
 
     @functools.wraps(compute)
-    def screened(
-        self: MatrixPrimitive[Params], stacks: Sequence[np.ndarray], params: Params
-    ) -> Any:
+    def screened(self: Owner, stacks: Sequence[np.ndarray], params: Params) -> Arrays:
         good = np.logical_and.reduce([np.isfinite(x).all((1, 2)) for x in stacks])
         if good.all():
             return compute(self, stacks, params)
@@ -161,7 +163,7 @@ def identity_like(x: Tensor) -> Tensor:
 def diagonal(x: Tensor) -> Tensor:
     """The main diagonal, as a strided slice of the flattened matrix."""
     *leading, m, n = x.dims
-    count, flat = m if m == n else min(m, n), reshape(x, (*leading, m * n))
-    return layout.slice(
-        flat, (*leading, count), (0,) * len(flat.dims), [1] * len(leading) + [n + 1]
-    )
+    count = m if m == n else min(m, n)  # `min` would refuse two unknown sizes.
+    flat = reshape(x, (*leading, m * n))
+    starts, steps = (0,) * len(flat.dims), [1] * len(leading) + [n + 1]
+    return layout.slice(flat, (*leading, count), starts, steps)

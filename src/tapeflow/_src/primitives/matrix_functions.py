@@ -5,11 +5,12 @@ repeated eigenvalues and defective matrices alike, and applied to itself it give
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir.graph import Call, NoParams
+from tapeflow._src.ir.primitive import Arrays, Tangents, given
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.elementwise import INEXACT
@@ -18,11 +19,12 @@ from tapeflow._src.primitives.matrices import MatrixPrimitive, finite_only
 _ROOT_LIMIT = 64  # More square roots than any nonsingular matrix needs to come near the identity.
 
 
-def _norms(a: Any) -> Any:
+def _norms(a: np.ndarray) -> np.ndarray:
+    """The 1-norm of each matrix, in a shape that broadcasts with the stack."""
     return np.abs(a).sum(1, keepdims=True).max(2, keepdims=True)
 
 
-def _exponential(a: Any) -> Any:
+def _exponential(a: np.ndarray) -> np.ndarray:
     if len(a) <= a.shape[1]:  # SciPy loops over the matrices in Python.
         import scipy.linalg
 
@@ -40,7 +42,7 @@ def _exponential(a: Any) -> Any:
     return y
 
 
-def _square_root(a: Any) -> Any:
+def _square_root(a: np.ndarray) -> np.ndarray:
     import scipy.linalg
 
     root = scipy.linalg.sqrtm(a)
@@ -51,7 +53,7 @@ def _square_root(a: Any) -> Any:
     return np.where(is_real, root.real, np.nan)
 
 
-def _logarithm(a: Any) -> Any:
+def _logarithm(a: np.ndarray) -> np.ndarray:
     """Inverse scaling and squaring, for the whole batch at once, which SciPy does not do."""
     a, unit = a.astype(np.complex128), np.eye(a.shape[1])
     a[np.linalg.slogdet(a).sign == 0] = np.nan
@@ -67,16 +69,18 @@ def _logarithm(a: Any) -> Any:
 
 
 class MatrixFunction(MatrixPrimitive[NoParams]):
-    def __init__(self, name: str, function: Callable[[Any], Any], kinds: str = INEXACT) -> None:
+    def __init__(
+        self, name: str, function: Callable[[np.ndarray], np.ndarray], kinds: str = INEXACT
+    ) -> None:
         self.name, self.function, self.kinds = name, function, kinds
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Arrays:
         (a,) = stacks
         return self.function(a)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
-        return frechet.bind(call.inputs[0], tangents[0], params=FrechetParams(self))
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
+        return frechet.bind(call.inputs[0], *given(tangents), params=FrechetParams(self))
 
 
 def _block_triangle(a: Tensor, e: Tensor) -> Tensor:
@@ -95,27 +99,26 @@ class Frechet(MatrixPrimitive[FrechetParams]):
     name = "frechet"
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: FrechetParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: FrechetParams) -> Arrays:
         a, e = stacks
         # A direction far longer than the matrix would cost accuracy.
         scale = _norms(e) / _norms(a)
         scale[~np.isfinite(scale) | (scale == 0)] = 1
         n = a.shape[1]
-        return (
-            scale * params.of.function(np.block([[a, e / scale], [np.zeros_like(a), a]]))[:, :n, n:]
-        )
+        blocks = np.block([[a, e / scale], [np.zeros_like(a), a]])
+        return scale * params.of.function(blocks)[:, :n, n:]
 
-    def jvp(self, call: Call[FrechetParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[FrechetParams], tangents: Tangents) -> Tensor:
         (a, e), (da, de) = call.inputs, tangents
         if da is None:
-            return self.bind(a, de, params=call.params)
+            return self.bind(a, *given(tangents), params=call.params)
         blocks = _block_triangle(a, e), _block_triangle(da, layout.or_zeros(de, e))
         n = a.dims[-1]
         return matrices.columns(matrices.rows(self.bind(*blocks, params=call.params), 0, n), n, n)
 
     def transpose(self, call: Call[FrechetParams], cotangent: Tensor, index: int) -> Tensor:
-        turned = self.bind(call.inputs[0], matrices.adjoint(cotangent), params=call.params)
-        return matrices.adjoint(turned)
+        derivative = self.bind(call.inputs[0], matrices.adjoint(cotangent), params=call.params)
+        return matrices.adjoint(derivative)
 
 
 frechet = Frechet()

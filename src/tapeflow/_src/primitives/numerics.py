@@ -2,19 +2,24 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.primitive import Arrays
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.primitives.effects import Effect, summary
 from tapeflow._src.util.errors import InvalidArgumentError
 
 
 def _where(origin: Origin) -> Origin:
-    """An eager op's program serves every line, so the tape or the stack has to say which."""
+    """The origin, with the user's line filled in.
+
+    An eager op's program is cached for all its callers and so has no line. The line then comes from
+    the tape entry that is being differentiated, or else from the Python stack.
+    """
     if origin.line:
         return origin
     entry = _native.backward_origin()
@@ -26,9 +31,11 @@ class OriginParams(NamedTuple):
 
 
 class _Finite(Effect[OriginParams]):
+    """Takes (is_finite(x), x), and raises unless every element is finite."""
+
     name = "check_finite"
 
-    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Arrays:
         finite, x = arrays
         if finite.all():
             return True
@@ -45,9 +52,11 @@ class _Finite(Effect[OriginParams]):
 
 
 class _Unsuppressed(Effect[OriginParams]):
+    """Warns where its operand is false, which is where `mul_no_nan` hid an infinity or a NaN."""
+
     name = "check_product"
 
-    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: OriginParams) -> Arrays:
         (plain,) = arrays
         if not plain.all():
             place = _where(params.origin)

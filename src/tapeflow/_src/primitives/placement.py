@@ -1,11 +1,11 @@
 """Primitives that say where values are. They compute nothing, so back ends never see them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.primitive import Arrays
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.backend import Placement, PlacementParams
 from tapeflow._src.runtime.devices import Device
@@ -24,7 +24,7 @@ class Copy(Placement):
         (x,) = types
         return x
 
-    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> Arrays:
         (x,) = arrays
         return x
 
@@ -51,7 +51,7 @@ class RunOn(Placement):
     def infer(self, types: Sequence[TensorType], params: PlacementParams) -> list[TensorType]:
         return []
 
-    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> list[Any]:
+    def reference(self, arrays: Sequence[np.ndarray], params: PlacementParams) -> Arrays:
         return []
 
     def expand(self, inputs: Sequence[Tensor], params: PlacementParams) -> list[Tensor]:

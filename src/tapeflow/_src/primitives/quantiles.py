@@ -1,7 +1,6 @@
 """The quantiles of discrete distributions, which turn uniform draws into counts."""
 
 import importlib
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tapeflow._src.primitives.transcendental import from_scipy
 _MOST_STEPS = 64
 
 
-def _poisson(p: Any, rate: Any) -> Any:
+def _poisson(p: np.ndarray, rate: np.ndarray) -> np.ndarray:
     """Steps from the Cornish-Fisher estimate, which is much quicker than SciPy's search."""
     shape, cdf = np.shape(p + rate), from_scipy("pdtr")
     p, rate = (np.broadcast_to(x, shape).ravel() for x in (p, rate))
@@ -29,7 +28,7 @@ def _poisson(p: Any, rate: Any) -> Any:
     return counts.reshape(shape)
 
 
-def _binomial(p: Any, trials: Any, chance: Any) -> Any:
+def _binomial(p: np.ndarray, trials: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return importlib.import_module("scipy.stats").binom.ppf(p, trials, chance)
 
 

@@ -1,12 +1,13 @@
 """Counter-based random bits: Threefry-2x32 with 20 rounds (Salmon and others, 2011)."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import bitwise_or, bitwise_xor, shift_left, shift_right
@@ -18,11 +19,23 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-def _threefry(key: Any, counter: Any, ops: Sequence[Any]) -> Any:
-    """The cipher over any arithmetic, so that kernels and the reference share its text."""
-    plus, xor, either, left, right, convert = ops
+Word = TypeVar("Word", Tensor, np.ndarray)
 
-    def halves(word: Any) -> list[Any]:
+
+def _threefry(
+    key: Word,
+    counter: Word,
+    *,
+    plus: Callable[[Word, Word | int], Word],
+    xor: Callable[[Word, Word | int], Word],
+    either: Callable[[Word, Word], Word],
+    left: Callable[[Word, int], Word],
+    right: Callable[[Word, int], Word],
+    convert: Callable[[Word, DType], Word],
+) -> Word:
+    """The cipher in terms of the given operations, so that one text serves tensors and arrays."""
+
+    def halves(word: Word) -> list[Word]:
         return [convert(word, dtypes.uint32), convert(right(word, 32), dtypes.uint32)]
 
     keys, (x, y) = halves(key), halves(counter)
@@ -36,22 +49,39 @@ def _threefry(key: Any, counter: Any, ops: Sequence[Any]) -> Any:
     return either(convert(x, dtypes.uint64), left(convert(y, dtypes.uint64), 32))
 
 
-def _reference(key: Any, counter: Any) -> Any:
-    ops = (np.add, np.bitwise_xor, np.bitwise_or, np.left_shift, np.right_shift)
-    return _threefry(key, counter, (*ops, lambda x, dtype: x.astype(dtype.numpy)))
+def _reference(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
+    return _threefry(
+        key,
+        counter,
+        plus=np.add,
+        xor=np.bitwise_xor,
+        either=np.bitwise_or,
+        left=np.left_shift,
+        right=np.right_shift,
+        convert=lambda x, dtype: x.astype(dtype.numpy),
+    )
 
 
 class Threefry(Elementwise[NoParams]):
     """64 random bits for each pair of a uint64 key and a uint64 counter."""
 
-    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
-        ops = (add, bitwise_xor, bitwise_or, shift_left, shift_right, cast)
-        return _threefry(inputs[0], inputs[1], ops)
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
+        key, counter = inputs
+        return _threefry(
+            key,
+            counter,
+            plus=add,
+            xor=bitwise_xor,
+            either=bitwise_or,
+            left=shift_left,
+            right=shift_right,
+            convert=cast,
+        )
 
 
 threefry = Threefry("threefry", _reference, "u")
 
 
-def random_bits(key: Tensor, dims: Sequence[Any]) -> Tensor:
+def random_bits(key: Tensor, dims: Sequence[int]) -> Tensor:
     """A uint64 tensor of shape `dims`, which depends on nothing but the scalar `key`."""
     return threefry(key, reshape(iota(math.prod(dims), dtypes.uint64), dims))

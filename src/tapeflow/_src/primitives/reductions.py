@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, div, equal, mul, mul_no_nan, not_equal
@@ -29,13 +29,13 @@ class Reduction(Primitive[ReduceParams]):
     """Combines the elements along sorted `axes`, which the result lacks."""
 
     kinds = NUMBERS
-    ufunc: Any
+    ufunc: np.ufunc
 
     def __call__(self, x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
         result = self.bind(x, params=ReduceParams(tuple(axes))) if axes else x
         return insert_axes(result, axes) if keepdims else result
 
-    def neutral(self, dtype: DType) -> Any:
+    def neutral(self, dtype: DType) -> float:
         """The result for no elements."""
         return self.ufunc.identity
 
@@ -45,7 +45,7 @@ class Reduction(Primitive[ReduceParams]):
             raise DTypeError(f"{self.name} does not take {x.dtype.name}")
         return TensorType(x.dtype, tuple([n for i, n in enumerate(x.dims) if i not in params.axes]))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ReduceParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ReduceParams) -> Arrays:
         (x,) = arrays
         dtype = dtypes.as_dtype(x.dtype)
         wide = np.float64 if dtype.is_floating else x.dtype
@@ -55,19 +55,19 @@ class Reduction(Primitive[ReduceParams]):
         return self(call.inputs[0], [axis + 1 for axis in call.params.axes])
 
 
-class Sum(Reduction):
+class ReduceSum(Reduction):
     name, ufunc, linear = "reduce_sum", np.add, True
 
     def transpose(self, call: Call[ReduceParams], cotangent: Tensor, index: int) -> Tensor:
         return broadcast(insert_axes(cotangent, call.params.axes), call.inputs[0].dims)
 
 
-class Product(Reduction):
+class ReduceProd(Reduction):
     name, ufunc = "reduce_prod", np.multiply
 
-    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[ReduceParams], tangents: Tangents) -> Tensor | None:
         """The product rule over halves, which divides by nothing and so is right at zeros."""
-        x, t = (_reduced_axes_first(v, call.params.axes) for v in (call.inputs[0], tangents[0]))
+        x, t = (_reduced_axes_first(v, call.params.axes) for v in (*call.inputs, *given(tangents)))
         if x.dims[0] == 0:
             return None
         while (length := x.dims[0]) > 1:
@@ -88,40 +88,42 @@ def _halves(x: Tensor, half: int, fill: int) -> tuple[Tensor, Tensor]:
 
 
 class Extremum(Reduction):
-    """The largest or smallest element, or NaN if there is one. Ties share the gradient evenly."""
+    """The largest or smallest element, or NaN if there is one. Ties split the gradient evenly."""
 
     kinds = "biuf"
 
-    def __init__(self, name: str, ufunc: Any) -> None:
+    def __init__(self, name: str, ufunc: np.ufunc) -> None:
         self.name, self.ufunc = name, ufunc
 
-    def neutral(self, dtype: DType) -> Any:
+    def neutral(self, dtype: DType) -> float:
         largest = self.ufunc is np.maximum
         if dtype.is_integer:
             return dtype.min if largest else dtype.max
-        return not largest if dtype.is_bool else -math.inf if largest else math.inf
+        if dtype.is_bool:
+            return not largest
+        return -math.inf if largest else math.inf
 
-    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Tensor:
-        x, axes = call.inputs[0], call.params.axes
+    def jvp(self, call: Call[ReduceParams], tangents: Tangents) -> Tensor:
+        (x,), (tangent,), axes = call.inputs, given(tangents), call.params.axes
         wins = equal(x, insert_axes(call.output, axes))
-        share = div(1, reduce_sum(cast(wins, x.dtype), axes))
-        return mul_no_nan(reduce_sum(select(wins, tangents[0], 0), axes), share)
+        weight = div(1, reduce_sum(cast(wins, x.dtype), axes))
+        return mul_no_nan(reduce_sum(select(wins, tangent, 0), axes), weight)
 
 
 class FirstMaximum(Extremum):
     """A maximum whose gradient goes to the first of tied elements, as in max pooling."""
 
-    def jvp(self, call: Call[ReduceParams], tangents: Sequence[Any]) -> Tensor:
-        x, axes = call.inputs[0], call.params.axes
+    def jvp(self, call: Call[ReduceParams], tangents: Tangents) -> Tensor:
+        (x,), (tangent,), axes = call.inputs, given(tangents), call.params.axes
         first = insert_axes(first_position(x, call.output, axes), axes)
-        return reduce_sum(select(equal(_positions(x, axes), first), tangents[0], 0), axes)
+        return reduce_sum(select(equal(_positions(x, axes), first), tangent, 0), axes)
 
     def expand(self, inputs: Sequence[Tensor], params: ReduceParams) -> Tensor:
         (x,) = inputs
         return reduce_max(x, params.axes)
 
 
-reduce_sum, reduce_prod = Sum(), Product()
+reduce_sum, reduce_prod = ReduceSum(), ReduceProd()
 reduce_max, reduce_min = Extremum("reduce_max", np.maximum), Extremum("reduce_min", np.minimum)
 reduce_first_max = FirstMaximum("reduce_first_max", np.maximum)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Call, NoParams, Params
-from tapeflow._src.ir.primitive import NO_PARAMS
+from tapeflow._src.ir.primitive import NO_PARAMS, Arrays, Batched, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import conj, mul_no_nan, neg, sub
@@ -34,6 +34,7 @@ class Solver(MatrixPrimitive[Params]):
         return layout.move_axis(layout.reshape(x, b.dims), last, 0)
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
+        """A x, for the matrix A that `a` stands for."""
         return dot(a, x)
 
     def solve_adjoint(self, a: Tensor, b: Tensor, params: Params) -> Tensor:
@@ -44,17 +45,20 @@ class Solver(MatrixPrimitive[Params]):
         n = sizes.merge(a.dims[-1], b.dims[-2], "the numbers of equations on the two sides")
         return TensorType(b.dtype, (*b.dims[:-2], n, b.dims[-1]))
 
-    def jvp(self, call: Call[Params], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[Params], tangents: Tangents) -> Tensor:
+        """From A dx = db - dA x."""
         da, db = tangents
-        if da is not None:
+        if da is None:
+            (rhs,) = given(tangents)
+        else:
             moved = self.times(da, call.output)
-            db = neg(moved) if db is None else sub(db, moved)
-        return self.apply(call.inputs[0], db, call.params)
+            rhs = neg(moved) if db is None else sub(db, moved)
+        return self.apply(call.inputs[0], rhs, call.params)
 
     def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Tensor:
         return self.solve_adjoint(call.inputs[0], cotangent, call.params)
 
-    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Batched:
         if batched[0]:
             return super().batch(call, batched, size)
         return self.apply(call.inputs[0], call.inputs[1], call.params)
@@ -66,7 +70,7 @@ class Solve(Solver[NoParams]):
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         return self.apply(a, b, NO_PARAMS)
 
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Arrays:
         a, b = stacks
         try:
             return np.linalg.solve(a, b)
@@ -86,7 +90,7 @@ class TriangularSolve(Solver[TriangleParams]):
     def __call__(self, a: Tensor, b: Tensor, lower: bool) -> Tensor:
         return self.apply(a, b, TriangleParams(lower))
 
-    def compute(self, stacks: Sequence[np.ndarray], params: TriangleParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: TriangleParams) -> Arrays:
         a, b = stacks
         # No library batches this, so Python loops over the matrices or the rows, whichever are few.
         count, n = a.shape[:2]
@@ -131,7 +135,7 @@ class TridiagonalSolve(Solver[TridiagonalParams]):
         return self.apply(a, b, TridiagonalParams(perturb))
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: TridiagonalParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: TridiagonalParams) -> Arrays:
         a, b = stacks
         from scipy.linalg import get_lapack_funcs
 
@@ -146,9 +150,8 @@ class TridiagonalSolve(Solver[TridiagonalParams]):
         small = np.abs(pivots) <= (tiny if params.perturb else 0)
         pivots[small] = np.where(tiny > 0, tiny, 1)[small]
         x = substitute(*factors, np.pad(b.reshape(-1, b.shape[2]), [(0, 2), (0, 0)]))[0]
-        return np.where(
-            singular[:, None, None] & (not params.perturb), np.nan, x[:-2].reshape(b.shape)
-        )
+        failed = singular[:, None, None] & (not params.perturb)
+        return np.where(failed, np.nan, x[:-2].reshape(b.shape))
 
     def times(self, a: Tensor, x: Tensor) -> Tensor:
         terms = map(mul_no_nan, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
@@ -173,6 +176,7 @@ def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:
 
 
 def _paired(tangent: Tensor, slopes: Tensor) -> Tensor:
+    """The tangent of a scalar function of each matrix, given its slope in every element."""
     rank = len(slopes.dims)
     return reduce_sum(mul_no_nan(tangent, slopes), (rank - 2, rank - 1))
 
@@ -184,15 +188,16 @@ class Determinant(MatrixPrimitive[NoParams]):
         (a,) = types
         return TensorType(a.dtype, a.dims[:-2])
 
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Arrays:
         (a,) = stacks
         return np.linalg.det(a)
 
-    def of_nothing(self, dims: tuple[int, ...]) -> Any:
+    def of_nothing(self, dims: tuple[int, ...]) -> np.ndarray:
         return np.ones(dims)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
-        return _paired(tangents[0], cofactors.bind(call.inputs[0]))
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
+        (tangent,) = given(tangents)
+        return _paired(tangent, cofactors.bind(call.inputs[0]))
 
 
 class LogDeterminant(MatrixPrimitive[NoParams]):
@@ -204,23 +209,24 @@ class LogDeterminant(MatrixPrimitive[NoParams]):
         (a,) = types
         return [TensorType(a.dtype, a.dims[:-2])] * 2
 
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
         (a,) = arrays
         return np.linalg.slogdet(a.astype(np.float32) if a.itemsize == 2 else a)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> list[Any]:
-        slope = _paired(tangents[0], matrices.transposed(inverse(call.inputs[0])))
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tangents:
+        (tangent,) = given(tangents)
+        slope = _paired(tangent, matrices.transposed(inverse(call.inputs[0])))
         if not slope.dtype.is_complex:
             return [None, slope]
         growth = matrices.real_part(slope)
         return [mul_no_nan(sub(slope, growth), call.outputs[0]), growth]
 
 
-def _products_of_the_rest(values: Any, order: int) -> Any:
+def _products_of_the_rest(values: np.ndarray, order: int) -> np.ndarray:
     """For each choice of `order` distinct values, the product of the others. Zero for repeats."""
-    choices = np.indices((values.shape[1],) * order, sparse=True)
+    choices: Sequence[np.ndarray] = np.indices((values.shape[1],) * order, sparse=True)
 
-    def without_chosen(terms: Any) -> Any:
+    def without_chosen(terms: np.ndarray) -> np.ndarray:
         return terms.sum(1).reshape(-1, *[1] * order) - sum(terms[:, i] for i in choices)
 
     keep = without_chosen(values == 0) == 0
@@ -229,15 +235,15 @@ def _products_of_the_rest(values: Any, order: int) -> Any:
     return np.where(keep, np.exp(without_chosen(np.log(values + (values == 0), dtype=float))), 0)
 
 
-def _cofactors_by_svd(a: Any, directions: Sequence[Any]) -> Any:
+def _cofactors_by_svd(a: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
     """Leibniz's formula, in the bases that make the matrix diagonal. It divides by nothing."""
     u, values, vh = np.linalg.svd(a)
     u_h, v = u.conj().mT, vh.conj().mT
-    turned, order = [u_h @ e @ v for e in directions], len(directions) + 1
+    rotated, order = [u_h @ e @ v for e in directions], len(directions) + 1
     weights, total = _products_of_the_rest(values, order), 0
     for image in itertools.permutations(range(order)):
-        operands: Any = [weights, [..., *range(order)], np.eye(a.shape[1]), [image[0], order]]
-        for i, e in enumerate(turned, 1):
+        operands: list[Any] = [weights, [..., *range(order)], np.eye(a.shape[1]), [image[0], order]]
+        for i, e in enumerate(rotated, 1):
             operands += [e, [..., i, image[i]]]
         sign = (-1) ** sum(i > j for i, j in itertools.combinations(image, 2))
         total += sign * np.einsum(*operands, [..., 0, order], optimize=True)
@@ -253,7 +259,7 @@ class Cofactors(MatrixPrimitive[NoParams]):
     name = "cofactors"
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> Arrays:
         a, *directions = stacks
         if not directions and (scale := np.linalg.det(a)).all():
             quick = scale[:, None, None] * np.linalg.inv(a).mT
@@ -261,13 +267,14 @@ class Cofactors(MatrixPrimitive[NoParams]):
                 return quick
         return _cofactors_by_svd(a, directions)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
-        shares = [
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
+        """A tangent of the matrix is one more direction, and that of a direction replaces it."""
+        terms = [
             self.bind(*(sizes.replace(call.inputs, i, t) if i else (*call.inputs, t)))
             for i, t in enumerate(tangents)
             if t is not None
         ]
-        return functools.reduce(add, shares)
+        return functools.reduce(add, terms)
 
     def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
         return conj(self.bind(*sizes.replace(call.inputs, index, conj(cotangent))))

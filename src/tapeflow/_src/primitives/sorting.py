@@ -1,13 +1,13 @@
 """Sorting. Everything that sorts finds the order with this primitive, and then gathers."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import DTypeError
 
@@ -31,7 +31,7 @@ class Argsort(Primitive[SortParams]):
             raise DTypeError("complex numbers have no order")
         return TensorType(dtypes.int64, x.dims)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: SortParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: SortParams) -> Arrays:
         (x,) = arrays
         x = x.astype(np.float32) if x.dtype.name == "bfloat16" else x
         if not params.descending:

@@ -3,18 +3,20 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src.ir.graph import NoParams
+from tapeflow._src.ir.primitive import Arrays
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import div, divide_no_nan, mul, mul_no_nan, neg, sign, sub
 from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add
 from tapeflow._src.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
 
 
-def _libm(name: str, function: Callable[..., Any], slope: Callable[..., Tensor]) -> Elementwise:
+def _libm(
+    name: str, function: Callable[..., np.ndarray], slope: Callable[..., Tensor]
+) -> Elementwise:
     return smooth(name, function, slope, libm=name)
 
 
@@ -60,7 +62,7 @@ atan2 = Elementwise(
 
 
 class NextAfter(Elementwise[NoParams]):
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
         x, y = arrays
         return np.nextafter(x, y)  # A step of the dtype itself, not of float32.
 

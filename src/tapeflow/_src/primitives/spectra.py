@@ -1,20 +1,20 @@
 """Eigenvalues and singular values.
 
 Where values repeat, their vectors are any basis of a subspace. The rules then follow that subspace
-and do not turn the basis inside it. In the moving bases the matrix stays block-diagonal rather
+and do not rotate the basis in it. In the moving bases the matrix stays block-diagonal rather
 than diagonal, and `divide_by_gaps` knows it, so functions of the subspaces are right to any order.
 """
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, NoParams
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import absolute, conj, div, less, mul, mul_no_nan, neg, sub
@@ -44,10 +44,9 @@ class DivideByGaps(Primitive[NoParams]):
     cheap = True
 
     def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
-        c, *_ = types
-        return c
+        return types[0]
 
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
         c, weights, *_ = arrays
         return mul_no_nan.reference([c, weights], params)
 
@@ -55,10 +54,15 @@ class DivideByGaps(Primitive[NoParams]):
         c, weights, *_ = inputs
         return mul_no_nan(c, weights)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
         (dc, _, d_left, d_right), x = tangents, call.output
-        pairs = [pair for pair in ((d_left, x), (x, d_right)) if all(v is not None for v in pair)]
-        terms = [neg(dot(*pair)) for pair in pairs] + [dc] * (dc is not None)
+        terms = []
+        if d_left is not None:
+            terms.append(neg(dot(d_left, x)))
+        if d_right is not None:
+            terms.append(neg(dot(x, d_right)))
+        if dc is not None:
+            terms.append(dc)
         return self.bind(functools.reduce(add, terms), *call.inputs[1:]) if terms else None
 
     def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
@@ -78,15 +82,19 @@ def epsilon(dtype: DType) -> float:
 
 
 class Spectrum:
-    """Values, with the matrix in the bases of their vectors, and the equations that they solve."""
+    """Divides by differences and sums of eigenvalues or singular values, as their rules need to.
 
-    def __init__(self, values: Tensor, turned: Tensor) -> None:
-        self.values = cast(stop_gradient(values), turned.dtype)
+    `projected` is the matrix in the bases of its vectors. It is diagonal at this point, but its
+    tangent is not, and higher derivatives depend on that.
+    """
+
+    def __init__(self, values: Tensor, projected: Tensor) -> None:
+        self.values = cast(stop_gradient(values), projected.dtype)
         peak = reduce_max(absolute(self.values), [len(values.dims) - 1], keepdims=True)
         # Differences below this are rounding errors.
         self.noise = as_column(mul(peak, 16 * epsilon(values.dtype)))
         self.gaps = sub(as_row(self.values), as_column(self.values))
-        self.blocks = select(less(self.noise, absolute(self.gaps)), 0, turned)
+        self.blocks = select(less(self.noise, absolute(self.gaps)), 0, projected)
 
     def _weights(self, gaps: Tensor, floor: Tensor) -> Tensor:
         return select(less(floor, absolute(gaps)), div(1, gaps), 0)
@@ -110,7 +118,7 @@ class Spectrum:
 
 class SpectralParams(NamedTuple):
     full: bool  # Whether bases are square, where the matrix is not.
-    vectors: bool
+    vectors: bool  # Whether the call gives the vectors after the values.
 
 
 class Spectral(MatrixPrimitive[SpectralParams]):
@@ -121,12 +129,11 @@ class Spectral(MatrixPrimitive[SpectralParams]):
 
     def trimmed(
         self, inputs: Sequence[Tensor], params: SpectralParams, used: Sequence[bool]
-    ) -> Any:
+    ) -> Sequence[Tensor | None]:
         if any(used[1:]) or not params.vectors:
             return NotImplemented
-        return [self.bind(*inputs, params=params._replace(vectors=False))] + [None] * (
-            len(used) - 1
-        )
+        values = self.bind(*inputs, params=params._replace(vectors=False))
+        return [values, *(None for _ in used[1:])]
 
 
 class Eigh(Spectral):
@@ -136,23 +143,24 @@ class Eigh(Spectral):
 
     def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
         (a,) = types
-        return [TensorType(a.dtype, a.dims[:-1]), a][: 1 + params.vectors]
+        values = TensorType(a.dtype, a.dims[:-1])
+        return [values, a] if params.vectors else [values]
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Arrays:
         (a,) = stacks
         return np.linalg.eigh(a) if params.vectors else np.linalg.eigvalsh(a)
 
-    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
-        values, v = call.outputs
+    def jvp(self, call: Call[SpectralParams], tangents: Tangents) -> list[Tensor]:
+        (tangent,), (values, v) = given(tangents), call.outputs
 
-        def turned(x: Tensor) -> Tensor:
+        def projected(x: Tensor) -> Tensor:
             half = sub(matrices.lower_part(x), mul(matrices.diagonal_part(x), 0.5))
             return dot(adjoint(v), add(half, adjoint(half)), v)
 
-        change = turned(tangents[0])
-        turn = Spectrum(values, turned(call.inputs[0])).over_differences(change)
-        return [matrices.real_part(diagonal(change)), dot(v, turn)]
+        change = projected(tangent)
+        rotation = Spectrum(values, projected(call.inputs[0])).over_differences(change)
+        return [matrices.real_part(diagonal(change)), dot(v, rotation)]
 
 
 class Eig(Spectral):
@@ -163,20 +171,23 @@ class Eig(Spectral):
     def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
         (a,) = types
         dtype = dtypes.complex128 if a.dtype.real_dtype.size == 8 else dtypes.complex64
-        return [TensorType(dtype, a.dims[:-1]), TensorType(dtype, a.dims)][: 1 + params.vectors]
+        values = TensorType(dtype, a.dims[:-1])
+        return [values, TensorType(dtype, a.dims)] if params.vectors else [values]
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Arrays:
         (a,) = stacks
         values, v = np.linalg.eig(a) if params.vectors else (np.linalg.eigvals(a), a)
         order = np.lexsort((values.imag, np.abs(values)))
-        results = np.take_along_axis(values, order, 1), np.take_along_axis(v, order[:, None], 2)
-        return results[: 1 + params.vectors]
+        values = np.take_along_axis(values, order, 1)
+        return (values, np.take_along_axis(v, order[:, None], 2)) if params.vectors else values
 
-    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
+    def jvp(self, call: Call[SpectralParams], tangents: Tangents) -> list[Tensor]:
         values, v = call.outputs
-        turned, change = (solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *tangents))
-        dv = dot(v, Spectrum(values, turned).over_differences(change))
+        projected, change = (
+            solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *given(tangents))
+        )
+        dv = dot(v, Spectrum(values, projected).over_differences(change))
         stretch = reduce_sum(mul_no_nan(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
         return [diagonal(change), sub(dv, mul_no_nan(matrices.real_part(stretch), v))]
 
@@ -191,24 +202,26 @@ class SVD(Spectral):
         (a,) = types
         *leading, m, n = a.dims
         k = m if m == n else min(m, n)
-        bases = [
-            TensorType(a.dtype, (*leading, size, size if params.full else k)) for size in (m, n)
-        ]
-        return [TensorType(a.dtype.real_dtype, (*leading, k)), *bases[: 2 * params.vectors]]
+        values = TensorType(a.dtype.real_dtype, (*leading, k))
+        if not params.vectors:
+            return [values]
+        u = TensorType(a.dtype, (*leading, m, m if params.full else k))
+        v = TensorType(a.dtype, (*leading, n, n if params.full else k))
+        return [values, u, v]
 
     @finite_only
-    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Any:
+    def compute(self, stacks: Sequence[np.ndarray], params: SpectralParams) -> Arrays:
         (a,) = stacks
         if not params.vectors:
             return np.linalg.svdvals(a)
         u, values, vh = np.linalg.svd(a, params.full)
         return values, u, vh.conj().mT
 
-    def jvp(self, call: Call[SpectralParams], tangents: Sequence[Any]) -> list[Tensor]:
-        (a,), (da,), (values, *bases) = call.inputs, tangents, call.outputs
+    def jvp(self, call: Call[SpectralParams], tangents: Tangents) -> list[Tensor]:
+        (a,), (da,), (values, *bases) = call.inputs, given(tangents), call.outputs
         u, v = (matrices.columns(basis, 0, values.dims[-1]) for basis in bases)
         spectrum, change = Spectrum(values, dot(adjoint(u), a, v)), dot(adjoint(u), da, v)
-        # Only the turn that U and V make together is singular at a repeated value.
+        # Only the rotation that U and V make together is singular at a repeated value.
         even = matrices.hermitian_part(change)
         together, apart = spectrum.over_differences(even), spectrum.over_sums(sub(change, even))
         du, dv = dot(u, add(together, apart)), dot(v, sub(together, apart))

@@ -3,7 +3,6 @@
 import importlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from tapeflow._src.util.errors import InvalidArgumentError
 
 def smooth(
     name: str,
-    function: Callable[..., Any],
+    function: Callable[..., np.ndarray],
     slope: Callable[[Tensor, Tensor], Tensor],
     kinds: str = INEXACT,
     libm: str | None = None,
@@ -36,7 +35,7 @@ def smooth(
     return Elementwise(name, function, kinds, lambda t, x, y: mul_no_nan(t, slope(x, y)), libm=libm)
 
 
-def from_scipy(name: str) -> Callable[..., Any]:
+def from_scipy(name: str) -> Callable[..., np.ndarray]:
     """A function of scipy.special, which is slow to import."""
     return lambda *arrays: getattr(importlib.import_module("scipy.special"), name)(*arrays)
 
@@ -52,7 +51,7 @@ class Formula(Elementwise[NoParams]):
     def __init__(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[..., np.ndarray],
         formula: Callable[[Tensor], Tensor],
         slope: Callable[[Tensor, Tensor], Tensor],
     ) -> None:
@@ -75,11 +74,12 @@ def _softsign_slope(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _tanh_slope(x: Tensor, y: Tensor) -> Tensor:
-    # The narrower floats are chosen for speed, and so are spared a second exponential.
+    # 1 - y**2 loses its digits in the tails, but needs no second exponential. Only float64,
+    # which is chosen for accuracy rather than speed, pays for one.
     return sech_squared(x) if x.dtype is dtypes.float64 else sub(1, mul(y, y))
 
 
-def _sigmoid(x: Any) -> Any:
+def _sigmoid(x: np.ndarray) -> np.ndarray:
     negative = x.real < 0
     small = np.exp(np.where(negative, x, -x))
     return np.where(negative, small, 1) / (1 + small)
@@ -115,7 +115,7 @@ softsign = Formula(
 )
 
 
-def _power(x: Any, y: Any) -> Any:
+def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if y.dtype.kind == "i" and (y < 0).any():
         raise InvalidArgumentError("integers cannot be raised to negative powers")
     return np.power(x, y)
@@ -130,7 +130,7 @@ power: Elementwise = Elementwise(
     "power",
     _power,
     NUMBERS,
-    # The zero-factor rule makes the slope of x**0 zero at x = 0.
+    # `mul_no_nan` makes the slope of x**0 zero at x = 0.
     lambda t, x, y, _: mul_no_nan(t, mul_no_nan(y, power(x, sub(y, 1)))),
     _power_by_exponent,
     libm="pow",

@@ -4,13 +4,13 @@ Back ends read windows as a strided view, so they are never stored. Both transpo
 convolution, and filters that differ from example to example, then follow from other rules.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import ShapeError
@@ -45,7 +45,10 @@ class Window(NamedTuple):
         return self._replace(axis=self.axis + 1)
 
 
-def _taps(window: Window, dims: Dims) -> Any:
+_Index = tuple[slice | int, ...]
+
+
+def _taps(window: Window, dims: Dims) -> Iterator[tuple[_Index, _Index]]:
     """For each offset in the window: its index among the windows, and the elements it meets."""
     counts = window.counts(dims)
     for tap in np.ndindex(*window.sizes):
@@ -75,7 +78,7 @@ class Windows(Primitive[WindowsParams]):
         (x,) = types
         return TensorType(x.dtype, self._dims(x.dims, params.window))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: WindowsParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: WindowsParams) -> Arrays:
         (x,) = arrays
         result = np.empty(self._dims(x.shape, params.window), x.dtype)
         for tap, met in _taps(params.window, x.shape):
@@ -100,23 +103,20 @@ class OverlapAdd(Primitive[OverlapParams]):
     name = "overlap_add"
     linear = True
 
-    def __call__(self, x: Tensor, window: Window, dims: Sequence[Any]) -> Tensor:
+    def __call__(self, x: Tensor, window: Window, dims: Sequence[int]) -> Tensor:
         return self.bind(x, params=OverlapParams(window, tuple(dims)))
 
     def infer(self, types: Sequence[TensorType], params: OverlapParams) -> TensorType:
         (x,) = types
         result = TensorType(x.dtype, params.dims)
-        if (
-            x.concrete
-            and result.concrete
-            and windows.infer([result], WindowsParams(params.window)) is not x
-        ):
+        known = x.concrete and result.concrete
+        if known and windows.infer([result], WindowsParams(params.window)) is not x:
             raise ShapeError(
                 f"{list(x.dims)} are not the windows of a tensor of {list(params.dims)}"
             )
         return result
 
-    def reference(self, arrays: Sequence[np.ndarray], params: OverlapParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: OverlapParams) -> Arrays:
         (x,) = arrays
         result = np.zeros(params.dims, x.dtype)
         for tap, met in _taps(params.window, params.dims):
