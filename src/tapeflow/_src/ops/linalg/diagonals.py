@@ -1,10 +1,11 @@
 """Transposes, diagonals and bands of the matrices in the last two axes."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_dims
@@ -21,39 +22,74 @@ from tapeflow._src.util.errors import ShapeError
 _ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 
 
-def to_matrices(value: Any) -> Tensor:
+def to_matrices(value: TensorLike) -> Tensor:
     x = to_tensor(value)
     matrices.check_matrix(x)
     return x
 
 
 @op("a")
-def matrix_transpose(a: Any, name: str = "matrix_transpose", conjugate: bool = False) -> Tensor:
-    """Swaps the last two axes."""
+def matrix_transpose(
+    a: TensorLike, name: str = "matrix_transpose", conjugate: bool = False
+) -> Tensor:
+    """Swaps the last two axes.
+
+    Args:
+        a: Matrices of shape [..., m, n].
+        name: A name for the operation.
+        conjugate: Whether to conjugate complex elements too.
+
+    Returns:
+        A tensor of shape [..., n, m].
+    """
     return (matrices.adjoint if conjugate else matrices.transposed)(to_tensor(a))
 
 
 @op("matrix")
-def adjoint(matrix: Any, name: str | None = None) -> Tensor:
-    """Returns the conjugate transpose."""
+def adjoint(matrix: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the conjugate transpose, which for real matrices is the transpose.
+
+    Args:
+        matrix: Matrices of shape [..., m, n].
+        name: A name for the operation.
+
+    Returns:
+        A tensor of shape [..., n, m].
+    """
     return matrices.adjoint(to_tensor(matrix))
 
 
 @op("x")
-def trace(x: Any, name: str | None = None) -> Tensor:
-    """Returns the sum of the main diagonal."""
+def trace(x: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the sum of the main diagonal of each matrix.
+
+    Args:
+        x: Matrices of shape [..., m, n], which need not be square.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of shape [...] and the dtype of `x`.
+    """
     main = matrices.diagonal(to_matrices(x))
     return reduce_sum(main, [len(main.dims) - 1])
 
 
 @op("input")
-def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Tensor:
+def band_part(input: TensorLike, num_lower: int, num_upper: int, name: str | None = None) -> Tensor:
     """Zeroes all but the main diagonal, `num_lower` below it and `num_upper` above it.
 
-    A negative count keeps the whole triangle.
+    Args:
+        input: Matrices of shape [..., m, n].
+        num_lower: How many diagonals to keep below the main one, up to m. Negative keeps all.
+        num_upper: How many to keep above it, up to n. Negative keeps all.
+        name: A name for the operation.
 
-    >>> tf.linalg.band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
-    [[1, 0], [3, 4]]
+    Returns:
+        A tensor with the shape and dtype of `input`.
+
+    Examples:
+        >>> tf.linalg.band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
+        [[1, 0], [3, 4]]
     """
     x = to_matrices(input)
     m, n = x.dims[-2:]
@@ -64,7 +100,7 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     return select(bitwise_and(less_equal(-below, offsets), less_equal(offsets, above)), x, 0)
 
 
-def _diagonal_range(k: Any, align: str) -> tuple[int, int]:
+def _diagonal_range(k: IntLike | Sequence[IntLike], align: str) -> tuple[int, int]:
     ends = to_dims(k)
     if len(ends) not in (1, 2) or ends[0] > ends[-1]:
         raise ShapeError(f"k must be a diagonal, or the lowest and the highest of a band, not {k}")
@@ -79,7 +115,7 @@ class _Band:
     `cells` and `slots` are the flat positions of their elements in the matrix and in that form.
     """
 
-    def __init__(self, m: int, n: int, k: Any, align: str) -> None:
+    def __init__(self, m: int, n: int, k: IntLike | Sequence[IntLike], align: str) -> None:
         low, high = _diagonal_range(k, align)
         if UNKNOWN in (m, n):  # Only the types matter.
             self.dims = (UNKNOWN,) if low == high else (high - low + 1, UNKNOWN)
@@ -104,7 +140,7 @@ def _copy(source: Tensor, taken: Tensor, target: Tensor, places: Tensor, batch: 
     return reshape(scatter(table, places, gather(values, taken, batch), "set", batch), target.dims)
 
 
-def _with_band(x: Tensor, packed: Tensor, k: Any, align: str) -> Tensor:
+def _with_band(x: Tensor, packed: Tensor, k: IntLike | Sequence[IntLike], align: str) -> Tensor:
     *leading, m, n = x.dims
     if _diagonal_range(k, align) == (0, 0) and m == n:
         merge_dims(packed.dims, x.dims[:-1])
@@ -116,32 +152,72 @@ def _with_band(x: Tensor, packed: Tensor, k: Any, align: str) -> Tensor:
 
 @op("input", "diagonal")
 def set_diag(
-    input: Any, diagonal: Any, name: str = "set_diag", k: Any = 0, align: str = "RIGHT_LEFT"
+    input: TensorLike,
+    diagonal: TensorLike,
+    name: str = "set_diag",
+    k: IntLike | Sequence[IntLike] = 0,
+    align: str = "RIGHT_LEFT",
 ) -> Tensor:
-    """Returns `input` with diagonal `k`, or a band, replaced. `diag_part` describes the layout."""
+    """Returns `input` with one diagonal, or a band of them, replaced.
+
+    Args:
+        input: Matrices of shape [..., m, n].
+        diagonal: The new elements, in the shape that `diag_part` returns for the same `k`.
+        name: A name for the operation.
+        k: A diagonal, where 0 is the main one and positive ones are above it, or a pair (lowest,
+            highest) for a band.
+        align: Where the shorter diagonals of a band stand in their rows: "RIGHT_LEFT",
+            "LEFT_RIGHT", "LEFT_LEFT" or "RIGHT_RIGHT". The first word is for the upper diagonals
+            and the second for the lower.
+
+    Returns:
+        A tensor with the shape and dtype of `input`.
+
+    Examples:
+        >>> tf.linalg.set_diag([[1, 2], [3, 4]], [9], k=-1).numpy().tolist()
+        [[1, 2], [9, 4]]
+    """
     x, packed = to_tensors(input, diagonal)
     return _with_band(to_matrices(x), packed, k, align)
 
 
 @op("diagonal", "padding_value")
 def diag(
-    diagonal: Any,
+    diagonal: TensorLike,
     name: str = "diag",
-    k: Any = 0,
-    num_rows: Any = -1,
-    num_cols: Any = -1,
-    padding_value: Any = 0,
+    k: IntLike | Sequence[IntLike] = 0,
+    num_rows: int = -1,
+    num_cols: int = -1,
+    padding_value: TensorLike = 0,
     align: str = "RIGHT_LEFT",
 ) -> Tensor:
-    """Returns matrices with the given diagonal `k`, or band, and `padding_value` elsewhere.
+    """Returns matrices with the given diagonal, or band, and `padding_value` elsewhere.
 
-    They are square unless a size is given. `diag_part` describes the layout of a band.
+    With neither size given they are square. With one given, the other is the least that fits.
 
-    >>> tf.linalg.diag([7], k=1).numpy().tolist()
-    [[0, 7], [0, 0]]
+    Args:
+        diagonal: Shape [..., length] for one diagonal. For a band it is [..., diagonals, length],
+            with the highest diagonal first, as `diag_part` returns it.
+        name: A name for the operation.
+        k: A diagonal, where 0 is the main one and positive ones are above it, or a pair (lowest,
+            highest) for a band.
+        num_rows: The number of rows, or -1 to infer it.
+        num_cols: The number of columns, or -1 to infer it.
+        padding_value: The scalar to put outside the band.
+        align: Where the shorter diagonals of a band stand in their rows: "RIGHT_LEFT",
+            "LEFT_RIGHT", "LEFT_LEFT" or "RIGHT_RIGHT". The first word is for the upper diagonals
+            and the second for the lower.
+
+    Returns:
+        A tensor of shape [..., rows, columns] and the dtype of `diagonal`.
+
+    Examples:
+        >>> tf.linalg.diag([7], k=1).numpy().tolist()
+        [[0, 7], [0, 0]]
     """
     packed, (low, high) = to_tensor(diagonal), _diagonal_range(k, align)
-    if (batch := len(packed.dims) - 1 - (low < high)) < 0:
+    batch = len(packed.dims) - (2 if low < high else 1)
+    if batch < 0:
         raise ShapeError(f"the diagonals for k={k} need more axes")
     m, n = packed.dims[-1] - min(high, 0), packed.dims[-1] + max(low, 0)
     if (num_rows, num_cols) != (-1, -1):
@@ -152,7 +228,7 @@ def diag(
     return _with_band(blank, packed, k, align)
 
 
-def _padding(value: Any, like: Tensor) -> Tensor:
+def _padding(value: TensorLike, like: Tensor) -> Tensor:
     if like.dtype.is_bool:
         return cast(to_tensor(value), like.dtype)
     return reshape(to_tensor(value, like.dtype), ())
@@ -160,19 +236,31 @@ def _padding(value: Any, like: Tensor) -> Tensor:
 
 @op("input", "padding_value")
 def diag_part(
-    input: Any,
+    input: TensorLike,
     name: str = "diag_part",
-    k: Any = 0,
-    padding_value: Any = 0,
+    k: IntLike | Sequence[IntLike] = 0,
+    padding_value: TensorLike = 0,
     align: str = "RIGHT_LEFT",
 ) -> Tensor:
-    """Returns diagonal `k`, which is above the main one if positive.
+    """Returns one diagonal, or a band of them, of each matrix.
 
-    A pair (lowest, highest) gives a band: a row for each diagonal, the highest first, filled up
-    with `padding_value`. `align` says where upper diagonals, then lower ones, stand in their rows.
+    Args:
+        input: Matrices of shape [..., m, n].
+        name: A name for the operation.
+        k: A diagonal, where 0 is the main one and positive ones are above it, or a pair (lowest,
+            highest) for a band.
+        padding_value: The scalar that fills up the shorter diagonals of a band.
+        align: Where the shorter diagonals of a band stand in their rows: "RIGHT_LEFT",
+            "LEFT_RIGHT", "LEFT_LEFT" or "RIGHT_RIGHT". The first word is for the upper diagonals
+            and the second for the lower.
 
-    >>> tf.linalg.diag_part([[1, 2], [3, 4]], k=(-1, 1)).numpy().tolist()
-    [[0, 2], [1, 4], [3, 0]]
+    Returns:
+        Shape [..., length] for one diagonal. For a band it is [..., diagonals, length], with the
+        highest diagonal first and the length of the longest.
+
+    Examples:
+        >>> tf.linalg.diag_part([[1, 2], [3, 4]], k=(-1, 1)).numpy().tolist()
+        [[0, 2], [1, 4], [3, 0]]
     """
     x = to_matrices(input)
     if _diagonal_range(k, align) == (0, 0):
@@ -184,8 +272,22 @@ def diag_part(
 
 
 @op("diagonal")
-def tensor_diag(diagonal: Any, name: str | None = None) -> Tensor:
-    """Returns zeros with every axis twice, but for `diagonal[i]` at each index `(*i, *i)`."""
+def tensor_diag(diagonal: TensorLike, name: str | None = None) -> Tensor:
+    """Returns zeros with every axis twice, but for `diagonal[i]` at each index `(*i, *i)`.
+
+    Unlike `diag`, it takes no axis for a batch.
+
+    Args:
+        diagonal: A tensor with at least one axis.
+        name: A name for the operation.
+
+    Returns:
+        A tensor whose shape is that of `diagonal` twice over.
+
+    Examples:
+        >>> tf.linalg.tensor_diag(tf.ones([2, 3])).shape
+        TensorShape([2, 3, 2, 3])
+    """
     x = to_tensor(diagonal)
     if not x.dims:
         raise ShapeError("the diagonal must have at least one axis")
@@ -193,8 +295,16 @@ def tensor_diag(diagonal: Any, name: str | None = None) -> Tensor:
 
 
 @op("input")
-def tensor_diag_part(input: Any, name: str | None = None) -> Tensor:
-    """Returns the elements at the indices `(*i, *i)` of a tensor that has every axis twice."""
+def tensor_diag_part(input: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the elements at the indices `(*i, *i)` of a tensor that has every axis twice.
+
+    Args:
+        input: A tensor whose shape has two equal halves, such as [2, 3, 2, 3].
+        name: A name for the operation.
+
+    Returns:
+        A tensor whose shape is one of those halves.
+    """
     x = to_matrices(input)
     half = len(x.dims) // 2
     dims = merge_dims(x.dims[:half], x.dims[half:]) or ()

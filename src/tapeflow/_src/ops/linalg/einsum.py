@@ -2,9 +2,10 @@
 
 import collections
 import re
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict, Unpack
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
@@ -19,13 +20,17 @@ from tapeflow._src.util.errors import ShapeError
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
+# A letter, or -1, -2... for the axes of an ellipsis, counted from its end.
+_Label = str | int
+
+
 class _Term(NamedTuple):
-    """A tensor and the label of each axis: a letter, or -1, -2... from the end of an ellipsis."""
+    """A tensor and the label of each of its axes."""
 
     tensor: Tensor
-    labels: list[Any]
+    labels: list[_Label]
 
-    def ordered(self, labels: list[Any]) -> Tensor:
+    def ordered(self, labels: list[_Label]) -> Tensor:
         return layout.permute(self.tensor, [self.labels.index(label) for label in labels])
 
 
@@ -43,22 +48,22 @@ def _input_term(text: str, x: Tensor) -> _Term:
     return _Term(x, [*before, *range(-extra, 0), *after])
 
 
-def _output_labels(text: str | None, terms: list[_Term]) -> list[Any]:
+def _output_labels(text: str | None, terms: list[_Term]) -> list[_Label]:
     counts = collections.Counter(label for term in terms for label in term.labels)
     spread = sorted(label for label in counts if isinstance(label, int))
     if text is None:
-        return spread + sorted(a for a, n in counts.items() if n == 1 and a not in spread)
+        return [*spread, *sorted(a for a, n in counts.items() if n == 1 and a not in spread)]
     before, dots, after = _split(text)
     if spread and not dots:
         raise ShapeError("the result needs an ellipsis, for the axes that the operands' stand for")
-    labels = [*before, *spread, *after]
+    labels: list[_Label] = [*before, *spread, *after]
     if len(set(labels)) < len(labels) or not set(labels) <= set(counts):
         raise ShapeError(f"each letter of {text!r} must stand there once, and in an operand")
     return labels
 
 
-def _label_sizes(terms: list[_Term]) -> dict[Hashable, Any]:
-    found: dict[Hashable, Any] = {}
+def _label_sizes(terms: list[_Term]) -> dict[_Label, int]:
+    found: dict[_Label, int] = {}
     for x, labels in terms:
         for label, size in zip(labels, x.dims, strict=True):
             other = found.get(label, size)
@@ -69,7 +74,7 @@ def _label_sizes(terms: list[_Term]) -> dict[Hashable, Any]:
     return found
 
 
-def _simplified(term: _Term, size: dict[Hashable, Any]) -> _Term:
+def _simplified(term: _Term, size: dict[_Label, int]) -> _Term:
     """The term without the axes that it is broadcast along, and with each label once."""
     pairs = zip(term.labels, term.tensor.dims, strict=True)
     labels = [label for label, n in pairs if n != 1 or size[label] == 1]
@@ -81,15 +86,17 @@ def _simplified(term: _Term, size: dict[Hashable, Any]) -> _Term:
     return _Term(x, labels)
 
 
-def _summed(term: _Term, needed: set[Any]) -> _Term:
+def _summed(term: _Term, needed: set[_Label]) -> _Term:
     lone = [axis for axis, label in enumerate(term.labels) if label not in needed]
     return _Term(reduce_sum(term.tensor, lone), [a for a in term.labels if a in needed])
 
 
-def _path(terms: list[_Term], out: list[Any], size: dict[Hashable, Any], how: str) -> list[Any]:
+def _path(
+    terms: list[_Term], out: list[_Label], size: dict[_Label, int], how: str
+) -> list[tuple[int, ...]]:
     """The positions of the pairs to multiply, in a list to whose end each product goes."""
     if len(terms) <= 2:
-        return [(0, 1)] * (len(terms) - 1)
+        return [(0, 1)] if len(terms) == 2 else []
     import opt_einsum
 
     letter = {label: opt_einsum.get_symbol(i) for i, label in enumerate(size)}
@@ -104,14 +111,16 @@ def _path(terms: list[_Term], out: list[Any], size: dict[Hashable, Any], how: st
         raise ShapeError(f"there is no strategy {how!r} to optimize by") from None
 
 
-def _product(x: _Term, y: _Term, needed: set[Any], last: list[Any] | None) -> _Term:
+def _product(x: _Term, y: _Term, needed: set[_Label], last: list[_Label] | None) -> _Term:
     x, y = _summed(x, needed | {*y.labels}), _summed(y, needed | {*x.labels})
     labels = last or [a for a in dict.fromkeys(x.labels + y.labels) if a in needed]
     return _Term(contract(x.tensor, y.tensor, x.labels, y.labels, labels), labels)
 
 
 @op("*inputs")
-def _einsum(equation: str, inputs: Any, optimize: str = "greedy", name: Any = None) -> Tensor:
+def _einsum(
+    equation: str, inputs: Sequence[TensorLike], optimize: str = "greedy", name: str | None = None
+) -> Tensor:
     sides, arrow, result = "".join(equation.split()).partition("->")
     if len(texts := sides.split(",")) != len(inputs):
         raise ShapeError(f"{equation!r} is for {len(texts)} operands, not {len(inputs)}")
@@ -130,17 +139,34 @@ def _einsum(equation: str, inputs: Any, optimize: str = "greedy", name: Any = No
     return identity(y) if len(inputs) == 1 else y
 
 
-def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Tensor:
+class _Options(TypedDict, total=False):
+    name: str | None
+    optimize: str
+
+
+def einsum(equation: str, *inputs: TensorLike, **kwargs: Unpack[_Options]) -> Tensor:
     """Multiplies tensors whose axes `equation` labels, and sums over the labels the result lacks.
 
-    Without `->`, the result has the letters that stand once, in alphabetical order. An ellipsis
-    stands for axes that broadcast, and a letter repeated in an operand takes a diagonal. The
-    keywords are `name` and `optimize`, which names opt_einsum's way to order the products.
+    An ellipsis stands for axes that broadcast, and a letter repeated in an operand takes a
+    diagonal. Axes with the same letter must have the same size.
 
-    >>> tf.einsum("ii", [[1, 2], [3, 4]]).numpy().tolist()
-    5
-    >>> tf.einsum("...ij,jk->...ki", tf.ones([5, 2, 3]), tf.ones([3, 4])).shape
-    TensorShape([5, 4, 2])
+    Args:
+        equation: A letter for each axis of each operand, with commas between operands, then `->`
+            and the letters of the result. Without `->`, the result has the axes of the ellipsis and
+            then the letters that stand once, in alphabetical order.
+        *inputs: The operands, of one dtype.
+        **kwargs: `name`, a name for the operation, and `optimize`, the opt_einsum strategy that
+            orders the products of three or more operands, such as "greedy" (the default) or
+            "optimal".
+
+    Returns:
+        A tensor of the operands' dtype, with an axis for each label of the result.
+
+    Examples:
+        >>> tf.einsum("ii", [[1, 2], [3, 4]]).numpy().tolist()
+        5
+        >>> tf.einsum("...ij,jk->...ki", tf.ones([5, 2, 3]), tf.ones([3, 4])).shape
+        TensorShape([5, 4, 2])
     """
     if not isinstance(equation, str) or not kwargs.keys() <= {"name", "optimize"}:
         raise TypeError("einsum takes a string, tensors, and the keywords name and optimize")

@@ -1,8 +1,9 @@
 """Matrix and tensor products."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence, Sized
 
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -16,14 +17,14 @@ from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
-def _labelled(x: Tensor, batch: tuple[int, ...], matrix: str) -> tuple[Tensor, list[Any]]:
+def _labelled(x: Tensor, batch: tuple[int, ...], matrix: str) -> tuple[Tensor, list[int | str]]:
     """An operand without the batch axes that it is broadcast along, and its labels."""
     first = len(batch) + 2 - len(x.dims)
     kept = [(axis, n) for axis, n in enumerate(x.dims[:-2], first) if n != 1 or batch[axis] == 1]
     return reshape(x, [*(n for _, n in kept), *x.dims[-2:]]), [*(axis for axis, _ in kept), *matrix]
 
 
-def _widened(a: Any, b: Any, output_type: Any) -> list[Tensor]:
+def _widened(a: TensorLike, b: TensorLike, output_type: DTypeLike) -> list[Tensor]:
     operands, dtype = [to_tensor(a), to_tensor(b)], dtypes.as_dtype(output_type)
     for x in operands:
         if x.dtype.size > dtype.size or x.dtype.kind.replace("u", "i") != dtype.kind:
@@ -33,26 +34,46 @@ def _widened(a: Any, b: Any, output_type: Any) -> list[Tensor]:
 
 @op("a", "b")
 def matmul(
-    a: Any,
-    b: Any,
+    a: TensorLike,
+    b: TensorLike,
     transpose_a: bool = False,
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
-    output_type: Any = None,
+    output_type: DTypeLike | None = None,
     grad_a: bool = False,
     grad_b: bool = False,
     name: str | None = None,
 ) -> Tensor:
     """Multiplies the matrices in the last two axes. The other axes broadcast.
 
-    `output_type` is a wider dtype to multiply in, such as int32 for int8 operands. The `sparse`
-    and `grad` arguments are hints that change nothing.
+    This is what `a @ b` calls. Both operands need at least two axes; see `tf.linalg.matvec` for
+    vectors.
 
-    >>> tf.matmul([[1, 2]], [[3, 4]], transpose_b=True).numpy().tolist()
-    [[11]]
+    Args:
+        a: Matrices of shape [..., m, k], after any transposition.
+        b: Matrices of shape [..., k, n], after any transposition. They have the dtype of `a`,
+            unless `output_type` is given.
+        transpose_a: Whether to transpose the matrices of `a` first.
+        transpose_b: Whether to transpose the matrices of `b` first.
+        adjoint_a: Whether to conjugate and transpose `a` first. Excludes `transpose_a`.
+        adjoint_b: Whether to conjugate and transpose `b` first. Excludes `transpose_b`.
+        a_is_sparse: A hint, which is ignored.
+        b_is_sparse: A hint, which is ignored.
+        output_type: A dtype of the same kind and at least as wide to multiply in, such as int32 for
+            int8 operands.
+        grad_a: A hint, which is ignored.
+        grad_b: A hint, which is ignored.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of shape [..., m, n], of `output_type` or else the operands' dtype.
+
+    Examples:
+        >>> tf.matmul([[1, 2]], [[3, 4]], transpose_b=True).numpy().tolist()
+        [[11]]
     """
     a, b = to_tensors(a, b) if output_type is None else _widened(a, b, output_type)
     if min(len(a.dims), len(b.dims)) < 2:
@@ -71,22 +92,41 @@ def matmul(
 
 @op("a", "b")
 def matvec(
-    a: Any,
-    b: Any,
+    a: TensorLike,
+    b: TensorLike,
     transpose_a: bool = False,
     adjoint_a: bool = False,
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Multiplies the matrices of `a` by the vectors of `b`. The other axes broadcast."""
+    """Multiplies the matrices of `a` by the vectors of `b`. The other axes broadcast.
+
+    Args:
+        a: Matrices of shape [..., m, k], after any transposition.
+        b: Vectors of shape [..., k], of the same dtype.
+        transpose_a: Whether to transpose the matrices of `a` first.
+        adjoint_a: Whether to conjugate and transpose them first. Excludes `transpose_a`.
+        a_is_sparse: A hint, which is ignored.
+        b_is_sparse: A hint, which is ignored.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of shape [..., m].
+
+    Examples:
+        >>> tf.linalg.matvec([[1, 2], [3, 4]], [1, 10]).numpy().tolist()
+        [21, 43]
+    """
     a, b = to_tensors(a, b)
     product = matmul(a, matrices.as_column(b), transpose_a, adjoint_a=adjoint_a)
     return reshape(product, product.dims[:-1])
 
 
-def _summed_axes(axes: Any, ranks: list[int]) -> list[list[int]]:
-    if not hasattr(axes, "__len__"):
+def _summed_axes(
+    axes: IntLike | Sequence[IntLike | Sequence[IntLike]], ranks: list[int]
+) -> list[list[int]]:
+    if not isinstance(axes, Sized):
         if not 0 <= (count := operator.index(axes)) <= min(ranks):
             raise ShapeError(f"cannot sum over {count} axes")
         return [list(range(ranks[0] - count, ranks[0])), list(range(count))]
@@ -99,13 +139,28 @@ def _summed_axes(axes: Any, ranks: list[int]) -> list[list[int]]:
 
 
 @op("a", "b")
-def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
-    """Sums products over pairs of axes. The result has the other axes of `a`, then those of `b`.
+def tensordot(
+    a: TensorLike,
+    b: TensorLike,
+    axes: IntLike | Sequence[IntLike | Sequence[IntLike]],
+    name: str | None = None,
+) -> Tensor:
+    """Multiplies two tensors, and sums over pairs of their axes.
 
-    `axes` lists the axes of each operand, or counts the last of `a` and the first of `b`.
+    Args:
+        a: A numeric tensor.
+        b: A tensor of the same dtype.
+        axes: A number n, which pairs the last n axes of `a` with the first n of `b`; 0 gives the
+            outer product. Or two lists of equal length, with the axes of `a` and their partners in
+            `b`.
+        name: A name for the operation.
 
-    >>> tf.tensordot(tf.ones([2, 3]), tf.ones([4, 3]), [[1], [1]]).shape
-    TensorShape([2, 4])
+    Returns:
+        A tensor with the other axes of `a`, then the other axes of `b`.
+
+    Examples:
+        >>> tf.tensordot(tf.ones([2, 3]), tf.ones([4, 3]), [[1], [1]]).shape
+        TensorShape([2, 4])
     """
     a, b = to_tensors(a, b)
     summed, partners = _summed_axes(axes, [len(a.dims), len(b.dims)])
@@ -115,8 +170,21 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
 
 
 @op("a", "b")
-def cross(a: Any, b: Any, name: str | None = None) -> Tensor:
-    """Returns the cross products of the vectors of length 3 in the last axis."""
+def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the cross products of the vectors of length 3 in the last axis.
+
+    Args:
+        a: A tensor of shape [..., 3].
+        b: A tensor of the same shape and dtype. The two do not broadcast.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of that shape and dtype.
+
+    Examples:
+        >>> tf.linalg.cross([1, 0, 0], [0, 1, 0]).numpy().tolist()
+        [0, 0, 1]
+    """
     a, b = to_tensors(a, b)
     if not merge_dims(a.dims, b.dims):
         raise ShapeError("the operands must have at least one axis")

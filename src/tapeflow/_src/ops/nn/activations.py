@@ -1,9 +1,10 @@
 """Activation functions, and the other small layers that act on each element."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -25,75 +26,160 @@ from tapeflow._src.util.errors import ShapeError
 # The constants that make SELU keep a mean of 0 and a variance of 1 (Klambauer and others, 2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
+_NoiseShape = Iterable[IntLike | None]
 
-def to_floats(value: Any) -> Tensor:
+
+def to_floats(value: TensorLike) -> Tensor:
     """Converts an operand that must hold real floats."""
     return of_kind(to_tensor(value), FLOATS)
 
 
 @op("features")
-def relu(features: Any, name: Any = None) -> Tensor:
-    """Returns max(features, 0). The slope at 0 is 0."""
+def relu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Returns max(features, 0). The slope at 0 is 0.
+
+    Args:
+        features: A float or integer tensor.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+
+    Examples:
+        >>> tf.nn.relu([-1.0, 2.0]).numpy().tolist()
+        [0.0, 2.0]
+    """
     return arithmetic.relu(to_tensor(features))
 
 
 @op("features")
-def relu6(features: Any, name: Any = None) -> Tensor:
-    """Returns min(max(features, 0), 6). The slope at 0 and at 6 is 0."""
+def relu6(features: TensorLike, name: str | None = None) -> Tensor:
+    """Returns min(max(features, 0), 6). The slope at 0 and at 6 is 0.
+
+    Args:
+        features: A float or integer tensor.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+    """
     x = to_tensor(features)
     return select(less_equal(6, x), 6, arithmetic.relu(x))
 
 
 @op("features")
-def crelu(features: Any, axis: Any = -1, name: Any = None) -> Tensor:
-    """Joins relu(features) and relu(-features) along `axis`."""
+def crelu(features: TensorLike, axis: IntLike = -1, name: str | None = None) -> Tensor:
+    """Joins relu(features) and relu(-features) along `axis`.
+
+    Args:
+        features: A float or signed integer tensor with at least one axis.
+        axis: The axis to join them along.
+        name: A name for the operation.
+
+    Returns:
+        A tensor like `features`, but twice as long along `axis`.
+
+    Examples:
+        >>> tf.nn.crelu([-1, 2]).numpy().tolist()
+        [0, 2, 1, 0]
+    """
     x = to_tensor(features)
     return arithmetic.relu(layout.concat([x, neg(x)], to_axis(axis, len(x.dims))))
 
 
 @op("features", "alpha")
-def leaky_relu(features: Any, alpha: Any = 0.2, name: Any = None) -> Tensor:
-    """Returns `features` where they are positive, and `alpha` times them elsewhere."""
+def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:
+    """Returns `features` where they are positive, and `alpha` times them elsewhere.
+
+    Args:
+        features: A float tensor, or an integer one, which is cast to float32.
+        alpha: The slope at and below 0. A tensor broadcasts with `features`, and has a gradient.
+        name: A name for the operation.
+
+    Returns:
+        A float tensor in the shape of `features`.
+
+    Examples:
+        >>> tf.nn.leaky_relu([-2.0, 3.0], alpha=0.25).numpy().tolist()
+        [-0.5, 3.0]
+    """
     x = to_tensor(features)
     x = cast(x, dtypes.float32) if x.dtype.is_integer else x
     return select(less(0, x), x, mul(x, cast(to_tensor(alpha, hint=x.dtype), x.dtype)))
 
 
 @op("features")
-def elu(features: Any, name: Any = None) -> Tensor:
-    """Returns `features` where they are positive, and exp(features) - 1 elsewhere."""
+def elu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Returns `features` where they are positive, and exp(features) - 1 elsewhere.
+
+    Args:
+        features: A float tensor.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+    """
     x = to_floats(features)
     return select(less(x, 0), expm1(x), x)
 
 
 @op("features")
-def selu(features: Any, name: Any = None) -> Tensor:
-    """Returns the self-normalizing ELU: about 1.05 x above 0, and 1.76 (exp(x) - 1) below."""
+def selu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the self-normalizing ELU: about 1.05 x above 0, and 1.76 (exp(x) - 1) below.
+
+    Args:
+        features: A float tensor.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+    """
     x = to_floats(features)
     return select(less(x, 0), mul(expm1(x), _SELU_ALPHA * _SELU_SCALE), mul(x, _SELU_SCALE))
 
 
 @op("features", "beta")
-def silu(features: Any, beta: Any = 1.0) -> Tensor:
-    """Returns features * sigmoid(beta * features), which is also called swish."""
+def silu(features: TensorLike, beta: TensorLike = 1.0) -> Tensor:
+    """Returns features * sigmoid(beta * features), which is also called swish.
+
+    Args:
+        features: A float tensor.
+        beta: How sharp the gate is. A tensor broadcasts with `features`, and has a gradient.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+    """
     x = to_tensor(features)
     plain = type(beta) is float and beta == 1
     return mul(x, sigmoid(x if plain else mul(x, cast(to_tensor(beta, hint=x.dtype), x.dtype))))
 
 
 @op("features")
-def gelu(features: Any, approximate: bool = False, name: Any = None) -> Tensor:
-    """Returns `features` times their standard normal CDF, or its usual tanh approximation."""
+def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:
+    """Returns `features` times their standard normal CDF, or its usual tanh approximation.
+
+    Args:
+        features: A float tensor.
+        approximate: Whether to use (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2 for the
+            CDF.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `features`.
+
+    Raises:
+        ValueError: If `features` are not floats.
+    """
     if not (narrow := to_tensor(features)).dtype.is_floating:
         raise ValueError(f"gelu: features must be floats, not {narrow.dtype.name}")
     x = widen(narrow)
     if approximate:
         # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits in the lower tail.
         scale = 2 * math.sqrt(2 / math.pi)
-        share = sigmoid(mul(x, add(mul(mul(x, x), 0.044715 * scale), scale)))
+        cdf = sigmoid(mul(x, add(mul(mul(x, x), 0.044715 * scale), scale)))
     else:
-        share = mul(erfc(mul(x, -math.sqrt(0.5))), 0.5)
-    return cast(mul(x, share), narrow.dtype)
+        cdf = mul(erfc(mul(x, -math.sqrt(0.5))), 0.5)
+    return cast(mul(x, cdf), narrow.dtype)
 
 
 def shifted_logits(x: Tensor, axis: int) -> Tensor:
@@ -108,8 +194,24 @@ def log_probabilities(x: Tensor, axis: int) -> Tensor:
 
 
 @op("logits")
-def softmax(logits: Any, axis: Any = None, name: Any = None) -> Tensor:
-    """Returns exp(logits) scaled to sum to 1 along `axis`, which is the last by default."""
+def softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = None) -> Tensor:
+    """Returns exp(logits) scaled to sum to 1 along `axis`, which is the last by default.
+
+    Large logits do not overflow. A logit of -inf gets probability 0, unless all along the axis are
+    -inf, which gives NaN.
+
+    Args:
+        logits: A float tensor with at least one axis.
+        axis: The axis of the classes, by default the last.
+        name: A name for the operation.
+
+    Returns:
+        Probabilities, with the shape and dtype of `logits`.
+
+    Examples:
+        >>> tf.nn.softmax([1000.0, 1000.0, float("-inf")]).numpy().tolist()
+        [0.5, 0.5, 0.0]
+    """
     x = to_floats(logits)
     axis = to_axis(-1 if axis is None else axis, len(x.dims))
     weights = exp(shifted_logits(x, axis))
@@ -117,15 +219,47 @@ def softmax(logits: Any, axis: Any = None, name: Any = None) -> Tensor:
 
 
 @op("logits")
-def log_softmax(logits: Any, axis: Any = None, name: Any = None) -> Tensor:
-    """Returns the logarithm of the softmax along `axis`, which is the last by default."""
+def log_softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = None) -> Tensor:
+    """Returns the logarithm of the softmax along `axis`, which is the last by default.
+
+    It stays finite and accurate where the probabilities themselves would round to 0.
+
+    Args:
+        logits: A float tensor with at least one axis.
+        axis: The axis of the classes, by default the last.
+        name: A name for the operation.
+
+    Returns:
+        Log-probabilities, with the shape and dtype of `logits`.
+
+    Examples:
+        >>> tf.nn.log_softmax([0.0, -1000.0]).numpy().tolist()
+        [0.0, -1000.0]
+    """
     x = to_floats(logits)
     return cast(log_probabilities(x, to_axis(-1 if axis is None else axis, len(x.dims))), x.dtype)
 
 
 @op("value", "bias")
-def bias_add(value: Any, bias: Any, data_format: Any = None, name: Any = None) -> Tensor:
-    """Adds a vector along the last axis, or along axis 1 if `data_format` is like "NCHW"."""
+def bias_add(
+    value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
+) -> Tensor:
+    """Adds a vector along the axis of the channels.
+
+    Args:
+        value: A tensor with at least one axis.
+        bias: A vector of the same dtype, with an element for each channel.
+        data_format: None or a format like "NHWC" for channels in the last axis, or one like "NCHW"
+            for channels in axis 1.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `value`.
+
+    Examples:
+        >>> tf.nn.bias_add([[[0, 0], [0, 0]]], [1, 2], "NCW").numpy().tolist()
+        [[[1, 1], [2, 2]]]
+    """
     x, vector = to_tensors(value, bias)
     if len(vector.dims) != 1:
         raise ShapeError("the bias must be a vector")
@@ -135,12 +269,36 @@ def bias_add(value: Any, bias: Any, data_format: Any = None, name: Any = None) -
 
 
 def dropout(
-    x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: Any = None
+    x: TensorLike,
+    rate: float | Tensor | VariableBase,
+    noise_shape: _NoiseShape | None = None,
+    seed: int | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Zeroes each element with probability `rate`, and scales the others by 1 / (1 - rate).
 
-    The choices have `noise_shape`, which broadcasts to the shape of `x`: along an axis where it
-    has size 1, elements are kept or dropped together.
+    The scaling keeps the expected value of each element.
+
+    Args:
+        x: A float tensor.
+        rate: The probability of dropping an element, a scalar in [0, 1).
+        noise_shape: The shape of the random choices, which broadcasts to that of `x`: along an axis
+            where it has size 1, elements are kept or dropped together. A size of None is that of
+            `x`.
+        seed: Selects a repeatable sequence of choices, as in `tf.random.uniform`.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    Raises:
+        ValueError: If `x` does not hold floats, or `rate` is a number outside [0, 1). The range of
+            a tensor is not checked.
+
+    Examples:
+        >>> rows = tf.nn.dropout(tf.ones([4, 2]), 0.5, noise_shape=[4, 1]).numpy().tolist()
+        >>> all(row in ([0.0, 0.0], [2.0, 2.0]) for row in rows)
+        True
     """
     if not isinstance(rate, Tensor | VariableBase) and not 0 <= rate < 1:
         raise ValueError(f"dropout: rate must be in [0, 1), but is {rate}")
@@ -148,7 +306,9 @@ def dropout(
 
 
 @op("x", "rate", "key")
-def _dropout(x: Any, rate: Any, key: Any, noise_shape: Any) -> Tensor:
+def _dropout(
+    x: TensorLike, rate: TensorLike, key: Tensor, noise_shape: _NoiseShape | None
+) -> Tensor:
     if not (x := to_tensor(x)).dtype.is_floating:
         raise ValueError(f"dropout: x must hold floats, not {x.dtype.name}")
     wide = widen(x)
@@ -158,7 +318,7 @@ def _dropout(x: Any, rate: Any, key: Any, noise_shape: Any) -> Tensor:
     return select(kept, cast(mul(wide, div(1, sub(1, chance))), x.dtype), 0)
 
 
-def _noise_dims(noise_shape: Any, dims: Dims) -> Dims:
+def _noise_dims(noise_shape: _NoiseShape, dims: Dims) -> Dims:
     """`noise_shape`, in which None stands for the size of the input."""
     given = list(noise_shape)
     if len(given) == len(dims):

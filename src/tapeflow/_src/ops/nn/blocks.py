@@ -1,19 +1,20 @@
 """Moving blocks of pixels to the batch axis or the channels, and back."""
 
 import math
-from typing import Any
+from collections.abc import Sequence, Sized
 
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins, cut_margins, to_margins
-from tapeflow._src.ops.nn.channels import Images
+from tapeflow._src.ops.nn.channels import Images, Pairs
 from tapeflow._src.primitives.layout import flatten_axes, permute, reshape
 from tapeflow._src.util.errors import ShapeError
 
 
-def _divided(size: Any, parts: Any) -> Any:
+def _divided(size: int, parts: int) -> int:
     if UNKNOWN not in (size, parts) and size % parts:
         raise ShapeError(f"a size of {size} is not a multiple of the block's {parts}")
     return size // parts
@@ -36,10 +37,12 @@ def _from_blocks(x: Tensor, count: int) -> Tensor:
     return reshape(permute(x, [0, *(axis for pair in pairs for axis in pair), *rest]), dims)
 
 
-def _block_and_margins(x: Tensor, block_shape: Any, amounts: Any) -> tuple[Dims, list[Any]]:
+def _block_and_margins(
+    x: Tensor, block_shape: IntLike | Sequence[IntLike], amounts: Pairs
+) -> tuple[Dims, list[Dims]]:
     block = to_dims(block_shape)
-    if not hasattr(block_shape, "__len__"):
-        block *= 2
+    if not isinstance(block_shape, Sized):
+        block *= 2  # A single number is the side of a square.
     if len(block) >= len(x.dims) or any(n is not UNKNOWN and n < 1 for n in block):
         raise ShapeError(f"{list(block)} is not the shape of a block of this tensor")
     others = [(0, 0)] * (len(x.dims) - len(block) - 1)
@@ -47,11 +50,29 @@ def _block_and_margins(x: Tensor, block_shape: Any, amounts: Any) -> tuple[Dims,
 
 
 @op("input")
-def space_to_batch(input: Any, block_shape: Any, paddings: Any, name: Any = None) -> Tensor:
+def space_to_batch(
+    input: TensorLike,
+    block_shape: IntLike | Sequence[IntLike],
+    paddings: Pairs,
+    name: str | None = None,
+) -> Tensor:
     """Pads the axes after the first, and makes a batch of its own for each place within a block.
 
-    >>> tf.space_to_batch([[1, 2, 3]], [2], [[0, 1]]).numpy().tolist()
-    [[1, 3], [2, 0]]
+    Args:
+        input: Shape [batch, *spatial, *rest].
+        block_shape: The size of a block along each of the spatial axes, which follow the first
+            axis. A single number stands for a square over two axes.
+        paddings: How many zeros to add (before, after) along each spatial axis. The padded sizes
+            must be multiples of the block's.
+        name: A name for the operation.
+
+    Returns:
+        Shape [prod(block_shape) * batch, *(padded sizes / block_shape), *rest]. Along the first
+        axis, the place within the block varies slowest.
+
+    Examples:
+        >>> tf.space_to_batch([[1, 2, 3]], [2], [[0, 1]]).numpy().tolist()
+        [[1, 3], [2, 0]]
     """
     x = to_tensor(input)
     block, margins = _block_and_margins(x, block_shape, paddings)
@@ -62,8 +83,28 @@ def space_to_batch(input: Any, block_shape: Any, paddings: Any, name: Any = None
 
 
 @op("input")
-def batch_to_space(input: Any, block_shape: Any, crops: Any, name: Any = None) -> Tensor:
-    """Undoes `space_to_batch`, with `crops` for its paddings."""
+def batch_to_space(
+    input: TensorLike,
+    block_shape: IntLike | Sequence[IntLike],
+    crops: Pairs,
+    name: str | None = None,
+) -> Tensor:
+    """Interleaves parts of the batch into spatial blocks, and crops them. Undoes `space_to_batch`.
+
+    Args:
+        input: Shape [prod(block_shape) * batch, *spatial, *rest].
+        block_shape: The size of a block along each of the spatial axes, which follow the first
+            axis. A single number stands for a square over two axes.
+        crops: How many elements to cut off (before, after) along each spatial axis of the result.
+        name: A name for the operation.
+
+    Returns:
+        Shape [batch, *(spatial * block_shape - crops), *rest].
+
+    Examples:
+        >>> tf.batch_to_space([[1, 3], [2, 0]], [2], [[0, 1]]).numpy().tolist()
+        [[1, 2, 3]]
+    """
     x = to_tensor(input)
     block, margins = _block_and_margins(x, block_shape, crops)
     x, count = reshape(x, (*block, _divided(x.dims[0], math.prod(block)), *x.dims[1:])), len(block)
@@ -72,7 +113,7 @@ def batch_to_space(input: Any, block_shape: Any, crops: Any, name: Any = None) -
     return cut_margins(_from_blocks(permute(x, order), count), margins)
 
 
-def _images(input: Any, block_size: int, data_format: Any) -> tuple[Images, Tensor]:
+def _images(input: TensorLike, block_size: int, data_format: str) -> tuple[Images, Tensor]:
     images, x = Images(2, data_format), to_tensor(input)
     if len(x.dims) != 4 or block_size < 2:
         raise ShapeError("expected a batch of images, and a block_size of at least 2")
@@ -81,12 +122,23 @@ def _images(input: Any, block_size: int, data_format: Any) -> tuple[Images, Tens
 
 @op("input")
 def space_to_depth(
-    input: Any, block_size: int, data_format: Any = "NHWC", name: Any = None
+    input: TensorLike, block_size: int, data_format: str = "NHWC", name: str | None = None
 ) -> Tensor:
     """Makes one pixel of each square block, whose channels are those of the block row by row.
 
-    >>> tf.nn.space_to_depth([[[[1], [2]], [[3], [4]]]], 2).numpy().tolist()
-    [[[[1, 2, 3, 4]]]]
+    Args:
+        input: Images of shape [batch, height, width, channels], or as `data_format` says. The
+            height and width must be multiples of `block_size`.
+        block_size: The side of a block, at least 2.
+        data_format: "NHWC" for channels last, or "NCHW" for channels before the spatial axes.
+        name: A name for the operation.
+
+    Returns:
+        Images whose sides are `block_size` times shorter, with `block_size**2` times the channels.
+
+    Examples:
+        >>> tf.nn.space_to_depth([[[[1], [2]], [[3], [4]]]], 2).numpy().tolist()
+        [[[[1, 2, 3, 4]]]]
     """
     images, x = _images(input, block_size, data_format)
     return images.restore(flatten_axes(_to_blocks(x, (block_size, block_size)), 3, 6))
@@ -94,9 +146,24 @@ def space_to_depth(
 
 @op("input")
 def depth_to_space(
-    input: Any, block_size: int, data_format: Any = "NHWC", name: Any = None
+    input: TensorLike, block_size: int, data_format: str = "NHWC", name: str | None = None
 ) -> Tensor:
-    """Undoes `space_to_depth`."""
+    """Spreads the channels of each pixel over a square block, row by row. Undoes `space_to_depth`.
+
+    Args:
+        input: Images of shape [batch, height, width, channels], or as `data_format` says. The
+            number of channels must be a multiple of `block_size**2`.
+        block_size: The side of a block, at least 2.
+        data_format: "NHWC" for channels last, or "NCHW" for channels before the spatial axes.
+        name: A name for the operation.
+
+    Returns:
+        Images whose sides are `block_size` times longer, with `block_size**2` times fewer channels.
+
+    Examples:
+        >>> tf.nn.depth_to_space([[[[1, 2, 3, 4]]]], 2).numpy().tolist()
+        [[[[1], [2]], [[3], [4]]]]
+    """
     images, x = _images(input, block_size, data_format)
     blocks = reshape(x, (*x.dims[:3], block_size, block_size, _divided(x.dims[3], block_size**2)))
     return images.restore(_from_blocks(blocks, 2))

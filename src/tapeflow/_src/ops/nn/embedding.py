@@ -1,8 +1,9 @@
 """Looking up rows of a table."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -20,13 +21,27 @@ from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.layout import reshape
 
 
-def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = None) -> Tensor:
+def embedding_lookup(
+    params: TensorLike, ids: TensorLike, max_norm: TensorLike | None = None, name: str | None = None
+) -> Tensor:
     """Returns the rows of a table at `ids`, each shortened to a length of at most `max_norm`.
 
-    The table may be a list of shards, each of which holds the next run of its rows.
+    Args:
+        params: The table, a tensor or variable of shape [rows, ...]. A list or tuple is taken for
+            shards, each of which holds the next run of the rows.
+        ids: Integer row numbers, in any shape.
+        max_norm: If given, a row whose Euclidean norm is larger is scaled down to this norm.
+        name: A name for the operation.
 
-    >>> tf.nn.embedding_lookup(tf.constant([[1, 2], [3, 4]]), [1, 1]).numpy().tolist()
-    [[3, 4], [3, 4]]
+    Returns:
+        A tensor whose shape is that of `ids`, followed by that of a row.
+
+    Raises:
+        InvalidArgumentError: If an id is out of range.
+
+    Examples:
+        >>> tf.nn.embedding_lookup(tf.constant([[1, 2], [3, 4]]), [1, 1]).numpy().tolist()
+        [[3, 4], [3, 4]]
     """
     shards = params if isinstance(params, list | tuple) else [params]
     if params is None or not shards:
@@ -35,14 +50,14 @@ def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Any = No
     return rows if max_norm is None else _clipped(rows, ids, max_norm)
 
 
-def _from_shards(shards: Any, ids: Any) -> Tensor:
+def _from_shards(shards: Sequence[TensorLike], ids: TensorLike) -> Tensor:
     # Each shard is read by a gather of its own, so that its gradient has only the rows touched.
     places, wanted = _routes(ids, [shape(shard, dtypes.int64)[0] for shard in shards])
     return _arranged(dynamic_stitch(places, list(map(gather, shards, wanted))), ids)
 
 
 @op("ids", "*lengths")
-def _routes(ids: Any, lengths: Any) -> tuple[list[Tensor], list[Tensor]]:
+def _routes(ids: TensorLike, lengths: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """For each shard, the flat positions of its ids, and the rows that those name in it."""
     index = cast(to_indices(ids, "ids"), dtypes.int64)
     flat, count = reshape(index, [math.prod(index.dims)]), len(lengths)
@@ -53,10 +68,10 @@ def _routes(ids: Any, lengths: Any) -> tuple[list[Tensor], list[Tensor]]:
 
 
 @op("rows", "ids")
-def _arranged(rows: Any, ids: Any) -> Tensor:
+def _arranged(rows: Tensor, ids: TensorLike) -> Tensor:
     return reshape(rows, (*to_tensor(ids).dims, *rows.dims[1:]))
 
 
 @op("rows", "ids", "max_norm")
-def _clipped(rows: Any, ids: Any, max_norm: Any) -> Tensor:
+def _clipped(rows: Tensor, ids: TensorLike, max_norm: TensorLike) -> Tensor:
     return clip_by_norm(rows, max_norm, list(range(len(to_tensor(ids).dims), len(rows.dims))))

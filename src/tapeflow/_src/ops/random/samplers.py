@@ -2,8 +2,8 @@
 
 import functools
 import math
-from typing import Any
 
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
@@ -42,7 +42,7 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
-def _float_dtype(dtype: Any) -> DType:
+def _float_dtype(dtype: DTypeLike) -> DType:
     found = dtypes.as_dtype(dtype)
     if not found.is_floating:
         raise DTypeError(f"this distribution has no samples of dtype {found.name}")
@@ -73,7 +73,7 @@ def _open_fraction(bits: Tensor, dtype: DType) -> Tensor:
     return add(_fraction(bits, dtype), 0.5 ** (_FRACTION_BITS[dtype] + 1))
 
 
-def _located(unit: Tensor, mean: Any, stddev: Any, dtype: DType) -> Tensor:
+def _located(unit: Tensor, mean: TensorLike, stddev: TensorLike, dtype: DType) -> Tensor:
     return add(mul(cast(unit, dtype), to_tensor(stddev, dtype)), to_tensor(mean, dtype))
 
 
@@ -88,7 +88,14 @@ def _integers(bits: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 @op("key", "minval", "maxval")
-def uniform(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any, name: Any = None) -> Tensor:
+def uniform(
+    key: Tensor,
+    shape: ShapeLike,
+    minval: TensorLike | None,
+    maxval: TensorLike | None,
+    dtype: DTypeLike,
+    name: str | None = None,
+) -> Tensor:
     """Integers with no limits at all cover their whole dtype."""
     dtype, bits = dtypes.as_dtype(dtype), random_bits(to_tensor(key), to_shape(shape))
     if dtype.is_integer and maxval is None:
@@ -103,7 +110,14 @@ def uniform(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any, name: An
 
 
 @op("key", "mean", "stddev")
-def normal(key: Any, shape: Any, mean: Any, stddev: Any, dtype: Any, name: Any = None) -> Tensor:
+def normal(
+    key: Tensor,
+    shape: ShapeLike,
+    mean: TensorLike,
+    stddev: TensorLike,
+    dtype: DTypeLike,
+    name: str | None = None,
+) -> Tensor:
     """The Box-Muller transform."""
     dtype = _float_dtype(dtype)
     working, bits = _working(dtype), random_bits(to_tensor(key), to_shape(shape))
@@ -126,7 +140,12 @@ def _central_erfinv(y: Tensor) -> Tensor:
 
 @op("key", "mean", "stddev")
 def truncated_normal(
-    key: Any, shape: Any, mean: Any, stddev: Any, dtype: Any, name: Any = None
+    key: Tensor,
+    shape: ShapeLike,
+    mean: TensorLike,
+    stddev: TensorLike,
+    dtype: DTypeLike,
+    name: str | None = None,
 ) -> Tensor:
     """The inverse of the distribution function, which unlike rejection needs no loop."""
     dtype = _float_dtype(dtype)
@@ -136,7 +155,9 @@ def truncated_normal(
 
 
 @op("key", "logits")
-def categorical(key: Any, logits: Any, num_samples: Any, dtype: Any, name: Any = None) -> Tensor:
+def categorical(
+    key: Tensor, logits: TensorLike, num_samples: IntLike, dtype: DTypeLike, name: str | None = None
+) -> Tensor:
     """A binary search of the running sum of the probabilities."""
     x, dtype = cast(of_kind(to_tensor(logits), REALS), dtypes.float64), dtypes.as_dtype(dtype)
     if len(x.dims) != 2 or x.dims[1] == 0:
@@ -155,7 +176,7 @@ def categorical(key: Any, logits: Any, num_samples: Any, dtype: Any, name: Any =
     return cast(found, dtype)
 
 
-def _quantiles(key: Any, shape: Any, leading: bool, *parameters: Tensor) -> Tensor:
+def _quantiles(key: Tensor, shape: ShapeLike, leading: bool, *parameters: Tensor) -> Tensor:
     """Probabilities to draw with, in a shape that `shape` is all of, or the `leading` part of."""
     dims, own = (
         to_shape(shape),
@@ -166,13 +187,19 @@ def _quantiles(key: Any, shape: Any, leading: bool, *parameters: Tensor) -> Tens
     return _open_fraction(bits, dtypes.float64)
 
 
-def _parameter(value: Any) -> Tensor:
+def _parameter(value: TensorLike) -> Tensor:
     return cast(of_kind(to_tensor(value, hint=dtypes.float64), REALS), dtypes.float64)
 
 
 @op("key", "alpha", "beta")
 def gamma(
-    key: Any, shape: Any, alpha: Any, beta: Any, dtype: Any, leading: bool, name: Any = None
+    key: Tensor,
+    shape: ShapeLike,
+    alpha: TensorLike,
+    beta: TensorLike | None,
+    dtype: DTypeLike,
+    leading: bool,
+    name: str | None = None,
 ) -> Tensor:
     """The inverse of the distribution function, which is differentiable in its parameters."""
     dtype = _float_dtype(dtype)
@@ -183,20 +210,34 @@ def gamma(
 
 
 @op("key", "lam")
-def poisson(key: Any, shape: Any, lam: Any, dtype: Any, leading: bool, name: Any = None) -> Tensor:
+def poisson(
+    key: Tensor,
+    shape: ShapeLike,
+    lam: TensorLike,
+    dtype: DTypeLike,
+    leading: bool,
+    name: str | None = None,
+) -> Tensor:
     rate = _parameter(lam)
     counts = poisson_quantile(_quantiles(key, shape, leading, rate), rate)
     return cast(counts, dtypes.as_dtype(dtype))
 
 
 @op("key", "counts", "probs")
-def binomial(key: Any, shape: Any, counts: Any, probs: Any, dtype: Any, name: Any = None) -> Tensor:
+def binomial(
+    key: Tensor,
+    shape: ShapeLike,
+    counts: TensorLike,
+    probs: TensorLike,
+    dtype: DTypeLike,
+    name: str | None = None,
+) -> Tensor:
     counts, probs = _parameter(counts), _parameter(probs)
     successes = binomial_quantile(_quantiles(key, shape, False, counts, probs), counts, probs)
     return cast(successes, dtypes.as_dtype(dtype))
 
 
 @op("key", "value")
-def shuffle(key: Any, value: Any, name: Any = None) -> Tensor:
+def shuffle(key: Tensor, value: TensorLike, name: str | None = None) -> Tensor:
     x = to_tensor(value)
     return gather(x, argsort(random_bits(to_tensor(key), x.dims[:1]))) if x.dims else x

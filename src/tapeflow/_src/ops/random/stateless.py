@@ -1,7 +1,6 @@
 """Random ops that are pure functions of a seed, which is a pair of integers."""
 
-from typing import Any
-
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
@@ -17,9 +16,9 @@ from tapeflow._src.util.errors import ShapeError
 _ALGORITHMS = {"philox": 1, "threefry": 2, "auto_select": 3}
 
 
-def algorithm_number(alg: Any) -> int:
-    number: Any = _ALGORITHMS.get(alg.lower()) if isinstance(alg, str) else alg
-    if number not in _ALGORITHMS.values():
+def algorithm_number(alg: str | int) -> int:
+    number = _ALGORITHMS.get(alg.lower()) if isinstance(alg, str) else alg
+    if number is None or number not in _ALGORITHMS.values():
         raise ValueError(f"alg must be one of {', '.join(_ALGORITHMS)}, not {alg!r}")
     return int(number)
 
@@ -34,7 +33,7 @@ def hashed(words: Tensor) -> Tensor:
 
 
 @op("seed")
-def _seed(seed: Any, alg: Any = "auto_select") -> Tensor:
+def _seed(seed: TensorLike, alg: str | int = "auto_select") -> Tensor:
     algorithm_number(alg)
     pair = of_kind(to_tensor(seed), INTEGERS)
     if len(pair.dims) != 1 or not sizes.compatible(pair.dims[0], 2):
@@ -43,84 +42,208 @@ def _seed(seed: Any, alg: Any = "auto_select") -> Tensor:
 
 
 @op("seed")
-def split(seed: Any, num: Any = 2, alg: Any = "auto_select") -> Tensor:
-    """Returns `num` new seeds, as the rows of a matrix, whose draws are independent."""
+def split(seed: TensorLike, num: IntLike = 2, alg: str | int = "auto_select") -> Tensor:
+    """Returns `num` new seeds, as the rows of a matrix, whose draws are independent.
+
+    Args:
+        seed: A pair of integers.
+        num: How many seeds to make.
+        alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
+
+    Returns:
+        A tensor of shape [num, 2] and the dtype of `seed`.
+
+    Examples:
+        >>> first, second = tf.random.split([1, 2])
+        >>> bool(tf.random.stateless_normal([], first) == tf.random.stateless_normal([], second))
+        False
+    """
     return samplers.uniform(_seed(seed, alg), (num, 2), None, None, to_tensor(seed).dtype)
 
 
 @op("seed", "data")
-def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
-    """Returns a new seed that depends on `seed` and on an integer, such as a step number."""
+def fold_in(seed: TensorLike, data: TensorLike, alg: str | int = "auto_select") -> Tensor:
+    """Returns a new seed that depends on `seed` and on an integer, such as a step number.
+
+    Args:
+        seed: A pair of integers.
+        data: An integer scalar.
+        alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
+
+    Returns:
+        A tensor of shape [2] and the dtype of `data`.
+
+    Examples:
+        >>> tf.random.fold_in([1, 2], 100).shape
+        TensorShape([2])
+    """
     number = of_kind(to_tensor(data), INTEGERS)
     key = threefry(_seed(seed, alg), layout.reshape(cast(number, dtypes.uint64), ()))
     return samplers.uniform(key, (2,), None, None, number.dtype)
 
 
 def stateless_uniform(
-    shape: Any,
-    seed: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = dtypes.float32,
+    shape: ShapeLike,
+    seed: TensorLike,
+    minval: TensorLike | None = 0,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-    alg: Any = "auto_select",
+    alg: str | int = "auto_select",
 ) -> Tensor:
-    """Like `uniform`. Integers with None for both limits cover their whole dtype."""
+    """Draws evenly from `minval` up to, but short of, `maxval`, the same for the same seed.
+
+    For floats the limits broadcast with `shape` and gradients flow to them, and rounding can give
+    `maxval` itself. For integers they must be scalars.
+
+    Args:
+        shape: The shape of the result.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        minval: The lower limit.
+        maxval: The upper limit, which for floats defaults to 1. Integers need one, unless `minval`
+            is None too: they then cover their whole dtype.
+        dtype: The float or integer dtype of the result.
+        name: A name for the operation.
+        alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+    """
     return samplers.uniform(_seed(seed, alg), shape, minval, maxval, dtype, name=name)
 
 
 def stateless_normal(
-    shape: Any,
-    seed: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
+    shape: ShapeLike,
+    seed: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-    alg: Any = "auto_select",
+    alg: str | int = "auto_select",
 ) -> Tensor:
-    """Like `normal`, but the same for the same seed.
+    """Draws from a normal distribution, the same for the same seed.
 
-    >>> first, again = (tf.random.stateless_normal([], seed=[1, 2]) for _ in range(2))
-    >>> bool(first == again)
-    True
+    Gradients flow to `mean` and `stddev`.
+
+    Args:
+        shape: The shape of the result.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        mean: The mean, which broadcasts with `shape`.
+        stddev: The standard deviation, which broadcasts with `shape`.
+        dtype: The float dtype of the result.
+        name: A name for the operation.
+        alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+
+    Examples:
+        >>> first, again = (tf.random.stateless_normal([], seed=[1, 2]) for _ in range(2))
+        >>> bool(first == again)
+        True
     """
     return samplers.normal(_seed(seed, alg), shape, mean, stddev, dtype, name=name)
 
 
 def stateless_truncated_normal(
-    shape: Any,
-    seed: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = dtypes.float32,
+    shape: ShapeLike,
+    seed: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
-    alg: Any = "auto_select",
+    alg: str | int = "auto_select",
 ) -> Tensor:
-    """Like `truncated_normal`, but the same for the same seed."""
+    """Draws from a normal distribution cut off at two `stddev`, the same for the same seed.
+
+    Args:
+        shape: The shape of the result.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        mean: The mean, which broadcasts with `shape`.
+        stddev: The standard deviation before truncation, which broadcasts with `shape`. That of the
+            draws is about 0.88 times it.
+        dtype: The float dtype of the result.
+        name: A name for the operation.
+        alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+    """
     return samplers.truncated_normal(_seed(seed, alg), shape, mean, stddev, dtype, name=name)
 
 
 def stateless_categorical(
-    logits: Any, num_samples: Any, seed: Any, dtype: Any = dtypes.int64, name: str | None = None
+    logits: TensorLike,
+    num_samples: IntLike,
+    seed: TensorLike,
+    dtype: DTypeLike = dtypes.int64,
+    name: str | None = None,
 ) -> Tensor:
-    """Like `categorical`, but the same for the same seed."""
+    """Draws classes for each row of unnormalized log-probabilities, the same for the same seed.
+
+    A class whose logit is not finite is never drawn, as long as its row has one that is.
+
+    Args:
+        logits: A matrix of shape [batch, classes].
+        num_samples: How many classes to draw for each row, with replacement.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        dtype: The integer dtype of the result.
+        name: A name for the operation.
+
+    Returns:
+        Indices of classes, of shape [batch, num_samples].
+    """
     return samplers.categorical(_seed(seed), logits, num_samples, dtype or dtypes.int64, name=name)
 
 
 def stateless_gamma(
-    shape: Any,
-    seed: Any,
-    alpha: Any,
-    beta: Any = None,
-    dtype: Any = dtypes.float32,
+    shape: ShapeLike,
+    seed: TensorLike,
+    alpha: TensorLike,
+    beta: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
 ) -> Tensor:
-    """Like `gamma`, but `shape` is the whole shape, to which the parameters must broadcast."""
+    """Draws from gamma distributions of mean `alpha / beta`, the same for the same seed.
+
+    Gradients flow to both parameters.
+
+    Args:
+        shape: The whole shape of the result, unlike in `gamma`. The parameters must broadcast to
+            it.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        alpha: The positive concentrations.
+        beta: The positive rates. The default is 1.
+        dtype: The float dtype of the result.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of `shape` and `dtype`, with nothing below the dtype's smallest normal number.
+
+    Examples:
+        >>> tf.random.stateless_gamma([5, 2], seed=[1, 2], alpha=[1.0, 2.0]).shape
+        TensorShape([5, 2])
+    """
     return samplers.gamma(_seed(seed), shape, alpha, beta, dtype, False, name=name)
 
 
 def stateless_poisson(
-    shape: Any, seed: Any, lam: Any, dtype: Any = dtypes.int32, name: str | None = None
+    shape: ShapeLike,
+    seed: TensorLike,
+    lam: TensorLike,
+    dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
 ) -> Tensor:
-    """Like `poisson`, but `shape` is the whole shape, to which `lam` must broadcast."""
+    """Draws counts from Poisson distributions, the same for the same seed.
+
+    Args:
+        shape: The whole shape of the result, unlike in `poisson`. `lam` must broadcast to it.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        lam: The means, which must not be negative.
+        dtype: The float or integer dtype of the result.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of `shape` and `dtype`.
+    """
     return samplers.poisson(_seed(seed), shape, lam, dtype, False, name=name)

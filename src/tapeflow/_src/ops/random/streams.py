@@ -9,11 +9,11 @@ import operator
 import os
 import threading
 import weakref
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import IntLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import write_variable
@@ -28,7 +28,7 @@ _lock = threading.RLock()  # Keeps two threads from drawing one key.
 
 
 @op("state")
-def _draw(state: Any) -> tuple[Tensor, Tensor]:
+def _draw(state: VariableBase) -> tuple[Tensor, Tensor]:
     key = to_tensor(state)
     return key, add(key, 1)
 
@@ -44,19 +44,34 @@ class Stream(VariableBase):
 
     @property
     def trainable(self) -> bool:
+        """False, since no gradient flows to random state."""
         return False
 
     def next_key(self) -> Tensor:
+        """Advances the stream by one draw.
+
+        Returns:
+            The key for that draw, a uint64 scalar.
+        """
         with _lock:
             key, state = self._step(self)
             write_variable(self, state)
         return key
 
     def advance_stream(self) -> None:
+        """Skips one draw."""
         self.next_key()
 
     def split_stream(self, state: Tensor, size: int) -> Tensor:
-        """A batch of independent states, one for each example of a vectorized function."""
+        """Makes independent states, one for each example of a vectorized function.
+
+        Args:
+            state: The state to derive them from.
+            size: The number of examples.
+
+        Returns:
+            The states, along a new first axis.
+        """
         return random_bits(state, (size,))
 
 
@@ -92,9 +107,10 @@ class Seeds:
             if not unseeded_only or (self.seed, stream.seed) == (None, None):
                 stream._value = self._start(stream.seed)
 
-    def first_state(self, stream: Any) -> Tensor | None:
+    def first_state(self, stream: VariableBase) -> Tensor | None:
         """The state that one of these streams starts from, and None for any other variable."""
-        return self._start(stream.seed) if stream.serial in self._alive else None
+        own = self._alive.get(stream.serial)
+        return None if own is None else self._start(own.seed)
 
     def _create(self, seed: int | None) -> Stream:
         stream = _OpStream(self._start(seed))
@@ -112,30 +128,37 @@ _process_seeds = Seeds()
 
 
 def _current_seeds() -> Seeds:
-    base = getattr(current_trace(), "base", None)
+    base = trace.base if (trace := current_trace()) else None
     return base.seeds if base else _process_seeds
 
 
-def _to_seed(seed: Any) -> int | None:
+def _to_seed(seed: IntLike | None) -> int | None:
     try:
         return None if seed is None else operator.index(seed)
     except TypeError:
         raise TypeError(f"a seed must be an integer or None, not {seed!r}") from None
 
 
-def next_key(seed: Any = None, sampler: str = "uniform") -> Tensor:
+def next_key(seed: IntLike | None = None, sampler: str = "uniform") -> Tensor:
     """The key for one draw by an op whose own seed is `seed`, which may be None."""
     return _current_seeds().stream(_to_seed(seed), sampler).next_key()
 
 
 def set_seed(seed: int | None) -> None:
-    """Restarts all random ops, compiled or not, from `seed`. With None they are unpredictable.
+    """Restarts all random ops, compiled or not, from `seed`.
 
-    >>> tf.random.set_seed(7)
-    >>> first = tf.random.normal([])
-    >>> tf.random.set_seed(7)
-    >>> bool(tf.random.normal([]) == first)
-    True
+    The same program then makes the same draws on every run, though not those that TensorFlow would
+    make. Stateless ops and existing `Generator` objects are not affected.
+
+    Args:
+        seed: An integer. With None, ops that have no seed of their own become unpredictable.
+
+    Examples:
+        >>> tf.random.set_seed(7)
+        >>> first = tf.random.normal([])
+        >>> tf.random.set_seed(7)
+        >>> bool(tf.random.normal([]) == first)
+        True
     """
     seeds = _current_seeds()
     seeds.seed = _to_seed(seed)
