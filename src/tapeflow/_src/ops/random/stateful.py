@@ -17,7 +17,7 @@ def uniform(
 ) -> Tensor:
     """Draws evenly from `minval` up to, but short of, `maxval`.
 
-    For floats the limits broadcast with `shape` and gradients flow to them, and rounding can give
+    For floats the limits broadcast to `shape` and gradients flow to them, and rounding can give
     `maxval` itself. For integers they must be scalars.
 
     Args:
@@ -53,8 +53,8 @@ def normal(
 
     Args:
         shape: The shape of the result.
-        mean: The mean, which broadcasts with `shape`.
-        stddev: The standard deviation, which broadcasts with `shape`.
+        mean: The mean, which broadcasts to `shape`.
+        stddev: The standard deviation, which broadcasts to `shape`.
         dtype: The float dtype of the result.
         seed: Selects a sequence of draws, together with the seed of `tf.random.set_seed`. Each call
             continues that sequence, so calls differ, but every run of the program repeats them.
@@ -78,8 +78,8 @@ def truncated_normal(
 
     Args:
         shape: The shape of the result.
-        mean: The mean, which broadcasts with `shape`.
-        stddev: The standard deviation before truncation, which broadcasts with `shape`. That of the
+        mean: The mean, which broadcasts to `shape`.
+        stddev: The standard deviation before truncation, which broadcasts to `shape`. That of the
             draws is about 0.88 times it.
         dtype: The float dtype of the result.
         seed: Selects a sequence of draws, together with the seed of `tf.random.set_seed`. Each call

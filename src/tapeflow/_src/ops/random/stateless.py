@@ -93,7 +93,7 @@ def stateless_uniform(
 ) -> Tensor:
     """Draws evenly from `minval` up to, but short of, `maxval`, the same for the same seed.
 
-    For floats the limits broadcast with `shape` and gradients flow to them, and rounding can give
+    For floats the limits broadcast to `shape` and gradients flow to them, and rounding can give
     `maxval` itself. For integers they must be scalars.
 
     Args:
@@ -128,8 +128,8 @@ def stateless_normal(
     Args:
         shape: The shape of the result.
         seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
-        mean: The mean, which broadcasts with `shape`.
-        stddev: The standard deviation, which broadcasts with `shape`.
+        mean: The mean, which broadcasts to `shape`.
+        stddev: The standard deviation, which broadcasts to `shape`.
         dtype: The float dtype of the result.
         name: A name for the operation.
         alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
@@ -159,8 +159,8 @@ def stateless_truncated_normal(
     Args:
         shape: The shape of the result.
         seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
-        mean: The mean, which broadcasts with `shape`.
-        stddev: The standard deviation before truncation, which broadcasts with `shape`. That of the
+        mean: The mean, which broadcasts to `shape`.
+        stddev: The standard deviation before truncation, which broadcasts to `shape`. That of the
             draws is about 0.88 times it.
         dtype: The float dtype of the result.
         name: A name for the operation.
