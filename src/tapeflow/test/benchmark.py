@@ -7,14 +7,25 @@ import statistics
 import sys
 import time
 import unittest
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tapeflow._src.graph_mode.operation import Feeds, Fetch
+from tapeflow._src.graph_mode.session import Session
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow.test.case import evaluate
 
 
 class Benchmark:
-    """A base for classes whose `benchmark...` methods `main` runs, given `--benchmarks=REGEX`."""
+    """A base for classes whose `benchmark...` methods `main` runs, given `--benchmarks=REGEX`.
+
+    Examples:
+        >>> class Sums(tf.test.Benchmark):
+        ...     def benchmark_small(self):
+        ...         self.report_benchmark(iters=10, wall_time=0.5)
+        >>> Sums().benchmark_small()
+        {"name": "Sums.benchmark_small", "iters": 10, "wall_time": 0.5}
+    """
 
     evaluate = staticmethod(evaluate)
 
@@ -24,11 +35,21 @@ class Benchmark:
         cpu_time: float | None = None,
         wall_time: float | None = None,
         throughput: float | None = None,
-        extras: dict[str, Any] | None = None,
+        extras: dict[str, object] | None = None,
         name: str | None = None,
-        metrics: list[dict[str, Any]] | None = None,
+        metrics: Sequence[Mapping[str, object]] | None = None,
     ) -> None:
-        """Prints the figures as a line of JSON, by default under the running benchmark's name."""
+        """Prints the figures that are given, as one line of JSON.
+
+        Args:
+            iters: The number of iterations.
+            cpu_time: Processor time, in seconds.
+            wall_time: Elapsed time, in seconds.
+            throughput: Megabytes per second.
+            extras: Further values by name.
+            name: What follows the name of the class. By default, the running benchmark method.
+            metrics: Further figures, each a dict such as `{"name": "loss", "value": 0.1}`.
+        """
         if extras is not None and not isinstance(extras, dict):
             raise TypeError(f"extras must be a dict, not {type(extras).__name__}")
         figures = {
@@ -44,20 +65,33 @@ class Benchmark:
 
     def run_op_benchmark(
         self,
-        sess: Any,
-        op_or_tensor: Any,
-        feed_dict: Any = None,
+        sess: Session,
+        op_or_tensor: Nest[Fetch],
+        feed_dict: Feeds | None = None,
         burn_iters: int = 2,
         min_iters: int = 10,
         store_trace: bool = False,
         store_memory_usage: bool = True,
         name: str | None = None,
-        extras: dict[str, Any] | None = None,
+        extras: dict[str, object] | None = None,
         mbs: float = 0,
     ) -> dict[str, Any]:
-        """Reports and returns the median time of `sess.run`, and the rate for `mbs` megabytes.
+        """Times `sess.run`, and reports the median.
 
-        No trace or memory use is recorded.
+        Args:
+            sess: The session to run in.
+            op_or_tensor: What to fetch.
+            feed_dict: Values for placeholders.
+            burn_iters: How many runs come first and are not counted. The first one compiles.
+            min_iters: How many runs are timed.
+            store_trace: Has no effect.
+            store_memory_usage: Has no effect.
+            name: The name to report under.
+            extras: Further values to report.
+            mbs: The megabytes that one run processes, for the throughput.
+
+        Returns:
+            A dict with "iters", "wall_time", "name", "extras" and "throughput".
         """
         times = []
         for _ in range(burn_iters + min_iters):
@@ -71,28 +105,39 @@ class Benchmark:
         return figures
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
+    """What JSON shows for a value that it has no form for."""
     return value.__array__().tolist() if hasattr(value, "__array__") else str(value)
 
 
 def _running_benchmark() -> str:
     """The outermost benchmark method among the callers."""
-    frame: Any = sys._getframe()
+    frame = sys._getframe().f_back
     name = "benchmark"
-    while frame := frame.f_back:
+    while frame:
         if frame.f_code.co_name.startswith("benchmark"):
             name = frame.f_code.co_name
+        frame = frame.f_back
     return name
 
 
-def _subclasses(base: Any) -> Iterator[Any]:
+def _subclasses(base: type[Benchmark]) -> Iterator[type[Benchmark]]:
     for subclass in base.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Runs the main module's tests and exits, or the benchmarks that `--benchmarks` matches."""
+    """Runs the main module's tests and exits, or runs benchmarks.
+
+    Args:
+        argv: The command line, by default `sys.argv`. `--benchmarks=REGEX` runs the methods of
+            Benchmark classes whose `module.Class.method` matches, and `--benchmarks=all` every
+            one. Without that flag, the arguments go to `unittest.main`.
+
+    Raises:
+        ValueError: If no benchmark matches.
+    """
     program, *arguments = argv or sys.argv
     parser = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
     parser.add_argument("--benchmarks", "--benchmark_filter")

@@ -6,34 +6,47 @@ import operator
 import random
 import tempfile
 import unittest
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.scopes import executing_eagerly
-from tapeflow._src.graph_mode.graph import reset_default_graph
-from tapeflow._src.graph_mode.operation import default_sessions
+from tapeflow._src.graph_mode.graph import Graph, reset_default_graph
+from tapeflow._src.graph_mode.operation import Fetch, default_sessions
 from tapeflow._src.graph_mode.session import Session
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.random.streams import set_seed
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OpError
 
 _SEED = 0
+_Shaped = Tensor | Variable | np.ndarray
 
 
-def evaluate(tensors: Any) -> Any:
-    """Returns a nest with NumPy values for its tensors. In a graph, a session computes them."""
+def evaluate(tensors: Nest[Fetch | TensorLike | None]) -> Any:
+    """Computes the values of tensors, eagerly or in a `tf.Graph`.
+
+    In a graph it uses the default session, or else a new one.
+
+    Args:
+        tensors: A tensor or variable, or a nest of them.
+
+    Returns:
+        The same nest, with NumPy values.
+    """
     if not executing_eagerly():
         return (default_sessions.stack[-1] if default_sessions.stack else Session()).run(tensors)
     return nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, tensors)
 
 
-def _to_array(value: Any) -> np.ndarray:
+def _to_array(value: TensorLike) -> np.ndarray:
     if any(isinstance(leaf, Tensor | VariableBase) for leaf in nest.flatten(value)):
         value = nest.map_structure(
             lambda x: evaluate(x) if isinstance(x, Tensor | VariableBase) else x, value
@@ -44,19 +57,40 @@ def _to_array(value: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _comparison(holds: Callable[..., Any], relation: str) -> Callable[..., None]:
-    def check(self: "TestCase", a: Any, comparison_target: Any) -> None:
+def _comparison(
+    holds: Callable[[np.ndarray, np.ndarray], np.ndarray], relation: str
+) -> Callable[..., None]:
+    def check(self: "TestCase", a: TensorLike, comparison_target: TensorLike) -> None:
         a, target = _to_array(a), _to_array(comparison_target)
         self.assertTrue(holds(a, target).all(), f"not all of {a} are {relation} {target}")
 
-    check.__doc__ = f"Fails unless every element is {relation} the target."
+    check.__doc__ = f"""Fails unless every element is {relation} the target.
+
+    Args:
+        a: A tensor or an array.
+        comparison_target: A number, or an array that broadcasts with `a`.
+    """
     return check
 
 
 class TestCase(unittest.TestCase):
-    """Adds assertions on tensors and arrays. Each test starts with the same random seeds."""
+    """A `unittest.TestCase` with assertions on tensors and arrays.
+
+    Each test starts with the same random seeds, and with an empty default graph.
+
+    Args:
+        methodName: The test method to run. A test runner passes it.
+
+    Examples:
+        >>> class SquareTest(tf.test.TestCase):
+        ...     def test_values(self):
+        ...         self.assertAllClose(tf.square([2.0, 3.0]), [4.0, 9.0])
+        >>> SquareTest("test_values").run().wasSuccessful()
+        True
+    """
 
     def setUp(self) -> None:
+        """Seeds Python, NumPy and tapeflow, and resets the default graph. Overrides call it."""
         super().setUp()
         random.seed(_SEED)
         np.random.seed(_SEED)
@@ -70,18 +104,45 @@ class TestCase(unittest.TestCase):
         return self.enterContext(tempfile.TemporaryDirectory())
 
     def get_temp_dir(self) -> str:
-        """Returns a directory that lasts as long as this test."""
+        """Gives the test a directory, which is removed when the test ends.
+
+        Returns:
+            Its path, which is the same for every call in one test.
+        """
         return self._temp_dir
 
-    def session(self, graph: Any = None, config: Any = None, use_gpu: bool = True) -> Any:
-        """Returns a context in which `graph` and a new session of it are the defaults."""
+    def session(
+        self, graph: Graph | None = None, config: object = None, use_gpu: bool = True
+    ) -> Session:
+        """Makes a new session, for a `with` block in which it and its graph are the defaults.
+
+        Args:
+            graph: The graph to run. By default, the default graph.
+            config: Has no effect.
+            use_gpu: Has no effect.
+
+        Returns:
+            The session.
+        """
         return Session(graph=graph, config=config)
 
     @contextlib.contextmanager
     def cached_session(
-        self, graph: Any = None, config: Any = None, use_gpu: bool = True
-    ) -> Iterator[Any]:
-        """Like `session`, but the session and its variables last as long as this test."""
+        self, graph: Graph | None = None, config: object = None, use_gpu: bool = True
+    ) -> Iterator[Session]:
+        """Like `session`, but the session and its variables last as long as this test.
+
+        Args:
+            graph: The graph to run. By default, the default graph.
+            config: Has no effect.
+            use_gpu: Has no effect.
+
+        Returns:
+            A context manager that gives the same session each time.
+
+        Raises:
+            ValueError: If an earlier call was for another graph.
+        """
         if "_session" not in vars(self):
             self._session = self.session(graph, config)
             self.addCleanup(self._session.close)
@@ -90,7 +151,9 @@ class TestCase(unittest.TestCase):
         with self._session.graph.as_default(), self._session.as_default():
             yield self._session
 
-    def _array_pairs(self, a: Any, b: Any, msg: Any, path: str = "") -> Iterator[Any]:
+    def _array_pairs(
+        self, a: Any, b: Any, msg: str | None, path: str = ""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
         """The arrays to compare, found inside dicts and ragged lists, with a message for each."""
         a, b = (x._asdict() if hasattr(x, "_asdict") and _keyed(a, b) else x for x in (a, b))
         where = f"{f'at {path} ' if path else ''}{msg or ''}"
@@ -109,16 +172,29 @@ class TestCase(unittest.TestCase):
             yield from self._array_pairs(a[key], b[key], msg, f"{path}[{key!r}]")
 
     def assertAllClose(
-        self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None
+        self,
+        a: Nest[TensorLike],
+        b: Nest[TensorLike],
+        rtol: float = 1e-6,
+        atol: float = 1e-6,
+        msg: str | None = None,
     ) -> None:
-        """Fails unless the shapes are equal and `|a - b| <= atol + rtol * |b|`. NaN equals NaN."""
+        """Fails unless the shapes are equal and `|a - b| <= atol + rtol * |b|`. NaN equals NaN.
+
+        Args:
+            a: A tensor, an array or a number, or a nest of them.
+            b: The expected values, in the same structure.
+            rtol: The tolerance relative to `b`.
+            atol: The absolute tolerance.
+            msg: Text to add to the failure.
+        """
         for x, y, where in self._array_pairs(a, b, msg):
             np.testing.assert_allclose(x, y, rtol, atol, err_msg=where)
 
     def assertAllCloseAccordingToType(
         self,
-        a: Any,
-        b: Any,
+        a: Nest[TensorLike],
+        b: Nest[TensorLike],
         rtol: float = 1e-6,
         atol: float = 1e-6,
         float_rtol: float = 1e-6,
@@ -127,9 +203,23 @@ class TestCase(unittest.TestCase):
         half_atol: float = 1e-3,
         bfloat16_rtol: float = 1e-2,
         bfloat16_atol: float = 1e-2,
-        msg: Any = None,
+        msg: str | None = None,
     ) -> None:
-        """Like `assertAllClose`, with the widest tolerances that a dtype of `a` or `b` has."""
+        """Like `assertAllClose`, with the widest tolerances that a dtype of `a` or `b` has.
+
+        Args:
+            a: A tensor, an array or a number, or a nest of them.
+            b: The expected values, in the same structure.
+            rtol: The least relative tolerance, for any dtype.
+            atol: The least absolute tolerance, for any dtype.
+            float_rtol: The relative tolerance for float32 and complex64.
+            float_atol: The absolute tolerance for those.
+            half_rtol: The relative tolerance for float16.
+            half_atol: The absolute tolerance for float16.
+            bfloat16_rtol: The relative tolerance for bfloat16.
+            bfloat16_atol: The absolute tolerance for bfloat16.
+            msg: Text to add to the failure.
+        """
         limits = {
             dtypes.float32: (float_rtol, float_atol),
             dtypes.float16: (half_rtol, half_atol),
@@ -139,20 +229,49 @@ class TestCase(unittest.TestCase):
         rtol, atol = np.max([(rtol, atol), *(limits.get(d.real_dtype, (0, 0)) for d in found)], 0)
         self.assertAllClose(a, b, rtol, atol, msg)
 
-    def assertAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
-        """Fails unless the shapes and all elements are equal. NaN equals NaN."""
+    def assertAllEqual(
+        self, a: Nest[TensorLike], b: Nest[TensorLike], msg: str | None = None
+    ) -> None:
+        """Fails unless the shapes and all elements are equal. NaN equals NaN.
+
+        Args:
+            a: A tensor, an array or a number, or a nest of them.
+            b: The expected values, in the same structure.
+            msg: Text to add to the failure.
+        """
         for x, y, where in self._array_pairs(a, b, msg):
             np.testing.assert_array_equal(x, y, err_msg=where)
 
     def assertNotAllClose(
-        self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None
+        self,
+        a: Nest[TensorLike],
+        b: Nest[TensorLike],
+        rtol: float = 1e-6,
+        atol: float = 1e-6,
+        msg: str | None = None,
     ) -> None:
-        """Fails if `assertAllClose` does not."""
+        """Fails if `assertAllClose` does not.
+
+        Args:
+            a: A tensor, an array or a number, or a nest of them.
+            b: The values that it should differ from.
+            rtol: The tolerance relative to `b`.
+            atol: The absolute tolerance.
+            msg: Text to add to the failure.
+        """
         with self.assertRaises(AssertionError, msg=msg or "all elements are close"):
             self.assertAllClose(a, b, rtol, atol)
 
-    def assertNotAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
-        """Fails if `assertAllEqual` does not."""
+    def assertNotAllEqual(
+        self, a: Nest[TensorLike], b: Nest[TensorLike], msg: str | None = None
+    ) -> None:
+        """Fails if `assertAllEqual` does not.
+
+        Args:
+            a: A tensor, an array or a number, or a nest of them.
+            b: The values that it should differ from.
+            msg: Text to add to the failure.
+        """
         with self.assertRaises(AssertionError, msg=msg or "all elements are equal"):
             self.assertAllEqual(a, b)
 
@@ -163,48 +282,109 @@ class TestCase(unittest.TestCase):
 
     def assertAllInRange(
         self,
-        target: Any,
-        lower_bound: Any,
-        upper_bound: Any,
+        target: TensorLike,
+        lower_bound: TensorLike,
+        upper_bound: TensorLike,
         open_lower_bound: bool = False,
         open_upper_bound: bool = False,
     ) -> None:
-        """Fails unless every element is between the bounds."""
+        """Fails unless every element is between the bounds. NaN is not.
+
+        Args:
+            target: A tensor or an array.
+            lower_bound: The least value allowed.
+            upper_bound: The greatest value allowed.
+            open_lower_bound: Whether the lower bound itself is excluded.
+            open_upper_bound: Whether the upper bound itself is excluded.
+        """
         target = _to_array(target)
         (self.assertAllGreater if open_lower_bound else self.assertAllGreaterEqual)(
             target, lower_bound
         )
         (self.assertAllLess if open_upper_bound else self.assertAllLessEqual)(target, upper_bound)
 
-    def assertAllInSet(self, target: Any, expected_set: Any) -> None:
-        """Fails unless every element is one of `expected_set`."""
+    def assertAllInSet(self, target: TensorLike, expected_set: Iterable[TensorLike]) -> None:
+        """Fails unless every element is one of `expected_set`.
+
+        Args:
+            target: A tensor or an array.
+            expected_set: The values allowed.
+        """
         others = np.setdiff1d(_to_array(target), _to_array(list(expected_set)))
         self.assertFalse(others.size, f"{others} are not in {expected_set}")
 
-    def assertNear(self, f1: Any, f2: Any, err: float, msg: Any = None) -> None:
-        """Fails unless two numbers are at most `err` apart."""
+    def assertNear(
+        self, f1: TensorLike, f2: TensorLike, err: float, msg: str | None = None
+    ) -> None:
+        """Fails unless two numbers are at most `err` apart.
+
+        Args:
+            f1: A number, or a tensor with one element.
+            f2: Another.
+            err: The greatest difference allowed.
+            msg: Text to add to the failure.
+        """
         self.assertAlmostEqual(_to_array(f1).item(), _to_array(f2).item(), msg=msg, delta=err)
 
-    def assertArrayNear(self, farray1: Any, farray2: Any, err: float, msg: Any = None) -> None:
-        """Fails unless each pair of elements is at most `err` apart."""
+    def assertArrayNear(
+        self, farray1: TensorLike, farray2: TensorLike, err: float, msg: str | None = None
+    ) -> None:
+        """Fails unless each pair of elements is at most `err` apart.
+
+        Args:
+            farray1: A tensor, an array or a list.
+            farray2: Another, of the same shape.
+            err: The greatest difference allowed.
+            msg: Text to add to the failure.
+        """
         self.assertAllClose(farray1, farray2, 0, err, msg)
 
-    def assertNDArrayNear(self, ndarray1: Any, ndarray2: Any, err: float, msg: Any = None) -> None:
-        """Fails unless the norm of the difference is below `err`."""
+    def assertNDArrayNear(
+        self, ndarray1: TensorLike, ndarray2: TensorLike, err: float, msg: str | None = None
+    ) -> None:
+        """Fails unless the Euclidean norm of the difference is below `err`.
+
+        Args:
+            ndarray1: A tensor or an array.
+            ndarray2: Another, which broadcasts with it.
+            err: The bound on the norm.
+            msg: Text to add to the failure.
+        """
         self.assertLess(np.linalg.norm(_to_array(ndarray1) - _to_array(ndarray2)), err, msg)
 
-    def assertShapeEqual(self, input_a: Any, input_b: Any, msg: Any = None) -> None:
-        """Fails unless two arrays or tensors have the same shape."""
+    def assertShapeEqual(self, input_a: _Shaped, input_b: _Shaped, msg: str | None = None) -> None:
+        """Fails unless two arrays or tensors have the same static shape.
+
+        Args:
+            input_a: A tensor, a variable or an array.
+            input_b: Another.
+            msg: Text to add to the failure.
+        """
         self.assertEqual(list(input_a.shape), list(input_b.shape), msg)
 
-    def assertDTypeEqual(self, target: Any, expected_dtype: Any) -> None:
-        """Fails unless `target` has the dtype."""
+    def assertDTypeEqual(self, target: TensorLike, expected_dtype: DTypeLike) -> None:
+        """Fails unless `target` has the dtype.
+
+        Args:
+            target: A tensor or an array. Python numbers have the dtype that NumPy gives them.
+            expected_dtype: A dtype of tapeflow or of NumPy.
+        """
         dtype = target.dtype if hasattr(target, "dtype") else _to_array(target).dtype
         self.assertEqual(dtypes.as_dtype(dtype), dtypes.as_dtype(expected_dtype))
 
     @contextlib.contextmanager
-    def assertRaisesOpError(self, expected_err_re_or_predicate: Any) -> Iterator[None]:
-        """Fails unless the block raises an OpError that matches a pattern or a predicate."""
+    def assertRaisesOpError(
+        self, expected_err_re_or_predicate: str | Callable[[OpError], bool]
+    ) -> Iterator[None]:
+        """Fails unless a `with` block raises a matching OpError.
+
+        Args:
+            expected_err_re_or_predicate: A regular expression to search the message for, or a
+                predicate on the error.
+
+        Returns:
+            A context manager.
+        """
         with self.assertRaises(OpError) as caught:
             yield
         if callable(expected_err_re_or_predicate):
@@ -213,5 +393,6 @@ class TestCase(unittest.TestCase):
             self.assertRegex(str(caught.exception), expected_err_re_or_predicate)
 
 
-def _keyed(*values: Any) -> bool:
+def _keyed(*values: object) -> bool:
+    """Whether all values are mappings or named tuples."""
     return all(isinstance(x, Mapping) or hasattr(x, "_asdict") for x in values)

@@ -1,10 +1,10 @@
 """Checks of derivatives and of the machine."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.runtime.devices import list_physical_devices
@@ -14,7 +14,7 @@ from tapeflow._src.util.errors import UnimplementedError
 Jacobians = tuple[np.ndarray, ...]
 
 
-def _to_reals(value: Any) -> np.ndarray:
+def _to_reals(value: TensorLike) -> np.ndarray:
     """The elements as a new vector, in which a complex number takes two places."""
     tensor = to_tensor(value)
     return np.array(tensor, order="C").reshape(-1).view(tensor.dtype.real_dtype.numpy)
@@ -48,16 +48,24 @@ def _by_differences(f: Callable[[Tensor], Tensor], x: Tensor, delta: float) -> n
 
 
 def compute_gradient(
-    f: Callable[..., Any], x: Sequence[Any], delta: float | None = None
+    f: Callable[..., TensorLike], x: Sequence[TensorLike], delta: float | None = None
 ) -> tuple[Jacobians, Jacobians]:
-    """Returns the Jacobians of `f(*x)` by reverse mode, and by central differences of `delta`.
+    """Computes the Jacobians of `f(*x)` twice, so that a test can compare them.
 
-    There is one for each argument, with a row for each element of the result and a column for each
-    of the argument. A complex element counts as two. The default `delta` is 1/1024.
+    Args:
+        f: A function that returns one tensor.
+        x: A list of its arguments. Differences are most accurate in float64.
+        delta: The step of the central differences. By default 1/1024.
 
-    >>> exact, numerical = tf.test.compute_gradient(tf.square, [tf.constant([1.0, 3.0])])
-    >>> exact[0].tolist()
-    [[2.0, 0.0], [0.0, 6.0]]
+    Returns:
+        A pair: the Jacobians by reverse mode, and those by differences. Each is a tuple with an
+        array for each argument, which has a row for each element of the result and a column for
+        each of the argument. A complex element counts as two.
+
+    Examples:
+        >>> exact, numerical = tf.test.compute_gradient(tf.square, [tf.constant([1.0, 3.0])])
+        >>> exact[0].tolist()
+        [[2.0, 0.0], [0.0, 6.0]]
     """
     if not isinstance(x, list | tuple):
         raise ValueError(f"x must be a list of the arguments of f, not a {type(x).__name__}")
@@ -73,8 +81,19 @@ def compute_gradient(
     )
 
 
-def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
-    """Returns whether tapeflow can run on a GPU here. Every GPU that it supports runs CUDA."""
+def is_gpu_available(
+    cuda_only: bool = False, min_cuda_compute_capability: tuple[int, int] | None = None
+) -> bool:
+    """Tells whether tapeflow can run on a GPU here.
+
+    Args:
+        cuda_only: Has no effect, since every supported GPU runs CUDA.
+        min_cuda_compute_capability: Not supported. If there is a GPU, any value but None raises
+            UnimplementedError.
+
+    Returns:
+        Whether there is at least one GPU.
+    """
     found = bool(list_physical_devices("GPU"))
     if found and min_cuda_compute_capability is not None:
         raise UnimplementedError("the compute capability of a GPU is not known")

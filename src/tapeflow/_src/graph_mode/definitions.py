@@ -3,7 +3,11 @@
 import collections
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.shapes import TensorShape
+
+Attribute = bool | bytes | DType | TensorShape
 
 # The ops whose type is not their own name in camel case.
 _TYPES = {
@@ -42,15 +46,23 @@ class AttrValue:
 
     b: bool = False
     s: bytes = b""
-    type: Any = None
-    shape: Any = None
+    type: DType | None = None
+    shape: TensorShape | None = None
 
 
-def attr_values(attrs: Mapping[str, Any]) -> dict[str, AttrValue]:
+def _wrapped(value: Attribute) -> AttrValue:
+    if isinstance(value, bytes):
+        return AttrValue(s=value)
+    if isinstance(value, DType):
+        return AttrValue(type=value)
+    if isinstance(value, TensorShape):
+        return AttrValue(shape=value)
+    return AttrValue(b=value)
+
+
+def attr_values(attrs: Mapping[str, Attribute]) -> dict[str, AttrValue]:
     """Wraps attributes. As in a protocol buffer, a missing one reads as empty."""
-    fields = {"_XlaScope": "s", "dtype": "type", "shape": "shape"}
-    found = {key: AttrValue(**{fields.get(key, "b"): value}) for key, value in attrs.items()}
-    return collections.defaultdict(AttrValue, found)
+    return collections.defaultdict(AttrValue, {key: _wrapped(x) for key, x in attrs.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,22 +77,30 @@ class NodeDef:
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
+    """The name of a `Defun` function, and the dtypes of its arguments."""
+
     name: str
-    input_types: tuple[Any, ...]
+    input_types: tuple[DType, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class FunctionDef:
+    """A `Defun` function, with the attributes of its compile scope."""
+
     signature: Signature
     attr: dict[str, AttrValue]
 
 
 @dataclasses.dataclass(frozen=True)
 class Library:
+    """The `Defun` functions that a graph calls."""
+
     function: list[FunctionDef]
 
 
 @dataclasses.dataclass(frozen=True)
 class GraphDef:
+    """A description of a graph. It cannot be serialized or run."""
+
     node: list[NodeDef]
     library: Library

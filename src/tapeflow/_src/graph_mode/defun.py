@@ -3,32 +3,51 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.definitions import FunctionDef, Signature, attr_values
+from tapeflow._src.graph_mode.operation import Operation
 from tapeflow._src.graph_mode.ops import graph_trace
 from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 
 
 class Defun:
-    """A decorator that makes each call of a function of tensors one operation.
+    """A decorator that makes each call of a function of tensors one operation of a `tf.Graph`.
 
-    Arguments convert to `input_types`, if any are given. `compiled` puts the function in a compile
-    scope: the enclosing one, or else `function_NAME`. `noinline` keeps the compiler from fusing a
-    call with what is around it.
+    The decorated function takes its tensors by position, and a `name` for the operation.
+
+    Args:
+        *input_types: The dtype to convert each argument to. With none, any arguments are taken.
+        compiled: Unless None, the function gets a compile scope, named like the enclosing one or
+            else `function_NAME`. True compiles its ops together, and False runs them one by one.
+        noinline: Whether to keep the compiler from fusing a call with what is around it.
+        separate_compiled_gradients: With `compiled`, whether gradients get a scope of their own.
+        func_name: The type of the operations. By default, the name of the function.
+
+    Examples:
+        >>> @tf.compat.v1.Defun(tf.float32)
+        ... def cube(x):
+        ...     return x * x * x
+        >>> with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        ...     y = cube(2.0)
+        ...     print(y.op.type, session.run(y))
+        cube 8.0
     """
 
     def __init__(
         self,
-        *input_types: Any,
+        *input_types: DTypeLike,
         compiled: bool | None = None,
         noinline: bool = False,
         separate_compiled_gradients: bool = False,
@@ -38,16 +57,16 @@ class Defun:
         self._compiled, self._noinline = compiled, noinline
         self._separate, self._name = separate_compiled_gradients, func_name
 
-    def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, func: Callable[..., Nest[TensorLike] | None]) -> Callable[..., Any]:
         if not callable(func):
             raise ValueError(f"Defun decorates a function, not {func!r}")
         title = self._name or getattr(func, "__name__", "function")
 
         @functools.wraps(func)
-        def call(*args: Any, name: str | None = None) -> Any:
+        def call(*args: TensorLike, name: str | None = None) -> Any:
             if self._types and len(args) != len(self._types):
                 raise ValueError(f"{title} takes {len(self._types)} arguments, got {len(args)}")
-            types: list[Any] = self._types or [None] * len(args)
+            types: Sequence[DType | None] = self._types or [None] * len(args)
             with contextlib.ExitStack() as stack:
                 operation = self._enter(stack, title, name)
                 inputs = [identity(to_tensor(x, t)) for x, t in zip(args, types, strict=True)]
@@ -58,14 +77,15 @@ class Defun:
 
         return call
 
-    def _enter(self, stack: contextlib.ExitStack, title: str, name: str | None) -> Any:
-        """Enters the scope of a call and, in a graph, the operation that it returns."""
-        trace, graph = current_trace(), graph_trace()
+    def _enter(self, stack: contextlib.ExitStack, title: str, name: str | None) -> Operation | None:
+        """Enters the scope of a call and, in a tf.Graph, the operation that it returns."""
+        trace, outermost = current_trace(), graph_trace()
         if trace is None:
             return None
         stack.enter_context(entered(trace, self._scope(trace, title)))
-        path = current_prefix() + (name or title)
-        return graph and stack.enter_context(graph.operation(path, title))
+        if outermost is None:
+            return None
+        return stack.enter_context(outermost.operation(current_prefix() + (name or title), title))
 
     def _scope(self, trace: Trace, title: str) -> Scope | None:
         scope = trace.scope
@@ -75,7 +95,7 @@ class Defun:
         return dataclasses.replace(scope or Scope(None), call=object()) if self._noinline else scope
 
 
-def _list_in_library(operation: Any, signature: Signature) -> None:
+def _list_in_library(operation: Operation, signature: Signature) -> None:
     definition = FunctionDef(signature, attr_values(operation._attrs))
     if definition not in operation.graph._functions:
         operation.graph._functions.append(definition)

@@ -1,30 +1,65 @@
 """Operations: the nodes of a graph, grouped as the user made them."""
 
 import threading
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from tapeflow._src.graph_mode.definitions import NodeDef, attr_values
+from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.graph_mode.definitions import Attribute, NodeDef, attr_values
 from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.runtime.tensor import extend
 from tapeflow._src.state.variables import Variable
+from tapeflow._src.transforms.aliases import Nest, Source, Target
+
+if TYPE_CHECKING:  # A graph and its operations refer to each other.
+    from tapeflow._src.graph_mode.graph import Graph
+
+Element: TypeAlias = "Symbol | VariableBase | Operation"  # What a graph consists of.
+# What users may name an element by. An IndexedSlices stands for its parts.
+Fetch: TypeAlias = "Target | Operation | str"
+# The keys are tensors, their names, or tuples of those. A mapping's key type has to match exactly.
+Feeds: TypeAlias = Mapping[Any, Nest[TensorLike]]
+
+
+class Runner(Protocol):
+    """What operations and tensors need of a session."""
+
+    def run(self, fetches: Nest[Fetch], feed_dict: Feeds | None = None) -> Any: ...
 
 
 class _Sessions(threading.local):
     def __init__(self) -> None:
-        self.stack: list[Any] = []
+        self.stack: list[Runner] = []
 
 
 default_sessions = _Sessions()
 
 
 class Operation:
-    """One step of a `tf.Graph`: what one call of an op, a layer or a function added to it."""
+    """One step of a `tf.Graph`: what one call of an op, a layer or a function added to it.
+
+    Graphs make their operations; a tensor's `op` is the one that produces it.
+
+    Attributes:
+        graph: The `tf.Graph` that the operation belongs to.
+        name: Its name, which is unique in that graph.
+        type: TensorFlow's name for its kind, such as "MatMul".
+        control_inputs: The operations that run whenever this one does, and before it.
+
+    Examples:
+        >>> with tf.Graph().as_default():
+        ...     x = tf.compat.v1.placeholder(tf.float32, name="x")
+        ...     y = tf.exp(x, name="y")
+        >>> y.op, [tensor.name for tensor in y.op.inputs]
+        (<tf.Operation 'y' type=Exp>, ['x:0'])
+    """
 
     def __init__(
         self,
-        graph: Any,
+        graph: "Graph",
         name: str,
         type: str,
         scope: Scope | None,
@@ -38,14 +73,19 @@ class Operation:
         self._attrs = scope.attrs if scope else {}
 
     @property
-    def inputs(self) -> tuple[Any, ...]:
+    def inputs(self) -> tuple[Source, ...]:
         """The tensors and variables that the operation reads."""
         trace, found = self.graph._trace, []
         seen = {id(x) for node in self._nodes for x in node.outputs}
         for node in self._nodes:
             fresh = [x for x in trace.sources.get(node, node.inputs) if id(x) not in seen]
             seen.update(map(id, fresh))
-            found += [x for x in fresh if isinstance(x, Variable) or _made_in(trace, x)]
+            # Eager tensors, and the symbols that capture them, come from no operation.
+            found += [
+                x
+                for x in fresh
+                if isinstance(x, Variable) or (type(x) is Symbol and x in trace.producers)
+            ]
         return tuple(found)
 
     @property
@@ -64,30 +104,42 @@ class Operation:
 
     @property
     def node_def(self) -> NodeDef:
+        """A description with the operation's name, type, input names and attributes."""
         names = [x.name.removesuffix(":0") for x in self.inputs]
         names += [f"^{other.name}" for other in self.control_inputs]
         return NodeDef(self.name, self.type, names, attr_values(self._attrs))
 
-    def get_attr(self, name: str) -> Any:
-        """Returns an attribute: `_XlaCompile`, `_XlaScope`, or a placeholder's dtype or shape."""
+    def get_attr(self, name: str) -> Attribute:
+        """Looks up an attribute of the operation.
+
+        Args:
+            name: In a compile scope, "_XlaCompile", "_XlaScope" or
+                "_XlaSeparateCompiledGradients". For a placeholder, "dtype" or "shape".
+
+        Returns:
+            A flag, bytes, a dtype or a shape.
+
+        Raises:
+            ValueError: If the operation has no such attribute.
+        """
         if name not in self._attrs:
             raise ValueError(f"No attr named {name!r} in operation {self.name!r}")
         return self._attrs[name]
 
-    def run(self, feed_dict: Any = None, session: Any = None) -> None:
-        """Runs the operation in `session`, or in the default one."""
+    def run(self, feed_dict: Feeds | None = None, session: Runner | None = None) -> None:
+        """Runs the operation, and all that it depends on.
+
+        Args:
+            feed_dict: Values for placeholders or other tensors, as in `Session.run`.
+            session: The session to run in. By default, that of the innermost `with` block.
+        """
         _session(session).run(self, feed_dict)
 
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"
 
 
-def _made_in(trace: Any, x: Any) -> bool:
-    """Whether `x` comes from an operation, unlike eager tensors and the symbols that capture."""
-    return type(x) is Symbol and x in trace.producers
-
-
-def _session(session: Any) -> Any:
+def _session(session: Runner | None) -> Runner:
     if session is None and not default_sessions.stack:
         raise ValueError(
             "there is no default session; pass `session`, or use `with session.as_default():`"
@@ -119,6 +171,6 @@ class _Evaluation:
         return _session(session).run(self, feed_dict)
 
 
-def describe(tensor: Any) -> str:
+def describe(tensor: Symbol | VariableBase) -> str:
     """How errors speak of a graph's tensor or variable."""
     return f"{tensor.name!r} ({tensor.dtype.name}, shape {TensorShape(tensor.type.dims)})"

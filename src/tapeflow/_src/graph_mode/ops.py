@@ -1,30 +1,47 @@
-"""The ops that only a graph needs: placeholders, dependencies and initialization."""
+"""The ops that only a tf.Graph needs: placeholders, dependencies and initialization."""
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.graph import get_default_graph
-from tapeflow._src.graph_mode.operation import Operation
+from tapeflow._src.graph_mode.operation import Fetch, Operation
 from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.variables import Variable
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 
 def graph_trace() -> GraphTrace | None:
-    """The current trace, if ops now go straight into a graph."""
+    """The current trace, if ops now go straight into a tf.Graph."""
     trace = current_trace()
     return trace if isinstance(trace, GraphTrace) else None
 
 
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    """Returns a tensor whose value each run must feed. Any size, or the shape, may be None."""
+def placeholder(
+    dtype: DTypeLike, shape: ShapeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Makes a tensor of a `tf.Graph` whose value each run that needs it must feed.
+
+    Args:
+        dtype: The dtype that fed values are converted to.
+        shape: The shape that they must fit. A size of None allows any size, and a shape of None
+            any rank.
+        name: The name of the operation.
+
+    Returns:
+        A symbolic tensor, to be used as a key of `feed_dict`.
+
+    Raises:
+        RuntimeError: Outside a `tf.Graph`.
+    """
     trace, spec = current_trace(), TensorSpec(shape, dtype)
     if trace is None or trace.base is None:
         raise RuntimeError(
@@ -36,8 +53,25 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
         return trace.base.feedable(spec.type)  # type: ignore[no-any-return]
 
 
-def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
-    """Returns a tensor of the partly known `shape` that is `input` unless a run feeds it."""
+def placeholder_with_default(
+    input: TensorLike, shape: ShapeLike | None, name: str | None = None
+) -> Tensor:
+    """Makes a placeholder that need not be fed.
+
+    Args:
+        input: The value for the runs that do not feed it.
+        shape: The shape that `input` and fed values must fit, in which sizes may be None.
+        name: The name of the operation.
+
+    Returns:
+        A tensor of that shape. Outside a `tf.Graph`, `input` as a tensor.
+
+    Examples:
+        >>> with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        ...     rate = tf.compat.v1.placeholder_with_default(0.5, [])
+        ...     print(session.run(rate), session.run(rate, {rate: 2.0}))
+        0.5 2.0
+    """
     default = to_tensor(input)
     spec = TensorSpec(shape, default.dtype)
     if not spec.is_compatible_with(default):
@@ -49,10 +83,29 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
     return deferred.bind(default, params=DeferredParams(pending))
 
 
-def control_dependencies(control_inputs: Iterable[Any] | None) -> Any:
-    """In a graph, makes the operations of a `with` block run `control_inputs` first.
+def control_dependencies(
+    control_inputs: Iterable[Fetch] | None,
+) -> contextlib.AbstractContextManager[None]:
+    """In a `tf.Graph`, makes the operations of a `with` block run `control_inputs` first.
 
     Eagerly and in `tf.function` it does nothing, since every effect happens there, in order.
+
+    Args:
+        control_inputs: Operations, or tensors that stand for theirs. They add to those of
+            enclosing blocks. None drops those instead.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        ...     steps = tf.Variable(0)
+        ...     with tf.control_dependencies([steps.assign_add(1)]):
+        ...         step = tf.no_op()
+        ...     session.run(tf.compat.v1.global_variables_initializer())
+        ...     session.run(step)
+        ...     print(session.run(steps))
+        1
     """
     trace = graph_trace()
     if trace is None:
@@ -60,8 +113,16 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> Any:
     return trace.owner.control_dependencies(control_inputs)
 
 
-def group(*inputs: Any, name: str | None = None) -> Operation | None:
-    """In a graph, returns an operation that runs all of `inputs`. Elsewhere returns None."""
+def group(*inputs: Nest[Fetch | None], name: str | None = None) -> Operation | None:
+    """Makes one operation that runs several.
+
+    Args:
+        *inputs: Operations and tensors, in any nests. None is skipped.
+        name: The name of the operation.
+
+    Returns:
+        An operation with no outputs. Outside a `tf.Graph` None, since the inputs run anyway.
+    """
     trace = graph_trace()
     if trace is None:
         return None
@@ -73,20 +134,47 @@ def group(*inputs: Any, name: str | None = None) -> Operation | None:
 
 
 def no_op(name: str | None = None) -> Operation | None:
-    """In a graph, returns an operation that does nothing. Elsewhere returns None."""
+    """Makes an operation that does nothing but run its control dependencies.
+
+    Args:
+        name: The name of the operation.
+
+    Returns:
+        The operation, or None outside a `tf.Graph`.
+    """
     return group(name=name or "NoOp")
 
 
-def global_variables(scope: str | None = None) -> list[Any]:
-    """Returns the default graph's variables, or those whose name matches `scope`."""
+def global_variables(scope: str | None = None) -> list[Variable]:
+    """Lists the default graph's variables.
+
+    Args:
+        scope: A regular expression. If given, only variables whose name starts with a match.
+
+    Returns:
+        A new list, oldest first.
+    """
     return get_default_graph().get_collection("variables", scope)
 
 
-def trainable_variables(scope: str | None = None) -> list[Any]:
-    """Returns the default graph's trainable variables, or those whose name matches `scope`."""
+def trainable_variables(scope: str | None = None) -> list[Variable]:
+    """Lists the default graph's trainable variables.
+
+    Args:
+        scope: A regular expression. If given, only variables whose name starts with a match.
+
+    Returns:
+        A new list, oldest first.
+    """
     return get_default_graph().get_collection("trainable_variables", scope)
 
 
 def global_variables_initializer() -> Operation | None:
-    """Returns an operation that gives each variable of the default graph its initial value."""
+    """Makes an operation that gives the default graph's variables their initial values.
+
+    It covers the variables that exist now. Each session has to run it for itself.
+
+    Returns:
+        The operation, or None outside a `tf.Graph`.
+    """
     return group([variable.initializer for variable in global_variables()], name="init")

@@ -4,11 +4,10 @@ import contextlib
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from tapeflow._src._native import current_trace
-from tapeflow._src.graph_mode.definitions import NodeDef, op_type
+from tapeflow._src.graph_mode.definitions import Attribute, NodeDef, op_type
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.trace import Trace
 
@@ -20,7 +19,7 @@ class Scope:
     """Ops that may be compiled together."""
 
     name: str | None  # None for a boundary that shows in no attribute.
-    compile: Any = True  # A flag, or a predicate that `of` turns into one.
+    compile: bool | Callable[[NodeDef], bool] = True  # `decided` turns a predicate into a flag.
     separate_gradients: bool = False
     call: object = None  # Sets one call of a `noinline` function apart from all else.
 
@@ -30,6 +29,7 @@ class Scope:
         return self.decided(NodeDef(current_prefix() + (name or kind), kind))
 
     def decided(self, node: NodeDef) -> "Scope":
+        """The scope of one operation, for which a predicate has become a flag."""
         if not callable(self.compile):
             return self
         return dataclasses.replace(self, compile=bool(self.compile(node)))
@@ -41,11 +41,12 @@ class Scope:
         return dataclasses.replace(self, name=f"{self.name}_grad_{prefix.replace('/', '_')}")
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> dict[str, Attribute]:
+        """The attributes by which TensorFlow shows a scope on an operation."""
         if self.name is None:
             return {}
         return {
-            "_XlaCompile": self.compile,
+            "_XlaCompile": bool(self.compile),
             "_XlaScope": self.name.encode(),
             "_XlaSeparateCompiledGradients": self.separate_gradients,
         }
@@ -53,6 +54,7 @@ class Scope:
 
 @contextlib.contextmanager
 def entered(trace: Trace, scope: Scope | None) -> Iterator[None]:
+    """Puts the nodes that a block stages in `scope`."""
     before, trace.scope = trace.scope, scope
     try:
         yield
@@ -71,12 +73,30 @@ def _next_name(trace: Trace) -> str:
 
 
 @contextlib.contextmanager
-def jit_scope(compile_ops: Any = True, separate_compiled_gradients: bool = False) -> Iterator[None]:
-    """Compiles the ops of a block together, and never with those of another scope.
+def jit_scope(
+    compile_ops: bool | Callable[[NodeDef], bool] = True, separate_compiled_gradients: bool = False
+) -> Iterator[None]:
+    """Compiles the ops of a `with` block together, and never with those of another scope.
 
-    With `compile_ops=False` they run one by one. It may also be a predicate that decides for an op,
-    given a node with a `name` and a type `op`. Gradients join the scope of their forward op, unless
-    `separate_compiled_gradients` gives each call of `tf.gradients` a scope of its own.
+    A scope inside another keeps the outer one's name, so their ops may still be fused.
+
+    Args:
+        compile_ops: False runs the ops one by one. A predicate decides for each op, given a node
+            with its `name` and its type in `op`.
+        separate_compiled_gradients: Whether each call of `tf.gradients` gets a scope of its own.
+            Otherwise gradients join the scope of their forward op.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        RuntimeError: Outside every `tf.function` and `tf.Graph`.
+
+    Examples:
+        >>> with tf.Graph().as_default(), tf.xla.experimental.jit_scope():
+        ...     y = tf.exp(tf.constant(1.0))
+        >>> y.op.get_attr("_XlaScope")
+        b'jit_scope_0'
     """
     trace = current_trace()
     if trace is None:

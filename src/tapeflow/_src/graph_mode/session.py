@@ -1,14 +1,22 @@
 """Sessions: they run graphs, and hold the values of their variables."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.graph_mode.graph import Graph, get_default_graph
-from tapeflow._src.graph_mode.operation import Operation, default_sessions, describe
+from tapeflow._src.graph_mode.operation import (
+    Element,
+    Feeds,
+    Fetch,
+    Operation,
+    default_sessions,
+    describe,
+)
 from tapeflow._src.graph_mode.plan import Plan, make_plan
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_array
@@ -17,6 +25,7 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.transforms.aliases import Nest, Source
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import FailedPreconditionError
@@ -25,7 +34,7 @@ from tapeflow._src.util.locks import Lock
 _PLAN_LIMIT = 256
 
 
-def _fed_value(target: Any, value: Any) -> Tensor:
+def _fed_value(target: Symbol, value: TensorLike) -> Tensor:
     if isinstance(value, Symbol):
         raise TypeError(f"the feed for {describe(target)} must be data, not the tensor {value!r}")
     try:
@@ -38,41 +47,69 @@ def _fed_value(target: Any, value: Any) -> Tensor:
     return from_numpy(array)
 
 
-def _parts(fetch: Any) -> list[Any]:
+def _parts(fetch: Fetch) -> list[Fetch]:
     if not isinstance(fetch, IndexedSlices):
         return [fetch]
     return [x for x in (fetch.values, fetch.indices, fetch.dense_shape) if x is not None]
 
 
 class Session:
-    """Runs parts of a graph. In a `with` block, it and its graph are the defaults.
+    """Runs parts of a `tf.Graph`, and holds its own values of that graph's variables.
 
-    `config` is a hint, which has no effect.
+    In a `with` block, the session and its graph are the defaults. It closes when the block ends.
+
+    Args:
+        target: Must be empty: a session runs in this process.
+        graph: The graph to run. By default, the default graph.
+        config: Has no effect.
+
+    Examples:
+        >>> with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        ...     x = tf.compat.v1.placeholder(tf.float32, [None])
+        ...     w = tf.Variable(2.0)
+        ...     session.run(tf.compat.v1.global_variables_initializer())
+        ...     print(session.run(w * x, {x: [1.0, 3.0]}))
+        [2. 6.]
     """
 
-    def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None) -> None:
+    def __init__(self, target: str = "", graph: Graph | None = None, config: object = None) -> None:
         if target:
             raise ValueError(f"a session runs in this process, so its target cannot be {target!r}")
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a tf.Graph, got {graph!r}")
         self.graph = graph or get_default_graph()
         self._values: dict[int, Tensor] = {}  # By the serial number of each variable.
-        self._plans: dict[Any, Plan] = {}
+        self._plans: dict[Hashable, Plan] = {}
         self._planning = Lock()
         self._defaults = contextlib.ExitStack()
         self._closed = False
 
     def run(
         self,
-        fetches: Any,
-        feed_dict: Mapping[Any, Any] | None = None,
-        options: Any = None,
-        run_metadata: Any = None,
+        fetches: Nest[Fetch],
+        feed_dict: Feeds | None = None,
+        options: object = None,
+        run_metadata: None = None,
     ) -> Any:
-        """Returns a NumPy value for each tensor in a nest, and None for each operation.
+        """Computes tensors and runs operations, and only what those depend on.
 
-        Only what the fetches need is run. `feed_dict` gives values to placeholders, or to any other
-        tensors. Names may stand for tensors and operations. `options` is a hint, with no effect.
+        Operations run in the order in which they were made. The first run with given fetches and
+        shapes of feeds compiles a program, which later ones reuse.
+
+        Args:
+            fetches: A tensor, variable, IndexedSlices or operation, or a nest of them. Names may
+                stand for tensors and operations.
+            feed_dict: Values for placeholders, or for other tensors, by tensor or by name.
+            options: Has no effect.
+            run_metadata: Must be None.
+
+        Returns:
+            A nest like `fetches`, with a NumPy value for each tensor and None for each operation.
+
+        Raises:
+            InvalidArgumentError: If a placeholder that is needed was not fed.
+            FailedPreconditionError: If a variable is read before it is initialized.
+            RuntimeError: If the session is closed.
         """
         if self._closed:
             raise RuntimeError("attempted to use a closed Session")
@@ -90,7 +127,7 @@ class Session:
             for x in leaves
         )
 
-    def _feeds(self, feed_dict: Mapping[Any, Any]) -> dict[Symbol, Tensor]:
+    def _feeds(self, feed_dict: Feeds) -> dict[Symbol, Tensor]:
         feeds = {}
         for keys, values in feed_dict.items():
             leaves, structure = nest.split(keys)
@@ -101,7 +138,7 @@ class Session:
                 feeds[target] = _fed_value(target, value)
         return feeds
 
-    def _execute(self, fetches: list[Any], feeds: dict[Symbol, Tensor]) -> list[Tensor]:
+    def _execute(self, fetches: list[Element], feeds: dict[Symbol, Tensor]) -> list[Tensor]:
         types = {x: value.type for x, value in feeds.items()}
         key = tuple(map(id, fetches)), tuple(map(id, feeds)), *types.values()
         with self._planning:
@@ -118,7 +155,7 @@ class Session:
                 variable._value = value
         return list(outputs[:count])
 
-    def _read(self, source: Any) -> Any:
+    def _read(self, source: Source) -> Tensor:
         """Each session has its own variables and random streams, but shares eager variables."""
         if not isinstance(source, VariableBase):
             return source
@@ -136,7 +173,13 @@ class Session:
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Session"]:
-        """Makes `Tensor.eval` and `Operation.run` use this session in a `with` block."""
+        """Makes `Tensor.eval` and `Operation.run` use this session in a `with` block.
+
+        The session stays open afterwards, and the default graph does not change.
+
+        Returns:
+            A context manager that gives the session.
+        """
         default_sessions.stack.append(self)
         try:
             yield self

@@ -1,6 +1,6 @@
 """The trace behind a tf.Graph, which never closes and sorts its nodes into operations.
 
-No op knows of graphs. The nodes that are staged during one call from the user's code are one
+No op knows of tf.Graph. The nodes that are staged during one call from the user's code are one
 operation, and the assignments and effects among them happen whenever any of them runs.
 """
 
@@ -10,7 +10,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.definitions import NodeDef, op_type
@@ -18,12 +18,21 @@ from tapeflow._src.graph_mode.operation import Operation, describe
 from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Origin, Params, Symbol
 from tapeflow._src.ir.names import current_prefix
-from tapeflow._src.ir.primitive import NO_PARAMS
+from tapeflow._src.ir.primitive import NO_PARAMS, Primitive
 from tapeflow._src.ir.trace import PACKAGE, Trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Seeds
 from tapeflow._src.primitives.elementwise import stop_gradient
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.gradients import GradientOrigin
+
+if TYPE_CHECKING:  # A graph and its trace refer to each other.
+    from tapeflow._src.graph_mode.graph import Graph
+
+# Tells apart the operations of one call. `tf.gradients` makes one for each forward Operation that
+# it differentiates, and one for each tensor, given by its serial number, whose cotangents it sums.
+# Every other node has the key None.
+_Key = Operation | int | None
 
 
 def _entry_point() -> FrameType:
@@ -45,6 +54,8 @@ def _title(entry: FrameType) -> tuple[str, str]:
 
 
 class _Names:
+    """Hands out names, none of them twice."""
+
     def __init__(self) -> None:
         self._counts: collections.Counter[str] = collections.Counter()
 
@@ -63,15 +74,17 @@ class _Call:
     """A call from the user's code. Only one that takes gradients makes several operations."""
 
     entry: FrameType | None  # None for a block of `GraphTrace.operation`.
-    operations: dict[Any, Operation] = dataclasses.field(default_factory=dict)
+    operations: dict[_Key, Operation] = dataclasses.field(default_factory=dict)
     effects: list[Node] = dataclasses.field(default_factory=list)
     prefixes: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class GraphTrace(Trace):
-    integer_gradients = True
+    """The trace of one tf.Graph, its `owner`."""
 
-    def __init__(self, owner: Any) -> None:
+    owner: "Graph"
+
+    def __init__(self, owner: "Graph") -> None:
         super().__init__(inherit=False)
         self.parent, self.base, self.owner = None, self, owner
         self.operations: dict[str, Operation] = {}
@@ -114,8 +127,8 @@ class GraphTrace(Trace):
                 operations[key] = self._new(current_prefix() + name, kind)
         return operations[key]
 
-    def _gradient_key(self, origin: Origin | None) -> Any:
-        """The operation that `origin` is a gradient of, or the serial of a tensor that it sums."""
+    def _gradient_key(self, origin: Origin | None) -> _Key:
+        """Which of a call's operations a node of this origin belongs to."""
         if not isinstance(origin, GradientOrigin) or origin.forward is None:
             return None
         forward, summed = self.producers.get(origin.forward.output), origin.summed
@@ -123,7 +136,7 @@ class GraphTrace(Trace):
             return forward
         return summed.serial
 
-    def _new_gradient(self, origin: GradientOrigin, key: Any) -> Operation:
+    def _new_gradient(self, origin: GradientOrigin, key: Operation | int) -> Operation:
         prefixes = self._call.prefixes
         if origin.prefix not in prefixes:
             prefixes[origin.prefix] = self.unique_name(current_prefix() + origin.prefix)
@@ -137,7 +150,9 @@ class GraphTrace(Trace):
     def handle(self) -> Operation:
         return self._running(None)
 
-    def add(self, primitive: Any, inputs: Sequence[Any], params: Params) -> Node[Params]:
+    def add(
+        self, primitive: Primitive[Params], inputs: Sequence[Tensor], params: Params
+    ) -> Node[Params]:
         node = super().add(primitive, inputs, params)
         operation = self._running(node.origin)
         operation._nodes.append(node)
@@ -156,15 +171,15 @@ class GraphTrace(Trace):
         operation._outputs.append(symbol)
         return symbol
 
-    def _refuse_stranger(self, value: Any) -> None:
+    def _refuse_stranger(self, value: Source) -> None:
         if getattr(value, "graph", self.owner) is not self.owner:
             raise ValueError(f"{describe(value)} must be from the same graph, but is from another")
 
-    def capture(self, value: Any) -> Symbol:
+    def capture(self, value: Source) -> Symbol:
         self._refuse_stranger(value)
         return super().capture(value)
 
-    def assign(self, variable: VariableBase, value: Tensor) -> Any:
+    def assign(self, variable: VariableBase, value: Tensor) -> Tensor:
         """Stages an assignment, which later reads see only in the runs that include it."""
         self._refuse_stranger(variable)
         node = self.add(stop_gradient, (value,), NO_PARAMS)

@@ -8,24 +8,33 @@ from typing import Any
 from tapeflow._src._native import Executable, current_recorders, set_recorders
 from tapeflow._src.autodiff.jvp import forward_executable
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import zeros_like
+from tapeflow._src.transforms.aliases import Nest, Source, Target
 from tapeflow._src.transforms.rules import Backward, transposed
-from tapeflow._src.transforms.tape import UnconnectedGradients, conform, tensors_in, wants_zeros
+from tapeflow._src.transforms.tape import (
+    Unconnected,
+    UnconnectedGradients,
+    conform,
+    tensors_in,
+    wants_zeros,
+)
 from tapeflow._src.util import nest
 
 _SERIAL = operator.attrgetter("serial")
 
 
-class _Tangents:
+class TangentRecorder:
     """The recorder behind an accumulator. It keeps a tangent for as long as its tensor lives."""
 
     def __init__(self) -> None:
         self.by_serial: dict[int, Tensor] = {}
-        self._watchers: dict[int, Any] = {}
+        self._watchers: dict[int, weakref.ref[Tensor]] = {}
 
-    def add(self, primal: Any, tangent: Tensor) -> None:
+    def add(self, primal: Source, tangent: Tensor) -> None:
         serial, tangents, watchers = primal.serial, self.by_serial, self._watchers
         tangents[serial] = tangent
         if type(primal) is Tensor:
@@ -34,19 +43,26 @@ class _Tangents:
             )
 
     def __del__(self) -> None:
-        self._watchers.clear()  # They refer to the tangents, which would wait for the collector.
+        # The callbacks form a cycle with the tangents, which would wait for the garbage collector.
+        self._watchers.clear()
 
-    def of(self, x: Any) -> Any:
+    def of(self, x: Source) -> Tensor | None:
         """The tangent of `x`, or None."""
         tangent = self.by_serial.get(x.serial)
         if tangent is None or tangent.type is x.type or tangent.type.concrete:
             return tangent
         return with_shape(tangent, x.type.dims)  # `set_shape` may have told more of `x` since.
 
-    def watches(self, inputs: Sequence[Any]) -> bool:
+    def watches(self, inputs: Sequence[Source]) -> bool:
         return not self.by_serial.keys().isdisjoint(map(_SERIAL, inputs))
 
-    def record(self, executable: Executable, inputs: Any, outputs: Any, origin: Any) -> None:
+    def record(
+        self,
+        executable: Executable,
+        inputs: Sequence[Source],
+        outputs: Sequence[Tensor],
+        origin: Origin | None,
+    ) -> None:
         recorders = self._hide()
         try:
             tangents = list(map(self.of, inputs))
@@ -59,7 +75,9 @@ class _Tangents:
         for target, tangent in zip(targets, results, strict=True):
             self.add(outputs[target], tangent)
 
-    def record_rule(self, backward: Backward, inputs: Any, outputs: Any) -> None:
+    def record_rule(
+        self, backward: Backward, inputs: Sequence[Source], outputs: Sequence[Tensor]
+    ) -> None:
         recorders = self._hide()
         try:
             found = transposed(backward, outputs, list(map(self.of, inputs)))
@@ -80,10 +98,27 @@ class _Tangents:
 
 
 class ForwardAccumulator:
-    """Computes, beside each op in its `with` block, the derivative along `tangents`."""
+    """Computes Jacobian-vector products in forward mode, beside each op in its `with` block.
 
-    def __init__(self, primals: Any, tangents: Any) -> None:
-        self._tangents = _Tangents()
+    One pass gives the derivative of every result along one direction, and keeps nothing for
+    later. Accumulators and tapes nest in any order: an accumulator around a tape's gradient gives
+    a Hessian-vector product.
+
+    Args:
+        primals: A tensor or variable, or a nest of them. Each may appear only once.
+        tangents: The direction: a value for each primal, which is converted to its dtype and
+            broadcast to its shape.
+
+    Examples:
+        >>> x = tf.constant([1.0, 2.0])
+        >>> with tf.autodiff.ForwardAccumulator(x, tf.constant([1.0, 0.5])) as accumulator:
+        ...     y = x * x
+        >>> accumulator.jvp(y).numpy().tolist()
+        [2.0, 2.0]
+    """
+
+    def __init__(self, primals: Nest[Source], tangents: Nest[TensorLike]) -> None:
+        self._tangents = TangentRecorder()
         leaves, directions = tensors_in(primals, "a primal")[0], nest.flatten(tangents)
         if len(leaves) != len(directions):
             raise ValueError(f"there are {len(leaves)} primals but {len(directions)} tangents")
@@ -105,11 +140,24 @@ class ForwardAccumulator:
     def __exit__(self, *_: object) -> None:
         set_recorders(tuple(r for r in current_recorders() if r is not self._tangents))
 
-    def jvp(self, primals: Any, unconnected_gradients: Any = UnconnectedGradients.NONE) -> Any:
-        """Returns the derivative of each tensor in a nest, or None where it has none."""
+    def jvp(
+        self, primals: Nest[Target], unconnected_gradients: Unconnected = UnconnectedGradients.NONE
+    ) -> Any:
+        """Returns the derivatives of tensors along this accumulator's tangents.
+
+        It may be called inside the `with` block or after it, any number of times.
+
+        Args:
+            primals: A tensor that was computed in the block, or a nest of them.
+            unconnected_gradients: What to give for a tensor that does not depend on the
+                accumulator's primals: None for "none", or zeros for "zero".
+
+        Returns:
+            A nest like `primals`, in which each derivative has the shape of its tensor.
+        """
         zeros = wants_zeros(unconnected_gradients)
 
-        def tangent(x: Any) -> Any:
+        def tangent(x: Target) -> Tensor | IndexedSlices | None:
             if isinstance(x, IndexedSlices):
                 rows = tangent(x.values)
                 return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, ParamSpec, TypeGuard, TypeVar, overload
 
 from tapeflow._src._native import VariableBase, current_recorders, current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable
@@ -13,17 +14,22 @@ from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import NO_PARAMS, executable_for
-from tapeflow._src.ir.sizes import compatible
+from tapeflow._src.ir.primitive import NO_PARAMS, Tangents, executable_for
+from tapeflow._src.ir.sizes import Dims, compatible
 from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.primitives import elementwise
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.reductions import sum_to
+from tapeflow._src.transforms.aliases import Nest, Source
 from tapeflow._src.transforms.rules import Backward, MarkerParams, custom, filled
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError, UnimplementedError
+
+_Params = ParamSpec("_Params")
+_Result = TypeVar("_Result")
+_GradientFunction = Callable[..., Nest["TensorLike | None"]]
 
 
 class _VariableWatcher:
@@ -32,35 +38,35 @@ class _VariableWatcher:
     def __init__(self) -> None:
         self.variables: dict[int, VariableBase] = {}
 
-    def watches(self, inputs: Sequence[Any]) -> bool:
+    def watches(self, inputs: Sequence[Source]) -> bool:
         self.variables.update(
             (x.serial, x) for x in inputs if isinstance(x, VariableBase) and x._trainable
         )
         return False
 
 
-def _broadcasts(small: Any, large: Any) -> bool:
+def _broadcasts(small: Dims, large: Dims) -> bool:
     return all(a == 1 or compatible(a, b) for a, b in zip(small[::-1], large[::-1], strict=False))
 
 
 @op("gradient", "source")
-def _custom_gradient(gradient: Any, source: Any) -> Tensor:
+def _custom_gradient(gradient: TensorLike, source: TensorLike) -> Tensor:
     """A gradient in its source's shape. Axes that broadcasting added are summed."""
     x = to_tensor(source)
-    share = to_tensor(gradient, x.dtype)
-    if len(share.dims) <= len(x.dims) and _broadcasts(share.dims, x.dims):
-        return broadcast(share, x.dims)
-    if len(share.dims) >= len(x.dims) and _broadcasts(x.dims, share.dims):
-        return sum_to(share, x.dims)
-    raise ShapeError(f"a gradient of type {share.type} does not fit an argument of type {x.type}")
+    given = to_tensor(gradient, x.dtype)
+    if len(given.dims) <= len(x.dims) and _broadcasts(given.dims, x.dims):
+        return broadcast(given, x.dims)
+    if len(given.dims) >= len(x.dims) and _broadcasts(x.dims, given.dims):
+        return sum_to(given, x.dims)
+    raise ShapeError(f"a gradient of type {given.type} does not fit an argument of type {x.type}")
 
 
-def _takes_variables(function: Callable[..., Any]) -> bool:
+def _takes_variables(function: _GradientFunction) -> bool:
     parameters = inspect.signature(function).parameters
     return "variables" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def _has_gradient(value: Any) -> bool:
+def _has_gradient(value: object) -> TypeGuard[Source]:
     return isinstance(value, Tensor | VariableBase) and value.type.dtype.differentiable
 
 
@@ -68,7 +74,11 @@ class _Rule:
     """A user's gradient function, as a map from flat cotangents to a gradient for each source."""
 
     def __init__(
-        self, function: Any, arguments: list[Any], variables: list[VariableBase], results: list[Any]
+        self,
+        function: _GradientFunction,
+        arguments: Sequence[object],
+        variables: list[VariableBase],
+        results: Sequence[Tensor | None],
     ) -> None:
         if variables and not _takes_variables(function):
             names = [getattr(v, "name", "") for v in variables]
@@ -80,7 +90,7 @@ class _Rule:
         self.given = [*arguments, *variables]
         self.sources = [read_if_variable(x) for x in self.given if _has_gradient(x)]
 
-    def __call__(self, cotangents: Sequence[Any]) -> list[Any]:
+    def __call__(self, cotangents: Tangents) -> Tangents:
         present = iter(filled(cotangents, [y for y in self.results if y is not None]))
         upstream = [None if y is None else next(present) for y in self.results]
         count = len(self.given) - len(self.variables)
@@ -101,7 +111,8 @@ class _Rule:
         return [None if g is None else _custom_gradient(g, x) for g, x in pairs]
 
 
-def _counted(gradients: Any, count: int, what: str) -> list[Any]:
+def _counted(gradients: Nest[TensorLike | None], count: int, what: str) -> list[TensorLike | None]:
+    """The flat list of what a gradient function returned, which must have `count` items."""
     leaves = [] if gradients is None and not count else nest.flatten(gradients)
     if len(leaves) != count:
         raise ValueError(
@@ -114,11 +125,15 @@ def _counted(gradients: Any, count: int, what: str) -> list[Any]:
 def record(
     recorders: Sequence[Any],
     backward: Backward,
-    sources: Sequence[Any],
+    sources: Sequence[Source],
     outputs: Sequence[Tensor],
     aliases: Sequence[tuple[Tensor, Tensor]] = (),
 ) -> None:
-    """Tells recorders of an eager call. In each pair of `aliases`, the second follows the first."""
+    """Tells recorders that `backward` gives the gradient of an eager call.
+
+    Each pair of `aliases` is an output and a tensor of the same value, which is recorded as a copy
+    of that output, so that its derivatives follow the rule too.
+    """
     for recorder in recorders:
         if recorder.watches(sources):
             recorder.record_rule(backward, sources, outputs)
@@ -136,8 +151,8 @@ def _attach_eagerly(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequ
     return outputs
 
 
-def _captured_value(value: Any) -> Tensor:
-    """A stream gives the backward pass a state of its own, since that pass cannot advance it."""
+def _captured_value(value: Source) -> Tensor:
+    """A capture's value. A backward pass cannot advance a random stream, so it gets its own."""
     if not hasattr(value, "split_stream"):
         return read_if_variable(value)
     state = value.split_stream(read_if_variable(value), 1)[0]
@@ -145,7 +160,9 @@ def _captured_value(value: Any) -> Tensor:
     return state  # type: ignore[no-any-return]
 
 
-def _backward_graph(rule: _Rule, results: list[Tensor], own: list[bool]) -> tuple[Graph, list[Any]]:
+def _backward_graph(
+    rule: _Rule, results: list[Tensor], own: list[bool]
+) -> tuple[Graph, list[Tensor]]:
     """The graph that a `custom` node holds, and that node's inputs after the results."""
     types, count = [y.type for y in results], len(results)
     traced = trace_function(lambda *cotangents: rule(cotangents), types)
@@ -153,6 +170,7 @@ def _backward_graph(rule: _Rule, results: list[Tensor], own: list[bool]) -> tupl
         raise UnimplementedError(f"a traced custom gradient cannot assign variables: {assigned}")
     sources = [x for x, present in zip(rule.sources, traced.present, strict=True) if present]
     rest = [*sources, *map(_captured_value, traced.captures)]
+    # A captured tensor that is one of the results is read from the node's outputs instead.
     position = {y.serial: i for i, y in enumerate(results) if own[i]}
     picks = [position.get(x.serial, i) for i, x in enumerate(rest, count)][len(sources) :]
 
@@ -172,8 +190,14 @@ def _attach_in_trace(rule: _Rule, results: list[Tensor], own: list[bool]) -> Seq
     return custom.bind_all([*results, *rest], MarkerParams(graph, len(results)))
 
 
-def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    watcher, start = _VariableWatcher(), Symbol(TensorType(dtypes.bool, ()), None).serial
+def _call(
+    function: Callable[..., tuple[_Result, _GradientFunction]],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> _Result:
+    watcher = _VariableWatcher()
+    # Serial numbers only grow, so a tensor with a later one than this was made by the function.
+    start = Symbol(TensorType(dtypes.bool, ()), None).serial
     with recording((*current_recorders(), watcher)):
         answer = with_autograph(function)(*args, **kwargs)
         if not isinstance(answer, list | tuple) or len(answer) != 2 or not callable(answer[1]):
@@ -192,22 +216,34 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
     return spec.unflatten([None if y is None else next(outputs) for y in leaves])
 
 
-class _CustomGradient:
+class _CustomGradient(Generic[_Result]):
     """A decorated function. As a method it binds first, so that `self` needs no gradient."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Callable[..., tuple[_Result, _GradientFunction]]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
 
-    def __get__(self, instance: Any, owner: Any = None) -> "_CustomGradient":
+    def __get__(self, instance: object, owner: type | None = None) -> "_CustomGradient[_Result]":
         binds = instance is not None and hasattr(self._function, "__get__")
         return _CustomGradient(self._function.__get__(instance, owner)) if binds else self
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> _Result:
         return _call(self._function, args, kwargs)
 
 
-def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
+@overload
+def custom_gradient(
+    f: Callable[_Params, tuple[_Result, _GradientFunction]],
+) -> Callable[_Params, _Result]: ...
+@overload
+def custom_gradient(
+    f: None = None,
+) -> Callable[
+    [Callable[_Params, tuple[_Result, _GradientFunction]]], Callable[_Params, _Result]
+]: ...
+def custom_gradient(
+    f: Callable[..., tuple[_Result, _GradientFunction]] | None = None,
+) -> Callable[..., Any]:
     """Decorates a function that returns its result and the function that gives its gradient.
 
     The gradient function takes an upstream gradient for each result, and returns a gradient or
@@ -215,25 +251,48 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     and returns a pair: those gradients, and a list with one for each variable. Forward mode,
     vectorization and higher orders all follow the rule.
 
-    >>> @tf.custom_gradient
-    ... def rounded(x):
-    ...     return tf.round(x), lambda upstream: upstream
-    >>> x = tf.Variable(0.3)
-    >>> with tf.GradientTape() as tape:
-    ...     y = rounded(x)
-    >>> float(tape.gradient(y, x))
-    1.0
+    Args:
+        f: A function that returns `(result, gradient_function)`. Its keyword arguments, and the
+            `self` of a method, get no gradient.
+
+    Returns:
+        A function that returns only the result. Without `f`, the decorator itself.
+
+    Examples:
+        >>> @tf.custom_gradient
+        ... def rounded(x):
+        ...     return tf.round(x), lambda upstream: upstream
+        >>> x = tf.Variable(0.3)
+        >>> with tf.GradientTape() as tape:
+        ...     y = rounded(x)
+        >>> float(tape.gradient(y, x))
+        1.0
     """
     return custom_gradient if f is None else _CustomGradient(f)
 
 
-def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns a function that computes `f`, and has the gradient of the identity."""
+def grad_pass_through(f: Callable[_Params, _Result]) -> Callable[_Params, _Result]:
+    """Gives a function the gradient of the identity, as a straight-through estimator does.
 
-    def unchanged(*upstream: Tensor, variables: Sequence[VariableBase] = ()) -> Any:
+    Args:
+        f: A function with one result for each positional argument, of the same shape.
+
+    Returns:
+        A function that computes `f`, and hands each upstream gradient to the matching argument.
+        Variables that `f` reads get no gradient.
+
+    Examples:
+        >>> x = tf.Variable(1.4)
+        >>> with tf.GradientTape() as tape:
+        ...     y = 3 * tf.grad_pass_through(tf.floor)(x)
+        >>> float(y), float(tape.gradient(y, x))
+        (3.0, 3.0)
+    """
+
+    def unchanged(*upstream: Tensor, variables: Sequence[VariableBase] = ()) -> Nest[Tensor | None]:
         return (upstream, [None] * len(variables)) if variables else upstream
 
-    def passing(*args: Any, **kwargs: Any) -> Any:
+    def passing(*args: _Params.args, **kwargs: _Params.kwargs) -> tuple[_Result, _GradientFunction]:
         return with_autograph(f)(*args, **kwargs), unchanged
 
     return functools.update_wrapper(_CustomGradient(passing), f, updated=())

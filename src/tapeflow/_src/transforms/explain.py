@@ -1,26 +1,29 @@
 """Saying why a gradient is None."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src._native import Executable, Tape, VariableBase
 from tapeflow._src.deferred.pending import pending_of
 from tapeflow._src.ir.graph import Node, Origin
 from tapeflow._src.primitives.elementwise import stop_gradient
+from tapeflow._src.transforms.aliases import Source
 
-# What is known of a value: absent if the source does not reach it, this if the gradient does, and
-# otherwise the text of what stopped the gradient.
+# Each value has a state: None if it does not depend on the source, `_LIVE` if a gradient can flow
+# from it to the source, and otherwise a text that names what stops that gradient.
 _LIVE = "live"
 
 
 def _merged(states: Sequence[str | None]) -> str | None:
+    """The state of a value with these inputs. One live path is enough."""
     return _LIVE if _LIVE in states else next((state for state in states if state), None)
 
 
 def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
     """Why an output of a node has no derivative in the node's inputs, if it has none."""
     origin, dtype = node.origin or origin, node.outputs[index].dtype
-    name = str(origin if origin and origin.line else origin.op if origin else node.primitive)
+    name = node.primitive.name
+    if origin is not None:
+        name = str(origin) if origin.line else origin.op
     if node.primitive is stop_gradient:
         return name if "stop_gradient" in name else f"a stop_gradient in {name}"
     if not dtype.differentiable:
@@ -32,7 +35,10 @@ def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
     return None
 
 
-def _through(executable: Executable, states: Sequence[str | None], origin: Any) -> list[str | None]:
+def _through(
+    executable: Executable, states: Sequence[str | None], origin: Origin | None
+) -> list[str | None]:
+    """The state of each output of a recorded call, from those of its inputs."""
     graph = executable.graph
     known = dict(zip(graph.inputs, states, strict=True))
     for node in graph.nodes:
@@ -42,7 +48,7 @@ def _through(executable: Executable, states: Sequence[str | None], origin: Any) 
     return [known[y] for y in graph.outputs]
 
 
-def _not_watched(source: Any) -> str:
+def _not_watched(source: Source) -> str:
     if isinstance(source, VariableBase) and source._trainable:
         return (
             "the source is not watched, or was not read while the tape was recording, so there is "
@@ -55,7 +61,8 @@ def _not_watched(source: Any) -> str:
     return f"the source is not watched: it is {what}, so call tape.watch(source) before using it"
 
 
-def explain(tape: Tape, target: Any, source: Any) -> str:
+def explain(tape: Tape, target: Source, source: Source) -> str:
+    """Follows the source forward through the tape, and says what keeps it from the target."""
     for what, dtype in (("source", source.type.dtype), ("target", target.type.dtype)):
         if not dtype.differentiable:
             kind = "the integer dtype" if dtype.is_integer else "dtype"

@@ -8,39 +8,35 @@ from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import executable_for
+from tapeflow._src.ir.primitive import Tangents, executable_for
 from tapeflow._src.ir.trace import reject
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
 from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
-from tapeflow._src.primitives.elementwise import accumulate, identity
+from tapeflow._src.primitives.arithmetic import mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import accumulate, add, identity, redirect_gradient
 from tapeflow._src.transforms import jacobians
-from tapeflow._src.transforms.tape import UnconnectedGradients, conform, wants_zeros
+from tapeflow._src.transforms.aliases import Nest, Source
+from tapeflow._src.transforms.tape import Unconnected, UnconnectedGradients, conform, wants_zeros
 
 # With the linear primitives, these make up the sums and products that integers have gradients in.
-_RING = {
-    "add",
-    "sub",
-    "neg",
-    "mul",
-    "mul_no_nan",
-    "contract",
-    "identity",
-    "redirect_gradient",
-    "accumulate",
-}
+_INTEGER_ARITHMETIC = frozenset(
+    {add, sub, neg, mul, mul_no_nan, contract, identity, redirect_gradient, accumulate}
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class GradientOrigin(Origin):
-    """The origin of what `tf.gradients(name=prefix)` staged for a `forward` node, if for any."""
+    """The origin of a node that `tf.gradients` staged. A tf.Graph names its operations by it."""
 
-    prefix: str = ""
-    forward: Node | None = None
-    summed: Any = None  # The tensor or variable whose shares the node adds up, if it does that.
+    prefix: str = ""  # The `name` that `tf.gradients` was given.
+    forward: Node | None = None  # The node that is differentiated. None for the first cotangents.
+    summed: Source | None = None  # The value whose cotangents the node adds up, if it does that.
 
 
 def _gradient_origin(node: Node | None, prefix: str) -> GradientOrigin:
@@ -49,12 +45,12 @@ def _gradient_origin(node: Node | None, prefix: str) -> GradientOrigin:
     return GradientOrigin(origin.op, origin.file, origin.line, origin.name, scope, prefix, node)
 
 
-def _operands(node: Node) -> Sequence[Any]:
+def _operands(node: Node) -> Sequence[Source]:
     """A node's inputs as its caller knew them: outside tensors and variables, not captures."""
     return node.output.trace.sources.get(node, node.inputs)  # type: ignore[no-any-return]
 
 
-def _ancestors(targets: Sequence[Any], stops: set[int]) -> list[Node]:
+def _ancestors(targets: Sequence[Source], stops: set[int]) -> list[Node]:
     """The nodes that the targets come from, in this and enclosing traces, oldest first."""
     found, pending = set(), list(targets)
     while pending:
@@ -67,14 +63,14 @@ def _ancestors(targets: Sequence[Any], stops: set[int]) -> list[Node]:
     return sorted(found, key=lambda node: node.output.serial)
 
 
-def _is_ring_node(node: Node) -> bool:
+def _is_integer_arithmetic(node: Node) -> bool:
     primitive = node.primitive
-    simple = primitive.linear or primitive.name in _RING or primitive is deferred
+    simple = primitive.linear or primitive in _INTEGER_ARITHMETIC or primitive is deferred
     return simple and all(x.dtype.is_integer for x in (*node.inputs, *node.outputs))
 
 
-def _integer_backward(node: Node, call: Call, cotangents: list[Any], wanted: list[bool]) -> Any:
-    """The backward pass of an integer node, which the cached ones take for a constant."""
+def _integer_backward(node: Node, call: Call, cotangents: Tangents, wanted: list[bool]) -> Tangents:
+    """The backward pass of an integer node. The usual, cached one would treat it as a constant."""
     count, pending = len(call.inputs), pending_of(node)
     seeds = [
         zeros_like(y) if c is None else c for y, c in zip(call.outputs, cotangents, strict=True)
@@ -84,11 +80,11 @@ def _integer_backward(node: Node, call: Call, cotangents: list[Any], wanted: lis
         inputs, seeds = values[:count], values[count:]
         if pending:
             outputs = replay(pending.graph(inputs), inputs)
-            shares: Any = _differentiate(outputs, seeds, inputs, set(), "", integers=True)
+            found = _differentiate(outputs, seeds, inputs, set(), "", integers=True)
         else:
             again = Call(inputs, node.primitive.bind_all(inputs, call.params), call.params)
-            shares = node_vjp(node.primitive, again, seeds, wanted)
-        return [zeros_like(x) if s is None else s for x, s in zip(inputs, shares, strict=True)]
+            found = node_vjp(node.primitive, again, seeds, wanted)
+        return [zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
 
     inputs, types = [*call.inputs, *seeds], [x.type for x in call.inputs]
     if pending:
@@ -96,95 +92,129 @@ def _integer_backward(node: Node, call: Call, cotangents: list[Any], wanted: lis
     return replay(build(backward, [x.type for x in inputs]), inputs)
 
 
-def _shares(node: Node, cotangents: list[Any], wanted: list[bool]) -> list[Any]:
-    """What a node adds to the cotangent of each input. It stages at least one node for each."""
+def _input_cotangents(node: Node, cotangents: Tangents, wanted: list[bool]) -> Tangents:
+    """What a node adds to the cotangent of each input.
+
+    A cotangent that passes through unchanged is copied, so that in a tf.Graph each gradient comes
+    from an operation of its own.
+    """
     pairs = zip(_operands(node), node.inputs, strict=True)
     inputs = [inside if isinstance(x, VariableBase) else x for x, inside in pairs]
+    found: Tangents
     if carries_derivatives(node):
         executable = executable_for(node.primitive, inputs, node.params)
-        shares = call_backward(executable, inputs, node.outputs, cotangents, wanted)
+        found = call_backward(executable, inputs, node.outputs, cotangents, wanted)
     else:
-        shares = _integer_backward(
-            node, Call(inputs, node.outputs, node.params), cotangents, wanted
-        )
-    shares = [share if w else None for share, w in zip(shares, wanted, strict=True)]
-    return [identity(s) if s is not None and any(s is c for c in cotangents) else s for s in shares]
+        found = _integer_backward(node, Call(inputs, node.outputs, node.params), cotangents, wanted)
+    found = [g if w else None for g, w in zip(found, wanted, strict=True)]
+    return [identity(g) if g is not None and any(g is c for c in cotangents) else g for g in found]
+
+
+def _active_nodes(
+    targets: Sequence[Source], sources: Sequence[Source], stops: set[int], integers: bool
+) -> tuple[set[int], list[tuple[Node, list[bool]]]]:
+    """The serial numbers of the values that depend on a source, and the nodes that make them.
+
+    Each node comes with a flag for each input, which is set if that input needs a cotangent.
+    """
+    kinds = "iufc" if integers else "fc"
+    active, nodes = {x.serial for x in sources if x.type.dtype.kind in kinds}, []
+    for node in _ancestors(targets, stops):
+        integral = integers and _is_integer_arithmetic(node)
+        wanted = [
+            x.serial in active and (integral or x.type.dtype.differentiable)
+            for x in _operands(node)
+        ]
+        if any(wanted) and (integral or carries_derivatives(node)):
+            active.update(y.serial for y in node.outputs if integral or y.dtype.differentiable)
+            nodes.append((node, wanted))
+    return active, nodes
 
 
 def _differentiate(
-    targets: Sequence[Any],
-    seeds: Sequence[Any],
-    sources: Sequence[Any],
+    targets: Sequence[Source],
+    seeds: Sequence[TensorLike | None],
+    sources: Sequence[Source],
     stops: set[int],
     prefix: str,
     integers: bool,
-) -> list[Any]:
+) -> Tangents:
     """The gradient in each source, or None. Nothing flows past the serial numbers in `stops`."""
-    kinds = "iufc" if integers else "fc"
-    active, nodes = {x.serial for x in sources if x.dtype.kind in kinds}, []
-    for node in _ancestors(targets, stops):
-        ring = integers and _is_ring_node(node)
-        wanted = [x.serial in active and (ring or x.dtype.differentiable) for x in _operands(node)]
-        if any(wanted) and (ring or carries_derivatives(node)):
-            active.update(y.serial for y in node.outputs if ring or y.dtype.differentiable)
-            nodes.append((node, wanted))
-
+    active, nodes = _active_nodes(targets, sources, stops, integers)
     sums: dict[int, Tensor] = {}
+    trace = current_trace()
 
-    def add(x: Any, share: Tensor) -> None:
+    def contribute(x: Source, cotangent: Tensor) -> None:
         if x.serial in sums:
             origin, trace.origin = trace.origin, dataclasses.replace(trace.origin, summed=x)
-            share, trace.origin = accumulate(sums[x.serial], share), origin
-        sums[x.serial] = share
+            cotangent = accumulate(sums[x.serial], cotangent)
+            trace.origin = origin
+        sums[x.serial] = cotangent
 
-    trace = current_trace()
     before, trace.origin = trace.origin, _gradient_origin(None, prefix)
     try:
         for y, seed in zip(targets, seeds, strict=True):
             if y.serial in active:
-                add(y, ones_like(y) if seed is None else conform(seed, y))
+                contribute(y, ones_like(y) if seed is None else conform(seed, y))
         for node, wanted in reversed(nodes):
             cotangents = [None if y.serial in stops else sums.get(y.serial) for y in node.outputs]
             if any(c is not None for c in cotangents):
                 trace.origin = _gradient_origin(node, prefix)
-                for x, share in zip(
-                    _operands(node), _shares(node, cotangents, wanted), strict=True
-                ):
-                    if share is not None:
-                        add(x, share)
+                found = _input_cotangents(node, cotangents, wanted)
+                for x, cotangent in zip(_operands(node), found, strict=True):
+                    if cotangent is not None:
+                        contribute(x, cotangent)
     finally:
         trace.origin = before
     return [sums.get(x.serial) for x in sources]
 
 
-def _listed(values: Any) -> list[Any]:
+def _listed(values: Nest[TensorLike | None]) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def _tensors(values: Any) -> list[Any]:
+def _tensors(values: TensorLike) -> list[Source]:
     return [x if isinstance(x, VariableBase) else to_tensor(x) for x in _listed(values)]
 
 
-def _in_graph_mode(trace: Any) -> bool:
-    while trace.parent is not None and not hasattr(trace, "integer_gradients"):
-        trace = trace.parent
-    return getattr(trace, "integer_gradients", False)
-
-
 def gradients(
-    ys: Any,
-    xs: Any,
-    grad_ys: Any = None,
+    ys: TensorLike,
+    xs: Source | Sequence[Source],
+    grad_ys: TensorLike | Sequence[TensorLike | None] | None = None,
     name: str = "gradients",
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
-    stop_gradients: Any = None,
-    unconnected_gradients: Any = UnconnectedGradients.NONE,
+    aggregation_method: int | None = None,
+    stop_gradients: Source | Sequence[Source] | None = None,
+    unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
 ) -> list[Any]:
-    """Returns a list with the gradient of the sum of `ys` in each of `xs`. Needs a trace or Graph.
+    """Differentiates what a `tf.function` or a `tf.Graph` has already staged, with no tape.
 
-    `grad_ys` weights the elements of `ys`, and `stop_gradients` lists tensors to hold constant.
-    `gate_gradients` and `aggregation_method` are hints, which the compiler has no use for.
+    In a `tf.Graph`, sums and products of integers have gradients too.
+
+    Args:
+        ys: A tensor, or a list of them. The sum of all their elements is differentiated.
+        xs: A tensor or variable, or a list of them.
+        grad_ys: The cotangent of each of `ys`, which weights its elements. None stands for ones.
+        name: In a `tf.Graph`, the prefix of the new operations' names.
+        gate_gradients: Has no effect.
+        aggregation_method: Has no effect.
+        stop_gradients: Tensors to treat as constants: no gradient flows on to their inputs.
+        unconnected_gradients: What to give for an `x` that `ys` do not depend on: None for "none",
+            or zeros for "zero".
+
+    Returns:
+        A list with the gradient in each of `xs`, even if there is only one. A gradient may be an
+        IndexedSlices if its source was only read by `gather`.
+
+    Raises:
+        RuntimeError: In eager code, where `tf.GradientTape` serves instead.
+
+    Examples:
+        >>> @tf.function
+        ... def slopes(a, b):
+        ...     return tf.gradients(a * b + a, [a, b])
+        >>> [float(g) for g in slopes(tf.constant(2.0), tf.constant(5.0))]
+        [6.0, 2.0]
     """
     trace, zeros = current_trace(), wants_zeros(unconnected_gradients)
     if trace is None:
@@ -197,7 +227,8 @@ def gradients(
     if len(seeds) != len(targets):
         raise ValueError(f"there are {len(targets)} ys but {len(seeds)} grad_ys")
     stops = set() if stop_gradients is None else {x.serial for x in _tensors(stop_gradients)}
-    integers = any(x.dtype.is_integer for x in sources) and _in_graph_mode(trace)
+    # As in TensorFlow 1, integers have gradients only inside a tf.Graph.
+    integers = trace.base is not None and any(x.type.dtype.is_integer for x in sources)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
     found = list(map(sparse_if_possible, found))
     return [
@@ -206,20 +237,34 @@ def gradients(
 
 
 def hessians(
-    ys: Any,
-    xs: Any,
+    ys: TensorLike,
+    xs: Source | Sequence[Source],
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
+    aggregation_method: int | None = None,
     name: str = "hessians",
 ) -> list[Tensor]:
-    """Returns a list with the Hessian of the sum of `ys` in each of `xs`. Needs a trace or Graph.
+    """Computes second derivatives inside a `tf.function` or a `tf.Graph`.
 
-    Each has the shape `x.shape + x.shape`.
+    Args:
+        ys: A tensor, or a list of them. The sum of all their elements is differentiated.
+        xs: A tensor or variable, or a list of them.
+        gate_gradients: Has no effect.
+        aggregation_method: Has no effect.
+        name: In a `tf.Graph`, the prefix of the new operations' names.
+
+    Returns:
+        A list with a Hessian of shape `x.shape + x.shape` for each of `xs`, which is zero if `ys`
+        do not depend on it. Derivatives across two of `xs` are not computed.
+
+    Examples:
+        >>> curvature = tf.function(lambda x: tf.hessians(x * x * x, x)[0])
+        >>> curvature(tf.constant([1.0, 2.0])).numpy().tolist()
+        [[6.0, 0.0], [0.0, 12.0]]
     """
     sources, zero = _tensors(xs), UnconnectedGradients.ZERO
 
-    def hessian(x: Any, slope: Any) -> Any:
-        def backward(seed: Tensor) -> Any:
+    def hessian(x: Source, slope: Tensor) -> Tensor:
+        def backward(seed: Tensor) -> Tensor:
             return to_tensor(gradients(slope, x, seed, name, unconnected_gradients=zero)[0])
 
         return jacobians.jacobian(backward, slope, True, None)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
@@ -31,12 +32,12 @@ def _positions(dims: Dims) -> Tensor:
 
 
 @op("target")
-def _row_numbers(target: Any, shared_axes: int) -> Tensor:
+def _row_numbers(target: TensorLike, shared_axes: int) -> Tensor:
     return _positions(to_tensor(target).dims[shared_axes:])
 
 
 @op("row", "target")
-def _unit(row: Any, target: Any, shared_axes: int) -> Tensor:
+def _unit(row: TensorLike, target: TensorLike, shared_axes: int) -> Tensor:
     """The cotangent of one element of the target, which is the same along the shared axes."""
     y = to_tensor(target)
     dims = y.dims[shared_axes:]
@@ -45,13 +46,14 @@ def _unit(row: Any, target: Any, shared_axes: int) -> Tensor:
 
 
 @op("rows", "target")
-def _arranged(rows: Any, target: Any, shared_axes: int) -> Tensor:
-    rows, target = layout.move_axis(to_tensor(rows), 0, shared_axes), to_tensor(target)
-    return layout.reshape(rows, (*target.dims, *rows.dims[shared_axes + 1 :]))
+def _arranged(rows: TensorLike, target: TensorLike, shared_axes: int) -> Tensor:
+    """Stacked rows in the shape of a Jacobian: the target's axes, and then the source's."""
+    stacked, y = layout.move_axis(to_tensor(rows), 0, shared_axes), to_tensor(target)
+    return layout.reshape(stacked, (*y.dims, *stacked.dims[shared_axes + 1 :]))
 
 
 @op("target", "source")
-def _with_same_batch(target: Any, source: Any) -> Tensor:
+def _with_same_batch(target: TensorLike, source: TensorLike) -> Tensor:
     y, x = to_tensor(target), to_tensor(source)
     if not y.dims or not x.dims or not compatible(y.dims[0], x.dims[0]):
         raise ShapeError(
@@ -61,7 +63,10 @@ def _with_same_batch(target: Any, source: Any) -> Tensor:
     return y
 
 
-def _rows(backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, chunk: Any) -> Any:
+def _rows(
+    backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, chunk: int | None
+) -> Any:
+    """The Jacobians, where the target and each source have `shared_axes` batch axes in common."""
     plan = Plan(chunk, MEMORY_BUDGET)
 
     def row(number: Tensor) -> Any:
@@ -78,7 +83,7 @@ def _rows(backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, 
 
 
 def jacobian(backward: Backward, target: Tensor, use_pfor: bool, chunk: int | None) -> Any:
-    """For each gradient that `backward` gives, those of all the target's elements."""
+    """The Jacobian of `target` in each source, nested like the gradients that `backward` gives."""
     return _rows(backward, target, 0, use_pfor, chunk)
 
 

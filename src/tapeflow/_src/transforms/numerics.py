@@ -4,12 +4,13 @@ Each is a rewrite of the graphs that are about to be compiled, so neither costs 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tapeflow._src._native as _native
 from tapeflow._src.control_flow.bodies import without_effects
-from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
+from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.effects.assertions import checked
 from tapeflow._src.primitives.arithmetic import bitwise_or, equal, mul, mul_no_nan, not_equal, sub
@@ -20,12 +21,15 @@ from tapeflow._src.primitives.numerics import OriginParams, check_finite, check_
 from tapeflow._src.runtime import backend
 from tapeflow._src.transforms.custom import custom_gradient
 
+_Rewrite = Callable[[Graph], Graph]
+_Stage = Callable[[Node[Params], list[Tensor], Params], Sequence[Tensor]]
 
-def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inner: Any) -> Graph:
-    """The graph with stage(node, inputs, params) for each node, and inner(g) for graphs in them."""
+
+def _rebuilt(graph: Graph, stage: _Stage, inner: _Rewrite) -> Graph:
+    """The graph with `stage` run in place of each node, and `inner` applied to the graphs in it."""
 
     def staged(*inputs: Tensor) -> list[Tensor]:
-        values = dict(zip(graph.inputs, inputs, strict=True))
+        values: dict[Symbol, Tensor] = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             held = [inner(g if node.effectful else without_effects(g)) for g in node.graphs]
             params = node.primitive.with_graphs(node.params, held)
@@ -36,14 +40,17 @@ def _rebuilt(graph: Graph, stage: Callable[[Node, list[Tensor], Any], Any], inne
     return build(staged, graph.input_types, graph.options)
 
 
-def _repeat(node: Node, inputs: list[Tensor], params: Any, primitive: Any = None) -> Any:
-    # A node that holds graphs has the effects that they have now.
+def _repeat(
+    node: Node[Params], inputs: list[Tensor], params: Params, primitive: Primitive | None = None
+) -> Sequence[Tensor]:
+    """Stages a node again, or another primitive in its place."""
+    # A node that holds graphs is never marked pure, since those may have just gained checks.
     with attributed_to(node, not node.effectful and not node.graphs):
         return (primitive or node.primitive).bind_all(inputs, params)
 
 
 def _with_ieee_products(graph: Graph) -> Graph:
-    def stage(node: Node, inputs: list[Tensor], params: Any) -> Any:
+    def stage(node: Node[Params], inputs: list[Tensor], params: Params) -> Sequence[Tensor]:
         return _repeat(node, inputs, params, mul if node.primitive is mul_no_nan else None)
 
     return _rebuilt(graph, stage, _with_ieee_products)
@@ -57,7 +64,7 @@ def _only_moves(node: Node) -> bool:
 
 def _results_of_ops(graph: Graph) -> set[Symbol]:
     """The numbers that an op computes and hands on. Inside an op, infinities may be by design."""
-    makers: dict[Symbol, Any] = {}
+    makers: dict[Symbol, Origin | None] = {}
     found: set[Symbol] = set()
     for node in graph.nodes:
         found.update(x for x in node.inputs if makers.get(x, node.origin) is not node.origin)
@@ -73,7 +80,7 @@ def _is_finite(x: Tensor) -> Tensor:
 def _with_checks(graph: Graph) -> Graph:
     results = _results_of_ops(graph)
 
-    def stage(node: Node, inputs: list[Tensor], params: Any) -> Sequence[Tensor]:
+    def stage(node: Node[Params], inputs: list[Tensor], params: Params) -> Sequence[Tensor]:
         outputs: Sequence[Tensor] = _repeat(node, inputs, params)
         source = node.origin or Origin(node.primitive.name, "", 0)
         origin = Origin(source.op, source.file, source.line)
@@ -88,23 +95,26 @@ def _with_checks(graph: Graph) -> Graph:
     return _rebuilt(graph, stage, _with_checks)
 
 
-def _switch(rewrite: Callable[[Graph], Graph], on: bool) -> None:
+# In the order in which they apply. Products change first, so that the checks see what will run.
+_REWRITES = (_with_ieee_products, _with_checks)
+
+
+def _switch(rewrite: _Rewrite, on: bool) -> None:
     if on == (rewrite in backend.rewrites):
         return
-    if on:
-        # Products change first, so that the checks see what will run.
-        backend.rewrites.insert(
-            0 if rewrite is _with_ieee_products else len(backend.rewrites), rewrite
-        )
-    else:
-        backend.rewrites.remove(rewrite)
+    active = {*backend.rewrites, rewrite} if on else set(backend.rewrites) - {rewrite}
+    backend.rewrites[:] = [one for one in _REWRITES if one in active]
     backend.forget_programs()
 
 
 def set_zero_factor_rule(enabled: bool) -> None:
-    """Chooses whether, in the chain rule, 0 times an infinity or NaN is 0 (the default) or NaN.
+    """Chooses whether, in the chain rule, 0 times an infinity or NaN is 0 or NaN.
 
     It applies to all threads, and programs compile again when they next run.
+
+    Args:
+        enabled: True, the default, gives 0, so that a branch which `tf.where` drops cannot spoil
+            a gradient. False gives NaN, as IEEE arithmetic and TensorFlow do.
     """
     _switch(_with_ieee_products, not enabled)
 
@@ -113,7 +123,12 @@ def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int =
     """Makes the first op or derivative that gives NaN or an infinity raise InvalidArgumentError.
 
     The error names the line that called the op, in eager and compiled code. Each product that the
-    zero-factor rule suppresses gives a RuntimeWarning. The limits are hints: one line is shown.
+    zero-factor rule suppresses gives a RuntimeWarning. The checks apply to all threads, until
+    `disable_check_numerics`.
+
+    Args:
+        stack_height_limit: Has no effect, since one line is shown.
+        path_length_limit: Has no effect.
     """
     _native.note_lines(True)
     _switch(_with_checks, True)
@@ -125,15 +140,46 @@ def disable_check_numerics() -> None:
     _switch(_with_checks, False)
 
 
-def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
-    """Returns `tensor`. Raises InvalidArgumentError if it or its gradient has NaN or infinity."""
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
+    """Checks that a tensor, and the gradient that flows back through it, are finite.
+
+    Args:
+        tensor: A float tensor.
+        message: Text for the error.
+        name: Has no effect.
+
+    Returns:
+        A tensor with the same value. Only gradients that pass through it are checked.
+
+    Raises:
+        InvalidArgumentError: If the tensor or its gradient has NaN or an infinity.
+
+    Examples:
+        >>> try:
+        ...     tf.debugging.check_numerics(tf.math.log(0.0), "the loss")
+        ... except tf.errors.InvalidArgumentError as error:
+        ...     print("the loss" in str(error))
+        True
+    """
 
     def backward(upstream: Tensor) -> Tensor:
         return checked(upstream, f"Not a number (NaN) or infinity (Inf) in a gradient. {message}")
 
-    return custom_gradient(lambda x: (checked(x, message), backward))(tensor)  # type: ignore[no-any-return]
+    return custom_gradient(lambda x: (checked(x, message), backward))(tensor)
 
 
-def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
-    """Returns `x`. Raises InvalidArgumentError if it has NaN or an infinity."""
+def assert_all_finite(x: TensorLike, message: str, name: str | None = None) -> Tensor:
+    """Checks that a tensor is finite. Unlike `check_numerics`, it leaves the gradient unchecked.
+
+    Args:
+        x: A float tensor.
+        message: Text for the error.
+        name: Has no effect.
+
+    Returns:
+        A tensor with the same value.
+
+    Raises:
+        InvalidArgumentError: If `x` has NaN or an infinity.
+    """
     return checked(x, message)

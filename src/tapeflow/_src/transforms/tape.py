@@ -5,7 +5,7 @@ import enum
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVarTuple
 
 from tapeflow._src._native import (
     Tape,
@@ -14,9 +14,11 @@ from tapeflow._src._native import (
     current_trace,
     set_recorders,
 )
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
@@ -24,20 +26,31 @@ from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.transforms import jacobians
+from tapeflow._src.transforms.aliases import Nest, Source, Target
 from tapeflow._src.transforms.explain import explain
 from tapeflow._src.util import nest
 
-_TENSORS, _FIRST = (Tensor, VariableBase), operator.itemgetter(0)
+_TENSORS = (Tensor, VariableBase)
+_FIRST = operator.itemgetter(0)
+_Args = TypeVarTuple("_Args")
+_Pack = Callable[[Sequence[Target | None]], Any]  # Puts gradients in the nest of their sources.
 
 
 class UnconnectedGradients(enum.Enum):
-    """What stands for the gradient in a source that the target does not depend on."""
+    """What stands for the gradient in a source that the target does not depend on.
+
+    `NONE` gives None, and `ZERO` gives zeros of the source's shape. The strings "none" and "zero"
+    are accepted in their place.
+    """
 
     NONE = "none"
     ZERO = "zero"
 
 
-def wants_zeros(choice: Any) -> bool:
+Unconnected = UnconnectedGradients | Literal["none", "zero"]
+
+
+def wants_zeros(choice: Unconnected) -> bool:
     if choice is UnconnectedGradients.NONE:
         return False
     try:
@@ -48,14 +61,14 @@ def wants_zeros(choice: Any) -> bool:
         ) from None
 
 
-def tensors_in(structure: Any, what: str) -> tuple[Sequence[Any], Callable[[Any], Any]]:
+def tensors_in(structure: Nest[Source], what: str) -> tuple[Sequence[Source], _Pack]:
     """The leaves of a nest, and the function that puts others in their place."""
     # Walking a nest takes as long as a small gradient, so the common ones are not walked.
     if isinstance(structure, _TENSORS):
         return (structure,), _FIRST
-    kind = type(structure)
-    if kind in (list, tuple) and all(map(isinstance, structure, itertools.repeat(_TENSORS))):
-        return structure, kind
+    flat = type(structure) is list or type(structure) is tuple
+    if flat and all(map(isinstance, structure, itertools.repeat(_TENSORS))):
+        return structure, type(structure)  # type: ignore[return-value]
     leaves, spec = nest.split(structure)
     for leaf in leaves:
         if not isinstance(leaf, _TENSORS):
@@ -64,16 +77,20 @@ def tensors_in(structure: Any, what: str) -> tuple[Sequence[Any], Callable[[Any]
 
 
 @op("value", "like")
-def conform(value: Any, like: Any) -> Tensor:
+def conform(value: TensorLike, like: TensorLike) -> Tensor:
     """A tangent or cotangent that a user gave, in the dtype and shape of its tensor."""
     like = to_tensor(like)
     return broadcast(to_tensor(value, like.dtype), like.dims)
 
 
 def sweep(
-    tape: Tape, target: Any, sources: Sequence[Any], output_gradients: Any, zeros: bool
-) -> Sequence[Any]:
-    """The gradient in each of a list of sources."""
+    tape: Tape,
+    target: Nest[Target],
+    sources: Sequence[Source],
+    output_gradients: Nest[TensorLike | None],
+    zeros: bool,
+) -> Tangents:
+    """Runs the backward pass, and returns the gradient in each source."""
     if type(target) is Tensor and output_gradients is None and target.dtype.differentiable:
         found = tape.gradient((target,), (ones_like(target),), sources)
     else:
@@ -83,7 +100,9 @@ def sweep(
     return found
 
 
-def _seeded(target: Any, output_gradients: Any) -> tuple[list[Any], list[Tensor]]:
+def _seeded(
+    target: Nest[Target], output_gradients: Nest[TensorLike | None]
+) -> tuple[list[Source], list[Tensor]]:
     """The targets that have derivatives, and the cotangent that each starts with."""
     targets = nest.flatten(target)
     given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
@@ -98,14 +117,34 @@ def _seeded(target: Any, output_gradients: Any) -> tuple[list[Any], list[Tensor]
         if y.type.dtype.differentiable:
             roots.append(y)
             fits = isinstance(seed, Tensor) and seed.type is y.type and y.type.concrete
-            seeds.append(ones_like(y) if seed is None else seed if fits else conform(seed, y))
+            if seed is None:
+                seed = ones_like(y)
+            elif not fits:
+                seed = conform(seed, y)
+            seeds.append(seed)
     return roots, seeds
 
 
 class GradientTape:
     """Records the ops that run inside its `with` block, so that they can be differentiated.
 
-    A tape answers once, unless it is `persistent`.
+    A tape follows what is computed from the tensors that it watches. Trainable variables are
+    watched when they are read; for anything else call `watch`. Only float and complex values have
+    gradients. For higher orders, take one tape's gradient inside the block of another.
+
+    Args:
+        persistent: Whether the tape can give more than one gradient or Jacobian. Otherwise the
+            first one frees what was recorded.
+        watch_accessed_variables: Whether trainable variables are watched without being asked.
+
+    Examples:
+        >>> x = tf.Variable(3.0)
+        >>> with tf.GradientTape() as outer:
+        ...     with tf.GradientTape() as inner:
+        ...         y = x**3
+        ...     slope = inner.gradient(y, x)
+        >>> float(slope), float(outer.gradient(slope, x))
+        (27.0, 18.0)
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -131,18 +170,33 @@ class GradientTape:
             return recorders[:-1]
         return tuple(r for r in recorders if r is not self._tape)
 
-    def watch(self, tensor: Any) -> None:
-        """Records what is computed from a tensor or variable, or from a nest of them."""
+    def watch(self, tensor: Nest[Source]) -> None:
+        """Records what is computed from `tensor` from now on.
+
+        Args:
+            tensor: A tensor or variable, or a nest of them.
+        """
         for leaf in tensors_in(tensor, "what a tape watches")[0]:
             self._tape.watch(leaf)
 
-    def watched_variables(self) -> tuple[Any, ...]:
-        """Returns the variables that the tape has watched, in order of first use."""
+    def watched_variables(self) -> tuple[VariableBase, ...]:
+        """Lists the variables that the tape has watched.
+
+        Returns:
+            A tuple of variables, in order of first use.
+        """
         return self._tape.variables()
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """Hides the ops of a block from this tape."""
+        """Hides the ops of a `with` block from this tape. Other tapes still see them.
+
+        Returns:
+            A context manager.
+
+        Raises:
+            RuntimeError: If the tape is not recording.
+        """
         if self._tape not in current_recorders():
             raise RuntimeError("a tape that is not recording cannot stop")
         with recording(self._other_recorders()):
@@ -153,7 +207,7 @@ class GradientTape:
         self._tape.reset()
         self._spent = False
 
-    def _answer(self, function: Any, *args: Any) -> Any:
+    def _answer(self, function: Callable[[*_Args], Any], *args: *_Args) -> Any:
         """Runs a query. The tape is only used up by one that succeeds."""
         if self._spent:
             raise RuntimeError("a tape that is not persistent can give one gradient or Jacobian")
@@ -175,28 +229,51 @@ class GradientTape:
 
     def gradient(
         self,
-        target: Any,
-        sources: Any,
-        output_gradients: Any = None,
-        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        target: Nest[Target],
+        sources: Nest[Source],
+        output_gradients: Nest[TensorLike | None] = None,
+        unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
     ) -> Any:
-        """Returns the gradient of the sum of `target` in each source, nested like `sources`.
+        """Computes the gradient of the sum of all elements of `target` in each source.
 
-        `output_gradients` weights the elements of the target.
+        If a gradient is None and should not be, `explain` says why.
+
+        Args:
+            target: A tensor, or a nest of them, to differentiate.
+            sources: A watched tensor or variable, or a nest of them.
+            output_gradients: The cotangent of each target, which weights its elements in the sum.
+                None stands for ones.
+            unconnected_gradients: What to give for a source that the target does not depend on:
+                None for "none", or zeros for "zero".
+
+        Returns:
+            A nest like `sources`. Each gradient has the shape and dtype of its source, and may be
+            an IndexedSlices if the source was only read by `gather`.
+
+        Raises:
+            RuntimeError: If the tape is not persistent and has already answered.
         """
         leaves, pack = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
         found = self._answer(sweep, self._tape, target, leaves, output_gradients, zeros)
         return pack(list(map(sparse_if_possible, found)) if current_trace() else found)
 
-    def explain(self, target: Any, source: Any) -> str:
+    def explain(self, target: Source, source: Source) -> str:
         """Says why the gradient of one tensor in another is None, before or after asking for it.
 
-        >>> x = tf.constant(2.0)
-        >>> with tf.GradientTape() as tape:
-        ...     y = x * x
-        >>> tape.explain(y, x).split(":")[0]
-        'the source is not watched'
+        Args:
+            target: The tensor that is differentiated.
+            source: The tensor or variable whose gradient is missing.
+
+        Returns:
+            A sentence, which names the op that cuts the path if one does.
+
+        Examples:
+            >>> x = tf.constant(2.0)
+            >>> with tf.GradientTape() as tape:
+            ...     y = x * x
+            >>> tape.explain(y, x).split(":")[0]
+            'the source is not watched'
         """
         if not isinstance(target, _TENSORS) or not isinstance(source, _TENSORS):
             raise TypeError("explain takes one target and one source, each a tensor or a variable")
@@ -204,7 +281,9 @@ class GradientTape:
             return "the tape has been used up by a gradient, in which nothing was None"
         return explain(self._tape, target, source)
 
-    def _backward(self, target: Any, sources: Any, unconnected_gradients: Any) -> Any:
+    def _backward(
+        self, target: Target, sources: Nest[Source], unconnected_gradients: Unconnected
+    ) -> jacobians.Backward:
         leaves, pack = tensors_in(sources, "a source")
         zeros = wants_zeros(unconnected_gradients)
 
@@ -216,29 +295,61 @@ class GradientTape:
 
     def jacobian(
         self,
-        target: Any,
-        sources: Any,
-        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        target: Target,
+        sources: Nest[Source],
+        unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
-        """Returns, for each source, a Jacobian of shape `target.shape + source.shape`."""
+        """Computes the derivative of every element of `target` in every element of each source.
+
+        Args:
+            target: One tensor.
+            sources: A watched tensor or variable, or a nest of them.
+            unconnected_gradients: What to give for a source that the target does not depend on:
+                None for "none", or zeros for "zero".
+            parallel_iterations: The most rows to compute at once. By default, as many as fit in
+                about 1 GiB of intermediate values.
+            experimental_use_pfor: Whether to vectorize the rows. If false, they run in a loop.
+
+        Returns:
+            A nest like `sources`, with Jacobians of shape `target.shape + source.shape`.
+
+        Examples:
+            >>> x = tf.Variable([1.0, 2.0])
+            >>> with tf.GradientTape() as tape:
+            ...     y = x * x
+            >>> tape.jacobian(y, x).numpy().tolist()
+            [[2.0, 0.0], [0.0, 4.0]]
+        """
         backward = self._backward(target, sources, unconnected_gradients)
         how = experimental_use_pfor, parallel_iterations
         return self._answer(jacobians.jacobian, backward, _single(target), *how)
 
     def batch_jacobian(
         self,
-        target: Any,
-        source: Any,
-        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        target: Target,
+        source: Source,
+        unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
-    ) -> Any:
-        """Returns the Jacobian of each `target[i]` in `source[i]`.
+    ) -> Tensor:
+        """Computes the Jacobian of each `target[i]` in `source[i]`.
 
-        No example of the target may depend on another example of the source. As in TensorFlow, an
-        unconnected source gives zeros under either choice of `unconnected_gradients`.
+        No example of the target may depend on another example of the source. That is not checked:
+        the derivatives across examples would be added in.
+
+        Args:
+            target: A tensor of shape `[batch, ...]`.
+            source: A watched tensor or variable with the same first size.
+            unconnected_gradients: "none" or "zero". As in TensorFlow, an unconnected source gives
+                zeros under either.
+            parallel_iterations: The most rows to compute at once. By default, as many as fit in
+                about 1 GiB of intermediate values.
+            experimental_use_pfor: Whether to vectorize the rows. If false, they run in a loop.
+
+        Returns:
+            A tensor of shape `target.shape + source.shape[1:]`.
         """
         wants_zeros(unconnected_gradients)
         backward = self._backward(target, source, UnconnectedGradients.ZERO)
@@ -248,7 +359,7 @@ class GradientTape:
         )
 
 
-def _single(value: Any) -> Tensor:
+def _single(value: Target) -> Tensor:
     if not isinstance(value, Tensor | VariableBase | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
     return to_tensor(value)

@@ -1,38 +1,58 @@
 """Version 1's weighted losses."""
 
-from typing import Any
-
 import tapeflow as tf
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.graph_mode.ops import graph_trace
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import ShapeError
 
 __all__ = ["Reduction", "softmax_cross_entropy"]
 
 
 class Reduction:
-    """What becomes of the weighted losses of a batch: nothing, or a sum, perhaps divided."""
+    """What becomes of the weighted losses of a batch.
+
+    Attributes:
+        NONE: They are returned as they are.
+        SUM: Their sum.
+        MEAN: Their sum, divided by the sum of the weights.
+        SUM_OVER_BATCH_SIZE: Their sum, divided by their number.
+        SUM_BY_NONZERO_WEIGHTS: Their sum, divided by the number of weights that are not zero.
+        SUM_OVER_NONZERO_WEIGHTS: The same.
+    """
 
     NONE = "none"
     SUM = "weighted_sum"
-    MEAN = "weighted_mean"  # Divides by the sum of the weights.
+    MEAN = "weighted_mean"
     SUM_OVER_BATCH_SIZE = "weighted_sum_over_batch_size"
     SUM_BY_NONZERO_WEIGHTS = SUM_OVER_NONZERO_WEIGHTS = "weighted_sum_by_nonzero_weights"
 
     @classmethod
     def all(cls) -> tuple[str, ...]:
-        """Returns every reduction."""
+        """Lists the reductions.
+
+        Returns:
+            The value of each attribute.
+        """
         return tuple(value for key, value in vars(cls).items() if key.isupper())
 
     @classmethod
     def validate(cls, key: str) -> None:
-        """Raises ValueError unless `key` is a reduction."""
+        """Checks the name of a reduction.
+
+        Args:
+            key: The value to check.
+
+        Raises:
+            ValueError: If it is not one of `all()`.
+        """
         if key not in cls.all():
             raise ValueError(f"a reduction must be one of {cls.all()}, not {key!r}")
 
 
-def _reduced(losses: Any, weights: Any, reduction: str) -> Any:
+def _reduced(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     if len(weights.dims) not in (0, len(losses.dims)):
         raise ShapeError(f"weights must be a scalar, or have the rank of the losses {losses.shape}")
     weights = tf.ones_like(losses) * weights
@@ -50,7 +70,13 @@ def _reduced(losses: Any, weights: Any, reduction: str) -> Any:
 
 
 @op("labels", "logits", "weights", "smoothing")
-def _cross_entropy(labels: Any, logits: Any, weights: Any, smoothing: Any, reduction: str) -> Any:
+def _cross_entropy(
+    labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike,
+    smoothing: TensorLike,
+    reduction: str,
+) -> Tensor:
     logits = to_tensor(logits)
     labels, weights, smoothing = (
         tf.cast(to_tensor(x, hint=logits.dtype), logits.dtype) for x in (labels, weights, smoothing)
@@ -62,18 +88,32 @@ def _cross_entropy(labels: Any, logits: Any, weights: Any, smoothing: Any, reduc
 
 
 def softmax_cross_entropy(
-    onehot_labels: Any,
-    logits: Any,
-    weights: Any = 1.0,
-    label_smoothing: Any = 0,
+    onehot_labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike = 1.0,
+    label_smoothing: TensorLike = 0,
     scope: str | None = None,
-    loss_collection: Any = "losses",
+    loss_collection: str | None = "losses",
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
-) -> Any:
-    """Returns the cross entropy of each example, weighted and reduced. Labels get no gradient.
+) -> Tensor:
+    """Computes the cross entropy of each example, and weights and reduces those.
 
-    `label_smoothing` spreads that share of each label evenly over the classes. In a graph, the loss
-    is added to `loss_collection`.
+    Args:
+        onehot_labels: The probability of each class, in the last axis. They get no gradient.
+        logits: Scores before the softmax, of the same shape.
+        weights: A scalar, or a tensor of the rank of the losses that broadcasts to them.
+        label_smoothing: The fraction of each label that is spread evenly over the classes.
+        scope: The name scope of the operations.
+        loss_collection: In a `tf.Graph`, the collection that the loss is added to, or None.
+        reduction: One of `Reduction`. A division by zero gives 0.
+
+    Returns:
+        A scalar or, with `Reduction.NONE`, a tensor of shape `logits.shape[:-1]`.
+
+    Examples:
+        >>> loss = tf.compat.v1.losses.softmax_cross_entropy([[0.0, 1.0]], [[0.0, 0.0]])
+        >>> round(float(loss), 4)
+        0.6931
     """
     Reduction.validate(reduction)
     if onehot_labels is None or logits is None:

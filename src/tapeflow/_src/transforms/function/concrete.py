@@ -3,8 +3,8 @@
 import dataclasses
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Self
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.cache_entries import store, weak_where_possible
@@ -13,19 +13,21 @@ from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Graph, Options, Symbol
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import Trace
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, role_for
 from tapeflow._src.util import nest
 
-_SPECIALIZED = 4  # Signatures that get kernels for their own sizes. Later ones share kernels.
+# How many signatures of a function get kernels with their sizes built in. Later ones share kernels.
+_SPECIALIZED = 4
 
 
-def _replaced(traced: Traced, replace: Callable[[Any], Any]) -> Traced:
+def _replaced(traced: Traced, replace: Callable[[Source], Any]) -> Traced:
     captures, writes = list(map(replace, traced.captures)), list(map(replace, traced.writes))
     return dataclasses.replace(traced, captures=captures, writes=writes)
 
 
-def _strong(value: Any) -> Any:
+def _strong(value: object) -> Any:
     if not isinstance(value, weakref.ref):
         return value
     if (target := value()) is None:
@@ -36,7 +38,7 @@ def _strong(value: Any) -> Any:
 class Specialization:
     """A function's graph for one signature. It does not keep its arguments alive."""
 
-    def __init__(self, traced: Traced, arguments: Arguments, types: Sequence[Any]) -> None:
+    def __init__(self, traced: Traced, arguments: Arguments, types: Sequence[TensorType]) -> None:
         weak = weak_where_possible(arguments.leaves)
         self._traced = _replaced(traced, lambda x: weak.get(id(x), x))
         specs = arguments.with_inputs([TensorSpec(t.dims, t.dtype) for t in types])
@@ -70,10 +72,13 @@ class Stager:
     name: str
     options: Options
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
+    def find(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Specialization, Arguments]:
+        """The specialization that serves a call, and the call's arguments."""
         raise NotImplementedError
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         specialization, arguments = self.find(args, kwargs)
         result = specialization.traced(*arguments.inputs)
         return current_trace().handle() if result is None else result
@@ -82,13 +87,15 @@ class Stager:
 class Compiled(Dispatcher):
     """A callable whose eager calls run natively, as the graphs that its Stager finds."""
 
-    staged: Any
+    staged: Stager
 
-    def __new__(cls, stager: Stager, roles: Sequence[Role], named: dict[str, Role]) -> Any:
+    def __new__(cls, stager: Stager, roles: Sequence[Role], named: dict[str, Role]) -> Self:
         return super().__new__(cls, stager, bytes([*roles, Role.NEST]), dict(named))
 
-    def _exact(self, values: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Traced, Arguments]:
-        """The graph for an eager call, which takes its inputs in the order of the native walk."""
+    def _exact(
+        self, values: tuple[object, ...], names: tuple[str, ...]
+    ) -> tuple[Traced, Arguments]:
+        """The graph for an eager call, with its inputs in the order that native code finds them."""
         with Trace() as trace:
             specialization, arguments = self.staged.find(*with_placeholders(self, values, names))
             traced, given = specialization.traced, arguments.inputs
@@ -106,7 +113,7 @@ class Compiled(Dispatcher):
         traced.graph.options = dataclasses.replace(self.staged.options, specialize=specialize)
         return traced, arguments
 
-    def _miss(self, signature: Any, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    def _miss(self, signature: Hashable, values: tuple[object, ...], names: tuple[str, ...]) -> Any:
         traced, arguments = self._exact(values, names)
         return store(self, signature, traced, arguments.leaves)
 
@@ -120,11 +127,11 @@ class _Fixed(Stager):
         self.specialization, self.parameters = specialization, parameters
         self.name, self.options = like.name, like.options
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
-        given, named = (
-            self.parameters.bind_partial(*args, **kwargs).arguments,
-            self.specialization.expected,
-        )
+    def find(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Specialization, Arguments]:
+        given = self.parameters.bind_partial(*args, **kwargs).arguments
+        named = self.specialization.expected
         if extra := given.keys() - named.keys():
             raise TypeError(f"{self.name} was traced without the argument `{min(extra)}`")
         for name, expected in named.items():
@@ -136,14 +143,27 @@ class _Fixed(Stager):
 
 
 class ConcreteFunction(Compiled):
-    """One trace of a `tf.function`. Call it with tensors that fit its signature.
+    """One trace of a `tf.function`, as `get_concrete_function` returns it.
 
-    Arguments that were not tensors may be left out, and must otherwise be what they were.
+    Call it with tensors that fit its signature; it never traces again. Arguments that were not
+    tensors may be left out, and must otherwise be what they were.
+
+    Examples:
+        >>> @tf.function
+        ... def scale(x, factor):
+        ...     return x * factor
+        >>> double = scale.get_concrete_function(tf.TensorSpec([None], tf.float32), 2.0)
+        >>> double(tf.constant([1.0, 2.0, 3.0])).numpy().tolist()
+        [2.0, 4.0, 6.0]
+        >>> double.output_shapes.as_list()
+        [None]
     """
+
+    staged: _Fixed
 
     def __new__(
         cls, specialization: Specialization, parameters: inspect.Signature, like: Stager
-    ) -> Any:
+    ) -> Self:
         roles = {name: role_for(specs) for name, specs in specialization.expected.items()}
         positional = [
             roles.get(name, Role.NEST)
@@ -155,12 +175,12 @@ class ConcreteFunction(Compiled):
     @property
     def name(self) -> str:
         """The name of the Python function."""
-        return str(self.staged.name)
+        return self.staged.name
 
     @property
     def graph(self) -> Graph:
-        """The graph as it was traced. Print it to read it."""
-        return self.staged.specialization.traced.graph  # type: ignore[no-any-return]
+        """The graph as it was traced. Print it to read it. It is not a `tf.Graph`."""
+        return self.staged.specialization.traced.graph
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -173,19 +193,19 @@ class ConcreteFunction(Compiled):
         return list(self.graph.outputs[: sum(self.staged.specialization.traced.present)])
 
     @property
-    def captured_inputs(self) -> list[Any]:
+    def captured_inputs(self) -> list[Source]:
         """The outside tensors and variables that the function uses."""
         return list(self.staged.specialization.traced.captures)
 
     @property
-    def variables(self) -> tuple[Any, ...]:
+    def variables(self) -> tuple[VariableBase, ...]:
         """The variables that the function uses."""
         return tuple(x for x in self.captured_inputs if isinstance(x, VariableBase))
 
     @property
-    def trainable_variables(self) -> tuple[Any, ...]:
+    def trainable_variables(self) -> tuple[VariableBase, ...]:
         """Those of `variables` that are trainable."""
-        return tuple(x for x in self.variables if x.trainable)
+        return tuple(x for x in self.variables if x._trainable)
 
     @property
     def structured_input_signature(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -204,26 +224,31 @@ class ConcreteFunction(Compiled):
 
     @property
     def output_shapes(self) -> Any:
-        """The static shape of each result."""
+        """The static shape of each result, nested as the function returns them."""
         return self.staged.specialization.traced.pack([x.shape for x in self.outputs])
 
     @property
     def output_dtypes(self) -> Any:
-        """The dtype of each result."""
+        """The dtype of each result, nested as the function returns them."""
         return self.staged.specialization.traced.pack([x.dtype for x in self.outputs])
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
-        """Returns the parameters, and if `verbose` the types of the results, as one line."""
+        """Describes the signature that was traced.
+
+        Args:
+            verbose: Whether to add the types of the results.
+
+        Returns:
+            One line, with the type of each tensor argument and the value of each other one.
+        """
         specialization = self.staged.specialization
         shown = nest.map_structure(
             lambda x: x.type if type(x) is TensorSpec else x, specialization.expected
         )
         text = f"{self.name}({', '.join(f'{name}={x!r}' for name, x in shown.items())})"
-        return (
-            f"{text} -> {specialization.traced.pack([x.type for x in self.outputs])}"
-            if verbose
-            else text
-        )
+        if not verbose:
+            return text
+        return f"{text} -> {specialization.traced.pack([x.type for x in self.outputs])}"
 
     def __repr__(self) -> str:
         return f"<ConcreteFunction {self.pretty_printed_signature()}>"

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,26 @@ from tapeflow._src.dispatch.dispatcher import Role, static_key
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError
 
 Types = tuple[TensorType, ...]
+InputSignature = tuple[Nest[TensorSpec], ...]
 
 
-def parameters_of(function: Callable[..., Any], see_through: bool) -> inspect.Signature:
-    """The parameters. A decorator may change them, so it is only seen through on request."""
+class Leaf(NamedTuple):
+    """One leaf of a call's arguments."""
+
+    key: Hashable  # Two leaves with different keys need different traces.
+    description: str
+
+
+Summary = dict[str, Leaf]  # By place, such as "batch['x']".
+
+
+def parameters_of(function: Callable[..., object], see_through: bool) -> inspect.Signature:
+    """The signature of a function or, with `see_through`, of the one that it wraps."""
     try:
         return inspect.signature(function, follow_wrapped=see_through)
     except ValueError:
@@ -34,7 +46,7 @@ class Arguments:
     With `specs`, a TensorSpec among them stands for a tensor.
     """
 
-    def __init__(self, named: Mapping[str, Any], specs: bool = False) -> None:
+    def __init__(self, named: Mapping[str, object], specs: bool = False) -> None:
         leaves, self.structure = nest.split(dict(named), expand_composites=True)
         data = Literal | np.ndarray | np.generic
         self.leaves = [to_tensor(x) if isinstance(x, data) else x for x in leaves]
@@ -45,20 +57,20 @@ class Arguments:
         statics = (None if isinstance(x, kinds) else static_key(x) for x in self.leaves)
         self.key = self.structure, *statics
 
-    def with_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
+    def with_inputs(self, inputs: Sequence[Tensor | TensorSpec]) -> dict[str, Any]:
         """The arguments by name, with other values in place of the tensors."""
         rest, pairs = iter(inputs), zip(self.leaves, self.is_input, strict=True)
         named: dict[str, Any] = self.structure.unflatten([next(rest) if i else x for x, i in pairs])
         return named
 
-    def summary(self) -> dict[str, tuple[Any, str]]:
-        """For each leaf, by its place: (what it counts as, a description). It holds no tensors."""
+    def summary(self) -> Summary:
+        """Describes each leaf, for the warning about retracing. The result holds no tensors."""
         found = {}
         for path, x, key in zip(self.structure.paths(), self.leaves, self.key[1:], strict=True):
             plain = x is None or isinstance(x, int | float | str)
             text = repr(x)[:40] if plain else f"a {type(x).__name__} at {id(x):#x}"
             place = path[0] + "".join(f"[{step!r}]" for step in path[1:])
-            found[place] = (x.type, str(x.type)) if key is None else (key, text)
+            found[place] = Leaf(x.type, str(x.type)) if key is None else Leaf(key, text)
         return found
 
 
@@ -85,7 +97,7 @@ def relaxed(types: Types, seen: Sequence[Types]) -> Types:
     )
 
 
-def check_input_signature(input_signature: Any) -> tuple[Any, ...]:
+def check_input_signature(input_signature: Sequence[Nest[TensorSpec]]) -> InputSignature:
     if not isinstance(input_signature, list | tuple):
         raise TypeError(f"input_signature must be a list or a tuple, not {input_signature!r}")
     for leaf in nest.flatten(input_signature):
@@ -94,8 +106,8 @@ def check_input_signature(input_signature: Any) -> tuple[Any, ...]:
     return tuple(input_signature)
 
 
-def role_for(specs: Any) -> Role:
-    """How native code is to treat an argument, so that plain data for a spec is an input."""
+def role_for(specs: Nest[TensorSpec]) -> Role:
+    """How native code is to treat an argument: plain data given for a spec becomes an input."""
     if isinstance(specs, TensorSpec):
         return Role.OPERAND
     return Role.LEAVES if all(isinstance(x, TensorSpec) for x in nest.flatten(specs)) else Role.NEST
@@ -103,11 +115,14 @@ def role_for(specs: Any) -> Role:
 
 @dataclasses.dataclass
 class Conformer:
-    """Converts the arguments of `name` to a nest of specs and fixed Python values."""
+    """Checks an argument of the function `name` against a nest of specs and fixed Python values.
+
+    What is given for a spec is converted to a tensor of that type.
+    """
 
     name: str
 
-    def __call__(self, expected: Any, value: Any, place: str) -> Any:
+    def __call__(self, expected: object, value: object, place: str) -> object:
         wanted = nest.children(expected, expand_composites=True)
         if wanted is None:
             return self._leaf(expected, value, place)
@@ -117,7 +132,7 @@ class Conformer:
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
 
-    def _leaf(self, expected: Any, value: Any, place: str) -> Any:
+    def _leaf(self, expected: object, value: Any, place: str) -> object:
         if not isinstance(expected, TensorSpec):
             if static_key(value) != static_key(expected):
                 raise self._mismatch(place, expected, "is another value")
@@ -130,15 +145,15 @@ class Conformer:
             raise self._mismatch(place, expected, f"is {tensor.type}")
         return tensor if isinstance(tensor, TensorSpec) else with_shape(tensor, expected.type.dims)
 
-    def _mismatch(self, place: str, expected: Any, problem: str) -> TypeError:
+    def _mismatch(self, place: str, expected: object, problem: str) -> TypeError:
         return TypeError(
             f"argument `{place}` of {self.name} must match {expected!r}, but {problem}"
         )
 
 
-def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+def differences(before: Summary, after: Summary) -> Iterator[str]:
     """Says how two results of `Arguments.summary` differ."""
-    missing = None, "absent"
+    missing = Leaf(None, "absent")
     for place in {**before, **after}:
         (old, was), (new, now) = before.get(place, missing), after.get(place, missing)
         if old != new:

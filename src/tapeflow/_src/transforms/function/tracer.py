@@ -7,15 +7,17 @@ import inspect
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Options
+from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import Trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.transforms.function import signatures
 from tapeflow._src.transforms.function.concrete import Specialization, Stager
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, Types
@@ -30,7 +32,7 @@ _FREQUENT = 5
 class Settings:
     """What the user asked of `tf.function`."""
 
-    input_signature: tuple[Any, ...] | None
+    input_signature: signatures.InputSignature | None
     autograph: bool
     reduce_retracing: bool
     options: Options
@@ -40,7 +42,8 @@ class Settings:
 class _Family:
     """The traces whose arguments differ only in the types of tensors."""
 
-    watchers: Any  # Weak references, which drop the family when one of its arguments dies.
+    # Weak references, which drop the family when one of its arguments dies.
+    watchers: dict[int, weakref.ref[object]]
     traces: dict[Types, Specialization] = dataclasses.field(default_factory=dict)
 
 
@@ -49,44 +52,54 @@ class Tracer(Stager):
 
     run_eagerly = False
 
-    def __init__(self, function: Any, settings: Settings, instance: Any = None) -> None:
+    def __init__(
+        self, function: Callable[..., object], settings: Settings, instance: object = None
+    ) -> None:
         self._function, self.settings, self.options = function, settings, settings.options
         self.name = getattr(function, "__name__", type(function).__name__)
         self._instance = None if instance is None else weakref.ref(instance)
         has_specs = settings.input_signature is not None
         self.parameters = signatures.parameters_of(self.function, see_through=has_specs)
-        self.families: dict[Any, _Family] = {}
+        self.families: dict[Hashable, _Family] = {}
         self.count = 0
-        self.calls: Callable[[], int] = int  # How often the function has been called.
+        self.calls: Callable[[], int] = lambda: 0  # How often the function has been called.
         self._lock = Lock()
-        self._in_progress: set[Any] = set()
-        self._recent: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
+        self._in_progress: set[Hashable] = set()
+        self._recent: collections.deque[tuple[int, signatures.Summary]] = collections.deque(
+            maxlen=_FREQUENT
+        )
         self._warned = False
 
     @property
     def function(self) -> Callable[..., Any]:
         if self._instance is None:
-            return self._function  # type: ignore[no-any-return]
+            return self._function
         if (instance := self._instance()) is None:
-            raise ReferenceError(f"the object whose method {self.name} is no longer exists")
+            raise ReferenceError(f"the object whose method is {self.name} no longer exists")
         return types.MethodType(self._function, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         if self.run_eagerly:
             return self._function(*args, **kwargs)
         return super().__call__(*args, **kwargs)
 
-    def find(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Specialization, Arguments]:
-        arguments, wanted = self.bind(args[self._instance is not None :], kwargs, specs=False)
+    def find(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Specialization, Arguments]:
+        if self._instance is not None:
+            args = args[1:]  # Native code passes the instance, which `function` binds again.
+        arguments, wanted = self.bind(args, kwargs, specs=False)
         return self._trace_for(arguments, wanted, exact=False), arguments
 
-    def find_exact(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialization:
+    def find_exact(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Specialization:
         """The specialization for just these types. TensorSpecs may stand for tensors."""
         if not args and not kwargs:
             args = self.settings.input_signature or ()
         return self._trace_for(*self.bind(args, kwargs, specs=True), exact=True)
 
-    def bind(self, args: Sequence[Any], kwargs: Any, specs: bool) -> tuple[Arguments, Types]:
+    def bind(
+        self, args: Sequence[object], kwargs: Mapping[str, object], specs: bool
+    ) -> tuple[Arguments, Types]:
         """The arguments, and the types to trace them with."""
         try:
             bound = self.parameters.bind(*args, **kwargs)
@@ -101,7 +114,7 @@ class Tracer(Stager):
             named[name] = Conformer(self.name)(one, named[name], name)
         return Arguments(named, specs), Arguments(named | expected, specs=True).types
 
-    def _specs(self) -> dict[str, Any]:
+    def _specs(self) -> dict[str, Nest[TensorSpec]]:
         """The input signature by parameter name."""
         try:
             return self.parameters.bind(*self.settings.input_signature or ()).arguments
@@ -110,6 +123,7 @@ class Tracer(Stager):
             raise TypeError(message) from None
 
     def _trace_for(self, arguments: Arguments, wanted: Types, exact: bool) -> Specialization:
+        """Finds or makes a specialization. Unless `exact`, one for vaguer types will do."""
         trace = current_trace()
         key = arguments.key, trace and trace.scope
         with self._lock:
@@ -131,14 +145,14 @@ class Tracer(Stager):
                 self._family(key, arguments).traces, wanted, specialization, SIGNATURE_LIMIT
             )
 
-    def _family(self, key: Any, arguments: Arguments) -> _Family:
+    def _family(self, key: Hashable, arguments: Arguments) -> _Family:
         if key in self.families:
             return self.families[key]
         watchers = weak_where_possible(arguments.leaves, forgetter(self.families, key))
         return remember(self.families, key, _Family(watchers), SIGNATURE_LIMIT)
 
     @contextlib.contextmanager
-    def _not_again(self, signature: Any) -> Iterator[None]:
+    def _not_again(self, signature: Hashable) -> Iterator[None]:
         if signature in self._in_progress:
             raise RecursionError(
                 f"{self.name} calls itself with the same types and Python values, so tracing would "
@@ -164,6 +178,7 @@ class Tracer(Stager):
         return traced
 
     def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[Any]]:
+        """Runs the Python function once. Also returns the variables that it created."""
         outer = current_trace()
         with Trace(inherit=False) as trace:
             trace.scope, created = outer and outer.scope, trace.created
