@@ -10,9 +10,9 @@ import unittest
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.graph_mode.operation import Feeds, Fetch
 from tapeflow._src.graph_mode.session import Session
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow.test.case import evaluate
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.scopes import executing_eagerly
 from tapeflow._src.graph_mode.graph import Graph, reset_default_graph
@@ -22,7 +22,6 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.random.streams import set_seed
 from tapeflow._src.state.variables import Variable
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OpError
 
@@ -30,7 +29,7 @@ _SEED = 0
 _Shaped = Tensor | Variable | np.ndarray
 
 
-def evaluate(tensors: Nest[Fetch | TensorLike | None]) -> Any:
+def evaluate(tensors: Nest[Fetch]) -> Any:
     """Computes the values of tensors, eagerly or in a `tf.Graph`.
 
     In a graph it uses the default session, or else a new one.

@@ -10,6 +10,7 @@ from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.definitions import FunctionDef, Signature, attr_values
+from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow._src.graph_mode.operation import Operation
 from tapeflow._src.graph_mode.ops import graph_trace
 from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered
@@ -18,7 +19,6 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ops.array.creation import identity
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 
 
@@ -57,7 +57,7 @@ class Defun:
         self._compiled, self._noinline = compiled, noinline
         self._separate, self._name = separate_compiled_gradients, func_name
 
-    def __call__(self, func: Callable[..., Nest[TensorLike] | None]) -> Callable[..., Any]:
+    def __call__(self, func: Callable[..., object]) -> Callable[..., Any]:
         if not callable(func):
             raise ValueError(f"Defun decorates a function, not {func!r}")
         title = self._name or getattr(func, "__name__", "function")
@@ -96,6 +96,7 @@ class Defun:
 
 
 def _list_in_library(operation: Operation, signature: Signature) -> None:
+    functions = get_default_graph()._trace.functions
     definition = FunctionDef(signature, attr_values(operation._attrs))
-    if definition not in operation.graph._functions:
-        operation.graph._functions.append(definition)
+    if definition not in functions:
+        functions.append(definition)

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from tapeflow._src._native import VariableBase, current_trace, set_trace
-from tapeflow._src.graph_mode.definitions import FunctionDef, GraphDef, Library
-from tapeflow._src.graph_mode.operation import Element, Fetch, Operation, describe
+from tapeflow._src.graph_mode.definitions import GraphDef, Library
+from tapeflow._src.graph_mode.operation import Element, Fetch, Operation, describe, graph_of
 from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.names import name_scope
@@ -33,7 +33,6 @@ class Graph:
     def __init__(self) -> None:
         self._trace = GraphTrace(self)
         self._collections: dict[Hashable, list[Any]] = {}
-        self._functions: list[FunctionDef] = []
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Graph"]:
@@ -117,7 +116,7 @@ class Graph:
             raise TypeError(f"expected a tensor, variable or operation of a graph, got {obj!r}")
         if isinstance(obj, Symbol) and not isinstance(obj.trace, GraphTrace):
             raise ValueError(f"{obj!r} belongs to a function or a loop, not to the graph itself")
-        if getattr(obj, "graph", self) is not self:
+        if graph_of(obj) not in (None, self):
             what = repr(obj) if isinstance(obj, Operation) else describe(obj)
             raise ValueError(f"{what} is not an element of this graph, but of another")
         return obj
@@ -202,7 +201,7 @@ class Graph:
             functions that they call.
         """
         nodes = [operation.node_def for operation in self.get_operations()]
-        return GraphDef(nodes, Library(self._functions[:]))
+        return GraphDef(nodes, Library(self._trace.functions[:]))
 
 
 _global = [Graph()]  # The default outside every `as_default` block.

@@ -1,25 +1,20 @@
 """Operations: the nodes of a graph, grouped as the user made them."""
 
 import threading
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.graph_mode.definitions import Attribute, NodeDef, attr_values
 from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Symbol
+from tapeflow._src.ir.protocols import GraphVariable, TfGraph
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.runtime.tensor import extend
 from tapeflow._src.state.variables import Variable
-from tapeflow._src.transforms.aliases import Nest, Source, Target
+from tapeflow._src.transforms.aliases import Source, Target
 
-if TYPE_CHECKING:  # A graph and its operations refer to each other.
-    from tapeflow._src.graph_mode.graph import Graph
-
-Element: TypeAlias = "Symbol | VariableBase | Operation"  # What a graph consists of.
-# What users may name an element by. An IndexedSlices stands for its parts.
-Fetch: TypeAlias = "Target | Operation | str"
 # The keys are tensors, their names, or tuples of those. A mapping's key type has to match exactly.
 Feeds: TypeAlias = Mapping[Any, Nest[TensorLike]]
 
@@ -27,7 +22,21 @@ Feeds: TypeAlias = Mapping[Any, Nest[TensorLike]]
 class Runner(Protocol):
     """What operations and tensors need of a session."""
 
-    def run(self, fetches: Nest[Fetch], feed_dict: Feeds | None = None) -> Any: ...
+    def run(self, fetches: "Nest[Fetch]", feed_dict: Feeds | None = None) -> Any: ...
+
+
+class _Records(Protocol):
+    """What operations read of their graph's trace."""
+
+    sources: dict[Node, Sequence[Source]]
+    producers: dict[Symbol, "Operation"]
+
+
+class Owner(TfGraph, Protocol):
+    """The tf.Graph, as its operations and its trace see it. The class stands above them."""
+
+    @property
+    def _trace(self) -> _Records: ...
 
 
 class _Sessions(threading.local):
@@ -59,7 +68,7 @@ class Operation:
 
     def __init__(
         self,
-        graph: "Graph",
+        graph: Owner,
         name: str,
         type: str,
         scope: Scope | None,
@@ -73,7 +82,7 @@ class Operation:
         self._attrs = scope.attrs if scope else {}
 
     @property
-    def inputs(self) -> tuple[Source, ...]:
+    def inputs(self) -> tuple[Symbol | VariableBase, ...]:
         """The tensors and variables that the operation reads."""
         trace, found = self.graph._trace, []
         seen = {id(x) for node in self._nodes for x in node.outputs}
@@ -133,13 +142,25 @@ class Operation:
             feed_dict: Values for placeholders or other tensors, as in `Session.run`.
             session: The session to run in. By default, that of the innermost `with` block.
         """
-        _session(session).run(self, feed_dict)
+        session_or_default(session).run(self, feed_dict)
 
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"
 
 
-def _session(session: Runner | None) -> Runner:
+Element: TypeAlias = Symbol | VariableBase | Operation  # What a graph consists of.
+Fetch: TypeAlias = Target | Operation | str  # An element, its name, or an IndexedSlices.
+
+
+def graph_of(value: Source | Operation) -> TfGraph | None:
+    """The tf.Graph that a value belongs to. Eager values, and those of functions, have none."""
+    if isinstance(value, Symbol):
+        trace = value.trace
+        return trace.owner if trace.open and trace.base is trace else None
+    return value.graph if isinstance(value, Operation | GraphVariable) else None
+
+
+def session_or_default(session: Runner | None) -> Runner:
     if session is None and not default_sessions.stack:
         raise ValueError(
             "there is no default session; pass `session`, or use `with session.as_default():`"
@@ -168,9 +189,9 @@ class _GraphTensor:
 class _Evaluation:
     def eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
         """Returns the value that a run of `session`, or of the default one, gives."""
-        return _session(session).run(self, feed_dict)
+        return session_or_default(session).run(self, feed_dict)
 
 
 def describe(tensor: Symbol | VariableBase) -> str:
     """How errors speak of a graph's tensor or variable."""
-    return f"{tensor.name!r} ({tensor.dtype.name}, shape {TensorShape(tensor.type.dims)})"
+    return f"{tensor.name!r} ({tensor.type.dtype.name}, shape {TensorShape(tensor.type.dims)})"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
-from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, Nest, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow._src.graph_mode.operation import Fetch, Operation
@@ -14,7 +14,6 @@ from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.variables import Variable
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
@@ -107,10 +106,9 @@ def control_dependencies(
         ...     print(session.run(steps))
         1
     """
-    trace = graph_trace()
-    if trace is None:
+    if graph_trace() is None:
         return contextlib.nullcontext()
-    return trace.owner.control_dependencies(control_inputs)
+    return get_default_graph().control_dependencies(control_inputs)
 
 
 def group(*inputs: Nest[Fetch | None], name: str | None = None) -> Operation | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.graph_mode.graph import Graph, get_default_graph
 from tapeflow._src.graph_mode.operation import (
     Element,
@@ -22,10 +22,11 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_array
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.transforms.aliases import Nest, Source
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import FailedPreconditionError
@@ -149,7 +150,7 @@ class Session:
         )
         count = len(outputs) - len(plan.writes)
         for variable, value in zip(plan.writes, outputs[count:], strict=True):
-            if variable.serial in self._values or hasattr(variable, "graph"):
+            if variable.serial in self._values or isinstance(variable, GraphVariable):
                 self._values[variable.serial] = value
             else:
                 variable._value = value

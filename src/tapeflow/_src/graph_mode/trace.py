@@ -10,11 +10,11 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.graph_mode.definitions import NodeDef, op_type
-from tapeflow._src.graph_mode.operation import Operation, describe
+from tapeflow._src.graph_mode.definitions import FunctionDef, NodeDef, op_type
+from tapeflow._src.graph_mode.operation import Operation, Owner, describe, graph_of
 from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Origin, Params, Symbol
 from tapeflow._src.ir.names import current_prefix
@@ -25,9 +25,6 @@ from tapeflow._src.ops.random.streams import Seeds
 from tapeflow._src.primitives.elementwise import stop_gradient
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.gradients import GradientOrigin
-
-if TYPE_CHECKING:  # A graph and its trace refer to each other.
-    from tapeflow._src.graph_mode.graph import Graph
 
 # Tells apart the operations of one call. `tf.gradients` makes one for each forward Operation that
 # it differentiates, and one for each tensor, given by its serial number, whose cotangents it sums.
@@ -82,15 +79,14 @@ class _Call:
 class GraphTrace(Trace):
     """The trace of one tf.Graph, its `owner`."""
 
-    owner: "Graph"
-
-    def __init__(self, owner: "Graph") -> None:
+    def __init__(self, owner: Owner) -> None:
         super().__init__(inherit=False)
         self.parent, self.base, self.owner = None, self, owner
         self.operations: dict[str, Operation] = {}
         self.producers: dict[Symbol, Operation] = {}
         self.assignments: dict[Node, VariableBase] = {}
         self.control_inputs: list[Operation] = []
+        self.functions: list[FunctionDef] = []  # The `Defun` functions that operations call.
         self.seeds = Seeds()
         self.unique_name, self._operation_name = _Names(), _Names()
         self._call = _Call(sys._getframe())
@@ -172,7 +168,7 @@ class GraphTrace(Trace):
         return symbol
 
     def _refuse_stranger(self, value: Source) -> None:
-        if getattr(value, "graph", self.owner) is not self.owner:
+        if isinstance(value, Symbol | VariableBase) and graph_of(value) not in (None, self.owner):
             raise ValueError(f"{describe(value)} must be from the same graph, but is from another")
 
     def capture(self, value: Source) -> Symbol:

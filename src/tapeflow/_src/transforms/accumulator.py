@@ -8,12 +8,13 @@ from typing import Any
 from tapeflow._src._native import Executable, current_recorders, set_recorders
 from tapeflow._src.autodiff.jvp import forward_executable
 from tapeflow._src.deferred.pending import with_shape
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import zeros_like
-from tapeflow._src.transforms.aliases import Nest, Source, Target
+from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.rules import Backward, transposed
 from tapeflow._src.transforms.tape import (
     Unconnected,
@@ -68,7 +69,8 @@ class TangentRecorder:
             tangents = list(map(self.of, inputs))
             present = tuple([t is not None for t in tangents])
             derived, picks, targets = forward_executable(executable, present)
-            values = (*inputs, *outputs, *tangents)
+            # `picks` chooses among these, and never a tangent that is None.
+            values: tuple[Any, ...] = (*inputs, *outputs, *tangents)
             results = derived(*[values[i] for i in picks]) if targets else ()
         finally:
             set_recorders(recorders)
@@ -87,7 +89,7 @@ class TangentRecorder:
             if tangent is not None:
                 self.add(output, tangent)
 
-    def _hide(self) -> tuple[Any, ...]:
+    def _hide(self) -> tuple[Recorder, ...]:
         """Leaves only the recorders outside this one, or it would differentiate its own work.
 
         Returns those to put back. A context manager would cost more than a small op.

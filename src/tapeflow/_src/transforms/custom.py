@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeGuard, TypeVar, overload
 
 from tapeflow._src._native import VariableBase, current_recorders, current_trace
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable
@@ -15,6 +15,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import NO_PARAMS, Tangents, executable_for
+from tapeflow._src.ir.protocols import RandomStream, Recorder
 from tapeflow._src.ir.sizes import Dims, compatible
 from tapeflow._src.ir.trace import recording, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -22,7 +23,7 @@ from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.primitives import elementwise
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.reductions import sum_to
-from tapeflow._src.transforms.aliases import Nest, Source
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.rules import Backward, MarkerParams, custom, filled
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError, UnimplementedError
@@ -81,7 +82,7 @@ class _Rule:
         results: Sequence[Tensor | None],
     ) -> None:
         if variables and not _takes_variables(function):
-            names = [getattr(v, "name", "") for v in variables]
+            names = [v.name for v in variables]
             raise TypeError(
                 "the gradient function of a custom_gradient must accept the keyword argument "
                 f"'variables', since the function uses variables: {names}"
@@ -123,7 +124,7 @@ def _counted(gradients: Nest[TensorLike | None], count: int, what: str) -> list[
 
 
 def record(
-    recorders: Sequence[Any],
+    recorders: Sequence[Recorder],
     backward: Backward,
     sources: Sequence[Source],
     outputs: Sequence[Tensor],
@@ -153,11 +154,11 @@ def _attach_eagerly(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequ
 
 def _captured_value(value: Source) -> Tensor:
     """A capture's value. A backward pass cannot advance a random stream, so it gets its own."""
-    if not hasattr(value, "split_stream"):
+    if not isinstance(value, RandomStream):
         return read_if_variable(value)
     state = value.split_stream(read_if_variable(value), 1)[0]
     value.advance_stream()
-    return state  # type: ignore[no-any-return]
+    return state
 
 
 def _backward_graph(
@@ -166,7 +167,7 @@ def _backward_graph(
     """The graph that a `custom` node holds, and that node's inputs after the results."""
     types, count = [y.type for y in results], len(results)
     traced = trace_function(lambda *cotangents: rule(cotangents), types)
-    if assigned := [v.name for v in traced.writes if not hasattr(v, "split_stream")]:  # type: ignore[attr-defined]
+    if assigned := [v.name for v in traced.writes if not isinstance(v, RandomStream)]:
         raise UnimplementedError(f"a traced custom gradient cannot assign variables: {assigned}")
     sources = [x for x, present in zip(rule.sources, traced.present, strict=True) if present]
     rest = [*sources, *map(_captured_value, traced.captures)]

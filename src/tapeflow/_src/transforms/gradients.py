@@ -8,7 +8,7 @@ from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
@@ -21,7 +21,7 @@ from tapeflow._src.primitives.arithmetic import mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import accumulate, add, identity, redirect_gradient
 from tapeflow._src.transforms import jacobians
-from tapeflow._src.transforms.aliases import Nest, Source
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.tape import Unconnected, UnconnectedGradients, conform, wants_zeros
 
 # With the linear primitives, these make up the sums and products that integers have gradients in.

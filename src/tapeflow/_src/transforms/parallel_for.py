@@ -5,7 +5,7 @@ from typing import Any
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.batching.vectorize import Fallback
-from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
@@ -14,7 +14,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.scans import conformed
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.transforms import jacobians
-from tapeflow._src.transforms.aliases import Nest, Source
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.gradients import gradients
 from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
 from tapeflow._src.util import nest
@@ -22,7 +22,7 @@ from tapeflow._src.util.errors import ShapeError
 
 
 @op()
-def _indices(iters: int) -> Tensor:
+def _indices(iters: IntLike | Tensor) -> Tensor:
     if isinstance(iters, float | list) or (isinstance(iters, int) and iters < 0):
         raise ShapeError(f"iters must be an integer that is not negative, not {iters}")
     return iota(iters)

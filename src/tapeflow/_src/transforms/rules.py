@@ -37,7 +37,7 @@ def filled(cotangents: Tangents, results: Sequence[Tensor]) -> list[Tensor]:
 
 
 @op("gradient")
-def _check_ignored(gradient: TensorLike) -> Tensor:
+def _check_ignored(gradient: TensorLike | None) -> Tensor:
     return check(
         equal(to_tensor(gradient), 0),
         "forward mode differentiates a custom gradient in its upstream gradient, but this one "

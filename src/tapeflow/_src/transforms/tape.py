@@ -14,11 +14,12 @@ from tapeflow._src._native import (
     current_trace,
     set_recorders,
 )
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.primitive import Tangents
+from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
@@ -26,7 +27,7 @@ from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.transforms import jacobians
-from tapeflow._src.transforms.aliases import Nest, Source, Target
+from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.explain import explain
 from tapeflow._src.util import nest
 
@@ -164,7 +165,7 @@ class GradientTape:
     def __exit__(self, *_: object) -> None:
         set_recorders(self._other_recorders())
 
-    def _other_recorders(self) -> tuple[Any, ...]:
+    def _other_recorders(self) -> tuple[Recorder, ...]:
         recorders = current_recorders()
         if recorders and recorders[-1] is self._tape:
             return recorders[:-1]

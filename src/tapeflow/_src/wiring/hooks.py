@@ -60,9 +60,9 @@ def _stage_map(
 def _evaluate(
     value: Tensor | VariableBase, feed_dict: dict[Any, Any] | None, session: Session | None
 ) -> Any:
-    from tapeflow._src.graph_mode.operation import _session
+    from tapeflow._src.graph_mode.operation import session_or_default
 
-    return _session(session).run(value, feed_dict)
+    return session_or_default(session).run(value, feed_dict)
 
 
 HOOKS = Hooks(

@@ -4,6 +4,7 @@ from typing import Any
 
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.graph_mode.graph import get_default_graph
+from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.types import Tensor
 from tapeflow.layers import Conv2D, Dense, Dropout, Flatten, MaxPooling2D
 
@@ -46,7 +47,7 @@ def dense(
         return earlier[0](inputs)
     layer = Dense(units, *args, **kwargs)
     outputs = layer(inputs)
-    if hasattr(layer.kernel, "graph"):
+    if isinstance(layer.kernel, GraphVariable):
         earlier.append(layer)
     return outputs
 

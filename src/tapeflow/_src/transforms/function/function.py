@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
+from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.cache_entries import forgetter
 from tapeflow._src.dispatch.dispatcher import Role
 from tapeflow._src.ir.graph import Options
@@ -13,12 +14,12 @@ from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.runtime import backend as backends
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.transforms.function import signatures
 from tapeflow._src.transforms.function.concrete import Compiled, ConcreteFunction
 from tapeflow._src.transforms.function.tracer import Settings, Tracer
 
 _Result = TypeVar("_Result")
+_Decorated = TypeVar("_Decorated")  # The result of a function that is given later, to a decorator.
 
 _functions: "weakref.WeakSet[Function[Any]]" = weakref.WeakSet()
 
@@ -176,7 +177,7 @@ class Function(Compiled, Generic[_Result]):
 
 
 class _Decorator(Protocol):
-    def __call__(self, func: Callable[..., _Result]) -> Function[_Result]: ...
+    def __call__(self, func: Callable[..., _Result], /) -> Function[_Result]: ...
 
 
 @overload
@@ -255,7 +256,7 @@ def function(
     relax = bool(reduce_retracing or experimental_relax_shapes)
     settings = Settings(input_signature, autograph, relax, options)
 
-    def decorate(func: Callable[..., _Result]) -> Function[_Result]:
+    def decorate(func: Callable[..., _Decorated]) -> Function[_Decorated]:
         if not callable(func):
             raise TypeError(f"tf.function needs something callable, not {func!r}")
         return Function(func, settings)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.convert import Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, static_key
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError
 
@@ -132,7 +132,7 @@ class Conformer:
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
 
-    def _leaf(self, expected: object, value: Any, place: str) -> object:
+    def _leaf(self, expected: object, value: object, place: str) -> object:
         if not isinstance(expected, TensorSpec):
             if static_key(value) != static_key(expected):
                 raise self._mismatch(place, expected, "is another value")

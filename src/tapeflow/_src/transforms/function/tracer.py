@@ -10,14 +10,14 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tapeflow._src._native import current_trace
+from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import Trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.transforms.function import signatures
 from tapeflow._src.transforms.function.concrete import Specialization, Stager
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, Types
@@ -177,7 +177,7 @@ class Tracer(Stager):
             )
         return traced
 
-    def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[Any]]:
+    def _trace(self, arguments: Arguments, wanted: Types) -> tuple[Traced, list[VariableBase]]:
         """Runs the Python function once. Also returns the variables that it created."""
         outer = current_trace()
         with Trace(inherit=False) as trace:

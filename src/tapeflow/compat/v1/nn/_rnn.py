@@ -3,12 +3,11 @@
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.loops import sweep
-from tapeflow._src.transforms.aliases import Nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers import Layer
 from tapeflow.layers.recurrent import Cell
