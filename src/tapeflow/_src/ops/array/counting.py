@@ -7,7 +7,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.segments import id_count, unsorted_segment_sum
-from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.math.factories import of_kind
 from tapeflow._src.ops.math.reductions import reduce_sum
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import less, less_equal, maximum, minimum, mul

@@ -9,7 +9,8 @@ from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.sorting import argsort
-from tapeflow._src.ops.math.arithmetic import Compute, divide, in_float32, named, of_kind
+from tapeflow._src.ops.math.arithmetic import divide
+from tapeflow._src.ops.math.factories import Compute, in_float32, named, of_kind
 from tapeflow._src.ops.math.logical import is_non_decreasing
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
