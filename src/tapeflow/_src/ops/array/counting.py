@@ -1,7 +1,6 @@
 """Counting how often integers occur."""
 
-from typing import Any
-
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
@@ -18,13 +17,15 @@ from tapeflow._src.primitives.indexing import scatter
 from tapeflow._src.util.errors import ShapeError
 
 
-def _naturals(values: Any, what: str) -> Tensor:
+def _naturals(values: TensorLike, what: str) -> Tensor:
+    """Converts to int64, and checks at run time that no value is negative."""
     x = cast(to_tensor(values), dtypes.int64)
     check(less_equal(0, x), f"{what} must not be negative, but are ", x)
     return x
 
 
-def _weights(weights: Any, like: Tensor, dtype: Any) -> Tensor:
+def _weights(weights: TensorLike | None, like: Tensor, dtype: DTypeLike) -> Tensor:
+    """The weights for the elements of `like`, which by default are ones of `dtype`."""
     if weights is None:
         return layout.full(like.dims, 1, dtypes.as_dtype(dtype))
     x = to_tensor(weights)
@@ -33,7 +34,7 @@ def _weights(weights: Any, like: Tensor, dtype: Any) -> Tensor:
 
 
 @op("rows", "columns", "weights")
-def _tally(rows: Any, columns: Any, weights: Any, dims: Any) -> Tensor:
+def _tally(rows: TensorLike, columns: TensorLike, weights: TensorLike, dims: sizes.Dims) -> Tensor:
     """Adds each weight to its cell of a matrix, unless its column is beyond the last."""
     rows, columns, (height, width) = to_tensor(rows), to_tensor(columns), dims
     cells = select(less(columns, int(width)), add(mul(rows, int(width)), columns), -1)
@@ -42,26 +43,42 @@ def _tally(rows: Any, columns: Any, weights: Any, dims: Any) -> Tensor:
 
 @op("arr", "weights")
 def bincount(
-    arr: Any,
-    weights: Any = None,
-    minlength: Any = None,
-    maxlength: Any = None,
-    dtype: Any = dtypes.int32,
+    arr: TensorLike,
+    weights: TensorLike | None = None,
+    minlength: IntLike | None = None,
+    maxlength: IntLike | None = None,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
-    axis: Any = None,
+    axis: IntLike | None = None,
     binary_output: bool = False,
 ) -> Tensor:
-    """Counts how often each of 0, 1, 2... occurs in `arr`, or sums the `weights` that go with it.
+    """Counts how often each of 0, 1, 2... occurs in `arr`.
 
-    The result reaches the largest value, within `minlength` and `maxlength`. With `axis=-1`, each
-    row of a matrix is counted apart. With `binary_output`, no count goes above 1.
+    The length of the result depends on the data, unless `minlength` equals `maxlength`.
 
-    >>> tf.math.bincount([1, 3, 1]).numpy().tolist()
-    [0, 2, 0, 1]
+    Args:
+        arr: A tensor of integers, none of them negative.
+        weights: A tensor with the shape of `arr`. If given, each element adds its weight in place
+            of 1.
+        minlength: The least number of bins.
+        maxlength: The greatest number of bins. Values at or above it are not counted.
+        dtype: The dtype of the counts. With `weights`, the result has their dtype instead.
+        name: A name for the op.
+        axis: None or 0 to count all elements together, or -1 to count each row of a matrix apart.
+        binary_output: Whether to give 1 for every value that occurs, in place of its count. It
+            cannot be combined with `weights`.
+
+    Returns:
+        A vector with a bin for each value up to the largest, within the two lengths. With
+        `axis=-1`, a matrix gives one such row for each of its own.
+
+    Examples:
+        >>> tf.math.bincount([1, 3, 1]).numpy().tolist()
+        [0, 2, 0, 1]
     """
     if weights is not None and binary_output:
         raise ShapeError("give either weights or binary_output, not both")
-    if None not in (minlength, maxlength) and maxlength < minlength:
+    if minlength is not None and maxlength is not None and int(maxlength) < int(minlength):
         raise ShapeError(f"maxlength {maxlength} is below minlength {minlength}")
     values = _naturals(arr, "the values")
     if axis not in (None, 0, -1) or (axis == -1 and len(values.dims) > 2):
@@ -79,23 +96,39 @@ def bincount(
 
 
 def _without_last_one(x: Tensor, other: Tensor) -> Tensor:
+    """`x` without a last axis of size 1, if that is the one axis that it has more than `other`."""
     extra = len(x.dims) == len(other.dims) + 1 and sizes.compatible(x.dims[-1], 1)
     return layout.reshape(x, x.dims[:-1]) if extra else x
 
 
 @op("labels", "predictions", "weights")
 def confusion_matrix(
-    labels: Any,
-    predictions: Any,
-    num_classes: Any = None,
-    weights: Any = None,
-    dtype: Any = dtypes.int32,
+    labels: TensorLike,
+    predictions: TensorLike,
+    num_classes: IntLike | None = None,
+    weights: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.int32,
     name: str | None = None,
 ) -> Tensor:
-    """Counts each pair of a label (the row) and a prediction (the column), or sums its `weights`.
+    """Counts how often each label goes with each prediction.
 
-    >>> tf.math.confusion_matrix([0, 1, 1], [0, 0, 0]).numpy().tolist()
-    [[1, 0], [2, 0]]
+    Args:
+        labels: The true classes: integers from 0, usually a vector.
+        predictions: The predicted classes, in the shape of `labels`. Either of the two may have an
+            extra last axis of size 1.
+        num_classes: The number of classes, which every class must be below. By default, one more
+            than the largest.
+        weights: A tensor with the shape of `labels`. If given, each pair adds its weight in place
+            of 1.
+        dtype: The dtype of the result, to which `weights` are cast.
+        name: A name for the op.
+
+    Returns:
+        A square matrix with a row for each label and a column for each prediction.
+
+    Examples:
+        >>> tf.math.confusion_matrix([0, 1, 1], [0, 0, 0]).numpy().tolist()
+        [[1, 0], [2, 0]]
     """
     rows, columns = _naturals(labels, "labels"), _naturals(predictions, "predictions")
     rows, columns = _without_last_one(rows, columns), _without_last_one(columns, rows)
@@ -110,11 +143,22 @@ def confusion_matrix(
 
 
 @op("x")
-def invert_permutation(x: Any, name: str | None = None) -> Tensor:
-    """Returns the y for which y[x[i]] = i.
+def invert_permutation(x: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the inverse of a permutation: the y for which y[x[i]] = i.
 
-    >>> tf.math.invert_permutation([2, 0, 1]).numpy().tolist()
-    [1, 2, 0]
+    Args:
+        x: An integer vector of length n that holds each of 0 to n - 1 once.
+        name: A name for the op.
+
+    Returns:
+        A vector with the length and dtype of `x`.
+
+    Raises:
+        InvalidArgumentError: If an element is out of range or occurs twice.
+
+    Examples:
+        >>> tf.math.invert_permutation([2, 0, 1]).numpy().tolist()
+        [1, 2, 0]
     """
     x = of_kind(to_tensor(x), INTEGERS)
     if len(x.dims) != 1:

@@ -2,14 +2,23 @@
 
 import builtins
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.sizes import UNKNOWN, broadcast_dims, replace, to_axis, to_dims, to_shape
+from tapeflow._src.ir.sizes import (
+    UNKNOWN,
+    broadcast_dims,
+    replace,
+    to_axis,
+    to_dims,
+    to_shape,
+    to_size,
+)
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import constants, elementwise
 from tapeflow._src.primitives.arithmetic import ceil, div, equal, floor_div, less, mul, neg, sub
@@ -21,12 +30,12 @@ from tapeflow._src.primitives.reductions import reduce_max
 from tapeflow._src.util.errors import DTypeError, ShapeError, UnimplementedError
 
 
-def positions(length: Any, axis: int, rank: int, dtype: DType = dtypes.int64) -> Tensor:
+def positions(length: int, axis: int, rank: int, dtype: DType = dtypes.int64) -> Tensor:
     """0, 1, ... along one axis of a tensor whose other axes have size 1."""
     return reshape(iota(length, dtype), replace((1,) * rank, axis, length))
 
 
-def to_scalar(value: Any, what: str, dtype: DType | None = None) -> Tensor:
+def to_scalar(value: TensorLike, what: str, dtype: DType | None = None) -> Tensor:
     """Converts an operand that must have no axes."""
     x = to_tensor(value, dtype)
     if x.dims:
@@ -34,7 +43,7 @@ def to_scalar(value: Any, what: str, dtype: DType | None = None) -> Tensor:
     return x
 
 
-def to_indices(value: Any, what: str = "indices") -> Tensor:
+def to_indices(value: TensorLike, what: str = "indices") -> Tensor:
     """Converts an operand that must hold integers."""
     x = to_tensor(value)
     if not x.dtype.is_integer:
@@ -42,16 +51,38 @@ def to_indices(value: Any, what: str = "indices") -> Tensor:
     return x
 
 
-def _refuse_layout(layout: Any) -> None:
+def _refuse_layout(layout: None) -> None:
     if layout is not None:
         raise UnimplementedError("tensors with a DTensor layout are not supported")
 
 
-def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Tensor:
-    """Returns a tensor with a copy of `value`. A single element is repeated to fill `shape`.
+def constant(
+    value: TensorLike,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike | None = None,
+    name: str = "Const",
+) -> Tensor:
+    """Makes a tensor with a copy of `value`.
 
-    >>> tf.constant(7, shape=[2, 2]).numpy().tolist()
-    [[7, 7], [7, 7]]
+    Args:
+        value: A number, bool or string, nested lists of them, a NumPy array or a tensor.
+        dtype: The dtype of the result. By default an array or tensor keeps its own, Python floats
+            give float32, and Python integers give int32, or int64 if they need it.
+        shape: The shape of the result, which the elements fill in row-major order. A single element
+            is repeated to fill it. By default, the shape of `value`.
+        name: Not used.
+
+    Returns:
+        A tensor of that dtype and shape.
+
+    Raises:
+        TypeError: If the values do not fit `dtype`, or their number does not fit `shape`.
+
+    Examples:
+        >>> tf.constant([1, 2, 3, 4], tf.float32, shape=[2, 2]).numpy().tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
+        >>> tf.constant(7, shape=[2, 2]).numpy().tolist()
+        [[7, 7], [7, 7]]
     """
     if shape is None and (tensor := arrays.from_common(value, dtype)) is not None:
         return tensor
@@ -70,15 +101,49 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
 
 
 @op()
-def zeros(shape: Any, dtype: Any = dtypes.float32, name: Any = None, layout: Any = None) -> Tensor:
-    """Returns zeros, which are False for bool and empty for strings."""
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+    layout: None = None,
+) -> Tensor:
+    """Makes a tensor of zeros, which are False for bool and empty for strings.
+
+    Args:
+        shape: The sizes, as a list or an integer vector. A single number gives a vector.
+        dtype: The dtype of the result.
+        name: A name for the op.
+        layout: Must be None. DTensor layouts are not supported.
+
+    Returns:
+        A tensor of that shape and dtype.
+
+    Examples:
+        >>> tf.zeros([2, 3], tf.int32).numpy().tolist()
+        [[0, 0, 0], [0, 0, 0]]
+    """
     _refuse_layout(layout)
     return zeros_of(TensorType(dtypes.as_dtype(dtype), to_shape(shape)))
 
 
 @op()
-def ones(shape: Any, dtype: Any = dtypes.float32, name: Any = None, layout: Any = None) -> Tensor:
-    """Returns ones, which are True for bool."""
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
+    layout: None = None,
+) -> Tensor:
+    """Makes a tensor of ones, which are True for bool.
+
+    Args:
+        shape: The sizes, as a list or an integer vector. A single number gives a vector.
+        dtype: The dtype of the result, which cannot be string.
+        name: A name for the op.
+        layout: Must be None. DTensor layouts are not supported.
+
+    Returns:
+        A tensor of that shape and dtype.
+    """
     _refuse_layout(layout)
     if dtypes.as_dtype(dtype) is dtypes.string:
         raise DTypeError("no string stands for one")
@@ -86,35 +151,91 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: Any = None, layout: Any 
 
 
 @op("input")
-def zeros_like(input: Any, dtype: Any = None, name: Any = None, layout: Any = None) -> Tensor:
-    """Returns zeros of the shape of `input`, and by default of its dtype."""
+def zeros_like(
+    input: TensorLike, dtype: DTypeLike | None = None, name: str | None = None, layout: None = None
+) -> Tensor:
+    """Makes a tensor of zeros with the shape of another.
+
+    Args:
+        input: The tensor whose shape is taken.
+        dtype: The dtype of the result. By default, that of `input`.
+        name: A name for the op.
+        layout: Must be None. DTensor layouts are not supported.
+
+    Returns:
+        A tensor of zeros, which has no gradient in `input`.
+    """
     x = to_tensor(input)
     return zeros(x.dims, x.dtype if dtype is None else dtype, layout=layout)
 
 
 @op("input")
-def ones_like(input: Any, dtype: Any = None, name: Any = None, layout: Any = None) -> Tensor:
-    """Returns ones of the shape of `input`, and by default of its dtype."""
+def ones_like(
+    input: TensorLike, dtype: DTypeLike | None = None, name: str | None = None, layout: None = None
+) -> Tensor:
+    """Makes a tensor of ones with the shape of another.
+
+    Args:
+        input: The tensor whose shape is taken.
+        dtype: The dtype of the result. By default, that of `input`.
+        name: A name for the op.
+        layout: Must be None. DTensor layouts are not supported.
+
+    Returns:
+        A tensor of ones, which has no gradient in `input`.
+    """
     x = to_tensor(input)
     return ones(x.dims, x.dtype if dtype is None else dtype, layout=layout)
 
 
 @op("value")
-def fill(dims: Any, value: Any, name: Any = None, layout: Any = None) -> Tensor:
-    """Returns a tensor of shape `dims` in which every element is the scalar `value`."""
+def fill(
+    dims: ShapeLike, value: TensorLike, name: str | None = None, layout: None = None
+) -> Tensor:
+    """Makes a tensor in which every element is `value`.
+
+    Args:
+        dims: The sizes, as a list or an integer vector.
+        value: A scalar. It may be a tensor, and then gets the sum of the gradient.
+        name: A name for the op.
+        layout: Must be None. DTensor layouts are not supported.
+
+    Returns:
+        A tensor of shape `dims`, with the dtype of `value`.
+
+    Examples:
+        >>> tf.fill([2, 2], 9).numpy().tolist()
+        [[9, 9], [9, 9]]
+    """
     _refuse_layout(layout)
     return broadcast(to_scalar(value, "the value"), to_shape(dims))
 
 
 @op()
 def eye(
-    num_rows: Any,
-    num_columns: Any = None,
-    batch_shape: Any = None,
-    dtype: Any = dtypes.float32,
-    name: Any = None,
+    num_rows: IntLike,
+    num_columns: IntLike | None = None,
+    batch_shape: ShapeLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
+    name: str | None = None,
 ) -> Tensor:
-    """Returns an identity matrix, or one for each position in `batch_shape`."""
+    """Makes an identity matrix, or a batch of them.
+
+    Args:
+        num_rows: The number of rows.
+        num_columns: The number of columns. By default, `num_rows`.
+        batch_shape: The sizes of leading axes, along which the matrix is repeated.
+        dtype: The dtype of the result.
+        name: A name for the op.
+
+    Returns:
+        A tensor of shape `[*batch_shape, num_rows, num_columns]`, with ones on the main diagonals
+        and zeros elsewhere.
+
+    Examples:
+        >>> tf.eye(2, 3).numpy().tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     batch = () if batch_shape is None else to_dims(batch_shape)
     dims = to_shape([*batch, num_rows, num_rows if num_columns is None else num_columns])
     rows, columns = (positions(n, axis, 2, dtypes.int32) for axis, n in enumerate(dims[-2:]))
@@ -123,14 +244,34 @@ def eye(
 
 @op("start", "limit", "delta")
 def range(
-    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str = "range"
+    start: TensorLike,
+    limit: TensorLike | None = None,
+    delta: TensorLike = 1,
+    dtype: DTypeLike | None = None,
+    name: str = "range",
 ) -> Tensor:
-    """Returns the numbers from `start` up to but without `limit`, in steps of `delta`.
+    """Returns the numbers from `start` up to but not including `limit`, in steps of `delta`.
 
-    A single argument is the limit of a range from 0.
+    Args:
+        start: The first number, a scalar. Without `limit`, it is the limit of a range from 0.
+        limit: The scalar that the numbers stop short of.
+        delta: The step, a scalar that may be negative.
+        dtype: The dtype of the result. By default the widest among the three arguments, where any
+            float counts as wider than an integer.
+        name: A name for the op.
 
-    >>> tf.range(7, 0, -3).numpy().tolist()
-    [7, 4, 1]
+    Returns:
+        A vector of `ceil((limit - start) / delta)` numbers.
+
+    Raises:
+        InvalidArgumentError: If `delta` is 0 or leads away from `limit`. Python's `range` would be
+            empty in the second case.
+
+    Examples:
+        >>> tf.range(3).numpy().tolist()
+        [0, 1, 2]
+        >>> tf.range(7, 0, -3).numpy().tolist()
+        [7, 4, 1]
     """
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
     widest = max(map(default_dtype, bounds), key=lambda d: (d.is_floating, d.size))
@@ -159,20 +300,34 @@ def _range_length(first: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
 
 @op("first", "step")
-def _range(first: Any, step: Any, length: Any) -> Tensor:
-    if length is not UNKNOWN and length < 0:
+def _range(first: Tensor, step: Tensor, length: IntLike) -> Tensor:
+    """An op of its own, so that a length which is only known at run time becomes static."""
+    count = to_size(length)
+    if count is not UNKNOWN and count < 0:
         raise ShapeError("delta must be nonzero, and lead from start toward limit")
-    return add(first, mul(cast(iota(length, dtypes.int64), first.dtype), step))
+    return add(first, mul(cast(iota(count, dtypes.int64), first.dtype), step))
 
 
 @op("start", "stop")
-def linspace(start: Any, stop: Any, num: Any, name: Any = None, axis: Any = 0) -> Tensor:
+def linspace(
+    start: TensorLike, stop: TensorLike, num: IntLike, name: str | None = None, axis: IntLike = 0
+) -> Tensor:
     """Returns `num` evenly spaced values from `start` to `stop`, both included.
 
-    The ends may be tensors, which broadcast; the values then lie along the new axis `axis`.
+    Args:
+        start: The first value. It may be a tensor of any shape.
+        stop: The last value, with the dtype of `start` and a shape that broadcasts with it.
+        num: The number of values. If it is 1, the one value is `start`.
+        name: A name for the op.
+        axis: Where the new axis stands in the result.
 
-    >>> tf.linspace(0.0, [1.0, 2.0], 3).numpy().tolist()
-    [[0.0, 0.0], [0.5, 1.0], [1.0, 2.0]]
+    Returns:
+        A tensor of the shape that the ends broadcast to, with a new axis of size `num`. It has
+        their dtype, or float64 if they are integers.
+
+    Examples:
+        >>> tf.linspace(0.0, [1.0, 2.0], 3).numpy().tolist()
+        [[0.0, 0.0], [0.5, 1.0], [1.0, 2.0]]
     """
     ends, (count,) = to_tensors(start, stop), to_shape([num])
     dims = broadcast_dims(ends[0].dims, ends[1].dims)
@@ -186,13 +341,21 @@ def linspace(start: Any, stop: Any, num: Any, name: Any = None, axis: Any = 0) -
     return select(equal(index, count - 1), last, values)
 
 
-def meshgrid(*args: Any, indexing: str = "xy", name: Any = None) -> list[Tensor]:
+def meshgrid(*args: TensorLike, indexing: str = "xy", name: str | None = None) -> list[Tensor]:
     """Returns the coordinates of every point of a grid, given those along each of its axes.
 
-    The grid's axes follow the arguments, except that "xy" `indexing` swaps the first two.
+    Args:
+        *args: A vector of coordinates for each axis, all of one dtype. Other shapes are flattened.
+        indexing: "ij" for a grid whose axes follow the arguments, or "xy" to swap the first two, so
+            that the first argument runs along each row.
+        name: Not used.
 
-    >>> [x.numpy().tolist() for x in tf.meshgrid([1, 2, 3], [4, 5])]
-    [[[1, 2, 3], [1, 2, 3]], [[4, 4, 4], [5, 5, 5]]]
+    Returns:
+        A list with a tensor for each argument, all in the shape of the grid.
+
+    Examples:
+        >>> [x.numpy().tolist() for x in tf.meshgrid([1, 2, 3], [4, 5])]
+        [[[1, 2, 3], [1, 2, 3]], [[4, 4, 4], [5, 5, 5]]]
     """
     if indexing not in ("xy", "ij"):
         raise ValueError(f'meshgrid: indexing must be "xy" or "ij", not {indexing!r}')
@@ -200,7 +363,7 @@ def meshgrid(*args: Any, indexing: str = "xy", name: Any = None) -> list[Tensor]
 
 
 @op("*vectors")
-def _meshgrid(vectors: Any, swap: bool) -> list[Tensor]:
+def _meshgrid(vectors: Sequence[TensorLike], swap: bool) -> list[Tensor]:
     lines = to_tensors(*vectors)
     axes = [1 - i if swap and i < 2 else i for i in builtins.range(len(lines))]
     dims = [math.prod(lines[axis].dims) for axis in axes]
@@ -212,20 +375,32 @@ def _meshgrid(vectors: Any, swap: bool) -> list[Tensor]:
 
 @op("indices", "on_value", "off_value")
 def one_hot(
-    indices: Any,
-    depth: Any,
-    on_value: Any = None,
-    off_value: Any = None,
-    axis: Any = None,
-    dtype: Any = None,
-    name: Any = None,
+    indices: TensorLike,
+    depth: IntLike,
+    on_value: TensorLike | None = None,
+    off_value: TensorLike | None = None,
+    axis: IntLike | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Adds an axis of size `depth` that has `on_value` at each index, and `off_value` elsewhere.
+    """Turns each index into a vector that has `on_value` there, and `off_value` elsewhere.
 
-    They default to 1 and 0. An index out of range gives `off_value` throughout.
+    Args:
+        indices: A tensor of integers. One that is negative or not below `depth` gives `off_value`
+            throughout.
+        depth: The length of the vectors.
+        on_value: A scalar. By default 1, or True.
+        off_value: A scalar. By default 0, or False.
+        axis: Where the new axis stands in the result. By default, last.
+        dtype: The dtype of the result. By default that of the two values, or float32 without them.
+        name: A name for the op.
 
-    >>> tf.one_hot([2, -1], 3).numpy().tolist()
-    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0]]
+    Returns:
+        A tensor with the shape of `indices` and a new axis of size `depth`.
+
+    Examples:
+        >>> tf.one_hot([2, -1], 3).numpy().tolist()
+        [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0]]
     """
     index, (depth,) = to_indices(indices), to_shape([depth])
     given = [value for value in (on_value, off_value) if value is not None]
@@ -243,14 +418,26 @@ def one_hot(
 
 @op("lengths")
 def sequence_mask(
-    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: Any = None
+    lengths: TensorLike,
+    maxlen: IntLike | None = None,
+    dtype: DTypeLike = dtypes.bool,
+    name: str | None = None,
 ) -> Tensor:
-    """Adds a last axis that is true at the first `lengths` positions of `maxlen`.
+    """Turns each length n into a vector whose first n elements are true.
 
-    `maxlen` defaults to the largest length.
+    Args:
+        lengths: A tensor of lengths, of any shape.
+        maxlen: The length of the vectors. By default the largest of `lengths`, which makes the
+            shape depend on the data.
+        dtype: The dtype of the result.
+        name: A name for the op.
 
-    >>> tf.sequence_mask([1, 3]).numpy().tolist()
-    [[True, False, False], [True, True, True]]
+    Returns:
+        A tensor with the shape of `lengths` and a new last axis of size `maxlen`.
+
+    Examples:
+        >>> tf.sequence_mask([1, 3]).numpy().tolist()
+        [[True, False, False], [True, True, True]]
     """
     x = to_tensor(lengths)
     rank = len(x.dims)
@@ -264,19 +451,50 @@ def sequence_mask(
 
 
 @op("input")
-def identity(input: Any, name: Any = None) -> Tensor:
-    """Returns a new tensor of the same value."""
+def identity(input: TensorLike, name: str | None = None) -> Tensor:
+    """Returns a new tensor of the same value, through which gradients pass.
+
+    Args:
+        input: A tensor, or a variable, whose present value is read.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `input`.
+    """
     return elementwise.identity(to_tensor(input))
 
 
-def identity_n(input: Any, name: Any = None) -> list[Tensor]:
-    """Returns the `identity` of each tensor in a list."""
+def identity_n(input: Sequence[TensorLike], name: str | None = None) -> list[Tensor]:
+    """Returns the `identity` of each of several tensors.
+
+    Args:
+        input: A list or tuple of tensors, of any shapes and dtypes.
+        name: Not used.
+
+    Returns:
+        A list with a new tensor for each.
+    """
     if not isinstance(input, list | tuple):
         raise TypeError(f"identity_n: expected a list of tensors, got a {type(input).__name__}")
     return [identity(x) for x in input]
 
 
 @op("input")
-def stop_gradient(input: Any, name: Any = None) -> Tensor:
-    """Returns the same value, which derivatives treat as a constant."""
+def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the same value, which derivatives of every order and mode treat as a constant.
+
+    Args:
+        input: A tensor.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `input`.
+
+    Examples:
+        >>> x = tf.Variable(3.0)
+        >>> with tf.GradientTape() as tape:
+        ...     y = x * tf.stop_gradient(x)
+        >>> float(tape.gradient(y, x))
+        3.0
+    """
     return elementwise.stop_gradient(to_tensor(input))

@@ -1,7 +1,6 @@
 """Picking slices by index."""
 
-from typing import Any
-
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import to_axis
@@ -11,20 +10,39 @@ from tapeflow._src.primitives import indexing
 
 @op("params", "indices")
 def gather(
-    params: Any,
-    indices: Any,
-    validate_indices: Any = None,
-    axis: Any = None,
+    params: TensorLike,
+    indices: TensorLike,
+    validate_indices: bool | None = None,
+    axis: IntLike | None = None,
     batch_dims: int = 0,
-    name: Any = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Picks slices along `axis`, whose place the axes of `indices` take.
+    """Picks slices of `params` along one axis, by their indices.
 
-    The first `batch_dims` axes of both run in step, and `axis` defaults to the next one. An index
-    out of range is always an error.
+    The gradients of an index that is picked several times add up.
 
-    >>> tf.gather([[1, 2, 3], [4, 5, 6]], [2, 0], batch_dims=1).numpy().tolist()
-    [3, 4]
+    Args:
+        params: The tensor to pick from.
+        indices: A tensor of integers, each from 0 to below the size of `axis`.
+        validate_indices: Not used: indices are always checked.
+        axis: The axis to pick along. By default, the first after the batch axes.
+        batch_dims: How many leading axes `params` and `indices` share, so that each example has
+            indices of its own. A negative number counts back from the rank of `indices`.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `params`, and the shape
+        `params.shape[:axis] + indices.shape[batch_dims:] + params.shape[axis + 1:]`.
+
+    Raises:
+        InvalidArgumentError: If an index is out of range, as a negative one is.
+
+    Examples:
+        >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
+        >>> tf.gather(x, [2, 0], axis=1).numpy().tolist()
+        [[3, 1], [6, 4]]
+        >>> tf.gather(x, [2, 0], batch_dims=1).numpy().tolist()
+        [3, 4]
     """
     table, positions = to_tensor(params), to_tensor(indices)
     batch = batch_dims + len(positions.dims) if batch_dims < 0 else batch_dims

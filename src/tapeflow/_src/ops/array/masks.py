@@ -1,12 +1,13 @@
 """Choosing elements by a condition, and taking tensors apart and together by labels."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
+from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import Dims, merge_dims, to_axis, to_count, to_shape
+from tapeflow._src.ir.sizes import Dims, merge_dims, to_axis, to_count, to_dims, to_shape, to_size
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.static import entries
@@ -45,17 +46,20 @@ def _marked(mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @op("x")
-def _first(x: Any, count: Any) -> Tensor:
-    return layout.narrow(x, 0, 0, count)
+def _first(x: Tensor, count: IntLike) -> Tensor:
+    return layout.narrow(x, 0, 0, to_size(count))
 
 
 def true_positions(mask: Tensor) -> Tensor:
-    """The flat positions at which a mask is true. Only ops may be given the result."""
+    """The flat positions at which a mask is true.
+
+    Their number depends on the data, so pass the result to ops only, never to a primitive.
+    """
     return _first(*_marked(mask))
 
 
 @op("flat", "*sizes")
-def _coordinates(flat: Any, sizes: Any, axis: int) -> Tensor:
+def _coordinates(flat: Tensor, sizes: Sequence[int | Tensor], axis: int) -> Tensor:
     """The coordinates of row-major positions, along a new `axis`."""
     digits = []
     for size in to_tensors(*sizes, dtype=flat.dtype)[::-1]:
@@ -65,16 +69,33 @@ def _coordinates(flat: Any, sizes: Any, axis: int) -> Tensor:
 
 
 @op("condition", "x", "y")
-def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Tensor:
-    """Returns `x` where `condition` is true and `y` elsewhere. All three broadcast.
+def where(
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Chooses between `x` and `y` by a condition, or finds where a condition holds.
 
-    The branch that is not taken adds nothing to a derivative, even if it is infinite or NaN.
-    Without `x` and `y`, returns a row of int64 coordinates for each nonzero of `condition`.
+    The branch that is not chosen adds nothing to a derivative, even if it is infinite or NaN.
 
-    >>> tf.where([True, False], [1, 2], 0).numpy().tolist()
-    [1, 0]
-    >>> tf.where([[0, 3], [4, 0]]).numpy().tolist()
-    [[0, 1], [1, 0]]
+    Args:
+        condition: A bool tensor. Without `x` and `y` it may hold numbers too, and cannot be a
+            scalar.
+        x: The values where `condition` is true. Give both `x` and `y`, or neither.
+        y: The values where it is false, with the dtype of `x`.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `x` and the shape that all three broadcast to. Without `x` and
+        `y`, an int64 matrix with a row of coordinates for each true or nonzero element of
+        `condition`, in row-major order.
+
+    Examples:
+        >>> tf.where([True, False], [1, 2], 0).numpy().tolist()
+        [1, 0]
+        >>> tf.where([[0, 3], [4, 0]]).numpy().tolist()
+        [[0, 1], [1, 0]]
     """
     if (x is None) != (y is None):
         raise ShapeError("give both x and y, or neither")
@@ -87,11 +108,24 @@ def where(condition: Any, x: Any = None, y: Any = None, name: Any = None) -> Ten
 
 
 @op("indices", "dims")
-def unravel_index(indices: Any, dims: Any, name: Any = None) -> Tensor:
-    """Returns the coordinates in shape `dims` of row-major positions, with a row for each axis.
+def unravel_index(indices: TensorLike, dims: TensorLike, name: str | None = None) -> Tensor:
+    """Turns row-major positions into coordinates.
 
-    >>> tf.unravel_index([1, 5], [2, 3]).numpy().tolist()
-    [[0, 1], [1, 2]]
+    Args:
+        indices: An integer scalar or vector of positions.
+        dims: The shape that they are positions in: a vector of the same dtype.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `indices`, and the shape `[len(dims), *indices.shape]`: a row for
+        each axis.
+
+    Raises:
+        InvalidArgumentError: If a position lies outside the shape.
+
+    Examples:
+        >>> tf.unravel_index([1, 5], [2, 3]).numpy().tolist()
+        [[0, 1], [1, 2]]
     """
     flat, shape = to_tensors(indices, dims)
     if len(to_indices(flat).dims) > 1 or len(shape.dims) != 1 or shape.dims == (0,):
@@ -109,16 +143,30 @@ def _merge_leading(x: Tensor, dims: Dims, axis: int = 0) -> Tensor:
 
 
 @op("x", "order")
-def _take_first(x: Any, order: Any, count: Any, axis: int = 0) -> Tensor:
-    return gather(x, layout.narrow(order, 0, 0, count), axis)
+def _take_first(x: Tensor, order: Tensor, count: IntLike, axis: int = 0) -> Tensor:
+    return gather(x, layout.narrow(order, 0, 0, to_size(count)), axis)
 
 
 @op("tensor", "mask")
-def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_mask") -> Tensor:
-    """Keeps the slices where `mask` is true. Its axes match those of `tensor` from `axis` on.
+def boolean_mask(
+    tensor: TensorLike, mask: TensorLike, axis: IntLike | None = None, name: str = "boolean_mask"
+) -> Tensor:
+    """Keeps the slices of a tensor where `mask` is true, in row-major order.
 
-    >>> tf.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).numpy().tolist()
-    [[1, 2], [5, 6]]
+    Args:
+        tensor: The tensor to pick from.
+        mask: A bool tensor of rank 1 or more, whose shape is that of the axes of `tensor` from
+            `axis` on, as far as it reaches.
+        axis: The first axis that the mask covers. By default, 0.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `tensor`, in which one axis replaces those that the mask covers.
+        Its size is the number of true elements.
+
+    Examples:
+        >>> tf.boolean_mask([[1, 2], [3, 4], [5, 6]], [True, False, True]).numpy().tolist()
+        [[1, 2], [5, 6]]
     """
     x, flags = to_tensor(tensor), to_tensor(mask)
     if not flags.dims:
@@ -129,12 +177,24 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str = "boolean_
 
 @op("data", "partitions")
 def dynamic_partition(
-    data: Any, partitions: Any, num_partitions: int, name: Any = None
+    data: TensorLike, partitions: TensorLike, num_partitions: int, name: str | None = None
 ) -> list[Tensor]:
-    """Deals the slices of `data` out to `num_partitions` tensors, by a label for each slice.
+    """Deals the slices of `data` out to several tensors, by a label for each slice.
 
-    >>> [x.numpy().tolist() for x in tf.dynamic_partition([10, 20, 30], [1, 0, 1], 2)]
-    [[20], [10, 30]]
+    Args:
+        data: The tensor to deal out.
+        partitions: Integer labels from 0 to below `num_partitions`, in the shape of the leading
+            axes of `data`.
+        num_partitions: The number of results.
+        name: A name for the op.
+
+    Returns:
+        A list of `num_partitions` tensors. Tensor i has the slices with label i along its first
+        axis, in their original order.
+
+    Examples:
+        >>> [x.numpy().tolist() for x in tf.dynamic_partition([10, 20, 30], [1, 0, 1], 2)]
+        [[20], [10, 30]]
     """
     labels = to_indices(partitions, "partitions")
     rows, labels = _merge_leading(to_tensor(data), labels.dims), _flat(labels)
@@ -146,16 +206,33 @@ def dynamic_partition(
 
 
 @op("rows")
-def _runs(rows: Any, counts: Any) -> list[Tensor]:
-    return [layout.narrow(rows, 0, sum(counts[:i]), n) for i, n in enumerate(counts)]
+def _runs(rows: Tensor, counts: ShapeLike) -> list[Tensor]:
+    """Cuts `rows` into consecutive runs, of the lengths in `counts`."""
+    lengths = to_dims(counts)
+    return [layout.narrow(rows, 0, sum(lengths[:i]), n) for i, n in enumerate(lengths)]
 
 
 @op("*indices", "*data")
-def dynamic_stitch(indices: Any, data: Any, name: Any = None) -> Tensor:
-    """Builds a tensor whose slice indices[i][j] is data[i][j]. The last write to a slice wins.
+def dynamic_stitch(
+    indices: Sequence[TensorLike], data: Sequence[TensorLike], name: str | None = None
+) -> Tensor:
+    """Interleaves several tensors into one, whose slice `indices[i][j]` is `data[i][j]`.
 
-    >>> tf.dynamic_stitch([[1], [0, 2]], [[20], [10, 30]]).numpy().tolist()
-    [10, 20, 30]
+    Where an index occurs twice the last one wins, and a slice that no index names is zero.
+
+    Args:
+        indices: A list of integer tensors, with no negative element.
+        data: A list of as many tensors, of one dtype. The shape of each is that of its indices,
+            followed by the shape of a slice.
+        name: A name for the op.
+
+    Returns:
+        A tensor whose first axis reaches the largest index, and whose other axes are those of a
+        slice.
+
+    Examples:
+        >>> tf.dynamic_stitch([[1], [0, 2]], [[20], [10, 30]]).numpy().tolist()
+        [10, 20, 30]
     """
     if not isinstance(indices, list | tuple) or not isinstance(data, list | tuple):
         raise TypeError("dynamic_stitch: indices and data must be lists")
@@ -170,6 +247,6 @@ def dynamic_stitch(indices: Any, data: Any, name: Any = None) -> Tensor:
 
 
 @op("rows", "targets")
-def _stitched(rows: Any, targets: Any, length: Any) -> Tensor:
+def _stitched(rows: Tensor, targets: Tensor, length: IntLike) -> Tensor:
     empty = layout.zeros(TensorType(rows.dtype, to_shape([length, *rows.dims[1:]])))
     return scatter(empty, targets, rows, "set")

@@ -1,8 +1,9 @@
 """Repeating, rolling, reversing and padding."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -16,6 +17,7 @@ from tapeflow._src.ir.sizes import (
     to_axis,
     to_dims,
     to_shape,
+    to_size,
 )
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import positions, to_indices, to_scalar
@@ -30,13 +32,25 @@ from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.util.errors import ShapeError
 
+# A pair (before, after) for each axis: nested lists, an array or a tensor.
+Paddings = Iterable[ShapeLike]
+
 
 @op("input")
-def tile(input: Any, multiples: Any, name: Any = None) -> Tensor:
-    """Repeats the whole tensor multiples[i] times along each axis i.
+def tile(input: TensorLike, multiples: ShapeLike, name: str | None = None) -> Tensor:
+    """Repeats a whole tensor along each of its axes.
 
-    >>> tf.tile([1, 2], [2]).numpy().tolist()
-    [1, 2, 1, 2]
+    Args:
+        input: The tensor to repeat.
+        multiples: The number of copies along each axis: a list or vector as long as the rank.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `input`, whose axis i has size `input.shape[i] * multiples[i]`.
+
+    Examples:
+        >>> tf.tile([1, 2], [2]).numpy().tolist()
+        [1, 2, 1, 2]
     """
     x, counts = to_tensor(input), to_shape(multiples)
     merge(len(counts), len(x.dims), "the number of multiples and the rank")
@@ -46,20 +60,31 @@ def tile(input: Any, multiples: Any, name: Any = None) -> Tensor:
     return layout.reshape(copies, [count * n for count, n in pairs])
 
 
-def repeat(input: Any, repeats: Any, axis: Any = None, name: Any = None) -> Tensor:
-    """Repeats each slice along `axis` in place, all equally or each its own number of times.
+def repeat(
+    input: TensorLike, repeats: TensorLike, axis: IntLike | None = None, name: str | None = None
+) -> Tensor:
+    """Repeats each slice along an axis, with its copies next to each other.
 
-    Without `axis`, the tensor is flattened first.
+    Args:
+        input: The tensor whose slices are repeated.
+        repeats: The number of copies: one integer for all slices, or a vector with one for each.
+        axis: The axis to repeat along. By default the tensor is flattened first.
+        name: Not used.
 
-    >>> tf.repeat([1, 2, 3], [2, 0, 1]).numpy().tolist()
-    [1, 1, 3]
+    Returns:
+        A tensor with the dtype of `input`, and its shape except along `axis`. Without `axis`, a
+        vector.
+
+    Examples:
+        >>> tf.repeat([1, 2, 3], [2, 0, 1]).numpy().tolist()
+        [1, 1, 3]
     """
     if type(repeats) is int:
         return _repeat_evenly(input, repeats, axis)
     return _repeat(input, repeats, axis)
 
 
-def _repeated_axis(input: Any, axis: Any) -> tuple[Tensor, int]:
+def _repeated_axis(input: TensorLike, axis: IntLike | None) -> tuple[Tensor, int]:
     x = to_tensor(input)
     if axis is None or not x.dims:
         x = layout.reshape(x, [math.prod(x.dims)])
@@ -67,7 +92,7 @@ def _repeated_axis(input: Any, axis: Any) -> tuple[Tensor, int]:
 
 
 @op("input")
-def _repeat_evenly(input: Any, count: Any, axis: Any) -> Tensor:
+def _repeat_evenly(input: TensorLike, count: IntLike, axis: IntLike | None) -> Tensor:
     x, axis = _repeated_axis(input, axis)
     dims = replace(x.dims, axis, x.dims[axis], *to_shape(count))
     copies = layout.broadcast(layout.insert_axes(x, [axis + 1]), dims)
@@ -75,7 +100,7 @@ def _repeat_evenly(input: Any, count: Any, axis: Any) -> Tensor:
 
 
 @op("input", "repeats")
-def _repeat(input: Any, repeats: Any, axis: Any) -> Tensor:
+def _repeat(input: TensorLike, repeats: TensorLike, axis: IntLike | None) -> Tensor:
     counts = cast(to_indices(repeats, "repeats"), dtypes.int64)
     if counts.dims in ((), (1,)):
         return _repeat_evenly(input, counts, axis)
@@ -86,19 +111,36 @@ def _repeat(input: Any, repeats: Any, axis: Any) -> Tensor:
 
 
 @op("x", "ends")
-def _repeat_until(x: Any, ends: Any, total: Any, axis: int) -> Tensor:
-    """Each position takes the slice whose number is that of the runs that ended before it."""
-    nothing = layout.full(to_shape(total + 1), 0, ends.dtype)
+def _repeat_until(x: Tensor, ends: Tensor, total: IntLike, axis: int) -> Tensor:
+    """Repeats the slices of `x` in runs that stop at `ends`, for `total` positions in all.
+
+    A position takes slice i if exactly i runs have ended at or before it.
+    """
+    length = to_size(total)
+    nothing = layout.full(to_shape(length + 1), 0, ends.dtype)
     marks = scatter(nothing, ends, layout.full(ends.dims, 1, ends.dtype), "add")
-    return gather(x, cumsum(layout.narrow(marks, 0, 0, total)), axis)
+    return gather(x, cumsum(layout.narrow(marks, 0, 0, length)), axis)
 
 
 @op("input", "shift")
-def roll(input: Any, shift: Any, axis: Any, name: Any = None) -> Tensor:
-    """Moves elements `shift` places forward along `axis`, around the end. Both may be lists.
+def roll(
+    input: TensorLike, shift: TensorLike, axis: IntLike | Sequence[IntLike], name: str | None = None
+) -> Tensor:
+    """Moves elements along an axis. Those that pass the end come back in at the start.
 
-    >>> tf.roll([1, 2, 3, 4], 1, 0).numpy().tolist()
-    [4, 1, 2, 3]
+    Args:
+        input: The tensor to roll.
+        shift: How many places to move toward higher indices, or toward lower ones if negative. It
+            may be a list or vector, with an amount for each item of `axis`.
+        axis: The axis, or a list of axes. The shifts of an axis that is listed twice add up.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `input`.
+
+    Examples:
+        >>> tf.roll([1, 2, 3, 4], 1, 0).numpy().tolist()
+        [4, 1, 2, 3]
     """
     x, shifts, axes = to_tensor(input), entries(shift, "shifts"), to_dims(axis)
     merge(len(shifts), len(axes), "the numbers of shifts and axes")
@@ -121,20 +163,51 @@ def _roll_axis(x: Tensor, amount: int | Tensor, axis: int) -> Tensor:
 
 
 @op("tensor")
-def reverse(tensor: Any, axis: Any, name: Any = None) -> Tensor:
-    """Reverses the order of the elements along each axis in the list `axis`."""
+def reverse(
+    tensor: TensorLike, axis: IntLike | Sequence[IntLike], name: str | None = None
+) -> Tensor:
+    """Reverses the order of the elements along some axes.
+
+    Args:
+        tensor: The tensor to reverse.
+        axis: A list of distinct axes.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `tensor`.
+
+    Examples:
+        >>> tf.reverse([[1, 2], [3, 4]], [1]).numpy().tolist()
+        [[2, 1], [4, 3]]
+    """
     x = to_tensor(tensor)
     return layout.reverse(x, to_axes(to_dims(axis), len(x.dims)))
 
 
 @op("input", "seq_lengths")
 def reverse_sequence(
-    input: Any, seq_lengths: Any, seq_axis: Any = None, batch_axis: Any = None, name: Any = None
+    input: TensorLike,
+    seq_lengths: TensorLike,
+    seq_axis: IntLike | None = None,
+    batch_axis: IntLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Reverses the first seq_lengths[i] steps along `seq_axis` of each example i.
+    """Reverses the first `seq_lengths[i]` steps of each example i, and leaves the rest in place.
 
-    >>> tf.reverse_sequence([[1, 2, 3], [4, 5, 6]], [2, 3], seq_axis=1).numpy().tolist()
-    [[2, 1, 3], [6, 5, 4]]
+    Args:
+        input: A batch of padded sequences.
+        seq_lengths: An integer vector with a length for each example, from 0 to the size of
+            `seq_axis`.
+        seq_axis: The axis of the steps. It must be given.
+        batch_axis: The axis of the examples. By default, 0.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `input`.
+
+    Examples:
+        >>> tf.reverse_sequence([[1, 2, 3], [4, 5, 6]], [2, 3], seq_axis=1).numpy().tolist()
+        [[2, 1, 3], [6, 5, 4]]
     """
     x, lengths = to_tensor(input), cast(to_indices(seq_lengths, "lengths"), dtypes.int64)
     batch, time = to_axis(batch_axis or 0, len(x.dims)), to_axis(seq_axis, len(x.dims))
@@ -148,7 +221,7 @@ def reverse_sequence(
     return layout.move_axis(gather(x, sources, time, 1), 0, batch)
 
 
-def to_margins(paddings: Any, count: int) -> list[Dims]:
+def to_margins(paddings: Paddings, count: int) -> list[Dims]:
     """An argument that gives (before, after) for each of `count` axes."""
     margins = [to_shape(pair) for pair in paddings]
     if len(margins) != count or any(len(pair) != 2 for pair in margins):
@@ -156,13 +229,13 @@ def to_margins(paddings: Any, count: int) -> list[Dims]:
     return margins
 
 
-def add_margins(x: Tensor, margins: Any, fill: Any = 0) -> Tensor:
-    """Surrounds `x` with a Python number."""
+def add_margins(x: Tensor, margins: Sequence[Dims], fill: float = 0) -> Tensor:
+    """Surrounds `x` with the number `fill`, by a pair (before, after) for each axis."""
     dims = [n + before + after for n, (before, after) in zip(x.dims, margins, strict=True)]
     return layout.pad(x, dims, [before for before, _ in margins], fill=fill)
 
 
-def cut_margins(x: Tensor, margins: Any) -> Tensor:
+def cut_margins(x: Tensor, margins: Sequence[Dims]) -> Tensor:
     """Undoes `add_margins`."""
     dims = [n - before - after for n, (before, after) in zip(x.dims, margins, strict=True)]
     return layout.slice(x, to_shape(dims), [before for before, _ in margins])
@@ -170,15 +243,31 @@ def cut_margins(x: Tensor, margins: Any) -> Tensor:
 
 @op("tensor", "constant_values")
 def pad(
-    tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: Any = None
+    tensor: TensorLike,
+    paddings: Paddings,
+    mode: str = "CONSTANT",
+    constant_values: TensorLike = 0,
+    name: str | None = None,
 ) -> Tensor:
-    """Adds paddings[i] = (before, after) elements along each axis i.
+    """Adds elements before and after a tensor, along each of its axes.
 
-    They are `constant_values`, or mirror the tensor: without its edge in mode "REFLECT", and with
-    it in mode "SYMMETRIC".
+    Args:
+        tensor: The tensor to pad.
+        paddings: A pair `(before, after)` for each axis, of numbers that are not negative.
+        mode: "CONSTANT" pads with `constant_values`. "REFLECT" mirrors the tensor without repeating
+            its edge, and so can add at most `size - 1` elements on a side. "SYMMETRIC" repeats the
+            edge, and can add `size`. Upper and lower case are both accepted.
+        constant_values: The scalar that mode "CONSTANT" pads with.
+        name: A name for the op.
 
-    >>> tf.pad([1, 2, 3], [[2, 1]], "REFLECT").numpy().tolist()
-    [3, 2, 1, 2, 3, 2]
+    Returns:
+        A tensor with the dtype of `tensor`, in which each axis has grown by `before + after`.
+
+    Examples:
+        >>> tf.pad([[1, 2]], [[1, 0], [0, 1]]).numpy().tolist()
+        [[0, 0, 0], [1, 2, 0]]
+        >>> tf.pad([1, 2, 3], [[2, 1]], "REFLECT").numpy().tolist()
+        [3, 2, 1, 2, 3, 2]
     """
     x, mode = to_tensor(tensor), str(mode).upper()
     margins = to_margins(paddings, len(x.dims))
@@ -191,13 +280,14 @@ def pad(
     if type(constant_values) is int and constant_values == 0:
         return add_margins(x, margins)
     value = to_scalar(constant_values, "constant_values", x.dtype)
-    if type(constant_values) in (int, float):
+    if type(constant_values) is int or type(constant_values) is float:
         return add_margins(x, margins, constant_values)
     inside = add_margins(layout.full(x.dims, True, dtypes.bool), margins)
     return select(inside, add_margins(x, margins), value)
 
 
-def _mirror(x: Tensor, axis: int, before: Any, after: Any, skip: int) -> Tensor:
+def _mirror(x: Tensor, axis: int, before: int, after: int, skip: int) -> Tensor:
+    """Pads one axis with its mirror images, which leave out `skip` elements at the edge."""
     n = x.dims[axis]
     if (before, after) == (0, 0):
         return x

@@ -1,20 +1,34 @@
 """Reading and writing at coordinates: the last axis of `indices` indexes several axes at once."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
+from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_shape
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.math.factories import docstring, named
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, mul, neg
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.util.errors import ShapeError
+
+
+class ScatterOp(Protocol):
+    """The signature of `tensor_scatter_nd_add` and its relatives."""
+
+    def __call__(
+        self,
+        tensor: TensorLike,
+        indices: TensorLike,
+        updates: TensorLike,
+        bad_indices_policy: str = "",
+        name: str | None = None,
+    ) -> Tensor: ...
 
 
 def _ignores(policy: str) -> bool:
@@ -38,7 +52,7 @@ def _flat_positions(coordinates: Tensor, dims: Dims) -> Tensor:
     return select(valid, flat, math.prod(dims))
 
 
-def _as_rows(table: Tensor, indices: Any, axis: int, spare: bool) -> tuple[Tensor, Tensor]:
+def _as_rows(table: Tensor, indices: TensorLike, axis: int, spare: bool) -> tuple[Tensor, Tensor]:
     """The table with the indexed axes merged into `axis`, and the positions along that one.
 
     A `spare` row of zeros at the end takes the coordinates that are out of range.
@@ -55,15 +69,33 @@ def _as_rows(table: Tensor, indices: Any, axis: int, spare: bool) -> tuple[Tenso
 
 @op("params", "indices")
 def gather_nd(
-    params: Any, indices: Any, batch_dims: int = 0, name: Any = None, bad_indices_policy: str = ""
+    params: TensorLike,
+    indices: TensorLike,
+    batch_dims: int = 0,
+    name: str | None = None,
+    bad_indices_policy: str = "",
 ) -> Tensor:
-    """Picks the element or slice at each vector of coordinates in the last axis of `indices`.
+    """Picks the element or slice at each vector of coordinates in `indices`.
 
-    The first `batch_dims` axes of both run in step. Coordinates out of range are an error, or give
-    zeros if `bad_indices_policy` is "IGNORE".
+    Args:
+        params: The tensor to pick from.
+        indices: An integer tensor whose last axis, of size k, holds coordinates in the first k axes
+            of `params` after the batch axes.
+        batch_dims: How many leading axes `params` and `indices` share, so that each example has
+            coordinates of its own.
+        name: A name for the op.
+        bad_indices_policy: Coordinates out of range, as negative ones are, raise
+            InvalidArgumentError, unless this is "IGNORE", which gives zeros for them.
 
-    >>> tf.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).numpy().tolist()
-    [3, 2]
+    Returns:
+        A tensor with the dtype of `params`, and the shape
+        `indices.shape[:-1] + params.shape[batch_dims + k:]`.
+
+    Examples:
+        >>> tf.gather_nd([[1, 2], [3, 4]], [[1, 0], [0, 1]]).numpy().tolist()
+        [3, 2]
+        >>> tf.gather_nd([[1, 2], [3, 4]], [[1]]).numpy().tolist()
+        [[3, 4]]
     """
     if batch_dims < 0:
         raise ShapeError(f"batch_dims must not be negative, but is {batch_dims}")
@@ -71,7 +103,9 @@ def gather_nd(
     return gather(rows, positions, batch_dims, batch_dims)
 
 
-def _combine(table: Tensor, indices: Any, updates: Tensor, how: str, policy: str = "") -> Tensor:
+def _combine(
+    table: Tensor, indices: TensorLike, updates: Tensor, how: str, policy: str = ""
+) -> Tensor:
     """`table` with `updates` combined in at coordinates, by "set", "add", "min" or "max"."""
     spare = _ignores(policy)
     rows, positions = _as_rows(table, indices, 0, spare)
@@ -84,12 +118,31 @@ def _combine(table: Tensor, indices: Any, updates: Tensor, how: str, policy: str
 
 @op("indices", "updates")
 def scatter_nd(
-    indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: Any = None
+    indices: TensorLike,
+    updates: TensorLike,
+    shape: ShapeLike,
+    bad_indices_policy: str = "",
+    name: str | None = None,
 ) -> Tensor:
-    """Returns zeros of `shape` to which `updates` are added at the coordinates in `indices`.
+    """Makes a tensor of zeros, and adds `updates` to it at the coordinates in `indices`.
 
-    >>> tf.scatter_nd([[2], [0], [2]], [1, 2, 3], [4]).numpy().tolist()
-    [2, 0, 4, 0]
+    Updates at the same coordinates add up. Among strings, the last one wins.
+
+    Args:
+        indices: An integer tensor whose last axis, of size k, holds coordinates in the first k axes
+            of the result.
+        updates: A tensor of shape `indices.shape[:-1] + shape[k:]`.
+        shape: The shape of the result.
+        bad_indices_policy: Coordinates out of range raise InvalidArgumentError, unless this is
+            "IGNORE", which drops their updates.
+        name: A name for the op.
+
+    Returns:
+        A tensor of `shape`, with the dtype of `updates`.
+
+    Examples:
+        >>> tf.scatter_nd([[2], [0], [2]], [1, 2, 3], [4]).numpy().tolist()
+        [2, 0, 4, 0]
     """
     values = to_tensor(updates)
     table = layout.zeros(TensorType(values.dtype, to_shape(shape)))
@@ -98,33 +151,76 @@ def scatter_nd(
 
 
 @op("tensor", "indices", "updates")
-def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: Any = None) -> Tensor:
-    """Returns `tensor` with `updates` in place of what `gather_nd` would pick. The last one wins.
+def tensor_scatter_nd_update(
+    tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Tensor:
+    """Returns `tensor` with `updates` in place of what `gather_nd` would pick.
 
-    >>> tf.tensor_scatter_nd_update([[1, 2], [3, 4]], [[1, 0]], [9]).numpy().tolist()
-    [[1, 2], [9, 4]]
+    Where coordinates repeat, the last update wins, and it alone gets a gradient.
+
+    Args:
+        tensor: The tensor to start from, which is not changed.
+        indices: An integer tensor whose last axis, of size k, holds coordinates in the first k axes
+            of `tensor`.
+        updates: A tensor with the dtype of `tensor`, and the shape
+            `indices.shape[:-1] + tensor.shape[k:]`.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `tensor`.
+
+    Raises:
+        InvalidArgumentError: If coordinates are out of range.
+
+    Examples:
+        >>> tf.tensor_scatter_nd_update([[1, 2], [3, 4]], [[1, 0]], [9]).numpy().tolist()
+        [[1, 2], [9, 4]]
     """
     table, values = to_tensors(tensor, updates)
     return _combine(table, indices, values, "set")
 
 
-def _scatter_op(suffix: str, how: str, action: str) -> Callable[..., Tensor]:
+def _scatter_op(suffix: str, how: str, action: str, example: str = "") -> ScatterOp:
     def function(
-        tensor: Any, indices: Any, updates: Any, bad_indices_policy: str = "", name: Any = None
+        tensor: TensorLike,
+        indices: TensorLike,
+        updates: TensorLike,
+        bad_indices_policy: str = "",
+        name: str | None = None,
     ) -> Tensor:
         table, values = to_tensors(tensor, updates)
         values = neg(values) if suffix == "sub" else values
         return _combine(table, indices, values, how, bad_indices_policy)
 
-    function.__name__ = function.__qualname__ = f"tensor_scatter_nd_{suffix}"
-    function.__doc__ = f"""Returns `tensor` {action} at the coordinates in `indices`.
+    doc = docstring(
+        f"""Returns `tensor` {action} at the coordinates in `indices`.
 
-    Coordinates may repeat. Those out of range are an error, unless the policy is "IGNORE".
-    """
-    return op("tensor", "indices", "updates")(function)
+        Coordinates may repeat, and then every one of their updates counts.
+        """,
+        {
+            "tensor": "The tensor to start from, which is not changed.",
+            "indices": "An integer tensor whose last axis, of size k, holds coordinates in the\n"
+            "first k axes of `tensor`.",
+            "updates": "A tensor with the dtype of `tensor`, and the shape\n"
+            "`indices.shape[:-1] + tensor.shape[k:]`.",
+            "bad_indices_policy": "Coordinates out of range raise InvalidArgumentError, unless\n"
+            'this is "IGNORE", which drops their updates.',
+        },
+        "A tensor with the shape and dtype of `tensor`.",
+        example,
+    )
+    return op("tensor", "indices", "updates")(named(function, f"tensor_scatter_nd_{suffix}", doc))
 
 
-tensor_scatter_nd_add = _scatter_op("add", "add", "with `updates` added")
+tensor_scatter_nd_add = _scatter_op(
+    "add",
+    "add",
+    "with `updates` added",
+    example="""
+    >>> tf.tensor_scatter_nd_add([1, 1, 1], [[2], [0], [2]], [10, 20, 30]).numpy().tolist()
+    [21, 1, 41]
+    """,
+)
 tensor_scatter_nd_sub = _scatter_op("sub", "add", "with `updates` subtracted")
-tensor_scatter_nd_min = _scatter_op("min", "min", "lowered to `updates`")
-tensor_scatter_nd_max = _scatter_op("max", "max", "raised to `updates`")
+tensor_scatter_nd_min = _scatter_op("min", "min", "lowered to any smaller `updates`")
+tensor_scatter_nd_max = _scatter_op("max", "max", "raised to any larger `updates`")

@@ -1,8 +1,9 @@
 """Reductions over the rows that share a segment id."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
@@ -10,13 +11,21 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.math.arithmetic import divide
-from tapeflow._src.ops.math.factories import Compute, in_float32, named, of_kind
+from tapeflow._src.ops.math.factories import OPERANDS, docstring, in_float32, named, of_kind
 from tapeflow._src.ops.math.logical import is_non_decreasing
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
 from tapeflow._src.primitives.cumulative import delay, doublings
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.primitives.elementwise import INTEGERS, NUMBERS, REALS, add, cast, select
+from tapeflow._src.primitives.elementwise import (
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    add,
+    cast,
+    select,
+)
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min
 from tapeflow._src.primitives.transcendental import rsqrt
@@ -24,6 +33,26 @@ from tapeflow._src.util.errors import ShapeError
 
 # From rows, a vector of their ids and the number of segments to a row for each segment.
 Combine = Callable[[Tensor, Tensor, int], Tensor]
+
+
+class SegmentOp(Protocol):
+    """The signature of `segment_sum` and its relatives."""
+
+    def __call__(
+        self, data: TensorLike, segment_ids: TensorLike, name: str | None = None
+    ) -> Tensor: ...
+
+
+class UnsortedSegmentOp(Protocol):
+    """The signature of `unsorted_segment_sum` and its relatives."""
+
+    def __call__(
+        self,
+        data: TensorLike,
+        segment_ids: TensorLike,
+        num_segments: IntLike,
+        name: str | None = None,
+    ) -> Tensor: ...
 
 
 def id_count(ids: Tensor) -> Tensor:
@@ -35,7 +64,7 @@ def _per_row(values: Tensor, rows: Tensor) -> Tensor:
     return layout.insert_axes(values, range(1, len(rows.dims)))
 
 
-def _scattered(rows: Tensor, ids: Tensor, count: int, how: str, neutral: Any) -> Tensor:
+def _scattered(rows: Tensor, ids: Tensor, count: int, how: str, neutral: float) -> Tensor:
     """A row whose id is negative is dropped: it is sent to segment 0 as the neutral value."""
     table = layout.full((count, *rows.dims[1:]), neutral, rows.dtype)
     if count == 0:
@@ -76,7 +105,7 @@ def _sum_over_root(rows: Tensor, ids: Tensor, count: int) -> Tensor:
 
 @in_float32
 def _sorted_product(rows: Tensor, ids: Tensor, count: int) -> Tensor:
-    """A running product within each segment, which divides by nothing and so is right at zeros."""
+    """The last of each segment's cumulative products. It never divides, so it is right at zeros."""
     for steps in doublings(rows.dims[0]):
         same = _per_row(equal(ids, delay(ids, 0, steps, 0)), rows)
         rows = mul(rows, select(same, delay(rows, 0, steps, 1), 1))
@@ -99,7 +128,9 @@ def _extremum(how: str, zero_if_empty: bool) -> Combine:
     return combine
 
 
-def _combined(data: Any, segment_ids: Any, count: Any, combine: Combine) -> Tensor:
+def _combined(
+    data: TensorLike, segment_ids: TensorLike, count: IntLike, combine: Combine
+) -> Tensor:
     rows, ids = of_kind(to_tensor(data), NUMBERS), of_kind(to_tensor(segment_ids), INTEGERS)
     rank, count = len(ids.dims), sizes.to_size(count)
     sizes.merge_dims(rows.dims[:rank], ids.dims)
@@ -108,22 +139,37 @@ def _combined(data: Any, segment_ids: Any, count: Any, combine: Combine) -> Tens
     return combine(layout.flatten_axes(rows, 0, rank), layout.flatten_axes(ids, 0, rank), count)
 
 
+# An op of its own, so that a number of segments that is only known at run time becomes static.
 _combined_later = op("data", "segment_ids")(_combined)
 
 
-def _unsorted(kind: str, combine: Combine, result: str, example: str = "") -> Compute:
-    def function(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Tensor:
+def _unsorted(
+    kind: str, combine: Combine, result: str, notes: str, kinds: str = NUMBERS, example: str = ""
+) -> UnsortedSegmentOp:
+    def function(
+        data: TensorLike, segment_ids: TensorLike, num_segments: IntLike, name: str | None = None
+    ) -> Tensor:
         return _combined(data, segment_ids, num_segments, combine)
 
-    doc = f"""Returns, for each of `num_segments` segments, {result}.
-
-    `segment_ids` has the shape of the first axes of `data`. What has a negative id is dropped.
-    {example}"""
+    doc = docstring(
+        f"Returns the {result} of the rows in each segment, with ids in any order.\n\n{notes}",
+        {
+            "data": f"{OPERANDS[kinds]}.",
+            "segment_ids": "Integers below `num_segments`, in the shape of the leading axes of\n"
+            "`data`. A row with a negative id is dropped.",
+            "num_segments": "The number of segments.",
+        },
+        "A tensor with the dtype of `data`, and the shape\n"
+        "`[num_segments, *data.shape[segment_ids.ndim:]]`.",
+        example,
+    )
     return op("data", "segment_ids")(named(function, f"unsorted_segment_{kind}", doc))
 
 
-def _sorted(kind: str, combine: Combine, result: str) -> Compute:
-    def function(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
+def _sorted(
+    kind: str, combine: Combine, result: str, notes: str, kinds: str = NUMBERS, example: str = ""
+) -> SegmentOp:
+    def function(data: TensorLike, segment_ids: TensorLike, name: str | None = None) -> Tensor:
         ids = of_kind(to_tensor(segment_ids), INTEGERS)
         if len(ids.dims) != 1:
             raise ShapeError("segment_ids must be a vector")
@@ -131,35 +177,71 @@ def _sorted(kind: str, combine: Combine, result: str) -> Compute:
         check(is_non_decreasing(ids), "segment_ids must be sorted, but are ", ids)
         return _combined_later(data, ids, id_count(ids), combine)
 
-    doc = f"""Returns, for each segment up to the last in `segment_ids`, {result}.
-
-    `segment_ids` is a sorted vector with an id for each row of `data`.
-    """
+    doc = docstring(
+        f"Returns the {result} of the rows in each segment, whose ids must be sorted.\n\n{notes}",
+        {
+            "data": f"{OPERANDS[kinds]}.",
+            "segment_ids": "A sorted integer vector with an id for each row of `data`. None may\n"
+            "be negative.",
+        },
+        "A tensor with the dtype of `data` and a row for each segment from 0 to the last id.",
+        example,
+    )
     return op("data", "segment_ids")(named(function, f"segment_{kind}", doc))
 
 
-segment_sum = _sorted("sum", _sum, "the sum of its rows")
-segment_mean = _sorted("mean", _truncated_mean, "the mean of its rows, or else 0")
-segment_prod = _sorted("prod", _sorted_product, "the product of its rows")
-segment_max = _sorted("max", _extremum("max", True), "the maximum of its rows, or else 0")
-segment_min = _sorted("min", _extremum("min", True), "the minimum of its rows, or else 0")
+_EMPTY_IS_0 = "An empty segment gives 0."
+_EMPTY_IS_1 = "An empty segment gives 1."
+_TIES = "Tied elements share the gradient evenly."
+
+segment_sum = _sorted(
+    "sum",
+    _sum,
+    "sum",
+    _EMPTY_IS_0,
+    example="""
+    >>> tf.math.segment_sum([1, 2, 3, 4], [0, 0, 2, 2]).numpy().tolist()
+    [3, 0, 7]
+    """,
+)
+segment_mean = _sorted(
+    "mean", _truncated_mean, "mean", f"{_EMPTY_IS_0} For integers it is rounded toward zero."
+)
+segment_prod = _sorted("prod", _sorted_product, "product", _EMPTY_IS_1)
+segment_max = _sorted("max", _extremum("max", True), "maximum", f"{_EMPTY_IS_0} {_TIES}", REALS)
+segment_min = _sorted("min", _extremum("min", True), "minimum", f"{_EMPTY_IS_0} {_TIES}", REALS)
 unsorted_segment_sum = _unsorted(
     "sum",
     _sum,
-    "the sum of its rows",
-    """
+    "sum",
+    _EMPTY_IS_0,
+    example="""
     >>> tf.math.unsorted_segment_sum([1, 2, 3, 4], [2, 0, 2, -1], 3).numpy().tolist()
     [2, 0, 4]
     """,
 )
-unsorted_segment_mean = _unsorted("mean", _mean, "the mean of its rows, or else 0")
-unsorted_segment_sqrt_n = _unsorted(
-    "sqrt_n", _sum_over_root, "the sum of its rows over the square root of their number"
+unsorted_segment_mean = _unsorted(
+    "mean", _mean, "mean", f"{_EMPTY_IS_0} Integers give floats instead, as in `divide`."
 )
-unsorted_segment_prod = _unsorted("prod", _product, "the product of its rows")
+unsorted_segment_sqrt_n = _unsorted(
+    "sqrt_n",
+    _sum_over_root,
+    "scaled sum",
+    f"Each sum is divided by the square root of its number of rows. {_EMPTY_IS_0}",
+    INEXACT,
+)
+unsorted_segment_prod = _unsorted("prod", _product, "product", _EMPTY_IS_1)
 unsorted_segment_max = _unsorted(
-    "max", _extremum("max", False), "the maximum of its rows, or else the dtype's least value"
+    "max",
+    _extremum("max", False),
+    "maximum",
+    f"An empty segment gives the dtype's least finite value. {_TIES}",
+    REALS,
 )
 unsorted_segment_min = _unsorted(
-    "min", _extremum("min", False), "the minimum of its rows, or else the dtype's greatest value"
+    "min",
+    _extremum("min", False),
+    "minimum",
+    f"An empty segment gives the dtype's greatest finite value. {_TIES}",
+    REALS,
 )

@@ -2,15 +2,17 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import converters, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.shapes import TensorShape, dims_of
 from tapeflow._src.ir.sizes import (
     UNKNOWN,
+    Dims,
     broadcast_dims,
     compatible,
     merge,
@@ -31,32 +33,76 @@ from tapeflow._src.primitives.elementwise import select
 from tapeflow._src.util.errors import ShapeError
 
 
-def _sizes(value: Any, out_type: Any = None) -> Tensor:
+def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     return constant(value, dtypes.as_dtype(dtypes.int32 if out_type is None else out_type))
 
 
 @op("input")
-def shape(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
-    """Returns the shape as a vector, of int32 by default."""
+def shape(input: TensorLike, out_type: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Returns the shape of a tensor, as a tensor.
+
+    Unlike `input.shape`, it also has the sizes that are not known while tracing.
+
+    Args:
+        input: A tensor.
+        out_type: The integer dtype of the result. By default, int32.
+        name: A name for the op.
+
+    Returns:
+        A vector with the size of each axis.
+
+    Examples:
+        >>> tf.shape(tf.zeros([2, 3])).numpy().tolist()
+        [2, 3]
+    """
     return _sizes(to_tensor(input).dims, out_type)
 
 
 @op("input")
-def size(input: Any, out_type: Any = None, name: Any = None) -> Tensor:
-    """Returns the number of elements, as an int32 by default."""
+def size(input: TensorLike, out_type: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Returns the number of elements of a tensor.
+
+    Args:
+        input: A tensor.
+        out_type: The integer dtype of the result. By default, int32.
+        name: A name for the op.
+
+    Returns:
+        A scalar: the product of the sizes.
+    """
     return _sizes(math.prod(to_tensor(input).dims), out_type)
 
 
 @op("input")
-def rank(input: Any, name: Any = None) -> Tensor:
-    """Returns the number of axes."""
+def rank(input: TensorLike, name: str | None = None) -> Tensor:
+    """Returns the number of axes of a tensor.
+
+    Args:
+        input: A tensor.
+        name: A name for the op.
+
+    Returns:
+        An int32 scalar.
+    """
     return _sizes(len(to_tensor(input).dims))
 
 
-def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
-    """Returns `x` after checking that it fits `shape`, in which any size may be None.
+def ensure_shape(x: TensorLike, shape: ShapeLike | None, name: str | None = None) -> Tensor:
+    """Returns `x` after checking that it fits `shape`.
 
-    While tracing, the static shape of the result has all that is known of both.
+    What cannot be checked while tracing is checked when the graph runs.
+
+    Args:
+        x: A tensor.
+        shape: The shape that it must have. Any size may be None, and None alone fits every shape.
+        name: Not used.
+
+    Returns:
+        A tensor with the value of `x`, whose static shape has all that is known of both shapes.
+
+    Examples:
+        >>> tf.ensure_shape(tf.zeros([2, 3]), [None, 3]).shape
+        TensorShape([2, 3])
     """
     result = identity(x)
     result.set_shape(shape)  # type: ignore[attr-defined]
@@ -64,8 +110,22 @@ def ensure_shape(x: Any, shape: Any, name: Any = None) -> Tensor:
 
 
 @op("tensor")
-def reshape(tensor: Any, shape: Any, name: Any = None) -> Tensor:
-    """Returns the same elements in another shape, of which one size may be -1 for "the rest"."""
+def reshape(tensor: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """Returns the same elements, in row-major order, in another shape.
+
+    Args:
+        tensor: The tensor to reshape.
+        shape: The new sizes, whose product must be the number of elements. One may be -1, and is
+            then worked out from the others.
+        name: A name for the op.
+
+    Returns:
+        A tensor of that shape, with the dtype of `tensor`.
+
+    Examples:
+        >>> tf.reshape([1, 2, 3, 4, 5, 6], [-1, 3]).numpy().tolist()
+        [[1, 2, 3], [4, 5, 6]]
+    """
     x, dims = to_tensor(tensor), to_dims(shape)
     if dims.count(-1) > 1:
         raise ShapeError(f"only one size may be -1, but the shape is {list(dims)}")
@@ -80,8 +140,21 @@ def reshape(tensor: Any, shape: Any, name: Any = None) -> Tensor:
 
 
 @op("input")
-def expand_dims(input: Any, axis: Any, name: Any = None) -> Tensor:
-    """Inserts an axis of size 1, which has the position `axis` in the result."""
+def expand_dims(input: TensorLike, axis: IntLike, name: str | None = None) -> Tensor:
+    """Inserts an axis of size 1.
+
+    Args:
+        input: A tensor.
+        axis: Where the new axis stands in the result, so -1 puts it last.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the elements of `input`, and one more axis.
+
+    Examples:
+        >>> tf.expand_dims(tf.zeros([2, 3]), -1).shape
+        TensorShape([2, 3, 1])
+    """
     x, axes = to_tensor(input), to_dims(axis)
     if len(axes) != 1:
         raise ShapeError(f"expected one axis, got {list(axes)}")
@@ -89,8 +162,22 @@ def expand_dims(input: Any, axis: Any, name: Any = None) -> Tensor:
 
 
 @op("input")
-def squeeze(input: Any, axis: Any = None, name: Any = None) -> Tensor:
-    """Removes the given axes, which must have size 1, or by default all that have."""
+def squeeze(input: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor:
+    """Removes axes of size 1.
+
+    Args:
+        input: A tensor.
+        axis: The axis or axes to remove, which must have size 1. By default, or for an empty list,
+            all that have.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the elements of `input`, without those axes.
+
+    Examples:
+        >>> tf.squeeze(tf.zeros([1, 2, 1]), axis=0).shape
+        TensorShape([2, 1])
+    """
     x = to_tensor(input)
     axes = [to_axis(one, len(x.dims)) for one in to_dims(() if axis is None else axis)]
     if not all(compatible(x.dims[one], 1) for one in axes):
@@ -101,8 +188,28 @@ def squeeze(input: Any, axis: Any = None, name: Any = None) -> Tensor:
 
 
 @op("a")
-def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "transpose") -> Tensor:
-    """Reorders the axes: axis i of the result is axis perm[i] of `a`. The default reverses them."""
+def transpose(
+    a: TensorLike,
+    perm: Sequence[IntLike] | IntLike | None = None,
+    conjugate: bool = False,
+    name: str = "transpose",
+) -> Tensor:
+    """Reorders the axes of a tensor.
+
+    Args:
+        a: The tensor to transpose.
+        perm: A permutation of the axes: axis i of the result is axis `perm[i]` of `a`. By default
+            their order is reversed.
+        conjugate: Whether to take the complex conjugate too.
+        name: A name for the op.
+
+    Returns:
+        A tensor with the dtype of `a`, and its sizes in the new order.
+
+    Examples:
+        >>> tf.transpose(tf.zeros([2, 3, 4]), [2, 0, 1]).shape
+        TensorShape([4, 2, 3])
+    """
     x = to_tensor(a)
     count = len(x.dims)
     order = range(count)[::-1] if perm is None else [to_axis(i, count) for i in to_dims(perm)]
@@ -110,20 +217,60 @@ def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "tr
 
 
 @op("input")
-def broadcast_to(input: Any, shape: Any, name: Any = None) -> Tensor:
-    """Repeats `input` along its axes of size 1, and new leading ones, until it has `shape`."""
+def broadcast_to(input: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """Repeats a tensor along its axes of size 1, and along new leading ones, to fill a shape.
+
+    Args:
+        input: The tensor to repeat.
+        shape: The shape of the result. Counted from the end, each size of `input` must be 1 or
+            equal its own.
+        name: A name for the op.
+
+    Returns:
+        A tensor of `shape`, with the dtype of `input`.
+
+    Examples:
+        >>> tf.broadcast_to([1, 2], [2, 2]).numpy().tolist()
+        [[1, 2], [1, 2]]
+    """
     return layout.broadcast(to_tensor(input), to_shape(shape))
 
 
-def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
-    """Returns what is known of the shape to which two partly known shapes broadcast."""
+def broadcast_static_shape(shape_x: ShapeLike | None, shape_y: ShapeLike | None) -> TensorShape:
+    """Returns what is known of the shape to which two static shapes broadcast.
+
+    Args:
+        shape_x: A TensorShape or a list of sizes, which may be partly known.
+        shape_y: Another.
+
+    Returns:
+        A TensorShape, whose rank is unknown if that of either shape is.
+
+    Raises:
+        ValueError: If the shapes are known not to broadcast.
+
+    Examples:
+        >>> tf.broadcast_static_shape(tf.TensorShape([None, 1]), tf.TensorShape([3]))
+        TensorShape([None, 3])
+    """
     a, b = dims_of(shape_x), dims_of(shape_y)
     return TensorShape(None if a is None or b is None else broadcast_dims(a, b))
 
 
 @op("shape_x", "shape_y")
-def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
-    """Returns the shape to which two shapes broadcast. All three are integer vectors."""
+def broadcast_dynamic_shape(shape_x: TensorLike, shape_y: TensorLike) -> Tensor:
+    """Returns the shape to which two shapes broadcast, where all three are tensors.
+
+    Args:
+        shape_x: An integer vector, such as `tf.shape` gives.
+        shape_y: Another, of the same dtype.
+
+    Returns:
+        A vector of that dtype, as long as the longer of the two.
+
+    Raises:
+        InvalidArgumentError: If the shapes do not broadcast.
+    """
     vectors = to_tensors(shape_x, shape_y)
     if any(len(x.dims) != 1 for x in vectors):
         raise ShapeError("both shapes must be vectors")
@@ -135,8 +282,22 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
 
 
 @op("*values")
-def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
-    """Joins tensors along an existing axis."""
+def concat(values: TensorLike, axis: IntLike, name: str = "concat") -> Tensor:
+    """Joins tensors along an axis that they already have.
+
+    Args:
+        values: A list of tensors of one dtype, whose shapes agree except along `axis`. A single
+            tensor in place of the list is returned as it is.
+        axis: The axis to join along.
+        name: A name for the op.
+
+    Returns:
+        A tensor whose size along `axis` is the sum of theirs.
+
+    Examples:
+        >>> tf.concat([[[1], [2]], [[3, 4], [5, 6]]], axis=1).numpy().tolist()
+        [[1, 3, 4], [2, 5, 6]]
+    """
     if not isinstance(values, list | tuple):
         return identity(values)
     if not values:
@@ -149,8 +310,21 @@ def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
 
 
 @op("*values")
-def stack(values: Any, axis: int = 0, name: str = "stack") -> Tensor:
-    """Joins tensors of one shape along a new axis."""
+def stack(values: TensorLike, axis: int = 0, name: str = "stack") -> Tensor:
+    """Joins tensors along a new axis.
+
+    Args:
+        values: A list of tensors of one shape and dtype.
+        axis: Where the new axis stands in the result, so -1 puts it last.
+        name: A name for the op.
+
+    Returns:
+        A tensor with one more axis, whose size is `len(values)`.
+
+    Examples:
+        >>> tf.stack([[1, 2], [3, 4], [5, 6]], axis=1).numpy().tolist()
+        [[1, 3, 5], [2, 4, 6]]
+    """
     if not isinstance(values, list | tuple) or not values:
         x = to_tensor(values)
         return layout.move_axis(x, 0, to_axis(axis, len(x.dims))) if axis else x
@@ -164,14 +338,30 @@ converters[list] = lambda values, dtype: stack(to_tensors(*values, dtype=dtype))
 
 @op("value")
 def split(
-    value: Any, num_or_size_splits: Any, axis: Any = 0, num: Any = None, name: str = "split"
+    value: TensorLike,
+    num_or_size_splits: IntLike | Sequence[IntLike],
+    axis: IntLike = 0,
+    num: IntLike | None = None,
+    name: str = "split",
 ) -> list[Tensor]:
-    """Splits along `axis` into a number of equal parts, or into parts of given sizes.
+    """Cuts a tensor into consecutive parts along an axis.
 
-    One of the sizes may be -1 for "the rest".
+    Args:
+        value: The tensor to cut.
+        num_or_size_splits: The number of equal parts, which must divide the size of `axis`, or a
+            list of the parts' sizes, which must add up to it. One size may be -1, for the rest.
+        axis: The axis to cut along.
+        num: If given, the number of parts is checked against it.
+        name: A name for the op.
 
-    >>> [x.numpy().tolist() for x in tf.split([1, 2, 3, 4], [1, -1])]
-    [[1], [2, 3, 4]]
+    Returns:
+        A list of tensors with the rank and dtype of `value`.
+
+    Examples:
+        >>> [x.numpy().tolist() for x in tf.split([1, 2, 3, 4], 2)]
+        [[1, 2], [3, 4]]
+        >>> [x.numpy().tolist() for x in tf.split([1, 2, 3, 4], [1, -1])]
+        [[1], [2, 3, 4]]
     """
     x = to_tensor(value)
     axis = to_axis(axis, len(x.dims))
@@ -186,10 +376,23 @@ def split(
     return [layout.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
 
 
-def unstack(value: Any, num: Any = None, axis: int = 0, name: str = "unstack") -> list[Tensor]:
-    """Returns the slices along `axis`, without that axis.
+def unstack(
+    value: TensorLike, num: int | None = None, axis: int = 0, name: str = "unstack"
+) -> list[Tensor]:
+    """Takes a tensor apart into its slices along an axis, which undoes `stack`.
 
-    `num` is their number, which is only needed where it is not known while tracing.
+    Args:
+        value: The tensor to take apart.
+        num: The size of `axis`. It is only needed where that is not known while tracing.
+        axis: The axis to take apart.
+        name: A name for the op.
+
+    Returns:
+        A list of tensors, each with the shape of `value` without `axis`.
+
+    Examples:
+        >>> [x.numpy().tolist() for x in tf.unstack([[1, 2], [3, 4]], axis=1)]
+        [[1, 3], [2, 4]]
     """
     dims = value.type.dims if isinstance(value, Tensor | VariableBase) else to_tensor(value).dims
     if num is None and (dims is None or dims[to_axis(axis, len(dims))] is UNKNOWN):
@@ -198,7 +401,7 @@ def unstack(value: Any, num: Any = None, axis: int = 0, name: str = "unstack") -
 
 
 @op("value")
-def _unstack(value: Any, num: Any, axis: int, name: str) -> list[Tensor]:
+def _unstack(value: TensorLike, num: int | None, axis: int, name: str) -> list[Tensor]:
     x = to_tensor(value)
     axis = to_axis(axis, len(x.dims))
     count = merge(x.dims[axis], UNKNOWN if num is None else num, "num and the size of the axis")

@@ -6,16 +6,23 @@ keeps changing, is a gather, so that all places share one program.
 
 import builtins
 import functools
-from typing import Any
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
 
-from tapeflow._src._native import current_trace
+from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import (
+    IntLike,
+    SupportsArray,
+    TensorLike,
+)
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.sizes import UNKNOWN, replace, to_axis, to_dims
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_axis, to_dims, to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.masks import boolean_mask
@@ -27,19 +34,34 @@ from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
-Slice = builtins.slice
+Slice: TypeAlias = builtins.slice
 _ALL = Slice(None)
 _OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
 
+# What stands between the brackets of a subscript: one item, several, or a boolean mask.
+Item: TypeAlias = IntLike | Slice | EllipsisType | None
+Key: TypeAlias = Item | Sequence[Item] | SupportsArray
+Bounds: TypeAlias = IntLike | Sequence[IntLike]
 
-def _getitem(tensor: Any, key: Any) -> Tensor:
+
+def _getitem(tensor: Tensor | VariableBase, key: Key) -> Tensor:
     """Indexes as NumPy does, by integers, slices, None and the ellipsis, or by a boolean mask.
 
-    Integers and the bounds of slices may be scalar tensors.
+    To pick by a vector of indices, use `tf.gather`.
 
-    >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
-    >>> x[-1, ::-2].numpy().tolist(), x[x > 4].numpy().tolist()
-    ([6, 4], [5, 6])
+    Args:
+        tensor: The tensor or variable to index.
+        key: What stands between the brackets. Integers and the bounds of slices may be scalar
+            tensors, and count from the end if negative. A list counts as a tuple, with an item for
+            each axis. A mask must be the whole key.
+
+    Returns:
+        A tensor of the same dtype. An integer removes its axis, and None adds one of size 1.
+
+    Examples:
+        >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
+        >>> x[-1, ::-2].numpy().tolist(), x[x > 4].numpy().tolist()
+        ([6, 4], [5, 6])
     """
     if type(key) is Slice and key.step is None:
         taken = _take_moving(tensor, 0, key)
@@ -54,23 +76,24 @@ def _getitem(tensor: Any, key: Any) -> Tensor:
     return _subscript(tensor, key)
 
 
-def _axis_of(items: Any, position: int) -> int:
+def _axis_of(items: Sequence[Key], position: int) -> int:
     """The axis that an item indexes, counted from the end if it follows an ellipsis."""
     if any(item is Ellipsis for item in items[:position]):
         return -sum(item is not None for item in items[position:])
     return sum(item is not None for item in items[:position])
 
 
-def _is_traced(bound: Any) -> bool:
+def _is_traced(bound: IntLike | None) -> bool:
     return type(bound) is Symbol and static_value(bound) is None
 
 
 @functools.lru_cache(1024)
 def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
+    """The starts at which eager slices of this kind have a program each. Callers add to it."""
     return set()
 
 
-def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
+def _take_moving(tensor: Tensor | VariableBase, axis: int, item: Slice) -> Tensor | None:
     """A slice of one axis if its place varies, and None if it is better built in."""
     start, stop = item.start, item.stop
     if current_trace():
@@ -89,7 +112,7 @@ def _take_moving(tensor: Any, axis: int, item: Any) -> Tensor | None:
     return None if start in places else _run(tensor, start, axis, max(stop - start, 0))
 
 
-def _block_length(item: Any) -> int | None:
+def _block_length(item: Slice) -> int | None:
     """k, if a slice is known to be x[i * k : (i + 1) * k] for some i."""
     if item.start is None or item.stop is None:
         return None
@@ -99,7 +122,7 @@ def _block_length(item: Any) -> int | None:
     return length if aligned and terms == stop_terms else None
 
 
-def _from_end(index: Any, size: Any) -> Tensor:
+def _from_end(index: TensorLike, size: int) -> Tensor:
     """An index operand as an int64, with negative ones counted from the end."""
     index = cast(to_indices(index, "an index"), dtypes.int64)
     if index.dims:
@@ -108,7 +131,10 @@ def _from_end(index: Any, size: Any) -> Tensor:
 
 
 @op("tensor", "start", "stop")
-def _between(tensor: Any, start: Any, stop: Any, axis: int, block: int | None) -> Tensor:
+def _between(
+    tensor: TensorLike, start: TensorLike, stop: TensorLike | None, axis: int, block: int | None
+) -> Tensor:
+    """A slice between bounds that are only known at run time. `block` is its `_block_length`."""
     x = to_tensor(tensor)
     size = int(x.dims[to_axis(axis, len(x.dims))])
     first = _from_end(start, size)
@@ -121,16 +147,17 @@ def _between(tensor: Any, start: Any, stop: Any, axis: int, block: int | None) -
 
 
 @op("tensor", "start")
-def _run(tensor: Any, start: Any, axis: int, length: Any) -> Tensor:
+def _run(tensor: TensorLike, start: TensorLike, axis: int, length: IntLike) -> Tensor:
     """`length` positions along `axis`, from a start that is known at run time."""
     x = to_tensor(tensor)
-    if length is not UNKNOWN and length < 0:
+    count = to_size(length)
+    if count is not UNKNOWN and count < 0:
         raise ShapeError(f"a slice starts past the end of axis {axis}")
-    places = add(iota(length, dtypes.int64), to_tensor(start, dtypes.int64))
+    places = add(iota(count, dtypes.int64), to_tensor(start, dtypes.int64))
     return gather(x, places, to_axis(axis, len(x.dims)))
 
 
-def _without_ellipsis(key: Any, rank: int) -> list[Any]:
+def _without_ellipsis(key: Key, rank: int) -> list[Key]:
     items = list(key) if isinstance(key, tuple | list) else [key]
     gaps = [i for i, item in enumerate(items) if item is Ellipsis]
     missing = rank - sum(item is not None and item is not Ellipsis for item in items)
@@ -140,7 +167,7 @@ def _without_ellipsis(key: Any, rank: int) -> list[Any]:
     return [*items[:gap], *[_ALL] * missing, *items[gap + 1 :]]
 
 
-def _static_part(item: Any, size: Any) -> tuple[Any, Any, Any]:
+def _static_part(item: Key, size: int) -> tuple[int, int, int]:
     """The length, start and step that an item selects while tracing. Tensors are applied later."""
     if isinstance(item, Slice) and item != _ALL:
         if item.step == 0:
@@ -156,13 +183,13 @@ def _static_part(item: Any, size: Any) -> tuple[Any, Any, Any]:
     return 1, item % size, 1
 
 
-def _is_mask(key: Any) -> bool:
+def _is_mask(key: Key) -> bool:
     basic = key is None or key is Ellipsis or isinstance(key, tuple | list | Slice)
     return not basic and default_dtype(key).is_bool
 
 
 @op("tensor", "*key")
-def _subscript(tensor: Any, key: Any) -> Tensor:
+def _subscript(tensor: TensorLike, key: Key) -> Tensor:
     x = to_tensor(tensor)
     if _is_mask(key):
         return boolean_mask(x, key)
@@ -181,11 +208,24 @@ def _subscript(tensor: Any, key: Any) -> Tensor:
 getitem = shortcut(_getitem, _subscript)
 
 
-def slice(input_: Any, begin: Any, size: Any, name: Any = None) -> Tensor:
-    """Takes size[i] elements from begin[i] on along each axis i. A size of -1 takes the rest.
+def slice(input_: TensorLike, begin: Bounds, size: Bounds, name: str | None = None) -> Tensor:
+    """Takes a block out of a tensor: `size[i]` elements from `begin[i]` on, along each axis i.
 
-    >>> tf.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [-1, 2]).numpy().tolist()
-    [[2, 3], [5, 6]]
+    Unlike a subscript, it raises an error if the block reaches outside the tensor.
+
+    Args:
+        input_: The tensor to take from.
+        begin: The first index along each axis, as a list or an integer vector. None may be
+            negative.
+        size: The number of elements along each axis, where -1 takes all that remain.
+        name: Not used.
+
+    Returns:
+        A tensor with the rank and dtype of `input_`.
+
+    Examples:
+        >>> tf.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [-1, 2]).numpy().tolist()
+        [[2, 3], [5, 6]]
     """
     if current_trace():
         return _slice(input_, begin, size)
@@ -194,7 +234,7 @@ def slice(input_: Any, begin: Any, size: Any, name: Any = None) -> Tensor:
     return getitem(x, [Slice(a, a + n) for a, n in zip(starts, lengths, strict=True)])
 
 
-def _slice_lengths(dims: Any, starts: Any, sizes: Any) -> list[Any]:
+def _slice_lengths(dims: Dims, starts: Sequence[int | Tensor], sizes: Dims) -> list[Any]:
     """The size along each axis. Starts that are tensors are checked by the gather, later."""
     if not len(dims) == len(starts) == len(sizes):
         raise ShapeError(f"a slice of {list(dims)} needs one start and size for each axis")
@@ -210,7 +250,7 @@ def _slice_lengths(dims: Any, starts: Any, sizes: Any) -> list[Any]:
 
 
 @op("tensor", "begin")
-def _slice(tensor: Any, begin: Any, size: Any) -> Tensor:
+def _slice(tensor: TensorLike, begin: TensorLike, size: Bounds) -> Tensor:
     x, starts = to_tensor(tensor), entries(begin, "begin")
     lengths = _slice_lengths(x.dims, starts, to_dims(size))
     moving = [axis for axis, start in enumerate(starts) if isinstance(start, Tensor)]
@@ -225,25 +265,43 @@ def _slice(tensor: Any, begin: Any, size: Any) -> Tensor:
 
 
 def strided_slice(
-    input_: Any,
-    begin: Any,
-    end: Any,
-    strides: Any = None,
+    input_: TensorLike,
+    begin: Bounds,
+    end: Bounds,
+    strides: Bounds | None = None,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-    var: Any = None,
-    name: Any = None,
+    var: VariableBase | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Returns input_[begin[0]:end[0]:strides[0], ...], where bit i of each mask changes item i.
+    """Returns `input_[begin[0]:end[0]:strides[0], begin[1]:end[1]:strides[1], ...]`.
 
-    `begin_mask` and `end_mask` leave a bound out. The others make the item an ellipsis, None, or
-    the single index begin[i]. If `var` is given, the result is a slice of that variable.
+    It is a subscript spelled as vectors. Bit i of each mask changes item i of that subscript.
 
-    >>> tf.strided_slice([[1, 2, 3], [4, 5, 6]], [1, 0], [2, 3], [1, 2], shrink_axis_mask=1).numpy()
-    array([4, 6], dtype=int32)
+    Args:
+        input_: The tensor to take from.
+        begin: The start of each item, as a list or an integer vector.
+        end: The stop of each item.
+        strides: The step of each item, which must not be 0. By default, all are 1.
+        begin_mask: The items whose start is left out, as in `x[:3]`.
+        end_mask: The items whose stop is left out, as in `x[3:]`.
+        ellipsis_mask: The one item, if any, that is an ellipsis.
+        new_axis_mask: The items that are None, and so add an axis of size 1.
+        shrink_axis_mask: The items that are the single index `begin[i]`, and so remove their axis.
+        var: The variable that `input_` is the value of. If given, the result is a slice of that
+            variable, which has an `assign` method.
+        name: Not used.
+
+    Returns:
+        A tensor with the dtype of `input_`, and the shape that the subscript gives.
+
+    Examples:
+        >>> x = tf.constant([[1, 2, 3], [4, 5, 6]])
+        >>> tf.strided_slice(x, [1, 0], [2, 3], [1, 2], shrink_axis_mask=1).numpy().tolist()
+        [4, 6]
     """
     if any(isinstance(v, Tensor) and not v.type.concrete for v in (begin, end, strides)):
         masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
@@ -253,7 +311,7 @@ def strided_slice(
     if not len(starts) == len(stops) == len(steps):
         raise ShapeError("strided_slice: begin, end and strides must have one length")
 
-    def item(i: int) -> Any:
+    def item(i: int) -> Item:
         if (ellipsis_mask | new_axis_mask) >> i & 1:
             return Ellipsis if ellipsis_mask >> i & 1 else None
         if shrink_axis_mask >> i & 1:
@@ -267,12 +325,18 @@ def strided_slice(
 
 
 @op("tensor")
-def _strided_slice(tensor: Any, begin: Any, end: Any, strides: Any, masks: Any) -> Tensor:
-    """Waits for bounds of which not even the number is known."""
+def _strided_slice(
+    tensor: TensorLike,
+    begin: Bounds,
+    end: Bounds,
+    strides: Bounds | None,
+    masks: tuple[int, int, int, int, int],
+) -> Tensor:
+    """Defers a strided slice until the number of its bounds is known."""
     return strided_slice(tensor, begin, end, strides, *masks)
 
 
-def _items(vector: Any) -> list[Any]:
+def _items(vector: Bounds) -> Sequence[IntLike]:
     if isinstance(vector, list | tuple):
         return list(vector)
     return entries(vector, "bounds") if current_trace() else list(to_dims(vector))

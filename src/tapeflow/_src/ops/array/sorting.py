@@ -1,11 +1,13 @@
 """Sorting, searching and counting."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape, to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.array.masks import true_positions
@@ -34,16 +36,22 @@ from tapeflow._src.util.errors import ShapeError
 
 
 class TopKV2(NamedTuple):
+    """The result of `top_k`: the largest `values`, and their `indices` along the last axis."""
+
     values: Tensor
     indices: Tensor
 
 
 class Unique(NamedTuple):
+    """The result of `unique`: the distinct elements `y`, and the `idx` into them of each input."""
+
     y: Tensor
     idx: Tensor
 
 
 class UniqueWithCounts(NamedTuple):
+    """The result of `unique_with_counts`: that of `unique`, and the `count` of each of `y`."""
+
     y: Tensor
     idx: Tensor
     count: Tensor  # type: ignore[assignment]
@@ -55,7 +63,7 @@ def take_last(x: Tensor, indices: Tensor) -> Tensor:
     return gather(x, indices, last, last)
 
 
-def _order(values: Any, axis: Any, direction: str) -> tuple[Tensor, Tensor, int]:
+def _order(values: TensorLike, axis: IntLike, direction: str) -> tuple[Tensor, Tensor, int]:
     """The values with `axis` moved last, the order that sorts them, and where that axis was."""
     if direction not in ("ASCENDING", "DESCENDING"):
         raise ShapeError(f'direction must be "ASCENDING" or "DESCENDING", not {direction!r}')
@@ -66,24 +74,51 @@ def _order(values: Any, axis: Any, direction: str) -> tuple[Tensor, Tensor, int]
 
 
 @op("values")
-def sort(values: Any, axis: Any = -1, direction: str = "ASCENDING", name: Any = None) -> Tensor:
-    """Sorts along `axis`, in "ASCENDING" or "DESCENDING" order. NaN counts as the largest."""
+def sort(
+    values: TensorLike, axis: IntLike = -1, direction: str = "ASCENDING", name: str | None = None
+) -> Tensor:
+    """Sorts a tensor along an axis. NaN counts as the largest value.
+
+    Args:
+        values: A tensor of integers or floats.
+        axis: The axis to sort along.
+        direction: "ASCENDING" or "DESCENDING".
+        name: A name for the op.
+
+    Returns:
+        A tensor with the shape and dtype of `values`.
+
+    Examples:
+        >>> tf.sort([3, 1, 2], direction="DESCENDING").numpy().tolist()
+        [3, 2, 1]
+    """
     x, order, axis = _order(values, axis, direction)
     return layout.move_axis(take_last(x, order), len(x.dims) - 1, axis)
 
 
 @op("values")
 def argsort(
-    values: Any,
-    axis: Any = -1,
+    values: TensorLike,
+    axis: IntLike = -1,
     direction: str = "ASCENDING",
     stable: bool = False,
-    name: Any = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Returns the int32 positions that sort along `axis`. Ties always keep their order.
+    """Returns the indices that sort a tensor along an axis. NaN counts as the largest value.
 
-    >>> tf.argsort([30, 10, 20]).numpy().tolist()
-    [1, 2, 0]
+    Args:
+        values: A tensor of integers or floats.
+        axis: The axis to sort along.
+        direction: "ASCENDING" or "DESCENDING".
+        stable: Not used: equal elements always keep their order.
+        name: A name for the op.
+
+    Returns:
+        An int32 tensor with the shape of `values`.
+
+    Examples:
+        >>> tf.argsort([30, 10, 20]).numpy().tolist()
+        [1, 2, 0]
     """
     x, order, axis = _order(values, axis, direction)
     return layout.move_axis(cast(order, dtypes.int32), len(x.dims) - 1, axis)
@@ -91,14 +126,30 @@ def argsort(
 
 @op("input")
 def top_k(
-    input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: Any = None
+    input: TensorLike,
+    k: IntLike = 1,
+    sorted: bool = True,
+    index_type: DTypeLike = dtypes.int32,
+    name: str | None = None,
 ) -> TopKV2:
     """Returns the `k` largest values along the last axis, and their indices.
 
-    They always come in descending order, and among ties the lowest index comes first.
+    Among ties the lowest index comes first. NaN counts as the largest value.
 
-    >>> tf.nn.top_k([1, 5, 3], 2).indices.numpy().tolist()
-    [1, 2]
+    Args:
+        input: A tensor of integers or floats, of rank 1 or more.
+        k: How many to take, which is at most the size of the last axis.
+        sorted: Not used: the values always come in descending order.
+        index_type: The integer dtype of the indices.
+        name: A name for the op.
+
+    Returns:
+        A named tuple `(values, indices)`. Both have the shape of `input`, with `k` as the last
+        size.
+
+    Examples:
+        >>> tf.nn.top_k([1, 5, 3], 2).indices.numpy().tolist()
+        [1, 2]
     """
     x, order, last = _order(input, -1, "DESCENDING")
     best = layout.narrow(order, last, 0, *to_shape([k]))
@@ -106,10 +157,27 @@ def top_k(
 
 
 @op("targets", "predictions", "k")
-def in_top_k(targets: Any, predictions: Any, k: Any, name: Any = None) -> Tensor:
-    """Returns for each row of `predictions` whether fewer than `k` classes beat its target.
+def in_top_k(
+    targets: TensorLike, predictions: TensorLike, k: TensorLike, name: str | None = None
+) -> Tensor:
+    """Returns whether the target of each example is among its `k` highest predictions.
 
-    It is False where the target is out of range or a prediction is not finite.
+    It is if fewer than `k` classes score strictly higher, so all classes that tie at the boundary
+    count as in.
+
+    Args:
+        targets: An integer vector with the class of each example.
+        predictions: A matrix of scores, with a row for each example and a column for each class.
+        k: How many of the highest scores count, a scalar.
+        name: A name for the op.
+
+    Returns:
+        A bool vector. It is false where the target is out of range, or any score in the row is not
+        finite.
+
+    Examples:
+        >>> tf.math.in_top_k([0, 2], [[0.1, 0.7, 0.2], [0.1, 0.7, 0.2]], 2).numpy().tolist()
+        [False, True]
     """
     labels, scores = cast(to_indices(targets, "targets"), dtypes.int64), to_tensor(predictions)
     if (len(labels.dims), len(scores.dims)) != (1, 2):
@@ -124,18 +192,28 @@ def in_top_k(targets: Any, predictions: Any, k: Any, name: Any = None) -> Tensor
 
 @op("sorted_sequence", "values")
 def searchsorted(
-    sorted_sequence: Any,
-    values: Any,
+    sorted_sequence: TensorLike,
+    values: TensorLike,
     side: str = "left",
-    out_type: Any = dtypes.int32,
-    name: Any = None,
+    out_type: DTypeLike = dtypes.int32,
+    name: str | None = None,
 ) -> Tensor:
-    """Returns where in each sorted row the values of the same row would be inserted.
+    """Returns where values would be inserted into sorted rows, to keep them sorted.
 
-    `side` says whether a value goes to the "left" or "right" of the elements that equal it.
+    Args:
+        sorted_sequence: A tensor in ascending order along its last axis. The order is not checked.
+        values: The values to place, with the same dtype and the same shape except along the last
+            axis. Each row is placed in the matching row of `sorted_sequence`.
+        side: Whether a value goes to the "left" or the "right" of the elements that equal it.
+        out_type: The integer dtype of the result.
+        name: A name for the op.
 
-    >>> tf.searchsorted([1, 3, 3, 5], [3, 6]).numpy().tolist()
-    [1, 4]
+    Returns:
+        A tensor with the shape of `values`, of indices from 0 to the length of a sorted row.
+
+    Examples:
+        >>> tf.searchsorted([1, 3, 3, 5], [3, 6]).numpy().tolist()
+        [1, 4]
     """
     if side not in ("left", "right"):
         raise ShapeError(f'side must be "left" or "right", not {side!r}')
@@ -154,14 +232,29 @@ def searchsorted(
     return cast(passed, dtypes.as_dtype(out_type))
 
 
-def _count(bins: Tensor, length: Any, dtype: Any) -> Tensor:
+def _count(bins: Tensor, length: int, dtype: DType) -> Tensor:
     """How often each number below `length` occurs."""
     return scatter(layout.full([length], 0, dtype), bins, layout.full(bins.dims, 1, dtype), "add")
 
 
 @op("x")
-def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: Any = None) -> UniqueWithCounts:
-    """Returns what `unique` does, and how often each distinct element occurs."""
+def unique_with_counts(
+    x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None
+) -> UniqueWithCounts:
+    """Returns what `unique` does, and how often each distinct element occurs.
+
+    Args:
+        x: A vector.
+        out_idx: The integer dtype of `idx` and `count`.
+        name: A name for the op.
+
+    Returns:
+        A named tuple `(y, idx, count)`, in which `y[i]` occurs `count[i]` times in `x`.
+
+    Examples:
+        >>> tf.unique_with_counts([7, 2, 7, 5]).count.numpy().tolist()
+        [2, 1, 1]
+    """
     x, dtype = to_tensor(x), dtypes.as_dtype(out_idx)
     if len(x.dims) != 1:
         raise ShapeError("expected a vector")
@@ -174,7 +267,7 @@ def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: Any = None) ->
 
 
 @op("x", "order", "starts")
-def _distinct(x: Any, order: Any, starts: Any, dtype: Any) -> UniqueWithCounts:
+def _distinct(x: Tensor, order: Tensor, starts: Tensor, dtype: DType) -> UniqueWithCounts:
     """`order` sorts `x`, and a run of equal elements begins at each of `starts` in that order."""
     firsts = gather(order, starts)
     by_appearance = sorting.argsort(firsts)
@@ -185,26 +278,56 @@ def _distinct(x: Any, order: Any, starts: Any, dtype: Any) -> UniqueWithCounts:
 
 
 @op("x")
-def unique(x: Any, out_idx: Any = dtypes.int32, name: Any = None) -> Unique:
-    """Returns a vector's distinct elements as they first appear, and where each of `x` is in them.
+def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None) -> Unique:
+    """Returns the distinct elements of a vector, in the order in which they first appear.
 
-    >>> [part.numpy().tolist() for part in tf.unique([7, 2, 7, 5])]
-    [[7, 2, 5], [0, 1, 0, 2]]
+    Args:
+        x: A vector. Each NaN in it counts as distinct.
+        out_idx: The integer dtype of `idx`.
+        name: A name for the op.
+
+    Returns:
+        A named tuple `(y, idx)`. `y` has the distinct elements, and `idx` is as long as `x`, with
+        `x[i] == y[idx[i]]`.
+
+    Examples:
+        >>> [part.numpy().tolist() for part in tf.unique([7, 2, 7, 5])]
+        [[7, 2, 5], [0, 1, 0, 2]]
     """
     return Unique(*unique_with_counts(x, out_idx)[:2])
 
 
 @op("values", "value_range")
 def histogram_fixed_width(
-    values: Any, value_range: Any, nbins: Any = 100, dtype: Any = dtypes.int32, name: Any = None
+    values: TensorLike,
+    value_range: TensorLike,
+    nbins: IntLike = 100,
+    dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
 ) -> Tensor:
-    """Counts the values in `nbins` equal bins. Those outside `value_range` go to the end bins.
+    """Counts values in bins of equal width, each of which includes its lower edge.
 
-    >>> tf.histogram_fixed_width([-1.0, 0.5, 1.5, 1.7], [0.0, 2.0], 2).numpy().tolist()
-    [2, 2]
+    Args:
+        values: A tensor of integers or floats, of any shape.
+        value_range: The lower edge of the first bin and the upper edge of the last, with the dtype
+            of `values`. A value outside counts in the nearest bin.
+        nbins: The number of bins.
+        dtype: The dtype of the counts.
+        name: A name for the op.
+
+    Returns:
+        A vector of `nbins` counts.
+
+    Raises:
+        InvalidArgumentError: If a value is NaN, or `value_range` does not increase.
+
+    Examples:
+        >>> tf.histogram_fixed_width([-1.0, 0.5, 1.5, 1.7], [0.0, 2.0], 2).numpy().tolist()
+        [2, 2]
     """
     x, ends = (cast(v, dtypes.float64) for v in to_tensors(values, value_range))
     merge_dims(ends.dims, (2,))
+    nbins = to_size(nbins)
     if nbins < 1:
         raise ShapeError(f"nbins must be positive, not {nbins}")
     low, high = (layout.reshape(layout.narrow(ends, 0, i, 1), ()) for i in (0, 1))

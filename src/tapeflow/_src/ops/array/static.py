@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.convert import converters
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import is_partial, partial_value, static_value
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
@@ -22,19 +23,39 @@ _RANK_LIMIT = 64
 _DEPTH_LIMIT = 8  # How far `linear_form` looks back.
 
 
-def is_tensor(x: Any) -> bool:
-    """Returns whether `x` is a tensor, a variable, or a value that stands for a tensor."""
-    return isinstance(x, Tensor | VariableBase) or (type(x) in converters and type(x) is not list)
+def is_tensor(x: object) -> bool:
+    """Returns whether `x` is a tensor, a variable or an IndexedSlices.
+
+    Args:
+        x: Any value.
+
+    Returns:
+        True for those three, and False for all else, NumPy arrays and lists of tensors included.
+
+    Examples:
+        >>> tf.is_tensor(tf.constant(1)), tf.is_tensor(np.ones(2))
+        (True, False)
+    """
+    return isinstance(x, Tensor | VariableBase | IndexedSlices)
 
 
-def get_static_value(tensor: Any, partial: bool = False) -> Any:
-    """Returns the value of a tensor as NumPy data if it is already decided, and otherwise None.
+def get_static_value(tensor: object, partial: bool = False) -> Any:
+    """Returns the value of a tensor if it is known without running a graph.
 
-    With `partial`, a shape of which some elements are decided gives an array of objects,
-    with None for the others. What is not a tensor is returned as it is.
+    That of an eager tensor always is. While tracing, it is known for what follows from constants
+    and static shapes. That of a variable never is.
 
-    >>> tf.get_static_value(tf.constant([1, 2]) * 2).tolist()
-    [2, 4]
+    Args:
+        tensor: A tensor. What is not a tensor is returned as it is.
+        partial: Whether a shape vector of which only some elements are known gives an array of
+            objects, with None for the others.
+
+    Returns:
+        A NumPy array or scalar, or None if the value is not known.
+
+    Examples:
+        >>> tf.get_static_value(tf.constant([1, 2]) * 2).tolist()
+        [2, 4]
     """
     if not isinstance(tensor, Tensor):
         return None if is_tensor(tensor) else tensor
@@ -44,7 +65,7 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     return None if value is None else value.copy()[()]
 
 
-def entries(value: Any, what: str) -> list[Any]:
+def entries(value: TensorLike, what: str) -> list[int | Tensor]:
     """The items of an integer vector or scalar: ints where decided, and int64 scalars elsewhere."""
     if isinstance(value, list | tuple) and not value:
         return []
@@ -60,8 +81,11 @@ def entries(value: Any, what: str) -> list[Any]:
     ]
 
 
-def linear_form(value: Any, depth: int = 0) -> tuple[dict[int, int], int]:
-    """An integer scalar as a sum: a factor for the id of each undecided tensor, and a constant."""
+def linear_form(value: IntLike, depth: int = 0) -> tuple[dict[int, int], int]:
+    """Writes an integer scalar as a linear function of tensors whose values are not known yet.
+
+    Returns the coefficient of each such tensor, by its `id`, and the constant term.
+    """
     known = static_value(value) if isinstance(value, Tensor) else value
     if isinstance(known, int | np.integer | np.ndarray) and not np.ndim(known):
         return {}, int(known)

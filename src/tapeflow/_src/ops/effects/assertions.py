@@ -1,51 +1,114 @@
 """Assertions about the values of tensors."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
-from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.effects.printing import asserted
+from tapeflow._src.ops.effects.printing import Runnable, asserted, operation
 from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.ops.math.factories import BinaryOp, docstring, named
 from tapeflow._src.primitives.arithmetic import absolute, equal, less, mul, sub
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import add, identity
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
+_MESSAGE_ARGS = {
+    "message": "Text for the error to begin with.",
+    "summarize": "How many elements of a tensor the error shows at each end of each axis, or -1\n"
+    "for all. By default, 3.",
+    "name": "Not used.",
+}
+_RETURNS = "None, or inside a `tf.Graph` the operation to run."
+_WHEN = "It is raised at once in eager code, and otherwise when the graph runs. NaN always fails."
 
-def _lead(message: Any) -> list[Any]:
+
+class ComparisonAssertion(Protocol):
+    """The signature of `assert_equal` and its relatives."""
+
+    def __call__(
+        self,
+        x: TensorLike,
+        y: TensorLike,
+        message: str | Tensor | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Runnable | None: ...
+
+
+class SignAssertion(Protocol):
+    """The signature of `assert_positive` and `assert_non_negative`."""
+
+    def __call__(
+        self,
+        x: TensorLike,
+        message: str | Tensor | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Runnable | None: ...
+
+
+def _lead(message: str | Tensor | None) -> list[str | Tensor]:
     return [] if message is None else [message, "\n"]
 
 
-def _comparison(name: str, compare: Callable[..., Tensor], sign: str) -> Callable[..., Any]:
+def _comparison(
+    op_name: str, compare: BinaryOp, sign: str, example: str = ""
+) -> ComparisonAssertion:
     def assertion(
-        x: Any, y: Any, message: Any = None, summarize: int | None = None, name: str | None = None
-    ) -> Any:
+        x: TensorLike,
+        y: TensorLike,
+        message: str | Tensor | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Runnable | None:
         x, y = to_tensors(x, y)
         text = [f"Condition x {sign} y did not hold.\nx = ", x, "\ny = ", y]
         return asserted(compare(x, y), *_lead(message), *text, summarize=summarize)
 
-    assertion.__name__ = assertion.__qualname__ = name
-    assertion.__doc__ = f"Raises InvalidArgumentError unless `x {sign} y` for every element."
-    return assertion
+    description = f"Raises InvalidArgumentError unless `x {sign} y` for every element.\n\n{_WHEN}"
+    args = {
+        "x": "A tensor.",
+        "y": "A tensor of the same dtype, whose shape broadcasts with that of `x`.",
+    }
+    return named(
+        assertion, op_name, docstring(description, args | _MESSAGE_ARGS, _RETURNS, example)
+    )
 
 
-def _sign_test(name: str, compare: Callable[..., Tensor], sign: str) -> Callable[..., Any]:
+def _sign_test(op_name: str, compare: BinaryOp, sign: str) -> SignAssertion:
     def assertion(
-        x: Any, message: Any = None, summarize: int | None = None, name: str | None = None
-    ) -> Any:
+        x: TensorLike,
+        message: str | Tensor | None = None,
+        summarize: int | None = None,
+        name: str | None = None,
+    ) -> Runnable | None:
         x = to_tensor(x)
         text = [f"Condition x {sign} 0 did not hold element-wise.\nx = ", x]
         return asserted(compare(x, 0), *_lead(message), *text, summarize=summarize)
 
-    assertion.__name__ = assertion.__qualname__ = name
-    assertion.__doc__ = f"Raises InvalidArgumentError unless `x {sign} 0` for every element."
-    return assertion
+    description = f"Raises InvalidArgumentError unless `x {sign} 0` for every element.\n\n{_WHEN}"
+    args = {"x": "A tensor of integers or floats."}
+    return named(assertion, op_name, docstring(description, args | _MESSAGE_ARGS, _RETURNS))
 
 
-assert_equal = _comparison("assert_equal", arithmetic.equal, "==")
+assert_equal = _comparison(
+    "assert_equal",
+    arithmetic.equal,
+    "==",
+    example="""
+    >>> tf.debugging.assert_equal([1, 1], 1)
+    >>> try:
+    ...     tf.debugging.assert_equal([1, 2], 1, message="Expected ones.")
+    ... except tf.errors.InvalidArgumentError as error:
+    ...     print(error)
+    Expected ones.
+    Condition x == y did not hold.
+    x = [1 2]
+    y = 1
+    """,
+)
 assert_greater = _comparison("assert_greater", arithmetic.greater, ">")
 assert_greater_equal = _comparison("assert_greater_equal", arithmetic.greater_equal, ">=")
 assert_less = _comparison("assert_less", arithmetic.less, "<")
@@ -55,7 +118,7 @@ assert_non_negative = _sign_test("assert_non_negative", arithmetic.greater_equal
 
 
 @op("x", "y", "rtol", "atol")
-def _assert_near(x: Any, y: Any, rtol: Any, atol: Any) -> Tensor:
+def _assert_near(x: Tensor, y: Tensor, rtol: TensorLike | None, atol: TensorLike | None) -> Tensor:
     if not x.dtype.differentiable:
         raise DTypeError("only float and complex tensors can be near each other")
     real = x.dtype.real_dtype
@@ -65,17 +128,34 @@ def _assert_near(x: Any, y: Any, rtol: Any, atol: Any) -> Tensor:
 
 
 def assert_near(
-    x: Any,
-    y: Any,
-    rtol: Any = None,
-    atol: Any = None,
-    message: Any = None,
+    x: TensorLike,
+    y: TensorLike,
+    rtol: TensorLike | None = None,
+    atol: TensorLike | None = None,
+    message: str | Tensor | None = None,
     summarize: int | None = None,
     name: str | None = None,
-) -> Any:
+) -> Runnable | None:
     """Raises InvalidArgumentError unless `|x - y| < atol + rtol * |y|` for every element.
 
-    Each tolerance is ten times the dtype's epsilon unless given.
+    It is raised at once in eager code, and otherwise when the graph runs. NaN and infinity always
+    fail.
+
+    Args:
+        x: A tensor of floats or complex numbers.
+        y: A tensor of the same dtype, whose shape broadcasts with that of `x`.
+        rtol: The relative tolerance. By default, ten times the dtype's epsilon.
+        atol: The absolute tolerance, with the same default.
+        message: Text for the error to begin with.
+        summarize: How many elements of a tensor the error shows at each end of each axis, or -1 for
+            all. By default, 3.
+        name: Not used.
+
+    Returns:
+        None, or inside a `tf.Graph` the operation to run.
+
+    Examples:
+        >>> tf.debugging.assert_near([1.0, 2.0], [1.001, 2.0], atol=0.01)
     """
     x, y = to_tensors(x, y)
     text = ["x and y not equal to tolerance.\nx = ", x, "\ny = ", y]
@@ -83,23 +163,42 @@ def assert_near(
 
 
 @op("x")
-def _assert_rank(x: Any, rank: Any, message: Any) -> Tensor:
+def _assert_rank(x: TensorLike, rank: IntLike, message: str | None) -> Tensor:
     x = to_tensor(x)
     if not isinstance(rank, int):
         raise ShapeError(f"a rank must be an integer scalar, not {rank}")
     if len(x.dims) != rank:
-        raise ShapeError("".join(_lead(message)) + f"x must have rank {rank}, not {len(x.dims)}")
-    return check(to_tensor(True))  # An effect, so that a check which waits for the rank is kept.
+        lead = "" if message is None else message + "\n"
+        raise ShapeError(f"{lead}x must have rank {rank}, not {len(x.dims)}")
+    # A call that is deferred until the rank is known would be pruned if it had no effect.
+    return check(to_tensor(True))
 
 
-def assert_rank(x: Any, rank: Any, message: str | None = None, name: str | None = None) -> Any:
-    """Raises an error, as soon as the rank of `x` is known, if it is not `rank`."""
+def assert_rank(
+    x: TensorLike, rank: IntLike, message: str | None = None, name: str | None = None
+) -> Runnable | None:
+    """Raises an error unless `x` has a given number of axes.
+
+    It is raised as soon as the rank is known: while tracing, or else when the graph runs.
+
+    Args:
+        x: A tensor.
+        rank: The rank that it must have, an integer scalar.
+        message: Text for the error to begin with.
+        name: Not used.
+
+    Returns:
+        None, or inside a `tf.Graph` the operation to run.
+
+    Raises:
+        InvalidArgumentError: If the rank is another. The error is a ValueError too.
+    """
     _assert_rank(x, rank, message)
-    return current_trace() and current_trace().handle()
+    return operation()
 
 
 @op("tensor")
-def checked(tensor: Any, message: str) -> Tensor:
+def checked(tensor: TensorLike, message: str) -> Tensor:
     """The same tensor, once it has been found to hold no NaN or infinity."""
     x = to_tensor(tensor)
     if not x.dtype.is_floating:

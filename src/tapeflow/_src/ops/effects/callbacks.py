@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.pending import Pending, defer
+from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
@@ -15,10 +15,14 @@ from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.sizes import merge_dims
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.effects.printing import Runnable, operation
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
+# What `Tout` declares: one result, a list of results, or none.
+ResultTypes: TypeAlias = DTypeLike | TensorSpec | Sequence[DTypeLike | TensorSpec] | None
 
-def _declared(Tout: Any) -> list[TensorType]:  # noqa: N803
+
+def _declared(Tout: ResultTypes) -> list[TensorType]:  # noqa: N803
     items = [] if Tout is None else Tout if isinstance(Tout, list | tuple) else [Tout]
     return [
         item.type if isinstance(item, TensorSpec) else TensorType(dtypes.as_dtype(item), None)
@@ -26,7 +30,7 @@ def _declared(Tout: Any) -> list[TensorType]:  # noqa: N803
     ]
 
 
-def _result(value: Any, declared: TensorType, name: str) -> Tensor:
+def _result(value: TensorLike, declared: TensorType, name: str) -> Tensor:
     tensor = to_tensor(value, hint=declared.dtype)
     if tensor.dtype is not declared.dtype:
         raise DTypeError(f"{name} returned {tensor.type}, but Tout says {declared.dtype.name}")
@@ -37,11 +41,11 @@ def _result(value: Any, declared: TensorType, name: str) -> Tensor:
 def _call(
     func: Callable[..., Any],
     run: Callable[..., Any],
-    inp: Any,
-    Tout: Any,  # noqa: N803
+    inp: Sequence[TensorLike] | None,
+    Tout: ResultTypes,  # noqa: N803
     differentiable: bool,
     stateful: bool,
-) -> Any:
+) -> Tensor | list[Tensor] | Runnable | None:
     """Calls or stages run(*tensors), which is `func` with the conversions that it needs."""
     if not callable(func):
         raise ValueError(f"func must be callable, not {func!r}")
@@ -67,12 +71,14 @@ def _call(
     pending = Pending(function, types, depends, effectful=stateful, eager=True, name=label)
     outputs = list(defer(pending, inputs))
     if not types:
-        return current_trace() and current_trace().handle()
+        return operation()
     return outputs if isinstance(Tout, list | tuple) else outputs[0]
 
 
-def _decorator(caller: Callable[..., Any], **options: Any) -> Any:
-    def decorate(func: Callable[..., Any]) -> Any:
+def _decorator(
+    caller: Callable[..., Any], **options: ResultTypes | bool
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def decorate(func: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(func)(lambda *args: caller(func, args, **options))
 
     return decorate
@@ -80,16 +86,34 @@ def _decorator(caller: Callable[..., Any], **options: Any) -> Any:
 
 def numpy_function(
     func: Callable[..., Any] | None = None,
-    inp: Any = None,
-    Tout: Any = None,  # noqa: N803
+    inp: Sequence[TensorLike] | None = None,
+    Tout: ResultTypes | None = None,  # noqa: N803
     stateful: bool = True,
     name: str | None = None,
 ) -> Any:
-    """Calls `func` on the tensors in `inp` as NumPy arrays, each time the program runs.
+    """Calls a Python function on NumPy arrays, each time that the program reaches this point.
 
-    `Tout` is the dtype of its result, or a list of them. Results have no static shape and no
-    gradient; `tf.custom_gradient` can give them one. A call that is not `stateful` may be dropped
-    or repeated. Without `func`, this returns a decorator.
+    Its results have no gradient, but `tf.custom_gradient` can give them one.
+
+    Args:
+        func: A function that takes a copy of each tensor in `inp` as an array, and returns an array
+            for each item of `Tout`. Leave it out to use this as a decorator.
+        inp: A list of tensors.
+        Tout: The dtype of the result, or a list of dtypes for several. While tracing, their shapes
+            are unknown, unless a TensorSpec stands in place of the dtype.
+        stateful: Whether the function has effects. If not, a call may be dropped or repeated.
+        name: A name for the op.
+
+    Returns:
+        A tensor, or a list of tensors if `Tout` is a list. With no results declared, None, or
+        inside a `tf.Graph` the operation to run. Without `func`, a decorator.
+
+    Examples:
+        >>> @tf.function
+        ... def median(x):
+        ...     return tf.numpy_function(np.median, [x], tf.float32)
+        >>> float(median(tf.constant([1.0, 9.0, 2.0])))
+        2.0
     """
     if func is None:
         return _decorator(numpy_function, Tout=Tout, stateful=stateful, name=name)
@@ -104,14 +128,33 @@ def numpy_function(
 
 def py_function(
     func: Callable[..., Any] | None = None,
-    inp: Any = None,
-    Tout: Any = None,  # noqa: N803
+    inp: Sequence[TensorLike] | None = None,
+    Tout: ResultTypes | None = None,  # noqa: N803
     name: str | None = None,
 ) -> Any:
-    """Calls `func` eagerly on the tensors in `inp`, each time the program runs.
+    """Calls a Python function on eager tensors, each time that the program reaches this point.
 
-    `Tout` is the dtype or TensorSpec of its result, or a list of them. Its ops are differentiable
-    in `inp`; a compiled derivative calls it again. Without `func`, this returns a decorator.
+    The ops that it runs are differentiable in `inp`. A compiled derivative calls it again, which
+    repeats any effects that it has.
+
+    Args:
+        func: A function that takes the tensors in `inp`, and returns a tensor for each item of
+            `Tout`. Leave it out to use this as a decorator.
+        inp: A list of tensors.
+        Tout: The dtype or TensorSpec of the result, or a list of them for several. While tracing,
+            the shape of a result is unknown unless a TensorSpec gives it.
+        name: A name for the op.
+
+    Returns:
+        A tensor, or a list of tensors if `Tout` is a list. With no results declared, None, or
+        inside a `tf.Graph` the operation to run. Without `func`, a decorator.
+
+    Examples:
+        >>> @tf.py_function(Tout=tf.float32)
+        ... def halve_if_large(x):
+        ...     return x / 2 if x.numpy() > 10 else x
+        >>> float(tf.function(halve_if_large)(tf.constant(12.0)))
+        6.0
     """
     if func is None:
         return _decorator(py_function, Tout=Tout, name=name)

@@ -2,9 +2,10 @@
 
 import pprint
 import sys
-from typing import Any
+from typing import Protocol, TextIO
 
 from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -17,6 +18,18 @@ from tapeflow._src.util.errors import ShapeError
 _MARK = "\0"
 
 
+class Runnable(Protocol):
+    """What an effect returns inside a `tf.Graph`: the operation that a session can run."""
+
+    def run(self) -> None: ...
+
+
+def operation() -> Runnable | None:
+    """The operation for the effect that was just staged in a `tf.Graph`, and None elsewhere."""
+    trace = current_trace()
+    return trace.handle() if trace else None
+
+
 class _Hole:
     """Keeps the place of a tensor in the text of a nest."""
 
@@ -24,7 +37,7 @@ class _Hole:
         return _MARK
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: object) -> list[str | Tensor]:
     """A value as pieces of text and the tensors between them."""
     if isinstance(value, Tensor | VariableBase):
         return [to_tensor(value)]
@@ -37,7 +50,7 @@ def _parts(value: Any) -> list[Any]:
     return [first, *(part for pair in zip(tensors, texts, strict=True) for part in pair)]
 
 
-def _stream_name(stream: Any) -> str:
+def _stream_name(stream: TextIO | str | None) -> str:
     if stream is None or stream is sys.stderr or stream is sys.__stderr__:
         return "stderr"
     if stream is sys.stdout or stream is sys.__stdout__:
@@ -48,47 +61,90 @@ def _stream_name(stream: Any) -> str:
 
 
 def print(
-    *inputs: Any,
-    output_stream: Any = None,
+    *inputs: object,
+    output_stream: TextIO | str | None = None,
     summarize: int | None = 3,
     sep: str = " ",
     end: str = "\n",
     name: str | None = None,
-) -> Any:
-    """Prints tensors and other values each time it runs, to standard error unless told otherwise.
+) -> Runnable | None:
+    """Prints tensors and other values, each time that the program reaches this point.
 
-    A tensor shows its first and last `summarize` elements along each axis, or all for -1.
+    In a `tf.function`, Python's own `print` runs only while tracing, and shows no values. This one
+    runs on every call, in order with the other effects.
+
+    Args:
+        *inputs: What to print: tensors, variables, any Python values, or nests of them.
+        output_stream: `sys.stderr`, which is the default, `sys.stdout`, or "file://PATH" to append
+            to a file.
+        summarize: How many elements of a tensor to show at each end of each axis, or -1 for all.
+        sep: The text between two inputs.
+        end: The text after the last.
+        name: Not used.
+
+    Returns:
+        None, or inside a `tf.Graph` the operation to run.
+
+    Examples:
+        >>> import sys
+        >>> tf.print("x:", tf.range(10), summarize=2, output_stream=sys.stdout)
+        x: [0 1 ... 8 9]
     """
     stream, edge = _stream_name(output_stream), 3 if summarize is None else summarize
     parts = [*[part for value in inputs for part in (sep, *_parts(value))][1:], end]
     if current_trace():
         write(stream, *parts, edge=edge)
-        return current_trace().handle()
-    # Text changes from call to call, and is not worth a program each.
+        return operation()
+    # Eager text changes from call to call, so it is written directly, not by a compiled program.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)
     arrays = [to_numpy(part) for part in parts if isinstance(part, Tensor)]
-    write.reference(arrays, WriteParams(template, edge, stream))
+    write.reference(arrays, WriteParams(template=template, edge=edge, stream=stream))
     return None
 
 
-def asserted(condition: Tensor, *message: Any, summarize: int | None = None) -> Any:
-    """Fails with a message of text and tensors. In a Graph, returns the operation."""
-    trace = current_trace()
-    if trace or not to_numpy(condition).all():
+def asserted(
+    condition: Tensor, *message: TensorLike, summarize: int | None = None
+) -> Runnable | None:
+    """Checks that all of `condition` is true, or fails with a message of text and tensors."""
+    if current_trace() or not to_numpy(condition).all():
         check(condition, *message, edge=3 if summarize is None else summarize)
-    return trace and trace.handle()
+    return operation()
 
 
 @op("condition")
-def _assert(condition: Any) -> Tensor:
+def _assert(condition: TensorLike) -> Tensor:
     condition = to_tensor(condition, dtypes.bool)
     if condition.type.concrete and condition.type.size != 1:
         raise ShapeError("the condition must have one element")
     return condition
 
 
-def Assert(condition: Any, data: Any, summarize: int | None = None, name: str | None = None) -> Any:
-    """Raises InvalidArgumentError, showing the items of `data`, if `condition` is false."""
+def Assert(
+    condition: TensorLike, data: object, summarize: int | None = None, name: str | None = None
+) -> Runnable | None:
+    """Raises an error if `condition` is false, at once or when the graph runs.
+
+    Args:
+        condition: A bool tensor with one element.
+        data: A list of tensors and other values for the error to show.
+        summarize: How many elements of a tensor the error shows at each end of each axis, or -1 for
+            all. By default, 3.
+        name: Not used.
+
+    Returns:
+        None, or inside a `tf.Graph` the operation to run.
+
+    Raises:
+        InvalidArgumentError: If the condition is false.
+
+    Examples:
+        >>> x = tf.constant(-1)
+        >>> try:
+        ...     tf.debugging.Assert(x > 0, ["x is", x])
+        ... except tf.errors.InvalidArgumentError as error:
+        ...     print(error)
+        assertion failed: [x is] [-1]
+    """
     items = data if isinstance(data, list | tuple) else [data]
     parts = [part for item in items for part in (" [", *_parts(item), "]")]
     return asserted(_assert(condition), "assertion failed:", *parts, summarize=summarize)

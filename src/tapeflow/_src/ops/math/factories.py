@@ -46,10 +46,11 @@ class BinaryOp(Protocol):
 
 def docstring(description: str, args: Mapping[str, str], returns: str, example: str = "") -> str:
     """Lays out the docstring of an op that a factory makes. `name` follows the other `args`."""
+    parameters = dict(args)
+    parameters.setdefault("name", "A name for the op.")
     sections = {
         "Args": "\n".join(
-            f"{arg}: {text}".replace("\n", "\n    ")
-            for arg, text in {**args, "name": "A name for the op."}.items()
+            f"{arg}: {text}".replace("\n", "\n    ") for arg, text in parameters.items()
         ),
         "Returns": returns,
         "Examples": inspect.cleandoc(example),
