@@ -27,7 +27,8 @@ def gather(
         validate_indices: Not used: indices are always checked.
         axis: The axis to pick along. By default, the first after the batch axes.
         batch_dims: How many leading axes `params` and `indices` share, so that each example has
-            indices of its own. A negative number counts back from the rank of `indices`.
+            indices of its own. A negative number counts back from the rank of `indices`. As in
+            TensorFlow, it is ignored if `axis` is 0.
         name: A name for the op.
 
     Returns:

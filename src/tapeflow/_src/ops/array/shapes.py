@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
-from tapeflow._src.dispatch.convert import converters, to_tensor, to_tensors
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.shapes import TensorShape, dims_of
@@ -105,7 +105,7 @@ def ensure_shape(x: TensorLike, shape: ShapeLike | None, name: str | None = None
         TensorShape([2, 3])
     """
     result = identity(x)
-    result.set_shape(shape)  # type: ignore[attr-defined]
+    result.set_shape(shape)
     return result
 
 
@@ -331,9 +331,6 @@ def stack(values: TensorLike, axis: int = 0, name: str = "stack") -> Tensor:
     parts = to_tensors(*values)
     axis = to_axis(axis, len(parts[0].dims) + 1)
     return layout.concat([layout.insert_axes(part, [axis]) for part in parts], axis)
-
-
-converters[list] = lambda values, dtype: stack(to_tensors(*values, dtype=dtype))
 
 
 @op("value")

@@ -8,7 +8,9 @@ import builtins
 import functools
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
 
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import (
@@ -41,7 +43,8 @@ _OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
 # What stands between the brackets of a subscript: one item, several, or a boolean mask.
 Item: TypeAlias = IntLike | Slice | EllipsisType | None
 Key: TypeAlias = Item | Sequence[Item] | SupportsArray
-Bounds: TypeAlias = IntLike | Sequence[IntLike]
+# An integer for each axis or item.
+Bounds: TypeAlias = Sequence[int | Tensor] | Tensor | np.ndarray
 
 
 def _getitem(tensor: Tensor | VariableBase, key: Key) -> Tensor:
@@ -157,7 +160,8 @@ def _run(tensor: TensorLike, start: TensorLike, axis: int, length: IntLike) -> T
     return gather(x, places, to_axis(axis, len(x.dims)))
 
 
-def _without_ellipsis(key: Key, rank: int) -> list[Key]:
+def _without_ellipsis(key: Key, rank: int) -> list[Any]:
+    """The items of a key, still unchecked, with full slices for the axes that it skips."""
     items = list(key) if isinstance(key, tuple | list) else [key]
     gaps = [i for i, item in enumerate(items) if item is Ellipsis]
     missing = rank - sum(item is not None and item is not Ellipsis for item in items)
@@ -183,7 +187,7 @@ def _static_part(item: Key, size: int) -> tuple[int, int, int]:
     return 1, item % size, 1
 
 
-def _is_mask(key: Key) -> bool:
+def _is_mask(key: Key) -> TypeGuard[TensorLike]:
     basic = key is None or key is Ellipsis or isinstance(key, tuple | list | Slice)
     return not basic and default_dtype(key).is_bool
 
@@ -321,7 +325,8 @@ def strided_slice(
         )
         return Slice(start, stop, None if type(steps[i]) is int and steps[i] == 1 else steps[i])
 
-    return (to_tensor(input_) if var is None else var)[tuple(map(item, range(len(starts))))]
+    source = to_tensor(input_) if var is None else var
+    return source[tuple(map(item, range(len(starts))))]
 
 
 @op("tensor")
@@ -336,7 +341,7 @@ def _strided_slice(
     return strided_slice(tensor, begin, end, strides, *masks)
 
 
-def _items(vector: Bounds) -> Sequence[IntLike]:
+def _items(vector: Bounds) -> list[int | Tensor]:
     if isinstance(vector, list | tuple):
         return list(vector)
     return entries(vector, "bounds") if current_trace() else list(to_dims(vector))

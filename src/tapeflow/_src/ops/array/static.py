@@ -89,8 +89,9 @@ def linear_form(value: IntLike, depth: int = 0) -> tuple[dict[int, int], int]:
     known = static_value(value) if isinstance(value, Tensor) else value
     if isinstance(known, int | np.integer | np.ndarray) and not np.ndim(known):
         return {}, int(known)
-    node = value.node if isinstance(value, Symbol) and depth < _DEPTH_LIMIT else None
-    if node and node.primitive in (add, sub, mul):
+    if not isinstance(value, Symbol) or depth >= _DEPTH_LIMIT:
+        return {id(value): 1}, 0
+    if (node := value.node) and node.primitive in (add, sub, mul):
         # Operands from outside the trace count as themselves, not as the inputs that carry them.
         operands = value.trace.sources.get(node, node.inputs)
         (a, p), (b, q) = (linear_form(x, depth + 1) for x in operands)

@@ -64,7 +64,7 @@ def _comparison(
         name: str | None = None,
     ) -> Runnable | None:
         x, y = to_tensors(x, y)
-        text = [f"Condition x {sign} y did not hold.\nx = ", x, "\ny = ", y]
+        text: list[str | Tensor] = [f"Condition x {sign} y did not hold.\nx = ", x, "\ny = ", y]
         return asserted(compare(x, y), *_lead(message), *text, summarize=summarize)
 
     description = f"Raises InvalidArgumentError unless `x {sign} y` for every element.\n\n{_WHEN}"
@@ -85,7 +85,7 @@ def _sign_test(op_name: str, compare: BinaryOp, sign: str) -> SignAssertion:
         name: str | None = None,
     ) -> Runnable | None:
         x = to_tensor(x)
-        text = [f"Condition x {sign} 0 did not hold element-wise.\nx = ", x]
+        text: list[str | Tensor] = [f"Condition x {sign} 0 did not hold element-wise.\nx = ", x]
         return asserted(compare(x, 0), *_lead(message), *text, summarize=summarize)
 
     description = f"Raises InvalidArgumentError unless `x {sign} 0` for every element.\n\n{_WHEN}"
@@ -158,7 +158,7 @@ def assert_near(
         >>> tf.debugging.assert_near([1.0, 2.0], [1.001, 2.0], atol=0.01)
     """
     x, y = to_tensors(x, y)
-    text = ["x and y not equal to tolerance.\nx = ", x, "\ny = ", y]
+    text: list[str | Tensor] = ["x and y not equal to tolerance.\nx = ", x, "\ny = ", y]
     return asserted(_assert_near(x, y, rtol, atol), *_lead(message), *text, summarize=summarize)
 
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
@@ -18,6 +18,9 @@ Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., object])
 # The body of an op, whose operands are tensors already.
 Compute = Callable[..., Tensor]
+# The result of an op that gives IndexedSlices for IndexedSlices. A union of the two classes would
+# make every caller who passes a tensor check which one came back.
+TensorOrSlices: TypeAlias = Tensor | Any
 
 # How docstrings name the dtypes that an operand may have, by their DType.kind letters.
 OPERANDS = {
@@ -133,10 +136,10 @@ def in_float32(compute: Compute) -> Compute:
 
 def keeping_slices(
     position: int,
-) -> Callable[[Callable[Arguments, Tensor]], Callable[Arguments, Tensor | IndexedSlices]]:
+) -> Callable[[Callable[Arguments, Tensor]], Callable[Arguments, TensorOrSlices]]:
     """Makes an op work on the rows of an IndexedSlices argument, and return IndexedSlices."""
 
-    def decorate(dense: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor | IndexedSlices]:
+    def decorate(dense: Callable[Arguments, Tensor]) -> Callable[Arguments, TensorOrSlices]:
         keyword = list(inspect.signature(dense).parameters)[position]
 
         @functools.wraps(dense)

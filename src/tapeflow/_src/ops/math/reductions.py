@@ -371,8 +371,8 @@ def _cumulative(
     args = {
         "x": f"{OPERANDS[kinds]}.",
         "axis": "The axis to accumulate along.",
-        "exclusive": "Whether each result leaves out its own element, so that the first one is\n"
-        f"{primitive.neutral}.",
+        "exclusive": "Whether each result leaves out its own element, so that the first\n"
+        f"one is {primitive.neutral}.",
         "reverse": "Whether to accumulate from the last element toward the first.",
     }
     doc = docstring(description, args, "A tensor with the shape and dtype of `x`.", example)
