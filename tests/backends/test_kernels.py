@@ -1,6 +1,5 @@
 """Emitted kernels: every dtype, accuracy, checks, other processors, and how few are needed."""
 
-import dataclasses
 import itertools
 import math
 
@@ -63,7 +62,7 @@ def test_arithmetic_matches_numpy_on_awkward_values(dtype):
     binary = [p for p in usable if p.name not in [*unary, "cast", "select", "bitcast"]]
 
     def everything(x, y, divisor):
-        pairs = [(p, divisor if p.name in operations.INTEGER_DIVISIONS else y) for p in binary]
+        pairs = [(p, divisor if p in operations.INTEGER_DIVISIONS else y) for p in binary]
         return [p(x) for p in usable if p.name in unary] + [p(x, other) for p, other in pairs]
 
     x, y = (grid.ravel() for grid in np.meshgrid(awkward(dtype), awkward(dtype)))
@@ -213,8 +212,7 @@ def test_kernels_assemble_to_the_vectors_of_other_processors(register, monkeypat
     types = [tf.TensorSpec([70, 70]).type]
     graph = build(lambda x: [tf.nn.softmax(tf.tanh(x @ x))], types, Options(specialize=True))
     # The odd cache size makes this a target that nothing was compiled for yet.
-    shape = {"vector_bytes": width, "registers": registers, "shared_cache": 12345678}
-    with target.overridden(dataclasses.replace(target.host(), **shape)):
+    with target.overridden(target.like_host(width, registers, shared_cache=12345678)):
         compile_program(graph)
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu)
     module = llvm.parse_assembly(texts[0])

@@ -13,8 +13,7 @@ from tapeflow._src.compiler.passes.verify import MalformedGraphError, verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import Arena, plan_memory
-from tapeflow._src.compiler.schedule.steps import Loop, Matmul, Take
-from tapeflow._src.compiler.schedule.tiling import Tiled
+from tapeflow._src.compiler.schedule.steps import LoopNest, Matmul, Take, Tiled
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.interpreter import build, interpret
 
@@ -45,6 +44,11 @@ class Compiled:
     @property
     def largest(self):
         return max(x.type.size for node in self.optimized.nodes for x in node.outputs)
+
+    @property
+    def arena_bytes(self):
+        fused = self.schedule
+        return plan_memory(fused.inputs, fused.steps, fused.outputs).arena_bytes
 
     @property
     def tiled(self):
@@ -154,12 +158,12 @@ def test_a_long_chain_of_views_does_not_exhaust_the_stack():
 
 def test_convolution_stores_no_windows():
     compiled = Compiled(lambda x, w: tf.nn.conv2d(x, w, 1, "VALID"), [2, 9, 9, 8], [3, 3, 8, 8])
-    assert compiled.kinds == [Matmul] and plan_memory(compiled.schedule).arena_bytes == 0
+    assert compiled.kinds == [Matmul] and compiled.arena_bytes == 0
 
 
 def test_a_long_sum_with_a_small_result_is_split_between_threads():
     compiled = Compiled(lambda a, b: tf.matmul(a, b, transpose_a=True), [8192, 24], [8192, 20])
-    assert compiled.kinds == [Matmul, Loop]
+    assert compiled.kinds == [Matmul, LoopNest]
 
 
 def test_views_chains_and_reductions_fuse_into_one_loop():
@@ -167,7 +171,7 @@ def test_views_chains_and_reductions_fuse_into_one_loop():
         z = tf.tanh(tf.transpose(x)[::-1] * y + 1)
         return tf.reduce_sum(z, 1), tf.reduce_max(z * z, 1), tf.exp(z)
 
-    assert Compiled(f, [60, 50], [60]).kinds == [Loop]
+    assert Compiled(f, [60, 50], [60]).kinds == [LoopNest]
 
 
 def deep(x, w):
@@ -192,7 +196,7 @@ def test_steps_that_mix_the_batch_stay_outside_its_tiles():
 
 
 def test_buffers_are_reused_along_a_chain():
-    assert plan_memory(Compiled(deep, [64, 48], [48, 48]).schedule).arena_bytes == 2 * 64 * 48 * 8
+    assert Compiled(deep, [64, 48], [48, 48]).arena_bytes == 2 * 64 * 48 * 8
 
 
 def test_an_arena_never_hands_out_a_byte_twice():

@@ -6,7 +6,7 @@ Nothing that a user wrote goes into the text: only numbers, and names made here.
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tapeflow._src.backends.cpu.target import Target
 
@@ -30,11 +30,14 @@ class Value(NamedTuple):
         return f"{self.type} {self.text}"
 
 
+Operand = Value | float  # A number stands for a literal of the other operands' type.
+
+
 def vector_type(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-def literal(number: Any, element: str, lanes: int = 1) -> Value:
+def literal(number: float, element: str, lanes: int = 1) -> Value:
     if element not in _SUFFIXES:
         bits = int(element[1:])
         text = str((int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
@@ -86,32 +89,33 @@ class Function:
         self.block = block
 
     @staticmethod
-    def like(model: Value, operand: Any) -> Value:
+    def like(model: Value, operand: Operand) -> Value:
         return (
             operand if isinstance(operand, Value) else literal(operand, model.element, model.lanes)
         )
 
-    def binary(self, opcode: str, x: Value, y: Any) -> Value:
+    def binary(self, opcode: str, x: Value, y: Operand) -> Value:
         return self.assign(f"{opcode} {x}, {self.like(x, y).text}", x.element, x.lanes)
 
-    def add(self, x: Value, y: Any) -> Value:
+    def add(self, x: Value, y: Operand) -> Value:
         return self.binary("fadd" if x.is_float else "add", x, y)
 
-    def sub(self, x: Value, y: Any) -> Value:
+    def sub(self, x: Value, y: Operand) -> Value:
         return self.binary("fsub" if x.is_float else "sub", x, y)
 
-    def mul(self, x: Value, y: Any) -> Value:
+    def mul(self, x: Value, y: Operand) -> Value:
         return self.binary("fmul" if x.is_float else "mul", x, y)
 
-    def fma(self, x: Value, y: Any, z: Any) -> Value:
+    def fma(self, x: Value, y: Operand, z: Operand) -> Value:
         return self.intrinsic("fmuladd", x, y, z)
 
-    def compare(self, predicate: str, x: Value, y: Any) -> Value:
+    def compare(self, predicate: str, x: Value, y: Operand) -> Value:
         opcode = "fcmp" if x.is_float else "icmp"
         return self.assign(f"{opcode} {predicate} {x}, {self.like(x, y).text}", "i1", x.lanes)
 
-    def select(self, condition: Value, x: Any, y: Any) -> Value:
+    def select(self, condition: Value, x: Operand, y: Operand) -> Value:
         model = x if isinstance(x, Value) else y
+        assert isinstance(model, Value), "one choice has to give the type"
         text = f"select {condition}, {self.like(model, x)}, {self.like(model, y)}"
         return self.assign(text, model.element, model.lanes)
 
@@ -129,7 +133,7 @@ class Function:
             f"call {result} @{name}({', '.join(map(str, arguments))})", element, lanes
         )
 
-    def intrinsic(self, name: str, x: Value, *others: Any) -> Value:
+    def intrinsic(self, name: str, x: Value, *others: Operand) -> Value:
         arguments = [x, *(self.like(x, other) for other in others)]
         return self.call(
             f"llvm.{name}.{suffix(x.element, x.lanes)}", x.element, x.lanes, *arguments
@@ -161,7 +165,7 @@ class Function:
         first = self.assign(f"insertelement {empty}, {x}, i32 0", x.element, lanes)
         return self.shuffle(first, [0] * lanes)
 
-    def offset(self, pointer: Value, element: str, count: Any) -> Value:
+    def offset(self, pointer: Value, element: str, count: Value | int) -> Value:
         count = count if isinstance(count, Value) else literal(count, "i64")
         if count.text == "0":
             return pointer
@@ -172,7 +176,7 @@ class Function:
             f"load {vector_type(element, lanes)}, {pointer}, align 1", element, lanes
         )
 
-    def item(self, array: Value, element: str, index: Any) -> Value:
+    def item(self, array: Value, element: str, index: Value | int) -> Value:
         return self.load(self.offset(array, element, index), element)
 
     def store(self, value: Value, pointer: Value, streaming_alignment: int = 0) -> None:
@@ -217,7 +221,7 @@ class Function:
 
     @contextlib.contextmanager
     def loop(
-        self, begin: Value, end: Value, step: Any = 1, carried: Sequence[Value] = ()
+        self, begin: Value, end: Value, step: Value | int = 1, carried: Sequence[Value] = ()
     ) -> Iterator[Counted]:
         """A loop that runs at least once. Afterwards, `carried` holds the last round's values."""
         before, head, initial = self.block, self.name("b"), [begin, *carried]

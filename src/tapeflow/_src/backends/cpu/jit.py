@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -29,7 +29,7 @@ class Kernel(Protocol):
 
 class Code(NamedTuple):
     address: int
-    owner: Any  # Keeps the code loaded.
+    owner: tuple[llvm.ResourceTracker, llvm.LLJIT]  # Keeps the code loaded.
 
 
 @dataclasses.dataclass
@@ -41,7 +41,7 @@ class Statistics:
 statistics = Statistics()
 _loaded: dict[tuple[Kernel, Target], Code] = {}
 _lock = threading.RLock()
-_engine: Any = None
+_engine: llvm.LLJIT | None = None
 _libraries = 0
 
 # A child must not start in the middle of a compilation.
@@ -51,7 +51,7 @@ os.register_at_fork(
 
 
 @functools.lru_cache(8)
-def _machine(target: Target) -> Any:
+def _machine(target: Target) -> llvm.TargetMachine:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
@@ -66,7 +66,7 @@ def object_code(text: str, target: Target) -> bytes:
 
 def _link(code: bytes, names: list[str]) -> list[Code]:
     global _engine, _libraries
-    if _libraries % _LIBRARIES_PER_ENGINE == 0:
+    if _engine is None or _libraries % _LIBRARIES_PER_ENGINE == 0:
         # Code reaches its constants by 32-bit offsets. JITLink maps the two as one block, whereas
         # LLVM's older linker maps them apart, and aborts if a large array lies between them.
         _engine = llvm.create_lljit_compiler(use_jit_link=True)
@@ -81,8 +81,13 @@ def _link(code: bytes, names: list[str]) -> list[Code]:
 def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
     """The code of each kernel. Those that are new are compiled together."""
     with _lock:
-        found: dict[Kernel, Any] = {kernel: _loaded.get((kernel, target)) for kernel in kernels}
-        new = [kernel for kernel, code in found.items() if code is None]
+        found: dict[Kernel, Code] = {}
+        new = []
+        for kernel in dict.fromkeys(kernels):
+            if known := _loaded.get((kernel, target)):
+                found[kernel] = known
+            else:
+                new.append(kernel)
         if not new:
             return found
         names = [f"kernel{i}" for i in range(len(new))]

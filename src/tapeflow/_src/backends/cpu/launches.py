@@ -1,17 +1,22 @@
-"""Turning a fused loop into calls of kernels."""
+"""Turning a loop nest into calls of kernels."""
 
 import dataclasses
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from tapeflow._src.backends.cpu.instructions import Instruction
 from tapeflow._src.backends.cpu.jit import Code, Kernel
 from tapeflow._src.backends.cpu.loop_kernel import (
     DIVISION_STATUS,
     Address,
+    ApplyOp,
     Argument,
+    CheckedOp,
+    ConstOp,
+    IndexOp,
+    LoadOp,
     LoopKernel,
     Number,
     Operation,
@@ -20,8 +25,18 @@ from tapeflow._src.backends.cpu.loop_kernel import (
 from tapeflow._src.backends.cpu.loop_plan import LoopPlan, plan_loop
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.schedule.access import Access, access, in_order, row_major
-from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Place, Store, Term
-from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.compiler.schedule.steps import (
+    Apply,
+    Buffer,
+    Checked,
+    Const,
+    Index,
+    Load,
+    LoopNest,
+    Place,
+    Store,
+    Term,
+)
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.primitives.arithmetic import DIVISION_BY_ZERO
 
@@ -30,6 +45,8 @@ Locate = Callable[[Buffer, int], tuple[int, int]]  # From an element to a slot a
 
 @dataclasses.dataclass(eq=False)
 class LoopLaunch:
+    """One call of a loop kernel."""
+
     node: Node
     kernel: LoopKernel
     pointers: list[tuple[Buffer, int]]
@@ -48,7 +65,7 @@ class LoopLaunch:
     def work(self) -> int:
         return self.plan.work
 
-    def instruction(self, code: dict[Kernel, Code], locate: Locate) -> tuple[Any, ...]:
+    def instruction(self, code: dict[Kernel, Code], locate: Locate) -> Instruction:
         places, plan = [locate(*pointer) for pointer in self.pointers], self.plan
         split = plan.extents[plan.split], plan.grain, plan.parallel
         return "kernel", *code[self.kernel], places, self.parameters, *split, self.messages
@@ -57,22 +74,24 @@ class LoopLaunch:
 class _Describer:
     """Numbers a loop's terms and buffers, so that loops of one structure give equal kernels."""
 
-    def __init__(self, loop: Loop, plan: LoopPlan, specialize: bool) -> None:
+    def __init__(self, loop: LoopNest, plan: LoopPlan, specialize: bool) -> None:
         self.loop, self.plan, self.specialize = loop, plan, specialize
         self.pointers: dict[tuple[Buffer, int], int] = {}
         self.parameters: list[int] = []
         self.messages = [DIVISION_BY_ZERO]
         self.operations: dict[Operation, int] = {}
-        self.numbers: dict[Any, int] = {}  # Of terms, and of places whose value is in a register.
+        self.numbers: dict[Term | Place, int] = {}  # Of terms, and of places held in a register.
         self.addresses: dict[Place, Address] = {}
 
     def number(self, value: int) -> Number:
-        if self.specialize:
-            return value
+        return value if self.specialize else self.argument(value)
+
+    def argument(self, value: int) -> Argument:
         self.parameters.append(value)
         return Argument(len(self.parameters) - 1)
 
-    def strides(self, at: Any) -> tuple[Number, ...]:
+    def strides(self, at: Access) -> tuple[Number, ...]:
+        """In the order of the loops. Those that decide how to load a vector are built in."""
         strides, plan = self.plan.strides(at), self.plan
         built_in = [s == 0 or (s == 1 and axis == plan.vector) for axis, s in enumerate(strides)]
         return tuple(strides[a] if built_in[a] else self.number(strides[a]) for a in plan.order)
@@ -87,30 +106,36 @@ class _Describer:
         return self.addresses[place]
 
     def term(self, term: Term) -> int:
-        if term.op == "load" and term.detail in self.numbers:
-            return self.numbers[term.detail]
+        """The position of a term's operation in the kernel."""
+        if isinstance(term, Load) and term.place in self.numbers:
+            return self.numbers[term.place]
         if term not in self.numbers:
-            operands = tuple(map(self.term, term.operands))
-            operation = Operation(term.op, term.dtype, operands, self._detail(term))
+            operation = self._operation(term, tuple(map(self.term, term.operands)))
             self.numbers[term] = self.operations.setdefault(operation, len(self.operations))
         return self.numbers[term]
 
-    def _detail(self, term: Term) -> Any:
-        if term.op == "load":
-            return self.address(term.detail)
-        if term.op == "position":
-            return Address(0, self.strides(term.detail), None, self.number(term.detail.offset))
-        if term.op == "checked":
-            self.messages.append(term.detail[1])
-            return self.number(term.detail[0]), DIVISION_STATUS + len(self.messages) - 1
-        return self._constant(term.detail, term.dtype) if term.op == "constant" else None
+    def _operation(self, term: Term, operands: tuple[int, ...]) -> Operation:
+        match term:
+            case Apply():
+                return ApplyOp(term.dtype, operands, term.primitive)
+            case Load():
+                return LoadOp(term.dtype, operands, self.address(term.place))
+            case Const():
+                return ConstOp(term.dtype, self._bits(term))
+            case Index():
+                at = term.access
+                return IndexOp(term.dtype, self.strides(at), self.number(at.offset))
+            case Checked():
+                status = DIVISION_STATUS + len(self.messages)
+                self.messages.append(term.message)
+                return CheckedOp(term.dtype, operands, self.number(term.bound), status)
 
-    def _constant(self, value: Any, dtype: DType) -> bytes | Number:
+    def _bits(self, term: Const) -> bytes | Argument:
         """A constant may come from a size. Unsigned ones are masks and shifts, best built in."""
-        data = np.asarray(value).tobytes()
-        if self.specialize or dtype.kind in "bu" or value == 0:
+        data = np.asarray(term.value).tobytes()
+        if self.specialize or term.dtype.kind in "bu" or term.value == 0:
             return data
-        return self.number(int.from_bytes(data, sys.byteorder, signed=True))
+        return self.argument(int.from_bytes(data, sys.byteorder, signed=True))
 
     def output(self, store: Store, place: Place, streams: Callable[[Buffer], bool]) -> Output:
         plan, neutral = self.plan, np.asarray(store.neutral).tobytes() if store.reduces else b""
@@ -153,9 +178,8 @@ class _Describer:
             tuple(self.operations),
             tuple(outputs),
         )
-        arithmetic = sum(not isinstance(o.op, str) for o in self.operations) + sum(
-            not s.plain for s in places
-        )
+        combined = sum(not store.plain for store in places)
+        arithmetic = combined + sum(isinstance(o, ApplyOp) for o in self.operations)
         reads, writes = list(loop.reads), [place.buffer for place in places.values()]
         flops = arithmetic * loop.stores[0].size
         return LoopLaunch(
@@ -191,25 +215,30 @@ def _in_blocks(store: Store, blocks: int) -> Place:
     return Place(Buffer(store.term.dtype, blocks * _size(_results(store))), access(0, dense))
 
 
-def _start(store: Store, place: Place) -> Loop:
-    term, at = Term("constant", store.term.dtype, detail=store.neutral), place.access
-    return Loop([Store(store.node, _size(at), at.cuts, term, place, [], 1)])
+def _start(store: Store, place: Place) -> LoopNest:
+    """Fills the results of a reduction with its neutral value."""
+    assert store.neutral is not None
+    term, at = Const(store.neutral, store.term.dtype), place.access
+    return LoopNest([Store(store.node, _size(at), at.cuts, term, place, [], 1)])
 
 
-def _combine_blocks(store: Store, partial: Buffer) -> Loop:
+def _combine_blocks(store: Store, partial: Buffer) -> LoopNest:
+    """Reduces the blocks of partial results to the final ones."""
     results, source = _results(store), Place(partial, in_order(partial.size))
     at = access(results.offset, [(partial.size // _size(results), 0), *results.runs])
-    term, place = Term("load", partial.dtype, detail=source), Place(store.place.buffer, at)
-    how = {"size": partial.size, "cuts": at.cuts, "loads": [source], "cost": 2}
-    return Loop([dataclasses.replace(store, term=term, place=place, **how)])  # type: ignore[arg-type]
+    term, place = Load(source), Place(store.place.buffer, at)
+    final = dataclasses.replace(
+        store, size=partial.size, cuts=at.cuts, term=term, place=place, loads=[source], cost=2
+    )
+    return LoopNest([final])
 
 
 def loop_launches(
-    loop: Loop, tuning: Tuning, streams: Callable[[Buffer], bool]
+    loop: LoopNest, tuning: Tuning, streams: Callable[[Buffer], bool]
 ) -> list[LoopLaunch]:
     """The calls that make a loop's stores. `streams` picks buffers that avoid the caches."""
     general = tuning._replace(specialize=False)
-    if all(store.term.op == "constant" for store in loop.stores):
+    if all(isinstance(store.term, Const) for store in loop.stores):
         tuning = general  # Fills come in many shapes and gain nothing from knowing them.
     plan = plan_loop(loop, tuning)
     places = {store: store.place for store in loop.stores if store not in loop.unused}

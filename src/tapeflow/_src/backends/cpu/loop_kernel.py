@@ -5,7 +5,7 @@ to end on the last element, and lanes that were already done count as neutral. S
 once, and needs no masked memory access.
 """
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tapeflow._src.backends.cpu.target import Target
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.primitives.arithmetic import mul
-from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.elementwise import Elementwise, add
 
 
 class Argument(NamedTuple):
@@ -35,33 +35,73 @@ class Address(NamedTuple):
     step: Number = 0
 
 
-class Operation(NamedTuple):
-    """A Term, with operands by position. See compiler/schedule/steps.py for the kinds."""
+# An operation is a term of compiler/schedule/steps.py that names no buffer: its operands are
+# positions in the kernel's list. Tuples hash quickly, but compare equal whatever their class, so
+# each kind ends with a tag.
 
-    op: Any
+
+class LoadOp(NamedTuple):
     dtype: DType
-    operands: tuple[int, ...] = ()
-    detail: Any = None
+    operands: tuple[int, ...]  # The address's shift, if it has one.
+    address: Address
+    tag: Literal["load"] = "load"
+
+
+class ConstOp(NamedTuple):
+    dtype: DType
+    bits: bytes | Argument
+    operands: tuple[()] = ()
+    tag: Literal["const"] = "const"
+
+
+class IndexOp(NamedTuple):
+    dtype: DType
+    strides: tuple[Number, ...]
+    start: Number
+    operands: tuple[()] = ()
+    tag: Literal["index"] = "index"
+
+
+class CheckedOp(NamedTuple):
+    dtype: DType
+    operands: tuple[int, ...]
+    bound: Number
+    status: int  # What the kernel returns if the check fails.
+    tag: Literal["checked"] = "checked"
+
+
+class ApplyOp(NamedTuple):
+    dtype: DType
+    operands: tuple[int, ...]
+    primitive: Elementwise
+    tag: Literal["apply"] = "apply"
+
+
+Operation = LoadOp | ConstOp | IndexOp | CheckedOp | ApplyOp
 
 
 class Output(NamedTuple):
+    """A store, whose value is the result of an operation."""
+
     value: int
     address: Address
-    combine: Any = None
+    combine: Elementwise | None = None
     neutral: bytes = b""
     in_registers: bool = False  # Reduced in registers, and not by updating memory.
     block_stride: Number = 0  # How far apart the results of two ranges of the split loop are.
-    streaming: bool = False
+    streaming: bool = False  # Written around the caches.
 
 
 DIVISION_STATUS = 1  # Index checks come after it, in order.
 
 
 class LoopKernel(NamedTuple):
+    """All that the code of a loop nest depends on. Loops are numbered from the outermost."""
+
     extents: tuple[Number, ...]
     split: int  # The loop that runs over the caller's range.
-    grain: Number
-    vector: int
+    grain: Number  # How much of the split loop goes into one block of partial results.
+    vector: int  # The loop that steps a vector at a time.
     lanes: int
     copies: int  # Vectors in a round, each with its own accumulators.
     exact: bool  # Whether rounds divide the vector loop.
@@ -88,14 +128,18 @@ class _Emitter:
         self.arguments: dict[Argument, Value] = {}
         self.loops: list[set[int]] = []  # The loops that each operation varies in.
         for operation in kernel.operations:
-            strides = operation.detail.strides if operation.op in ("load", "position") else ()
+            strides: tuple[Number, ...] = ()
+            if isinstance(operation, LoadOp):
+                strides = operation.address.strides
+            elif isinstance(operation, IndexOp):
+                strides = operation.strides
             own = {loop for loop, stride in enumerate(strides) if stride != 0}
             self.loops.append(own.union(*(self.loops[i] for i in operation.operands)))
         self.reductions = [output for output in kernel.outputs if output.in_registers]
 
     def run(self) -> Function:
         f, kernel = self.f, self.kernel
-        addresses = [o.detail for o in kernel.operations if o.op == "load"]
+        addresses = [o.address for o in kernel.operations if isinstance(o, LoadOp)]
         count = 1 + max(a.pointer for a in addresses + [o.address for o in kernel.outputs])
         self.pointers = [f.item(f.arguments[0], "ptr", i) for i in range(count)]
         self._read_arguments(kernel)
@@ -106,11 +150,12 @@ class _Emitter:
         f.write("ret i32 0")
         return f
 
-    def _read_arguments(self, part: Any) -> None:
-        if isinstance(part, Argument):
-            self.arguments[part] = self.f.item(self.f.arguments[1], "i64", part.position)
-        elif isinstance(part, tuple):
-            for item in part:
+    def _read_arguments(self, part: tuple[object, ...]) -> None:
+        """Loads each Argument anywhere in a description, once and before the loops."""
+        for item in part:
+            if isinstance(item, Argument):
+                self.arguments[item] = self.f.item(self.f.arguments[1], "i64", item.position)
+            elif isinstance(item, tuple):
                 self._read_arguments(item)
 
     def _number(self, number: Number) -> Value:
@@ -151,29 +196,38 @@ class _Emitter:
         return self.f.splat(self.values.get((i, copy)) or self.values[i, 0], lanes)
 
     def _compute(self, i: int, copy: int) -> Value:
-        f, (op, dtype, inputs, detail) = self.f, self.kernel.operations[i]
-        lanes = self.kernel.lanes if self.kernel.vector in self.loops[i] else 1
-        if op == "constant" and isinstance(detail, bytes):
-            return _scalar(detail, dtype)
-        if op == "constant":
-            bits = f.convert("trunc", self._number(detail), f"i{8 * dtype.size}")
-            return operations.from_memory(f, f.convert("bitcast", bits, memory_type(dtype)), dtype)
-        if op == "load":
-            return operations.from_memory(f, self._load(detail, dtype, copy, lanes), dtype)
-        if op == "position":
-            return self._position(detail, dtype, copy, lanes)
-        operands = [self._operand(k, copy, lanes) for k in inputs]
-        source = self.kernel.operations[inputs[-1]].dtype
-        if op == "checked":
+        f, operation = self.f, self.kernel.operations[i]
+        dtype, lanes = (
+            operation.dtype,
+            self.kernel.lanes if self.kernel.vector in self.loops[i] else 1,
+        )
+        if isinstance(operation, ConstOp):
+            return self._constant(operation)
+        if isinstance(operation, LoadOp):
+            pointers = self._pointers(operation.address, dtype, copy, lanes)
+            return operations.from_memory(f, self._read(pointers, dtype, lanes), dtype)
+        if isinstance(operation, IndexOp):
+            return self._index(operation, copy, lanes)
+        operands = [self._operand(k, copy, lanes) for k in operation.operands]
+        source = self.kernel.operations[operation.operands[-1]].dtype
+        if isinstance(operation, CheckedOp):
             index = operations.cast(f, operands[0], source, dtypes.int64)
-            f.return_if(f.compare("uge", index, f.splat(self._number(detail[0]), lanes)), detail[1])
+            bound = f.splat(self._number(operation.bound), lanes)
+            f.return_if(f.compare("uge", index, bound), operation.status)
             return index
-        if source.is_integer and op.name in operations.INTEGER_DIVISIONS:
+        if source.is_integer and operation.primitive in operations.INTEGER_DIVISIONS:
             f.return_if(f.compare("eq", operands[1], 0), DIVISION_STATUS)
-        return operations.apply(f, op, operands, source, dtype)
+        return operations.apply(f, operation.primitive, operands, source, dtype)
+
+    def _constant(self, operation: ConstOp) -> Value:
+        f, dtype = self.f, operation.dtype
+        if isinstance(operation.bits, bytes):
+            return _scalar(operation.bits, dtype)
+        bits = f.convert("trunc", self.arguments[operation.bits], f"i{8 * dtype.size}")
+        return operations.from_memory(f, f.convert("bitcast", bits, memory_type(dtype)), dtype)
 
     def _offset(self, strides: tuple[Number, ...], copy: int) -> Value:
-        """Of the first lane."""
+        """The offset in elements of the first lane, at the current indices of the loops."""
         f, total = self.f, literal(0, "i64")
         for loop, (index, stride) in enumerate(zip(self.indices, strides, strict=False)):
             if stride != 0:
@@ -183,13 +237,14 @@ class _Emitter:
                 total = f.binary("add nsw", total, f.binary("mul nsw", index, self._number(stride)))
         return total
 
-    def _position(self, address: Address, dtype: DType, copy: int, lanes: int) -> Value:
+    def _index(self, operation: IndexOp, copy: int, lanes: int) -> Value:
+        dtype, strides = operation.dtype, operation.strides
         f, source = self.f, dtype if dtype.is_integer else dtypes.int64
-        first = f.add(self._offset(address.strides, copy), self._number(address.step))
+        first = f.add(self._offset(strides, copy), self._number(operation.start))
         value = operations.cast(f, first, dtypes.int64, source)
         if lanes > 1:
             stride = operations.cast(
-                f, self._number(address.strides[self.kernel.vector]), dtypes.int64, source
+                f, self._number(strides[self.kernel.vector]), dtypes.int64, source
             )
             value = f.add(
                 f.splat(value, lanes),
@@ -198,7 +253,7 @@ class _Emitter:
         return operations.cast(f, value, source, dtype)
 
     def _pointers(
-        self, address: Address, dtype: DType, copy: int, lanes: int, extra: Any = 0
+        self, address: Address, dtype: DType, copy: int, lanes: int, extra: Value | int = 0
     ) -> list[Value]:
         """One pointer if the lanes are adjacent in memory, and otherwise one for each."""
         f, element = self.f, memory_type(dtype)
@@ -230,9 +285,6 @@ class _Emitter:
             return f.load(pointers[0], element, lanes)
         return f.vector([f.load(pointer, element) for pointer in pointers])
 
-    def _load(self, address: Address, dtype: DType, copy: int, lanes: int) -> Value:
-        return self._read(self._pointers(address, dtype, copy, lanes), dtype, lanes)
-
     def _dtype(self, output: Output) -> DType:
         return self.kernel.operations[output.value].dtype
 
@@ -240,9 +292,12 @@ class _Emitter:
         return self.f.splat(_scalar(output.neutral, self._dtype(output)), self.kernel.lanes)
 
     def _combine(self, output: Output, total: Value, copy: int, repeats_matter: bool) -> Value:
+        """Joins this round's value to `total`. Lanes that repeat must not be counted twice."""
+        assert output.combine
         f, dtype, lanes = self.f, self._dtype(output), self.kernel.lanes
         source = self.kernel.operations[output.value]
-        if output.combine is add and source.op is mul and dtype in (dtypes.float32, dtypes.float64):
+        fuses = output.combine is add and dtype in (dtypes.float32, dtypes.float64)
+        if fuses and isinstance(source, ApplyOp) and source.primitive is mul:
             x, y = (self._operand(i, copy, lanes) for i in source.operands)
             result = f.fma(x, y, total)
         else:
@@ -276,6 +331,7 @@ class _Emitter:
         return updated
 
     def _finish(self, sums: list[Value]) -> None:
+        """Writes the accumulators, once the loops that they sum over have ended."""
         kernel = self.kernel
         for i, output in enumerate(self.reductions):
             own = sums[i * kernel.copies : (i + 1) * kernel.copies]
@@ -285,6 +341,8 @@ class _Emitter:
                 self._write(output, value, copy)
 
     def _across_lanes(self, output: Output, parts: list[Value]) -> Value:
+        """Reduces vectors to a scalar, in pairs: first with each other, then half with half."""
+        assert output.combine
         f, dtype = self.f, self._dtype(output)
         while len(parts) > 1 or parts[0].lanes > 1:
             if len(parts) == 1:

@@ -5,15 +5,11 @@ import math
 
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.schedule.access import Access, cuts_of, extents_of, row_major
-from tapeflow._src.compiler.schedule.steps import Loop, Place, Store, terms_under
+from tapeflow._src.compiler.schedule.steps import Index, Load, LoopNest, Place, Store, terms_under
 
-# Work is counted in simple vector instructions.
-_PARALLEL_WORK = 24_000  # Less than this does not repay waking another thread.
-_TASK_WORK = 12_000
 _MAX_TASKS = 64
-_LINE = 16  # Elements in a cache line.
 _MAX_CHAIN = 512  # Values added in a row to one accumulator. Longer chains lose digits.
-_SCALAR_ACCESS = 1.5  # The cost, for each lane, of an access that is not contiguous.
+_ITEM_BYTES = 4  # Footprints in the cache are estimated as if every element were a float32.
 
 
 @dataclasses.dataclass
@@ -22,15 +18,15 @@ class LoopPlan:
 
     extents: list[int]
     order: list[int]
-    vector: int
+    vector: int  # The axis that steps a vector at a time.
     lanes: int
-    copies: int = 1
+    copies: int = 1  # Vectors in a round, each with its own accumulators.
     reduced: frozenset[int] = frozenset()
     in_registers: bool = True  # False if reductions update memory, so that loads stay in order.
-    split: int = 0
-    grain: int = 1
+    split: int = 0  # The axis that is cut into tasks.
+    grain: int = 1  # How much of that axis a task takes.
     parallel: bool = False
-    work: int = 0
+    work: int = 0  # In simple vector instructions.
 
     @property
     def width(self) -> int:
@@ -46,8 +42,9 @@ class LoopPlan:
 
 
 class _Planner:
-    def __init__(self, loop: Loop, tuning: Tuning) -> None:
+    def __init__(self, loop: LoopNest, tuning: Tuning) -> None:
         self.target, self.specialize, self.threaded = tuning
+        self.costs = self.target.costs
         self.stores = [store for store in loop.stores if store not in loop.unused]
         extents = extents_of(loop.cuts) or [1]
         self.plan = LoopPlan(extents, list(range(len(extents))), 0, 1)
@@ -64,12 +61,13 @@ class _Planner:
             self.plan.reduced = frozenset(axis for axis, s in enumerate(strides) if s == 0)
 
     def _index_varies(self, place: Place, axis: int) -> bool:
-        found = (
-            (t.detail for t in terms_under(place.shift) if t.op in ("load", "position"))
-            if place.shift
-            else ()
-        )
-        return any(self.plan.strides(getattr(d, "access", d))[axis] for d in found)
+        """Whether the index of a gather or scatter changes along an axis."""
+        for term in terms_under(place.shift) if place.shift else ():
+            if isinstance(term, Load) and self.plan.strides(term.place.access)[axis]:
+                return True
+            if isinstance(term, Index) and self.plan.strides(term.access)[axis]:
+                return True
+        return False
 
     def _lanes(self, axis: int) -> int:
         """The widest vector that an axis can have."""
@@ -90,12 +88,12 @@ class _Planner:
     def _cost_along(self, axis: int) -> float:
         """The cost for each point of the domain, with vectors along `axis`."""
         lanes, extent = self._lanes(axis), self.plan.extents[axis]
-        body, once = float(self.cost), 4.0
+        body, once = float(self.cost), self.costs.loop_entry
         for place in [*self.loads, *(store.place for store in self.stores if not store.reduces)]:
             if self.plan.strides(place.access)[axis] not in (0, 1) or self._index_varies(
                 place, axis
             ):
-                body += _SCALAR_ACCESS * lanes
+                body += self.costs.scalar_access * lanes
         total = (body * -(-extent // lanes) + once) / extent
         count = math.prod(self.plan.extents[a] for a in self.plan.reduced)
         for store in self.reductions:
@@ -114,18 +112,19 @@ class _Planner:
     def block_transposes(self) -> None:
         """Walks a large transposition in squares, which use up the cache lines that they load."""
         plan = self.plan
-        if self.updates or self.reductions or self.size * 4 < self.target.core_cache // 4:
+        if self.updates or self.reductions or self.size * _ITEM_BYTES < self.costs.core_cache // 4:
             return
         places = [*self.loads, *(store.place for store in self.stores)]
         found = [list(map(abs, plan.strides(place.access))) for place in places]
-        across = [s.index(1) for s in found if s[plan.vector] >= _LINE and 1 in s]
+        line = self.costs.line_bytes // _ITEM_BYTES
+        across = [s.index(1) for s in found if s[plan.vector] >= line and 1 in s]
         if not across:
             return
         # Axes go by the number of points inside them, which cutting others does not change.
         units = row_major(plan.extents)
         cuts, square = cuts_of(plan.extents), [units[across[0]], units[plan.vector]]
         for axis in (across[0], plan.vector):
-            sides = (n for n in (2 * _LINE, _LINE, 24, 28, 20, 8) if plan.extents[axis] % n == 0)
+            sides = (n for n in (2 * line, line, 24, 28, 20, 8) if plan.extents[axis] % n == 0)
             cuts.add(units[axis] * next(sides, 1))
         plan.extents = extents_of(cuts)
         inner = [row_major(plan.extents).index(unit) for unit in square]
@@ -134,6 +133,7 @@ class _Planner:
         plan.lanes = self._lanes(plan.vector)
 
     def choose_order(self) -> None:
+        """Puts the vector loop innermost, but for loops that are reduced in registers."""
         plan, vector = self.plan, self.plan.vector
         if not self.updates and not self.reductions:  # Write in order.
             strides = plan.strides(self.stores[0].place.access)
@@ -150,9 +150,9 @@ class _Planner:
         )
         count = math.prod(plan.extents[axis] for axis in plan.reduced)
         # Walking down columns of a block that is too large for the cache would defeat prefetching.
-        column = count * plan.extents[vector] * 4 * len(self.loads)
+        column = count * plan.extents[vector] * _ITEM_BYTES * len(self.loads)
         wide = vector not in plan.reduced and plan.extents[vector] > plan.width
-        if wide and count > 32 and column > 2 * self.target.core_cache:
+        if wide and count > 32 and column > 2 * self.costs.core_cache:
             plan.in_registers, plan.copies = False, 1
         else:
             plan.order.sort(key=lambda axis: axis in plan.reduced)
@@ -164,7 +164,7 @@ class _Planner:
         )
         extent, stride = runs.pop(axis)
         if store.place.shift:
-            runs.append((store.place.shift.detail[0], store.place.step))
+            runs.append((store.place.shift.bound, store.place.step))
         inner = sum((n - 1) * s for n, s in runs if s <= stride)
         outer = math.gcd(*(s for _, s in runs if s > stride))
         whole_vectors = axis != self.plan.vector or extent % self.plan.lanes == 0
@@ -179,10 +179,13 @@ class _Planner:
         plan.split, plan.grain = axis, rounds * (plan.width if axis == plan.vector else 1)
 
     def choose_split(self) -> None:
-        """This never depends on the number of threads, so that sums repeat exactly."""
+        """Cuts one axis into tasks, for threads or to keep the chains of a sum short.
+
+        This never depends on the number of threads, so that sums repeat exactly.
+        """
         plan = self.plan
-        plan.parallel = self.threaded and plan.work >= _PARALLEL_WORK
-        tasks = min(_MAX_TASKS, plan.work // _TASK_WORK) // 2 * 2 if plan.parallel else 1
+        plan.parallel = self.threaded and plan.work >= self.costs.parallel_work
+        tasks = min(_MAX_TASKS, plan.work // self.costs.task_work) // 2 * 2 if plan.parallel else 1
         free = [axis for axis in plan.order if axis not in plan.reduced]
         free = [a for a in free if all(self._separable(store, a) for store in self.updates)]
         if not plan.in_registers and plan.vector in free:
@@ -201,7 +204,7 @@ class _Planner:
             self._split(plan.order[0], 1)
 
 
-def plan_loop(loop: Loop, tuning: Tuning) -> LoopPlan:
+def plan_loop(loop: LoopNest, tuning: Tuning) -> LoopPlan:
     planner = _Planner(loop, tuning)
     planner.choose_vector()
     planner.choose_order()

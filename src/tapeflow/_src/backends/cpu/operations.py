@@ -4,16 +4,17 @@ In registers, a bool is one bit, and a 16-bit float is a float32 that was rounde
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from tapeflow._src.backends.cpu import float16, vector_math
 from tapeflow._src.backends.cpu.ir import Function, Value, suffix
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.primitives import arithmetic, elementwise, transcendental
+from tapeflow._src.primitives.elementwise import Elementwise
 
 # Takes the function being written, the dtype of the last operand, and the operands.
-Operation = Callable[..., Value]
-_LIBM_COST = 100
+Emit = Callable[..., Value]
+_LIBM_COST = 100  # A call of the C library for each lane.
 
 
 def supports(dtype: DType) -> bool:
@@ -73,11 +74,11 @@ def cast(f: Function, x: Value, source: DType, target: DType) -> Value:
     )
 
 
-def _comparison(*predicates: str) -> Operation:
+def _comparison(*predicates: str) -> Emit:
     return lambda f, dtype, x, y: f.compare(_by_kind(dtype, *predicates), x, y)
 
 
-def _extremum(*predicates: str) -> Operation:
+def _extremum(*predicates: str) -> Emit:
     def choose(f: Function, dtype: DType, x: Value, y: Value) -> Value:
         chosen = f.select(f.compare(_by_kind(dtype, *predicates), x, y), x, y)
         return f.select(f.compare("uno", x, x), x, chosen) if dtype.is_floating else chosen
@@ -105,7 +106,7 @@ def _relu(f: Function, dtype: DType, x: Value) -> Value:
     return f.select(f.compare(_by_kind(dtype, "ogt", "sgt", "ugt"), f.like(x, 0), x), 0, x)
 
 
-def _shift(*opcodes: str) -> Operation:
+def _shift(*opcodes: str) -> Emit:
     def shift(f: Function, dtype: DType, x: Value, count: Value) -> Value:
         count = f.intrinsic("umin", _relu(f, dtype, count), 8 * dtype.size - 1)
         return f.binary(_by_kind(dtype, "", *opcodes), x, count)
@@ -113,7 +114,7 @@ def _shift(*opcodes: str) -> Operation:
     return shift
 
 
-def _division(kind: str) -> Operation:
+def _division(kind: str) -> Emit:
     """The kernel has checked for zero. The processor would also trap on the lowest value by -1."""
 
     def divide(f: Function, dtype: DType, x: Value, y: Value) -> Value:
@@ -125,72 +126,72 @@ def _division(kind: str) -> Operation:
     return divide
 
 
-def _instruction(opcode: str) -> Operation:
+def _instruction(opcode: str) -> Emit:
     return lambda f, _, x, y: f.binary(opcode, x, y)
 
 
-def _intrinsic(name: str) -> Operation:
+def _intrinsic(name: str) -> Emit:
     return lambda f, _, x: f.intrinsic(name, x)
 
 
-def _vector_math(function: Callable[[Function, Value], Value]) -> Operation:
+def _vector_math(function: Callable[[Function, Value], Value]) -> Emit:
     return lambda f, _, x: function(f, x)
 
 
-INTEGER_DIVISIONS = {"quotient": _division("div"), "remainder": _division("rem")}
-# By the name of the primitive: the operation, and its cost in simple instructions.
-_OPERATIONS: dict[str, tuple[Operation, int]] = {
-    "add": (lambda f, _, x, y: f.add(x, y), 1),
-    "sub": (lambda f, _, x, y: f.sub(x, y), 1),
-    "mul": (lambda f, _, x, y: f.mul(x, y), 1),
-    "mul_no_nan": (_mul_no_nan, 2),
-    "div": (_instruction("fdiv"), 5),
-    "neg": (_negate, 1),
-    "abs": (_absolute, 1),
-    "relu": (_relu, 1),
-    "maximum": (_extremum("ogt", "sgt", "ugt"), 2),
-    "minimum": (_extremum("olt", "slt", "ult"), 2),
-    "equal": (_comparison("oeq", "eq", "eq"), 1),
-    "not_equal": (_comparison("une", "ne", "ne"), 1),
-    "less": (_comparison("olt", "slt", "ult"), 1),
-    "less_equal": (_comparison("ole", "sle", "ule"), 1),
-    "select": (lambda f, _, condition, x, y: f.select(condition, x, y), 1),
-    "bitwise_and": (_instruction("and"), 1),
-    "bitwise_or": (_instruction("or"), 1),
-    "bitwise_xor": (_instruction("xor"), 1),
-    "invert": (lambda f, _, x: f.binary("xor", x, -1), 1),
-    "shift_left": (_shift("shl", "shl"), 1),
-    "shift_right": (_shift("ashr", "lshr"), 1),
-    "sqrt": (_intrinsic("sqrt"), 7),
-    "floor": (_intrinsic("floor"), 1),
-    "ceil": (_intrinsic("ceil"), 1),
-    "trunc": (_intrinsic("trunc"), 1),
-    "round_even": (_intrinsic("rint"), 1),
-    **{name: (_vector_math(f), cost) for name, (f, cost) in vector_math.FUNCTIONS.items()},
+INTEGER_DIVISIONS = {arithmetic.quotient: _division("div"), arithmetic.remainder: _division("rem")}
+# How to emit each primitive, and its cost in simple instructions.
+_OPERATIONS: dict[Elementwise, tuple[Emit, int]] = {
+    elementwise.add: (lambda f, _, x, y: f.add(x, y), 1),
+    arithmetic.sub: (lambda f, _, x, y: f.sub(x, y), 1),
+    arithmetic.mul: (lambda f, _, x, y: f.mul(x, y), 1),
+    arithmetic.mul_no_nan: (_mul_no_nan, 2),
+    arithmetic.div: (_instruction("fdiv"), 5),
+    arithmetic.neg: (_negate, 1),
+    arithmetic.absolute: (_absolute, 1),
+    arithmetic.relu: (_relu, 1),
+    arithmetic.maximum: (_extremum("ogt", "sgt", "ugt"), 2),
+    arithmetic.minimum: (_extremum("olt", "slt", "ult"), 2),
+    arithmetic.equal: (_comparison("oeq", "eq", "eq"), 1),
+    arithmetic.not_equal: (_comparison("une", "ne", "ne"), 1),
+    arithmetic.less: (_comparison("olt", "slt", "ult"), 1),
+    arithmetic.less_equal: (_comparison("ole", "sle", "ule"), 1),
+    elementwise.select: (lambda f, _, condition, x, y: f.select(condition, x, y), 1),
+    arithmetic.bitwise_and: (_instruction("and"), 1),
+    arithmetic.bitwise_or: (_instruction("or"), 1),
+    arithmetic.bitwise_xor: (_instruction("xor"), 1),
+    arithmetic.invert: (lambda f, _, x: f.binary("xor", x, -1), 1),
+    arithmetic.shift_left: (_shift("shl", "shl"), 1),
+    arithmetic.shift_right: (_shift("ashr", "lshr"), 1),
+    transcendental.sqrt: (_intrinsic("sqrt"), 7),
+    arithmetic.floor: (_intrinsic("floor"), 1),
+    arithmetic.ceil: (_intrinsic("ceil"), 1),
+    arithmetic.trunc: (_intrinsic("trunc"), 1),
+    arithmetic.round_even: (_intrinsic("rint"), 1),
+    **{p: (_vector_math(f), cost) for p, (f, cost) in vector_math.FUNCTIONS.items()},
 }
 
 
-def cost(primitive: Any, dtype: DType) -> int | None:
+def cost(primitive: Elementwise, dtype: DType) -> int | None:
     """The cost of a primitive on operands of `dtype`, or None if kernels do not have it."""
-    if primitive.name in ("cast", "bitcast"):
+    if primitive in (elementwise.cast, elementwise.bitcast):
         return 1
-    if primitive.name in _OPERATIONS:
-        return _OPERATIONS[primitive.name][1]
-    available = primitive.libm if dtype.is_floating else primitive.name in INTEGER_DIVISIONS
+    if primitive in _OPERATIONS:
+        return _OPERATIONS[primitive][1]
+    available = primitive.libm if dtype.is_floating else primitive in INTEGER_DIVISIONS
     return _LIBM_COST if available else None
 
 
 def apply(
-    f: Function, primitive: Any, operands: list[Value], source: DType, result: DType
+    f: Function, primitive: Elementwise, operands: list[Value], source: DType, result: DType
 ) -> Value:
     """Computes a primitive whose last operand has dtype `source`."""
-    if primitive.name == "cast":
+    if primitive is elementwise.cast:
         return cast(f, operands[0], source, result)
-    if primitive.name == "bitcast":
+    if primitive is elementwise.bitcast:
         bits = f.convert("bitcast", to_memory(f, operands[0], source), memory_type(result))
         return from_memory(f, bits, result)
-    if primitive.name in _OPERATIONS:
-        return _rounded(f, _OPERATIONS[primitive.name][0](f, source, *operands), result)
-    if source.is_floating:
+    if primitive in _OPERATIONS:
+        return _rounded(f, _OPERATIONS[primitive][0](f, source, *operands), result)
+    if source.is_floating and primitive.libm:
         return _rounded(f, f.libm(primitive.libm, *operands), result)
-    return INTEGER_DIVISIONS[primitive.name](f, source, *operands)
+    return INTEGER_DIVISIONS[primitive](f, source, *operands)

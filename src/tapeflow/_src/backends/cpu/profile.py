@@ -5,11 +5,13 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 import tapeflow._src._native as _native
+from tapeflow._src.backends.cpu.instructions import Instruction
+from tapeflow._src.compiler.schedule.memory import UsesBuffers
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.runtime.backend import forget_programs
 
@@ -18,17 +20,30 @@ _END = -1  # The label of the mark after a kernel.
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """One step of a program."""
+    """One step of a program.
 
-    name: str  # The last primitive in it, and the type of its result.
-    source: str  # The user's op and line that it came from.
+    Attributes:
+        name: The last primitive in it, and the type of its result.
+        source: The op and the line of the user's code that it came from.
+        flops: The arithmetic operations in one run.
+        bytes: The total size of the buffers that one run reads and writes.
+    """
+
+    name: str
+    source: str
     flops: int
     bytes: int
 
 
 @dataclasses.dataclass
 class Row:
-    """All the runs of a kernel."""
+    """All the runs of a kernel.
+
+    Attributes:
+        kernel: What ran.
+        calls: How many times it ran.
+        seconds: The total time of those runs.
+    """
 
     kernel: Kernel
     calls: int = 0
@@ -47,6 +62,19 @@ class Profile:
     """Records every CPU kernel that runs inside its `with` block.
 
     Programs are compiled again on entry and after exit, so a profile costs nothing at other times.
+    The time of compiling is not recorded, and neither is work on XLA's devices. Read the results
+    after the block has ended. Only one profile can record at a time.
+
+    Raises:
+        RuntimeError: On entry, if another profile is recording.
+
+    Examples:
+        >>> x = tf.ones([64, 64])
+        >>> with tf.profiler.Profile() as profile:
+        ...     for _ in range(3):
+        ...         y = x @ x
+        >>> [(row.calls, row.kernel.flops) for row in profile.rows()]
+        [(3, 524288)]
     """
 
     active: "Profile | None" = None
@@ -68,7 +96,9 @@ class Profile:
         forget_programs()
         self._marks = np.frombuffer(_native.take_marks(), np.int64).reshape(-1, 3)
 
-    def _around(self, instruction: Any, node: Node, flops: int, size: int) -> list[Any]:
+    def _around(
+        self, instruction: Instruction, node: Node, flops: int, size: int
+    ) -> list[Instruction]:
         name = f"{node.primitive.name} {' '.join(str(x.type) for x in node.outputs[:2])}"
         kernel = Kernel(name, str(node.origin or ""), flops, size)
         label = self._labels.setdefault(kernel, len(self._labels))
@@ -85,7 +115,14 @@ class Profile:
                 yield kernels[label], thread, start, time - start
 
     def rows(self) -> list[Row]:
-        """Returns the totals of each kernel, slowest first."""
+        """Totals the runs of each kernel.
+
+        The row of a loop includes the time of its body, whose kernels have rows too.
+
+        Returns:
+            One row for each kernel, slowest first. A row has `calls`, `seconds` and `kernel`, which
+            has `name`, `source` (the user's op and line), and the `flops` and `bytes` of one run.
+        """
         found: dict[Kernel, Row] = {}
         for kernel, _, _, duration in self._spans():
             row = found.setdefault(kernel, Row(kernel))
@@ -94,12 +131,26 @@ class Profile:
         return sorted(found.values(), key=lambda row: -row.seconds)
 
     def table(self, limit: int | None = 20) -> str:
-        """Returns the slowest kernels as text."""
+        """Formats the slowest kernels as a table.
+
+        Args:
+            limit: The most kernels to list, or None for all.
+
+        Returns:
+            A header, and a line for each kernel with its total milliseconds, calls, GFLOP/s, GB/s,
+            name and source.
+        """
         header = f"{'ms':>10} {'calls':>6} {'GFLOP/s':>8} {'GB/s':>7}  kernel and source"
         return "\n".join([header, *map(str, self.rows()[:limit])])
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes a trace in the JSON format that Perfetto and Chrome open."""
+        """Writes a trace in the JSON format that Perfetto and Chrome open.
+
+        Each run of a kernel is one event, on the thread that ran it.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+        """
         events = [
             {"name": kernel.name, "ph": "X", "pid": os.getpid(), "tid": thread % 2**31}
             | {"ts": start / 1e3, "dur": duration / 1e3, "args": dataclasses.asdict(kernel)}
@@ -109,9 +160,13 @@ class Profile:
             json.dump({"traceEvents": events}, file)
 
 
-def marked(instruction: Any, step: Any) -> list[Any]:
+class _Step(UsesBuffers, Protocol):
+    node: Node
+
+
+def marked(instruction: Instruction, step: _Step, flops: int = 0) -> list[Instruction]:
     """A step's instruction, between marks if a profile is recording."""
     if not Profile.active:
         return [instruction]
     size = sum(buffer.bytes for buffer in {*step.reads, *step.writes})
-    return Profile.active._around(instruction, step.node, getattr(step, "flops", 0), size)
+    return Profile.active._around(instruction, step.node, flops, size)

@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import tapeflow._src.backends.cpu.cumulative  # noqa: F401
 from tapeflow._src._native import Program
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
-from tapeflow._src.backends.cpu.gemm import product_launch, transpose_once
-from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
-from tapeflow._src.backends.cpu.launches import loop_launches
+from tapeflow._src.backends.cpu.gemm import MatmulLaunch, matmul_launch, transpose_once
+from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
+from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
+from tapeflow._src.backends.cpu.launches import LoopLaunch, loop_launches
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
 from tapeflow._src.backends.cpu.loop_plan import plan_loop
 from tapeflow._src.backends.cpu.profile import marked
@@ -18,42 +17,55 @@ from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import plan_memory
-from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Matmul, Opaque, Schedule, Take
-from tapeflow._src.compiler.schedule.tiling import Machine, Tiled, tile
+from tapeflow._src.compiler.schedule.steps import (
+    Buffer,
+    KernelStep,
+    LoopNest,
+    Matmul,
+    Opaque,
+    Schedule,
+    Take,
+    Tiled,
+)
+from tapeflow._src.compiler.schedule.tiling import Machine, tile
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.graph import Graph, Options
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.runtime.threads import available_cores
 
-_LONG = 20_000  # Vector instructions, a few microseconds. Shorter programs keep the GIL.
 _CORES = available_cores()  # Not the thread count, on which no result may depend.
+
+_Launch = LoopLaunch | MatmulLaunch
+_Planned = _Launch | Opaque | Tiled
 
 
 class _Body:
     """The launches of a program or of a tile, with their memory."""
 
     def __init__(self, fused: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]) -> None:
-        self.steps: list[Any] = []
+        self.steps: list[_Planned] = []
         self.tiles: dict[Tiled, list[_Body]] = {}
         for step in fused.steps:
-            if isinstance(step, Loop):
+            if isinstance(step, LoopNest):
                 self.steps += loop_launches(step, tuning, streams)
+            elif isinstance(step, Matmul):
+                self.steps.append(matmul_launch(step, tuning))
             else:
-                self.steps.append(
-                    product_launch(step, tuning) if isinstance(step, Matmul) else step
-                )
+                self.steps.append(step)
             if isinstance(step, Tiled):
                 self.tiles[step] = [
                     _tile_body(step, part, tuning, streams) for part, *_ in step.parts
                 ]
-        self.memory = plan_memory(dataclasses.replace(fused, steps=self.steps))
+        self.memory = plan_memory(fused.inputs, self.steps, fused.outputs)
 
     def kernels(self) -> Iterator[jit.Kernel]:
         for step in self.steps:
-            yield from getattr(step, "kernels", ())
-            for body in self.tiles.get(step, ()):
-                yield from body.kernels()
+            if isinstance(step, _Launch):
+                yield from step.kernels
+            elif isinstance(step, Tiled):
+                for body in self.tiles[step]:
+                    yield from body.kernels()
 
     def locate(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
         slot, offset = self.memory.places[buffer]
@@ -69,7 +81,7 @@ class _Body:
             elif isinstance(step, Opaque):
                 result += marked(self._opaque(step, dying, options), step)
             else:
-                result += marked(step.instruction(code, self.locate), step)
+                result += marked(step.instruction(code, self.locate), step, step.flops)
             if index < len(self.steps) - 1:
                 result += [("free", self.locate(buffer)[0]) for buffer in dying]
         return result + self._allocations(len(self.steps))
@@ -108,10 +120,12 @@ class _Body:
 def _tile_body(
     step: Tiled, part: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]
 ) -> _Body:
+    """The body of one size of tile. It streams to a port only if tiles share no cache line."""
+    line = tuning.target.costs.line_bytes
     read = {buffer for inner in part.steps for buffer in inner.reads}
     ports = zip(part.inputs, step.ports, strict=True)
     streamed = {
-        port for port, (b, stride) in ports if streams(b) and stride * b.dtype.size % 64 == 0
+        port for port, (b, stride) in ports if streams(b) and stride * b.dtype.size % line == 0
     }
     return _Body(part, tuning._replace(threaded=False), (streamed - read).__contains__)
 
@@ -119,23 +133,25 @@ def _tile_body(
 def _tiled(fused: Schedule, tuning: Tuning) -> Schedule:
     alone = tuning._replace(threaded=False)
 
-    def work(step: Loop | Matmul) -> int:
+    def work(step: KernelStep) -> int:
         return (
-            plan_loop(step, alone) if isinstance(step, Loop) else product_launch(step, alone)
+            plan_loop(step, alone) if isinstance(step, LoopNest) else matmul_launch(step, alone)
         ).work
 
-    machine = Machine(_CORES, tuning.target.core_cache, work)
+    machine = Machine(_CORES, tuning.target.costs, work)
     return dataclasses.replace(fused, steps=tile(fused, machine))
 
 
-def _work(step: Any) -> int:
+def _work(step: _Planned) -> int:
     return (
         sum(buffer.size for buffer in step.writes) if isinstance(step, Opaque) else int(step.work)
     )
 
 
 def compile_program(graph: Graph) -> Program:
+    """Optimizes, fuses and tiles a graph of known shapes, and loads the kernels that it needs."""
     tuning = Tuning(targets.current(), graph.options.specialize)
+    costs = tuning.target.costs
     fused = schedule(legalize(optimize(graph)), kernel_cost)
     has_chains = graph.options.optimize and len(fused.steps) > 2
     if has_chains:
@@ -144,7 +160,7 @@ def compile_program(graph: Graph) -> Program:
 
     def streams(buffer: Buffer) -> bool:
         """Whether the buffer would be out of the cache before anything reads it."""
-        return buffer.bytes >= tuning.target.shared_cache // (1 if buffer in read else 4)
+        return buffer.bytes >= costs.shared_cache // (1 if buffer in read else 4)
 
     body = _Body(_tiled(fused, tuning) if has_chains else fused, tuning, streams)
     memory, code = body.memory, jit.load(body.kernels(), tuning.target)
@@ -153,9 +169,9 @@ def compile_program(graph: Graph) -> Program:
     return Program(
         memory.slot_count,
         graph.input_types,
-        [from_numpy(buffer.constant) for buffer in memory.constants],
+        list(map(from_numpy, memory.constants)),
         arena + body.instructions(code, graph.options),
         list(map(body.locate, fused.outputs)),
         graph.output_types,
-        holds_graphs or sum(map(_work, body.steps)) >= _LONG,
+        holds_graphs or sum(map(_work, body.steps)) >= costs.long_work,
     )

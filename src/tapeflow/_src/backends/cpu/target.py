@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from tapeflow._src.compiler.schedule.cost_model import CostModel
 from tapeflow._src.ir.dtypes import DType
 
 
@@ -19,8 +20,7 @@ class Target:
     features: str
     vector_bytes: int
     registers: int  # Vector registers.
-    core_cache: int = 512 << 10  # Bytes in the largest cache that a core has to itself.
-    shared_cache: int = 16 << 20
+    costs: CostModel = CostModel()
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types are computed at the width of float32, beside which they mostly stand."""
@@ -38,11 +38,12 @@ class Tuning(NamedTuple):
     """What the plan of a kernel depends on, besides its step."""
 
     target: Target
-    specialize: bool
+    specialize: bool  # Whether to build sizes into kernels, or pass them as arguments.
     threaded: bool = True  # False inside a tile, which has one thread.
 
 
 def _cache_sizes() -> dict[str, int]:
+    """The fields of the cost model that the system reports."""
     found = {}
     for folder in pathlib.Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with contextlib.suppress(OSError, ValueError, KeyError):
@@ -64,12 +65,15 @@ def host() -> Target:
     width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
     registers = 16 if triple.startswith("x86") and width < 64 else 32
     cpu = llvm.get_host_cpu_name()
-    return Target(triple, cpu, features.flatten(), width, registers, **_cache_sizes())
+    return Target(triple, cpu, features.flatten(), width, registers, CostModel(**_cache_sizes()))
 
 
 def like_host(vector_bytes: int, registers: int, **costs: int) -> Target:
     """The host with other vectors, and optionally other costs such as `core_cache`."""
-    return dataclasses.replace(host(), vector_bytes=vector_bytes, registers=registers, **costs)
+    changed = host().costs._replace(**costs)
+    return dataclasses.replace(
+        host(), vector_bytes=vector_bytes, registers=registers, costs=changed
+    )
 
 
 _overrides: list[Target] = []

@@ -1,4 +1,4 @@
-"""The innermost loops of a matrix product: a tile of the result, summed in registers.
+"""The innermost loops of a matmul: a tile of the result, summed in registers.
 
 native/kernels/gemm.cpp calls it. Rows of A and C are found through tables of offsets, and the
 summed axis is a list of runs, so convolution windows and any other strides need no copy.

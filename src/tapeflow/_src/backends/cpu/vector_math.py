@@ -6,12 +6,14 @@ that truncation is below rounding.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.backends.cpu.ir import Function, Value, literal
+from tapeflow._src.primitives import special, transcendental
+from tapeflow._src.primitives.elementwise import Elementwise
 
 
 class Format(NamedTuple):
@@ -218,16 +220,16 @@ def erf(f: Function, x: Value) -> Value:
 
 
 # Each with its cost in simple instructions.
-FUNCTIONS = {
-    "exp": (exp, 20),
-    "expm1": (expm1, 40),
-    "tanh": (tanh, 24),
-    "sigmoid": (sigmoid, 28),
-    "log": (log, 30),
-    "log1p": (log1p, 40),
-    "rsqrt": (rsqrt, 12),
-    "sin": (sin, 30),
-    "cos": (cos, 30),
-    "erf": (erf, 60),
-    "erfc": (erfc, 45),
+FUNCTIONS: dict[Elementwise, tuple[Callable[[Function, Value], Value], int]] = {
+    transcendental.exp: (exp, 20),
+    transcendental.expm1: (expm1, 40),
+    transcendental.tanh: (tanh, 24),
+    transcendental.sigmoid: (sigmoid, 28),
+    transcendental.log: (log, 30),
+    transcendental.log1p: (log1p, 40),
+    transcendental.rsqrt: (rsqrt, 12),
+    transcendental.sin: (sin, 30),
+    transcendental.cos: (cos, 30),
+    transcendental.erf: (erf, 60),
+    special.erfc: (erfc, 45),
 }

@@ -5,21 +5,21 @@ than everything it reads, so no cycle can form.
 """
 
 import collections
-from typing import Any
 
 from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
-from tapeflow._src.compiler.schedule.access import access, in_order, nest
+from tapeflow._src.compiler.schedule.access import Access, access, in_order, nest
 from tapeflow._src.compiler.schedule.lowering import Item, Lowering
-from tapeflow._src.compiler.schedule.steps import Buffer, Loop, Schedule, Step, Store
+from tapeflow._src.compiler.schedule.steps import Buffer, LoopNest, Schedule, Step, Store
 from tapeflow._src.compiler.schedule.storage import Cost
 from tapeflow._src.ir.graph import Graph
 
+# A kernel with more instructions, or more places to load from, would run out of registers.
 _MAX_COST, _MAX_STREAMS = 400, 28
 _LOOK_BACK = 16  # Steps. Joining an earlier kernel than that would keep the result alive too long.
 _SMALL = 1 << 10  # Points. Below this, a launch costs more than an unrelated neighbour does.
 
 
-def _reduced_runs(store: Store) -> Any:
+def _reduced_runs(store: Store) -> Access:
     """Which parts of the domain a reduction sums over, however its result is laid out."""
     runs, stride = [], 1
     for extent, step in reversed(store.place.access.runs):
@@ -61,9 +61,11 @@ def _can_share(stores: list[Store]) -> bool:
 
 
 class _Grouping:
+    """Takes items in order, and puts each store in a recent loop nest or in a new one."""
+
     def __init__(self, fuse: bool) -> None:
         self.fuse = fuse
-        self.steps: list[Any] = []  # None where a kernel was merged into a later one.
+        self.steps: list[Step | None] = []  # None where a kernel was merged into a later one.
         self.position: dict[Step, int] = {}
         self.writers: dict[Buffer, list[Step]] = collections.defaultdict(list)
         self.readers: dict[Step, set[Step]] = collections.defaultdict(set)
@@ -79,7 +81,7 @@ class _Grouping:
         for source in sources:
             if source is not step:
                 self.readers[source].add(step)
-                if self.fuse and isinstance(source, Loop) and isinstance(step, Loop):
+                if self.fuse and isinstance(source, LoopNest) and isinstance(step, LoopNest):
                     self._absorb(source, step)
 
     def _append(self, step: Step) -> Step:
@@ -90,24 +92,24 @@ class _Grouping:
     def _place(self, store: Store, sources: list[Step]) -> Step:
         earliest = max([len(self.steps) - _LOOK_BACK, 0, *map(self.position.__getitem__, sources)])
         for step in reversed(self.steps[earliest:] if self.fuse else []):
-            if not isinstance(step, Loop) or step.stores[0].size != store.size:
+            if not isinstance(step, LoopNest) or step.stores[0].size != store.size:
                 continue
             if (step in sources or self._related(step, store)) and _can_share(
                 [*step.stores, store]
             ):
                 step.stores.append(store)
                 return step
-        return self._append(Loop([store]))
+        return self._append(LoopNest([store]))
 
     @staticmethod
-    def _related(loop: Loop, store: Store) -> bool:
+    def _related(loop: LoopNest, store: Store) -> bool:
         """Whether sharing a kernel saves a launch that matters, or a pass over a large buffer."""
         if store.size < _SMALL:
             return all(s.reduces == store.reduces for s in loop.stores)
         large = {load for load in store.loads if 4 * load.buffer.size >= store.size}
         return any(not large.isdisjoint(other.loads) for other in loop.stores)
 
-    def _absorb(self, source: Loop, loop: Loop) -> None:
+    def _absorb(self, source: LoopNest, loop: LoopNest) -> None:
         """Moves a kernel that nothing else reads yet into the one that does."""
         if self.readers[source] != {loop} or not _can_share(source.stores + loop.stores):
             return
@@ -123,6 +125,7 @@ class _Grouping:
 
 
 def schedule(graph: Graph, cost: Cost) -> Schedule:
+    """The steps that compute a graph, in the order in which they run."""
     inputs, items, outputs = Lowering(graph, cost).run()
     grouping = _Grouping(graph.options.optimize)
     for item in items:
@@ -130,7 +133,7 @@ def schedule(graph: Graph, cost: Cost) -> Schedule:
     steps = [step for step in grouping.steps if step]
     read = {buffer for step in steps for buffer in step.reads} | set(outputs)
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, LoopNest):
             step.unused = {store for store in step.stores if store.place.buffer not in read}
-    idle = [s for s in steps if isinstance(s, Loop) and len(s.unused) == len(s.stores)]
+    idle = [s for s in steps if isinstance(s, LoopNest) and len(s.unused) == len(s.stores)]
     return Schedule(inputs, [step for step in steps if step not in idle], outputs)

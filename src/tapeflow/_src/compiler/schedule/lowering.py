@@ -1,10 +1,10 @@
-"""Lowering a graph to stores, products and opaque steps, with everything pointwise inlined."""
+"""Lowering a graph to stores, matmuls and opaque steps, with everything pointwise inlined."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tapeflow._src.compiler.schedule import access as accesses
 from tapeflow._src.compiler.schedule.access import (
@@ -15,20 +15,40 @@ from tapeflow._src.compiler.schedule.access import (
     row_major,
     through,
 )
-from tapeflow._src.compiler.schedule.steps import Buffer, Matmul, Opaque, Place, Store, Take, Term
+from tapeflow._src.compiler.schedule.steps import (
+    Apply,
+    Buffer,
+    Checked,
+    Const,
+    Index,
+    Load,
+    Matmul,
+    Opaque,
+    Place,
+    Store,
+    Take,
+    Term,
+)
 from tapeflow._src.compiler.schedule.storage import Cost, choose_stored, is_pointwise
-from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.primitives import layout, reductions
 from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
 from tapeflow._src.primitives.constants import constant, iota
-from tapeflow._src.primitives.contraction import contract
-from tapeflow._src.primitives.elementwise import add
-from tapeflow._src.primitives.indexing import gather, out_of_range, scatter
-from tapeflow._src.primitives.windows import overlap_add
+from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.elementwise import Elementwise, add
+from tapeflow._src.primitives.indexing import (
+    GatherParams,
+    ScatterParams,
+    gather,
+    out_of_range,
+    scatter,
+)
+from tapeflow._src.primitives.windows import OverlapParams, overlap_add
 
-REDUCTIONS = {
+# The elementwise primitive by which each reduction, and each kind of scatter, joins values.
+REDUCTIONS: dict[Primitive, Elementwise] = {
     reductions.reduce_sum: add,
     reductions.reduce_prod: mul,
     reductions.reduce_max: maximum,
@@ -57,12 +77,15 @@ class _Domain:
         self.cuts |= result.cuts
         return result
 
-    def load(self, place: Place) -> Term:
+    def load(self, place: Place) -> Load:
         self.loads.append(place)
         self.cost += 1
-        return Term("load", place.buffer.dtype, (place.shift,) if place.shift else (), place)
+        return Load(place)
 
-    def _follow(self, at: Access, dims: Sequence[int], offset: int, strides: Any) -> Access | None:
+    def _follow(
+        self, at: Access, dims: Sequence[int], offset: int, strides: Sequence[int]
+    ) -> Access | None:
+        """`through`, unless the result would not nest with the domain's other accesses."""
         result = through(at, dims, offset, strides)
         if result is None or not accesses.nest(cuts := self.cuts | result.cuts):
             return None
@@ -70,6 +93,7 @@ class _Domain:
         return result
 
     def term(self, x: Symbol, at: Access | None = None) -> Term:
+        """The elements of `x` at an access: computed in place if possible, or else loaded."""
         at = at or in_order(self.size)
         if (x, at) not in self.terms:
             found = None if x in self.lowering.stored else self.computed(x, at)
@@ -78,11 +102,12 @@ class _Domain:
 
     def computed(self, x: Symbol, at: Access) -> Term | None:
         """The term for a pointwise node, or None if its operands cannot be reached affinely."""
-        node: Any = x.node
+        node = x.node
+        assert node, "the inputs of a graph are stored"
         if node.primitive is constant:
-            return Term("constant", x.dtype, detail=node.params.value.array.ravel()[0])
+            return Const(node.params.value.array.ravel()[0], x.dtype)
         if node.primitive is iota:
-            return Term("position", x.dtype, detail=at)
+            return Index(at, x.dtype)
         if node.primitive in VIEWS:
             inner = self._follow(at, x.dims, *accesses.view_of(node))
             return inner and self.term(node.inputs[0], inner)
@@ -90,16 +115,26 @@ class _Domain:
         if None in places:
             return None
         self.cost += self.lowering.cost(node) or 0
-        return Term(node.primitive, x.dtype, tuple(map(self.term, node.inputs, places)))
+        return Apply(node.primitive, tuple(map(self.term, node.inputs, places)), x.dtype)
 
     def _broadcast(self, at: Access, x: Symbol, operand: Symbol) -> Access | None:
         return self._follow(at, x.dims, 0, accesses.broadcast_strides(operand.dims, len(x.dims)))
 
-    def store(self, term: Term, place: Place, **how: Any) -> Store:
-        return Store(self.node, self.size, self.cuts, term, place, self.loads, self.cost + 1, **how)
+    def store(
+        self,
+        term: Term,
+        place: Place,
+        combine: Elementwise | None = None,
+        neutral: np.generic | None = None,
+        ordered: bool = False,
+    ) -> Store:
+        size, cuts, loads, cost = self.size, self.cuts, self.loads, self.cost + 1
+        return Store(self.node, size, cuts, term, place, loads, cost, combine, neutral, ordered)
 
 
 class Lowering:
+    """Turns the nodes whose results need a buffer into items, and gives out those buffers."""
+
     def __init__(self, graph: Graph, cost: Cost) -> None:
         self.graph, self.cost = graph, cost
         self.stored = choose_stored(graph, cost)
@@ -127,32 +162,41 @@ class Lowering:
 
     def _lower(self, node: Node) -> Sequence[Item]:
         if self.cost(node) is None:
-            reads, writes = (
-                list(map(self.buffer, node.inputs)),
-                list(map(self.buffer, node.outputs)),
-            )
+            reads = list(map(self.buffer, node.inputs))
+            writes = list(map(self.buffer, node.outputs))
             return [Opaque(node, reads, writes)]
         if node.output.type.size == 0:
             return []
-        return (
-            _pointwise(self, node) if is_pointwise(node) else LOWERINGS[node.primitive](self, node)
-        )
+        if is_pointwise(node):
+            return _pointwise(self, node)
+        return LOWERINGS[node.primitive](self, node)
 
-    def copy(self, node: Node, x: Symbol, offset: int, strides: Any, **how: Any) -> list[Item]:
-        """Stores `x` into the result of `node`."""
+    def copy(
+        self,
+        node: Node,
+        x: Symbol,
+        offset: int,
+        strides: Sequence[int],
+        combine: Elementwise | None = None,
+        neutral: np.generic | None = None,
+        ordered: bool = False,
+    ) -> list[Item]:
+        """Stores `x` into the result of `node`. The last three arguments are those of `Store`."""
         if x.type.size == 0:
             return []
         domain = _Domain(self, node, x.dims)
         place = Place(self.buffer(node.output), domain.strided(strides, offset))
-        return [domain.store(domain.term(x), place, **how)]
+        return [domain.store(domain.term(x), place, combine, neutral, ordered)]
 
-    def fill(self, node: Node, value: Any, dims: Any = None, starts: Any = None) -> list[Item]:
+    def fill(
+        self, node: Node, value: ArrayLike, dims: Sequence[int] = (), starts: Sequence[int] = ()
+    ) -> list[Item]:
         """Stores a constant in the result of `node`, or in a region of it."""
         y = node.output
         domain = _Domain(self, node, dims or y.dims)
         offset, strides = accesses.placement(y.dims, starts or [0] * len(y.dims), [1] * len(y.dims))
         place = Place(self.buffer(y), domain.strided(strides, offset))
-        term = Term("constant", y.dtype, detail=np.asarray(value).astype(y.dtype.numpy)[()])
+        term = Const(np.asarray(value).astype(y.dtype.numpy).flat[0], y.dtype)
         return [domain.store(term, place)] if domain.size else []
 
 
@@ -164,9 +208,9 @@ def _pointwise(lowering: Lowering, node: Node) -> list[Item]:
     return [domain.store(term, Place(lowering.buffer(y), order))]
 
 
-def _reduce(lowering: Lowering, node: Node) -> list[Item]:
+def _reduce(lowering: Lowering, node: Node[reductions.ReduceParams]) -> list[Item]:
     x, axes = node.inputs[0], node.params.axes
-    neutral = np.asarray(node.primitive.neutral(x.dtype)).astype(x.dtype.numpy)[()]
+    neutral = np.asarray(node.primitive.neutral(x.dtype)).astype(x.dtype.numpy).flat[0]
     if x.type.size == 0:
         return lowering.fill(node, neutral)
     kept = [1 if axis in axes else size for axis, size in enumerate(x.dims)]
@@ -174,7 +218,7 @@ def _reduce(lowering: Lowering, node: Node) -> list[Item]:
     return lowering.copy(node, x, 0, strides, combine=REDUCTIONS[node.primitive], neutral=neutral)
 
 
-def _concat(lowering: Lowering, node: Node) -> list[Item]:
+def _concat(lowering: Lowering, node: Node[layout.AxisParams]) -> list[Item]:
     axis, strides = node.params.axis, row_major(node.output.dims)
     items, start = [], 0
     for part in node.inputs:
@@ -183,7 +227,8 @@ def _concat(lowering: Lowering, node: Node) -> list[Item]:
     return items
 
 
-def _pad(lowering: Lowering, node: Node) -> list[Item]:
+def _pad(lowering: Lowering, node: Node[layout.PadParams]) -> list[Item]:
+    """Fills the whole result, or only its margins if it is large, and copies the operand in."""
     x, params = node.inputs[0], node.params
     dims, starts, steps, fill = params.dims, params.starts, params.steps, params.fill
     whole = node.output.type.size <= _FILL_WHOLE or set(steps) != {1}
@@ -197,7 +242,7 @@ def _pad(lowering: Lowering, node: Node) -> list[Item]:
     return items + lowering.copy(node, x, *accesses.placement(dims, starts, steps), ordered=whole)
 
 
-def _overlap_add(lowering: Lowering, node: Node) -> list[Item]:
+def _overlap_add(lowering: Lowering, node: Node[OverlapParams]) -> list[Item]:
     x, window, y = node.inputs[0], node.params.window, node.output
     strides = accesses.window_strides(y.dims, window)
     overlaps = any(span > stride for span, stride in zip(window.spans, window.strides, strict=True))
@@ -209,26 +254,27 @@ def _overlap_add(lowering: Lowering, node: Node) -> list[Item]:
     )
 
 
-def _indexed(domain: _Domain, node: Node, buffer: Buffer) -> Place:
+def _indexed(
+    domain: _Domain, node: Node[GatherParams] | Node[ScatterParams], buffer: Buffer
+) -> Place:
     """The element of the table that each point of a gather or scatter refers to."""
     (table, indices), axis, batch = node.inputs[:2], node.params.axis, node.params.batch
     strides, own = row_major(table.dims), row_major(indices.dims)
     base = domain.strided(replace(strides, axis, *[0] * (len(own) - batch)))
     after = len(strides) - axis - 1
     at = domain.strided([*own[:batch], *[0] * (axis - batch), *own[batch:], *[0] * after])
-    check = table.dims[axis], out_of_range(table.dims, axis)
-    index = Term("checked", dtypes.int64, (domain.term(indices, at),), check)
+    index = Checked(domain.term(indices, at), table.dims[axis], out_of_range(table.dims, axis))
     return Place(buffer, base, index, strides[axis])
 
 
-def _gather(lowering: Lowering, node: Node) -> list[Item]:
+def _gather(lowering: Lowering, node: Node[GatherParams]) -> list[Item]:
     y = node.output
     domain = _Domain(lowering, node, y.dims)
     term = domain.load(_indexed(domain, node, lowering.buffer(node.inputs[0])))
     return [domain.store(term, Place(lowering.buffer(y), in_order(y.type.size)))]
 
 
-def _scatter(lowering: Lowering, node: Node) -> list[Item]:
+def _scatter(lowering: Lowering, node: Node[ScatterParams]) -> list[Item]:
     (table, _, updates), result = node.inputs, lowering.buffer(node.output)
     items: list[Item] = []
     if updates.type.size:
@@ -240,30 +286,28 @@ def _scatter(lowering: Lowering, node: Node) -> list[Item]:
     return lowering.copy(node, table, 0, row_major(table.dims)) + items
 
 
-def _contract(lowering: Lowering, node: Node) -> list[Item]:
-    tensors, groups = (
-        (*node.inputs, node.output),
-        [node.params.left, node.params.right, node.params.out],
-    )
+def _contract(lowering: Lowering, node: Node[ContractParams]) -> list[Item]:
+    tensors = (*node.inputs, node.output)
+    groups = node.params.left, node.params.right, node.params.out
     sizes = {
         a: n
         for x, labels in zip(tensors, groups, strict=True)
         for a, n in zip(labels, x.dims, strict=True)
     }
-    order = list(dict.fromkeys([*groups[2], *groups[0]]))
+    order = list(dict.fromkeys([*node.params.out, *node.params.left]))
     domain = _Domain(lowering, node, [sizes[label] for label in order])
     places = []
     for x, labels in zip(tensors, groups, strict=True):
         stride = dict(zip(labels, row_major(x.dims), strict=True))
         places.append(domain.strided([stride.get(label, 0) for label in order]))
-    x, y = (
-        domain.term(operand, at).detail for operand, at in zip(node.inputs, places, strict=False)
-    )
+    x, y = domain.term(node.inputs[0], places[0]), domain.term(node.inputs[1], places[1])
+    assert isinstance(x, Load) and isinstance(y, Load), "operands are views of stored values"
     result = Place(lowering.buffer(node.output), places[2])
-    return [Matmul(node, accesses.extents_of(domain.cuts), x, y, result)]
+    return [Matmul(node, accesses.extents_of(domain.cuts), x.place, y.place, result)]
 
 
-LOWERINGS: dict[Any, Callable[[Lowering, Node], list[Item]]] = {
+# Every primitive that kernels compute, beside the pointwise ones.
+LOWERINGS: dict[Primitive, Callable[[Lowering, Node], list[Item]]] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
     layout.concat: _concat,
     layout.pad: _pad,

@@ -8,12 +8,26 @@ import bisect
 import collections
 import dataclasses
 import os
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
-from tapeflow._src.compiler.schedule.steps import Buffer, Opaque, Schedule
+import numpy as np
 
-_ALIGNMENT = 64
+from tapeflow._src.compiler.schedule.steps import Buffer, Opaque
+
+_ALIGNMENT = 64  # Bytes in the widest vector, to which streaming stores must be aligned.
 # Guard pages surround allocations, so under them no two buffers may share one.
 _USES_ARENA = not os.environ.get("TAPEFLOW_GUARD")
+
+
+class UsesBuffers(Protocol):
+    """A step, or whatever a back end has made of one."""
+
+    @property
+    def reads(self) -> Iterable[Buffer]: ...
+
+    @property
+    def writes(self) -> Iterable[Buffer]: ...
 
 
 class Arena:
@@ -52,10 +66,11 @@ class Arena:
 class MemoryPlan:
     """Slots are numbered: inputs, constants, the arena, and then the other buffers."""
 
-    constants: list[Buffer]
+    constants: list[np.ndarray]
     arena_slot: int
     arena_bytes: int = 0
     slot_count: int = 0
+    # A slot, and an offset in bytes.
     places: dict[Buffer, tuple[int, int]] = dataclasses.field(default_factory=dict)
     # By the index of a step: buffers to allocate before it, and those that it is the last to use.
     allocate: dict[int, list[Buffer]] = dataclasses.field(default_factory=dict)
@@ -66,27 +81,32 @@ def _padded(buffer: Buffer) -> int:
     return max(1, -(-buffer.bytes // _ALIGNMENT)) * _ALIGNMENT
 
 
-def _lifetimes(schedule: Schedule) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+def _lifetimes(
+    steps: Sequence[UsesBuffers], outputs: Sequence[Buffer]
+) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    """The first and last step that uses each buffer. An output has no last."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    for index, step in enumerate(schedule.steps):
+    for index, step in enumerate(steps):
         for buffer in (*step.reads, *step.writes):
             first.setdefault(buffer, index)
             last[buffer] = index
-    for buffer in schedule.outputs:
-        first.setdefault(buffer, len(schedule.steps))
+    for buffer in outputs:
+        first.setdefault(buffer, len(steps))
         last.pop(buffer, None)
     return first, last
 
 
-def plan_memory(schedule: Schedule) -> MemoryPlan:
-    first, last = _lifetimes(schedule)
-    opaque = [step for step in schedule.steps if isinstance(step, Opaque)]
+def plan_memory(
+    inputs: Sequence[Buffer], steps: Sequence[UsesBuffers], outputs: Sequence[Buffer]
+) -> MemoryPlan:
+    first, last = _lifetimes(steps, outputs)
+    opaque = [step for step in steps if isinstance(step, Opaque)]
     self_made = {buffer for step in opaque for buffer in step.writes}
-    escaping = {buffer for step in opaque for buffer in step.reads} | set(schedule.outputs)
-    constants = [buffer for buffer in first if buffer.constant is not None]
-    given = [*schedule.inputs, *constants]
-    plan = MemoryPlan(constants, arena_slot=len(given), slot_count=len(given) + 1)
+    escaping = {buffer for step in opaque for buffer in step.reads} | set(outputs)
+    constants = {buffer: buffer.constant for buffer in first if buffer.constant is not None}
+    given = [*inputs, *constants]
+    plan = MemoryPlan(list(constants.values()), arena_slot=len(given), slot_count=len(given) + 1)
     plan.places = {buffer: (slot, 0) for slot, buffer in enumerate(given)}
     born, dying = collections.defaultdict(list), collections.defaultdict(list)
     for buffer, index in first.items():
@@ -95,7 +115,7 @@ def plan_memory(schedule: Schedule) -> MemoryPlan:
         dying[last.get(buffer)].append(buffer)
 
     arena = Arena()
-    for index in range(len(schedule.steps) + 1):
+    for index in range(len(steps) + 1):
         for buffer in born[index]:
             if _USES_ARENA and buffer not in escaping and buffer not in self_made:
                 plan.places[buffer] = plan.arena_slot, arena.take(_padded(buffer))

@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
 from tapeflow._src.compiler.schedule.access import Access, extents_of, nest
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
-    Loop,
+    Index,
+    KernelStep,
+    LoopNest,
     Matmul,
-    Opaque,
     Place,
     Step,
     terms_under,
@@ -61,33 +62,44 @@ def _keeps_to_its_position(place: Place, parts: Cut, count: int) -> bool:
     return low >= 0 and high < parts.stride
 
 
-def places_of(step: Loop | Matmul) -> list[Place]:
+def places_of(step: KernelStep) -> list[Place]:
     if isinstance(step, Matmul):
         return [step.x, step.y, step.result]
     return [place for store in step.stores for place in (*store.loads, store.place)]
 
 
-def _written(step: Loop | Matmul) -> set[Buffer]:
-    return {s.place.buffer for s in step.stores} if isinstance(step, Loop) else set(step.writes)
+def _written(step: KernelStep) -> set[Buffer]:
+    return {s.place.buffer for s in step.stores} if isinstance(step, LoopNest) else set(step.writes)
 
 
-def _counts_positions(step: Loop | Matmul, unit: int, count: int) -> bool:
-    stores = step.stores if isinstance(step, Loop) else []
-    ramps = (t.detail for store in stores for t in terms_under(store.term) if t.op == "position")
+def _counts_positions(step: KernelStep, unit: int, count: int) -> bool:
+    """Whether an Index varies along the axis. In a tile, it would start again from 0."""
+    stores = step.stores if isinstance(step, LoopNest) else []
+    ramps = (t.access for store in stores for t in terms_under(store.term) if isinstance(t, Index))
     return any((parts := cut(at, unit, count)) is None or parts.stride for at in ramps)
 
 
 @dataclasses.dataclass
 class Region:
+    """Steps that can run one position at a time, and the steps that stood between them."""
+
     count: int  # Positions along the axis.
     shared_limit: int  # Bytes that a step may read whole at every position.
-    units: dict[Any, int] = dataclasses.field(default_factory=dict)  # The axis, in each step.
-    strides: dict[Buffer, int] = dataclasses.field(default_factory=dict)  # Of what is written.
+    # The axis in each step's domain, as the number of points between two positions.
+    units: dict[KernelStep, int] = dataclasses.field(default_factory=dict)
+    # How many elements apart the positions are in each buffer that the region writes.
+    strides: dict[Buffer, int] = dataclasses.field(default_factory=dict)
     before: list[Step] = dataclasses.field(default_factory=list)  # Must run earlier.
     after: list[Step] = dataclasses.field(default_factory=list)  # Must run later.
-    steps: list[Any] = dataclasses.field(default_factory=list)
+    steps: list[KernelStep] = dataclasses.field(default_factory=list)
 
-    def join(self, step: Loop | Matmul, unit: int | None) -> bool:
+    def cut(self, member: KernelStep, at: Access) -> Cut:
+        """One of a member's accesses, cut at the region's axis."""
+        parts = cut(at, self.units[member], self.count)
+        assert parts, "a step only joins if all its accesses can be cut"
+        return parts
+
+    def join(self, step: KernelStep, unit: int | None) -> bool:
         """Adds a step, if it keeps to the region's positions along the axis `unit`."""
         if unit is None or (self.steps and scope_of(step.node) != scope_of(self.steps[0].node)):
             return False
@@ -109,7 +121,7 @@ class Region:
         self.steps.append(step)
         return True
 
-    def follow(self, step: Loop | Matmul) -> bool:
+    def follow(self, step: KernelStep) -> bool:
         """Adds a step along the axis of a buffer that it shares with the region."""
         place = next(p for p in places_of(step) if p.buffer in self.strides)
         return self.join(step, _unit_for(place.access, self.strides[place.buffer], self.count))
@@ -119,7 +131,7 @@ class Region:
         waiting: set[Buffer] = set()
         outside: list[tuple[list[Step], Step]] = []  # Since the last step that joined.
         for step in later:
-            if isinstance(step, Opaque) or len(outside) == _PATIENCE:
+            if not isinstance(step, KernelStep) or len(outside) == _PATIENCE:
                 break
             touched = {*step.reads, *step.writes}
             independent = waiting.isdisjoint(touched) and self.strides.keys().isdisjoint(touched)
@@ -137,19 +149,19 @@ class Region:
         """Moves in the earlier steps that only prepare each position's own data."""
         needed: set[Buffer] = set()  # By the steps that stay before.
         for step in self.before[::-1]:
-            assert not isinstance(step, Opaque)
+            assert isinstance(step, KernelStep)
             if needed.isdisjoint(step.writes) and self._feeds(step):
                 self.before.remove(step)
             else:
                 needed.update(step.reads, step.writes)
 
-    def _feeds(self, step: Loop | Matmul) -> bool:
+    def _feeds(self, step: KernelStep) -> bool:
         written = _written(step)
         strides: dict[Buffer, int] = {}
         for member in self.steps:
             for place in places_of(member):
                 if place.buffer in written:
-                    parts: Any = cut(place.access, self.units[member], self.count)
+                    parts = self.cut(member, place.access)
                     agrees = strides.setdefault(place.buffer, parts.stride) == parts.stride
                     if not agrees or not _keeps_to_its_position(place, parts, self.count):
                         return False
@@ -164,7 +176,7 @@ class Region:
 def regions_from(steps: Sequence[Step], first: int, shared_limit: int) -> Iterator[Region]:
     """The regions that begin at a step, one for each of the first axes of its result."""
     seed = steps[first]
-    if isinstance(seed, Opaque) or not may_fuse(scope_of(seed.node)):
+    if not isinstance(seed, KernelStep) or not may_fuse(scope_of(seed.node)):
         return
     place, dims = places_of(seed)[-1], [n for n in seed.node.output.dims if n > 1]
     stride = seed.node.output.type.size

@@ -2,18 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from tapeflow._src.compiler.schedule.access import Access, cuts_of
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Node
+from tapeflow._src.primitives.elementwise import Elementwise
 
 
 @dataclasses.dataclass(eq=False)
 class Buffer:
     dtype: DType
     size: int  # In elements.
-    constant: Any = None  # The array that it holds, if that is known.
+    constant: np.ndarray | None = None  # The array that it holds, if that is known.
 
     @property
     def bytes(self) -> int:
@@ -25,23 +29,66 @@ class Place(NamedTuple):
 
     buffer: Buffer
     access: Access
-    shift: "Term | None" = None
+    shift: "Checked | None" = None
     step: int = 0
 
 
-@dataclasses.dataclass(eq=False, slots=True)
-class Term:
-    """A value at each point of a domain.
+class _Term:
+    """A value at each point of a domain. Terms are compared by identity."""
 
-    `op` is an elementwise primitive, or one of these, with its `detail`: "load" (a Place),
-    "constant" (a scalar), "position" (the Access whose value it is), and "checked" (the bound that
-    its operand must be below, and the message if it is not).
-    """
-
-    op: Any
+    __slots__ = ("dtype", "operands")
     dtype: DType
-    operands: tuple["Term", ...] = ()
-    detail: Any = None
+    operands: tuple["Term", ...]
+
+
+class Load(_Term):
+    """The element of a buffer at a place."""
+
+    __slots__ = ("place",)
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.dtype = place, place.buffer.dtype
+        self.operands = (place.shift,) if place.shift else ()
+
+
+class Const(_Term):
+    """The same scalar at every point."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: np.generic, dtype: DType) -> None:
+        self.value, self.dtype, self.operands = value, dtype, ()
+
+
+class Index(_Term):
+    """The position that an access gives each point, as a number. An iota becomes this."""
+
+    __slots__ = ("access",)
+
+    def __init__(self, access: Access, dtype: DType) -> None:
+        self.access, self.dtype, self.operands = access, dtype, ()
+
+
+class Checked(_Term):
+    """An index as an int64. The kernel fails with `message` unless it is in [0, bound)."""
+
+    __slots__ = ("bound", "message")
+
+    def __init__(self, index: "Term", bound: int, message: str) -> None:
+        self.bound, self.message = bound, message
+        self.dtype, self.operands = dtypes.int64, (index,)
+
+
+class Apply(_Term):
+    """An elementwise primitive of other terms."""
+
+    __slots__ = ("primitive",)
+
+    def __init__(self, primitive: Elementwise, operands: tuple["Term", ...], dtype: DType) -> None:
+        self.primitive, self.operands, self.dtype = primitive, operands, dtype
+
+
+Term = Load | Const | Index | Checked | Apply
 
 
 def terms_under(term: Term) -> Iterator[Term]:
@@ -59,17 +106,18 @@ class Store:
 
     node: Node
     size: int
-    cuts: set[int]
+    cuts: set[int]  # Where its accesses divide the domain into axes. See access.py.
     term: Term
     place: Place
     loads: list[Place]
-    cost: int
-    combine: Any = None  # The elementwise primitive that joins values which land on one element.
-    neutral: Any = None  # If set, this is a reduction, which starts from this value.
+    cost: int  # At each point, in simple vector instructions.
+    combine: Elementwise | None = None  # Joins values which land on one element.
+    neutral: np.generic | None = None  # If set, this is a reduction, which starts from this value.
     ordered: bool = False  # It comes after the earlier stores to its buffer.
 
     @property
     def plain(self) -> bool:
+        """Whether it only writes, to elements that do not depend on data."""
         return self.combine is None and self.place.shift is None
 
     @property
@@ -78,7 +126,7 @@ class Store:
 
 
 @dataclasses.dataclass(eq=False)
-class Loop:
+class LoopNest:
     """Stores that one kernel makes. A load of what an earlier one wrote takes it from registers."""
 
     stores: list[Store]
@@ -139,7 +187,21 @@ class Take(Opaque):
     """Hands the contents of one buffer to another, which is about to be written in place."""
 
 
-Step = Loop | Matmul | Opaque
+@dataclasses.dataclass(eq=False)
+class Tiled:
+    """A chain of steps that runs one tile of a batch at a time. See tiling.py."""
+
+    node: Node
+    # A buffer outside, and how many elements apart its positions are. Each is an input of a tile.
+    ports: list[tuple[Buffer, int]]
+    parts: list[tuple["Schedule", int, int]]  # A tile's steps, its positions, and how many such.
+    reads: list[Buffer]
+    writes: list[Buffer]
+    work: int = 0
+
+
+KernelStep = LoopNest | Matmul
+Step = KernelStep | Opaque | Tiled
 
 
 @dataclasses.dataclass

@@ -16,7 +16,7 @@ Cost = Callable[[Node], int | None]
 
 _CHEAP = 6  # What may be computed again for each reader.
 _TINY = 64  # Elements. A kernel of its own costs more than recomputing this many.
-_MAX_COST, _MAX_READS = 200, 16
+_MAX_COST, _MAX_READS = 200, 16  # Of one inlined value, so that a kernel has room for several.
 _MAX_DEPTH = 80  # Terms are built by recursion.
 
 
@@ -42,6 +42,7 @@ class _Analysis:
             self.store(x.node.inputs[0])
 
     def store_base(self, x: Symbol) -> None:
+        """Stores the value that `x` is a view of."""
         while x.node and x.node.primitive in VIEWS and x not in self.stored:
             x = x.node.inputs[0]
         self.store(x)
@@ -70,6 +71,7 @@ class _Analysis:
             self.demand[x] = self.demand.get(x, 0) + taken
 
     def worth_storing(self, x: Symbol, cost: int, reads: frozenset[Symbol]) -> bool:
+        """Whether a buffer beats computing `x`, from the stored values `reads`, in each reader."""
         size, demand = x.type.size, self.demand.get(x, 0)
         if cost > _MAX_COST or len(reads) > _MAX_READS:
             return True
