@@ -3,8 +3,6 @@
 import math
 import os
 
-import tapeflow._src.compiler.passes.lookups
-import tapeflow._src.compiler.passes.rules  # noqa: F401
 from tapeflow._src.compiler.passes.algebra import merge_sums, reassociate
 from tapeflow._src.compiler.passes.convolutions import convolve_backwards
 from tapeflow._src.compiler.passes.rewriting import rewrite

@@ -1,14 +1,15 @@
-"""Writing StableHLO as text, and the table of rules that say how to write each primitive."""
+"""Writing StableHLO as text."""
 
 import dataclasses
 import functools
 import itertools
 import re
 import textwrap
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Concatenate, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tapeflow._src.backends.xla import text
 from tapeflow._src.ir import dtypes, sizes
@@ -35,55 +36,57 @@ class Value:
 
     @property
     def dims(self) -> tuple[int, ...]:
-        return self.type.dims  # type: ignore[no-any-return]
+        return self.type.dims
 
     def made_by(self, primitive: Primitive[Params]) -> Params | None:
         """The parameters of the node behind this value, if that is a call of `primitive`."""
         return self.node.params if self.node and self.node.primitive is primitive else None
 
 
+Results = Value | Sequence[Value]
+Operand = Value | float  # A number stands for a constant of the other operands' dtype.
+Attribute = str | int | Sequence[int]  # Text is written as it is.
+Combine = str | Callable[[Value, Value], Value]  # Of two scalars: an op's name, or a function.
+# Takes the builder, then a node's parameters and operands.
+Write = Callable[Concatenate["Builder", Params, ...], Results]
+
+
 class Rule(NamedTuple):
-    write: Callable[..., Any]  # Takes a Builder, then the node's operands and parameters.
-    applies: Callable[[Node], bool]
-
-
-RULES: dict[Primitive, Rule] = {}
-
-
-def lowers(*primitives: Primitive, when: Callable[[Node], bool] = lambda node: True) -> Any:
-    """Registers the rule of some primitives. Nodes that fail `when` run on the host."""
-
-    def register(write: Callable[..., Any]) -> Callable[..., Any]:
-        RULES.update(dict.fromkeys(primitives, Rule(write, when)))
-        return write
-
-    return register
+    write: Write
+    applies: Callable[[Node], bool]  # A node that fails this runs on the host.
 
 
 class Builder:
     """Collects the ops of one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Mapping[Primitive, Rule]) -> None:
+        self._rules = rules
         self._numbers = itertools.count()
         self._lines: list[tuple[Sequence[Value], str]] = []
-        self.node: Any = None  # The node that is being written.
+        self._nodes: list[Node] = []  # The one being written, after those that hold it.
         # StableHLO cannot raise, so a flag says whether a check has failed. None if none can have.
         self.failed: Value | None = None
 
+    @property
+    def node(self) -> Node:
+        """The node that is being written."""
+        return self._nodes[-1]
+
     def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Writes the nodes of a graph."""
-        values, outer = dict(zip(graph.inputs, inputs, strict=True)), self.node
+        values = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            self.node, operands = node, [values[x] for x in node.inputs]
-            results = as_list(RULES[node.primitive].write(self, *operands, **node.params._asdict()))
+            operands = [values[x] for x in node.inputs]
+            self._nodes.append(node)
+            results = as_list(self._rules[node.primitive].write(self, node.params, *operands))
+            self._nodes.pop()
             for x, result in zip(node.outputs, results, strict=True):
                 assert result.type is x.type, f"{node.primitive} gave {result.type} for {x.type}"
                 values[x] = Value(result.name, x.type, node, operands)
-        self.node = outer
         return [values[x] for x in graph.outputs]
 
     def block(
-        self, types: Sequence[TensorType], body: Callable[..., Any], terminator: str
+        self, types: Sequence[TensorType], body: Callable[..., Results], terminator: str
     ) -> tuple[str, str, list[Value]]:
         """The parameters, the ops and the results of body(*parameters)."""
         outer, self._lines = self._lines, []
@@ -101,7 +104,7 @@ class Builder:
         declared = ", ".join(f"{x.name}: {text.tensor(x.type)}" for x in parameters)
         return declared, textwrap.indent("\n".join(reversed(kept)), "  "), results
 
-    def region(self, types: Sequence[TensorType], body: Callable[..., Any]) -> str:
+    def region(self, types: Sequence[TensorType], body: Callable[..., Results]) -> str:
         declared, ops, _ = self.block(types, body, "return")
         return f"{{\n^entry({declared}):\n{ops}\n}}"
 
@@ -114,9 +117,9 @@ class Builder:
         operands: Sequence[Value],
         types: Sequence[TensorType],
         *regions: str,
-        **attributes: Any,
+        **attributes: Attribute,
     ) -> list[Value]:
-        """Writes an op with any number of results. An attribute is text, a number, or numbers."""
+        """Writes an op with any number of results."""
         results = self._values(types)
         line = f"{', '.join(x.name for x in results)} = " if results else ""
         line += f'"{name if "." in name else f"stablehlo.{name}"}"'
@@ -126,7 +129,9 @@ class Builder:
         if attributes:
             line += f" {{{', '.join(f'{k} = {_attribute(v)}' for k, v in attributes.items())}}}"
         line += f" : ({text.tensors(x.type for x in operands)}) -> ({text.tensors(types)})"
-        self._lines.append((results, line + text.location(self.node and self.node.origin)))
+        self._lines.append(
+            (results, line + text.location(self._nodes[-1].origin if self._nodes else None))
+        )
         return results
 
     def op(
@@ -136,18 +141,18 @@ class Builder:
         dims: Sequence[int],
         *regions: str,
         dtype: DType | None = None,
-        **attributes: Any,
+        **attributes: Attribute,
     ) -> Value:
         """Writes an op with one result, whose dtype is by default that of its first operand."""
         result = TensorType(dtype or operands[0].dtype, tuple(dims))
         return self.ops(name, operands, [result], *regions, **attributes)[0]
 
-    def constant(self, value: Any, dtype: DType) -> Value:
+    def constant(self, value: ArrayLike, dtype: DType) -> Value:
         array = np.asarray(value).astype(dtype.numpy)
         typed = f"{text.dense(array)} : {text.tensor(TensorType(dtype, array.shape))}"
         return self.op("constant", [], array.shape, dtype=dtype, value=typed)
 
-    def full(self, dims: Sequence[int], value: Any, dtype: DType) -> Value:
+    def full(self, dims: Sequence[int], value: ArrayLike, dtype: DType) -> Value:
         return self.broadcast(self.constant(value, dtype), dims)
 
     def iota(self, dims: Sequence[int], axis: int, dtype: DType = dtypes.int64) -> Value:
@@ -177,28 +182,30 @@ class Builder:
         """Sums of 16-bit floats are accumulated in float32."""
         return self.convert(x, dtypes.float32) if x.dtype.is_floating and x.dtype.size == 2 else x
 
-    def _aligned(self, operands: Sequence[Any]) -> list[Value]:
+    def _aligned(self, operands: Sequence[Operand]) -> list[Value]:
         """Operands of one shape. Python numbers take the dtype of the last value among them."""
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Value))
         values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
         dims = functools.reduce(sizes.broadcast_dims, [x.dims for x in values])
         return [self.broadcast(x, dims) for x in values]
 
-    def map(self, name: str, *operands: Any, dtype: DType | None = None, **more: Any) -> Value:
+    def map(
+        self, name: str, *operands: Operand, dtype: DType | None = None, **more: Attribute
+    ) -> Value:
         """An elementwise op, whose operands broadcast."""
         values = self._aligned(operands)
         return self.op(name, values, values[0].dims, dtype=dtype or values[-1].dtype, **more)
 
-    def compare(self, direction: str, x: Any, y: Any) -> Value:
+    def compare(self, direction: str, x: Operand, y: Operand) -> Value:
         how = f"#stablehlo<comparison_direction {direction}>"
         return self.map("compare", x, y, dtype=dtypes.bool, comparison_direction=how)
 
-    def combiner(self, dtype: DType, how: str | Callable[[Value, Value], Value]) -> str:
+    def combiner(self, dtype: DType, how: Combine) -> str:
         """The region that combines two scalars, by a function or by the op of that name."""
         combine = functools.partial(self.map, how) if isinstance(how, str) else how
         return self.region([TensorType(dtype, ())] * 2, combine)
 
-    def reduce(self, x: Value, axes: Sequence[int], name: str, neutral: Any) -> Value:
+    def reduce(self, x: Value, axes: Sequence[int], name: str, neutral: ArrayLike) -> Value:
         if not axes:
             return x
         dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
@@ -210,7 +217,7 @@ class Builder:
         self.failed = self.map("or", self.failed, found) if self.failed else found
 
 
-def _attribute(value: Any) -> str:
+def _attribute(value: Attribute) -> str:
     if isinstance(value, str):
         return value
     return f"{value} : i64" if isinstance(value, int) else text.integers(value)

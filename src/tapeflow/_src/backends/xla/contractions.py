@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tapeflow._src.backends.xla import text
-from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.backends.xla.builder import Attribute, Builder, Value
 from tapeflow._src.backends.xla.layout import put, take
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.sizes import Dims
-from tapeflow._src.primitives.contraction import Labels, contract
-from tapeflow._src.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.primitives.contraction import ContractParams, Labels, contract
+from tapeflow._src.primitives.windows import (
+    OverlapParams,
+    Window,
+    WindowsParams,
+    windows,
+)
 
 # Without this, a GPU may round float32 factors to fewer bits.
 _FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
@@ -70,7 +75,7 @@ def _convolution(
     places: Labels,
     taps: Labels,
     lengths: Sequence[int],
-    **how: Any,
+    **how: Attribute,
 ) -> Value:
     """Slides the `taps` axes of a kernel over the `places` axes of an image.
 
@@ -83,11 +88,12 @@ def _convolution(
     )
     x = image.grouped(b, batch, *([label] for label in places), groups + channels)
     w = kernel.grouped(b, *([label] for label in taps), channels, groups + features)
-    axes = ", ".join(map(str, range(len(places))))
+    operands, axes = [b.widened(x), b.widened(w)], ", ".join(map(str, range(len(places))))
     result = b.op(
         "convolution",
-        [b.widened(x), b.widened(w)],
+        operands,
         [x.dims[0], *lengths, w.dims[-1]],
+        dtype=operands[0].dtype,
         dimension_numbers=f"#stablehlo.conv<[b, {axes}, f]x[{axes}, i, o]->[b, {axes}, f]>",
         feature_group_count=math.prod(image.sizes(groups)),
         batch_group_count=1,
@@ -125,13 +131,17 @@ def _contracted_windows(b: Builder, x: _Factor, kernel: _Factor, out: Labels) ->
     # Elements past the last window would add positions, once strides and dilations are swapped.
     columns = zip(lengths, strides, x.sizes(taps), dilations, image.sizes(positions), strict=True)
     trim = [(0, (n - 1) * s + (k - 1) * d + 1 - size) for n, s, k, d, size in columns]
-    how = {"window_strides": strides, "rhs_dilation": dilations, "padding": text.margins(trim)}
+    how: dict[str, Attribute] = {
+        "window_strides": strides,
+        "rhs_dilation": dilations,
+        "padding": text.margins(trim),
+    }
     return _convolution(b, image, kernel, out, positions, taps, lengths, **how)
 
 
-@lowers(contract)
-def _contract(b: Builder, x: Value, y: Value, *, left: Labels, right: Labels, out: Labels) -> Value:
-    first, second = _Factor(x, left), _Factor(y, right)
+def write_contract(b: Builder, params: ContractParams, x: Value, y: Value) -> Value:
+    out = params.out
+    first, second = _Factor(x, params.left), _Factor(y, params.right)
     result = _contracted_windows(b, first, second, out) or _contracted_windows(
         b, second, first, out
     )
@@ -153,7 +163,11 @@ def _transposed_convolution(b: Builder, x: Value, window: Window, dims: Dims) ->
     lengths = dims[window.axis : window.stop]
     columns = zip(window.spans, lengths, image.sizes(positions), window.strides, strict=True)
     margins = text.margins([(span - 1, size - (n - 1) * s - 1) for span, size, n, s in columns])
-    how = {"lhs_dilation": window.strides, "rhs_dilation": window.dilations, "padding": margins}
+    how: dict[str, Attribute] = {
+        "lhs_dilation": window.strides,
+        "rhs_dilation": window.dilations,
+        "padding": margins,
+    }
     return _convolution(b, image, kernel, out, positions, taps, lengths, **how)
 
 
@@ -171,16 +185,16 @@ def _paired_order(window: Window, rank: int) -> list[int]:
     return [*range(window.axis), *pairs, *range(window.stop + count, rank)]
 
 
-@lowers(windows)
-def _windows(b: Builder, x: Value, *, window: Window) -> Value:
+def write_windows(b: Builder, params: WindowsParams, x: Value) -> Value:
+    window = params.window
     for i, count in enumerate(window.counts(x.dims)):
         x = take(b, x, _covered(b, window, i, count), window.axis + 2 * i)
     order = _paired_order(window, len(x.dims))
     return b.permute(x, [order.index(axis) for axis in range(len(order))])
 
 
-@lowers(overlap_add)
-def _overlap_add(b: Builder, x: Value, *, window: Window, dims: Dims) -> Value:
+def write_overlap_add(b: Builder, params: OverlapParams, x: Value) -> Value:
+    window, dims = params.window, params.dims
     if result := _transposed_convolution(b, x, window, dims):
         return b.convert(result, x.dtype)
     total = b.permute(b.widened(x), _paired_order(window, len(x.dims)))

@@ -1,12 +1,10 @@
 """Rules for loops and branches. The flag of failed checks goes through them as one more value."""
 
 import functools
-from collections.abc import Sequence
 
-from tapeflow._src.backends.xla.builder import FLAG, Builder, Value, lowers
-from tapeflow._src.control_flow.branch import branch
-from tapeflow._src.control_flow.loop import loop
-from tapeflow._src.control_flow.signature import LoopSignature
+from tapeflow._src.backends.xla.builder import FLAG, Builder, Value
+from tapeflow._src.control_flow.branch import BranchParams
+from tapeflow._src.control_flow.loop import LoopParams
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph
 
@@ -15,8 +13,7 @@ def _flag(b: Builder) -> Value:
     return b.failed or b.constant(False, dtypes.bool)
 
 
-@lowers(branch)
-def _branch(b: Builder, index: Value, *operands: Value, arms: Sequence[Graph]) -> list[Value]:
+def write_branch(b: Builder, params: BranchParams, index: Value, *operands: Value) -> list[Value]:
     before, can_fail = b.failed, False
 
     def run(arm: Graph) -> list[Value]:
@@ -26,8 +23,8 @@ def _branch(b: Builder, index: Value, *operands: Value, arms: Sequence[Graph]) -
         can_fail |= b.failed is not None
         return [_flag(b), *results]
 
-    regions = [b.region([], functools.partial(run, arm)) for arm in arms]
-    failed, *results = b.ops("case", [index], [FLAG, *arms[0].output_types], *regions)
+    regions = [b.region([], functools.partial(run, arm)) for arm in params.arms]
+    failed, *results = b.ops("case", [index], [FLAG, *params.arms[0].output_types], *regions)
     b.failed = failed if can_fail else None
     return results
 
@@ -47,8 +44,8 @@ def _write(b: Builder, stack: Value, item: Value, position: Value) -> Value:
     return b.op("dynamic_update_slice", operands, stack.dims)
 
 
-@lowers(loop)
-def _loop(b: Builder, *operands: Value, body: Graph, signature: LoopSignature) -> list[Value]:
+def write_loop(b: Builder, params: LoopParams, *operands: Value) -> list[Value]:
+    signature = params.signature
     carries, sliced, constants = signature.split(operands)
     count = None if carries[0].dtype is dtypes.bool else carries[0]
     stacks = [b.full(y.dims, 0, y.dtype) for y in b.node.outputs[signature.carries :]]
@@ -65,7 +62,7 @@ def _loop(b: Builder, *operands: Value, body: Graph, signature: LoopSignature) -
         b.failed, following = failed, b.map("add", steps, 1)
         position = b.map("subtract", count, following) if signature.reverse and count else steps
         slices = [_read(b, stack, position) for stack in sliced]
-        outputs = b.call(body, [*state[: signature.carries], *slices, *constants])
+        outputs = b.call(params.body, [*state[: signature.carries], *slices, *constants])
         pairs = zip(state[signature.carries :], outputs[signature.carries :], strict=True)
         filled = [_write(b, stack, item, position) for stack, item in pairs]
         can_fail |= b.failed is not failed

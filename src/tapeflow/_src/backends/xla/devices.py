@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tapeflow._src._native as _native
 from tapeflow._src.backends.xla.builder import FLAG
@@ -18,28 +18,26 @@ from tapeflow._src.backends.xla.lowering import (
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.runtime.backend import Program, compile_with
-from tapeflow._src.runtime.devices import CPU, Accelerator, accelerators_in_use
+from tapeflow._src.runtime.devices import CPU, Accelerator, Device, accelerators_in_use
 from tapeflow._src.util.errors import InvalidArgumentError
 
-
-def _pjrt() -> Any:
-    """The only module that needs jaxlib, which writing StableHLO does not."""
-    return importlib.import_module("tapeflow._src.backends.xla.pjrt")
+if TYPE_CHECKING:  # Only pjrt.py needs jaxlib, so it is imported when a device is first used.
+    from tapeflow._src.backends.xla.pjrt import Engine
 
 
 class XlaDevice(Accelerator):
-    def __init__(self, kind: str, index: int, start: Callable[[], Any]) -> None:
+    def __init__(self, kind: str, index: int, start: Callable[[], "Engine"]) -> None:
         super().__init__(kind, index)
         self._start = start
 
     @functools.cached_property
-    def engine(self) -> Any:
+    def engine(self) -> "Engine":
         engine = self._start()
         accelerators_in_use.append(self)
         return engine
 
     @property
-    def dlpack_location(self) -> Any:
+    def dlpack_location(self) -> tuple[int, int]:
         return self.engine.dlpack_location
 
     def compile(self, graph: Graph) -> Program:
@@ -51,17 +49,22 @@ class XlaDevice(Accelerator):
         return _native.on_device(tensor.type, self, self.engine.put(tensor))
 
     def download(self, tensor: Tensor) -> Tensor:
-        copy: Tensor = self.engine.get(tensor._owner)
-        return copy
+        return self.engine.get(tensor._owner)
 
-    def export(self, tensor: Tensor, stream: int | None) -> Any:
+    def export(self, tensor: Tensor, stream: int | None) -> object:
         return self.engine.export(tensor._owner, stream)
 
     def wait(self) -> None:
         self.engine.wait()
 
 
-_XLA_CPU = XlaDevice("XLA_CPU", 0, lambda: _pjrt().cpu_engine())
+def _cpu_engine() -> "Engine":
+    from tapeflow._src.backends.xla import pjrt
+
+    return pjrt.cpu_engine()
+
+
+_XLA_CPU = XlaDevice("XLA_CPU", 0, _cpu_engine)
 
 
 def discover(kind: str) -> list[XlaDevice]:
@@ -70,7 +73,11 @@ def discover(kind: str) -> list[XlaDevice]:
         return []
     if kind == "XLA_CPU":
         return [_XLA_CPU]
-    engines = _pjrt().gpu_engines() if importlib.util.find_spec("jax_plugins") else []
+    if not importlib.util.find_spec("jax_plugins"):
+        return []
+    from tapeflow._src.backends.xla import pjrt
+
+    engines = pjrt.gpu_engines()
     return [
         XlaDevice(kind, i, functools.partial(engines.__getitem__, i)) for i in range(len(engines))
     ]
@@ -102,7 +109,7 @@ class _Executable:
 class _Parts:
     """A graph as modules on one device and host programs between them."""
 
-    def __init__(self, graph: Graph, device: XlaDevice, destination: Any) -> None:
+    def __init__(self, graph: Graph, device: XlaDevice, destination: Device) -> None:
         self.graph, self.destination = prepared(graph), destination
         self.steps: list[tuple[Graph, Program, Sequence[Symbol]]] = []
         read_later = set(self.graph.outputs)
@@ -132,7 +139,9 @@ def _describe_part(part: Part, stage: str) -> str:
     module = lower(part.graph).text
     if stage == "stablehlo":
         return module
-    return str(_pjrt().to_hlo(module) if stage == "hlo" else _XLA_CPU.engine.optimized_hlo(module))
+    from tapeflow._src.backends.xla import pjrt
+
+    return pjrt.to_hlo(module) if stage == "hlo" else _XLA_CPU.engine.optimized_hlo(module)
 
 
 def describe(graph: Graph, stage: str) -> str:

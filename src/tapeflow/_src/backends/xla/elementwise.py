@@ -1,17 +1,16 @@
 """Rules for elementwise primitives. Special functions use CHLO, StableHLO's companion dialect."""
 
-from typing import Any
-
-from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.backends.xla.builder import Builder, Value
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Node
+from tapeflow._src.ir.graph import Node, NoParams
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.primitives import arithmetic, gamma, special, transcendental
 from tapeflow._src.primitives.complex import imag, make_complex
-from tapeflow._src.primitives.effects import check
-from tapeflow._src.primitives.elementwise import add, bitcast, cast, select
+from tapeflow._src.primitives.effects import CheckParams
+from tapeflow._src.primitives.elementwise import CastParams, add, select
 
-_OPS = {
+# The primitives that are one op each.
+PLAIN_OPS: dict[Primitive, str] = {
     add: "add",
     select: "select",
     imag: "imag",
@@ -56,7 +55,7 @@ _OPS = {
     gamma.lgamma: "chlo.lgamma",
     gamma.digamma: "chlo.digamma",
 }
-_DIRECTIONS = {
+DIRECTIONS: dict[Primitive, str] = {
     arithmetic.equal: "EQ",
     arithmetic.not_equal: "NE",
     arithmetic.less: "LT",
@@ -64,80 +63,69 @@ _DIRECTIONS = {
 }
 
 
-@lowers(*_OPS)
-def _plain(b: Builder, *operands: Value) -> Value:
-    return b.map(_OPS[b.node.primitive], *operands, dtype=b.node.output.dtype)
+def write_plain(b: Builder, _: NoParams, *operands: Value) -> Value:
+    return b.map(PLAIN_OPS[b.node.primitive], *operands, dtype=b.node.output.dtype)
 
 
-@lowers(*_DIRECTIONS)
-def _comparison(b: Builder, x: Value, y: Value) -> Value:
-    return b.compare(_DIRECTIONS[b.node.primitive], x, y)
+def write_comparison(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
+    return b.compare(DIRECTIONS[b.node.primitive], x, y)
 
 
-@lowers(arithmetic.mul_no_nan)
-def _chain(b: Builder, x: Value, y: Value) -> Value:
+def write_mul_no_nan(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
     zero = b.map("or", b.compare("EQ", x, 0), b.compare("EQ", y, 0))
     return b.map("select", zero, 0, b.map("multiply", x, y))
 
 
-@lowers(arithmetic.relu)
-def _relu(b: Builder, x: Value) -> Value:
+def write_relu(b: Builder, _: NoParams, x: Value) -> Value:
     return b.map("maximum", x, 0)
 
 
-@lowers(arithmetic.absolute)
-def _absolute(b: Builder, x: Value) -> Value:
+def write_absolute(b: Builder, _: NoParams, x: Value) -> Value:
     return x if x.dtype.is_unsigned else b.map("abs", x, dtype=x.dtype.real_dtype)
 
 
-@lowers(arithmetic.trunc)
-def _trunc(b: Builder, x: Value) -> Value:
+def write_trunc(b: Builder, _: NoParams, x: Value) -> Value:
     return b.map("select", b.compare("LT", x, 0), b.map("ceil", x), b.map("floor", x))
 
 
-@lowers(arithmetic.conjugate)
-def _conjugate(b: Builder, x: Value) -> Value:
+def write_conjugate(b: Builder, _: NoParams, x: Value) -> Value:
     real, imaginary = (b.map(part, x, dtype=x.dtype.real_dtype) for part in ("real", "imag"))
     return b.map("complex", real, b.map("negate", imaginary), dtype=x.dtype)
 
 
-@lowers(special.hypot)
-def _hypot(b: Builder, x: Value, y: Value) -> Value:
+def write_hypot(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
     pair = dtypes.complex128 if x.dtype is dtypes.float64 else dtypes.complex64
     point = b.map("complex", b.widened(x), b.widened(y), dtype=pair)
-    return b.convert(_absolute(b, point), x.dtype)
+    return b.convert(b.map("abs", point, dtype=pair.real_dtype), x.dtype)
 
 
-@lowers(arithmetic.quotient, arithmetic.remainder)
-def _division(b: Builder, x: Value, y: Value) -> Value:
+def write_division(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
     if y.dtype.is_integer:
         b.fail_where(b.compare("EQ", y, 0))
     return b.map("divide" if b.node.primitive is arithmetic.quotient else "remainder", x, y)
 
 
-@lowers(arithmetic.shift_left, arithmetic.shift_right)
-def _shift(b: Builder, x: Value, count: Value) -> Value:
+def write_shift(b: Builder, _: NoParams, x: Value, count: Value) -> Value:
     right = "shift_right_logical" if x.dtype.is_unsigned else "shift_right_arithmetic"
     name = "shift_left" if b.node.primitive is arithmetic.shift_left else right
     return b.map(name, x, b.map("clamp", 0, count, 8 * x.dtype.size - 1))
 
 
-@lowers(transcendental.power)
-def _power(b: Builder, x: Value, y: Value) -> Value:
+def write_power(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
     if not x.dtype.is_integer:
         return b.map("power", x, y)
     # XLA's own integer power reads only the lowest bits of the exponent.
     b.fail_where(b.compare("LT", y, 0))
     result = b.constant(1, x.dtype)
-    for _ in range(8 * x.dtype.size):
+    for _bit in range(8 * x.dtype.size):
         is_odd = b.compare("NE", b.map("and", y, 1), 0)
         result = b.map("multiply", result, b.map("select", is_odd, x, 1))
         x, y = b.map("multiply", x, x), b.map("shift_right_logical", y, 1)
     return result
 
 
-@lowers(cast)
-def _cast(b: Builder, x: Value, *, dtype: DType) -> Value:
+def write_cast(b: Builder, params: CastParams, x: Value) -> Value:
+    dtype = params.dtype
     if dtype.is_bool:
         return b.compare("NE", x, 0)
     if dtype.is_complex and not x.dtype.is_complex:
@@ -147,16 +135,14 @@ def _cast(b: Builder, x: Value, *, dtype: DType) -> Value:
     return b.convert(x, dtype)  # XLA saturates, and makes 0 of NaN, as the primitive does.
 
 
-def _has_plain_bits(node: Node) -> bool:
+def has_plain_bits(node: Node) -> bool:
     return all(x.dtype.kind in "iuf" for x in (*node.inputs, node.output))
 
 
-@lowers(bitcast, when=_has_plain_bits)
-def _bitcast(b: Builder, x: Value, *, dtype: DType) -> Value:
-    return b.map("bitcast_convert", x, dtype=dtype)
+def write_bitcast(b: Builder, params: CastParams, x: Value) -> Value:
+    return b.map("bitcast_convert", x, dtype=params.dtype)
 
 
-@lowers(check)
-def _check(b: Builder, condition: Value, *shown: Value, **_: Any) -> Value:
+def write_check(b: Builder, _: CheckParams, condition: Value, *shown: Value) -> Value:
     b.fail_where(b.map("not", condition))
     return b.constant(True, dtypes.bool)

@@ -1,40 +1,43 @@
 """Rules for constants, and for primitives that move elements."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src.backends.xla import text
-from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.backends.xla.builder import Builder, Combine, Value
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.primitives import indexing, layout
-from tapeflow._src.primitives.constants import Frozen, constant, iota
-from tapeflow._src.primitives.effects import barrier
-
-lowers(layout.reshape)(Builder.reshape)
-lowers(layout.broadcast)(Builder.broadcast)
-lowers(layout.permute)(Builder.permute)
+from tapeflow._src.primitives.constants import ConstantParams, IotaParams
 
 
-@lowers(constant)
-def _constant(b: Builder, *, value: Frozen) -> Value:
-    return b.constant(value.array, value.type.dtype)
+def write_reshape(b: Builder, params: layout.ShapeParams, x: Value) -> Value:
+    return b.reshape(x, params.dims)
 
 
-@lowers(iota)
-def _iota(b: Builder, *, length: int, dtype: DType) -> Value:
-    return b.convert(b.iota([length], 0, dtype if dtype.is_integer else dtypes.int64), dtype)
+def write_broadcast(b: Builder, params: layout.ShapeParams, x: Value) -> Value:
+    return b.broadcast(x, params.dims)
 
 
-@lowers(barrier)
-def _barrier(b: Builder, *operands: Value) -> Value:
+def write_permute(b: Builder, params: layout.PermuteParams, x: Value) -> Value:
+    return b.permute(x, params.order)
+
+
+def write_constant(b: Builder, params: ConstantParams) -> Value:
+    return b.constant(params.value.array, params.value.type.dtype)
+
+
+def write_iota(b: Builder, params: IotaParams) -> Value:
+    dtype = params.dtype
+    return b.convert(b.iota([params.length], 0, dtype if dtype.is_integer else dtypes.int64), dtype)
+
+
+def write_barrier(b: Builder, _: NoParams, *operands: Value) -> Value:
     return b.ops("optimization_barrier", operands, [x.type for x in operands])[0]
 
 
-@lowers(layout.concat)
-def _concat(b: Builder, *parts: Value, axis: int) -> Value:
-    return b.op("concatenate", parts, b.node.output.dims, dimension=axis)
+def write_concat(b: Builder, params: layout.AxisParams, *parts: Value) -> Value:
+    return b.op("concatenate", parts, b.node.output.dims, dimension=params.axis)
 
 
 def _forwards(dims: Dims, starts: Dims, steps: Dims) -> tuple[list[int], ...]:
@@ -48,22 +51,22 @@ def _forwards(dims: Dims, starts: Dims, steps: Dims) -> tuple[list[int], ...]:
     )
 
 
-@lowers(layout.slice)
-def _slice(b: Builder, x: Value, *, dims: Dims, starts: Dims, steps: Dims) -> Value:
-    firsts, ends, strides, backwards = _forwards(dims, starts, steps)
-    part = b.op("slice", [x], dims, start_indices=firsts, limit_indices=ends, strides=strides)
+def write_slice(b: Builder, params: layout.SliceParams, x: Value) -> Value:
+    firsts, ends, strides, backwards = _forwards(params.dims, params.starts, params.steps)
+    part = b.op(
+        "slice", [x], params.dims, start_indices=firsts, limit_indices=ends, strides=strides
+    )
     return b.reverse(part, backwards)
 
 
-@lowers(layout.pad)
-def _pad(b: Builder, x: Value, *, dims: Dims, starts: Dims, steps: Dims, fill: Any) -> Value:
-    firsts, ends, strides, backwards = _forwards(x.dims, starts, steps)
+def write_pad(b: Builder, params: layout.PadParams, x: Value) -> Value:
+    firsts, ends, strides, backwards = _forwards(x.dims, params.starts, params.steps)
     return b.op(
         "pad",
-        [b.reverse(x, backwards), b.constant(fill, x.dtype)],
-        dims,
+        [b.reverse(x, backwards), b.constant(params.fill, x.dtype)],
+        params.dims,
         edge_padding_low=firsts,
-        edge_padding_high=[size - end for size, end in zip(dims, ends, strict=True)],
+        edge_padding_high=[size - end for size, end in zip(params.dims, ends, strict=True)],
         interior_padding=[stride - 1 for stride in strides],
     )
 
@@ -91,7 +94,13 @@ def take(b: Builder, table: Value, indices: Value, axis: int, batch: int = 0) ->
 
 
 def put(
-    b: Builder, table: Value, indices: Value, updates: Value, how: Any, axis: int, batch: int = 0
+    b: Builder,
+    table: Value,
+    indices: Value,
+    updates: Value,
+    how: Combine,
+    axis: int,
+    batch: int = 0,
 ) -> Value:
     """A scatter that drops the updates whose index is out of range."""
     numbers = text.record(
@@ -113,9 +122,8 @@ def _checked(b: Builder, indices: Value, size: int) -> Value:
     return indices
 
 
-@lowers(indexing.gather)
-def _gather(b: Builder, table: Value, indices: Value, *, axis: int, batch: int) -> Value:
-    return take(b, table, _checked(b, indices, table.dims[axis]), axis, batch)
+def write_gather(b: Builder, params: indexing.GatherParams, table: Value, indices: Value) -> Value:
+    return take(b, table, _checked(b, indices, table.dims[params.axis]), params.axis, params.batch)
 
 
 def _only_last_writers(b: Builder, indices: Value, size: int, batch: int) -> Value:
@@ -128,12 +136,19 @@ def _only_last_writers(b: Builder, indices: Value, size: int, batch: int) -> Val
     return b.map("select", b.compare("EQ", last, order), indices, size)
 
 
-@lowers(indexing.scatter)
-def _scatter(
-    b: Builder, table: Value, indices: Value, updates: Value, *, how: str, axis: int, batch: int
+_COMBINERS: dict[str, Combine] = {
+    "add": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "set": lambda old, new: new,
+}
+
+
+def write_scatter(
+    b: Builder, params: indexing.ScatterParams, table: Value, indices: Value, updates: Value
 ) -> Value:
+    axis = params.axis
     indices = _checked(b, indices, table.dims[axis])
-    if how == "set":
-        indices = _only_last_writers(b, indices, table.dims[axis], batch)
-    combine = {"add": "add", "max": "maximum", "min": "minimum", "set": lambda old, new: new}[how]
-    return put(b, table, indices, updates, combine, axis, batch)
+    if params.how == "set":
+        indices = _only_last_writers(b, indices, table.dims[axis], params.batch)
+    return put(b, table, indices, updates, _COMBINERS[params.how], axis, params.batch)

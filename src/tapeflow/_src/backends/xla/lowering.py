@@ -5,14 +5,12 @@ import dataclasses
 import textwrap
 from typing import NamedTuple
 
-from tapeflow._src.backends.xla import contractions as products
-from tapeflow._src.backends.xla import control, elementwise, layout, reductions, text
-from tapeflow._src.backends.xla.builder import RULES, Builder, Value
+from tapeflow._src.backends.xla import text
+from tapeflow._src.backends.xla.builder import Builder, Value
+from tapeflow._src.backends.xla.rule_table import RULES
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import TensorType
-
-_RULE_MODULES = control, elementwise, layout, products, reductions  # They register themselves.
 
 
 class Module(NamedTuple):
@@ -55,7 +53,7 @@ def is_lowerable(node: Node) -> bool:
 
 def lower(graph: Graph) -> Module:
     """The module of a prepared graph whose nodes are all lowerable."""
-    builder = Builder()
+    builder = Builder(RULES)
 
     def main(*inputs: Value) -> list[Value]:
         outputs = builder.call(graph, inputs)

@@ -7,7 +7,7 @@ import pathlib
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ except ImportError as error:
     raise ImportError("running on XLA needs jaxlib: pip install 'tapeflow[xla]'") from error
 
 _DLPACK_TYPES = {"cpu": 1, "cuda": 2, "rocm": 10}
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class _Unsharded(_jax.SingleDeviceSharding):
@@ -31,11 +33,11 @@ class _Unsharded(_jax.SingleDeviceSharding):
 
     memory_kind = None
 
-    def _to_xla_hlo_sharding(self, rank: int) -> Any:
+    def _to_xla_hlo_sharding(self, rank: int) -> _jax.HloSharding:
         return xla_client.HloSharding.replicate()
 
 
-def _described(of: TensorType) -> Any:
+def _described(of: TensorType) -> types.SimpleNamespace:
     return types.SimpleNamespace(shape=of.dims, dtype=of.dtype.numpy, weak_type=False)
 
 
@@ -47,12 +49,17 @@ def _translated(error: Exception) -> OpError:
 class Engine:
     """One device of a PJRT client, on any platform."""
 
-    def __init__(self, client: Any, device: Any, platform: str) -> None:
+    def __init__(self, client: _jax.Client, device: _jax.Device, platform: str) -> None:
         self._client, self._device, self._process = client, device, os.getpid()
         self._sharding = _Unsharded(device)
         self.dlpack_location = _DLPACK_TYPES[platform], device.local_hardware_id or 0
 
-    def _call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+    def _call(
+        self,
+        function: Callable[_Arguments, _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
         if os.getpid() != self._process:
             raise FailedPreconditionError(
                 "XLA's threads do not survive a fork; start processes with the spawn method"
@@ -62,14 +69,16 @@ class Engine:
         except _jax.JaxRuntimeError as error:
             raise _translated(error) from None
 
-    def _load(self, module: str) -> Any:
+    def _load(self, module: str) -> _jax.LoadedExecutable:
         options = xla_client.CompileOptions()
         options.device_assignment = xla_client.DeviceAssignment.create(
             np.array([[self._device.id]])
         )
         return self._call(self._client.compile_and_load, module, [self._device], options)
 
-    def compile(self, module: str, results: Sequence[TensorType]) -> Callable[..., list[Any]]:
+    def compile(
+        self, module: str, results: Sequence[TensorType]
+    ) -> Callable[..., list[_jax.Array]]:
         """A function from a list of arrays on the device to another."""
         loaded = self._load(module)
         # Left to describe the results by itself, jaxlib would look for jax at every call.
@@ -77,26 +86,29 @@ class Engine:
             _jax.array_result_handler(_described(t), self._sharding, True, _skip_checks=True)
             for t in results
         ]
-        return functools.partial(
-            self._call,
-            lambda arrays: loaded.execute_sharded(arrays).consume_with_handlers(handlers),
-        )
+
+        def run(arrays: list[_jax.Array]) -> list[_jax.Array]:
+            return loaded.execute_sharded(arrays).consume_with_handlers(handlers)
+
+        return functools.partial(self._call, run)
 
     def optimized_hlo(self, module: str) -> str:
         return str(self._load(module).get_hlo_text())
 
-    def put(self, tensor: Tensor) -> Any:
+    def put(self, tensor: Tensor) -> _jax.Array:
         """An array on the device. On a CPU it may share the tensor's memory."""
-        where = self._sharding, [to_numpy(tensor)], [self._device]
-        return self._call(_jax.batched_device_put, _described(tensor.type), *where, enable_x64=True)
+        described, arrays = _described(tensor.type), [to_numpy(tensor)]
+        put = functools.partial(_jax.batched_device_put, enable_x64=True)
+        return self._call(put, described, self._sharding, arrays, [self._device])
 
-    def get(self, array: Any) -> Tensor:
+    def get(self, array: _jax.Array) -> Tensor:
         """A host tensor with an array's data, which it shares if that is in host memory."""
         if self.dlpack_location[0] == _DLPACK_TYPES["cpu"]:
             return from_dlpack(self.export(array, None))
         return from_numpy(self._call(array._single_device_array_to_np_array_did_copy)[0], False)
 
-    def export(self, array: Any, stream: int | None) -> Any:
+    def export(self, array: _jax.Array, stream: int | None) -> object:
+        """A DLPack capsule."""
         return self._call(_jax.buffer_to_dlpack_managed_tensor, array, stream)
 
     def wait(self) -> None:
@@ -105,7 +117,7 @@ class Engine:
 
 
 def cpu_engine() -> Engine:
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    client: _jax.Client = xla_client.make_cpu_client(asynchronous=False)
     return Engine(client, client.local_devices()[0], "cpu")
 
 
@@ -125,7 +137,7 @@ def gpu_engines() -> list[Engine]:
     return []
 
 
-def _plugin_client(platform: str, library: pathlib.Path) -> Any:
+def _plugin_client(platform: str, library: pathlib.Path) -> _jax.Client:
     if not xla_client.pjrt_plugin_loaded(platform):
         xla_client.load_pjrt_plugin_dynamically(platform, str(library))
     if not xla_client.pjrt_plugin_initialized(platform):

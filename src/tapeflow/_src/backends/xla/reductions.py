@@ -1,19 +1,22 @@
-"""Rules for primitives that work along axes: reductions, running sums, sorting and FFTs."""
+"""Rules for primitives that work along axes: reductions, cumulative sums, sorting and FFTs."""
 
 import functools
 import math
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from tapeflow._src.backends.xla import text
-from tapeflow._src.backends.xla.builder import Builder, Value, lowers
+from tapeflow._src.backends.xla.builder import Attribute, Builder, Combine, Value
 from tapeflow._src.ir import sizes
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.primitives import cumulative, fourier, reductions
-from tapeflow._src.primitives.sorting import argsort
+from tapeflow._src.primitives.layout import AxisParams
+from tapeflow._src.primitives.sorting import SortParams
 from tapeflow._src.primitives.windows import Window, windows
 
-_OPS = {
+_OPS: dict[Primitive, str] = {
     reductions.reduce_sum: "add",
     reductions.reduce_prod: "multiply",
     reductions.reduce_max: "maximum",
@@ -21,16 +24,25 @@ _OPS = {
     cumulative.cumsum: "add",
     cumulative.cumprod: "multiply",
 }
+FFT_TYPES: dict[Primitive, str] = {
+    fourier.fft: "FFT",
+    fourier.ifft: "IFFT",
+    fourier.rfft: "RFFT",
+    fourier.irfft: "IRFFT",
+}
 
 
-def _reduce_window(b: Builder, x: Value, how: Any, neutral: Any, **attributes: Any) -> Value:
+def _reduce_window(
+    b: Builder, x: Value, how: Combine, neutral: ArrayLike, **attributes: Attribute
+) -> Value:
     operands = [b.widened(x), b.constant(neutral, b.widened(x).dtype)]
     region = b.combiner(operands[0].dtype, how)
-    result = b.op("reduce_window", operands, b.node.output.dims, region, **attributes)
+    dims, dtype = b.node.output.dims, operands[0].dtype
+    result = b.op("reduce_window", operands, dims, region, dtype=dtype, **attributes)
     return b.convert(result, x.dtype)
 
 
-def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: Any) -> Value:
+def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: ArrayLike) -> Value:
     def per_axis(numbers: Dims) -> Dims:
         return (1,) * window.axis + numbers + (1,) * (len(x.dims) - window.stop)
 
@@ -45,14 +57,13 @@ def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: Any) -> Va
     )
 
 
-@lowers(*(primitive for primitive in _OPS if isinstance(primitive, reductions.Reduction)))
-def _reduction(b: Builder, x: Value, *, axes: Dims) -> Value:
+def write_reduction(b: Builder, params: reductions.ReduceParams, x: Value) -> Value:
     name, neutral = _OPS[b.node.primitive], b.node.primitive.neutral(x.dtype)
     if made := x.made_by(windows):
         window = made.window
-        if axes == tuple(range(window.stop, window.stop + len(window.sizes))):
+        if params.axes == tuple(range(window.stop, window.stop + len(window.sizes))):
             return _pooled(b, x.operands[0], window, name, neutral)
-    return b.convert(b.reduce(b.widened(x), axes, name, neutral), x.dtype)
+    return b.convert(b.reduce(b.widened(x), params.axes, name, neutral), x.dtype)
 
 
 def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
@@ -63,9 +74,9 @@ def _log_add_exp(b: Builder, x: Value, y: Value) -> Value:
     return b.map("add", b.map("maximum", x, y), extra)
 
 
-@lowers(cumulative.cumsum, cumulative.cumprod, cumulative.cumulative_logsumexp)
-def _cumulative(b: Builder, x: Value, *, axis: int) -> Value:
+def write_cumulative(b: Builder, params: AxisParams, x: Value) -> Value:
     """A window as long as the axis, which XLA recognizes and runs as a scan."""
+    axis = params.axis
     primitive, rank, length = b.node.primitive, len(x.dims), x.dims[axis]
     return _reduce_window(
         b,
@@ -77,10 +88,9 @@ def _cumulative(b: Builder, x: Value, *, axis: int) -> Value:
     )
 
 
-@lowers(argsort)
-def _argsort(b: Builder, x: Value, *, descending: bool) -> Value:
+def write_argsort(b: Builder, params: SortParams, x: Value) -> Value:
     def precedes(first: Value, second: Value, *_: Value) -> Value:
-        low, high = (second, first) if descending else (first, second)
+        low, high = (second, first) if params.descending else (first, second)
         only_high_is_nan = b.map("and", b.compare("EQ", low, low), b.compare("NE", high, high))
         return b.map("or", b.compare("LT", low, high), only_high_is_nan)
 
@@ -91,7 +101,8 @@ def _argsort(b: Builder, x: Value, *, descending: bool) -> Value:
     return b.ops("sort", operands, types, region, dimension=axis, is_stable="true")[1]
 
 
-@lowers(fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft)
-def _fourier(b: Builder, x: Value, *, lengths: Dims) -> Value:
-    kind, result = f"#stablehlo<fft_type {b.node.primitive.name.upper()}>", b.node.output
-    return b.op("fft", [x], result.dims, dtype=result.dtype, fft_type=kind, fft_length=lengths)
+def write_fourier(b: Builder, params: fourier.FourierParams, x: Value) -> Value:
+    kind, result = f"#stablehlo<fft_type {FFT_TYPES[b.node.primitive]}>", b.node.output
+    return b.op(
+        "fft", [x], result.dims, dtype=result.dtype, fft_type=kind, fft_length=params.lengths
+    )

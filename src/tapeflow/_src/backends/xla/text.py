@@ -1,7 +1,6 @@
 """How MLIR spells types, numbers and strings."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def margins(pairs: Sequence[tuple[int, int]]) -> str:
     return f"dense<{[list(pair) for pair in pairs]}> : tensor<{len(pairs)}x2xi64>"
 
 
-def record(name: str, **fields: Any) -> str:
+def record(name: str, **fields: int | Sequence[int]) -> str:
     """An attribute with named fields, each a number or a sequence of them."""
     shown = {key: value if isinstance(value, int) else list(value) for key, value in fields.items()}
     return f"#stablehlo.{name}<{', '.join(f'{k} = {v}' for k, v in shown.items() if v != [])}>"

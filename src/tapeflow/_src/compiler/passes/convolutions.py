@@ -5,25 +5,27 @@ With strides of 1, the same values are the windows of a padded dy contracted wit
 """
 
 import functools
-from typing import Any
 
 from tapeflow._src.compiler.passes.factors import (
     Factor,
     aligned,
+    contracted,
     labelled,
     operands_of,
-    product,
     underlying,
 )
 from tapeflow._src.compiler.passes.factors import volume as volume_of
-from tapeflow._src.compiler.passes.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import made_by, may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import add
-from tapeflow._src.primitives.windows import Window, overlap_add, windows
+from tapeflow._src.primitives.windows import OverlapParams, overlap_add, windows
 
-# With fewer input channels than this, the new product is too narrow to fill a vector.
+# With fewer input channels than this, the new matmul is too narrow to fill a vector.
 _MIN_CHANNELS = 8
 
 
@@ -35,9 +37,9 @@ def _terms(x: Symbol, depth: int = 3) -> list[Symbol]:
     return [term for y in node.inputs for term in _terms(y, depth - 1)]
 
 
-def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
+def _operands(node: Node[OverlapParams], term: Symbol) -> tuple[Factor, Factor] | None:
     """dy and the filter, labelled by the axes of the windows, if `term` is their product."""
-    window: Window = node.params.window
+    window = node.params.window
     rank, count = len(node.inputs[0].dims), len(window.sizes)
     factor = underlying(labelled(term, range(rank)))
     inner = made_by(factor.tensor, contract)
@@ -63,9 +65,11 @@ def _operands(node: Node, term: Symbol) -> tuple[Factor, Factor] | None:
     return None
 
 
-def _convolved(node: Node, dy: Factor, weights: Factor, dims: Any, starts: Any) -> Any:
+def _convolved(
+    node: Node[OverlapParams], dy: Factor, weights: Factor, dims: Dims, starts: Dims
+) -> Tensor:
     """The part of the result of `node` that has shape `dims` and begins at `starts`."""
-    window: Window = node.params.window
+    window = node.params.window
     count, rank = len(window.sizes), len(node.inputs[0].dims)
     positions, taps = [*range(window.axis, window.stop)], [*range(window.stop, window.stop + count)]
     before = [a for a in dy.labels if a < window.axis]
@@ -78,15 +82,15 @@ def _convolved(node: Node, dy: Factor, weights: Factor, dims: Any, starts: Any) 
     seen = windows(layout.pad(x, padded, offsets), window._replace(axis=len(before)))
     flipped = layout.reverse(weights.tensor, [i for i, a in enumerate(weights.axes) if a in taps])
     out = [a for a in range(rank) if a not in taps]
-    result = product(
+    result = contracted(
         labelled(seen, before + positions + taps + after), Factor(flipped, weights.axes), out
     )
     return aligned(result, out)
 
 
-def _trims_margins(node: Node, user: Node | None) -> bool:
+def _trims_margins(node: Node[OverlapParams], user: Node) -> bool:
     """Whether `user` is a slice that only takes off what padding a convolution's input added."""
-    if not user or user.primitive is not layout.slice or set(user.params.steps) != {1}:
+    if user.primitive is not layout.slice or set(user.params.steps) != {1}:
         return False
     window, full = node.params.window, node.output.dims
     reach = dict(enumerate(window.spans, window.axis))
@@ -95,21 +99,25 @@ def _trims_margins(node: Node, user: Node | None) -> bool:
 
 
 def convolve_backwards(graph: Graph) -> Graph:
+    """Replaces each such overlap_add, together with the slice that trims it, if there is one."""
     sums = [n for n in graph.nodes if n.primitive is overlap_add and may_fuse(scope_of(n))]
-    users, plans = users_of(graph) if sums else {}, {}
+    users = users_of(graph) if sums else {}
+    plans: dict[Node, tuple[Node[OverlapParams], list[tuple[Factor, Factor]]]] = {}
     for node in sums:
-        operands = [_operands(node, term) for term in _terms(node.inputs[0])]
-        if node.inputs[0].type.size and all(operands):
+        terms = _terms(node.inputs[0])
+        operands = [pair for term in terms if (pair := _operands(node, term))]
+        if node.inputs[0].type.size and len(operands) == len(terms):
             user, *others = users[node.output]
-            plans[user if not others and _trims_margins(node, user) else node] = node, operands
+            last = user if user and not others and _trims_margins(node, user) else node
+            plans[last] = node, operands
 
-    def visit(last: Node, values: dict[Symbol, Any]) -> Any:
+    def visit(last: Node, values: Values) -> Tensor | None:
         if last not in plans:
             return None
         node, operands = plans[last]
         dims = last.output.dims
         starts = last.params.starts if last.primitive is layout.slice else (0,) * len(dims)
-        pairs = ([Factor(values[f.tensor], f.axes) for f in pair or ()] for pair in operands)
+        pairs = ([f.rebuilt(values) for f in pair] for pair in operands)
         return functools.reduce(add, [_convolved(node, dy, w, dims, starts) for dy, w in pairs])
 
     return rewrite(graph, visit) if plans else graph

@@ -1,37 +1,51 @@
 """Tensors with labelled axes, in which products can be rearranged. Axes of size 1 have no label."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.rewriting import made_by, rule
+from tapeflow._src.compiler.passes.matching import made_by
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.primitives.reductions import reduce_sum
 
+ELEMENT_COST = 8  # Of reading or writing one element, in multiply-adds of a large matmul.
+
+Label = int
+
 
 class Factor(NamedTuple):
-    tensor: Any
-    axes: tuple[Any, ...]  # The label of each axis of the tensor, or None if its size is 1.
+    tensor: Tensor
+    axes: tuple[
+        Label | None, ...
+    ]  # The label of each axis of the tensor, or None if its size is 1.
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[Label, ...]:
         return tuple(label for label in self.axes if label is not None)
 
     @property
-    def sizes(self) -> dict[Any, int]:
+    def sizes(self) -> dict[Label, int]:
         pairs = zip(self.axes, self.tensor.dims, strict=True)
         return {label: size for label, size in pairs if label is not None}
 
+    def rebuilt(self, values: Mapping[Symbol, Tensor]) -> "Factor":
+        """The same factor in the graph that a rewrite is building."""
+        assert isinstance(self.tensor, Symbol)
+        return Factor(values[self.tensor], self.axes)
 
-def labelled(tensor: Any, labels: Sequence[Any]) -> Factor:
+
+def labelled(tensor: Tensor, labels: Sequence[Label | None]) -> Factor:
     """Labels the axes of `tensor` with the last of `labels`, as broadcasting aligns them."""
     pairs = zip(labels[len(labels) - len(tensor.dims) :], tensor.dims, strict=True)
     return Factor(tensor, tuple(None if size == 1 else label for label, size in pairs))
 
 
-def _long_axes(x: Any) -> list[int]:
+def _long_axes(x: Tensor) -> list[int]:
     return [size for size in x.dims if size != 1]
 
 
@@ -52,37 +66,40 @@ def underlying(factor: Factor) -> Factor:
     return factor
 
 
-def squeezed(factor: Factor) -> Any:
+def squeezed(factor: Factor) -> Tensor:
     return reshape(factor.tensor, _long_axes(factor.tensor))
 
 
-def summed(factor: Factor, kept: Iterable[Hashable]) -> Factor:
+def summed(factor: Factor, kept: Iterable[Label]) -> Factor:
     """Sums over the labels that are not in `kept`."""
     kept, labels = set(kept), factor.labels
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
     return Factor(reduce_sum(squeezed(factor), axes), tuple(a for a in labels if a in kept))
 
 
-def aligned(factor: Factor, labels: Sequence[Any]) -> Any:
+def aligned(factor: Factor, labels: Sequence[Label]) -> Tensor:
     """The tensor with one axis for each of `labels`, of size 1 where the factor lacks it."""
     own, sizes = factor.labels, factor.sizes
     ordered = permute(squeezed(factor), [own.index(label) for label in labels if label in own])
     return reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
-def operands_of(x: Any, y: Any, left: Sequence[int], right: Sequence[int]) -> tuple[Factor, Factor]:
+def operands_of(
+    x: Tensor, y: Tensor, left: Sequence[Label | None], right: Sequence[Label | None]
+) -> tuple[Factor, Factor]:
     return labelled(x, left), labelled(y, right)
 
 
-def product(a: Factor, b: Factor, out: Sequence[Any]) -> Factor:
+def contracted(a: Factor, b: Factor, out: Sequence[Label]) -> Factor:
     """Contracts two factors down to those of the labels in `out` that they have."""
     a, b = summed(a, {*out, *b.labels}), summed(b, {*out, *a.labels})
     labels = tuple(label for label in out if label in a.labels or label in b.labels)
     return Factor(contract(a.tensor, b.tensor, a.labels, b.labels, labels), labels)
 
 
-@rule(contract)
-def contraction_of_plain_operands(_: Any, params: ContractParams, x: Any, y: Any) -> Any:
+def contraction_of_plain_operands(
+    _: Primitive, params: ContractParams, x: Symbol, y: Symbol
+) -> Tensor | None:
     """Drops axes of size 1, and takes permutations and broadcasts into the labels."""
     result = contract.infer([x.type, y.type], params)
     if not x.type.size or not y.type.size:
@@ -93,8 +110,8 @@ def contraction_of_plain_operands(_: Any, params: ContractParams, x: Any, y: Any
     sizes = given[0].sizes | given[1].sizes
     if plain or any(label not in (*a.labels, *b.labels, *params.out) for label in sizes):
         return None
-    return broadcast(aligned(product(a, b, params.out), params.out), result.dims)
+    return broadcast(aligned(contracted(a, b, params.out), params.out), result.dims)
 
 
-def volume(labels: Iterable[Any], sizes: dict[Any, int]) -> int:
+def volume(labels: Iterable[Label], sizes: dict[Label, int]) -> int:
     return math.prod(sizes[label] for label in set(labels))

@@ -4,37 +4,39 @@ Each table is zero but for a few rows, so the sums can be taken over those rows 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.algebra import ELEMENT_COST
-from tapeflow._src.compiler.passes.rewriting import made_by, rule
-from tapeflow._src.compiler.passes.rules import uniform_value
+from tapeflow._src.compiler.passes.factors import ELEMENT_COST
+from tapeflow._src.compiler.passes.matching import made_by, uniform_value
+from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import equal, mul
-from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import select
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import full, insert_axes, reshape
-from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.reductions import ReduceParams, reduce_sum
 
 
 class _Tables(NamedTuple):
     dims: tuple[int, ...]  # Of one table.
-    indices: Any  # [batch, lookups]
-    rows: Any  # [batch, lookups, elements of a row]
+    indices: Tensor  # [batch, lookups]
+    rows: Tensor  # [batch, lookups, elements of a row]
 
-    def weighted_sum(self, weights: Any) -> Any:
+    def weighted_sum(self, weights: Tensor) -> Tensor:
         rows = mul(self.rows, reshape(weights, (weights.type.size, 1, 1)))
         empty = full((self.dims[0], rows.dims[2]), 0, rows.dtype)
         return reshape(scatter(empty, self.indices, rows, "add"), self.dims)
 
-    def squared_norms(self) -> Any:
+    def squared_norms(self) -> Tensor:
         """Two rows of an example meet in its table if their indices are equal."""
         products = contract(self.rows, self.rows, tuple("bik"), tuple("bjk"), tuple("bij"))
         meet = equal(insert_axes(self.indices, [1]), insert_axes(self.indices, [2]))
         return reduce_sum(select(meet, products, 0), [1, 2])
 
 
-def _sparse_tables(x: Any) -> _Tables | None:
+def _sparse_tables(x: Tensor) -> _Tables | None:
     node = made_by(x, scatter)
     if not node or node.params != ScatterParams("add", axis=1, batch=1) or not x.dtype.is_floating:
         return None
@@ -46,8 +48,9 @@ def _sparse_tables(x: Any) -> _Tables | None:
     return _Tables(x.dims[1:], reshape(indices, (count, lookups)), flat)
 
 
-@rule(contract)
-def weighted_sum_of_sparse_tables(_: Any, params: Any, x: Any, y: Any) -> Any:
+def weighted_sum_of_sparse_tables(
+    _: Primitive, params: ContractParams, x: Symbol, y: Symbol
+) -> Tensor | None:
     left, right, out = params.left, params.right, params.out
     for weights, tables, own, labels in ((x, y, left, right), (y, x, right, left)):
         fits = own == labels[:1] and out == labels[1:] and len(labels) == len(tables.dims)
@@ -56,8 +59,7 @@ def weighted_sum_of_sparse_tables(_: Any, params: Any, x: Any, y: Any) -> Any:
     return None
 
 
-@rule(reduce_sum)
-def sum_of_sparse_tables(_: Any, params: Any, x: Any) -> Any:
+def sum_of_sparse_tables(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor | None:
     product, axes = made_by(x, mul), params.axes
     if axes == (0,) and (found := _sparse_tables(x)):
         return found.weighted_sum(full(x.dims[:1], 1, x.dtype))

@@ -1,50 +1,63 @@
 """Computing only the part of a contraction that is read."""
 
-from typing import Any
+from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.factors import Factor, aligned, labelled, underlying
-from tapeflow._src.compiler.passes.rewriting import made_by, may_fuse, rewrite, scope_of, users_of
+from tapeflow._src.compiler.passes.factors import aligned, labelled, underlying
+from tapeflow._src.compiler.passes.matching import Users, made_by, may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.contraction import ContractParams, contract
+
+_MOST_READ = 0.8  # If more of a result is read, one large contraction beats several smaller ones.
 
 
-def _share_read(x: Symbol, users: dict[Symbol, list[Any]]) -> float:
+class _Source(NamedTuple):
+    """The contraction that a slice takes from."""
+
+    node: Node[ContractParams]
+    axes: tuple[int | None, ...]  # The axis of the slice that each axis of its result becomes.
+
+
+def _share_read(x: Symbol, users: Users) -> float:
     """How much of `x` its readers take in all, where 1 is the whole of it once."""
     total = 0.0
     for user in users[x]:
         if user and user.primitive in (layout.reshape, layout.permute):
             total += _share_read(user.output, users)
+        elif user and user.primitive is layout.slice:
+            total += user.output.type.size / x.type.size
         else:
-            sliced = user and user.primitive is layout.slice
-            total += user.output.type.size / x.type.size if sliced else 1
+            total += 1
     return total
 
 
-def _source(node: Node) -> Factor | None:
-    """The contraction that a slice takes from, labelled by the axes of the slice."""
+def _source(node: Node) -> _Source | None:
     if node.primitive is not layout.slice or not node.output.type.size:
         return None
     x = node.inputs[0]
     factor = underlying(labelled(x, range(len(x.dims))))
     inner = made_by(factor.tensor, contract)
-    together = inner and scope_of(inner) == scope_of(node) and may_fuse(scope_of(node))
-    return factor if together and factor.tensor.type.size == x.type.size else None
+    if not inner or scope_of(inner) != scope_of(node) or not may_fuse(scope_of(node)):
+        return None
+    return _Source(inner, factor.axes) if inner.output.type.size == x.type.size else None
 
 
 def slice_operands(graph: Graph) -> Graph:
     """A slice of a contraction is a contraction of slices, which pays if some is left unread."""
-    sources = {node: factor for node in graph.nodes if (factor := _source(node))}
+    sources = {node: source for node in graph.nodes if (source := _source(node))}
     users = users_of(graph) if sources else {}
-    sources = {node: f for node, f in sources.items() if _share_read(f.tensor, users) <= 0.8}
+    sources = {n: s for n, s in sources.items() if _share_read(s.node.output, users) <= _MOST_READ}
 
-    def visit(node: Node, values: dict[Symbol, Any]) -> Any:
+    def visit(node: Node[layout.SliceParams], values: Values) -> Tensor | None:
         if node not in sources:
             return None
         source = sources[node]
-        inner, cut = source.tensor.node, node.params
+        inner, cut = source.node, node.params
         region = list(zip(cut.dims, cut.starts, cut.steps, strict=True))
-        taken = {a: region[axis] for a, axis in zip(inner.params.out, source.axes, strict=True)}
+        pairs = zip(inner.params.out, source.axes, strict=True)
+        taken = {label: region[axis] for label, axis in pairs if axis is not None}
         operands = []
         for x, side in zip(inner.inputs, (inner.params.left, inner.params.right), strict=True):
             labels = zip(side, x.dims, strict=True)

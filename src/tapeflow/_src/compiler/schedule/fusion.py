@@ -6,7 +6,7 @@ than everything it reads, so no cycle can form.
 
 import collections
 
-from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
+from tapeflow._src.compiler.passes.matching import may_fuse, scope_of
 from tapeflow._src.compiler.schedule.access import Access, access, in_order, nest
 from tapeflow._src.compiler.schedule.lowering import Item, Lowering
 from tapeflow._src.compiler.schedule.steps import Buffer, LoopNest, Schedule, Step, Store

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of
+from tapeflow._src.compiler.passes.matching import may_fuse, scope_of
 from tapeflow._src.compiler.schedule.access import Access, extents_of, nest
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tapeflow._src.compiler.passes.rewriting import may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import may_fuse, scope_of, users_of
 from tapeflow._src.compiler.schedule.access import VIEWS
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.primitives import layout

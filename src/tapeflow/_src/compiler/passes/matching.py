@@ -1,0 +1,67 @@
+"""Looking at the nodes around a value, as far as compile scopes allow."""
+
+import collections
+from typing import Protocol, overload
+
+import numpy as np
+
+from tapeflow._src.ir.graph import Graph, Node, Params, Symbol
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.layout import broadcast
+
+# The distinct nodes that read each value, with None for being an output of the graph.
+Users = dict[Symbol, list[Node | None]]
+
+
+class Scope(Protocol):
+    """A `jit_scope`, as the compiler sees it. Nothing is rewritten or fused across two of them."""
+
+    @property
+    def compile(self) -> bool: ...
+
+
+def scope_of(node: Node) -> Scope | None:
+    return node.origin.scope if node.origin else None
+
+
+def may_fuse(scope: Scope | None) -> bool:
+    return scope is None or scope.compile
+
+
+@overload
+def made_by(x: Tensor, primitive: Primitive[Params], /) -> Node[Params] | None: ...
+@overload
+def made_by(x: Tensor, first: Primitive, second: Primitive, /, *more: Primitive) -> Node | None: ...
+def made_by(x: Tensor, *primitives: Primitive) -> Node | None:
+    """The node behind `x`, if it is one of `primitives` and a rule may look into it.
+
+    While a graph is being rebuilt, that takes the node to be in the scope of the call at hand.
+    """
+    if not isinstance(x, Symbol) or (node := x.node) is None or node.primitive not in primitives:
+        return None
+    if not x.trace.open:
+        return node
+    origin = x.trace.origin
+    return node if scope_of(node) == (origin.scope if origin else None) else None
+
+
+def uniform_value(x: Symbol) -> np.generic | None:
+    """The value that every element of `x` is known to have, or None."""
+    if spread := made_by(x, broadcast):
+        x = spread.inputs[0]
+    node = x.node
+    if node is None or node.primitive is not constant or x.type.size != 1:
+        return None
+    return node.params.value.array.ravel()[0]
+
+
+def users_of(graph: Graph) -> Users:
+    users: Users = collections.defaultdict(list)
+    for node in graph.nodes:
+        for x in dict.fromkeys(node.inputs):
+            users[x].append(node)
+    for x in dict.fromkeys(graph.outputs):
+        users[x].append(None)
+    return users

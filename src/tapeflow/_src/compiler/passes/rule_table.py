@@ -1,0 +1,77 @@
+"""The simplification rules of each primitive, in the order in which they are tried."""
+
+from collections.abc import Callable
+from typing import Concatenate
+
+from tapeflow._src.compiler.passes import factors, lookups, rules
+from tapeflow._src.ir.graph import Params
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
+from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.reductions import Extremum, reduce_prod, reduce_sum
+from tapeflow._src.primitives.transcendental import power
+from tapeflow._src.primitives.windows import overlap_add, windows
+
+# Takes the primitive, parameters and operands of a call. Returns an equal value, which ends the
+# search, or None.
+Rule = Callable[Concatenate[Primitive[Params], Params, ...], Tensor | None]
+
+
+def _row(primitive: Primitive[Params], *tried: Rule[Params]) -> tuple[Primitive, tuple[Rule, ...]]:
+    """Lets the type checker hold each rule to the parameters of its primitive."""
+    return primitive, tried
+
+
+_ELEMENTWISE: tuple[Rule, ...] = (rules.fold_scalars, rules.compute_before_broadcasting)
+
+RULES: dict[Primitive, tuple[Rule, ...]] = dict(
+    [
+        _row(
+            add,
+            rules.drop_neutral_operands,
+            rules.sum_of_adjacent_pads,
+            rules.add_scattered_rows_in_place,
+            *_ELEMENTWISE,
+        ),
+        _row(sub, *_ELEMENTWISE, rules.drop_neutral_operands),
+        _row(mul, rules.drop_neutral_operands, *_ELEMENTWISE),
+        _row(mul_no_nan, rules.drop_neutral_operands, rules.mul_by_a_known_factor, *_ELEMENTWISE),
+        _row(div, rules.drop_neutral_operands, *_ELEMENTWISE),
+        _row(neg, rules.double_negation, *_ELEMENTWISE),
+        _row(power, rules.small_power, *_ELEMENTWISE),
+        _row(select, *_ELEMENTWISE, rules.known_condition),
+        _row(layout.reshape, rules.layout_of_a_uniform_value, rules.repeated_reshape_or_broadcast),
+        _row(
+            layout.broadcast,
+            rules.repeated_reshape_or_broadcast,
+            rules.broadcast_that_repeats_nothing,
+        ),
+        _row(layout.permute, rules.layout_of_a_uniform_value, rules.repeated_or_trivial_permute),
+        _row(
+            layout.slice,
+            rules.layout_of_a_uniform_value,
+            rules.slice_of_one_part,
+            rules.slice_that_undoes_a_pad,
+        ),
+        _row(layout.concat, rules.concat_of_concats),
+        _row(gather, rules.gather_at_known_places),
+        _row(windows, rules.layout_of_a_uniform_value, rules.windows_of_one_element),
+        _row(overlap_add, rules.overlap_of_one_element),
+        _row(reduce_sum, rules.reduction_of_one_element, lookups.sum_of_sparse_tables),
+        _row(reduce_prod, rules.reduction_of_one_element),
+        _row(
+            contract, factors.contraction_of_plain_operands, lookups.weighted_sum_of_sparse_tables
+        ),
+    ]
+)
+
+# For a primitive that has no row above, by its exact class: a subclass may mean something else.
+CLASS_RULES: dict[type[Primitive], tuple[Rule, ...]] = {
+    Elementwise: _ELEMENTWISE,
+    Cast: _ELEMENTWISE,
+    Extremum: (rules.reduction_of_one_element,),
+}
