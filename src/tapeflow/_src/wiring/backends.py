@@ -12,8 +12,6 @@ from tapeflow._src.runtime.devices import CPU, Device, DeviceKind
 
 
 def _compile_for_cpu(graph: Graph) -> Program:
-    import tapeflow._src.backends.cpu.control  # noqa: F401
-    import tapeflow._src.backends.cpu.effects  # noqa: F401
     from tapeflow._src.backends.cpu.program import compile_program
 
     return compile_program(graph)
