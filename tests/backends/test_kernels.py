@@ -17,6 +17,7 @@ from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.interpreter import build, interpret
 from tapeflow._src.primitives import arithmetic, reductions
 from tapeflow._src.primitives.elementwise import Elementwise, cast
+from tapeflow._src.runtime.backend import forget_programs
 
 NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 DTYPES = [dtypes.as_dtype(name) for name in NAMES.split()]
@@ -175,6 +176,16 @@ def test_an_allocation_that_cannot_succeed_raises():
 VECTOR = np.arange(2000, dtype=np.float32)
 
 
+@pytest.fixture(params=[(16, 16), (32, 16), (64, 32)], ids=lambda shape: f"{shape[0]} bytes")
+def nothing_compiled(request, monkeypatch):
+    """Compiles for each vector width in turn, as if no test had run before."""
+    monkeypatch.setattr(jit, "_loaded", {})
+    forget_programs()
+    with target.overridden(target.like_host(*request.param)):
+        yield
+    forget_programs()
+
+
 @pytest.mark.parametrize(
     "compute",
     [
@@ -185,11 +196,12 @@ VECTOR = np.arange(2000, dtype=np.float32)
     ],
     ids=["scalars", "indices", "lengths", "lengths of a mean"],
 )
-def test_a_thousand_different_eager_calls_need_a_handful_of_kernels(compute):
+def test_many_different_eager_calls_need_a_handful_of_kernels(compute, nothing_compiled):
     x, before = tf.constant(VECTOR), jit.statistics.kernels
-    for i in range(1000):
+    # Every length up to a round of the widest vectors, and then every remainder by such a round.
+    for i in [*range(70), *range(70, 1000, 13)]:
         np.testing.assert_allclose(compute(x, i), compute(VECTOR, i), rtol=1e-6)
-    assert jit.statistics.kernels - before <= 8
+    assert 0 < jit.statistics.kernels - before <= 8
 
 
 OTHERS = {

@@ -92,7 +92,10 @@ class _Describer:
 
     def strides(self, at: Access) -> tuple[Number, ...]:
         """In the order of the loops. Those that decide how to load a vector are built in."""
-        strides, plan = self.plan.strides(at), self.plan
+        plan = self.plan
+        if not at.runs and not plan.reduced and not self.specialize:
+            return (1,)  # Any stride serves a single point. This one shares short vectors' kernel.
+        strides = plan.strides(at)
         built_in = [s == 0 or (s == 1 and axis == plan.vector) for axis, s in enumerate(strides)]
         return tuple(strides[a] if built_in[a] else self.number(strides[a]) for a in plan.order)
 
