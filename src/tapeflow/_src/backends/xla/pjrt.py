@@ -88,9 +88,10 @@ class Engine:
         ]
 
         def run(arrays: list[_jax.Array]) -> list[_jax.Array]:
-            return loaded.execute_sharded(arrays).consume_with_handlers(handlers)
+            running = self._call(loaded.execute_sharded, arrays)
+            return self._call(running.consume_with_handlers, handlers)
 
-        return functools.partial(self._call, run)
+        return run
 
     def optimized_hlo(self, module: str) -> str:
         return str(self._load(module).get_hlo_text())
