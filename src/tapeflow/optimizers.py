@@ -1,15 +1,40 @@
 """Optimizers: rules that move variables against their gradients."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import tapeflow as tf
 from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.trace import recording, with_autograph
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.tensor import Reference
+from tapeflow._src.state.nests import TensorNest
+from tapeflow._src.state.variables import Variable
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+
+_LearningRate: TypeAlias = "TensorLike | Callable[[Variable], TensorLike]"
+_Gradient: TypeAlias = Tensor | IndexedSlices
+_Slots: TypeAlias = dict[str, Variable]  # An optimizer's state for one variable, by name.
+
+
+class _OptionsWithoutDecay(TypedDict, total=False):
+    clipnorm: float | None
+    clipvalue: float | None
+    global_clipnorm: float | None
+    name: str | None
+
+
+class _Options(_OptionsWithoutDecay, total=False):
+    """The arguments of `Optimizer`, which its subclasses take as keywords and pass on."""
+
+    weight_decay: float | None
 
 
 def _in_range(what: str, value: float) -> float:
@@ -19,24 +44,36 @@ def _in_range(what: str, value: float) -> float:
 
 
 @op("x", "rate", "decay")
-def _decayed(x: Any, rate: Any, decay: Any) -> Any:
+def _decayed(x: TensorLike, rate: TensorLike, decay: TensorLike) -> Tensor:
     (x,) = to_tensors(x)
     return x - x * (tf.cast(rate, x.dtype) * decay)
 
 
 class Optimizer(tf.Module):
-    """What all optimizers share. Their state is variables, so it compiles and checkpoints.
+    """The base of all optimizers. Their state is variables, so it compiles and checkpoints.
 
-    `learning_rate` is a number, which may be assigned later, or a function of the step count.
-    `weight_decay` shrinks variables by that share of the rate, apart from the gradient. Gradients
-    may be clipped by value, by their own norms, or by their joint norm.
+    At most one of the three kinds of clipping may be given.
+
+    Args:
+        learning_rate: A number, which may be assigned later, a variable, or a function of the
+            number of steps taken.
+        weight_decay: Before each step, variables shrink by the fraction `weight_decay *
+            learning_rate`, whatever their gradients.
+        clipnorm: Scales each gradient down to at most this norm.
+        clipvalue: Limits each element of a gradient to this magnitude.
+        global_clipnorm: Scales all gradients down together, to at most this joint norm.
+        name: A name for the optimizer and its variables.
+
+    Attributes:
+        iterations: An int64 variable that counts the steps.
+        slots: For each variable, in order of first use, a dict of the state that is kept for it.
     """
 
     _slot_names: tuple[str, ...] = ()
 
     def __init__(
         self,
-        learning_rate: Any,
+        learning_rate: _LearningRate,
         weight_decay: float | None = None,
         clipnorm: float | None = None,
         clipvalue: float | None = None,
@@ -48,16 +85,16 @@ class Optimizer(tf.Module):
         super().__init__(name)
         self.weight_decay, self.clipnorm = weight_decay, clipnorm
         self.clipvalue, self.global_clipnorm = clipvalue, global_clipnorm
-        self.slots: list[dict[str, Any]] = []  # For each variable, in order of first use.
-        self._positions: dict[Any, int] = {}
+        self.slots: list[_Slots] = []  # For each variable, in order of first use.
+        self._positions: dict[Reference, int] = {}  # Where each variable's slots are.
         with self.name_scope:
-            self.iterations: Any = tf.Variable(0, False, name="iterations", dtype=tf.int64)
+            self.iterations = tf.Variable(0, False, name="iterations", dtype=tf.int64)
             if not callable(learning_rate) and not isinstance(learning_rate, tf.Variable):
                 rate = tf.cast(
                     tf.convert_to_tensor(learning_rate, dtype_hint=tf.float64), "float64"
                 )
                 learning_rate = tf.Variable(rate, False, name="learning_rate")
-        self._learning_rate = learning_rate
+        self._learning_rate: Variable | Callable[[Variable], TensorLike] = learning_rate
 
     @property
     def learning_rate(self) -> Any:
@@ -66,13 +103,17 @@ class Optimizer(tf.Module):
         return rate(self.iterations) if callable(rate) else rate
 
     @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
-        if callable(self._learning_rate):
+    def learning_rate(self, value: TensorLike) -> None:
+        if not isinstance(self._learning_rate, tf.Variable):
             raise TypeError("the learning rate follows a schedule, so it cannot be set")
         self._learning_rate.assign(value)
 
-    def build(self, variables: Iterable[Any]) -> None:
-        """Makes the state for these variables now, rather than at their first step."""
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Makes the state for some variables now, rather than at their first step.
+
+        Args:
+            variables: The variables. Those that already have state keep it.
+        """
         for variable in variables:
             if not isinstance(variable, tf.Variable):
                 raise TypeError(f"an optimizer updates variables, not {variable!r}")
@@ -80,19 +121,29 @@ class Optimizer(tf.Module):
                 self._positions[variable.ref()] = len(self.slots)
                 self.slots.append({name: self._slot(variable, name) for name in self._slot_names})
 
-    def _slot(self, variable: Any, name: str) -> Any:
+    def _slot(self, variable: Variable, name: str) -> Variable:
         with tf.init_scope(), self.name_scope:
             path = f"{variable.name.removesuffix(':0')}/{name}"
             return tf.Variable(lambda: tf.zeros(variable.shape, variable.dtype), False, name=path)
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]]) -> Any:
-        """Takes one step, for each (gradient, variable) pair whose gradient is not None.
+    def apply_gradients(
+        self, grads_and_vars: Iterable[tuple[TensorLike | IndexedSlices | None, Variable]]
+    ) -> Any:
+        """Takes one step.
 
-        In a `tf.Graph`, returns the operation that takes the step.
+        Args:
+            grads_and_vars: Pairs of a gradient and its variable. A variable whose gradient is None
+                does not move.
+
+        Returns:
+            The variable `iterations`. In a `tf.Graph`, the operation that takes the step.
+
+        Raises:
+            ValueError: If every gradient is None, or one has another shape than its variable.
         """
-        pairs = [(g, variable) for g, variable in grads_and_vars]
-        self.build(variable for _, variable in pairs)
-        pairs = [(_checked(g, variable), variable) for g, variable in pairs if g is not None]
+        given = [(g, variable) for g, variable in grads_and_vars]
+        self.build(variable for _, variable in given)
+        pairs = [(_checked(g, variable), variable) for g, variable in given if g is not None]
         if not pairs:
             raise ValueError("no gradient was given for any variable")
         with recording(()):
@@ -105,10 +156,26 @@ class Optimizer(tf.Module):
                     variable.assign(variable.constraint(variable.read_value()))
             last = self.iterations.assign(step)
         trace = current_trace()
-        return last if trace is None or trace is not trace.base else last.op
+        in_graph = trace is not None and trace is trace.base
+        return last.op if in_graph else last
 
-    def minimize(self, loss: Any, var_list: Any, tape: Any = None) -> Any:
-        """Takes one step on `loss`: a function, or a tensor that `tape` or a graph recorded."""
+    def minimize(
+        self,
+        loss: Tensor | Callable[[], Tensor],
+        var_list: TensorNest,
+        tape: tf.GradientTape | None = None,
+    ) -> Any:
+        """Computes the gradients of a loss, and takes one step.
+
+        Args:
+            loss: A function of no arguments that returns the loss, or a tensor that `tape` or a
+                graph recorded.
+            var_list: The variables to move, in any nest.
+            tape: The tape that recorded `loss`, if that is a tensor.
+
+        Returns:
+            What `apply_gradients` returns.
+        """
         variables = tf.nest.flatten(var_list)
         if callable(loss):
             with tf.GradientTape() as tape:
@@ -119,7 +186,7 @@ class Optimizer(tf.Module):
         gradients: Callable[..., Any] = tf.gradients if tape is None else tape.gradient
         return self.apply_gradients(zip(gradients(loss, variables), variables, strict=True))
 
-    def _clipped(self, gradients: list[Any]) -> list[Any]:
+    def _clipped(self, gradients: Sequence[_Gradient]) -> Sequence[_Gradient]:
         if self.clipnorm is self.clipvalue is self.global_clipnorm is None:
             return gradients
         # Rows that are listed twice must be summed before they are measured.
@@ -130,11 +197,14 @@ class Optimizer(tf.Module):
             return [tf.clip_by_value(g, -self.clipvalue, self.clipvalue) for g in dense]
         return [tf.clip_by_norm(g, self.clipnorm) for g in dense]
 
-    def _update(self, variable: Any, g: Any, slots: dict[str, Any], rate: Any, step: Any) -> None:
+    def _update(
+        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+    ) -> None:
+        """Moves one variable and its slots. `step` counts from 1."""
         raise NotImplementedError
 
 
-def _checked(gradient: Any, variable: Any) -> Any:
+def _checked(gradient: TensorLike | IndexedSlices, variable: Variable) -> _Gradient:
     """Finds a bad gradient before any variable has moved."""
     if isinstance(gradient, tf.IndexedSlices):
         return gradient
@@ -147,13 +217,21 @@ def _checked(gradient: Any, variable: Any) -> Any:
 
 
 @op("x", "g", "rate")
-def _descend(x: Any, g: Any, rate: Any) -> Any:
+def _descend(x: TensorLike, g: TensorLike, rate: TensorLike) -> Tensor:
     x, g = to_tensors(x, g)
     return x - tf.cast(rate, x.dtype) * g
 
 
 @op("x", "g", "velocity", "rate", "momentum")
-def _coast(x: Any, g: Any, velocity: Any, rate: Any, momentum: Any, nesterov: bool) -> Any:
+def _momentum_step(
+    x: TensorLike,
+    g: TensorLike,
+    velocity: TensorLike,
+    rate: TensorLike,
+    momentum: TensorLike,
+    nesterov: bool,
+) -> tuple[Tensor, Tensor]:
+    """The new value and the new velocity."""
     x, g, velocity, momentum = to_tensors(x, g, velocity, momentum)
     push = tf.cast(rate, x.dtype) * g
     velocity = momentum * velocity - push
@@ -161,22 +239,45 @@ def _coast(x: Any, g: Any, velocity: Any, rate: Any, momentum: Any, nesterov: bo
 
 
 class SGD(Optimizer):
-    """Gradient descent. Without momentum, `IndexedSlices` cost only the rows that they touch."""
+    """Gradient descent, with or without momentum.
+
+    Without momentum, clipping or weight decay, a gradient that is an `IndexedSlices` costs only the
+    rows that it touches.
+
+    Args:
+        learning_rate: A number, which may be assigned later, a variable, or a function of the
+            number of steps taken.
+        momentum: The fraction of the last step that carries over to the next: at least 0 and below
+            1.
+        nesterov: Whether to use Nesterov's form of momentum, which looks one step ahead.
+        **kwargs: The other arguments of `Optimizer`: `weight_decay`, `clipnorm`, `clipvalue`,
+            `global_clipnorm` and `name`.
+
+    Examples:
+        >>> x = tf.Variable(1.0)
+        >>> _ = tf.optimizers.SGD(0.25).minimize(lambda: x * x, [x])
+        >>> float(x)
+        0.5
+    """
 
     def __init__(
         self,
-        learning_rate: Any = 0.01,
+        learning_rate: _LearningRate = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[_Options],
     ) -> None:
         self.momentum, self.nesterov = _in_range("momentum", momentum), nesterov
         self._slot_names = ("velocity",) if momentum else ()
         super().__init__(learning_rate, **kwargs)
 
-    def _update(self, variable: Any, g: Any, slots: dict[str, Any], rate: Any, step: Any) -> None:
+    def _update(
+        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+    ) -> None:
         if slots:
-            x, velocity = _coast(variable, g, slots["velocity"], rate, self.momentum, self.nesterov)
+            x, velocity = _momentum_step(
+                variable, g, slots["velocity"], rate, self.momentum, self.nesterov
+            )
             variable.assign(x)
             slots["velocity"].assign(velocity)
         elif isinstance(g, tf.IndexedSlices):
@@ -186,7 +287,14 @@ class SGD(Optimizer):
 
 
 @op("x", "g", "*moments", "rate", "step", "*settings")
-def _adam(x: Any, g: Any, moments: Any, rate: Any, step: Any, settings: Any) -> Any:
+def _adam(
+    x: TensorLike,
+    g: TensorLike,
+    moments: Sequence[TensorLike],
+    rate: TensorLike,
+    step: TensorLike,
+    settings: Sequence[TensorLike],
+) -> tuple[Tensor, ...]:
     """The new value and moments: the mean, the mean square and, for AMSGrad, its peak."""
     x, g, m, v, *peak = to_tensors(x, g, *moments)
     # The corrections are differences of numbers near 1, which float32 would ruin.
@@ -197,27 +305,50 @@ def _adam(x: Any, g: Any, moments: Any, rate: Any, step: Any, settings: Any) -> 
         tf.cast(number, x.dtype) for number in (size, 1 - beta_1, 1 - beta_2, epsilon)
     )
     m, v = m + (g - m) * gain_1, v + (g * g - v) * gain_2
-    moments = [m, v, *(tf.maximum(highest, v) for highest in peak)]
-    return x - size * m / (tf.sqrt(moments[-1]) + epsilon), *moments
+    new_moments = [m, v, *(tf.maximum(highest, v) for highest in peak)]
+    return x - size * m / (tf.sqrt(new_moments[-1]) + epsilon), *new_moments
 
 
 class Adam(Optimizer):
-    """Steps by a moving mean of the gradient, over the root of its moving mean square."""
+    """Steps by a moving mean of the gradient, over the root of its moving mean square.
+
+    Args:
+        learning_rate: A number, which may be assigned later, a variable, or a function of the
+            number of steps taken.
+        beta_1: The fraction of the moving mean that each step keeps.
+        beta_2: The fraction of the moving mean square that each step keeps.
+        epsilon: A small number that is added to the root of the mean square, before that is
+            corrected for its bias.
+        amsgrad: Whether to divide by the largest mean square so far, rather than the present one.
+        **kwargs: The other arguments of `Optimizer`: `weight_decay`, `clipnorm`, `clipvalue`,
+            `global_clipnorm` and `name`.
+
+    Examples:
+        >>> x, optimizer = tf.Variable(1.0), tf.optimizers.Adam(0.1)
+        >>> with tf.GradientTape() as tape:
+        ...     loss = x * x
+        >>> _ = optimizer.apply_gradients([(tape.gradient(loss, x), x)])
+        >>> round(float(x), 4), int(optimizer.iterations)
+        (0.9, 1)
+    """
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: _LearningRate = 0.001,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[_Options],
     ) -> None:
         self.beta_1, self.beta_2 = _in_range("beta_1", beta_1), _in_range("beta_2", beta_2)
-        self.epsilon, self._slot_names = epsilon, ("m", "v", "peak") if amsgrad else ("m", "v")
+        self.epsilon = epsilon
+        self._slot_names = ("m", "v", "peak") if amsgrad else ("m", "v")
         super().__init__(learning_rate, **kwargs)
 
-    def _update(self, variable: Any, g: Any, slots: dict[str, Any], rate: Any, step: Any) -> None:
+    def _update(
+        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+    ) -> None:
         moments, settings = list(slots.values()), [self.beta_1, self.beta_2, self.epsilon]
         values = _adam(variable, g, moments, rate, step, settings)
         for target, value in zip([variable, *moments], values, strict=True):
@@ -225,9 +356,38 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with weight decay. After `weight_decay`, it takes what `Adam` does."""
+    """Adam with weight decay, which acts on the variables and not through their gradients.
+
+    Args:
+        learning_rate: A number, which may be assigned later, a variable, or a function of the
+            number of steps taken.
+        weight_decay: Before each step, variables shrink by the fraction `weight_decay *
+            learning_rate`, whatever their gradients.
+        beta_1: The fraction of the moving mean that each step keeps.
+        beta_2: The fraction of the moving mean square that each step keeps.
+        epsilon: A small number that is added to the root of the mean square, before that is
+            corrected for its bias.
+        amsgrad: Whether to divide by the largest mean square so far, rather than the present one.
+        **kwargs: The other arguments of `Optimizer`: `clipnorm`, `clipvalue`, `global_clipnorm` and
+            `name`.
+
+    Examples:
+        >>> x = tf.Variable(1.0)
+        >>> _ = tf.optimizers.AdamW(0.5, weight_decay=0.5).apply_gradients([(0.0, x)])
+        >>> float(x)
+        0.75
+    """
 
     def __init__(
-        self, learning_rate: Any = 0.001, weight_decay: float = 0.004, *args: Any, **kwargs: Any
+        self,
+        learning_rate: _LearningRate = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        amsgrad: bool = False,
+        **kwargs: Unpack[_OptionsWithoutDecay],
     ) -> None:
-        super().__init__(learning_rate, *args, weight_decay=weight_decay, **kwargs)
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay=weight_decay, **kwargs
+        )

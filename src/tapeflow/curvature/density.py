@@ -1,11 +1,18 @@
 """The density of a spectrum, by stochastic Lanczos quadrature."""
 
+from __future__ import annotations
+
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def quadrature(
@@ -14,7 +21,7 @@ def quadrature(
     """Nodes and weights, by `steps` Lanczos iterations, for the spectrum that `start` sees."""
     basis = np.zeros((min(steps, len(start)), len(start)), start.dtype)
     diagonal: list[float] = []
-    beside: list[float] = []
+    off_diagonal: list[float] = []
     vector = start / np.linalg.norm(start)
     for step in range(len(basis)):
         basis[step], known = vector, basis[: step + 1]
@@ -23,17 +30,27 @@ def quadrature(
         # Rounding brings back directions that were removed, and with them ghost eigenvalues.
         rest = product - (known @ product) @ known
         rest -= (known @ rest) @ known
-        beside.append(float(np.linalg.norm(rest)))
-        if beside[-1] <= 10 * precision * max(map(abs, diagonal + beside)):
+        off_diagonal.append(float(np.linalg.norm(rest)))
+        if off_diagonal[-1] <= 10 * precision * max(map(abs, diagonal + off_diagonal)):
             break
-        vector = rest / beside[-1]
-    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
+        vector = rest / off_diagonal[-1]
+    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal[:-1])
     return nodes, vectors[0] ** 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Density:
-    """An estimate of how eigenvalues are spread: the share `weights[i]` lies near `nodes[i]`."""
+    """An estimate of how the eigenvalues of a matrix are spread, as `density()` returns it.
+
+    Args:
+        nodes: Positions on the axis of eigenvalues, in ascending order.
+        weights: The fraction of the eigenvalues that lies near each node. They sum to 1.
+
+    Examples:
+        >>> density = tf.curvature.Density(np.array([0.0, 1.0]), np.array([0.75, 0.25]))
+        >>> density([0.0, 1.0], width=0.1).round(2)
+        array([2.99, 1.  ])
+    """
 
     nodes: np.ndarray
     weights: np.ndarray
@@ -41,14 +58,32 @@ class Density:
     def _width(self, width: float | None) -> float:
         return width or float(np.ptp(self.nodes) or np.abs(self.nodes).max() or 1) / 100
 
-    def __call__(self, points: Any, width: float | None = None) -> np.ndarray:
-        """Returns the density at `points`, blurred by `width`: 1% of the range unless given."""
+    def __call__(self, points: ArrayLike, width: float | None = None) -> np.ndarray:
+        """Evaluates the density.
+
+        Args:
+            points: Positions on the axis of eigenvalues.
+            width: The deviation of the Gaussian that blurs each node, by default 1% of their range.
+
+        Returns:
+            An array like `points`.
+        """
         width = self._width(width)
         distances = (np.asarray(points)[..., None] - self.nodes) / width
-        return np.exp(-(distances**2) / 2) @ self.weights / (width * np.sqrt(2 * np.pi))  # type: ignore[no-any-return]
+        blurred: np.ndarray = np.exp(-(distances**2) / 2) @ self.weights
+        return blurred / (width * math.sqrt(2 * math.pi))
 
-    def plot(self, axes: Any = None, width: float | None = None, **style: Any) -> Any:
-        """Draws it on a log scale, on Matplotlib's `axes` or new ones, and returns those."""
+    def plot(self, axes: Axes | None = None, width: float | None = None, **style: Any) -> Axes:
+        """Draws the density on a log scale. It needs Matplotlib.
+
+        Args:
+            axes: The Matplotlib axes to draw on, by default those of a new figure.
+            width: The deviation of the Gaussian that blurs each node, by default 1% of their range.
+            **style: Keywords for the line, as Matplotlib's `plot` takes them.
+
+        Returns:
+            The axes.
+        """
         if axes is None:
             try:
                 from matplotlib import pyplot

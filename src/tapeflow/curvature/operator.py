@@ -1,5 +1,7 @@
 """What can be done with a symmetric matrix that is only known by its products."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +12,9 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import tapeflow as tf
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.curvature.density import Density, quadrature
@@ -19,10 +23,24 @@ from tapeflow.func.parameters import Parameters, joined, parted
 
 Multiply = Callable[[np.ndarray], np.ndarray]
 _BLOCK = 32  # The most columns that one pass over the data multiplies.
+# For each choice of eigenvalues, a key that sorts the wanted ones first.
+_SORT_KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "LA": np.negative,
+    "SA": np.positive,
+    "LM": lambda values: -abs(values),
+}
 
 
 class ConvergenceError(RuntimeError):
-    """A solver stopped short. `residual` is its relative error, and `result` what it had found."""
+    """A solver stopped before it reached its tolerance.
+
+    The error keeps `residual` and `result` as attributes.
+
+    Args:
+        message: What went wrong.
+        residual: The relative residual that the solver reached.
+        result: What it had found by then, in the form that it would have returned.
+    """
 
     def __init__(self, message: str, residual: float = math.nan, result: Any = None) -> None:
         super().__init__(message)
@@ -30,7 +48,12 @@ class ConvergenceError(RuntimeError):
 
 
 class Estimate(NamedTuple):
-    """A mean over random probes, and its standard error."""
+    """A mean over random probes, and its standard error.
+
+    Args:
+        value: The estimate.
+        standard_error: The standard deviation of `value`, estimated from the same probes.
+    """
 
     value: Tensor
     standard_error: Tensor
@@ -55,7 +78,7 @@ class Operator:
         """The product with a vector, or with each row of a matrix."""
         raise NotImplementedError
 
-    def _flat(self, value: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    def _flat(self, value: TensorNest) -> tuple[Tensor, Callable[[Tensor], Any]]:
         """A vector, block or nest as a tensor, and the function that gives a result its form."""
         leaves, size = self._parameters.leaves, self.shape[0]
         if nest.is_nested(value):
@@ -75,12 +98,19 @@ class Operator:
         parts = [self._multiply(rows[i : i + _BLOCK]) for i in range(0, rows.dims[0], _BLOCK)]
         return tf.transpose(tf.concat(parts, 0)) if parts else block
 
-    def __matmul__(self, other: Any) -> Any:
-        """Multiplies a vector, the columns of a block, or a nest like the parameters."""
+    def __matmul__(self, other: TensorNest) -> Any:
+        """Multiplies by a vector, or by each column of a matrix.
+
+        Args:
+            other: A vector or matrix with a row for each parameter, or a nest like the parameters.
+
+        Returns:
+            The product, in the form of `other`.
+        """
         block, restore = self._flat(other)
         return restore(self._times(block))
 
-    def __rmatmul__(self, other: Any) -> Tensor:
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
         return tf.transpose(self @ tf.transpose(tf.convert_to_tensor(other, self.dtype)))
 
     def _times_array(self, array: np.ndarray) -> np.ndarray:
@@ -104,12 +134,16 @@ class Operator:
 
             yield multiply
 
-    def _scipy(self, multiply: Multiply) -> Any:
+    def _scipy(self, multiply: Multiply) -> scipy.sparse.linalg.LinearOperator:
         products = dict.fromkeys(["matvec", "rmatvec", "matmat", "rmatmat"], multiply)
         return scipy.sparse.linalg.LinearOperator(self.shape, dtype=self.dtype.numpy, **products)
 
-    def as_linear_operator(self) -> Any:
-        """Returns the matrix as a `scipy.sparse.linalg.LinearOperator`."""
+    def as_linear_operator(self) -> scipy.sparse.linalg.LinearOperator:
+        """Wraps the matrix for SciPy's iterative solvers.
+
+        Returns:
+            A `scipy.sparse.linalg.LinearOperator`, which takes and gives NumPy arrays.
+        """
         return self._scipy(self._times_array)
 
     def _columns(self, task: str) -> Iterator[tuple[int, np.ndarray]]:
@@ -121,16 +155,31 @@ class Operator:
                 yield start, multiply(np.eye(size, width, -start, self.dtype.numpy))
 
     def dense(self) -> Tensor:
-        """Returns the whole matrix, at the cost of a product for each parameter."""
+        """Forms the whole matrix, at the cost of a product for each parameter.
+
+        Returns:
+            A square tensor, whose rows are in the order of `tf.func.ravel(params)`.
+        """
         return tf.constant(np.hstack([block for _, block in self._columns("dense")]))
 
     def solve(
-        self, b: Any, damping: float = 0.0, rtol: float | None = None, maxiter: int = 1000
+        self, b: TensorNest, damping: float = 0.0, rtol: float | None = None, maxiter: int = 1000
     ) -> Any:
-        """Returns x with `(A + damping I) x = b`, by conjugate gradients, in the form of `b`.
+        """Solves `(A + damping I) x = b` for this matrix A, by conjugate gradients.
 
-        The damped matrix should be positive definite. Raises ConvergenceError if the relative
-        residual is not down to `rtol`, by default the root of the dtype's epsilon.
+        The damped matrix should be positive definite.
+
+        Args:
+            b: A vector, a matrix of such columns, or a nest like the parameters.
+            damping: What to add to the diagonal.
+            rtol: The relative residual to reach, by default the root of the dtype's epsilon.
+            maxiter: The most iterations for one column. Each takes a product.
+
+        Returns:
+            `x`, in the form of `b`.
+
+        Raises:
+            ConvergenceError: If the true residual is still above `rtol` at the end.
         """
         block, restore = self._flat(b)
         columns = block.numpy().reshape(self.shape[0], -1).T
@@ -159,23 +208,35 @@ class Operator:
     def eigh(
         self, k: int = 1, which: str = "LA", tol: float | None = None, maxiter: int = 100
     ) -> tuple[Tensor, Tensor]:
-        """Returns the top `k` eigenvalues, first to last, and their eigenvectors as columns.
+        """Finds the eigenvalues at one end of the spectrum, by Lanczos iteration.
 
-        `which` is "LA" for the largest, "SA" for the smallest or "LM" for the largest in
-        magnitude. Raises ConvergenceError if `maxiter` restarts of Lanczos do not reach the
-        relative residual `tol`, by default the root of the dtype's epsilon.
+        Args:
+            k: The number of eigenvalues.
+            which: "LA" for the largest, "SA" for the smallest, or "LM" for the largest in
+                magnitude.
+            tol: The relative residual to reach, by default the root of the dtype's epsilon.
+            maxiter: The most restarts of the iteration.
+
+        Returns:
+            A vector of `k` eigenvalues, the most extreme first, and a matrix with their
+            eigenvectors as columns.
+
+        Raises:
+            ConvergenceError: If `tol` is not reached.
         """
-        size, ranks = self.shape[0], {"LA": np.negative, "SA": np.positive, "LM": lambda x: -abs(x)}
-        if not 1 <= k <= size or which not in ranks:
-            raise ValueError(f"k must be from 1 to {size}, and which one of {list(ranks)}")
-        if size <= max(2 * k + 1, 20):  # As many products as Lanczos would start with.
+        size = self.shape[0]
+        if not 1 <= k <= size or which not in _SORT_KEYS:
+            raise ValueError(f"k must be from 1 to {size}, and which one of {list(_SORT_KEYS)}")
+        if size <= max(2 * k + 1, 20):  # Lanczos would take at least as many products.
             values, vectors = scipy.linalg.eigh(self.dense().numpy())
         else:
             values, vectors = self._lanczos(k, which, tol or math.sqrt(self._precision), maxiter)
-        order = np.argsort(ranks[which](values))[:k]  # type: ignore[operator]
+        order = np.argsort(_SORT_KEYS[which](values))[:k]
         return tf.constant(values[order]), tf.constant(vectors[:, order])
 
-    def _lanczos(self, k: int, which: str, tol: float, maxiter: int) -> Any:
+    def _lanczos(
+        self, k: int, which: str, tol: float, maxiter: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         start = np.random.default_rng(0).standard_normal(self.shape[0], self.dtype.numpy)
         with self._counting("eigh") as multiply:
             matrix = self._scipy(multiply)
@@ -206,11 +267,14 @@ class Operator:
         signs = random.integers(0, 2, (count, self.shape[0]), np.int8)
         return (2 * signs - 1).astype(self.dtype.numpy)
 
-    def _estimate(self, task: str, reduce: Any, samples: int, seed: int) -> Estimate:
+    def _estimate(
+        self, task: str, reduce: Callable[[np.ndarray], np.ndarray], samples: int, seed: int
+    ) -> Estimate:
         """The mean of reduce(z * Az) over vectors z of random signs (Hutchinson's estimator)."""
         if samples < 2:
             raise ValueError(f"a standard error needs at least 2 samples, not {samples}")
-        random, total, squares = np.random.default_rng(seed), 0.0, 0.0
+        random = np.random.default_rng(seed)
+        total = squares = np.zeros(())
         with self._counting(task, samples) as multiply:
             for done in range(0, samples, _BLOCK):
                 probes = self._probes(min(_BLOCK, samples - done), random).T
@@ -220,25 +284,48 @@ class Operator:
         error = np.sqrt(np.maximum(squares / samples - mean**2, 0) / (samples - 1))
         return Estimate(tf.constant(mean, self.dtype), tf.constant(error, self.dtype))
 
-    def diagonal(self, samples: int | None = None, seed: int = 0) -> Any:
-        """Returns the exact diagonal, at a product for each parameter, or with `samples` products
-        an Estimate of it."""
+    def diagonal(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
+        """Computes or estimates the diagonal.
+
+        Args:
+            samples: The number of random products to estimate it from, at least 2. By default it is
+                exact, at the cost of a product for each parameter.
+            seed: The seed of the random vectors.
+
+        Returns:
+            A vector, or with `samples` an `Estimate` of one.
+        """
         if samples is not None:
             return self._estimate("diagonal", lambda terms: terms, samples, seed)
         parts = [block.diagonal(-start).copy() for start, block in self._columns("diagonal")]
         return tf.constant(np.concatenate(parts))
 
-    def trace(self, samples: int | None = None, seed: int = 0) -> Any:
-        """Returns the exact trace, at a product for each parameter, or with `samples` products an
-        Estimate of it."""
+    def trace(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
+        """Computes or estimates the sum of the diagonal.
+
+        Args:
+            samples: The number of random products to estimate it from, at least 2. By default it is
+                exact, at the cost of a product for each parameter.
+            seed: The seed of the random vectors.
+
+        Returns:
+            A scalar, or with `samples` an `Estimate` of one.
+        """
         if samples is not None:
             return self._estimate("trace", lambda terms: terms.sum(0), samples, seed)
         return tf.reduce_sum(self.diagonal())
 
     def density(self, steps: int = 64, samples: int = 4, seed: int = 0) -> Density:
-        """Estimates the density of the eigenvalues, by `samples` Lanczos runs of `steps` products.
+        """Estimates the density of the eigenvalues, by stochastic Lanczos quadrature.
 
-        A run keeps `steps` vectors in memory.
+        Args:
+            steps: The number of products in one run, which keeps as many vectors in memory. More
+                steps resolve finer detail.
+            samples: The number of runs, each from a random vector.
+            seed: The seed of the random vectors.
+
+        Returns:
+            A `Density`, which can be evaluated and plotted.
         """
         if steps < 1 or samples < 1:
             raise ValueError(f"steps and samples must be positive, not {steps} and {samples}")

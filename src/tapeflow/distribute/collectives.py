@@ -1,9 +1,12 @@
 """Ops that every rank calls together."""
 
-import itertools
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import to_axis
@@ -11,10 +14,14 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow.distribute.primitives import rank_broadcast, rank_gather, rank_sum
 from tapeflow.distribute.world import Parts, size
+
+Collective = Callable[[Tensor, Parts], Tensor]  # Of a vector, and the shapes packed into it.
+Option = TypeVar("Option")
 
 
 def _stacked(x: Tensor, parts: Parts) -> Tensor:
@@ -28,7 +35,7 @@ def _mean(x: Tensor, parts: Parts) -> Tensor:
 
 
 # MPI's own extrema may drop a NaN, and cannot say which rank a gradient belongs to.
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Collective] = {
     "sum": rank_sum,
     "mean": _mean,
     "max": lambda x, parts: reduce_max(_stacked(x, parts), [0]),
@@ -36,7 +43,7 @@ _REDUCTIONS = {
 }
 
 
-def _packed(collective: Any, values: Sequence[Any]) -> list[Tensor]:
+def _packed(collective: Collective, values: Sequence[TensorLike]) -> list[Tensor]:
     """Applies a collective to many tensors, with one message for each dtype."""
     tensors = [to_tensor(value) for value in values]
     results = list(tensors)
@@ -52,41 +59,73 @@ def _packed(collective: Any, values: Sequence[Any]) -> list[Tensor]:
 
 
 @op("*values")
-def _all_reduce(values: Any, how: str) -> list[Tensor]:
+def _all_reduce(values: Sequence[TensorLike], how: str) -> list[Tensor]:
     return _packed(_REDUCTIONS[how], values)
 
 
 @op("*values")
-def _broadcast(values: Any, root: int) -> list[Tensor]:
+def _broadcast(values: Sequence[TensorLike], root: int) -> list[Tensor]:
     return _packed(lambda x, parts: rank_broadcast(x, root, parts), values)
 
 
-def _on_leaves(collective: Any, value: Any, argument: Any) -> Any:
+def _on_leaves(
+    collective: Callable[[Sequence[TensorLike], Option], list[Tensor]],
+    value: TensorNest,
+    argument: Option,
+) -> Any:
+    """Applies a collective to the leaves of a nest that are not None."""
     leaves, structure = nest.split(value)
     results = iter(collective([leaf for leaf in leaves if leaf is not None], argument))
     return structure.unflatten([None if leaf is None else next(results) for leaf in leaves])
 
 
-def all_reduce(value: Any, op: str = "sum") -> Any:
-    """Combines a tensor, or each in a nest, over all ranks by "sum", "mean", "max" or "min".
+def all_reduce(value: TensorNest, op: str = "sum") -> Any:
+    """Combines the values of all ranks, element by element. Every rank must call it.
 
-    Every rank gets the same result. None stays None, and a nest takes one message for each dtype.
+    A nest takes one message for each dtype. A gradient through it is that of the sum of all ranks'
+    targets.
+
+    Args:
+        value: A tensor or a nest of them, with the same dtypes and shapes on every rank.
+        op: "sum", "mean", "max" or "min".
+
+    Returns:
+        A nest like `value`, which is the same on every rank. None stays None.
+
+    Examples:
+        >>> total = tf.distribute.all_reduce({"examples": tf.constant(32)})
+        >>> int(total["examples"]) == 32 * tf.distribute.size()
+        True
     """
     if op not in _REDUCTIONS:
         raise ValueError(f"op must be one of {list(_REDUCTIONS)}, not {op!r}")
     return _on_leaves(_all_reduce, value, op)
 
 
-def broadcast(value: Any, root: int = 0) -> Any:
-    """Returns the tensor, or nest of them, that rank `root` passed. All ranks pass like shapes."""
+def broadcast(value: TensorNest, root: int = 0) -> Any:
+    """Gives every rank the value of one rank. Every rank must call it.
+
+    Args:
+        value: A tensor or a nest of them, with the same dtypes and shapes on every rank.
+        root: The rank whose value is sent.
+
+    Returns:
+        What `root` passed, as tensors. None stays None.
+    """
     return _on_leaves(_broadcast, value, root)
 
 
 @op("value")
-def all_gather(value: Any, axis: int = 0, sizes: Sequence[int] | None = None) -> Tensor:
-    """Joins the tensors of all ranks along `axis`, in the order of the ranks.
+def all_gather(value: TensorLike, axis: int = 0, sizes: Sequence[int] | None = None) -> Tensor:
+    """Joins the tensors of all ranks along an axis. Every rank must call it.
 
-    If their sizes along that axis differ, `sizes` lists them.
+    Args:
+        value: This rank's tensor, of at least one axis.
+        axis: The axis to join along.
+        sizes: Each rank's size along that axis, if they are not all equal.
+
+    Returns:
+        The tensors in the order of their ranks, joined. It is the same on every rank.
     """
     x = to_tensor(value)
     if not x.dims:

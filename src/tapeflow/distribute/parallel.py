@@ -1,8 +1,11 @@
 """Work that is split over the ranks. Every rank passes the same arguments and gets the whole."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
@@ -10,6 +13,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul_no_nan
 from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.transforms.accumulator import ForwardAccumulator
 from tapeflow._src.transforms.tape import GradientTape
 from tapeflow._src.transforms.vectorized import vectorized_map
@@ -28,7 +32,7 @@ def _lengths(rows: int) -> list[int]:
 
 
 @op("*values")
-def _shard(values: Any) -> list[Tensor]:
+def _shard(values: Sequence[TensorLike]) -> list[Tensor]:
     tensors = [to_tensor(value) for value in values]
     if not tensors or not all(x.dims for x in tensors):
         raise ShapeError("a batch needs a tensor, and each of its tensors needs a first axis")
@@ -37,37 +41,59 @@ def _shard(values: Any) -> list[Tensor]:
     return [own_part(x, _lengths(x.dims[0])) for x in tensors]
 
 
-def shard(batch: Any) -> Any:
-    """Returns this rank's run of rows from a tensor, or from each in a nest."""
+def shard(batch: TensorNest) -> Any:
+    """Takes this rank's part of a batch. It sends no message.
+
+    Args:
+        batch: The whole batch, the same on every rank: a tensor, or a nest of tensors with one
+            first size.
+
+    Returns:
+        A nest like `batch`, of consecutive rows. The ranks' counts differ by at most one.
+    """
     leaves, structure = nest.split(batch)
     return structure.unflatten(_shard(leaves))
 
 
 @op("part", "whole")
-def _joined(part: Any, whole: Any) -> Tensor:
+def _joined(part: TensorLike, whole: TensorLike) -> Tensor:
     """The results for all the rows of `whole`, from those for each rank's shard of it."""
     return rank_gather(to_tensor(part), _lengths(to_tensor(whole).dims[0]))
 
 
-def map(fn: Callable[[Any], Any], elems: Any) -> Any:
-    """Returns `tf.vectorized_map(fn, elems)`, with each rank computing its shard of the rows."""
+def map(fn: Callable[[Any], Any], elems: TensorNest) -> Any:
+    """Computes `tf.vectorized_map(fn, elems)`, with each rank doing its shard of the rows.
+
+    Args:
+        fn: A function of one row, which may return any nest of tensors.
+        elems: A tensor, or a nest of tensors with one first size, the same on every rank.
+
+    Returns:
+        The stacked results for all the rows, on every rank.
+
+    Examples:
+        >>> tf.distribute.map(tf.square, tf.range(4)).numpy()
+        array([0, 1, 4, 9], dtype=int32)
+    """
     parts, whole = vectorized_map(fn, shard(elems)), nest.flatten(elems)[0]
     return nest.map_structure(lambda part: None if part is None else _joined(part, whole), parts)
 
 
 @op("loss", "whole")
-def _weighted(loss: Any, whole: Any, reduction: str) -> Tensor:
+def _weighted(loss: TensorLike, whole: TensorLike, reduction: str) -> Tensor:
     """This rank's term in the loss of the whole batch."""
     value, rows = to_tensor(loss), to_tensor(whole).dims[0]
     if reduction == "sum":
         return reduce_sum(value, range(len(value.dims)))
     if value.dims:
         raise ShapeError(f"a mean loss must be a scalar, not of shape {list(value.dims)}")
-    # The mean of an empty shard is NaN, over which a zero weight wins.
+    # The mean of an empty shard is NaN. Its weight is zero, and `mul_no_nan` then gives zero.
     return mul_no_nan(value, _lengths(rows)[rank()] / rows if rows else 1)
 
 
-def _local_gradient(loss: Loss, variables: Any, batch: Any, reduction: str) -> tuple[Tensor, Any]:
+def _local_gradient(
+    loss: Loss, variables: TensorNest, batch: TensorNest, reduction: str
+) -> tuple[Tensor, Any]:
     if reduction not in ("sum", "mean"):
         raise ValueError(f'reduction must be "sum" or "mean", not {reduction!r}')
     rows = shard(batch)
@@ -80,23 +106,54 @@ def _local_gradient(loss: Loss, variables: Any, batch: Any, reduction: str) -> t
 
 
 def value_and_gradient(
-    loss: Loss, variables: Any, batch: Any, reduction: str = "sum"
+    loss: Loss, variables: TensorNest, batch: TensorNest, reduction: str = "sum"
 ) -> tuple[Tensor, Any]:
-    """Returns the loss of a whole batch and its gradients, from one shard on each rank.
+    """Computes the loss of a batch and its gradients, with each rank doing one shard.
 
-    `loss(rows)` gives the sum of the losses of some rows, or one loss for each. If it gives their
-    mean, pass `reduction="mean"`, which weighs each shard by its size.
+    Args:
+        loss: A function of some rows of `batch`, which returns the sum of their losses, one loss
+            for each, or their mean.
+        variables: The nest of variables or tensors to differentiate in.
+        batch: The whole batch, the same on every rank: a tensor, or a nest of tensors with one
+            first size.
+        reduction: "sum", or "mean" if `loss` returns a mean, so that each shard is weighted by its
+            size.
+
+    Returns:
+        The loss of the whole batch, and gradients nested like `variables`, on every rank. They are
+        dense, and zero for what the loss does not depend on.
+
+    Examples:
+        >>> w, batch = tf.Variable(2.0), tf.constant([1.0, 2.0, 3.0])
+        >>> value, gradient = tf.distribute.value_and_gradient(lambda x: w * x, w, batch)
+        >>> float(value), float(gradient)
+        (12.0, 6.0)
     """
     value, gradients = all_reduce(_local_gradient(loss, variables, batch, reduction))
     return value, gradients
 
 
 def hessian_vector_product(
-    loss: Loss, variables: Any, vectors: Any, batch: Any, reduction: str = "sum"
+    loss: Loss,
+    variables: TensorNest,
+    vectors: TensorNest,
+    batch: TensorNest,
+    reduction: str = "sum",
 ) -> Any:
-    """Returns the Hessian of a whole batch's loss times `vectors`, a nest like `variables`.
+    """Multiplies the Hessian of a batch's loss by a vector, with each rank doing one shard.
 
-    The other arguments are those of `value_and_gradient`.
+    Args:
+        loss: A function of some rows of `batch`, which returns the sum of their losses, one loss
+            for each, or their mean.
+        variables: The nest of variables or tensors to differentiate in.
+        vectors: A nest like `variables`.
+        batch: The whole batch, the same on every rank: a tensor, or a nest of tensors with one
+            first size.
+        reduction: "sum", or "mean" if `loss` returns a mean, so that each shard is weighted by its
+            size.
+
+    Returns:
+        The product, nested like `variables`, on every rank.
     """
     with ForwardAccumulator(variables, vectors) as accumulator:
         _, gradients = _local_gradient(loss, variables, batch, reduction)
@@ -104,22 +161,32 @@ def hessian_vector_product(
 
 
 @op("y")
-def _own_elements(y: Any) -> Tensor:
-    flat = layout.flatten_axes(y := to_tensor(y), 0, len(y.dims))
+def _own_elements(y: TensorLike) -> Tensor:
+    """This rank's part of the elements of `y`, as a vector."""
+    y = to_tensor(y)
+    flat = layout.flatten_axes(y, 0, len(y.dims))
     return own_part(flat, _lengths(flat.dims[0]))
 
 
 @op("rows", "y")
-def _all_rows(rows: Any, y: Any) -> Tensor:
+def _all_rows(rows: TensorLike, y: TensorLike) -> Tensor:
+    """The whole Jacobian of `y`, from each rank's rows for its own elements."""
     rows, y = to_tensor(rows), to_tensor(y)
     whole = rank_gather(rows, _lengths(layout.flatten_axes(y, 0, len(y.dims)).dims[0]))
     return layout.reshape(whole, (*y.dims, *rows.dims[1:]))
 
 
-def jacobian(fn: Callable[[Any], Tensor], x: Any) -> Any:
-    """Returns the Jacobian of `fn(x)` for each tensor or variable in `x`, as `tape.jacobian` does.
+def jacobian(fn: Callable[[Any], Tensor], x: TensorNest) -> Any:
+    """Computes the Jacobian of `fn(x)`, with each rank doing some of its rows.
 
-    Every rank evaluates `fn`, and then runs the backward pass for its share of the rows.
+    Every rank evaluates the whole of `fn`. Only the backward passes are divided.
+
+    Args:
+        fn: A function of `x` that returns one tensor `y`.
+        x: A nest of tensors or variables, the same on every rank.
+
+    Returns:
+        A nest like `x`, with a tensor of shape `y.shape + leaf.shape` for each leaf, on every rank.
     """
     with GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)

@@ -5,7 +5,7 @@ map. So a gradient is that of the sum of every rank's target.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tapeflow.distribute.world import Parts, rank, size, world
 
 
 class Collective(Primitive[Params]):
-    """Ranks must agree on every parameter, and `parts` is there only to be compared."""
+    """All ranks must pass equal parameters. `parts` is only there for that comparison."""
 
     linear = True
 
@@ -37,7 +37,7 @@ class Collective(Primitive[Params]):
     def has_effects(self, params: Params) -> bool:
         return size() > 1  # The other ranks wait for it, whether or not this one needs the result.
 
-    def expand(self, inputs: Sequence[Tensor], params: Params) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: Params) -> Tensor:
         (x,) = inputs
         return NotImplemented if size() > 1 else x
 
@@ -57,7 +57,7 @@ class Sum(Collective[SumParams]):
             self.bind(cast(x, dtypes.float32) if narrow else x, params=SumParams(parts)), x.dtype
         )
 
-    def reference(self, arrays: Sequence[np.ndarray], params: SumParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: SumParams) -> np.ndarray:
         (x,) = arrays
         return world.sum(x, params.parts) if world else x
 
@@ -88,7 +88,7 @@ class Gather(Collective[GatherParams]):
             )
         return TensorType(super().infer(types, params).dtype, (sum(lengths), *x.dims[1:]))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> np.ndarray:
         (x,) = arrays
         return world.gather(x, params.lengths, params.parts) if world else x
 
@@ -113,7 +113,7 @@ class Broadcast(Collective[BroadcastParams]):
             raise ShapeError(f"the root must be a rank below {size()}, not {root}")
         return self.bind(x, params=BroadcastParams(root, parts))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: BroadcastParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: BroadcastParams) -> np.ndarray:
         (x,) = arrays
         return world.broadcast(x, params.root, params.parts) if world else x
 

@@ -4,7 +4,6 @@ import atexit
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class World:
         self.comm.Allreduce(self.mpi.IN_PLACE, bounds, self.mpi.MAX)
         return None if bounds[0] == -bounds[1] else self.comm.allgather(plan)
 
-    def _agree(self, action: str, dtype: Any, dims: Sequence[int], parts: Parts) -> None:
+    def _agree(self, action: str, dtype: np.dtype, dims: Sequence[int], parts: Parts) -> None:
         """MPI hangs or mixes up data if the ranks differ, so they compare first."""
         if os.getpid() != self.process:
             raise FailedPreconditionError("a forked child of a rank cannot join a collective")
@@ -86,15 +85,27 @@ def _bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-# None in a job of one rank, whose collectives do nothing and so never ask for it.
-world: Any = World() if launched_ranks() > 1 else None
+# None in a job of one rank, whose collectives do nothing.
+world: World | None = World() if launched_ranks() > 1 else None
 
 
 def rank() -> int:
-    """Returns this process's number in the job, from 0. Without `mpiexec`, that is 0."""
+    """Tells which process of the job this is.
+
+    Returns:
+        A number from 0 to `size() - 1`. Without `mpiexec`, it is 0.
+
+    Examples:
+        >>> tf.distribute.rank(), tf.distribute.size()
+        (0, 1)
+    """
     return world.rank if world else 0
 
 
 def size() -> int:
-    """Returns the number of ranks in the job. Without `mpiexec`, that is 1."""
+    """Tells how many processes the job has.
+
+    Returns:
+        The number of ranks. Without `mpiexec`, it is 1.
+    """
     return world.size if world else 1

@@ -1,5 +1,7 @@
 """Checking derivatives against finite differences."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 
 import tapeflow as tf
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import jvp, vjp
@@ -15,19 +18,21 @@ from tapeflow.func.parameters import substituted
 Flat = Callable[..., list[Tensor]]  # From float tensors to a list of them.
 
 
-def _inner(a: Sequence[Any], b: Sequence[Any]) -> float:
-    return sum(np.vdot(_wide(x), _wide(y)).real for x, y in zip(a, b, strict=True))  # type: ignore[no-any-return]
+def _inner(a: Sequence[TensorLike], b: Sequence[TensorLike]) -> float:
+    return float(sum(np.vdot(_wide(x), _wide(y)).real for x, y in zip(a, b, strict=True)))
 
 
-def _wide(x: Any) -> np.ndarray:
+def _wide(x: TensorLike) -> np.ndarray:
     return np.asarray(x).astype(np.complex128)
 
 
-def _length(parts: Sequence[Any]) -> float:
+def _length(parts: Sequence[TensorLike]) -> float:
     return float(np.sqrt(_inner(parts, parts)))
 
 
 class _Checker:
+    """Compares derivatives at one point with finite differences, along random directions."""
+
     def __init__(
         self,
         point: list[Tensor],
@@ -42,7 +47,7 @@ class _Checker:
         self.random = np.random.default_rng(0)
 
     def _like(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        def draw(x: Tensor) -> Any:
+        def draw(x: Tensor) -> np.ndarray:
             real, imaginary = self.random.standard_normal((2, *x.dims))
             return real + 1j * imaginary if x.dtype.is_complex else real
 
@@ -69,12 +74,12 @@ class _Checker:
         """Checks the derivatives of `f`, which is itself a derivative by the `inner` modes."""
         outputs, pull_back = vjp(f, *self.point)
         tangents, cotangents = self._like(self.point), self._like(outputs)
-        shares = pull_back(cotangents) if "reverse" in self.modes else ()
+        pulled_back = pull_back(cotangents) if "reverse" in self.modes else ()
         for i, name in enumerate(self.names):
             direction = [t if k == i else tf.zeros_like(t) for k, t in enumerate(tangents)]
             expected = self._difference(f, direction)
             if "reverse" in self.modes:
-                gap = abs(_inner(shares, direction) - _inner(cotangents, expected))
+                gap = abs(_inner(pulled_back, direction) - _inner(cotangents, expected))
                 self._compare(gap, _length(expected), ["reverse", *inner], name)
             if "forward" in self.modes:
                 pairs = zip(jvp(f, self.point, direction)[1], expected, strict=True)
@@ -84,11 +89,12 @@ class _Checker:
             "reverse": lambda *xs: list(vjp(f, *xs)[1](cotangents)),
             "forward": lambda *xs: jvp(f, xs, tangents)[1],
         }
-        for mode in self.modes if order > 1 else ():
-            self.check(derivatives[mode], order - 1, [mode, *inner])
+        if order > 1:
+            for mode in self.modes:
+                self.check(derivatives[mode], order - 1, [mode, *inner])
 
 
-def _sources(args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+def _sources(args: Sequence[object]) -> tuple[list[Any], dict[str, Tensor | VariableBase]]:
     """The leaves of the arguments, and by name the tensors and variables that have derivatives."""
     leaves, spec = nest.split(tuple(args))
     converts = np.ndarray | np.generic | float | complex
@@ -98,7 +104,7 @@ def _sources(args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         else x
         for x in leaves
     ]
-    named: dict[str, Any] = {}
+    named: dict[str, Tensor | VariableBase] = {}
     for path, leaf in zip(spec.paths(), leaves, strict=True):
         name = "args" + "".join(f"[{key!r}]" for key in path)
         if isinstance(leaf, tf.Module):
@@ -111,20 +117,34 @@ def _sources(args: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
 
 def check_gradients(
     f: Callable[..., Any],
-    args: Sequence[Any],
+    args: Sequence[object],
     order: int = 2,
     modes: Sequence[str] = ("reverse", "forward"),
     step: float | None = None,
     rtol: float | None = None,
     atol: float | None = None,
 ) -> None:
-    """Raises AssertionError unless the derivatives of `f(*args)` agree with finite differences.
+    """Checks the derivatives of `f(*args)` against finite differences, along random directions.
 
-    It tries every mix of `modes` up to `order`, along random directions, and names the argument
-    that fails. Use float64, at a point where `f` is smooth. The step and the tolerances follow the
-    least precise dtype unless given.
+    Use float64, at a point where `f` is smooth. The default step and tolerances follow the least
+    precise dtype among the arguments and results.
 
-    >>> tf.func.check_gradients(tf.sin, [np.array([0.5, 2.0])])
+    Args:
+        f: A function of tensors, or of nests of them.
+        args: A tuple of the arguments. All floating and complex tensors, arrays, numbers and
+            variables in them are checked, and the trainable variables of modules.
+        order: The highest order of derivative to check.
+        modes: "reverse", "forward" or both. Every way to nest them is tried.
+        step: The step of the finite differences.
+        rtol: The tolerance, relative to the size of the derivative.
+        atol: The absolute tolerance, which is added to that.
+
+    Raises:
+        AssertionError: If a derivative is wrong. The message gives the argument, the order and the
+            modes.
+
+    Examples:
+        >>> tf.func.check_gradients(tf.sin, [np.array([0.5, 2.0])])
     """
     if not isinstance(args, list | tuple):
         raise TypeError("args must be a tuple, with an item for each argument")

@@ -1,5 +1,7 @@
 """Jacobians and Hessians of functions."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import permute
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.transforms.jacobians import jacobian
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import taped
@@ -25,13 +28,13 @@ def trace_with(chosen: Parameters, call: Callable[[], Any]) -> tuple[Traced, lis
 
 
 @op("columns", "source")
-def outputs_first(columns: Any, source: Any) -> Tensor:
+def outputs_first(columns: Tensor, source: Tensor) -> Tensor:
     """Moves the leading axes, which are those of the source, to the end."""
     rank = len(source.dims)
     return permute(columns, [*range(rank, len(columns.dims)), *range(rank)])
 
 
-def arranged(result: Any, chosen: Parameters, blocks: Sequence[Sequence[Tensor]]) -> Any:
+def arranged(result: TensorNest, chosen: Parameters, blocks: Sequence[Sequence[Tensor]]) -> Any:
     """A nest like the result, of nests like the parameters, from a list for each parameter."""
     return nest.split(result)[1].unflatten([chosen.pack(row) for row in zip(*blocks, strict=True)])
 
@@ -41,8 +44,28 @@ def jacfwd(
     argnums: Argnums = 0,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Any:
-    """Like `jacrev`, but by forward mode, which is cheaper for few inputs and many outputs."""
+) -> Callable[..., Any]:
+    """Makes a function that gives the Jacobian of `f`, by forward mode.
+
+    It gives what `jacrev` does, and is cheaper when there are fewer inputs than outputs.
+
+    Args:
+        f: A function of tensors, or of nests of them.
+        argnums: The position of the argument to differentiate in, or a tuple of positions. Such an
+            argument is a nest of tensors, arrays and variables, or a module, which stands for the
+            list of its trainable variables.
+        has_aux: Whether `f` returns a pair, of which the second part is not differentiated.
+        chunk_size: How many columns are computed at a time. By default, as many as fit a memory
+            budget.
+
+    Returns:
+        A function of the arguments of `f`, which returns the Jacobian as `jacrev` lays it out, or
+        with `has_aux` `(jacobian, aux)`.
+
+    Examples:
+        >>> tf.func.jacfwd(lambda x: tf.stack([x, x * x]))(3.0).numpy()
+        array([1., 6.], dtype=float32)
+    """
 
     def staged(chosen: Parameters, call: Callable[[], Any]) -> Any:
         # One trace serves every column, so that they all see the same random draws.
@@ -67,7 +90,7 @@ def jacfwd(
         return (matrix, aux) if has_aux else matrix
 
     @functools.wraps(f, updated=())
-    def forward_jacobian(*args: Any, **kwargs: Any) -> Any:
+    def forward_jacobian(*args: object, **kwargs: object) -> Any:
         chosen, call = select(f, argnums, *arrays_as_tensors((args, kwargs)))
         return compiled(lambda: staged(chosen, call))
 
@@ -79,16 +102,31 @@ def jacrev(
     argnums: Argnums = 0,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Any:
-    """Returns a function that gives the Jacobian of `f` in `args[argnums]`, by reverse mode.
+) -> Callable[..., Any]:
+    """Makes a function that gives the Jacobian of `f`, by reverse mode.
 
-    The Jacobian is nested like the result, and each leaf of that like the argument. A block has
-    the shape `y.shape + x.shape`. With `has_aux`, the result is `(jacobian, aux)`. `chunk_size`
-    rows are computed at a time; by default, as many as fit a memory budget.
+    Args:
+        f: A function of tensors, or of nests of them.
+        argnums: The position of the argument to differentiate in, or a tuple of positions. Such an
+            argument is a nest of tensors, arrays and variables, or a module, which stands for the
+            list of its trainable variables.
+        has_aux: Whether `f` returns a pair, of which the second part is not differentiated.
+        chunk_size: How many rows are computed at a time. By default, as many as fit a memory
+            budget.
+
+    Returns:
+        A function of the arguments of `f`, which returns the Jacobian, or with `has_aux`
+        `(jacobian, aux)`. The Jacobian is nested like the result, and each leaf of that like the
+        argument. The block for an output `y` and an input `x` has the shape `y.shape + x.shape`.
+
+    Examples:
+        >>> tf.func.jacrev(lambda x: x * x)(tf.constant([1.0, 2.0])).numpy()
+        array([[2., 0.],
+               [0., 4.]], dtype=float32)
     """
 
     @functools.wraps(f, updated=())
-    def reverse_jacobian(*args: Any, **kwargs: Any) -> Any:
+    def reverse_jacobian(*args: object, **kwargs: object) -> Any:
         chosen, call = select(f, argnums, args, kwargs)
         tape, result, aux = taped(chosen, call, has_aux)
         rows = [tape.jacobian(y, chosen.leaves, "zero", chunk_size) for y in nest.flatten(result)]
@@ -103,11 +141,25 @@ def hessian(
     argnums: Argnums = 0,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Any:
-    """Returns a function that gives the second derivatives of `f`: `jacfwd` of `jacrev`.
+) -> Callable[..., Any]:
+    """Makes a function that gives the second derivatives of `f`: `jacfwd` of `jacrev`.
 
-    >>> tf.func.hessian(lambda x: x[0] * x[0] * x[1])(tf.constant([1.0, 3.0])).numpy()
-    array([[6., 2.],
-           [2., 0.]], dtype=float32)
+    Args:
+        f: A function of tensors, or of nests of them.
+        argnums: The position of the argument to differentiate in, or a tuple of positions. Such an
+            argument is a nest of tensors, arrays and variables, or a module, which stands for the
+            list of its trainable variables.
+        has_aux: Whether `f` returns a pair, of which the second part is not differentiated.
+        chunk_size: How many columns are computed at a time. By default, as many as fit a memory
+            budget.
+
+    Returns:
+        A function of the arguments of `f`, which returns the Hessian, or with `has_aux` `(hessian,
+        aux)`. For one output `y` and one input `x`, it has the shape `y.shape + x.shape + x.shape`.
+
+    Examples:
+        >>> tf.func.hessian(lambda x: x[0] * x[0] * x[1])(tf.constant([1.0, 3.0])).numpy()
+        array([[6., 2.],
+               [2., 0.]], dtype=float32)
     """
     return jacfwd(jacrev(f, argnums, has_aux), argnums, has_aux, chunk_size)

@@ -1,9 +1,12 @@
 """vmap: vectorization along any axes."""
 
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
@@ -18,11 +21,16 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.parameters import arrays_as_tensors
 
+# An axis, None for no axis, or a nest of such choices.
+Axes: TypeAlias = "int | None | Sequence[Axes] | Mapping[Any, Axes]"
 
-def _axes_of(axes: Any, structure: Any, what: str) -> list[int | None]:
+
+def _axes_of(axes: Axes, structure: object, what: str) -> list[int | None]:
     """An axis for each leaf, from a nest in which one axis may stand for a whole part."""
 
-    def walk(axes: Any, part: Any, path: list[Any]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    def walk(
+        axes: Axes, part: object, path: list[Hashable]
+    ) -> Iterator[tuple[tuple[Hashable, ...], int | None]]:
         ours, theirs = nest.children(axes), nest.children(part)
         if ours is None:
             if axes is not None and not isinstance(axes, int):
@@ -40,7 +48,7 @@ def _axes_of(axes: Any, structure: Any, what: str) -> list[int | None]:
 
 
 @op("*values")
-def _vmap(values: Any, axes: Any) -> list[Tensor]:
+def _vmap(values: Sequence[TensorLike], axes: Sequence[Any]) -> list[Tensor]:
     """The arguments with their mapped axis first."""
     pairs = zip(map(to_tensor, values), axes, strict=True)
     batches = [layout.move_axis(x, to_axis(axis, len(x.dims)), 0) for x, axis in pairs]
@@ -50,7 +58,8 @@ def _vmap(values: Any, axes: Any) -> list[Tensor]:
 
 
 @op("batch")
-def _vmap_result(batch: Any, axis: int | None) -> Tensor:
+def _vmap_result(batch: Tensor, axis: int | None) -> Tensor:
+    """Moves the mapped axis into place. For None, it checks that all examples agree, and keeps one."""
     if axis is not None:
         return layout.move_axis(batch, 0, to_axis(axis, len(batch.dims)))
     first = layout.narrow(batch, 0, 0, 1)
@@ -60,36 +69,47 @@ def _vmap_result(batch: Any, axis: int | None) -> Tensor:
 
 
 def vmap(
-    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, chunk_size: int | None = None
-) -> Any:
-    """Returns a function that applies `f` to each slice of its arguments, all at once.
+    f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0, chunk_size: int | None = None
+) -> Callable[..., Any]:
+    """Makes a function that applies `f` to every slice of its arguments, all at once.
 
-    `in_axes` is the axis to map, None for none, or a tuple with such a choice or a nest of them
-    for each positional argument. Keyword arguments are not mapped. `out_axes` likewise places the
-    new axis in the results. With `chunk_size`, only that many slices are in memory at a time.
+    Args:
+        f: A function of one slice. It is traced, and may return any nest of tensors.
+        in_axes: The axis to map over, or a tuple with a choice for each positional argument: an
+            axis, None for an argument that is not mapped, or a nest of these. Keyword arguments are
+            never mapped.
+        out_axes: Where the mapped axis goes in the results, likewise. None is for a result that is
+            the same for all slices, which is checked.
+        chunk_size: How many slices are in memory at a time. By default all are.
 
-    >>> tf.func.vmap(tf.reduce_sum, in_axes=1)(tf.ones([2, 3])).numpy()
-    array([2., 2., 2.], dtype=float32)
+    Returns:
+        A function of the whole arguments, which returns the stacked results.
+
+    Examples:
+        >>> tf.func.vmap(tf.reduce_sum, in_axes=1)(tf.ones([2, 3])).numpy()
+        array([2., 2., 2.], dtype=float32)
+        >>> tf.func.vmap(tf.multiply, in_axes=(0, None))(tf.range(3), 10).numpy()
+        array([ 0, 10, 20], dtype=int32)
     """
     if chunk_size is not None and chunk_size < 1:
         raise ValueError(f"chunk_size must be None or positive, not {chunk_size}")
 
     @functools.wraps(f, updated=())
-    def vectorized(*args: Any, **kwargs: Any) -> Any:
+    def vectorized(*args: object, **kwargs: object) -> Any:
         args, kwargs = arrays_as_tensors((args, kwargs))
         leaves, spec = nest.split(args)
         axes = _axes_of(in_axes, args, "in_axes")
-        moving = [i for i, axis in enumerate(axes) if axis is not None and leaves[i] is not None]
-        if not moving:
+        mapped_at = [i for i, axis in enumerate(axes) if axis is not None and leaves[i] is not None]
+        if not mapped_at:
             raise ValueError("vmap needs at least one argument to map")
 
         def one(*examples: Tensor) -> Any:
-            given = dict(zip(moving, examples, strict=True))
+            given = dict(zip(mapped_at, examples, strict=True))
             values = spec.unflatten([given.get(i, x) for i, x in enumerate(leaves)])
             return with_autograph(f)(*values, **kwargs)
 
         def staged() -> Any:
-            batches = _vmap([leaves[i] for i in moving], tuple(axes[i] for i in moving))
+            batches = _vmap([leaves[i] for i in mapped_at], tuple(axes[i] for i in mapped_at))
             result = map_at_once(one, batches, Plan(chunk_size))
             outputs, structure = nest.split(result)
             pairs = zip(outputs, _axes_of(out_axes, result, "out_axes"), strict=True)

@@ -1,13 +1,16 @@
 """What a transform differentiates in: nests of tensors, variables and modules."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import tapeflow as tf
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
@@ -19,39 +22,51 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.state.module import Module
+from tapeflow._src.state.nests import ParameterNest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 Argnums = int | Sequence[int]
+Path = list[Hashable]  # The keys and positions that lead to a part of a nest.
 
 
-def mapped(function: Callable[[Any], Any], structure: Any) -> Any:
+def mapped(function: Callable[[Any], Any], structure: object) -> Any:
+    """A nest like `structure`, with `function` applied to each leaf."""
     leaves, spec = nest.split(structure)
     return spec.unflatten([function(leaf) for leaf in leaves])
 
 
-def arrays_as_tensors(structure: Any) -> Any:
-    """Call it before tracing: an array in a trace is a constant, and a new one a new program."""
+def arrays_as_tensors(structure: object) -> Any:
+    """Converts the NumPy arrays in a nest, so that a trace captures them as inputs.
+
+    Left as an array, a value would be a constant of the trace, and each new one would be compiled
+    anew.
+    """
     return mapped(
         lambda x: to_tensor(x) if isinstance(x, np.ndarray | np.generic) else x, structure
     )
 
 
-def _with_paths(structure: Any) -> Iterator[tuple[list[Any], Any]]:
+def _with_paths(structure: object) -> Iterator[tuple[Path, Any]]:
     leaves, spec = nest.split(structure)
     return zip(map(list, spec.paths()), leaves, strict=True)
 
 
-def _is_plain_data(value: Any) -> bool:
+def _at(path: Path) -> str:
+    return f" at path {path}" if path else ""
+
+
+def _is_plain_data(value: object) -> bool:
     return all(isinstance(leaf, int | float | complex) for leaf in nest.flatten(value))
 
 
-def matching(like: Any, given: Any, what: str) -> list[Tensor]:
+def matching(like: ParameterNest, given: object, what: str) -> list[Tensor]:
     """The leaves of `given` in the order, dtypes and shapes of those of `like`."""
 
-    def walk(like: Any, given: Any, path: list[Any]) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+    def walk(like: Any, given: Any, path: Path) -> Iterator[tuple[tuple[Hashable, ...], Tensor]]:
         ours, theirs = nest.children(like), nest.children(given)
-        place = f"{what} differ from what they belong to" + f" at path {path}" * bool(path)
+        place = f"{what} differ from what they belong to{_at(path)}"
         if ours is None and (theirs is None or _is_plain_data(given)):
             tensor = to_tensor(given, hint=like.dtype)
             if tensor.dtype is not like.dtype:
@@ -76,8 +91,8 @@ class Parameters:
     Tensors are replaced by new ones, so that other uses of the same tensor do not count.
     """
 
-    def __init__(self, structure: Any) -> None:
-        def fresh(leaf: Any) -> Any:
+    def __init__(self, structure: object) -> None:
+        def fresh(leaf: TensorLike | Module) -> Any:
             return leaf if isinstance(leaf, VariableBase | tf.Module) else tf.identity(leaf)
 
         self.value = mapped(fresh, structure)
@@ -89,23 +104,24 @@ class Parameters:
             if not leaf.dtype.differentiable:
                 raise TypeError(
                     f"only floats and complex numbers have derivatives, but the input"
-                    f"{f' at path {path}' * bool(path)} is {leaf.type}"
+                    f"{_at(path)} is {leaf.type}"
                 )
 
-    def pack(self, leaves: Sequence[Any]) -> Any:
-        """A nest like the parameters, with a list of variables in the place of each module."""
+    def pack(self, leaves: Sequence[Tensor]) -> Any:
+        """A nest like the parameters, in which each module has become a list."""
         return self._spec.unflatten(leaves)
 
-    def matching(self, given: Any, what: str) -> list[Tensor]:
+    def matching(self, given: object, what: str) -> list[Tensor]:
+        """The leaves of `given`, a nest like the parameters. `what` names it in errors."""
         return matching(self._nest, given, what)
 
 
-def _variables_of(leaf: Any) -> Any:
+def _variables_of(leaf: object) -> Any:
     return list(leaf.trainable_variables) if isinstance(leaf, tf.Module) else leaf
 
 
 def select(
-    f: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+    f: Callable[..., Any], argnums: Argnums, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[Parameters, Callable[[], Any]]:
     """The arguments at `argnums`, and the call of `f` on them and the others."""
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -130,35 +146,45 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 
 @op("*parts")
-def joined(parts: Any) -> Tensor:
+def joined(parts: Sequence[TensorLike]) -> Tensor:
     """All the elements in one vector, of a dtype that holds them all."""
-    parts = [to_tensor(part) for part in parts]
-    dtypes = {x.dtype for x in parts}
-    dtype = parts[0].dtype if len(dtypes) == 1 else np.result_type(*(d.numpy for d in dtypes))
-    flat = [cast(layout.flatten_axes(x, 0, len(x.dims)), tf.as_dtype(dtype)) for x in parts]
+    tensors = [to_tensor(part) for part in parts]
+    dtypes = {x.dtype for x in tensors}
+    dtype = tensors[0].dtype if len(dtypes) == 1 else np.result_type(*(d.numpy for d in dtypes))
+    flat = [cast(layout.flatten_axes(x, 0, len(x.dims)), tf.as_dtype(dtype)) for x in tensors]
     return layout.concat(flat, 0)
 
 
 @op("vector", "*like")
-def parted(vector: Any, like: Any) -> list[Tensor]:
-    """The inverse of `joined`."""
-    vector, like, parts, start = to_tensor(vector), [x.type for x in like], [], 0
-    total = sum(math.prod(x.dims) for x in like)
+def parted(vector: TensorLike, like: Sequence[Tensor | VariableBase]) -> list[Tensor]:
+    """The inverse of `joined`: a vector's parts, with the dtypes and shapes of `like`."""
+    vector, types = to_tensor(vector), [x.type for x in like]
+    total = sum(math.prod(x.dims) for x in types)
     if not vector.shape.is_compatible_with(tf.TensorShape((total,))):
         raise ShapeError(f"expected a vector of {total} elements")
-    for x in like:
+    parts, start = [], 0
+    for x in types:
         part = layout.narrow(vector, 0, start, math.prod(x.dims))
         parts.append(cast(layout.reshape(part, x.dims), x.dtype))
         start += math.prod(x.dims)
     return parts
 
 
-def ravel(structure: Any) -> tuple[Tensor, Callable[[Any], Any]]:
-    """Returns the elements of a nest as one vector, and the function from such a vector to a nest.
+def ravel(structure: ParameterNest) -> tuple[Tensor, Callable[[TensorLike], Any]]:
+    """Joins all the elements of a nest into one vector.
 
-    >>> vector, unravel = tf.func.ravel({"a": tf.ones([2, 2]), "b": tf.zeros([])})
-    >>> vector.shape.as_list(), float(unravel(vector + 1)["b"])
-    ([5], 1.0)
+    Args:
+        structure: A nest of tensors, arrays, variables and modules. A module stands for the list of
+            its trainable variables.
+
+    Returns:
+        The vector, of a dtype that holds all the elements, and a function from any such vector to a
+        nest of tensors with the original dtypes and shapes.
+
+    Examples:
+        >>> vector, unravel = tf.func.ravel({"a": tf.ones([2, 2]), "b": tf.zeros([])})
+        >>> vector.shape.as_list(), float(unravel(vector + 1)["b"])
+        ([5], 1.0)
     """
     leaves, spec = nest.split(mapped(_variables_of, structure))
     if not leaves:
@@ -167,7 +193,9 @@ def ravel(structure: Any) -> tuple[Tensor, Callable[[Any], Any]]:
     return joined(like), lambda vector: spec.unflatten(parted(vector, like))
 
 
-def substituted(call: Callable[[], Any], variables: Sequence[Any], values: Sequence[Tensor]) -> Any:
+def substituted(
+    call: Callable[[], Any], variables: Sequence[VariableBase], values: Sequence[Tensor]
+) -> Any:
     """Makes a call in which variables have other values. They themselves stay as they are."""
     replaced = {id(variable): value for variable, value in zip(variables, values, strict=True)}
 
@@ -183,7 +211,7 @@ def substituted(call: Callable[[], Any], variables: Sequence[Any], values: Seque
     return compiled(staged)
 
 
-def _named_variable(module: Any, key: Any) -> Any:
+def _named_variable(module: Module, key: str | Reference) -> VariableBase:
     if isinstance(key, Reference):
         return key.deref()
     known = variables_by_path(module)
@@ -193,13 +221,39 @@ def _named_variable(module: Any, key: Any) -> Any:
 
 
 def functional_call(
-    module: Any, weights: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    module: Module,
+    weights: Sequence[TensorLike] | Mapping[Any, TensorLike],
+    args: Any = (),
+    kwargs: Mapping[str, object] | None = None,
 ) -> Any:
-    """Calls `module(*args, **kwargs)` with other weights, to which its derivatives then go.
+    """Calls a module with other weights, to which its derivatives then go.
 
-    `weights` is a list like `module.trainable_variables`, or a dict whose keys are paths such as
-    "dense/kernel" or `variable.ref()`. The replaced variables are never assigned. The call is
-    traced, so put it inside `tf.function` where speed matters.
+    The replaced variables are never assigned. The call is traced, so put it inside `tf.function`
+    where speed matters.
+
+    Args:
+        [object]: None
+        A: None
+        tuple: None
+        of: None
+        the: None
+        call's: None
+        arguments.: None
+        Anything: None
+        else: None
+        is: None
+        its: None
+        only: None
+        argument.: None
+
+    Returns:
+        What `module(*args, **kwargs)` returns with those weights.
+
+    Examples:
+        >>> layer = tf.layers.Dense(1, use_bias=False)
+        >>> layer.build([None, 2])
+        >>> tf.func.functional_call(layer, {"kernel": [[1.0], [2.0]]}, tf.ones([1, 2])).numpy()
+        array([[3.]], dtype=float32)
     """
     if isinstance(weights, Mapping):
         like: Any = {

@@ -5,53 +5,103 @@ the gradients themselves from being stored. In all of them, `loss(params, exampl
 loss of one slice of `batch`, which is a nest of arrays with one first size.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.nests import ParameterNest, TensorNest
+from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import grad
 from tapeflow.func.mapping import vmap
 from tapeflow.func.parameters import arrays_as_tensors, mapped
 
-Loss = Callable[[Any, Any], Any]
+Loss = Callable[[Any, Any], Tensor]  # From the parameters and one example, which are nests.
 
 
-def _statistic(summarize: Callable[[Any], Any], loss: Loss, params: Any, batch: Any) -> Any:
+def _statistic(
+    summarize: Callable[[Any], Any], loss: Loss, params: ParameterNest, batch: TensorNest
+) -> Any:
     params, batch = arrays_as_tensors((params, batch))
     return compiled(lambda: summarize(vmap(grad(loss), (None, 0))(params, batch)))
 
 
 @op("*gradients")
-def _norms(gradients: Any) -> Tensor:
+def _norms(gradients: Sequence[Tensor]) -> Tensor:
     squares = [tf.square(tf.abs(g) if g.dtype.is_complex else g) for g in gradients]
     sums = [tf.reduce_sum(s, list(range(1, len(s.dims)))) for s in squares]
     widest = max((s.dtype for s in sums), key=lambda dtype: dtype.size)
     return tf.sqrt(tf.add_n([tf.cast(s, widest) for s in sums]))
 
 
-def per_example_gradients(loss: Loss, params: Any, batch: Any) -> Any:
-    """Returns the gradient of `loss(params, example)` for each example, along a first axis."""
+def per_example_gradients(loss: Loss, params: ParameterNest, batch: TensorNest) -> Any:
+    """Computes the gradient of each example's loss.
+
+    Args:
+        loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
+        params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
+            which stands for the list of its trainable variables.
+        batch: A nest of arrays, whose first axes all run over the examples.
+
+    Returns:
+        A nest like `params`, each of whose tensors has a new first axis for the examples.
+
+    Examples:
+        >>> w, x = tf.ones([2]), tf.constant([[3.0, 4.0], [0.0, 1.0]])
+        >>> tf.func.per_example_gradients(lambda w, x: tf.reduce_sum(w * x), w, x).numpy()
+        array([[3., 4.],
+               [0., 1.]], dtype=float32)
+    """
     return _statistic(lambda gradients: gradients, loss, params, batch)
 
 
-def per_example_norms(loss: Loss, params: Any, batch: Any) -> Tensor:
-    """Returns a vector with the Euclidean norm of each example's whole gradient."""
-    return _statistic(lambda found: _norms(nest.flatten(found)), loss, params, batch)  # type: ignore[no-any-return]
+def per_example_norms(loss: Loss, params: ParameterNest, batch: TensorNest) -> Tensor:
+    """Computes the Euclidean norm of each example's gradient, over all the parameters together.
+
+    Args:
+        loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
+        params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
+            which stands for the list of its trainable variables.
+        batch: A nest of arrays, whose first axes all run over the examples.
+
+    Returns:
+        A vector with a norm for each example.
+
+    Examples:
+        >>> w, x = tf.ones([2]), tf.constant([[3.0, 4.0], [0.0, 1.0]])
+        >>> tf.func.per_example_norms(lambda w, x: tf.reduce_sum(w * x), w, x).numpy()
+        array([5., 1.], dtype=float32)
+    """
+    norms: Tensor = _statistic(lambda found: _norms(nest.flatten(found)), loss, params, batch)
+    return norms
 
 
-def per_example_variance(loss: Loss, params: Any, batch: Any) -> Any:
-    """Returns the variance over the examples of each element of the gradient, divided by N.
+def per_example_variance(loss: Loss, params: ParameterNest, batch: TensorNest) -> Any:
+    """Computes the variance, over the examples, of each element of the gradient.
 
-    It is the difference of two moments, so it loses accuracy where the mean dwarfs the spread.
+    This is the mean squared deviation: the divisor is the number of examples, not one less. It is
+    the difference of two moments, so it loses accuracy where the mean dwarfs the spread.
+
+    Args:
+        loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
+        params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
+            which stands for the list of its trainable variables.
+        batch: A nest of arrays, whose first axes all run over the examples.
+
+    Returns:
+        A nest like `params`.
     """
 
     def variance(g: Tensor) -> Tensor:
-        # The two moments each reduce to a product, which the deviations from the mean do not.
+        # The compiler turns each moment into a matrix product, and so never stores `g`. It could
+        # not do that for the deviations from the mean.
         return tf.nn.relu(tf.reduce_mean(tf.square(g), 0) - tf.square(tf.reduce_mean(g, 0)))  # type: ignore[no-any-return]
 
     return _statistic(lambda gradients: mapped(variance, gradients), loss, params, batch)
@@ -59,18 +109,34 @@ def per_example_variance(loss: Loss, params: Any, batch: Any) -> Any:
 
 def clipped_gradient(
     loss: Loss,
-    params: Any,
-    batch: Any,
-    max_norm: Any,
-    noise_multiplier: Any = None,
-    generator: Any = None,
-    batch_size: Any = None,
+    params: ParameterNest,
+    batch: TensorNest,
+    max_norm: TensorLike,
+    noise_multiplier: float | Tensor | Variable | None = None,
+    generator: tf.random.Generator | None = None,
+    batch_size: TensorLike | None = None,
 ) -> Any:
-    """Returns the mean of the examples' gradients, each scaled down to a norm of `max_norm`.
+    """Computes the mean of the examples' clipped gradients, with noise if asked, as in DP-SGD.
 
-    With `noise_multiplier`, normal noise of deviation `noise_multiplier * max_norm` is drawn from
-    the `tf.random.Generator` and added to the sum. The sum is divided by `batch_size`, which is by
-    default the number of examples; under Poisson sampling, pass the expected number.
+    Args:
+        loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
+        params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
+            which stands for the list of its trainable variables.
+        batch: A nest of arrays, whose first axes all run over the examples.
+        max_norm: A gradient whose norm is larger is scaled down to this norm.
+        noise_multiplier: Normal noise of deviation `noise_multiplier * max_norm` is added to the
+            sum. By default there is none.
+        generator: The `tf.random.Generator` that the noise is drawn from.
+        batch_size: What the sum is divided by, by default the number of examples. Under Poisson
+            sampling, pass the expected number.
+
+    Returns:
+        A nest like `params`.
+
+    Examples:
+        >>> w, x = tf.ones([2]), tf.constant([[4.0, 0.0], [0.0, 1.0]])
+        >>> tf.func.clipped_gradient(lambda w, x: tf.reduce_sum(w * x), w, x, 2.0).numpy()
+        array([1. , 0.5], dtype=float32)
     """
     if isinstance(max_norm, int | float) and not max_norm > 0:
         raise ValueError(f"max_norm must be positive, not {max_norm}")
@@ -87,7 +153,7 @@ def clipped_gradient(
         for x in (max_norm, noise_multiplier, batch_size)
     )
 
-    def summarize(gradients: Any) -> Any:
+    def summarize(gradients: TensorNest) -> Any:
         norms = _norms(nest.flatten(gradients))
         bound = tf.cast(limit, norms.dtype)
         scales = bound / tf.maximum(norms, bound)

@@ -1,6 +1,8 @@
 """Saving and loading the weights of a module."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,21 +12,24 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.state.checkpoint import storage
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.state.module import Module
+from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import DTypeError, NotFoundError, ShapeError
 
 
-def _some(names: Any) -> str:
+def _some(names: Iterable[str]) -> str:
+    """Some names for a message: the first, and how many others there are."""
     first, *rest = sorted(names)
-    return repr(first) + f" and {len(rest)} more" * bool(rest)
+    return f"{first!r} and {len(rest)} more" if rest else repr(first)
 
 
-def value_of(variable: Any) -> Any:
+def value_of(variable: Variable) -> Any:
     """The value of a variable. That of a graph's variable is in the default session."""
     with eagerly():
         return variable.eval() if hasattr(variable, "graph") else variable.numpy()
 
 
-def _assign(pairs: list[tuple[Any, np.ndarray]]) -> None:
+def _assign(pairs: list[tuple[Variable, np.ndarray]]) -> None:
     graph = getattr(pairs[0][0], "graph", None) if pairs else None
     with graph.as_default() if graph else eagerly():
         done = group([v.assign(array.astype(v.dtype.numpy, copy=False)) for v, array in pairs])
@@ -32,7 +37,9 @@ def _assign(pairs: list[tuple[Any, np.ndarray]]) -> None:
         done.run()
 
 
-def assign_all(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], source: Any) -> None:
+def assign_all(
+    variables: Mapping[str, Variable], arrays: Mapping[str, np.ndarray], source: storage.PathLike
+) -> None:
     """Gives each variable the array of its name, once all are known to fit."""
     if missing := variables.keys() - arrays.keys():
         raise NotFoundError(f"{source} lacks the weight {_some(missing)}")
@@ -50,10 +57,23 @@ def assign_all(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray], s
     _assign([(variable, arrays[name]) for name, variable in variables.items()])
 
 
-def save_weights(module: Any, path: storage.PathLike) -> None:
+def save_weights(module: Module, path: storage.PathLike) -> None:
     """Writes a module's variables to a safetensors file, each under its path of attributes.
 
     The file has a format version, and replaces an earlier one only once it is whole.
+
+    Args:
+        module: A `tf.Module` that has variables. A layer must have been built.
+        path: The file to write. Missing directories are made.
+
+    Examples:
+        >>> layer, other = tf.layers.Dense(2), tf.layers.Dense(2)
+        >>> layer.build([None, 3])
+        >>> other.build([None, 3])
+        >>> tf.models.save_weights(layer, "dense.safetensors")
+        >>> tf.models.load_weights(other, "dense.safetensors")
+        >>> np.array_equal(other.kernel, layer.kernel)
+        True
     """
     variables = variables_by_path(module)
     if not variables:
@@ -61,9 +81,20 @@ def save_weights(module: Any, path: storage.PathLike) -> None:
     storage.write(path, {name: value_of(variable) for name, variable in variables.items()})
 
 
-def load_weights(module: Any, path: storage.PathLike) -> None:
-    """Assigns a built module's variables from a file that `save_weights` wrote.
+def load_weights(module: Module, path: storage.PathLike) -> None:
+    """Assigns a module's variables from a file that `save_weights` wrote.
 
-    If the file is damaged, or any weight is missing, extra or of another shape, none is changed.
+    Floats are converted to the precision of their variables. After any error, no variable has
+    changed.
+
+    Args:
+        module: A `tf.Module` whose variables all exist. A layer must have been built.
+        path: The file to read.
+
+    Raises:
+        NotFoundError: If there is no such file, or it or the module lacks a weight that the other
+            has.
+        ValueError: If a weight has another shape.
+        DataLossError: If the file is damaged.
     """
     assign_all(variables_by_path(module), storage.read(path)[0], path)

@@ -1,18 +1,24 @@
 """ResNet-50 (He and others, 2015), in the variant that strides in its 3x3 convolutions."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src.dispatch.aliases import DTypeLike
 from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.checkpoint import storage
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import NotFoundError, ShapeError
 from tapeflow.layers import BatchNormalization, Conv2D, Dense, Layer, MaxPooling2D, Sequential
+from tapeflow.layers.base import LayerOptions, Training
 from tapeflow.layers.choices import channel_axis
 from tapeflow.layers.weights import assign_all
 
@@ -30,10 +36,10 @@ class _Unit(Layer):
         )
         self.normalization = BatchNormalization(momentum=0.9, epsilon=1e-5)
 
-    def call(self, inputs: Any, training: Any = False) -> Any:
+    def call(self, inputs: Tensor, training: Training = False) -> Tensor:
         return self.normalization(self.convolution(inputs), training)
 
-    def published(self, prefix: str) -> Iterator[tuple[str, Any]]:
+    def published(self, prefix: str) -> Iterator[tuple[str, Variable | float | None]]:
         """Each weight, under its name in the published file."""
         norm = self.normalization
         yield f"{prefix}.convolution.weight", self.convolution.kernel
@@ -44,12 +50,14 @@ class _Unit(Layer):
 
 
 class _Bottleneck(Layer):
+    """A residual block that narrows to `width` channels, and widens to four times as many."""
+
     def __init__(self, width: int, stride: int, projects: bool) -> None:
         super().__init__()
         self.units = [_Unit(width, 1), _Unit(width, 3, stride), _Unit(4 * width, 1)]
         self.shortcut = _Unit(4 * width, 1, stride) if projects else None
 
-    def call(self, inputs: Any, training: Any = False) -> Any:
+    def call(self, inputs: Tensor, training: Training = False) -> Tensor:
         y = inputs
         for unit in self.units[:-1]:
             y = tf.nn.relu(unit(y, training))
@@ -58,15 +66,31 @@ class _Bottleneck(Layer):
 
 
 class ResNet50(Layer):
-    """Maps a batch of images, of any size, to logits: `model(images, training=False)`.
+    """ResNet-50, which maps a batch of images of any size to logits.
 
-    The weights are the same in both data formats. They are made at the first call, or by `build`.
+    Its weights are random, and are made at the first call or by `build`. For trained ones, use
+    `from_pretrained`.
+
+    Args:
+        data_format: "channels_last" or "channels_first". The weights are the same in both.
+        classes: The number of logits.
+        **kwargs: The arguments of `Layer`: `name`, `trainable`, `dtype` and `activity_regularizer`.
+
+    Examples:
+        >>> model = tf.models.ResNet50(classes=10)
+        >>> model.build([None, 224, 224, 3])
+        >>> model.classifier.kernel.shape.as_list()
+        [2048, 10]
     """
 
     def __init__(
-        self, data_format: str = "channels_last", classes: int = 1000, **kwargs: Any
+        self,
+        data_format: str = "channels_last",
+        classes: int = 1000,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(**{"name": "resnet50", **kwargs})
+        kwargs.setdefault("name", "resnet50")
+        super().__init__(**kwargs)
         self.data_format, self.classes = data_format, classes
         self._channels = channel_axis(data_format)
         with self.name_scope:
@@ -76,9 +100,19 @@ class ResNet50(Layer):
                 for width, blocks, stride in _STAGES
             ]
             self.classifier = Dense(classes)
-        self.trainable = self.trainable
+        self.trainable = self.trainable  # The setter passes it on to the new sublayers.
 
-    def call(self, inputs: Any, training: Any = False) -> Any:
+    def call(self, inputs: Tensor, training: Training = False) -> Tensor:
+        """Classifies images.
+
+        Args:
+            inputs: A batch of images: `[batch, height, width, channels]`, or with the channels
+                second.
+            training: Whether batch normalization uses the batch's statistics, and updates its own.
+
+        Returns:
+            Logits of shape `[batch, classes]`.
+        """
         if inputs.shape.rank != 4:
             raise ShapeError(f"{self.name} takes a batch of images, not shape {inputs.shape}")
         y = tf.transpose(inputs, [0, 2, 3, 1]) if self._channels == 1 else inputs
@@ -92,12 +126,25 @@ class ResNet50(Layer):
         cls,
         source: storage.PathLike = "microsoft/resnet-50",
         data_format: str = "channels_last",
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> Self:
-        """Returns a model with the weights in a safetensors file, a folder or a hub repository.
+        """Makes a model with trained weights.
 
-        The file is one that `save_weights` wrote, or is laid out as `microsoft/resnet-50` is. Those
-        weights expect RGB values in [0, 1], less (0.485, 0.456, 0.406), over (0.229, 0.224, 0.225).
+        The published weights expect RGB values in [0, 1], minus the means (0.485, 0.456, 0.406) and
+        divided by the deviations (0.229, 0.224, 0.225).
+
+        Args:
+            source: A safetensors file, a folder that holds `model.safetensors`, or the name of a
+                Hugging Face repository, which needs `tapeflow[hub]`. The file is one that
+                `save_weights` wrote, or is laid out as `microsoft/resnet-50` is.
+            data_format: "channels_last", which None also means, or "channels_first".
+            dtype: The dtype of the weights, by default float32.
+
+        Returns:
+            A built model, with as many classes as the file has.
+
+        Raises:
+            NotFoundError: If the file cannot be found or downloaded, or holds other weights.
         """
         path = _weights_file(source)
         arrays, _ = storage.read(path)
@@ -107,15 +154,17 @@ class ResNet50(Layer):
             model = cls(data_format, 1000 if bias is None else bias.size, dtype=dtype)
             model.build([1, 3, 32, 32] if model._channels == 1 else [1, 32, 32, 3])
         if published:
-            assign_all(dict(model._published()), _from_torch(arrays), path)
+            variables = {name: x for name, x in model._published() if isinstance(x, Variable)}
+            assign_all(variables, _from_torch(arrays), path)
         else:
             assign_all(variables_by_path(model), arrays, path)
         return model
 
-    def _published(self) -> Iterator[tuple[str, Any]]:
+    def _published(self) -> Iterator[tuple[str, Variable | float | None]]:
         yield from self.stem.published("resnet.embedder.embedder")
         for i, stage in enumerate(self.stages):
             for j, block in enumerate(stage.layers):
+                assert isinstance(block, _Bottleneck)
                 prefix = f"resnet.encoder.stages.{i}.layers.{j}"
                 for k, unit in enumerate(block.units):
                     yield from unit.published(f"{prefix}.layer.{k}")
