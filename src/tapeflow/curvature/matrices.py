@@ -94,7 +94,7 @@ class _Curvature(Operator):
         if first is None:
             raise ValueError("the batches are one-shot: a second pass found none; pass a list")
         self._refuse_randomness(arrays_as_tensors(first))
-        self._add_product = for_each_shape(self._with_product)
+        self._add_product: Callable[..., Tensor] = for_each_shape(self._with_product)
 
     def _refuse_randomness(self, batch: TensorNest) -> None:
         """Traces the loss twice and compares. One trace would freeze a draw by Python or NumPy."""
@@ -135,8 +135,8 @@ class _Curvature(Operator):
                 f"the batches held {self._examples} examples, and now {seen}, but each product "
                 "must pass over the same data"
             )
-        total = distribute.all_reduce(total)
-        return total
+        product: Tensor = distribute.all_reduce(total)
+        return product
 
 
 class Hessian(_Curvature):
@@ -156,9 +156,9 @@ class Hessian(_Curvature):
         progress: Whether a long computation shows a progress bar.
 
     Examples:
-        >>> hessian = tf.curvature.Hessian(
-        ...     lambda w, x: tf.reduce_mean((x * w) ** 2), tf.ones([1]), [tf.constant([[1.0], [3.0]])]
-        ... )
+        >>> def loss(w, x):
+        ...     return tf.reduce_mean((x * w) ** 2)
+        >>> hessian = tf.curvature.Hessian(loss, tf.ones([1]), [tf.constant([[1.0], [3.0]])])
         >>> float(hessian.trace()), (hessian @ tf.constant([2.0])).numpy()
         (10.0, array([20.], dtype=float32))
     """
@@ -186,7 +186,10 @@ class GaussNewton(_Curvature):
 
     Examples:
         >>> matrix = tf.curvature.GaussNewton(
-        ...     lambda w, x: x * w * w, lambda y, x: tf.reduce_mean(y * y), tf.ones([1]), [tf.ones([2, 1])]
+        ...     model=lambda w, x: x * w * w,
+        ...     loss=lambda y, x: tf.reduce_mean(y * y),
+        ...     params=tf.ones([1]),
+        ...     batches=[tf.ones([2, 1])],
         ... )
         >>> matrix.dense().numpy()
         array([[8.]], dtype=float32)

@@ -59,7 +59,7 @@ def _vmap(values: Sequence[TensorLike], axes: Sequence[Any]) -> list[Tensor]:
 
 @op("batch")
 def _vmap_result(batch: Tensor, axis: int | None) -> Tensor:
-    """Moves the mapped axis into place. For None, it checks that all examples agree, and keeps one."""
+    """Moves the mapped axis into place. For None, checks that all slices agree and keeps one."""
     if axis is not None:
         return layout.move_axis(batch, 0, to_axis(axis, len(batch.dims)))
     first = layout.narrow(batch, 0, 0, 1)

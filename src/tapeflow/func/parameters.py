@@ -223,7 +223,7 @@ def _named_variable(module: Module, key: str | Reference) -> VariableBase:
 def functional_call(
     module: Module,
     weights: Sequence[TensorLike] | Mapping[Any, TensorLike],
-    args: Any = (),
+    args: object = (),
     kwargs: Mapping[str, object] | None = None,
 ) -> Any:
     """Calls a module with other weights, to which its derivatives then go.
@@ -232,19 +232,11 @@ def functional_call(
     where speed matters.
 
     Args:
-        [object]: None
-        A: None
-        tuple: None
-        of: None
-        the: None
-        call's: None
-        arguments.: None
-        Anything: None
-        else: None
-        is: None
-        its: None
-        only: None
-        argument.: None
+        module: A callable module whose variables exist.
+        weights: A list like `module.trainable_variables`, or a dict of the weights to replace,
+            whose keys are paths of attributes such as "dense/kernel", or `variable.ref()`.
+        args: A tuple of the call's arguments. Anything else is its only argument.
+        kwargs: The call's keywords.
 
     Returns:
         What `module(*args, **kwargs)` returns with those weights.

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
+from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -143,7 +144,7 @@ def clipped_gradient(
     if isinstance(noise_multiplier, int | float) and not noise_multiplier >= 0:
         raise ValueError(f"noise_multiplier must not be negative, but is {noise_multiplier}")
     noisy = noise_multiplier is not None and (
-        tf.is_tensor(noise_multiplier) or noise_multiplier > 0
+        isinstance(noise_multiplier, Tensor | VariableBase) or noise_multiplier > 0
     )
     if noisy and generator is None:
         raise ValueError("noise needs a generator, such as tf.random.Generator.from_seed(0)")
@@ -160,7 +161,7 @@ def clipped_gradient(
 
         def mean(g: Tensor) -> Tensor:
             total = tf.tensordot(tf.cast(scales, g.dtype), g, 1)
-            if noisy:
+            if noisy and generator is not None:
                 deviation = tf.cast(multiplier, g.dtype) * tf.cast(limit, g.dtype)
                 total += deviation * generator.normal(tf.shape(total), dtype=g.dtype)
             # A batch that was sampled may be empty.

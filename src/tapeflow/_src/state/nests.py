@@ -7,11 +7,12 @@ say that.
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch.aliases import Scalar, SupportsArray
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.module import Module
 
-TensorNest: TypeAlias = "TensorLike | Sequence[TensorNest] | Mapping[Any, TensorNest] | None"
+_Leaf: TypeAlias = Tensor | VariableBase | SupportsArray | Scalar | None
+TensorNest: TypeAlias = "_Leaf | Sequence[TensorNest] | Mapping[Any, TensorNest]"
 # What can be differentiated in. A module stands for the list of its trainable variables.
-ParameterNest: TypeAlias = (
-    "TensorNest | Module | Sequence[ParameterNest] | Mapping[Any, ParameterNest]"
-)
+ParameterNest: TypeAlias = "_Leaf | Module | Sequence[ParameterNest] | Mapping[Any, ParameterNest]"
