@@ -11,6 +11,7 @@ import tapeflow as tf
 from tapeflow import distribute, func
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.nests import ParameterNest, TensorNest
@@ -33,7 +34,7 @@ def read_only(call: Callable[[], Result]) -> Result:
     graph = traced.graph.pruned(traced.graph.outputs[: sum(traced.present)])
     used = graph.used()
     pairs = zip(traced.captures, graph.inputs, strict=True)
-    if any(hasattr(outside, "split_stream") and x in used for outside, x in pairs):
+    if any(isinstance(outside, RandomStream) and x in used for outside, x in pairs):
         raise ValueError(_RANDOM)
     result: Result = traced.pack(replay(graph, traced.captured_values()))
     return result

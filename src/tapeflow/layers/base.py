@@ -16,6 +16,7 @@ from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.checkpoint.storage import PathLike
@@ -202,7 +203,7 @@ class Layer(tf.Module):
             self._learned.append(name)
         if regularizer is not None:
             self._regularizers[name] = regularizer
-            if hasattr(weight, "graph"):
+            if isinstance(weight, GraphVariable):
                 _collect_penalty(weight, regularizer)
         return weight
 

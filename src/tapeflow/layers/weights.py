@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tapeflow._src.graph_mode.graph import Graph
 from tapeflow._src.graph_mode.ops import group
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.state.checkpoint import storage
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
@@ -26,12 +28,13 @@ def _some(names: Iterable[str]) -> str:
 def value_of(variable: Variable) -> Any:
     """The value of a variable. That of a graph's variable is in the default session."""
     with eagerly():
-        return variable.eval() if hasattr(variable, "graph") else variable.numpy()
+        return variable.eval() if isinstance(variable, GraphVariable) else variable.numpy()
 
 
 def _assign(pairs: list[tuple[Variable, np.ndarray]]) -> None:
-    graph = getattr(pairs[0][0], "graph", None) if pairs else None
-    with graph.as_default() if graph else eagerly():
+    """Assigns eagerly or, if the variables belong to a tf.Graph, in the default session."""
+    graph = pairs[0][0].graph if pairs and isinstance(pairs[0][0], GraphVariable) else None
+    with graph.as_default() if isinstance(graph, Graph) else eagerly():
         done = group([v.assign(array.astype(v.dtype.numpy, copy=False)) for v, array in pairs])
     if done is not None:
         done.run()

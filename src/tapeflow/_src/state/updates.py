@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
@@ -20,7 +20,6 @@ from tapeflow._src.primitives.arithmetic import div, less, mul, neg, sub
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
-from tapeflow._src.runtime.tensor import extend
 from tapeflow._src.util.errors import ShapeError
 
 
@@ -104,7 +103,7 @@ def _flat(x: Tensor) -> Tensor:
     return layout.reshape(x, (math.prod(x.dims),))
 
 
-def _with_part(table: Tensor, key: Any, value: Tensor) -> Tensor:
+def _with_part(table: Tensor, key: object, value: Tensor) -> Tensor:
     """The table with `value` at table[key], whose positions come from indexing 0, 1, 2, ..."""
     count = iota(math.prod(table.dims), dtypes.int64)
     positions = getitem(layout.reshape(count, table.dims), key)
@@ -114,7 +113,7 @@ def _with_part(table: Tensor, key: Any, value: Tensor) -> Tensor:
 
 @updating
 @op("variable", "*key", "value")
-def _assign_slice(variable: VariableBase, key: Any, value: TensorLike) -> Tensor:
+def _assign_slice(variable: VariableBase, key: object, value: TensorLike) -> Tensor:
     table = to_tensor(variable)
     value = to_tensor(value, table.dtype)
     first, *rest = key if isinstance(key, tuple | list) and key else [key]
@@ -127,22 +126,33 @@ def _assign_slice(variable: VariableBase, key: Any, value: TensorLike) -> Tensor
     return scatter(table, select(less(index, 0), add(index, table.dims[0]), index), row, "set")
 
 
-# For each live result of `variable[key]`, by its serial: (variable, key, the watcher of its life).
-_parts: dict[int, tuple[Any, Any, Any]] = {}
+class _Subscript(NamedTuple):
+    """Where the result of `variable[key]` came from."""
+
+    variable: VariableBase
+    key: object
+    result: weakref.ref[Tensor]  # Its callback forgets this entry when the result is freed.
 
 
-def make_assignable(part: Tensor, variable: VariableBase, key: Any) -> None:
+_subscripts: dict[int, _Subscript] = {}  # By the serial number of the result.
+
+
+def make_assignable(part: Tensor, variable: VariableBase, key: object) -> None:
     """Gives `part`, which is `variable[key]`, an `assign` method."""
     serial = part.serial
-    _parts[serial] = variable, key, weakref.ref(part, lambda _: _parts.pop(serial, None))
+    result = weakref.ref(part, lambda _: _subscripts.pop(serial, None))
+    _subscripts[serial] = _Subscript(variable, key, result)
 
 
-@extend(Tensor)
-class _Part:
+class AssignablePart(Tensor):
+    """The member of Tensor that lets `variable[key].assign(value)` write to the variable."""
+
+    __slots__ = ()
+
     @property
-    def assign(self: Any) -> Callable[..., Any]:
+    def assign(self) -> Callable[..., Any]:
         """On a subscript of a variable, a function that writes to that part of the variable."""
-        if self.serial not in _parts:
+        if self.serial not in _subscripts:
             raise AttributeError("only a variable, or a subscript of one, has `assign`")
-        variable, key, _ = _parts[self.serial]
+        variable, key, _ = _subscripts[self.serial]
         return lambda val, name=None: _assign_slice(variable, key, val)

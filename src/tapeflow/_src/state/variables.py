@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapeflow._src._native import VariableBase, current_trace, placed
+from tapeflow._src._native import VariableBase, current_hooks, current_trace, placed
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.lifting import lift
@@ -17,12 +17,15 @@ from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.names import current_prefix
+from tapeflow._src.ir.protocols import Operation, Session, TfGraph
 from tapeflow._src.ir.shapes import TensorShape, dims_of
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array import scatter
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.ops.devices import OnDevice
+from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state import updates
 from tapeflow._src.util.errors import OutOfRangeError, UnimplementedError
@@ -63,7 +66,7 @@ _scatter_nd_max = updates.updating(scatter.tensor_scatter_nd_max)
 _Pickled = tuple[Tensor, bool, dict[str, Any]]
 
 
-class Variable(VariableBase):
+class Variable(VariableBase, Operators, OnDevice):
     """A tensor that can be assigned. Tapes watch the trainable ones without being asked.
 
     Any op takes a variable in place of a tensor, and reads its present value. No gradient flows
@@ -98,6 +101,11 @@ class Variable(VariableBase):
 
     __array_priority__ = 100  # Makes NumPy leave `array + variable` to the variable.
     name: str
+    # Only a variable of a tf.Graph has these, which the graph sets when it declares the variable.
+    graph: TfGraph
+    op: Operation
+    initializer: Operation
+    initial_value: Tensor
 
     def __init__(
         self,
@@ -196,6 +204,18 @@ class Variable(VariableBase):
             An array, or a scalar if the variable has no axes.
         """
         return read_variable(self).numpy()
+
+    def eval(self, feed_dict: dict[Any, Any] | None = None, session: Session | None = None) -> Any:
+        """Reads the value that a variable of a `tf.Graph` has in a session.
+
+        Args:
+            feed_dict: Values for tensors of the graph, as `Session.run` takes them.
+            session: The session, if it is not the default one.
+
+        Returns:
+            An array, or a scalar if the variable has no axes.
+        """
+        return current_hooks().evaluate(self, feed_dict, session)
 
     def ref(self) -> Reference:
         """Makes a key for sets and dicts, which cannot hold a variable itself.

@@ -15,12 +15,11 @@ from tapeflow._src.ops.devices import OnDevice
 from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.dlpack import Sharing
 from tapeflow._src.runtime.tensor import TensorMethods, TensorTypeMethods
-from tapeflow._src.state.updates import _Part
-from tapeflow._src.state.variables import Variable
+from tapeflow._src.state.updates import AssignablePart
 
 # The first class of each type gives it its docstring.
 _DECLARATIONS: dict[type, list[type]] = {
-    Tensor: [TensorMethods, Operators, Refining, OnDevice, Sharing, _Part],
+    Tensor: [TensorMethods, Operators, Refining, OnDevice, Sharing, AssignablePart],
     TensorType: [TensorTypeMethods],
     VariableBase: [VariableMethods],
     Dispatcher: [DispatcherMethods],
@@ -44,10 +43,6 @@ def complete_native_types() -> None:
 
 
 def _complete_python_types() -> None:
-    """Serves until Symbol and Variable derive from these classes."""
+    """Serves until Symbol derives from SymbolicTensor."""
     if not issubclass(Symbol, SymbolicTensor):
         setattr(Symbol, "numpy", vars(SymbolicTensor)["numpy"])  # noqa: B010
-    if not issubclass(Variable, Operators):
-        for name, member in {**vars(Operators), **vars(OnDevice)}.items():
-            if name not in _BOOKKEEPING and name not in vars(Variable):
-                setattr(Variable, name, member)
