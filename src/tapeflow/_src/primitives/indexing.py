@@ -11,7 +11,7 @@ import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call
-from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, equal, mul_no_nan
@@ -65,9 +65,9 @@ class Gather(Primitive[GatherParams]):
         table, indices = arrays
         return table[_positions(table, indices, params.axis, params.batch)]
 
-    def jvp(self, call: Call[GatherParams], tangents: Tangents) -> Tensor:
-        (tangent,) = given(tangents)
-        return self.bind(tangent, call.inputs[1], params=call.params)
+    def jvp(self, call: Call[GatherParams], tangents: Tangents) -> Tensor | None:
+        d_table, _ = tangents  # The result is piecewise constant in the indices.
+        return None if d_table is None else self.bind(d_table, call.inputs[1], params=call.params)
 
     def transpose(self, call: Call[GatherParams], cotangent: Tensor, index: int) -> Tensor:
         (table, indices), params = call.inputs, call.params
