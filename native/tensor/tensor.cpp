@@ -169,7 +169,8 @@ void add_tensor(PyObject* module) {
   static PyGetSetDef properties[] = {
       {"type", reinterpret_cast<getter>(tensor_type), reinterpret_cast<setter>(tensor_set_type),
        nullptr, nullptr},
-      {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, nullptr, nullptr},
+      {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, "The type of the elements.",
+       nullptr},
       {"dims", reinterpret_cast<getter>(tensor_dims), nullptr, nullptr, nullptr},
       {"_device", reinterpret_cast<getter>(tensor_device), nullptr, nullptr, nullptr},
       {"_owner", reinterpret_cast<getter>(tensor_owner), nullptr, nullptr, nullptr},

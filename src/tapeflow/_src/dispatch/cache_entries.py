@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import optree
 
-from tapeflow._src._native import Dispatcher, Executable
+from tapeflow._src._native import Dispatcher, Executable, VariableBase
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
@@ -22,9 +22,14 @@ from tapeflow._src.runtime.devices import CPU
 from tapeflow._src.util.cache import remember
 
 SIGNATURE_LIMIT = 1024  # For each op or function.
+# The executable, its captures, its writes, the template of its result, and the weak references
+# that drop the entry. native/dispatch/cache_entries.cpp reads it.
+Entry = tuple[Executable, tuple[Any, ...], tuple[Any, ...], Any, dict[int, weakref.ref]]
 
 
-def weak_where_possible(values: Iterable[Any], on_death: Any = None) -> dict[int, Any]:
+def weak_where_possible(
+    values: Iterable[object], on_death: Callable[[weakref.ref], object] | None = None
+) -> dict[int, weakref.ref]:
     """A weak reference, by id, to each of the values that is an object rather than data."""
     found = {}
     for value in values:
@@ -35,7 +40,7 @@ def weak_where_possible(values: Iterable[Any], on_death: Any = None) -> dict[int
     return found
 
 
-def forgetter(table: dict[Any, Any], key: Any) -> Callable[[Any], Any]:
+def forgetter(table: dict[Any, Any], key: Hashable) -> Callable[[weakref.ref], object]:
     """A callback for a weak reference, which drops an item."""
     return lambda _: table.pop(key, None)
 
@@ -65,7 +70,7 @@ def _updates_rows(node: Node) -> bool:
     return adds or (how == "set" and dtype is not dtypes.string)
 
 
-def _row_updates(value: Any, on_entry: Symbol) -> list[Node]:
+def _row_updates(value: Symbol, on_entry: Symbol) -> list[Node]:
     """The scatters that lead from a variable's old value to its new one, if nothing else does."""
     found = []
     while node := value.node:
@@ -77,7 +82,11 @@ def _row_updates(value: Any, on_entry: Symbol) -> list[Node]:
     return found[::-1] if value is on_entry else []
 
 
-def _in_place(traced: Traced) -> tuple[Graph, list[tuple[Any, bool | None]]]:
+def _is_on_host(variable: VariableBase) -> bool:
+    return variable._value is not None and variable._value._device is CPU
+
+
+def _in_place(traced: Traced) -> tuple[Graph, list[tuple[VariableBase, bool | None]]]:
     """The graph and its writes, where one that changes some rows outputs only those.
 
     A write is (variable, None) for a value, or (variable, whether to add) for indices and rows.
@@ -85,9 +94,9 @@ def _in_place(traced: Traced) -> tuple[Graph, list[tuple[Any, bool | None]]]:
     graph, count = traced.graph, sum(traced.present)
     on_entry = dict(zip(map(id, traced.captures[::-1]), graph.inputs[::-1], strict=False))
     outputs, indices = graph.outputs[:count], set()
-    writes: list[tuple[Any, bool | None]] = []
+    writes: list[tuple[VariableBase, bool | None]] = []
     for variable, value in zip(traced.writes, graph.outputs[count:], strict=True):
-        eligible = not graph.dynamic and getattr(variable._value, "_device", None) is CPU
+        eligible = not graph.dynamic and _is_on_host(variable)
         nodes = _row_updates(value, on_entry[id(variable)]) if eligible else []
         for node in nodes:
             indices.add(len(outputs))
@@ -106,7 +115,9 @@ def _in_place(traced: Traced) -> tuple[Graph, list[tuple[Any, bool | None]]]:
     return build(with_wide_indices, graph.input_types, graph.options), writes
 
 
-def store(dispatcher: Dispatcher, signature: Any, traced: Traced, arguments: Iterable[Any]) -> Any:
+def store(
+    dispatcher: Dispatcher, signature: Hashable, traced: Traced, arguments: Iterable[object]
+) -> Entry:
     """Caches a traced call for as long as the objects among its arguments live."""
     weak = weak_where_possible(arguments, forgetter(dispatcher.cache, signature))
     graph, writes = _in_place(traced)

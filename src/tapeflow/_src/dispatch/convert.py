@@ -1,8 +1,9 @@
 """Making tensors of whatever users pass."""
 
-from typing import Any
+from typing import TypeAlias
 
 from tapeflow._src._native import VariableBase, current_hooks
+from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
@@ -23,6 +24,9 @@ class Literal:
         self.tensor, self.default = tensor, default
 
 
+Operand: TypeAlias = TensorLike | Literal
+
+
 class ConversionError(DTypeError, ValueError):
     """A tensor was asked to have another dtype."""
 
@@ -31,7 +35,7 @@ class ConversionError(DTypeError, ValueError):
 converters: dict[type, object] = {IndexedSlices: None}
 
 
-def _first_tensor(value: Any) -> Any:
+def _first_tensor(value: Operand) -> Tensor | VariableBase | Literal | None:
     """The first item in nested lists that is more than plain data, or None."""
     if not isinstance(value, list | tuple):
         return value if isinstance(value, Tensor | VariableBase | Literal) else None
@@ -40,15 +44,15 @@ def _first_tensor(value: Any) -> Any:
     return next((found for item in value if (found := _first_tensor(item)) is not None), None)
 
 
-def default_dtype(value: Any) -> DType:
+def default_dtype(value: Operand) -> DType:
     """The dtype that `value` gets when none is asked for."""
     found = _first_tensor(value)
     if found is None:
         return value.dtype if isinstance(value, IndexedSlices) else arrays.read(value)[1]
-    return found.default if isinstance(found, Literal) else found.type.dtype  # type: ignore[no-any-return]
+    return found.default if isinstance(found, Literal) else found.type.dtype
 
 
-def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
+def to_tensor(value: Operand, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
     """Converts to `dtype`, or else to `hint` if the value is plain data that allows it."""
     if isinstance(value, VariableBase):
         value = read_variable(value)
@@ -74,13 +78,13 @@ def to_tensor(value: Any, dtype: DType | None = None, hint: DType | None = None)
     return constant(arrays.to_array(value, dtype))
 
 
-def _has_dtype(value: Any) -> bool:
+def _has_dtype(value: Operand) -> bool:
     if isinstance(value, list | tuple):
         return _first_tensor(value) is not None and any(map(_has_dtype, value))
     return isinstance(value, Tensor | VariableBase | IndexedSlices)
 
 
-def to_tensors(*values: Any, dtype: DType | None = None) -> list[Tensor]:
+def to_tensors(*values: Operand, dtype: DType | None = None) -> list[Tensor]:
     """Converts operands that must share a dtype. Plain data takes that of the tensors."""
     if dtype is None:
         typed = next((value for value in values if _has_dtype(value)), None)
@@ -96,9 +100,35 @@ def to_tensors(*values: Any, dtype: DType | None = None) -> list[Tensor]:
 
 
 def convert_to_tensor(
-    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+    value: TensorLike,
+    dtype: DTypeLike | None = None,
+    dtype_hint: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Returns `value` as a tensor: itself if it is one, and otherwise a copy of its data."""
+    """Makes a tensor of a value, as every op does with its operands.
+
+    Python's floats become float32, and its ints int32, or int64 if they need it. NumPy data keeps
+    its dtype. A tensor is never cast, and Python data only moves up the order bool, integer, float,
+    complex.
+
+    Args:
+        value: A tensor, a variable, an IndexedSlices, an array, a number, a string, or nested lists
+            of these.
+        dtype: The dtype that the result must have.
+        dtype_hint: The dtype to prefer if `dtype` is None and `value` is plain data that allows it.
+        name: Ignored.
+
+    Returns:
+        `value` itself if it is a tensor, and otherwise a tensor with a copy of its data.
+
+    Raises:
+        TypeError: If the value cannot have that dtype.
+        ValueError: If it is ragged, or holds something that is neither a number nor a string.
+
+    Examples:
+        >>> tf.convert_to_tensor([1, 2], dtype_hint=tf.float64)
+        <tf.Tensor: shape=(2,), dtype=float64, numpy=array([1., 2.])>
+    """
     if type(value) is Tensor and (dtype is None or dtype is value.dtype):
         return value
     if dtype_hint is None and (tensor := arrays.from_common(value, dtype)) is not None:

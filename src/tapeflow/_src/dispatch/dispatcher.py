@@ -2,8 +2,6 @@
 
 import contextlib
 import enum
-import pkgutil
-import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -12,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
-from tapeflow._src.dispatch.cache_entries import store
-from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
+from tapeflow._src.dispatch.cache_entries import Entry, store
+from tapeflow._src.dispatch.convert import Literal, Operand, default_dtype, to_tensor
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import arrays
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.shapes import TensorShape
-from tapeflow._src.ir.trace import Trace, eagerly, reject
+from tapeflow._src.ir.trace import Trace, active_trace, eagerly, reject
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.util import nest
@@ -41,7 +39,7 @@ class Role(enum.IntEnum):
 class ByIdentity:
     """A key for an object that does not keep it alive, and equals no other once it is gone."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: object) -> None:
         self._id = id(target)
         try:
             self.target: Callable[[], Any] = weakref.ref(target)
@@ -56,7 +54,7 @@ class ByIdentity:
         return self._id
 
 
-def static_key(value: Any) -> Any:
+def static_key(value: object) -> tuple[object, ...] | ByIdentity:
     """What a static argument counts as: Python values go by value, and objects by identity."""
     if value is None or isinstance(value, _BY_VALUE):
         return type(value), value
@@ -108,9 +106,9 @@ def with_placeholders(
     dispatcher: Dispatcher, values: tuple[Any, ...], names: tuple[str, ...]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """The arguments of an eager call, with placeholders of the current trace for its inputs."""
-    trace: Trace = current_trace()
+    trace = active_trace()
 
-    def replace(tensor: Tensor, original: Any) -> Any:
+    def replace(tensor: Tensor, original: Operand) -> Tensor | Literal:
         symbol = trace.placeholder(tensor.type)
         trace.arguments[symbol] = tensor
         is_tensor = isinstance(original, Tensor | VariableBase)
@@ -122,7 +120,7 @@ def with_placeholders(
 class DispatcherMethods(Dispatcher):
     """An op: a function that runs a cached program for each signature of its arguments."""
 
-    def _miss(self, signature: Hashable, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
+    def _miss(self, signature: Hashable, values: tuple[Any, ...], names: tuple[str, ...]) -> Entry:
         """Traces a call with a new signature, and caches what native code needs to repeat it."""
         with Trace() as trace:
             trace.shared = True
@@ -132,20 +130,17 @@ class DispatcherMethods(Dispatcher):
         variables = [x for x in traced.captures if any(x is value for value in values)]
         return store(self, signature, traced, variables)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickles and copies an op as a Python function would be: by where it is found."""
-        for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("tapeflow"):
-                for name, value in vars(module).items():
-                    if value is self:
-                        return pkgutil.resolve_name, (f"{module_name}:{name}",)
-        raise TypeError(f"cannot pickle {self!r}")
+    def __reduce__(self) -> str:
+        """Pickles and copies an op as a Python function would be: by its name."""
+        return str(vars(self).get("__qualname__"))
 
     def __repr__(self) -> str:
         name = vars(self).get("__name__")
         return f"<function {name}>" if name else object.__repr__(self)
 
 
-def split_arguments(values: Sequence[Any], names: Sequence[str]) -> tuple[Sequence[Any], Any]:
+def split_arguments(
+    values: Sequence[Any], names: Sequence[str]
+) -> tuple[Sequence[Any], dict[str, Any]]:
     count = len(values) - len(names)
     return values[:count], dict(zip(names, values[count:], strict=True))

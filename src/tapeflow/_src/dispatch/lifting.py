@@ -1,6 +1,6 @@
 """Computing a traced value outside its trace, to give a new variable its first value."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.state import read_variable, write_variable
@@ -29,7 +29,9 @@ def lift(tensor: Tensor) -> Tensor:
     return trace.lifted[tensor]
 
 
-def _evaluate(trace: Trace, target: Symbol, sources: dict[Symbol, Any]) -> list[VariableBase]:
+def _evaluate(
+    trace: Trace, target: Symbol, sources: Mapping[Symbol, Tensor | VariableBase]
+) -> list[VariableBase]:
     """Adds `target` to `trace.lifted`, and returns the random streams that it depends on."""
     roots, nodes, values = {target}, [], trace.lifted
     for node in reversed(trace.nodes):
@@ -47,4 +49,5 @@ def _evaluate(trace: Trace, target: Symbol, sources: dict[Symbol, Any]) -> list[
     for node in reversed(nodes):
         if not all(x in values for x in node.outputs):
             replay_node(node, values)
-    return [sources[root] for root in roots if isinstance(sources[root], RandomStream)]
+    variables = [x for root in roots if isinstance(x := sources[root], VariableBase)]
+    return [x for x in variables if isinstance(x, RandomStream)]

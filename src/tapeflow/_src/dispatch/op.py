@@ -4,17 +4,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from tapeflow._src._native import Dispatcher, VariableBase, current_trace
+from tapeflow._src._native import Dispatcher, VariableBase
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
 from tapeflow._src.dispatch.convert import Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments
 from tapeflow._src.dispatch.probe import probe
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.trace import Trace, user_line
+from tapeflow._src.ir.trace import Trace, active_trace, user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow._src.util.nest import flatten
@@ -74,10 +75,10 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
 class _Slot:
     """The place of an input among the arguments of a deferred call."""
 
-    def __init__(self, index: int, default: Any) -> None:
+    def __init__(self, index: int, default: DType | None) -> None:
         self.index, self.default = index, default
 
-    def fill(self, inputs: Sequence[Tensor]) -> Any:
+    def fill(self, inputs: Sequence[Tensor]) -> Tensor | Literal:
         return Literal(inputs[self.index], self.default) if self.default else inputs[self.index]
 
 
@@ -93,7 +94,7 @@ class _Staged:
         self.name = function.__name__.strip("_")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace: Trace = current_trace()
+        trace = active_trace()
         values, names = (*args, *kwargs.values()), tuple(kwargs)
         if trace.origin is not None:
             return self._stage(trace, values, names)
@@ -106,21 +107,23 @@ class _Staged:
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
             types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | VariableBase))
-            error.args = (f"{self.name}: {error}" + f" (operands: {types})" * bool(types),)
+            operands = f" (operands: {types})" if types else ""
+            error.args = (f"{self.name}: {error}{operands}",)
             raise
         finally:
             trace.origin = None
 
-    def _map(self, values: Any, names: Any, visit: Callable[[Any, bool], Any]) -> list[Any]:
+    def _map(
+        self, values: Sequence[Any], names: Sequence[str], visit: Callable[[Any, bool], Any]
+    ) -> list[Any]:
         """Applies visit(tensor, is_static) to every tensor in the arguments."""
         count, last = len(values) - len(names), len(self.roles) - 1
-        roles = [self.roles[min(i, last)] for i in range(count)] + [
-            self.named.get(n, 0) for n in names
-        ]
+        roles = [self.roles[min(i, last)] for i in range(count)]
+        roles += [self.named.get(name, Role.STATIC) for name in names]
         return [_map_tensors(v, not role, visit) for v, role in zip(values, roles, strict=True)]
 
     def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
-        def resolve(value: Any, static: bool) -> Any:
+        def resolve(value: Tensor | VariableBase | Literal, static: bool) -> Any:
             tensor = value.tensor if isinstance(value, Literal) else value
             if not static:
                 if not tensor.type.concrete and not trace.probe:
@@ -139,18 +142,17 @@ class _Staged:
             pass
         else:
             return self.function(*args, **kwargs)
-        return self._defer(values, names)
+        return self._defer(trace, values, names)
 
-    def _defer(self, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+    def _defer(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
         inputs: list[Tensor] = []
         static: set[int] = set()
 
-        def to_slot(value: Any, is_static: bool) -> _Slot:
-            literal = isinstance(value, Literal)
-            inputs.append(value.tensor if literal else read_if_variable(value))
+        def to_slot(value: Tensor | VariableBase | Literal, is_static: bool) -> _Slot:
+            inputs.append(value.tensor if isinstance(value, Literal) else read_if_variable(value))
             if is_static:
                 static.add(len(inputs) - 1)
-            return _Slot(len(inputs) - 1, value.default if literal else None)
+            return _Slot(len(inputs) - 1, value.default if isinstance(value, Literal) else None)
 
         slots = self._map(values, names, to_slot)
 
@@ -169,7 +171,7 @@ class _Staged:
             flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
         )
         outputs = deferred.bind_all(inputs, DeferredParams(pending))
-        current_trace().known.update(zip(outputs, probed.values, strict=True))
+        trace.known.update(zip(map(trace.capture, outputs), probed.values, strict=True))
         return first.pack(outputs)
 
 

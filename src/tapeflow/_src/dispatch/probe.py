@@ -22,7 +22,7 @@ from tapeflow._src.ir.interpreter import (
     partial_value,
     static_value,
 )
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import UNKNOWN, Size
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import constant
@@ -37,8 +37,8 @@ _SIZES = (24, 60, 1, 2, 3, 0, 720720)
 class Guess:
     """What stands in for everything unknown during one probe."""
 
-    size: Any
-    number: Any  # For the value of a static argument.
+    size: Size
+    number: Size  # For the value of a static argument.
     ranks: tuple[int, ...]  # One for each input of unknown rank.
     step: int = 0  # Added after each use, since two unknowns need not be equal.
     counting: bool = False  # Guess 0, 1, 2... for a static vector, as a permutation would need.
@@ -49,11 +49,11 @@ class Guess:
         """Whether it comes from a round too thin to say anything about sizes."""
         return self.counting or any(rank in _HIGH_RANKS for rank in self.ranks)
 
-    def _next(self, start: Any) -> Any:
+    def _next(self, start: Size) -> Size:
         self._uses += 1
         return start + self.step * (self._uses - 1)
 
-    def dim(self) -> Any:
+    def dim(self) -> Size:
         return self._next(self.size)
 
     def value(self, tensor: Tensor) -> Any:
@@ -71,7 +71,9 @@ class Guess:
 class _Outcome:
     guess: Guess
     traced: Traced
-    values: list[Any]  # The static value of each output that could be a shape, or None.
+    values: list[
+        np.ndarray | None
+    ]  # The static value of each output that could be a shape, or None.
 
 
 @dataclasses.dataclass
@@ -80,7 +82,7 @@ class Probed:
 
     traces: list[Traced]
     types: list[TensorType]
-    values: list[Any]
+    values: list[np.ndarray | None]
 
 
 def _attempt(
@@ -117,9 +119,8 @@ def _rounds(inputs: Sequence[Tensor], free_ranks: int, free_values: bool) -> Ite
     # UNKNOWN quietly differs from 1 and equals itself, so numbers check what it gives.
     checks = [(1, 1, 0), (24, 2, 12)]
     varied = [(n, n, 0) for n in numbers] + checks[1:]
-    varied += [
-        (n, k, step) for n, k in ((60, 1), (24, 0), (2, 24)) for step in (0, 1)
-    ] * free_values
+    if free_values:
+        varied += [(n, k, step) for n, k in ((60, 1), (24, 0), (2, 24)) for step in (0, 1)]
     for choices in ([(UNKNOWN, UNKNOWN, 0), *checks], varied):
         yield [Guess(size, k, ranks, step) for size, k, step in choices for ranks in likely]
     mixed = list(itertools.islice(itertools.product(_RANKS, repeat=free_ranks), 216))
@@ -144,7 +145,7 @@ def _agreed_types(found: list[_Outcome], free_ranks: int) -> list[TensorType]:
     return types
 
 
-def _agreed_value(options: Sequence[Any], like: Tensor) -> Any:
+def _agreed_value(options: Sequence[Any], like: Tensor) -> np.ndarray | None:
     if len(options) < 2 or any(x is None or x.shape != options[0].shape for x in options):
         return None
     agree = np.all([x == options[0] for x in options], axis=0)

@@ -7,17 +7,41 @@ from tapeflow._src.ir.trace import within
 
 
 def executing_eagerly() -> bool:
-    """Returns whether ops run at once, rather than being added to a graph."""
+    """Tells whether ops run at once, rather than being added to a graph.
+
+    Returns:
+        False while a function is being traced or a `tf.Graph` is the default.
+    """
     return current_trace() is None
 
 
 def inside_function() -> bool:
-    """Returns whether the body of a function is being traced."""
+    """Tells whether the body of a function is being traced.
+
+    Returns:
+        True inside `tf.function` and the like, and False eagerly or directly in a `tf.Graph`.
+    """
     trace = current_trace()
     return trace is not None and trace is not trace.base
 
 
 def init_scope() -> contextlib.AbstractContextManager[None]:
-    """Runs a block outside all traced functions and tapes: once, while tracing."""
+    """Runs a block outside all traced functions and tapes: once, while tracing.
+
+    Use it to make state that outlives the trace. Inside a `tf.Graph`, the block adds to that graph.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> @tf.function
+        ... def f():
+        ...     with tf.init_scope():
+        ...         print(tf.executing_eagerly())
+        ...     print(tf.executing_eagerly())
+        >>> f()
+        True
+        False
+    """
     trace = current_trace()
     return within(trace and trace.base)

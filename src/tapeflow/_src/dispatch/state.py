@@ -20,7 +20,7 @@ def read_variable(variable: VariableBase) -> Tensor:
     """The variable's present value, as a new tensor whose gradient goes to the variable."""
     trace = current_trace()
     if trace is None:
-        return _read_eagerly(variable)  # type: ignore[no-any-return]
+        return _read_eagerly(variable)
     on_entry = trace.capture(variable)
     if written := trace.writes.get(id(variable)):
         node = trace.add(redirect_gradient, (written[1], on_entry), NO_PARAMS)
@@ -35,7 +35,7 @@ def read_variable(variable: VariableBase) -> Tensor:
                 node.outputs,
                 trace.origin,
             )
-    return node.output  # type: ignore[no-any-return]
+    return node.output
 
 
 def write_variable(variable: VariableBase, value: Tensor) -> Any:

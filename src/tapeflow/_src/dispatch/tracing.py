@@ -1,21 +1,22 @@
 """Tracing Python functions, which may capture tensors and use variables."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable, VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
-from tapeflow._src.ir.graph import Graph, Options
+from tapeflow._src.ir.graph import Graph, Options, Origin
 from tapeflow._src.ir.interpreter import replay
-from tapeflow._src.ir.trace import Trace
+from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
 _EXECUTABLE_LIMIT = 256
-_by_structure: dict[Any, Executable] = {}
+_by_structure: dict[Hashable, Executable] = {}
 
 
 @dataclasses.dataclass
@@ -60,7 +61,7 @@ class Traced:
         return self.finish(replay(self.graph, [*arguments, *self.captured_values()]))
 
 
-def _output(leaf: Any) -> Tensor:
+def _output(leaf: TensorLike) -> Tensor:
     try:
         return to_tensor(leaf)
     except ValueError as error:
@@ -93,9 +94,11 @@ def compiled(function: Callable[[], Any]) -> Any:
     return traced.finish(executable(*traced.captures))
 
 
-def call_in_trace(executable: Executable, inputs: Sequence[Any], origin: Any) -> list[Tensor]:
+def call_in_trace(
+    executable: Executable, inputs: Sequence[Tensor | VariableBase], origin: Origin | None
+) -> list[Tensor]:
     """A call of an executable inside a trace."""
-    trace = current_trace()
+    trace = active_trace()
     before, trace.origin = trace.origin, origin or trace.origin
     try:
         return replay(executable.graph, list(map(read_if_variable, inputs)))

@@ -332,7 +332,7 @@ PICKLED: Table = {
     "tapeflow.errors": {
         "_src.batching.vectorize": "VectorizationError",
         "_src.dispatch.convert": "ConversionError",
-        "_src.ir.trace": "NoDataError=_NoDataError",
+        "_src.ir.symbolic": "NoDataError=_NoDataError",
         "_src.ops.control_flow.carries": "StructureError",
         "_src.ops.control_flow.stores": "PositionError",
         "_src.util.errors": "DTypeError ShapeError UnknownSizeError",

@@ -3,7 +3,7 @@
 import array as array_module
 import numbers
 import reprlib
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def from_numpy(array: np.ndarray, copy: bool = True) -> Tensor:
     return _native.from_buffer(TensorType(dtype, array.shape), data, copy)
 
 
-def from_common(value: Any, dtype: Any) -> Tensor | None:
+def from_common(value: object, dtype: dtypes.DTypeLike | None) -> Tensor | None:
     """A quick eager copy of the commonest data. None for whatever needs `to_array`, or a trace."""
     if _native.current_trace() is not None:
         return None
@@ -50,7 +50,7 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return view
 
 
-def _refuse(item: Any) -> NoReturn:
+def _refuse(item: object) -> NoReturn:
     raise ValueError(f"cannot convert {reprlib.repr(item)}, a {type(item).__name__}, to a tensor")
 
 
@@ -74,7 +74,7 @@ def _from_objects(array: np.ndarray) -> np.ndarray:
     return result.astype(np.float64) if result.dtype == object else result
 
 
-def read(value: Any) -> tuple[np.ndarray, DType]:
+def read(value: object) -> tuple[np.ndarray, DType]:
     """The data of a value at full precision, and the dtype it gets when none is asked for."""
     try:
         array = np.asarray(value)
@@ -93,7 +93,7 @@ def read(value: Any) -> tuple[np.ndarray, DType]:
     return _read_floats(value, array) if dtype is dtypes.float64 else (array, dtype)
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     """Whether a value has a dtype of its own, unlike Python's numbers and sequences."""
     return hasattr(value, "__array__") or isinstance(value, _BUFFERS)
 
@@ -104,7 +104,7 @@ def _fits_int32(array: np.ndarray) -> bool:
     return int(array.min()) in _INT32 and int(array.max()) in _INT32
 
 
-def _read_floats(value: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
+def _read_floats(value: object, array: np.ndarray) -> tuple[np.ndarray, DType]:
     """Finishes reading Python data that NumPy took for float64. Its first number decides."""
     first = value
     while isinstance(first, (list, tuple)) and first:
@@ -125,7 +125,7 @@ def converts(source: DType, target: DType) -> bool:
     return _KIND_ORDER[source.kind] <= _KIND_ORDER[target.kind]
 
 
-def to_array(value: Any, dtype: DType | None = None) -> np.ndarray:
+def to_array(value: object, dtype: DType | None = None) -> np.ndarray:
     """The data that `value` has as a tensor of `dtype`, or of its default dtype.
 
     As in TensorFlow, a NumPy array is cast to any numeric dtype that is asked for.

@@ -2,8 +2,8 @@
 
 import builtins
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,26 @@ import tapeflow._src._native as _native
 
 
 class DType(_native.DType):
-    """The type of a tensor's elements. There is one instance of each."""
+    """The type of a tensor's elements, such as `tf.float32`.
+
+    There is one instance of each, which `tf.as_dtype` finds, so do not call the constructor. A
+    dtype equals whatever stands for it, such as "float32" or `np.float32`. It has a `name`, a
+    `size` in bytes, and the flags `is_bool`, `is_integer`, `is_unsigned`, `is_floating`,
+    `is_complex` and `is_numeric`. No op promotes one dtype to another: use `tf.cast`.
+
+    Args:
+        name: The name, as NumPy spells it.
+        kind: NumPy's letter for the family, or S for strings.
+        size: The bytes in one element.
+        buffer_format: The format in Python's buffer protocol, or empty if it has none.
+        number: TensorFlow's number for the dtype.
+
+    Examples:
+        >>> tf.float32.size, tf.float32.is_floating, tf.int8.max
+        (4, True, 127)
+        >>> tf.complex64.real_dtype
+        tf.float32
+    """
 
     is_quantized = False
     is_numpy_compatible = True
@@ -31,7 +50,8 @@ class DType(_native.DType):
         self.is_numeric = kind in "iufc"
 
     @functools.cached_property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> np.dtype:
+        """The NumPy dtype of the elements, which is `object` for strings."""
         if self.name == "bfloat16":
             import ml_dtypes  # Slow to import, and seldom needed.
 
@@ -65,32 +85,56 @@ class DType(_native.DType):
         return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
 
     @property
-    def min(self) -> Any:
-        """The least finite value."""
+    def min(self) -> float:
+        """The least finite value. Only integers and real floats have one."""
         return self.info.min
 
     @property
-    def max(self) -> Any:
-        """The greatest finite value."""
+    def max(self) -> float:
+        """The greatest finite value. Only integers and real floats have one."""
         return self.info.max
 
     @property
-    def limits(self) -> tuple[Any, Any]:
+    def limits(self) -> tuple[float, float]:
         """The range of intensities in an image of this dtype."""
         if self.kind in "cS":
             raise ValueError(f"{self.name} has no range of intensities")
         return 0, self.max if self.is_integer else 1
 
-    def is_compatible_with(self, other: Any) -> builtins.bool:
-        """Whether `other` stands for the same dtype."""
+    def is_compatible_with(self, other: "DTypeLike") -> builtins.bool:
+        """Tells whether `other` stands for the same dtype.
+
+        Args:
+            other: Anything that `tf.as_dtype` takes.
+
+        Returns:
+            A bool.
+
+        Raises:
+            TypeError: If `other` stands for no dtype.
+        """
         return self is as_dtype(other)
 
-    def is_subtype_of(self, other: Any) -> builtins.bool:
-        """Whether `other` is the same dtype: none includes another."""
-        return self == other  # type: ignore[no-any-return]
+    def is_subtype_of(self, other: "DTypeLike") -> builtins.bool:
+        """Tells whether `other` is the same dtype, since none includes another.
 
-    def most_specific_common_supertype(self, types: Iterable[Any]) -> "DType | None":
-        """The dtype itself if all of `types` are the same, and otherwise None."""
+        Args:
+            other: The dtype to compare with.
+
+        Returns:
+            A bool.
+        """
+        return self == other
+
+    def most_specific_common_supertype(self, types: "Iterable[DTypeLike]") -> "DType | None":
+        """Finds the dtype that covers this one and others.
+
+        Args:
+            types: The other dtypes.
+
+        Returns:
+            The dtype itself if all of `types` are the same, and otherwise None.
+        """
         return self if all(self == other for other in types) else None
 
     def __eq__(self, other: object) -> builtins.bool:
@@ -109,9 +153,11 @@ class DType(_native.DType):
     def __str__(self) -> str:
         return f"<dtype: '{self.name}'>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> "tuple[Callable[[str], DType], tuple[str]]":
         return as_dtype, (self.name,)
 
+
+DTypeLike: TypeAlias = DType | np.dtype | type | str | int
 
 bool = DType("bool", "b", 1, "?", 10)
 int8 = DType("int8", "i", 1, "b", 6)
@@ -137,12 +183,29 @@ _BY_PYTHON_TYPE = {float: float32, builtins.bool: bool, str: string, bytes: stri
 
 
 @functools.cache
-def _from_numpy(dtype: np.dtype[Any]) -> DType:
+def _from_numpy(dtype: np.dtype) -> DType:
     return string if dtype.kind in "OSUT" else _BY_NAME[dtype.name]
 
 
 def as_dtype(type_value: Any) -> DType:
-    """Returns the DType that a name, a number, a NumPy type or a Python type stands for."""
+    """Finds the DType that a name, a number, a NumPy type or a Python type stands for.
+
+    Python's `float` and the name "float" stand for float32, and `int` for int64. NumPy's strings
+    and objects stand for `tf.string`.
+
+    Args:
+        type_value: A DType, its name, TensorFlow's number for it, or a type.
+
+    Returns:
+        The DType.
+
+    Raises:
+        TypeError: If there is no such dtype.
+
+    Examples:
+        >>> tf.as_dtype("int32"), tf.as_dtype(np.float64), tf.as_dtype(float)
+        (tf.int32, tf.float64, tf.float32)
+    """
     if isinstance(type_value, DType):
         return type_value
     try:

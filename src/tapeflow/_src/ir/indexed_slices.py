@@ -18,21 +18,33 @@ class IndexedSlices(nest.Composite):
 
     It is the gradient of `gather` and `embedding_lookup` in their table, and costs the rows that
     were read. Any op takes it as the tensor that it stands for, which needs `dense_shape`.
+
+    Args:
+        values: The rows, of shape `indices.shape + dense_shape[1:]`.
+        indices: The integer position of each row. Rows with the same position add up.
+        dense_shape: The shape of the whole tensor, as a vector of integers, or None.
+
+    Examples:
+        >>> rows = tf.IndexedSlices(tf.constant([1.0, 2.0]), tf.constant([2, 2]), [3])
+        >>> tf.convert_to_tensor(rows).numpy()
+        array([0., 0., 3.], dtype=float32)
     """
 
-    def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
+    def __init__(
+        self, values: Any, indices: Any, dense_shape: Tensor | Sequence[int] | None = None
+    ) -> None:
         self.values, self.indices, self.dense_shape = values, indices, dense_shape
 
     @property
     def dtype(self) -> DType:
-        return self.values.dtype  # type: ignore[no-any-return]
+        """The dtype of `values`."""
+        return self.values.dtype
 
     @property
     def shape(self) -> TensorShape:
         """The shape of the whole tensor, as far as it is known."""
-        dims = self.dense_shape
-        if isinstance(dims, Tensor):
-            dims = static_value(dims)
+        given = self.dense_shape
+        dims = static_value(given) if isinstance(given, Tensor) else given
         return TensorShape(None if dims is None else [int(size) for size in dims])
 
     def __neg__(self) -> "IndexedSlices":

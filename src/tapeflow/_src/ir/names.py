@@ -22,6 +22,14 @@ class name_scope:  # noqa: N801
 
     A graph numbers a scope whose name is taken. A name that ends in a slash is the whole prefix, so
     it enters an earlier scope again, and an empty name leaves every scope.
+
+    Args:
+        name: The name of the scope.
+
+    Examples:
+        >>> with tf.name_scope("encoder"):
+        ...     tf.Variable(0.0, name="bias").name
+        'encoder/bias:0'
     """
 
     def __init__(self, name: str) -> None:

@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 
 from tapeflow._src.util.errors import ShapeError, UnknownSizeError
 
+Indices = SupportsIndex | Iterable[SupportsIndex | None]  # A shape or axes, as an op is given them.
 Dims = tuple[Any, ...]
 _MAX_RESULTS = 1 << 20
 
@@ -13,10 +14,10 @@ _MAX_RESULTS = 1 << 20
 class Unknown:
     """A size that is not known yet. Arithmetic on it is unknown too, and asking for it fails."""
 
-    def _unknown(self, *_: Any) -> "Unknown":
+    def _unknown(self, *_: "Size") -> "Unknown":
         return self
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: "Size") -> NoReturn:
         raise UnknownSizeError("a size is needed here that is not known while tracing")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _unknown
@@ -27,14 +28,16 @@ class Unknown:
         return "None"
 
 
-UNKNOWN: Any = Unknown()
+UNKNOWN: Any = Unknown()  # Typed like the items of Dims, so that it can stand among ints.
+Size: TypeAlias = int | Unknown
+_Size = TypeVar("_Size", bound=Size)
 
 
-def compatible(a: Any, b: Any) -> bool:
+def compatible(a: Size, b: Size) -> bool:
     return a is UNKNOWN or b is UNKNOWN or bool(a == b)
 
 
-def merge(a: Any, b: Any, what: str = "sizes") -> Any:
+def merge(a: _Size, b: _Size, what: str = "sizes") -> _Size:
     """The size that `a` and `b` both stand for."""
     if not compatible(a, b):
         raise ShapeError(f"{what} must be equal, but are {a} and {b}")
@@ -67,22 +70,27 @@ def broadcast_dims(a: Dims, b: Dims) -> Dims:
     return tuple(y if x == 1 else x if y == 1 else merge(x, y) for x, y in pairs)
 
 
-def to_size(value: Any) -> Any:
+def to_size(value: SupportsIndex) -> Any:
     """An integer argument of an op, which may be UNKNOWN."""
     return value if value is UNKNOWN else operator.index(value)
 
 
-def to_dims(shape: Any) -> Dims:
+def as_vector(value: Indices) -> Dims:
+    """The items of a sequence, or one number by itself. An array of rank 0 is one number."""
+    if isinstance(value, Iterable) and getattr(value, "ndim", True):
+        return tuple(value)
+    return (value,)
+
+
+def to_dims(shape: Indices) -> Dims:
     """A shape argument of an op; a single number stands for a vector."""
-    if isinstance(shape, Iterable) and getattr(shape, "ndim", True):
-        sizes = tuple(shape)
-        if any(size is None for size in sizes):
-            raise ShapeError(f"a shape must be fully known here, but is {list(sizes)}")
-        return tuple(map(to_size, sizes))
-    return (to_size(shape),)
+    sizes = as_vector(shape)
+    if shape is not None and any(size is None for size in sizes):
+        raise ShapeError(f"a shape must be fully known here, but is {list(sizes)}")
+    return tuple(map(to_size, sizes))
 
 
-def to_shape(shape: Any) -> Dims:
+def to_shape(shape: Indices) -> Dims:
     """Like `to_dims`, for a shape in which no size may be negative."""
     dims = to_dims(shape)
     if any(size is not UNKNOWN and size < 0 for size in dims):
@@ -90,7 +98,7 @@ def to_shape(shape: Any) -> Dims:
     return dims
 
 
-def to_count(value: Any) -> int:
+def to_count(value: SupportsIndex) -> int:
     """How many tensors an op is to return."""
     count = operator.index(value)
     if count > _MAX_RESULTS:
@@ -98,14 +106,14 @@ def to_count(value: Any) -> int:
     return count
 
 
-def to_axis(axis: Any, rank: int) -> int:
+def to_axis(axis: SupportsIndex, rank: int) -> int:
     index = operator.index(axis)
     if not -rank <= index < rank:
         raise ShapeError(f"axis {index} is out of range for rank {rank}")
     return index % rank
 
 
-def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
+def to_axes(axis: Indices | None, rank: int) -> tuple[int, ...]:
     """Sorted, distinct axes; None stands for all of them."""
     if axis is None:
         return tuple(range(rank))
@@ -115,6 +123,6 @@ def to_axes(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def replace(values: Sequence[Any], index: int, *new: Any) -> Dims:
+def replace(values: Sequence[object], index: int, *new: object) -> Dims:
     """`values` with the item at `index` replaced by any number of new ones."""
     return (*values[:index], *new, *values[index + 1 :])

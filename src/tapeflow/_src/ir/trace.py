@@ -7,7 +7,7 @@ only the call of the finished graph, whose captures are then explicit inputs.
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -50,9 +50,7 @@ class Trace:
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
-        self.created: list[VariableBase] = (
-            outer.created if outer else []
-        )  # The variables made meanwhile.
+        self.created: list[VariableBase] = outer.created if outer else []  # Variables made in it.
         self.origin: Origin | None = outer.origin if outer else None
         self.scope: Any = outer.scope if outer else None
         self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
@@ -78,7 +76,7 @@ class Trace:
         self.inputs.append(Symbol(tensor_type, self))
         return self.inputs[-1]
 
-    def capture(self, value: Any) -> Symbol:
+    def capture(self, value: Tensor | VariableBase) -> Symbol:
         """The symbol of this trace for a tensor, or for a variable's value on entry."""
         if type(value) is Symbol:
             if value.trace is self:
@@ -89,7 +87,7 @@ class Trace:
             self.captures[id(value)] = value, Symbol(value.type, self)
         return self.captures[id(value)][1]
 
-    def add(self, primitive: Any, inputs: Sequence[Any], params: Params) -> Node[Params]:
+    def add(self, primitive: Any, inputs: Sequence[Tensor], params: Params) -> Node[Params]:
         """Appends a node. Recorders are not told; `Primitive.bind` does that."""
         symbols = inputs
         for x in inputs:
@@ -124,6 +122,14 @@ class Trace:
         results = [*map(self.capture, outputs), *(value for _, value in self.writes.values())]
         inputs = self.inputs + [symbol for _, symbol in self.captures.values()]
         return Graph(inputs, self.nodes, results).pruned()
+
+
+def active_trace() -> Trace:
+    """The current trace, for code that only runs inside one."""
+    trace: Trace | None = current_trace()
+    if trace is None:
+        raise RuntimeError("nothing is being traced")
+    return trace
 
 
 @contextlib.contextmanager
@@ -167,13 +173,13 @@ def user_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def with_autograph(function: Any) -> Any:
+def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
     """A user's function as it is to be called now: in a trace, with its control flow converted."""
     trace = current_trace()
     return current_hooks().convert(function) if trace and trace.autograph else function
 
 
-def reject(value: Any) -> NoReturn:
+def reject(value: object) -> NoReturn:
     """Says why `value` has no data to compute with."""
     if isinstance(value, VariableBase):
         raise FailedPreconditionError(f"variable {value.name} is not initialized")

@@ -2,23 +2,44 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.placement import copy, run_on
-from tapeflow._src.runtime.devices import CPU, Accelerator, Device, find_device, placing
+from tapeflow._src.runtime.devices import (
+    CPU,
+    Accelerator,
+    Device,
+    LogicalDevice,
+    find_device,
+    placing,
+)
 
 
 @contextlib.contextmanager
-def device(device_name: Any) -> Iterator[None]:
-    """Runs a block's ops on a device, named like "GPU:0", "/cpu:0" or "/device:XLA_CPU:0".
+def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
+    """Runs a block's ops on a device.
 
-    Tensors and variables that the block makes stay there. With None, each op runs where its
-    operands are. A compiled function is one program, so a block in it that names an accelerator
-    moves the whole function there.
+    Tensors and variables that the block makes stay there. A compiled function is one program, so a
+    block in it that names an accelerator moves the whole function there.
+
+    Args:
+        device_name: A name such as "GPU:0", "/cpu:0" or "/device:XLA_CPU:0", or an item of
+            `tf.config.list_logical_devices`. With None, each op runs where its operands are.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        NotFoundError: If this machine has no such device.
+
+    Examples:
+        >>> with tf.device("CPU:0"):
+        ...     tf.ones([2]).device
+        '/job:localhost/replica:0/task:0/device:CPU:0'
     """
     found = find_device(device_name)
     if isinstance(found, Accelerator) and current_trace():
@@ -28,11 +49,11 @@ def device(device_name: Any) -> Iterator[None]:
 
 
 @op("x")
-def _copy(x: Any, device: Device | None, source: Device | None) -> Tensor:
+def _copy(x: TensorLike, device: Device | None, source: Device | None) -> Tensor:
     return copy(to_tensor(x), device, source)
 
 
-def _home(value: Any) -> Device | None:
+def _home(value: Tensor | VariableBase) -> Device | None:
     tensor = value._value if isinstance(value, VariableBase) else value
     return tensor._device if type(tensor) is Tensor else None
 

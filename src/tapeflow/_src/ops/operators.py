@@ -41,7 +41,7 @@ def _equality(name: str, primitive: Elementwise, if_unlike: bool) -> Callable[..
     return lambda x, y: if_unlike if y is None else compare(x, y)
 
 
-def _round(x: Any, ndigits: int | None = None) -> Tensor:
+def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
     if not ndigits:
         return arithmetic.round(x)
     return arithmetic.round(x * 10**ndigits) / 10**ndigits

@@ -17,6 +17,15 @@ def async_scope() -> Iterator[None]:
 
     Reading a value waits for it. After an op fails, the ops behind it are skipped, and reading
     their results or ending the scope raises the error, with the line that queued the op.
+
+    Returns:
+        A context manager. Scopes may be nested, and share the thread's queue.
+
+    Examples:
+        >>> with tf.experimental.async_scope():
+        ...     total = tf.reduce_sum(tf.range(5))
+        >>> int(total)
+        10
     """
     if current_queue():
         yield
@@ -38,14 +47,20 @@ def async_scope() -> Iterator[None]:
 
 
 def async_clear_error() -> None:
-    """Waits for the queue and forgets its error, so that the ops that follow run again."""
+    """Waits for the queue and forgets its error, so that the ops that follow run again.
+
+    The results of the ops that were skipped stay failed. Outside `async_scope` this does nothing.
+    """
     if queue := current_queue():
         queue.drain()
         queue.clear_error()
 
 
 def sync_devices() -> None:
-    """Waits for every op that this thread has started, and raises the error of one that failed."""
+    """Waits for every op that this thread has started, and raises the error of one that failed.
+
+    That covers the queue of `async_scope` and any accelerator. Call it before reading a timer.
+    """
     if queue := current_queue():
         queue.synchronize()
     wait_for_accelerators()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir.graph import Graph
@@ -52,7 +52,7 @@ class Accelerator(Device):
         """A host tensor with the data of one on this device."""
         raise NotImplementedError
 
-    def export(self, tensor: Tensor, stream: int | None) -> Any:
+    def export(self, tensor: Tensor, stream: int | None) -> object:
         """A DLPack capsule of a tensor on this device."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ def register_devices(kind: str, discover: Callable[[], Sequence[Device]], advice
     """Does nothing: kinds of device are listed in wiring/backends.py."""
 
 
-def find_device(name: Any) -> Device | None:
+def find_device(name: "str | Device | LogicalDevice | None") -> Device | None:
     """The device that a name such as "/gpu:0" stands for, or None if the name leaves it open."""
     if name is None or isinstance(name, Device):
         return name
@@ -136,10 +136,28 @@ def _devices(device_type: str | None) -> list[Device]:
 
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    """Returns this machine's devices, or only those of a type such as "GPU"."""
+    """Lists this machine's devices.
+
+    Args:
+        device_type: "CPU", "XLA_CPU" or "GPU", or None for all of them.
+
+    Returns:
+        A named tuple of `name` and `device_type` for each. The list may be empty.
+
+    Examples:
+        >>> tf.config.list_physical_devices("CPU")
+        [PhysicalDevice(name='/physical_device:CPU:0', device_type='CPU')]
+    """
     return [PhysicalDevice(f"/physical_device:{d}", d.kind) for d in _devices(device_type)]
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    """Returns the devices that `tf.device` takes, one for each physical device."""
+    """Lists the devices that `tf.device` takes, one for each physical device.
+
+    Args:
+        device_type: "CPU", "XLA_CPU" or "GPU", or None for all of them.
+
+    Returns:
+        A named tuple of `name` and `device_type` for each. The list may be empty.
+    """
     return [LogicalDevice(f"/device:{d}", d.kind) for d in _devices(device_type)]

@@ -1,6 +1,6 @@
 """Sharing memory with other libraries through DLPack."""
 
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir import dtypes
@@ -9,9 +9,15 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.devices import Accelerator
 from tapeflow._src.util.errors import InvalidArgumentError
 
+Capsule = object  # Python has no name for the class of capsules before 3.13.
 _HOST = (1, 0)
 # DLPack's type codes, in order. It has opaque pointers at 3.
 _FAMILIES = ("int", "uint", "float", None, "bfloat", "complex", "bool")
+
+
+@runtime_checkable
+class SupportsDLPack(Protocol):
+    def __dlpack__(self, *, max_version: tuple[int, int] | None = None) -> object: ...
 
 
 def _code(dtype: dtypes.DType) -> int:
@@ -43,7 +49,7 @@ def export(
     max_version: tuple[int, int] | None = None,
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
-) -> Any:
+) -> Capsule:
     """Returns a capsule that shares the tensor's memory, which the consumer must not write to."""
     here, code = location(tensor), _code(tensor.dtype)
     target = tuple(dl_device or here)
@@ -64,21 +70,49 @@ class Sharing:
     __dlpack_device__ = location
 
 
-def to_dlpack(tf_tensor: Tensor) -> Any:
-    """Returns a DLPack capsule that shares a tensor's memory. Do not write through it."""
+def to_dlpack(tf_tensor: Tensor) -> Capsule:
+    """Shares a tensor's memory with another library.
+
+    Tensors are immutable, so the consumer must not write to the memory. Libraries that take any
+    object with `__dlpack__`, such as NumPy, can be given the tensor itself.
+
+    Args:
+        tf_tensor: An eager tensor of any dtype but string.
+
+    Returns:
+        A DLPack capsule, which can be consumed once.
+    """
     if not isinstance(tf_tensor, Tensor):
         raise InvalidArgumentError(f"to_dlpack takes a tensor, not a {type(tf_tensor).__name__}")
     return export(tf_tensor)
 
 
-def from_dlpack(dlcapsule: Any) -> Tensor:
-    """Returns a tensor over the memory of a DLPack capsule, or of an array that makes one.
+def _capsule_of(array: SupportsDLPack) -> Capsule:
+    try:
+        return array.__dlpack__(max_version=(1, 0))
+    except TypeError:  # The producer is older than version 1.
+        return array.__dlpack__()
+
+
+def from_dlpack(dlcapsule: Capsule | SupportsDLPack) -> Tensor:
+    """Makes a tensor over the memory of another library's array.
 
     Row-major data is shared, and must not change afterwards. Other layouts are copied.
+
+    Args:
+        dlcapsule: A DLPack capsule of host memory, or an array that has `__dlpack__`.
+
+    Returns:
+        A tensor with the same shape, dtype and values.
+
+    Raises:
+        BufferError: If no dtype fits the data.
+
+    Examples:
+        >>> x = tf.experimental.dlpack.from_dlpack(np.arange(3.0))
+        >>> np.from_dlpack(x + 1)
+        array([1., 2., 3.])
     """
-    if hasattr(dlcapsule, "__dlpack__"):
-        try:
-            dlcapsule = dlcapsule.__dlpack__(max_version=(1, 0))
-        except TypeError:  # The producer is older than version 1.
-            dlcapsule = dlcapsule.__dlpack__()
+    if isinstance(dlcapsule, SupportsDLPack):
+        dlcapsule = _capsule_of(dlcapsule)
     return _native.from_dlpack(dlcapsule, _make_type)

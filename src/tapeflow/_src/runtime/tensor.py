@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tapeflow._src._native import Tensor
+from tapeflow._src._native import Tensor, VariableBase
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.shapes import TensorShape
@@ -31,10 +31,11 @@ def extend(*classes: type) -> Callable[[Methods], Methods]:
 class Reference:
     """A hashable stand-in for a tensor or variable, whose own `==` is elementwise."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Tensor | VariableBase) -> None:
         self._target = target
 
     def deref(self) -> Any:
+        """Returns the tensor or variable."""
         return self._target
 
     def __eq__(self, other: object) -> bool:
@@ -85,15 +86,24 @@ class TensorMethods(Tensor):
         return TensorShape._of(self.type)
 
     def numpy(self) -> Any:
-        """Returns a copy of the data: an array, or a NumPy scalar at rank 0."""
+        """Copies the data to NumPy. A tensor that is being traced has none.
+
+        Returns:
+            An array, or a NumPy scalar at rank 0. Strings come as `bytes`.
+        """
         array = to_numpy(self)
         return array.copy() if array.ndim else array[()]
 
     def ref(self) -> Reference:
-        """Returns a stand-in that sets and dicts can hold."""
+        """Makes a key for sets and dicts, which cannot hold the tensor itself.
+
+        Returns:
+            An object that equals only other references to this tensor, and whose `deref()` gives
+            the tensor back.
+        """
         return Reference(self)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(to_numpy(self), dtype, copy=copy)
 
     def __bool__(self) -> bool:
@@ -141,7 +151,7 @@ class TensorMethods(Tensor):
     def __format__(self, spec: str) -> str:
         return format(self.numpy(), spec) if type(self) is Tensor else repr(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[np.ndarray], Tensor], tuple[np.ndarray]]:
         return from_numpy, (to_numpy(self),)
 
 

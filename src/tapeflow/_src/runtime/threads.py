@@ -68,7 +68,25 @@ def get_intra_op_parallelism_threads() -> int:
 
 
 def set_intra_op_parallelism_threads(num_threads: int) -> None:
-    """Sets how many threads a kernel may use. With 0, one for each available core."""
+    """Sets how many threads a kernel may use.
+
+    Unlike in TensorFlow, this may be called at any time.
+
+    Args:
+        num_threads: The count. With 0, one for each core that the process may use, within its CPU
+            quota.
+
+    Raises:
+        ValueError: If the count is negative.
+
+    Examples:
+        >>> threading = tf.config.threading
+        >>> before = threading.get_intra_op_parallelism_threads()
+        >>> threading.set_intra_op_parallelism_threads(1)
+        >>> threading.get_intra_op_parallelism_threads()
+        1
+        >>> threading.set_intra_op_parallelism_threads(before)
+    """
     global _requested
     num_threads = operator.index(num_threads)
     if num_threads < 0:

@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar
 
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-def remember(cache: dict[Any, Any], key: Any, value: Value, limit: int) -> Value:
+def remember(cache: dict[Key, Any], key: Key, value: Value, limit: int) -> Value:
     """Stores and returns `value`, dropping the oldest entries when there are over `limit`.
 
     Plain dicts, because native code reads some of them and a hit must cost nothing.

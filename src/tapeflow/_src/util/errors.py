@@ -1,19 +1,32 @@
 """The exceptions that tapeflow raises."""
 
-from typing import Any
-
 
 class OpError(Exception):
-    """An op failed. Takes a message, or TensorFlow's (node_def, op, message)."""
+    """An op failed. The base of the errors that ops raise when they run.
+
+    `error_code` is TensorFlow's number for the kind of failure. An error in shapes or dtypes is
+    also a ValueError or a TypeError, so the same handler serves eager and traced code.
+
+    Args:
+        *args: A message, or TensorFlow's `node_def`, `op` and message.
+
+    Examples:
+        >>> try:
+        ...     tf.gather([1, 2], 5)
+        ... except tf.errors.InvalidArgumentError as error:
+        ...     print(error.error_code)
+        3
+    """
 
     error_code = 2
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: object) -> None:
         self.node_def, self.op = args[:2] if len(args) >= 3 else (None, None)
         super().__init__(*(args[2:3] if len(args) >= 3 else args))
 
     @property
     def message(self) -> str:
+        """The text of the error."""
         return str(self)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from typing import Any
 
 
 class Lock:
@@ -17,5 +16,5 @@ class Lock:
         lock.acquire()
         self._held = lock
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self._held.release()

@@ -5,7 +5,7 @@ A composite, such as IndexedSlices, is a leaf too, unless its parts are asked fo
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import optree
@@ -80,7 +80,16 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
 
 
 def is_nested(seq: Any) -> bool:
-    """Returns whether `seq` is a container of leaves."""
+    """Tells whether a value is a container of leaves.
+
+    Lists, tuples, mappings and attrs classes are. Strings, sets, arrays and tensors are not.
+
+    Args:
+        seq: Any value.
+
+    Returns:
+        A bool.
+    """
     return not split(seq)[1].is_leaf()
 
 
@@ -106,14 +115,29 @@ def like(node: Any, items: dict[Any, Any], expand_composites: bool) -> Any:
 
 
 def leaves_by_key(structure: Any, expand_composites: bool = False) -> list[Any]:
-    """Returns the leaves of a nest. Those of any mapping come in the order of their keys."""
+    """Lists the leaves of a nest, depth first.
+
+    Those of any mapping come in the sorted order of their keys. None is a leaf.
+
+    Args:
+        structure: A nest, or one leaf.
+        expand_composites: Whether to take the tensors inside an IndexedSlices or a TensorArray as
+            leaves.
+
+    Returns:
+        A list of the leaves.
+
+    Examples:
+        >>> tf.nest.flatten({"b": (2, None), "a": [1]})
+        [1, 2, None]
+    """
     items = children(structure, expand_composites)
     if items is None:
         return [structure]
     return [leaf for item in items.values() for leaf in leaves_by_key(item, expand_composites)]
 
 
-def _rebuilt(node: Any, leaves: Any, expand_composites: bool) -> Any:
+def _rebuilt(node: Any, leaves: Iterator[Any], expand_composites: bool) -> Any:
     items = children(node, expand_composites)
     if items is None:
         return next(leaves)
@@ -124,7 +148,24 @@ def _rebuilt(node: Any, leaves: Any, expand_composites: bool) -> Any:
 def pack_sequence_as(
     structure: Any, flat_sequence: Iterable[Any], expand_composites: bool = False
 ) -> Any:
-    """Returns a nest like `structure`, with its leaves taken from `flat_sequence` in order."""
+    """Arranges leaves in the form of a nest, which undoes `flatten`.
+
+    Args:
+        structure: The nest whose containers to copy.
+        flat_sequence: The new leaves, in the order of `flatten`.
+        expand_composites: Whether to take the tensors inside an IndexedSlices or a TensorArray as
+            leaves.
+
+    Returns:
+        A nest like `structure`.
+
+    Raises:
+        ValueError: If the number of leaves differs.
+
+    Examples:
+        >>> tf.nest.pack_sequence_as({"b": 0, "a": (0, 0)}, [1, 2, 3])
+        {'b': 3, 'a': (1, 2)}
+    """
     if isinstance(flat_sequence, str | bytes):
         raise TypeError(f"expected a sequence of leaves, got {flat_sequence!r}")
     leaves, count = list(flat_sequence), len(flatten(structure, expand_composites))
@@ -145,7 +186,19 @@ def _kind(node: Any) -> Any:
 def assert_same_structure(
     nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
 ) -> None:
-    """Raises ValueError if two nests differ in shape, and TypeError if in their containers."""
+    """Checks that two nests have their leaves in the same places.
+
+    Args:
+        nest1: A nest.
+        nest2: Another nest.
+        check_types: Whether containers must be of one kind too, so that a list is not a tuple.
+        expand_composites: Whether to take the tensors inside an IndexedSlices or a TensorArray as
+            leaves.
+
+    Raises:
+        ValueError: If the nests differ in depth, length or keys.
+        TypeError: If `check_types` is set and their containers differ.
+    """
     pending: list[tuple[Any, Any, Sequence[Any]]] = [(nest1, nest2, [])]
     while pending:
         a, b, path = pending.pop()
@@ -166,10 +219,20 @@ def assert_same_structure(
         ]
 
 
-def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: Any) -> Any:
-    """Applies `func` to the matching leaves of one or more nests.
+def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: bool) -> Any:
+    """Applies a function to the matching leaves of one or more nests.
 
-    The keywords `check_types` and `expand_composites` are those of `assert_same_structure`.
+    Args:
+        func: Takes one leaf from each nest.
+        *structure: Nests of one structure.
+        **kwargs: `check_types` and `expand_composites`, as in `assert_same_structure`.
+
+    Returns:
+        The results, in a nest like the first.
+
+    Examples:
+        >>> tf.nest.map_structure(lambda x, y: x + y, {"a": [1, 2]}, {"a": [10, 20]})
+        {'a': [11, 22]}
     """
     if not callable(func):
         raise TypeError(f"func must be callable, not {func!r}")

@@ -63,7 +63,7 @@ class Hooks:
     float_type: TensorType  # That of a Python float as an operand.
     int_type: TensorType  # That of a Python int as an operand.
     array_class: type[np.ndarray]  # Native code does not link with NumPy.
-    scalar_class: type[np.generic]  # The base of NumPy's scalars.
+    scalar_class: type  # The base of NumPy's scalars.
     array_dtypes: dict[np.dtype, DType]  # The arrays that it can copy without Python.
     composite_types: set[type]  # Arguments of these classes do not count by identity.
     package_folder: str  # Frames in it are not the user's.

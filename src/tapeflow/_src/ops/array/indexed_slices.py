@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -18,7 +19,12 @@ from tapeflow._src.util.errors import ShapeError
 
 
 @op("values", "indices", "table")
-def _add_rows(values: Any, indices: Any, dims: Any, table: Any = None) -> Tensor:
+def _add_rows(
+    values: TensorLike,
+    indices: TensorLike,
+    dims: Tensor | Sequence[int],
+    table: Tensor | None = None,
+) -> Tensor:
     values = to_tensor(values)
     zeros = TensorType(values.dtype, to_dims(dims))
     start = layout.zeros(zeros) if table is None else to_tensor(table)
@@ -33,7 +39,9 @@ def densify(slices: IndexedSlices) -> Tensor:
 
 
 @op("*values", "*indices")
-def _joined(values: Any, indices: Any, dims: tuple[int, ...]) -> list[Tensor]:
+def _joined(
+    values: Sequence[Tensor], indices: Sequence[Tensor], dims: tuple[int, ...]
+) -> list[Tensor]:
     indices = [layout.flatten_axes(i, 0, len(i.dims)) for i in map(to_tensor, indices)]
     rows = [layout.reshape(v, (*i.dims, *dims[1:])) for v, i in zip(values, indices, strict=True)]
     if len({i.dtype for i in indices}) > 1:
@@ -47,13 +55,15 @@ def slices_of(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]]) -> Index
     return IndexedSlices(*_joined(values, indices, table.dims))
 
 
-def sum_rows(table: TensorType, rows: Sequence[tuple[Tensor, Tensor]], dense: Any) -> Tensor:
+def sum_rows(
+    table: TensorType, rows: Sequence[tuple[Tensor, Tensor]], dense: Tensor | None
+) -> Tensor:
     """A cotangent that the tape holds in rows, and perhaps a dense part, as one tensor."""
     slices = slices_of(table, rows)
     return _add_rows(slices.values, slices.indices, table.dims, dense)
 
 
-def sparse_if_possible(gradient: Any) -> Any:
+def sparse_if_possible(gradient: Tensor) -> Any:
     """A staged gradient as IndexedSlices, if it comes from lookups alone."""
     rows = rows_of(gradient)
     return slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient
