@@ -31,7 +31,7 @@ class Compiled:
         self.schedule = schedule(legalize(self.optimized), kernel_cost)
         results = program.compile_program(self.graph)(*tensors)
         for got, want in zip(results, interpret(self.graph, arrays), strict=True):
-            np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9)
+            np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-9, strict=True)
 
     @property
     def counts(self):

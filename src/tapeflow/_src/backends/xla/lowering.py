@@ -10,7 +10,7 @@ from tapeflow._src.backends.xla.builder import Builder, Value
 from tapeflow._src.backends.xla.rule_table import RULES
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.ir.graph import Graph, Node, Symbol
-from tapeflow._src.ir.types import TensorType
+from tapeflow._src.ir.types import TensorType, is_list
 
 
 class Module(NamedTuple):
@@ -24,8 +24,8 @@ class Part(NamedTuple):
 
 
 def is_storable(tensor_type: TensorType) -> bool:
-    """Whether XLA has such tensors. It has no strings, and no stacks of unknown length."""
-    return tensor_type.dtype.kind in "biufc"
+    """Whether XLA has such tensors. It has no strings, and no lists."""
+    return not is_list(tensor_type) and tensor_type.dtype.kind in "biufc"
 
 
 def prepared(graph: Graph) -> Graph:

@@ -1,5 +1,7 @@
 """All that is asked of jaxlib: its PJRT client compiles modules, holds arrays, and runs them."""
 
+from __future__ import annotations  # jaxlib moves its classes from one version to the next.
+
 import functools
 import importlib.util
 import os
@@ -33,7 +35,7 @@ class _Unsharded(_jax.SingleDeviceSharding):
 
     memory_kind = None
 
-    def _to_xla_hlo_sharding(self, rank: int) -> _jax.HloSharding:
+    def _to_xla_hlo_sharding(self, rank: int) -> xla_client.HloSharding:
         return xla_client.HloSharding.replicate()
 
 
