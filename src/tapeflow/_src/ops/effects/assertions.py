@@ -5,8 +5,9 @@ from typing import Protocol
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.effects.printing import Runnable, asserted, operation
+from tapeflow._src.ops.effects.printing import asserted, staged_operation
 from tapeflow._src.ops.math import arithmetic
 from tapeflow._src.ops.math.factories import BinaryOp, docstring, named
 from tapeflow._src.primitives.arithmetic import absolute, equal, less, mul, sub
@@ -34,7 +35,7 @@ class ComparisonAssertion(Protocol):
         message: str | Tensor | None = None,
         summarize: int | None = None,
         name: str | None = None,
-    ) -> Runnable | None: ...
+    ) -> Operation | None: ...
 
 
 class SignAssertion(Protocol):
@@ -46,7 +47,7 @@ class SignAssertion(Protocol):
         message: str | Tensor | None = None,
         summarize: int | None = None,
         name: str | None = None,
-    ) -> Runnable | None: ...
+    ) -> Operation | None: ...
 
 
 def _lead(message: str | Tensor | None) -> list[str | Tensor]:
@@ -62,7 +63,7 @@ def _comparison(
         message: str | Tensor | None = None,
         summarize: int | None = None,
         name: str | None = None,
-    ) -> Runnable | None:
+    ) -> Operation | None:
         x, y = to_tensors(x, y)
         text: list[str | Tensor] = [f"Condition x {sign} y did not hold.\nx = ", x, "\ny = ", y]
         return asserted(compare(x, y), *_lead(message), *text, summarize=summarize)
@@ -83,7 +84,7 @@ def _sign_test(op_name: str, compare: BinaryOp, sign: str) -> SignAssertion:
         message: str | Tensor | None = None,
         summarize: int | None = None,
         name: str | None = None,
-    ) -> Runnable | None:
+    ) -> Operation | None:
         x = to_tensor(x)
         text: list[str | Tensor] = [f"Condition x {sign} 0 did not hold element-wise.\nx = ", x]
         return asserted(compare(x, 0), *_lead(message), *text, summarize=summarize)
@@ -135,7 +136,7 @@ def assert_near(
     message: str | Tensor | None = None,
     summarize: int | None = None,
     name: str | None = None,
-) -> Runnable | None:
+) -> Operation | None:
     """Raises InvalidArgumentError unless `|x - y| < atol + rtol * |y|` for every element.
 
     It is raised at once in eager code, and otherwise when the graph runs. NaN and infinity always
@@ -176,7 +177,7 @@ def _assert_rank(x: TensorLike, rank: IntLike, message: str | None) -> Tensor:
 
 def assert_rank(
     x: TensorLike, rank: IntLike, message: str | None = None, name: str | None = None
-) -> Runnable | None:
+) -> Operation | None:
     """Raises an error unless `x` has a given number of axes.
 
     It is raised as soon as the rank is known: while tracing, or else when the graph runs.
@@ -194,7 +195,7 @@ def assert_rank(
         InvalidArgumentError: If the rank is another. The error is a ValueError too.
     """
     _assert_rank(x, rank, message)
-    return operation()
+    return staged_operation()
 
 
 @op("tensor")

@@ -11,11 +11,12 @@ from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.sizes import merge_dims
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.ops.effects.printing import Runnable, operation
+from tapeflow._src.ops.effects.printing import staged_operation
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
 # What `Tout` declares: one result, a list of results, or none.
@@ -45,7 +46,7 @@ def _call(
     Tout: ResultTypes,  # noqa: N803
     differentiable: bool,
     stateful: bool,
-) -> Tensor | list[Tensor] | Runnable | None:
+) -> Tensor | list[Tensor] | Operation | None:
     """Calls or stages run(*tensors), which is `func` with the conversions that it needs."""
     if not callable(func):
         raise ValueError(f"func must be callable, not {func!r}")
@@ -71,7 +72,7 @@ def _call(
     pending = Pending(function, types, depends, effectful=stateful, eager=True, name=label)
     outputs = list(defer(pending, inputs))
     if not types:
-        return operation()
+        return staged_operation()
     return outputs if isinstance(Tout, list | tuple) else outputs[0]
 
 

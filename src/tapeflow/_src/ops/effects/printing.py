@@ -2,7 +2,7 @@
 
 import pprint
 import sys
-from typing import Protocol, TextIO
+from typing import TextIO
 
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
@@ -10,6 +10,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.effects import WriteParams, check, write
 from tapeflow._src.util import nest
@@ -18,13 +19,7 @@ from tapeflow._src.util.errors import ShapeError
 _MARK = "\0"
 
 
-class Runnable(Protocol):
-    """What an effect returns inside a `tf.Graph`: the operation that a session can run."""
-
-    def run(self) -> None: ...
-
-
-def operation() -> Runnable | None:
+def staged_operation() -> Operation | None:
     """The operation for the effect that was just staged in a `tf.Graph`, and None elsewhere."""
     trace = current_trace()
     return trace.handle() if trace else None
@@ -67,7 +62,7 @@ def print(
     sep: str = " ",
     end: str = "\n",
     name: str | None = None,
-) -> Runnable | None:
+) -> Operation | None:
     """Prints tensors and other values, each time that the program reaches this point.
 
     In a `tf.function`, Python's own `print` runs only while tracing, and shows no values. This one
@@ -94,7 +89,7 @@ def print(
     parts = [*[part for value in inputs for part in (sep, *_parts(value))][1:], end]
     if current_trace():
         write(stream, *parts, edge=edge)
-        return operation()
+        return staged_operation()
     # Eager text changes from call to call, so it is written directly, not by a compiled program.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)
     arrays = [to_numpy(part) for part in parts if isinstance(part, Tensor)]
@@ -104,11 +99,11 @@ def print(
 
 def asserted(
     condition: Tensor, *message: TensorLike, summarize: int | None = None
-) -> Runnable | None:
+) -> Operation | None:
     """Checks that all of `condition` is true, or fails with a message of text and tensors."""
     if current_trace() or not to_numpy(condition).all():
         check(condition, *message, edge=3 if summarize is None else summarize)
-    return operation()
+    return staged_operation()
 
 
 @op("condition")
@@ -121,7 +116,7 @@ def _assert(condition: TensorLike) -> Tensor:
 
 def Assert(
     condition: TensorLike, data: object, summarize: int | None = None, name: str | None = None
-) -> Runnable | None:
+) -> Operation | None:
     """Raises an error if `condition` is false, at once or when the graph runs.
 
     Args:
