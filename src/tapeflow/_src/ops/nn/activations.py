@@ -11,7 +11,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_scalar
-from tapeflow._src.ops.math.arithmetic import of_kind, widen
+from tapeflow._src.ops.math.factories import of_kind, widen
 from tapeflow._src.ops.nn.channels import channels_first
 from tapeflow._src.ops.random import samplers
 from tapeflow._src.ops.random.streams import next_key

@@ -9,7 +9,8 @@ from tapeflow._src.ir.sizes import broadcast_dims, merge_dims, to_axis
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.sorting import take_last
-from tapeflow._src.ops.math.arithmetic import multiply_no_nan, widen
+from tapeflow._src.ops.math.arithmetic import multiply_no_nan
+from tapeflow._src.ops.math.factories import widen
 from tapeflow._src.ops.nn.activations import log_probabilities, shifted_logits, to_floats
 from tapeflow._src.primitives.arithmetic import less, mul, neg, sub
 from tapeflow._src.primitives.elementwise import add, cast, select

@@ -9,7 +9,7 @@ from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_axes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins
 from tapeflow._src.ops.math import reductions
-from tapeflow._src.ops.math.arithmetic import widen
+from tapeflow._src.ops.math.factories import widen
 from tapeflow._src.ops.nn.activations import to_floats
 from tapeflow._src.ops.nn.channels import Images
 from tapeflow._src.primitives.arithmetic import mul, neg, sub

@@ -8,7 +8,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import Dims, to_dims
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.math.arithmetic import of_kind, widen
+from tapeflow._src.ops.math.factories import of_kind, widen
 from tapeflow._src.ops.nn.channels import Images, Padding, PerAxis
 from tapeflow._src.primitives.arithmetic import div
 from tapeflow._src.primitives.elementwise import FLOATS, REALS, cast

@@ -11,7 +11,7 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.sizes import to_shape
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.sorting import argsort
-from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.math.factories import of_kind
 from tapeflow._src.ops.math.reductions import safe_peak
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import (

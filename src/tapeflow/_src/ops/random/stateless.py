@@ -5,7 +5,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.math.arithmetic import of_kind
+from tapeflow._src.ops.math.factories import of_kind
 from tapeflow._src.ops.random import samplers
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.elementwise import INTEGERS, cast
