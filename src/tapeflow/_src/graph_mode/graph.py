@@ -11,6 +11,7 @@ from tapeflow._src.graph_mode.operation import Element, Fetch, Operation, descri
 from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.names import name_scope
+from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import within
 
 
@@ -186,12 +187,20 @@ class Graph:
         """
         before = self._trace.control_inputs
         found = [self.as_graph_element(x) for x in control_inputs or ()]
-        added = [x if isinstance(x, Operation) else x.op for x in found]
+        added = [x if isinstance(x, Operation) else self._producer(x) for x in found]
         self._trace.control_inputs = [] if control_inputs is None else before + added
         try:
             yield
         finally:
             self._trace.control_inputs = before
+
+    def _producer(self, value: Symbol | VariableBase) -> Operation:
+        """The operation that computes a tensor, or that declares a variable."""
+        if isinstance(value, Symbol):
+            return self._trace.producers[value]
+        if not isinstance(value, GraphVariable):
+            raise ValueError(f"{describe(value)} is an eager variable, which has no operation")
+        return self._trace.operations[value.name.removesuffix(":0")]
 
     def as_graph_def(self) -> GraphDef:
         """Describes the graph. Unlike TensorFlow's, the result is not a protocol buffer.

@@ -168,24 +168,7 @@ def session_or_default(session: Runner | None) -> Runner:
     return session or default_sessions.stack[-1]
 
 
-@extend(Symbol)
-class _GraphTensor:
-    @property
-    def op(self: Any) -> Operation:
-        return self.graph._trace.producers[self]  # type: ignore[no-any-return]
-
-    @property
-    def graph(self: Any) -> Any:
-        if not hasattr(self.trace, "owner"):
-            raise AttributeError("only a tensor of a tf.Graph has a graph, an op and a name")
-        return self.trace.owner
-
-    @property
-    def name(self: Any) -> str:
-        return f"{self.op.name}:{self.op._index(self)}"
-
-
-@extend(Symbol, Variable)
+@extend(Variable)
 class _Evaluation:
     def eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
         """Returns the value that a run of `session`, or of the default one, gives."""

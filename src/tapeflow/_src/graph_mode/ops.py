@@ -49,7 +49,7 @@ def placeholder(
         )
     with trace.base.operation(current_prefix() + (name or "Placeholder"), "Placeholder") as made:
         made._attrs.update(dtype=spec.dtype, shape=spec.shape)
-        return trace.base.feedable(spec.type)  # type: ignore[no-any-return]
+        return trace.base.feedable(spec.type)
 
 
 def placeholder_with_default(

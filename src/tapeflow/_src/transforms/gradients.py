@@ -47,7 +47,7 @@ def _gradient_origin(node: Node | None, prefix: str) -> GradientOrigin:
 
 def _operands(node: Node) -> Sequence[Source]:
     """A node's inputs as its caller knew them: outside tensors and variables, not captures."""
-    return node.output.trace.sources.get(node, node.inputs)  # type: ignore[no-any-return]
+    return node.output.trace.sources.get(node, node.inputs)
 
 
 def _ancestors(targets: Sequence[Source], stops: set[int]) -> list[Node]:

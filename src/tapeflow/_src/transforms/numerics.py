@@ -146,7 +146,7 @@ def check_numerics(tensor: TensorLike, message: str, name: str | None = None) ->
     Args:
         tensor: A float tensor.
         message: Text for the error.
-        name: Has no effect.
+        name: In a `tf.Graph`, the name of the operation.
 
     Returns:
         A tensor with the same value. Only gradients that pass through it are checked.
@@ -174,7 +174,7 @@ def assert_all_finite(x: TensorLike, message: str, name: str | None = None) -> T
     Args:
         x: A float tensor.
         message: Text for the error.
-        name: Has no effect.
+        name: In a `tf.Graph`, the name of the operation.
 
     Returns:
         A tensor with the same value.

@@ -58,7 +58,7 @@ class Specialization:
     @property
     def expected(self) -> dict[str, Any]:
         """The arguments by name, with a TensorSpec for each tensor."""
-        return self._structure.unflatten(map(_strong, self._leaves))  # type: ignore[no-any-return]
+        return self._structure.unflatten(map(_strong, self._leaves))
 
     @property
     def stale(self) -> bool:
