@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from support.derivatives import grad, jvp
+from support.wrappers import both_ways
 
 import tapeflow as tf
 from tapeflow._src.compiler.pipeline import optimize
@@ -37,7 +38,6 @@ WRAPPERS = {
     "mapped": lambda f: lambda x: tf.vectorized_map(f, x),
 }
 wrapped = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "traced"])
 
 
 @tf.custom_gradient

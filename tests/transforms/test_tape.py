@@ -8,14 +8,14 @@ import weakref
 import numpy as np
 import pytest
 from support.derivatives import grad, jvp
+from support.wrappers import both_ways
 
 import tapeflow as tf
 from tapeflow.autodiff import ForwardAccumulator
 
-both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "traced"])
-
 
 def close(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-6)
 
 

@@ -11,8 +11,8 @@ from tapeflow._src.graph_mode.operation import Element, Fetch, Operation, descri
 from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.names import name_scope
-from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import within
+from tapeflow._src.state.variables import Variable
 
 
 class Graph:
@@ -198,9 +198,9 @@ class Graph:
         """The operation that computes a tensor, or that declares a variable."""
         if isinstance(value, Symbol):
             return self._trace.producers[value]
-        if not isinstance(value, GraphVariable):
+        if not isinstance(value, Variable) or graph_of(value) is None:
             raise ValueError(f"{describe(value)} is an eager variable, which has no operation")
-        return self._trace.operations[value.name.removesuffix(":0")]
+        return self._trace.operations[value.op.name]
 
     def as_graph_def(self) -> GraphDef:
         """Describes the graph. Unlike TensorFlow's, the result is not a protocol buffer.

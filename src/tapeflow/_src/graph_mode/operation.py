@@ -11,7 +11,6 @@ from tapeflow._src.graph_mode.scopes import Scope
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.protocols import GraphVariable, TfGraph
 from tapeflow._src.ir.shapes import TensorShape
-from tapeflow._src.runtime.tensor import extend
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.transforms.aliases import Source, Target
 
@@ -166,13 +165,6 @@ def session_or_default(session: Runner | None) -> Runner:
             "there is no default session; pass `session`, or use `with session.as_default():`"
         )
     return session or default_sessions.stack[-1]
-
-
-@extend(Variable)
-class _Evaluation:
-    def eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
-        """Returns the value that a run of `session`, or of the default one, gives."""
-        return session_or_default(session).run(self, feed_dict)
 
 
 def describe(tensor: Symbol | VariableBase) -> str:

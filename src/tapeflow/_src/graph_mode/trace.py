@@ -10,7 +10,6 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.definitions import FunctionDef, NodeDef, op_type
@@ -23,6 +22,7 @@ from tapeflow._src.ir.trace import PACKAGE, Trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Seeds
 from tapeflow._src.primitives.elementwise import stop_gradient
+from tapeflow._src.state.variables import Variable
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.gradients import GradientOrigin
 
@@ -183,7 +183,9 @@ class GraphTrace(Trace):
         self._call.effects.append(node)
         return node.output
 
-    def declare(self, variable: Any, make_value: Callable[[], Tensor], name: str | None) -> None:
+    def declare(
+        self, variable: Variable, make_value: Callable[[], Tensor], name: str | None
+    ) -> None:
         """Makes `variable` one of this graph, with no value until a session initializes it."""
         waiting, self.control_inputs = self.control_inputs, []
         try:

@@ -33,8 +33,18 @@ _Result = TypeVar("_Result")
 _GradientFunction = Callable[..., Nest["TensorLike | None"]]
 
 
-class _VariableWatcher:
-    """A recorder that records nothing, and notes the trainable variables that are read."""
+class Observer(Recorder):
+    """A recorder that only looks at the inputs of calls: its `watches` always answers False."""
+
+    def record(self, *call: object) -> None:
+        raise AssertionError("an observer watches nothing, so it is given nothing to record")
+
+    def record_rule(self, *call: object) -> None:
+        self.record(*call)
+
+
+class _VariableWatcher(Observer):
+    """Notes the trainable variables that are read."""
 
     def __init__(self) -> None:
         self.variables: dict[int, VariableBase] = {}

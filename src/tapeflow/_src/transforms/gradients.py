@@ -13,7 +13,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import Tangents, executable_for
-from tapeflow._src.ir.trace import reject
+from tapeflow._src.ir.trace import active_trace, reject
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
 from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
@@ -142,28 +142,29 @@ def _differentiate(
     """The gradient in each source, or None. Nothing flows past the serial numbers in `stops`."""
     active, nodes = _active_nodes(targets, sources, stops, integers)
     sums: dict[int, Tensor] = {}
-    trace = current_trace()
+    trace = active_trace()
 
-    def contribute(x: Source, cotangent: Tensor) -> None:
+    def contribute(x: Source, cotangent: Tensor, origin: GradientOrigin) -> None:
         if x.serial in sums:
-            origin, trace.origin = trace.origin, dataclasses.replace(trace.origin, summed=x)
+            trace.origin = dataclasses.replace(origin, summed=x)
             cotangent = accumulate(sums[x.serial], cotangent)
             trace.origin = origin
         sums[x.serial] = cotangent
 
-    before, trace.origin = trace.origin, _gradient_origin(None, prefix)
+    before = trace.origin
+    trace.origin = origin = _gradient_origin(None, prefix)
     try:
         for y, seed in zip(targets, seeds, strict=True):
             if y.serial in active:
-                contribute(y, ones_like(y) if seed is None else conform(seed, y))
+                contribute(y, ones_like(y) if seed is None else conform(seed, y), origin)
         for node, wanted in reversed(nodes):
             cotangents = [None if y.serial in stops else sums.get(y.serial) for y in node.outputs]
             if any(c is not None for c in cotangents):
-                trace.origin = _gradient_origin(node, prefix)
+                trace.origin = origin = _gradient_origin(node, prefix)
                 found = _input_cotangents(node, cotangents, wanted)
                 for x, cotangent in zip(_operands(node), found, strict=True):
                     if cotangent is not None:
-                        contribute(x, cotangent)
+                        contribute(x, cotangent, origin)
     finally:
         trace.origin = before
     return [sums.get(x.serial) for x in sources]

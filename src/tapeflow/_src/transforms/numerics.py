@@ -11,7 +11,7 @@ from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build
 from tapeflow._src.ir.primitive import Primitive
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.ops.effects.assertions import checked
 from tapeflow._src.primitives.arithmetic import bitwise_or, equal, mul, mul_no_nan, not_equal, sub
 from tapeflow._src.primitives.effects import barrier
@@ -69,7 +69,8 @@ def _results_of_ops(graph: Graph) -> set[Symbol]:
     for node in graph.nodes:
         found.update(x for x in node.inputs if makers.get(x, node.origin) is not node.origin)
         if not _only_moves(node) or any(x in makers and x not in found for x in node.inputs):
-            makers.update((y, node.origin) for y in node.outputs if y.dtype.kind in "fc")
+            numbers = [y for y in node.outputs if y.dtype.kind in "fc" and not is_list(y.type)]
+            makers.update(dict.fromkeys(numbers, node.origin))
     return found | (makers.keys() & set(graph.outputs))
 
 

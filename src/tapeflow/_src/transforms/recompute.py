@@ -16,7 +16,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.transforms.accumulator import TangentRecorder
 from tapeflow._src.transforms.aliases import Source
-from tapeflow._src.transforms.custom import record
+from tapeflow._src.transforms.custom import Observer, record
 from tapeflow._src.transforms.rules import MarkerParams, recompute
 from tapeflow._src.util import nest
 
@@ -24,7 +24,7 @@ _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 
 
-class _InputWatcher:
+class _InputWatcher(Observer):
     """Stands in for the tapes while a function runs, and records nothing.
 
     It notes the inputs that those tapes track, and the first value of each variable that is read.

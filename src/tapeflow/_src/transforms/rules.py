@@ -12,7 +12,6 @@ import numpy as np
 from tapeflow._src._native import Tape, current_recorders
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import vectorize
-from tapeflow._src.deferred.pending import example_type
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -20,7 +19,7 @@ from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import Primitive, Tangents
 from tapeflow._src.ir.trace import recording
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, example_type
 from tapeflow._src.ops.array.creation import ones_like, zeros_like
 from tapeflow._src.primitives.arithmetic import equal
 from tapeflow._src.primitives.effects import barrier, check
@@ -107,7 +106,9 @@ def _on_batch(
     """The graph for a batch: the inputs that are `batched`, and all outputs, have a batch axis."""
 
     def mapped(*inputs: Tensor) -> list[Tensor]:
-        examples = [example_type(x) if b else x.type for x, b in zip(inputs, batched, strict=True)]
+        examples = [
+            example_type(x.type) if b else x.type for x, b in zip(inputs, batched, strict=True)
+        ]
         exact = build(lambda *values: replay(graph, values), examples)
         return finish(with_batch(*vectorize(exact, inputs, batched, size), size))
 

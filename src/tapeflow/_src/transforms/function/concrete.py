@@ -6,13 +6,13 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
-from tapeflow._src._native import Dispatcher, VariableBase, current_trace
+from tapeflow._src._native import Dispatcher, VariableBase
 from tapeflow._src.dispatch.cache_entries import store, weak_where_possible
 from tapeflow._src.dispatch.dispatcher import Role, with_placeholders
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Graph, Options, Symbol
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.trace import Trace
+from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, role_for
@@ -81,7 +81,7 @@ class Stager:
     def __call__(self, *args: object, **kwargs: object) -> Any:
         specialization, arguments = self.find(args, kwargs)
         result = specialization.traced(*arguments.inputs)
-        return current_trace().handle() if result is None else result
+        return active_trace().handle() if result is None else result
 
 
 class Compiled(Dispatcher):

@@ -14,7 +14,7 @@ from tapeflow._src.dispatch.convert import Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, static_key
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError
 
@@ -74,10 +74,16 @@ class Arguments:
         return found
 
 
+def _alike(left: Types, right: Types) -> bool:
+    """Whether two signatures differ at most in shapes."""
+    pairs = zip(left, right, strict=True)
+    return all(a.dtype is b.dtype and is_list(a) == is_list(b) for a, b in pairs)
+
+
 def covers(general: Types, exact: Types) -> bool:
     """Whether a specialization for the `general` types serves tensors of the `exact` ones."""
     pairs = zip(general, exact, strict=True)
-    return all(a.dtype is b.dtype and sizes.common_dims(a.dims, b.dims) == a.dims for a, b in pairs)
+    return _alike(general, exact) and all(common_type(a, b) is a for a, b in pairs)
 
 
 def vagueness(types: Types) -> tuple[int, int]:
@@ -87,13 +93,10 @@ def vagueness(types: Types) -> tuple[int, int]:
 
 
 def relaxed(types: Types, seen: Sequence[Types]) -> Types:
-    """The most exact types that cover `types` and all those in `seen` with the same dtypes."""
-    alike = [
-        one for one in seen if all(a.dtype is b.dtype for a, b in zip(one, types, strict=True))
-    ]
+    """The most exact types that cover `types`, and all in `seen` that differ only in shapes."""
+    alike = [one for one in seen if _alike(one, types)]
     return tuple(
-        TensorType(column[0].dtype, functools.reduce(sizes.common_dims, [t.dims for t in column]))
-        for column in zip(types, *alike, strict=True)
+        functools.reduce(common_type, column) for column in zip(types, *alike, strict=True)
     )
 
 
