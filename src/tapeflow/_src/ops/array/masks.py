@@ -100,7 +100,7 @@ def where(
     if (x is None) != (y is None):
         raise ShapeError("give both x and y, or neither")
     mask = to_tensor(condition)
-    if x is not None:
+    if x is not None and y is not None:
         return select(mask, *to_tensors(x, y))
     if not mask.dims:
         raise ShapeError("a scalar condition has no coordinates")

@@ -209,6 +209,8 @@ def reverse_sequence(
         >>> tf.reverse_sequence([[1, 2, 3], [4, 5, 6]], [2, 3], seq_axis=1).numpy().tolist()
         [[2, 1, 3], [6, 5, 4]]
     """
+    if seq_axis is None:
+        raise TypeError("reverse_sequence: seq_axis must be given")
     x, lengths = to_tensor(input), cast(to_indices(seq_lengths, "lengths"), dtypes.int64)
     batch, time = to_axis(batch_axis or 0, len(x.dims)), to_axis(seq_axis, len(x.dims))
     if batch == time or len(lengths.dims) != 1:

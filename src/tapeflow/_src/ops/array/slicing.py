@@ -8,7 +8,7 @@ import builtins
 import functools
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -41,10 +41,16 @@ _ALL = Slice(None)
 _OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
 
 # What stands between the brackets of a subscript: one item, several, or a boolean mask.
-Item: TypeAlias = IntLike | Slice | EllipsisType | None
-Key: TypeAlias = Item | Sequence[Item] | SupportsArray
+Item: TypeAlias = int | np.integer | Tensor | VariableBase | Slice | EllipsisType | None
+Key: TypeAlias = Item | tuple[Item, ...] | list[Item] | SupportsArray
 # An integer for each axis or item.
 Bounds: TypeAlias = Sequence[int | Tensor] | Tensor | np.ndarray
+
+
+class Subscriptable(Protocol):
+    """A value that takes subscripts, such as a `tf.Variable`."""
+
+    def __getitem__(self, key: Key, /) -> Tensor: ...
 
 
 def _getitem(tensor: Tensor | VariableBase, key: Key) -> Tensor:
@@ -188,8 +194,9 @@ def _static_part(item: Key, size: int) -> tuple[int, int, int]:
 
 
 def _is_mask(key: Key) -> TypeGuard[TensorLike]:
-    basic = key is None or key is Ellipsis or isinstance(key, tuple | list | Slice)
-    return not basic and default_dtype(key).is_bool
+    if key is None or isinstance(key, tuple | list | Slice | EllipsisType):
+        return False
+    return default_dtype(key).is_bool
 
 
 @op("tensor", "*key")
@@ -278,7 +285,7 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-    var: VariableBase | None = None,
+    var: Subscriptable | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Returns `input_[begin[0]:end[0]:strides[0], begin[1]:end[1]:strides[1], ...]`.
