@@ -14,11 +14,11 @@ from types import ModuleType
 _OLD_MODULES = {
     "tapeflow": """
         core.arrays core.dtypes core.graph core.names core.shapes core.slices core.tensor
-        dispatch.scopes graph_mode.operation ops.branches ops.callbacks ops.creation ops.devices
-        ops.effects ops.einsum ops.indexing ops.initializers ops.loops ops.masks ops.module
-        ops.rearrange ops.scans ops.scatter ops.shapes ops.slicing ops.static ops.tensor_array
-        ops.variables transforms.custom transforms.gradients transforms.recompute transforms.tape
-        transforms.tracer transforms.vectorized
+        dispatch.scopes graph_mode.definitions graph_mode.operation ops.branches ops.callbacks
+        ops.creation ops.devices ops.effects ops.einsum ops.indexing ops.initializers ops.loops
+        ops.masks ops.module ops.ragged_stores ops.rearrange ops.scans ops.scatter ops.shapes
+        ops.slicing ops.static ops.tensor_array ops.variables transforms.custom transforms.gradients
+        transforms.recompute transforms.tape transforms.tracer transforms.vectorized
     """,
     "tapeflow.autodiff": "transforms.accumulator transforms.numerics",
     "tapeflow.bitwise": "ops.logical",
@@ -49,14 +49,17 @@ _OLD_MODULES = {
     "tapeflow.random": "ops.generator ops.random ops.stateless ops.streams",
     "tapeflow.signal": "ops.fourier",
     "tapeflow.test.experimental": "core.asynchronous",
-    "tapeflow.train": "ops.checkpoints",
+    "tapeflow.train": "ops.checkpoints ops.object_graph",
     "tapeflow.xla.experimental": "graph_mode.scopes",
 }
 _OLD_PACKAGES = "backends backends.cpu core derive dispatch graph_mode ops transforms"
 _RENAMED = {
+    "Dense": "TensorArrayTable",
     "Listed": "TensorArrayItems",
     "Options": "CompileOptions",
+    "RaggedDense": "TensorArrayRagged",
     "Settings": "FunctionSettings",
+    "_CustomGradient": "CustomGradient",
     "_NoDataError": "NoDataError",
     "_State": "GeneratorState",
     "_blank": "blank_variable",

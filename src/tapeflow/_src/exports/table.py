@@ -317,14 +317,17 @@ PLAIN_MODULES = (
 # a pickle never depends on where a file is, but are left out of `__all__`, `dir` and the reference.
 PICKLED: Table = {
     "tapeflow": {
+        "_src.graph_mode.definitions": "AttrValue FunctionDef GraphDef Library NodeDef Signature",
         "_src.ir.arrays": "tensor_from_numpy=from_numpy",
         "_src.ir.graph": "CompileOptions=Options",
         "_src.ir.shapes": "Dimension",
         "_src.ops.array.slicing": "getitem",
         "_src.ops.array.sorting": "TopKV2 Unique UniqueWithCounts",
-        "_src.ops.control_flow.stores": "TensorArrayItems=Listed",
+        "_src.ops.control_flow.ragged_stores": "TensorArrayRagged=RaggedDense",
+        "_src.ops.control_flow.stores": "TensorArrayItems=Listed TensorArrayTable=Dense",
         "_src.runtime.tensor": "Reference",
         "_src.state.variables": "VariableAggregation VariableSynchronization blank_variable=_blank",
+        "_src.transforms.custom": "CustomGradient=_CustomGradient",
         "_src.transforms.function.function": "Function",
         "_src.transforms.function.tracer": "FunctionSettings=Settings",
     },
@@ -342,5 +345,10 @@ PICKLED: Table = {
         "_src.ops.linalg.solvers": "LogMatrixDeterminant",
     },
     "tapeflow.models": {"models.resnet": "ResNetBottleneck=_Bottleneck ResNetUnit=_Unit"},
+    "tapeflow.profiler": {"_src.backends.cpu.profile": "Kernel Row"},
     "tapeflow.random": {"_src.state.generator": "GeneratorState=_State"},
+    "tapeflow.train": {
+        "_src.state.checkpoint.checkpoint": "Status",
+        "_src.state.checkpoint.object_graph": "Restoration",
+    },
 }
