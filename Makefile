@@ -6,7 +6,7 @@ INSTALL := $(BIN)/pip install --quiet --config-settings=cmake.define.TAPEFLOW_WE
 PRECOMPILE := $(BIN)/python -m compileall -q src
 FUZZ_SECONDS ?= 1200
 
-.PHONY: demo test lint race parity docs fuzz sanitize stress dist check-wheel check-dist
+.PHONY: demo test lint race parity docs stubs fuzz sanitize stress dist check-wheel check-dist
 
 demo: .venv/examples.installed
 	$(PRECOMPILE)
@@ -33,6 +33,9 @@ parity: .venv/dev.installed
 
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build
+
+stubs: .venv/dev.installed
+	$(BIN)/python tools/stubs.py
 
 fuzz: .venv/dev.installed
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run --seconds $(FUZZ_SECONDS)

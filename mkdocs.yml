@@ -2,7 +2,33 @@ site_name: tapeflow
 site_dir: build/site
 theme: readthedocs
 strict: true
-hooks: [docs/reference.py]
-exclude_docs: |
-  *.py
-  __pycache__/
+validation:
+  anchors: warn
+hooks: [tools/mkdocs_pages.py]
+
+# The hook adds the reference at the end.
+nav:
+  - index.md
+  - tutorial.md
+  - Transforms: [derivatives.md, curvature.md, function.md, control-flow.md, graph-mode.md]
+  - Ops: [numbers.md, arrays.md, linalg.md, random.md]
+  - Models: [models.md, checkpoints.md]
+  - Running: [devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]
+  - Project: [differences.md, architecture.md, CONTRIBUTING.md]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [tools/griffe_live.py]
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
+            docstring_section_style: list
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false

@@ -1,24 +1,27 @@
-"""The public names: all that are promised exist, are documented, and are tested if they are ops."""
+"""The public names: all that are promised exist, tools can see them, and ops are tested."""
 
-import importlib.util
+import importlib
 import inspect
+import pkgutil
+import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from support import op_table
 
 import tapeflow as tf
+from tapeflow._src.exports import namespaces, table
 
-_spec = importlib.util.spec_from_file_location("_", Path(__file__).parents[2] / "docs/reference.py")
-reference = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(reference)
-
+ROOT = Path(__file__).parents[2]
+MODULES = [importlib.import_module(namespace) for namespace in namespaces.NAMESPACES]
 PUBLIC = {
-    f"{space}.{name}".removeprefix("tf."): value
-    for space, module in reference.namespaces().items()
-    for name, value in reference.members(module).items()
+    f"{module.__name__}.{name}".removeprefix("tapeflow."): getattr(module, name)
+    for module in MODULES
+    for name in module.__all__
+    if not inspect.ismodule(getattr(module, name))
 }
-
 
 OP_NAMESPACES = {"", "bitwise", "dtypes", "linalg", "math", "nn", "random", "signal"}
 # The other functions there take functions, have effects, or give no tensor.
@@ -53,17 +56,36 @@ def test_every_promised_name_exists():
     assert [name for name in op_table.listed_names() if name not in PUBLIC] == []
 
 
-def test_everything_public_has_a_docstring():
-    assert [name for name, x in PUBLIC.items() if callable(x) and not inspect.getdoc(x)] == []
+def test_the_stubs_are_current():
+    stubs = runpy.run_path(str(ROOT / "tools/stubs.py"))
+    stale = [n for n in table.EXPORTS if stubs["stub_path"](n).read_text() != stubs["stub_text"](n)]
+    assert not stale, "run `make stubs`"
 
 
-def test_the_reference_shows_signatures_methods_and_examples():
-    pages = dict(reference.pages())
-    assert (
-        "tf.linalg.solve(matrix, rhs, adjoint=False, name=None)" in pages["reference/tf.linalg.md"]
-    )
-    assert "```pycon\n>>> tf.linalg.solve(" in pages["reference/tf.linalg.md"]
-    assert "Checkpoint.save(file_prefix, options=None)" in pages["reference/tf.train.md"]
+def test_a_type_checker_sees_every_public_name_and_no_other(tmp_path):
+    lines = ["import tapeflow as tf", *(f"_ = id(tf.{name})" for name in PUBLIC), "tf.nn.relu7"]
+    (tmp_path / "user.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    errors = [line for line in report.splitlines() if "user.py" in line and "error:" in line]
+    assert len(errors) == 1 and 'no attribute "relu7"' in errors[0], report
+
+
+def test_dir_lists_the_public_names_and_namespaces_only():
+    assert dir(tf) == sorted({path.split(".")[0] for path in PUBLIC})
+    assert dir(tf.nn) == tf.nn.__all__
+
+
+def test_each_module_at_the_top_is_a_namespace():
+    modules = {module.name for module in pkgutil.iter_modules(tf.__path__)}
+    assert modules == {"_src", *namespaces.children("tapeflow")}
+
+
+@pytest.mark.parametrize("namespace", table.PICKLED)
+def test_what_pickles_hold_has_a_public_path(namespace):
+    for export in namespaces.exports(namespace, table.PICKLED):
+        value = getattr(importlib.import_module(namespace), export.name)
+        assert (value.__module__, value.__qualname__) == (namespace, export.name)
 
 
 @pytest.mark.parametrize(

@@ -59,3 +59,25 @@ assert vectorized_map is tf.vectorized_map
 
 def test_a_name_is_the_same_however_it_is_reached():
     assert tf.einsum is tf.linalg.einsum and not hasattr(tf, "no_such_name")
+
+
+def test_every_form_of_import_works():
+    run("""
+import math
+import tapeflow.math
+import tapeflow.func.jacobians
+from tapeflow import *
+from tapeflow.compat.v1.nn import rnn_cell
+from tapeflow.nn import relu
+from tapeflow.signal import *
+assert relu is tf.nn.relu and tapeflow.math.exp is exp and fft is tf.signal.fft
+assert math.__name__ == "math" and callable(tf.func.laplacian)
+""")
+
+
+def test_a_class_that_was_never_named_has_its_public_path():
+    run("""
+x = tf.ones([2])
+assert repr(type(x.shape)) == "<class 'tapeflow.TensorShape'>"
+assert type(tf.linalg.qr([[1.0]])).__module__ == "tapeflow.linalg"
+""")

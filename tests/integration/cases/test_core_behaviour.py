@@ -288,7 +288,7 @@ class TestGraphs:
         for rows in (3, 1, 8):
             check(f(draw(rows, rows, 2)), draw(rows, rows, 2) / rows)
         assert traces == [[None, 2]]
-        with pytest.raises((TypeError, ValueError)):
+        with pytest.raises(TypeError, match="must match"):
             f(draw(0, 2, 3))
 
     def test_functions_can_be_switched_to_run_eagerly(self, tf):
