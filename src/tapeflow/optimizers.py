@@ -195,6 +195,7 @@ class Optimizer(tf.Module):
             return list(tf.clip_by_global_norm(dense, self.global_clipnorm)[0])
         if self.clipvalue is not None:
             return [tf.clip_by_value(g, -self.clipvalue, self.clipvalue) for g in dense]
+        assert self.clipnorm is not None
         return [tf.clip_by_norm(g, self.clipnorm) for g in dense]
 
     def _update(

@@ -84,7 +84,7 @@ def test_matches_the_dense_matrix(name):
 
 def test_takes_blocks_nests_and_scipy():
     operator, dense = case("hessian")
-    block = RNG.normal(size=(SIZE, 3))
+    block = np.random.default_rng(1).normal(size=(SIZE, 3))
     close(operator @ block, dense @ block)
     close(block.T @ operator, block.T @ dense)
     close((operator @ PARAMS)["second"], (dense @ THETA)[20:].reshape(5, 3))
@@ -162,7 +162,7 @@ def test_products_follow_variables_and_never_assign_them():
 def test_what_would_not_be_one_matrix_is_refused():
     with pytest.raises(TypeError, match="one-shot"):
         curvature.Hessian(loss, PARAMS, iter(BATCHES))
-    for noise in (lambda: tf.random.normal([], dtype=tf.float64), RNG.normal):
+    for noise in (lambda: tf.random.normal([], dtype=tf.float64), np.random.default_rng(2).normal):
         with pytest.raises(ValueError, match="random from call to call"):
             curvature.Hessian(lambda p, b, noise=noise: loss(p, b) * noise(), PARAMS, BATCHES)
     with pytest.raises(ValueError, match="one first size"):

@@ -224,8 +224,9 @@ class TestPerExample:
         close(clipped(self.loss, net, self.BATCH, limit, 2.0, ours, batch_size=8), noisy)
 
     def test_clipping_stores_no_gradient_of_a_kernel_or_table_for_each_example(self):
-        params = [RNG.normal(size=(200, 24)), RNG.normal(size=(24, 64))]
-        tokens = RNG.integers(0, 4, (32, 3))  # With repeats, within examples and across them.
+        rng = np.random.default_rng(1)
+        params = [rng.normal(size=(200, 24)), rng.normal(size=(24, 64))]
+        tokens = rng.integers(0, 4, (32, 3))  # With repeats, within examples and across them.
 
         def loss(params, tokens):
             rows = tf.reduce_sum(tf.sin(tf.gather(params[0], tokens)), 0, keepdims=True)

@@ -81,7 +81,7 @@ def ntk(
         return read_only(lambda: block(a, b))
 
     if batch_size is None:
-        return compiled(lambda: staged(x1, x2))  # type: ignore[no-any-return]
+        return compiled(lambda: staged(x1, x2))
     return _in_blocks(for_each_shape(staged), x1, x2, batch_size, progress)
 
 

@@ -72,7 +72,7 @@ def on_one_example(f: Model) -> Model:
 
 
 class _Curvature(Operator):
-    """The mean of a matrix over the examples of some batches, which MPI ranks share."""
+    """The mean of a matrix over the examples of some batches, which MPI ranks divide."""
 
     def __init__(
         self,

@@ -103,7 +103,7 @@ def per_example_variance(loss: Loss, params: ParameterNest, batch: TensorNest) -
     def variance(g: Tensor) -> Tensor:
         # The compiler turns each moment into a matrix product, and so never stores `g`. It could
         # not do that for the deviations from the mean.
-        return tf.nn.relu(tf.reduce_mean(tf.square(g), 0) - tf.square(tf.reduce_mean(g, 0)))  # type: ignore[no-any-return]
+        return tf.nn.relu(tf.reduce_mean(tf.square(g), 0) - tf.square(tf.reduce_mean(g, 0)))
 
     return _statistic(lambda gradients: mapped(variance, gradients), loss, params, batch)
 
@@ -149,9 +149,9 @@ def clipped_gradient(
     if noisy and generator is None:
         raise ValueError("noise needs a generator, such as tf.random.Generator.from_seed(0)")
     # As tensors, these are inputs of the program, which new values then do not compile again.
-    limit, multiplier, count = (
-        x if x is None else to_tensor(x, hint=tf.float64)
-        for x in (max_norm, noise_multiplier, batch_size)
+    limit = to_tensor(max_norm, hint=tf.float64)
+    multiplier, count = (
+        None if x is None else to_tensor(x, hint=tf.float64) for x in (noise_multiplier, batch_size)
     )
 
     def summarize(gradients: TensorNest) -> Any:
@@ -161,7 +161,8 @@ def clipped_gradient(
 
         def mean(g: Tensor) -> Tensor:
             total = tf.tensordot(tf.cast(scales, g.dtype), g, 1)
-            if noisy and generator is not None:
+            if noisy:
+                assert multiplier is not None and generator is not None
                 deviation = tf.cast(multiplier, g.dtype) * tf.cast(limit, g.dtype)
                 total += deviation * generator.normal(tf.shape(total), dtype=g.dtype)
             # A batch that was sampled may be empty.

@@ -15,6 +15,7 @@ import tapeflow as tf
 from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike
 from tapeflow._src.dispatch.tracing import trace_function
+from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import with_autograph
@@ -315,8 +316,11 @@ class Layer(tf.Module):
 
 def _collect_penalty(weight: Variable, regularizer: Regularizer) -> None:
     """Adds the penalty of a tf.Graph's weight to that graph's regularization losses."""
-    with tf.init_scope(), current_trace().operation(f"{weight.op.name}/Regularizer", "Regularizer"):
-        weight.graph.add_to_collection("regularization_losses", regularizer(weight))
+    with tf.init_scope():
+        trace = current_trace()
+        assert isinstance(trace, GraphTrace)
+        with trace.operation(f"{weight.op.name}/Regularizer", "Regularizer"):
+            weight.graph.add_to_collection("regularization_losses", regularizer(weight))
 
 
 def _holds_tensors(inputs: TensorNest) -> bool:

@@ -97,7 +97,7 @@ def load_weights(module: Module, path: storage.PathLike) -> None:
     Raises:
         NotFoundError: If there is no such file, or it or the module lacks a weight that the other
             has.
-        ValueError: If a weight has another shape.
+        ShapeError: If a weight has another shape.
         DataLossError: If the file is damaged.
     """
     assign_all(variables_by_path(module), storage.read(path)[0], path)

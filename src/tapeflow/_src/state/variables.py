@@ -19,7 +19,7 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.protocols import Operation, Session, TfGraph
 from tapeflow._src.ir.shapes import TensorShape, dims_of
-from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.trace import active_trace, eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array import scatter
 from tapeflow._src.ops.array.indexing import gather
@@ -152,7 +152,7 @@ class Variable(VariableBase, Operators, OnDevice):
             self.shape.assert_is_compatible_with(shape)
             self.type = TensorType(self.dtype, dims_of(shape))
         if inside_function():
-            current_trace().created.append(self)
+            active_trace().created.append(self)
 
     @property
     def dtype(self) -> dtypes.DType:
