@@ -54,7 +54,7 @@ class ByIdentity:
         return self._id
 
 
-def static_key(value: object) -> tuple[object, ...] | ByIdentity:
+def static_key(value: object) -> tuple[Any, ...] | ByIdentity:
     """What a static argument counts as: Python values go by value, and objects by identity."""
     if value is None or isinstance(value, _BY_VALUE):
         return type(value), value

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from optree import is_namedtuple_class
+
 from tapeflow._src._native import Dispatcher, VariableBase
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
 from tapeflow._src.dispatch.convert import Literal, to_tensor
@@ -66,7 +68,7 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
         return slice(*(_map_tensors(v, True, visit) for v in (value.start, value.stop, value.step)))
     if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
         items = [_map_tensors(item, static, visit) for item in value]
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        return kind(*items) if is_namedtuple_class(kind) else kind(items)
     if isinstance(value, IndexedSlices) and not static:
         return visit(to_tensor(value), static)
     return value
@@ -171,7 +173,7 @@ class _Staged:
             flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
         )
         outputs = deferred.bind_all(inputs, DeferredParams(pending))
-        trace.known.update(zip(map(trace.capture, outputs), probed.values, strict=True))
+        trace.known.update(zip(outputs, probed.values, strict=True))
         return first.pack(outputs)
 
 

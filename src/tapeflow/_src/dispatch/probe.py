@@ -100,7 +100,7 @@ def _attempt(
                 TensorType(x.dtype, tuple(fill() if n is UNKNOWN else n for n in dims))
             )
             known = trace.known[symbol] = fixed.get(i)
-            arguments.append(symbol if is_partial(known, x) else constant(known))
+            arguments.append(symbol if known is None or is_partial(known, x) else constant(known))
         traced = Traced.of(trace, function(*arguments))
         outputs = traced.graph.outputs
         return _Outcome(
@@ -145,11 +145,16 @@ def _agreed_types(found: list[_Outcome], free_ranks: int) -> list[TensorType]:
     return types
 
 
-def _agreed_value(options: Sequence[Any], like: Tensor) -> np.ndarray | None:
-    if len(options) < 2 or any(x is None or x.shape != options[0].shape for x in options):
+def _agreed_value(options: Sequence[np.ndarray | None], like: Tensor) -> np.ndarray | None:
+    first = options[0]
+    if (
+        first is None
+        or len(options) < 2
+        or any(x is None or x.shape != first.shape for x in options)
+    ):
         return None
-    agree = np.all([x == options[0] for x in options], axis=0)
-    return as_partial_value(np.where(agree, options[0].astype(object), np.array(UNKNOWN)), like)
+    agree = np.all([x == first for x in options], axis=0)
+    return as_partial_value(np.where(agree, first.astype(object), np.array(UNKNOWN)), like)
 
 
 def _needs_more_numbers(guesses: list[Guess], found: list[_Outcome]) -> bool:

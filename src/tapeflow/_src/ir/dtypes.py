@@ -75,7 +75,7 @@ class DType(_native.DType):
 
     @functools.cached_property
     def info(self) -> Any:
-        """NumPy's `finfo` or `iinfo`."""
+        """NumPy's `finfo` or `iinfo`, which have different members."""
         if self.name == "bfloat16":
             import ml_dtypes
 
@@ -141,7 +141,7 @@ class DType(_native.DType):
         if isinstance(other, DType) or other is None:
             return self is other
         try:
-            return self is as_dtype(other)
+            return self is as_dtype(other)  # type: ignore[arg-type]  # It refuses the rest.
         except TypeError:
             return False
 
@@ -187,7 +187,7 @@ def _from_numpy(dtype: np.dtype) -> DType:
     return string if dtype.kind in "OSUT" else _BY_NAME[dtype.name]
 
 
-def as_dtype(type_value: Any) -> DType:
+def as_dtype(type_value: DTypeLike) -> DType:
     """Finds the DType that a name, a number, a NumPy type or a Python type stands for.
 
     Python's `float` and the name "float" stand for float32, and `int` for int64. NumPy's strings
@@ -213,9 +213,10 @@ def as_dtype(type_value: Any) -> DType:
             return _from_numpy(type_value)
         if isinstance(type_value, str):
             return _BY_NAME[type_value]
-        if type(type_value) is int:
-            return _BY_NUMBER[type_value]
-        if type_value is not None:
+        if isinstance(type_value, int):
+            if type(type_value) is int:  # A bool or an enum is no dtype's number.
+                return _BY_NUMBER[type_value]
+        elif type_value is not None:
             return _BY_PYTHON_TYPE.get(type_value) or _from_numpy(np.dtype(type_value))
     except (KeyError, TypeError, ValueError):
         pass

@@ -15,7 +15,7 @@ from tapeflow._src.ir.sizes import UNKNOWN, Dims
 PartialShape: TypeAlias = Iterable[SupportsIndex | None] | SupportsIndex | None
 
 
-def _to_size(size: Any) -> int | None:
+def _to_size(size: SupportsIndex | None) -> int | None:
     size = size.value if isinstance(size, Dimension) else size
     if size is None or size is UNKNOWN:
         return None

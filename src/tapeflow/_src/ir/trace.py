@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from tapeflow._src._native import (
     VariableBase,
@@ -24,6 +24,13 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
 PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
+
+
+class Probe(Protocol):
+    """What stands in for unknowns while an op is traced only for its shapes."""
+
+    def value(self, tensor: Any) -> Any:
+        """A Python value in place of a static argument."""
 
 
 class Trace:
@@ -45,15 +52,15 @@ class Trace:
         # The latest value of each variable that was assigned, by its id.
         self.writes: dict[int, tuple[VariableBase, Symbol]] = {}
         # A node's inputs before capture, where they differ: `tf.gradients` follows these.
-        self.sources: dict[Node, Sequence[Any]] = {}
-        self.known: dict[Symbol, Any] = {}  # The memo of `static_value`.
+        self.sources: dict[Node, Sequence[Tensor | VariableBase]] = {}
+        self.known: dict[Tensor, Any] = {}  # The memo of `static_value`.
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
         self.created: list[VariableBase] = outer.created if outer else []  # Variables made in it.
         self.origin: Origin | None = outer.origin if outer else None
         self.scope: Any = outer.scope if outer else None
-        self.probe: Any = outer.probe if outer else None  # Set while only shapes are wanted.
+        self.probe: Probe | None = outer.probe if outer else None  # Set when only shapes count.
         self.pure: bool = False  # Set while recomputing, when effects must not happen again.
         self.shared = False  # Set for the program of an eager op, which serves every call site.
         self.open = True

@@ -13,6 +13,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.slicing import getitem
 from tapeflow._src.ops.linalg.matmul import matmul
 from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.ops.math.factories import binary, unary
 from tapeflow._src.primitives.arithmetic import (
     bitwise_and,
     bitwise_or,
@@ -37,7 +38,7 @@ def _equality(name: str, primitive: Elementwise, if_unlike: bool) -> Callable[..
         except ShapeError:
             return constant(if_unlike, dtypes.bool)
 
-    compare = arithmetic.binary(name, compute, "")
+    compare = binary(name, compute, "")
     return lambda x, y: if_unlike if y is None else compare(x, y)
 
 
@@ -69,13 +70,13 @@ class Operators:
     __mod__, __rmod__ = _both_ways(arithmetic.floormod)
     __pow__, __rpow__ = _both_ways(arithmetic.pow)
     __matmul__, __rmatmul__ = _both_ways(matmul)
-    __and__, __rand__ = _both_ways(arithmetic.binary("and", bitwise_and, "Returns x & y."))
-    __or__, __ror__ = _both_ways(arithmetic.binary("or", bitwise_or, "Returns x | y."))
-    __xor__, __rxor__ = _both_ways(arithmetic.binary("xor", bitwise_xor, "Returns x ^ y."))
+    __and__, __rand__ = _both_ways(binary("and", bitwise_and, "Returns x & y."))
+    __or__, __ror__ = _both_ways(binary("or", bitwise_or, "Returns x | y."))
+    __xor__, __rxor__ = _both_ways(binary("xor", bitwise_xor, "Returns x ^ y."))
     __neg__: Operator = arithmetic.negative
     __abs__: Operator = arithmetic.abs
     __round__: Operator = _round
-    __invert__: Operator = arithmetic.unary("invert", invert, "Returns ~x.")
+    __invert__: Operator = unary("invert", invert, "Returns ~x.")
     __lt__: Operator = arithmetic.less
     __le__: Operator = arithmetic.less_equal
     __gt__: Operator = arithmetic.greater

@@ -22,14 +22,6 @@ _generation = 0
 _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
 
-def register_backend(name: str, compiler: Compiler) -> None:
-    """Does nothing: back ends are listed in wiring/backends.py."""
-
-
-def register_stage(name: str, printer: Callable[[Graph], str]) -> None:
-    """Does nothing: stages are listed in wiring/backends.py."""
-
-
 def forget_programs() -> None:
     """Makes every executable compile again when it next runs."""
     global _generation

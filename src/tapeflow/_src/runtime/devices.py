@@ -88,10 +88,6 @@ class DeviceKind(NamedTuple):
     advice: str  # What to do if there is none.
 
 
-def register_devices(kind: str, discover: Callable[[], Sequence[Device]], advice: str) -> None:
-    """Does nothing: kinds of device are listed in wiring/backends.py."""
-
-
 def find_device(name: "str | Device | LogicalDevice | None") -> Device | None:
     """The device that a name such as "/gpu:0" stands for, or None if the name leaves it open."""
     if name is None or isinstance(name, Device):

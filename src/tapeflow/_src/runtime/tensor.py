@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tapeflow._src._native import Tensor, VariableBase
+from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.shapes import TensorShape
@@ -155,8 +155,11 @@ class TensorMethods(Tensor):
         return from_numpy, (to_numpy(self),)
 
 
+def _type_text(self: TensorType) -> str:
+    return f"{self.dtype.name}{'[...]' if self.dims is None else list(self.dims)}"
+
+
 class TensorTypeMethods:
     """A dtype and a shape, which may be partly unknown. Equal types are one object."""
 
-    def __repr__(self: Any) -> str:
-        return f"{self.dtype.name}{'[...]' if self.dims is None else list(self.dims)}"
+    __repr__: Callable[..., str] = _type_text

@@ -6,17 +6,31 @@ A composite, such as IndexedSlices, is a leaf too, unless its parts are asked fo
 import collections
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import optree
 
 from tapeflow._src._native import Tensor, VariableBase
 
-Structure = Any  # An optree.PyTreeSpec, whose own types are too narrow to be of use.
-
 composite_types: set[type] = set()
 _CONTAINERS, _WITH_COMPOSITES = "tapeflow", "tapeflow with composites"  # Namespaces in optree.
 _LEAVES = (Tensor, VariableBase, int, float, str, bytes, type(None))
+
+
+class Structure(Protocol):
+    """The containers of a nest. An optree.PyTreeSpec, whose own types are too narrow to use."""
+
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def num_leaves(self) -> int: ...
+    def is_leaf(self) -> bool: ...
+    def unflatten(self, leaves: Iterable[Any], /) -> Any: ...
+    def flatten_up_to(self, tree: Any, /) -> list[Any]: ...
+    def entries(self) -> list[Any]: ...
+    def paths(self) -> list[tuple[Any, ...]]: ...
+    def one_level(self) -> Any: ...
+    def __hash__(self) -> int: ...
 
 
 def register_composite(

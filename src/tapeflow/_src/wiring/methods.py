@@ -9,8 +9,6 @@ from tapeflow._src._native import Dispatcher, Tensor, TensorType, VariableBase
 from tapeflow._src.dispatch.dispatcher import DispatcherMethods
 from tapeflow._src.dispatch.refine import Refining
 from tapeflow._src.dispatch.state import VariableMethods
-from tapeflow._src.ir.graph import Symbol
-from tapeflow._src.ir.symbolic import SymbolicTensor
 from tapeflow._src.ops.devices import OnDevice
 from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.dlpack import Sharing
@@ -39,10 +37,3 @@ def complete_native_types() -> None:
             for name, member in vars(declaration).items():
                 if name not in _BOOKKEEPING:
                     setattr(native, name, member)
-    _complete_python_types()
-
-
-def _complete_python_types() -> None:
-    """Serves until Symbol derives from SymbolicTensor."""
-    if not issubclass(Symbol, SymbolicTensor):
-        setattr(Symbol, "numpy", vars(SymbolicTensor)["numpy"])  # noqa: B010

@@ -63,7 +63,7 @@ def sum_rows(
     return _add_rows(slices.values, slices.indices, table.dims, dense)
 
 
-def sparse_if_possible(gradient: Tensor) -> Any:
+def sparse_if_possible(gradient: Any) -> Any:
     """A staged gradient as IndexedSlices, if it comes from lookups alone."""
     rows = rows_of(gradient)
     return slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient
