@@ -8,6 +8,7 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.graph_mode.definitions import Attribute, NodeDef, attr_values
 from tapeflow._src.graph_mode.scopes import Scope
+from tapeflow._src.ir import protocols
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.protocols import GraphVariable, TfGraph
 from tapeflow._src.ir.shapes import TensorShape
@@ -148,7 +149,8 @@ class Operation:
 
 
 Element: TypeAlias = Symbol | VariableBase | Operation  # What a graph consists of.
-Fetch: TypeAlias = Target | Operation | str  # An element, its name, or an IndexedSlices.
+# An element, its name, or an IndexedSlices. The protocol is the type of a tensor's `op`.
+Fetch: TypeAlias = Target | protocols.Operation | str
 
 
 def graph_of(value: Source | Operation) -> TfGraph | None:

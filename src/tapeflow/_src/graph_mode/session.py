@@ -48,7 +48,8 @@ def _fed_value(target: Symbol, value: TensorLike) -> Tensor:
     return from_numpy(array)
 
 
-def _parts(fetch: Fetch) -> list[Fetch]:
+def _parts(fetch: Fetch) -> list[Any]:
+    """What is computed for a fetch. A user may have built an IndexedSlices of anything."""
     if not isinstance(fetch, IndexedSlices):
         return [fetch]
     return [x for x in (fetch.values, fetch.indices, fetch.dense_shape) if x is not None]

@@ -231,9 +231,9 @@ def gradients(
     # As in TensorFlow 1, integers have gradients only inside a tf.Graph.
     integers = trace.base is not None and any(x.type.dtype.is_integer for x in sources)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
-    found = list(map(sparse_if_possible, found))
+    results = [None if g is None else sparse_if_possible(g) for g in found]
     return [
-        zeros_like(x) if g is None and zeros else g for x, g in zip(sources, found, strict=True)
+        zeros_like(x) if g is None and zeros else g for x, g in zip(sources, results, strict=True)
     ]
 
 

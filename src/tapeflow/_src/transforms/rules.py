@@ -36,7 +36,7 @@ def filled(cotangents: Tangents, results: Sequence[Tensor]) -> list[Tensor]:
 
 
 @op("gradient")
-def _check_ignored(gradient: TensorLike | None) -> Tensor:
+def _check_ignored(gradient: TensorLike) -> Tensor:
     return check(
         equal(to_tensor(gradient), 0),
         "forward mode differentiates a custom gradient in its upstream gradient, but this one "
@@ -68,7 +68,8 @@ def transposed(backward: Backward, results: Sequence[Tensor], tangents: Tangents
     if unseen:
         gradients = backward([ones_like(y) for y in results])
         for i in unseen:
-            _check_ignored(gradients[i])
+            if (gradient := gradients[i]) is not None:
+                _check_ignored(gradient)
     return [None if t is None else to_tensor(t) for t in found]
 
 

@@ -135,7 +135,7 @@ class Conformer:
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
 
-    def _leaf(self, expected: object, value: object, place: str) -> object:
+    def _leaf(self, expected: object, value: Any, place: str) -> object:
         if not isinstance(expected, TensorSpec):
             if static_key(value) != static_key(expected):
                 raise self._mismatch(place, expected, "is another value")
