@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import op_table
+from support.comparisons import assert_close
 from support.random_programs import RandomProgram
 
 import tapeflow as tf
@@ -44,23 +45,12 @@ def verify(text):
         assert ir.Module.parse(text).operation.verify()
 
 
-def assert_same(actual, expected):
-    for got, want in zip(actual, expected, strict=True):
-        got, want = np.asarray(got), np.asarray(want)
-        assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        if got.dtype.kind in "biuO":
-            assert_array_equal(got, want)
-        else:
-            limit = {2: 2e-2, 4: 2e-5, 8: 1e-9}[got.real.itemsize]
-            assert_allclose(got.astype(complex), want.astype(complex), limit, limit)
-
-
 def check(function, *arrays):
     """Compares XLA with each node's reference, and returns the verified text."""
     tensors = [tf.constant(x) for x in arrays]
     graph = build(lambda *xs: tf.nest.flatten(function(*xs)), [x.type for x in tensors], Options())
     compiled = tf.function(function, autograph=False, backend="xla")
-    assert_same(
+    assert_close(
         tf.nest.flatten(compiled(*tensors)), interpret(graph, list(map(np.asarray, arrays)))
     )
     text = compiled.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
@@ -98,7 +88,7 @@ def test_op_table(entry):
         return results
 
     compiled = tf.function(run, autograph=False, backend="xla")
-    assert_same(compiled(tensors), tf.function(run, autograph=False, backend="cpu")(tensors))
+    assert_close(compiled(tensors), tf.function(run, autograph=False, backend="cpu")(tensors))
     if entry.fixed_shapes:
         verify(compiled.experimental_get_compiler_ir(tensors)(stage="stablehlo"))
 
