@@ -4,8 +4,6 @@ namespace tapeflow {
 
 Hooks hooks;
 
-PyObject* hook(const char*) { return hooks.unknown; }
-
 namespace {
 
 constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {

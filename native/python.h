@@ -100,9 +100,6 @@ Refs to_refs(PyObject* sequence);
 int64_t to_int(PyObject* number);
 std::vector<int64_t> to_ints(PyObject* sequence);
 
-// The older spelling of `hooks.unknown`.
-PyObject* hook(const char* name);
-
 // Sets the Python exception that stands for the C++ exception in flight.
 void translate_exception();
 

@@ -15,8 +15,6 @@ from tapeflow._src.runtime.devices import Device
 from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.wiring.hook_types import Hooks
 
-hooks: dict[str, Any]
-
 class DType:
     size: int
     differentiable: bool

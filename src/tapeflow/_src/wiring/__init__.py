@@ -6,7 +6,6 @@ from tapeflow._src.wiring.hooks import HOOKS
 from tapeflow._src.wiring.methods import complete_native_types
 
 _native.set_hooks(HOOKS)
-_native.hooks = {"stage_map": HOOKS.stage_map}  # The older spelling of `current_hooks()`.
 complete_native_types()
 threads.set_intra_op_parallelism_threads(0)
 asynchronous.guard_exit_and_fork()
