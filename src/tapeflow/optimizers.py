@@ -192,7 +192,8 @@ class Optimizer(tf.Module):
         # Rows that are listed twice must be summed before they are measured.
         dense = list(map(tf.convert_to_tensor, gradients))
         if self.global_clipnorm is not None:
-            return list(tf.clip_by_global_norm(dense, self.global_clipnorm)[0])
+            clipped, _ = tf.clip_by_global_norm(dense, self.global_clipnorm)
+            return [g for g in clipped if g is not None]
         if self.clipvalue is not None:
             return [tf.clip_by_value(g, -self.clipvalue, self.clipvalue) for g in dense]
         assert self.clipnorm is not None

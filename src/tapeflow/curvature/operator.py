@@ -78,7 +78,7 @@ class Operator:
         """The product with a vector, or with each row of a matrix."""
         raise NotImplementedError
 
-    def _flat(self, value: TensorNest) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    def _flat(self, value: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
         """A vector, block or nest as a tensor, and the function that gives a result its form."""
         leaves, size = self._parameters.leaves, self.shape[0]
         if nest.is_nested(value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
@@ -15,6 +15,7 @@ from tapeflow._src.primitives.arithmetic import mul_no_nan
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.transforms.accumulator import ForwardAccumulator
+from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.tape import GradientTape
 from tapeflow._src.transforms.vectorized import vectorized_map
 from tapeflow._src.util import nest
@@ -92,7 +93,7 @@ def _weighted(loss: TensorLike, whole: TensorLike, reduction: str) -> Tensor:
 
 
 def _local_gradient(
-    loss: Loss, variables: TensorNest, batch: TensorNest, reduction: str
+    loss: Loss, variables: Nest[Source], batch: TensorNest, reduction: str
 ) -> tuple[Tensor, Any]:
     if reduction not in ("sum", "mean"):
         raise ValueError(f'reduction must be "sum" or "mean", not {reduction!r}')
@@ -106,7 +107,7 @@ def _local_gradient(
 
 
 def value_and_gradient(
-    loss: Loss, variables: TensorNest, batch: TensorNest, reduction: str = "sum"
+    loss: Loss, variables: Nest[Source], batch: TensorNest, reduction: str = "sum"
 ) -> tuple[Tensor, Any]:
     """Computes the loss of a batch and its gradients, with each rank doing one shard.
 
@@ -135,8 +136,8 @@ def value_and_gradient(
 
 def hessian_vector_product(
     loss: Loss,
-    variables: TensorNest,
-    vectors: TensorNest,
+    variables: Nest[Source],
+    vectors: Nest[TensorLike],
     batch: TensorNest,
     reduction: str = "sum",
 ) -> Any:
@@ -176,7 +177,7 @@ def _all_rows(rows: TensorLike, y: TensorLike) -> Tensor:
     return layout.reshape(whole, (*y.dims, *rows.dims[1:]))
 
 
-def jacobian(fn: Callable[[Any], Tensor], x: TensorNest) -> Any:
+def jacobian(fn: Callable[[Any], Tensor], x: Nest[Source]) -> Any:
     """Computes the Jacobian of `fn(x)`, with each rank doing some of its rows.
 
     Every rank evaluates the whole of `fn`. Only the backward passes are divided.

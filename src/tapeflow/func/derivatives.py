@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tapeflow as tf
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.trace import with_autograph
@@ -38,7 +38,10 @@ def taped(chosen: Parameters, call: Callable[[], Any], has_aux: bool) -> Taped:
 
 
 def _pull_back(
-    tape: tf.GradientTape, result: TensorNest, chosen: Parameters, cotangents: Tensor | list[Tensor]
+    tape: tf.GradientTape,
+    result: Nest[Tensor],
+    chosen: Parameters,
+    cotangents: Tensor | list[Tensor],
 ) -> Any:
     found = tape.gradient(result, chosen.leaves, cotangents, _ZERO)
     return chosen.pack([to_tensor(g) for g in found])

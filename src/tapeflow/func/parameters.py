@@ -256,5 +256,7 @@ def functional_call(
     else:
         like = list(module.trainable_variables)
     values = matching(like, weights, "the weights")
+    if not callable(module):
+        raise TypeError(f"a {type(module).__name__} is not callable")
     args, named = arrays_as_tensors((args if isinstance(args, tuple) else (args,), kwargs or {}))
     return substituted(lambda: with_autograph(module)(*args, **named), nest.flatten(like), values)

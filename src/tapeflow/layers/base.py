@@ -45,7 +45,7 @@ def _marking_built(build: Callable[..., None]) -> Callable[..., None]:
     """Wraps a subclass's `build`, so that it gets a TensorShape and sets `built`."""
 
     @functools.wraps(build)
-    def wrapped(self: Layer, input_shape: InputShape) -> None:
+    def wrapped(self: Layer, input_shape: Any) -> None:
         build(self, input_shape if _is_many(input_shape) else tf.TensorShape(input_shape))
         self.built = True
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 import tapeflow as tf
-from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.shapes import TensorShape
@@ -261,8 +261,8 @@ class Dropout(Layer):
 
     def __init__(
         self,
-        rate: TensorLike = 0.5,
-        noise_shape: ShapeLike | None = None,
+        rate: float | Tensor | Variable = 0.5,
+        noise_shape: Iterable[int | None] | None = None,
         seed: int | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:

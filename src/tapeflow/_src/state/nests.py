@@ -4,15 +4,14 @@ A function whose result is nested like one of its arguments returns `Any`, since
 say that.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.aliases import Scalar, SupportsArray
+from tapeflow._src.dispatch.aliases import Nest, Scalar, SupportsArray
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.module import Module
 
 _Leaf: TypeAlias = Tensor | VariableBase | SupportsArray | Scalar | None
-TensorNest: TypeAlias = "_Leaf | Sequence[TensorNest] | Mapping[Any, TensorNest]"
+TensorNest: TypeAlias = Nest[_Leaf]
 # What can be differentiated in. A module stands for the list of its trainable variables.
-ParameterNest: TypeAlias = "_Leaf | Module | Sequence[ParameterNest] | Mapping[Any, ParameterNest]"
+ParameterNest: TypeAlias = Nest[_Leaf | Module]

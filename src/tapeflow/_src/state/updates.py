@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
@@ -14,7 +14,7 @@ from tapeflow._src.dispatch.state import write_variable
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.segments import unsorted_segment_prod
-from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.ops.array.slicing import Key, getitem
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, less, mul, neg, sub
 from tapeflow._src.primitives.constants import iota
@@ -103,7 +103,7 @@ def _flat(x: Tensor) -> Tensor:
     return layout.reshape(x, (math.prod(x.dims),))
 
 
-def _with_part(table: Tensor, key: object, value: Tensor) -> Tensor:
+def _with_part(table: Tensor, key: Key, value: Tensor) -> Tensor:
     """The table with `value` at table[key], whose positions come from indexing 0, 1, 2, ..."""
     count = iota(math.prod(table.dims), dtypes.int64)
     positions = getitem(layout.reshape(count, table.dims), key)
@@ -113,10 +113,11 @@ def _with_part(table: Tensor, key: object, value: Tensor) -> Tensor:
 
 @updating
 @op("variable", "*key", "value")
-def _assign_slice(variable: VariableBase, key: object, value: TensorLike) -> Tensor:
+def _assign_slice(variable: VariableBase, key: Key, value: TensorLike) -> Tensor:
     table = to_tensor(variable)
     value = to_tensor(value, table.dtype)
-    first, *rest = key if isinstance(key, tuple | list) and key else [key]
+    items: Sequence[Any] = key if isinstance(key, tuple | list) and key else [key]
+    first, *rest = items
     is_index = isinstance(first, int | Literal | Tensor) and default_dtype(first).is_integer
     if not is_index or len(table.dims) < 2:
         return _with_part(table, key, value)
@@ -130,14 +131,14 @@ class _Subscript(NamedTuple):
     """Where the result of `variable[key]` came from."""
 
     variable: VariableBase
-    key: object
+    key: Key
     result: weakref.ref[Tensor]  # Its callback forgets this entry when the result is freed.
 
 
 _subscripts: dict[int, _Subscript] = {}  # By the serial number of the result.
 
 
-def make_assignable(part: Tensor, variable: VariableBase, key: object) -> None:
+def make_assignable(part: Tensor, variable: VariableBase, key: Key) -> None:
     """Gives `part`, which is `variable[key]`, an `assign` method."""
     serial = part.serial
     result = weakref.ref(part, lambda _: _subscripts.pop(serial, None))

@@ -23,7 +23,7 @@ from tapeflow._src.ir.trace import active_trace, eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array import scatter
 from tapeflow._src.ops.array.indexing import gather
-from tapeflow._src.ops.array.slicing import getitem
+from tapeflow._src.ops.array.slicing import Key, getitem
 from tapeflow._src.ops.devices import OnDevice
 from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.tensor import Reference
@@ -547,7 +547,7 @@ class Variable(VariableBase, Operators, OnDevice):
         self.assign(before + 1)
         return before
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: Key) -> Tensor:
         """Returns a part of the value. Its `assign` method writes to that part."""
         part = getitem(self, key)
         updates.make_assignable(part, self, key)
