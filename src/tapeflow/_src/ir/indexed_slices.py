@@ -33,6 +33,7 @@ class IndexedSlices(nest.Composite):
     def __init__(
         self, values: Any, indices: Any, dense_shape: Tensor | Sequence[int] | None = None
     ) -> None:
+        # The parts are tensors, except that `Session.run` returns arrays in their place.
         self.values, self.indices, self.dense_shape = values, indices, dense_shape
 
     @property

@@ -20,6 +20,7 @@ from tapeflow._src._native import (
     set_trace,
 )
 from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
+from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
@@ -140,7 +141,7 @@ def active_trace() -> Trace:
 
 
 @contextlib.contextmanager
-def recording(recorders: tuple[Any, ...]) -> Iterator[None]:
+def recording(recorders: tuple[Recorder, ...]) -> Iterator[None]:
     """Runs a block under other recorders."""
     before = current_recorders()
     set_recorders(recorders)

@@ -1,7 +1,6 @@
 """Making IndexedSlices of rows, and tensors of IndexedSlices."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.dispatch.aliases import TensorLike
@@ -63,7 +62,7 @@ def sum_rows(
     return _add_rows(slices.values, slices.indices, table.dims, dense)
 
 
-def sparse_if_possible(gradient: Any) -> Any:
+def sparse_if_possible(gradient: Tensor) -> Tensor | IndexedSlices:
     """A staged gradient as IndexedSlices, if it comes from lookups alone."""
     rows = rows_of(gradient)
     return slices_of(gradient.type, rows) if rows and gradient.type.concrete else gradient

@@ -1,7 +1,7 @@
 """Factorizations, spectra and functions of the matrices in the last two axes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
@@ -225,7 +225,8 @@ def _columns_from(x: Tensor, start: Tensor, count: int | Tensor) -> Tensor:
     return gather(to_tensor(x), add(to_tensor(start), iota(to_size(count))), len(x.dims) - 1)
 
 
-def _selected(results: list[Tensor], select: str, ends: Sequence[float] | None) -> list[Tensor]:
+def _selected(results: list[Tensor], select: str, ends: Sequence[Any] | None) -> list[Tensor]:
+    """The eigenpairs between `ends`, which are indices for "i" and values for "v"."""
     if select == "a":
         return results
     if select not in ("i", "v") or ends is None or len(ends) != 2 or ends[0] > ends[1]:
