@@ -163,15 +163,17 @@ int variable_set(Variable* self, PyObject* tensor, void*) {
 
 void add_tensor(PyObject* module) {
   static PyMemberDef members[] = {
-      {"serial", T_ULONGLONG, offsetof(Tensor, serial), READONLY, nullptr},
+      {"serial", T_ULONGLONG, offsetof(Tensor, serial), READONLY,
+       "The number by which tapes know the tensor."},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Tensor, weak_references), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
       {"type", reinterpret_cast<getter>(tensor_type), reinterpret_cast<setter>(tensor_set_type),
-       nullptr, nullptr},
+       "The dtype and the shape, as one object.", nullptr},
       {"dtype", reinterpret_cast<getter>(tensor_dtype), nullptr, "The type of the elements.",
        nullptr},
-      {"dims", reinterpret_cast<getter>(tensor_dims), nullptr, nullptr, nullptr},
+      {"dims", reinterpret_cast<getter>(tensor_dims), nullptr,
+       "The sizes as a tuple, or None for an unknown rank.", nullptr},
       {"_device", reinterpret_cast<getter>(tensor_device), nullptr, nullptr, nullptr},
       {"_owner", reinterpret_cast<getter>(tensor_owner), nullptr, nullptr, nullptr},
       {}};

@@ -60,6 +60,16 @@ def sync_devices() -> None:
     """Waits for every op that this thread has started, and raises the error of one that failed.
 
     That covers the queue of `async_scope` and any accelerator. Call it before reading a timer.
+
+    Examples:
+        >>> with tf.experimental.async_scope():
+        ...     rows = tf.gather([1, 2], 5)
+        ...     try:
+        ...         tf.test.experimental.sync_devices()
+        ...     except tf.errors.InvalidArgumentError:
+        ...         print("failed")
+        ...     tf.experimental.async_clear_error()
+        failed
     """
     if queue := current_queue():
         queue.synchronize()

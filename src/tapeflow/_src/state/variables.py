@@ -144,7 +144,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         with init_scope():
             if graph := current_trace():
-                graph.declare(self, first_value, name)
+                graph.base.declare(self, first_value, name)
             else:
                 self._value = placed(first_value())
                 self.type, self.name = self._value.type, f"{current_prefix()}{name or 'Variable'}:0"

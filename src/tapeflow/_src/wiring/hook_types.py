@@ -3,6 +3,8 @@
 Imports only run downwards, so these are the whole of what lower code knows of higher code.
 """
 
+from __future__ import annotations  # Evaluating them would slow `import tapeflow`.
+
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
