@@ -13,16 +13,19 @@ from types import ModuleType
 # For each namespace, the old modules whose names it has. Other names of theirs are at the top.
 _OLD_MODULES = {
     "tapeflow": """
-        core.arrays core.dtypes core.graph core.names core.shapes core.slices core.tensor
-        dispatch.scopes graph_mode.definitions graph_mode.operation ops.branches ops.callbacks
-        ops.creation ops.devices ops.effects ops.einsum ops.indexing ops.initializers ops.loops
-        ops.masks ops.module ops.ragged_stores ops.rearrange ops.scans ops.scatter ops.shapes
-        ops.slicing ops.static ops.tensor_array ops.variables transforms.custom transforms.gradients
-        transforms.recompute transforms.tape transforms.tracer transforms.vectorized
+        core.arrays core.dtypes core.graph core.names core.slices core.tensor dispatch.scopes
+        graph_mode.operation ops.branches ops.callbacks ops.creation ops.devices ops.effects
+        ops.einsum ops.indexing ops.initializers ops.loops ops.masks ops.module ops.ragged_stores
+        ops.rearrange ops.scans ops.scatter ops.shapes ops.slicing ops.static ops.tensor_array
+        ops.variables transforms.custom transforms.gradients transforms.recompute transforms.tape
+        transforms.tracer transforms.vectorized
     """,
     "tapeflow.autodiff": "transforms.accumulator transforms.numerics",
     "tapeflow.bitwise": "ops.logical",
-    "tapeflow.compat.v1": "graph_mode.defun graph_mode.graph graph_mode.ops graph_mode.session",
+    "tapeflow.compat.v1": """
+        core.shapes graph_mode.definitions graph_mode.defun graph_mode.graph graph_mode.ops
+        graph_mode.session
+    """,
     "tapeflow.compat.v1.nn": "ops.normalization",
     "tapeflow.config": "core.devices transforms.function",
     "tapeflow.config.threading": "core.threads",

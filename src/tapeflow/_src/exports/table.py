@@ -317,10 +317,8 @@ PLAIN_MODULES = (
 # a pickle never depends on where a file is, but are left out of `__all__`, `dir` and the reference.
 PICKLED: Table = {
     "tapeflow": {
-        "_src.graph_mode.definitions": "AttrValue FunctionDef GraphDef Library NodeDef Signature",
         "_src.ir.arrays": "tensor_from_numpy=from_numpy",
         "_src.ir.graph": "CompileOptions=Options",
-        "_src.ir.shapes": "Dimension",
         "_src.ops.array.slicing": "getitem",
         "_src.ops.array.sorting": "TopKV2 Unique UniqueWithCounts",
         "_src.ops.control_flow.ragged_stores": "TensorArrayRagged=RaggedDense",
@@ -330,6 +328,10 @@ PICKLED: Table = {
         "_src.transforms.custom": "CustomGradient=_CustomGradient",
         "_src.transforms.function.function": "Function",
         "_src.transforms.function.tracer": "FunctionSettings=Settings",
+    },
+    "tapeflow.compat.v1": {
+        "_src.graph_mode.definitions": "AttrValue FunctionDef GraphDef Library NodeDef Signature",
+        "_src.ir.shapes": "Dimension",
     },
     "tapeflow.config": {"_src.runtime.devices": "LogicalDevice PhysicalDevice"},
     "tapeflow.errors": {
