@@ -23,9 +23,13 @@ class Export(NamedTuple):
 def exports(namespace: str, table: Table = EXPORTS) -> Iterator[Export]:
     """The entries that `table` has for `namespace`."""
     for home, names in table.get(namespace, {}).items():
-        for entry in names.split():
-            name, _, attribute = entry.partition("=")
-            yield Export(namespace, name, f"tapeflow.{home}", attribute or name)
+        yield from _parse(namespace, home, names)
+
+
+def _parse(namespace: str, home: str, names: str) -> Iterator[Export]:
+    for entry in names.split():
+        name, _, attribute = entry.partition("=")
+        yield Export(namespace, name, f"tapeflow.{home}", attribute or name)
 
 
 def children(namespace: str) -> list[str]:
@@ -36,7 +40,8 @@ def children(namespace: str) -> list[str]:
 
 def public_names(namespace: str) -> list[str]:
     """The `__all__` of a namespace in the table."""
-    names = [export.name for export in exports(namespace)]
+    entries = " ".join(EXPORTS[namespace].values()).split()
+    names = [entry.partition("=")[0] for entry in entries]
     # `from tapeflow import *` must not hide the standard library's `math`, `random` or `signal`.
     return sorted(names if namespace == "tapeflow" else names + children(namespace))
 
@@ -68,12 +73,13 @@ def fill(namespace: str, lazy: bool = True) -> None:
     _give_public_paths()
 
 
-def _by_home() -> dict[str, list[Export]]:
-    """The entries of both tables by home. Those that keep their own name come first."""
-    found = [e for table in (EXPORTS, PICKLED) for space in table for e in exports(space, table)]
-    homes: dict[str, list[Export]] = {}
-    for export in sorted(found, key=lambda export: export.name != export.attribute):
-        homes.setdefault(export.home, []).append(export)
+def _by_home() -> dict[str, list[tuple[str, str, str]]]:
+    """The lines of both tables by home. They are parsed only if that module gets imported."""
+    homes: dict[str, list[tuple[str, str, str]]] = {}
+    for table in EXPORTS, PICKLED:
+        for namespace, lines in table.items():
+            for home, names in lines.items():
+                homes.setdefault(f"tapeflow.{home}", []).append((namespace, home, names))
     return homes
 
 
@@ -87,10 +93,11 @@ def _give_public_paths() -> None:
     only to what was asked for, since an op may return or raise a class that the user never named.
     """
     for home in sys.modules.keys() & _without_public_paths.keys():
-        members, entries = vars(sys.modules[home]), _without_public_paths.get(home, [])
+        members = vars(sys.modules[home])
+        entries = [e for line in _without_public_paths.get(home, []) for e in _parse(*line)]
         if not all(export.attribute in members for export in entries):
             continue  # It is still being imported.
-        for export in entries:
+        for export in sorted(entries, key=lambda e: e.name != e.attribute):  # Aliases last.
             value = members[export.attribute]
             if callable(value) and value.__module__ not in NAMESPACES:
                 value.__module__, value.__qualname__ = export.namespace, export.name
