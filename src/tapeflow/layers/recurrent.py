@@ -83,12 +83,12 @@ class _TwoKernels(Cell):
     def __init__(
         self,
         units: int,
-        activation: Activation = "tanh",
-        recurrent_activation: Activation = "sigmoid",
-        use_bias: bool = True,
-        kernel_initializer: Initializer = "glorot_uniform",
-        recurrent_initializer: Initializer = "orthogonal",
-        bias_initializer: Initializer = "zeros",
+        activation: Activation,
+        recurrent_activation: Activation,
+        use_bias: bool,
+        kernel_initializer: Initializer,
+        recurrent_initializer: Initializer,
+        bias_initializer: Initializer,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(units, activation, recurrent_activation, **kwargs)
@@ -111,12 +111,12 @@ class LSTMCell(_TwoKernels):
 
     Args:
         units: The size of the output, and of each part of the state.
-        activation: The activation of the candidate state, by default "tanh".
-        recurrent_activation: The activation of the gates, by default "sigmoid".
-        use_bias: Whether to add a bias, as it does by default.
-        kernel_initializer: The initializer of the inputs' kernel, by default "glorot_uniform".
-        recurrent_initializer: The initializer of the state's kernel, by default "orthogonal".
-        bias_initializer: The initializer of the bias, by default "zeros".
+        activation: The activation of the candidate state.
+        recurrent_activation: The activation of the gates.
+        use_bias: Whether to add a bias.
+        kernel_initializer: The initializer of the inputs' kernel.
+        recurrent_initializer: The initializer of the state's kernel.
+        bias_initializer: The initializer of the bias.
         unit_forget_bias: Whether the forget gate's bias starts at 1, whatever the initializer
             gives.
         **kwargs: The arguments of `Layer`: `name`, `trainable`, `dtype` and `activity_regularizer`.
@@ -130,8 +130,29 @@ class LSTMCell(_TwoKernels):
         ([2, 4], 2)
     """
 
-    def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        activation: Activation = "tanh",
+        recurrent_activation: Activation = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Initializer = "glorot_uniform",
+        recurrent_initializer: Initializer = "orthogonal",
+        bias_initializer: Initializer = "zeros",
+        *,
+        unit_forget_bias: bool = True,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(
+            units,
+            activation,
+            recurrent_activation,
+            use_bias,
+            kernel_initializer,
+            recurrent_initializer,
+            bias_initializer,
+            **kwargs,
+        )
         self.unit_forget_bias, self.state_size = unit_forget_bias, [self.units, self.units]
 
     def _first_bias(self, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -174,12 +195,12 @@ class GRUCell(_TwoKernels):
 
     Args:
         units: The size of the output, and of each part of the state.
-        activation: The activation of the candidate state, by default "tanh".
-        recurrent_activation: The activation of the gates, by default "sigmoid".
-        use_bias: Whether to add a bias, as it does by default.
-        kernel_initializer: The initializer of the inputs' kernel, by default "glorot_uniform".
-        recurrent_initializer: The initializer of the state's kernel, by default "orthogonal".
-        bias_initializer: The initializer of the bias, by default "zeros".
+        activation: The activation of the candidate state.
+        recurrent_activation: The activation of the gates.
+        use_bias: Whether to add a bias.
+        kernel_initializer: The initializer of the inputs' kernel.
+        recurrent_initializer: The initializer of the state's kernel.
+        bias_initializer: The initializer of the bias.
         **kwargs: The arguments of `Layer`: `name`, `trainable`, `dtype` and `activity_regularizer`.
 
     Examples:
@@ -189,8 +210,27 @@ class GRUCell(_TwoKernels):
         ([2, 4], [2, 12])
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        activation: Activation = "tanh",
+        recurrent_activation: Activation = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Initializer = "glorot_uniform",
+        recurrent_initializer: Initializer = "orthogonal",
+        bias_initializer: Initializer = "zeros",
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(
+            units,
+            activation,
+            recurrent_activation,
+            use_bias,
+            kernel_initializer,
+            recurrent_initializer,
+            bias_initializer,
+            **kwargs,
+        )
         self.state_size = self.units
 
     def build(self, input_shape: TensorShape) -> None:

@@ -50,13 +50,16 @@ default_sessions = _Sessions()
 class Operation:
     """One step of a `tf.Graph`: what one call of an op, a layer or a function added to it.
 
-    Graphs make their operations; a tensor's `op` is the one that produces it.
+    Graphs make their operations; a tensor's `op` is the one that produces it. The arguments
+    `graph`, `name`, `type` and `control_inputs` are also attributes.
 
-    Attributes:
+    Args:
         graph: The `tf.Graph` that the operation belongs to.
         name: Its name, which is unique in that graph.
         type: TensorFlow's name for its kind, such as "MatMul".
+        scope: The compile scope that it was made in, if any.
         control_inputs: The operations that run whenever this one does, and before it.
+        effects: The nodes with effects in the call that made it, which run whenever it does.
 
     Examples:
         >>> with tf.Graph().as_default():

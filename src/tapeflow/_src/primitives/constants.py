@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tapeflow._src._native import current_trace, placed
 from tapeflow._src.ir import dtypes
@@ -13,6 +12,9 @@ from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.primitive import Arrays, Primitive
 from tapeflow._src.ir.types import Tensor, TensorType
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike  # It would slow `import tapeflow`.
 
 
 class Frozen:
@@ -47,7 +49,7 @@ class Constant(Primitive[ConstantParams]):
     name = "constant"
     cheap = True
 
-    def __call__(self, value: ArrayLike, dtype: DType | None = None) -> Tensor:
+    def __call__(self, value: "ArrayLike", dtype: DType | None = None) -> Tensor:
         """A tensor with a copy of `value`, whose own dtype it has unless `dtype` is given."""
         array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_trace() is None:
