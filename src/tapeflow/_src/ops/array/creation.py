@@ -4,6 +4,8 @@ import builtins
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
@@ -444,6 +446,8 @@ def sequence_mask(
     if maxlen is None:
         longest = reduce_max(ceil(x) if x.dtype.is_floating else x, builtins.range(rank))
         return sequence_mask(x, cast(select(less(0, longest), longest, 0), dtypes.int64), dtype)
+    if isinstance(maxlen, list | tuple) or (isinstance(maxlen, np.ndarray) and maxlen.ndim):
+        raise ShapeError(f"maxlen must be a scalar, not {maxlen}")
     (width,) = to_shape([maxlen])
     x = cast(x, dtypes.int64) if x.dtype.is_integer else x
     inside = less(cast(iota(width, dtypes.int64), x.dtype), insert_axes(x, [rank]))

@@ -11,6 +11,7 @@ from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape, to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.array.masks import true_positions
+from tapeflow._src.ops.math.reductions import position_dtype
 from tapeflow._src.primitives import layout, sorting
 from tapeflow._src.primitives.arithmetic import (
     absolute,
@@ -140,7 +141,7 @@ def top_k(
         input: A tensor of integers or floats, of rank 1 or more.
         k: How many to take, which is at most the size of the last axis.
         sorted: Not used: the values always come in descending order.
-        index_type: The integer dtype of the indices.
+        index_type: The integer dtype of the indices. It must hold every index of the last axis.
         name: A name for the op.
 
     Returns:
@@ -153,7 +154,7 @@ def top_k(
     """
     x, order, last = _order(input, -1, "DESCENDING")
     best = layout.narrow(order, last, 0, *to_shape([k]))
-    return TopKV2(take_last(x, best), cast(best, dtypes.as_dtype(index_type)))
+    return TopKV2(take_last(x, best), cast(best, position_dtype(index_type, x.dims[last] - 1)))
 
 
 @op("targets", "predictions", "k")
@@ -205,7 +206,7 @@ def searchsorted(
         values: The values to place, with the same dtype and the same shape except along the last
             axis. Each row is placed in the matching row of `sorted_sequence`.
         side: Whether a value goes to the "left" or the "right" of the elements that equal it.
-        out_type: The integer dtype of the result.
+        out_type: The integer dtype of the result. It must hold the length of a sorted row.
         name: A name for the op.
 
     Returns:
@@ -229,7 +230,7 @@ def searchsorted(
         passed = select(
             less(pivot, x) if side == "left" else invert(less(x, pivot)), further, passed
         )
-    return cast(passed, dtypes.as_dtype(out_type))
+    return cast(passed, position_dtype(out_type, length))
 
 
 def _count(bins: Tensor, length: int, dtype: DType) -> Tensor:
@@ -245,7 +246,7 @@ def unique_with_counts(
 
     Args:
         x: A vector.
-        out_idx: The integer dtype of `idx` and `count`.
+        out_idx: The integer dtype of `idx` and `count`. It must hold the length of `x`.
         name: A name for the op.
 
     Returns:
@@ -255,9 +256,18 @@ def unique_with_counts(
         >>> tf.unique_with_counts([7, 2, 7, 5]).count.numpy().tolist()
         [2, 1, 1]
     """
-    x, dtype = to_tensor(x), dtypes.as_dtype(out_idx)
+    x = _vector(x)
+    return _unique(x, position_dtype(out_idx, x.dims[0]))
+
+
+def _vector(value: TensorLike) -> Tensor:
+    x = to_tensor(value)
     if len(x.dims) != 1:
         raise ShapeError("expected a vector")
+    return x
+
+
+def _unique(x: Tensor, dtype: DType) -> UniqueWithCounts:
     length, order = int(x.dims[0]), sorting.argsort(x)
     ordered, place = gather(x, order), iota(length, dtypes.int64)
     opens = bitwise_or(
@@ -283,7 +293,7 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
 
     Args:
         x: A vector. Each NaN in it counts as distinct.
-        out_idx: The integer dtype of `idx`.
+        out_idx: The integer dtype of `idx`. It must hold every index of `x`.
         name: A name for the op.
 
     Returns:
@@ -294,7 +304,8 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
         >>> [part.numpy().tolist() for part in tf.unique([7, 2, 7, 5])]
         [[7, 2, 5], [0, 1, 0, 2]]
     """
-    return Unique(*unique_with_counts(x, out_idx)[:2])
+    x = _vector(x)
+    return Unique(*_unique(x, position_dtype(out_idx, x.dims[0] - 1))[:2])
 
 
 @op("values", "value_range")

@@ -11,6 +11,7 @@ from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.sizes import merge_dims
@@ -20,7 +21,8 @@ from tapeflow._src.ops.effects.printing import staged_operation
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
 # What `Tout` declares: one result, a list of results, or none.
-ResultTypes: TypeAlias = DTypeLike | TensorSpec | Sequence[DTypeLike | TensorSpec] | None
+ResultType: TypeAlias = DTypeLike | TensorSpec
+ResultTypes: TypeAlias = ResultType | list[ResultType] | list[DType] | tuple[ResultType, ...] | None
 
 
 def _declared(Tout: ResultTypes) -> list[TensorType]:  # noqa: N803

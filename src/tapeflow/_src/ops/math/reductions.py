@@ -8,7 +8,8 @@ from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import to_axes, to_axis
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import UNKNOWN, to_axes, to_axis
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.math.factories import (
     OPERANDS,
@@ -304,6 +305,20 @@ def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
     return reduce_mean(cast(equal(x, _zero_like(x)), dtypes.float32))
 
 
+def position_dtype(dtype: DTypeLike, largest: int) -> DType:
+    """The dtype for positions or counts up to `largest`, all of which it must hold exactly."""
+    found = dtypes.as_dtype(dtype)
+    if found.is_integer:
+        limit = found.max
+    elif found.differentiable:
+        limit = round(2 / float(found.real_dtype.info.eps))  # Above it, floats skip integers.
+    else:
+        limit = 1
+    if largest is not UNKNOWN and largest > limit:
+        raise DTypeError(f"{found.name} cannot hold every position or count up to {largest}")
+    return found
+
+
 def _arg_extremum(
     op_name: str, extremum: reductions.Extremum, which: str, example: str = ""
 ) -> ArgExtremumOp:
@@ -319,6 +334,7 @@ def _arg_extremum(
             raise ShapeError(f"axis {axes[0]} is empty, so it has no extreme element")
         if not dtype.is_integer:
             raise DTypeError(f"positions must be integers, not {dtype.name}")
+        dtype = position_dtype(dtype, x.dims[axes[0]] - 1)
         return cast(reductions.first_position(x, extremum(x, axes), axes), dtype)
 
     doc = docstring(
@@ -330,7 +346,7 @@ def _arg_extremum(
             "input": "A tensor of integers, floats or bools.",
             "axis": "The axis to search, which must not be empty. By default 0: unlike in NumPy,\n"
             "the tensor is not flattened.",
-            "output_type": "The integer dtype of the result.",
+            "output_type": "The integer dtype of the result. It must hold every index of the axis.",
         },
         "A tensor of `output_type`, with the shape of `input` without `axis`.",
         example,
