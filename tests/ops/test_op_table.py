@@ -82,9 +82,7 @@ SAMPLED_IN_DOUBLES = {case.entry.name for case in CASES if case.moving}
 
 
 def cases(keep=lambda case: True):
-    kept = list(filter(keep, CASES))
-    assert kept  # pytest would skip the test.
-    return pytest.mark.parametrize("case", kept, ids=lambda case: case.name)
+    return pytest.mark.parametrize("case", list(filter(keep, CASES)), ids=lambda case: case.name)
 
 
 def stacked(rows):

@@ -141,7 +141,7 @@ OPS = [
         "sequence_mask",
         sequence_mask,
         [Sample(integers(2, 3)), Sample(integers(3), 3)],
-        [refused(integers(2), -1)],
+        [refused(integers(2), -1), refused(integers(2), [3, 3], error="ValueError")],
         fixed_shapes=False,
     ),
     Op("identity", np.array, [Sample(real(2)), Sample(WORDS)], RAGGED),
