@@ -1,5 +1,6 @@
 """Vectorized maps and Jacobians: masks, chunks, and falling back to a loop."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow._src._native import hooks
+from tapeflow._src._native import current_hooks, set_hooks
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.transforms import jacobians
 
@@ -56,11 +57,15 @@ def test_a_jacobian_is_only_cut_when_it_is_over_the_budget(monkeypatch):
     assert_allclose(full_jacobian(x), FULL, atol=1e-12)
 
 
-def test_an_eager_jacobian_is_compiled_once(monkeypatch):
+def test_an_eager_jacobian_is_compiled_once():
     full_jacobian(tf.constant(X))
     other = tf.constant(2 * X)
-    monkeypatch.setitem(hooks, "compile", None)
-    assert full_jacobian(other).shape == FULL.shape
+    hooks = current_hooks()
+    set_hooks(dataclasses.replace(hooks, compile=None))
+    try:
+        assert full_jacobian(other).shape == FULL.shape
+    finally:
+        set_hooks(hooks)
 
 
 @pytest.mark.parametrize("shape", [[5, 3], [None, 3], None])

@@ -258,6 +258,7 @@ def test_the_gradient_of_a_weight_is_one_product_after_the_loop(per_example):
     loops = [
         n for n in optimize(trace_function(f, [w.type]).graph).nodes if n.primitive.name == "loop"
     ]
+    assert loops
     assert not any(x.dims[-2:] == (8, 8) for node in loops for x in node.outputs)
     expected = np.stack([gradient(w, sequence) for sequence in inputs])
     assert_allclose(tf.function(f)(w), expected if per_example else expected[0])

@@ -223,7 +223,9 @@ def test_a_converted_function_does_what_python_does(function, size):
     for x, n in itertools.product([[1.5, -1.0, 2.0], [2.5, 0.5, -0.5]], [0, 1, 2, 5]):
         arguments = tf.constant(x), tf.constant(n)
         for actual, expected in zip(traced(*arguments), run(*arguments), strict=True):
-            assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=1e-5)
+            assert_allclose(
+                np.asarray(actual, float), np.asarray(expected, float), 1e-5, strict=True
+            )
 
 
 def test_python_values_keep_their_meaning():
@@ -335,11 +337,11 @@ def starts_as_none(x):
     return y
 
 
-def appending(x):
-    items = []
+def leaking(x):
+    found = {}
     for i in tf.range(3):
-        items.append(tf.square(i))
-    return items
+        found.update(last=tf.square(i))
+    return found
 
 
 def never_assigned(x):
@@ -366,7 +368,7 @@ def _positive(x):
         (no_result, ValueError, "the return value is .* but None"),
         (growing, ValueError, r"'y'.*float32\[2\] \(from concat at .*shape_invariants"),
         (starts_as_none, ValueError, "y is None before a step"),
-        (appending, TypeError, "from square at .* leaked"),
+        (leaking, TypeError, "from square at .* leaked"),
         (never_assigned, tf.errors.InvalidArgumentError, "y is assigned only in a loop"),
         (generator, TypeError, "could not convert _positive, because it is a generator"),
     ],

@@ -17,17 +17,18 @@ import tapeflow as tf
 from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.jvp import carries_derivatives, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
-from tapeflow._src.control_flow.loop import itemwise
-from tapeflow._src.deferred.pending import Pending, defer
+from tapeflow._src.deferred.pending import Pending, apply, defer, repeated
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import Values, attributed_to, build, replay, replay_node
 from tapeflow._src.ir.primitive import executable_for
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, example_type, is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul_no_nan
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import Elementwise, accumulate, add, cast
+from tapeflow._src.primitives.lists import sum_items
+from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.util import nest
 from tapeflow.func.jacobians import arranged, outputs_first, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
@@ -53,7 +54,7 @@ class _Jets:
         Its two derivatives are found once, along a single unit direction, and then scale J.
         """
         (x, *others), y = {x for x in node.inputs if x in self.first}, node.outputs[0]
-        plain = x.type is y.type and x.type.concrete and x.dtype.is_floating
+        plain = x.type is y.type and x.type.concrete and x.dtype.is_floating and not is_list(x.type)
         if others or not plain or not isinstance(node.primitive, Elementwise):
             return False
         unit = _Jets(self.values, {x: layout.full((1, *x.dims), 1, x.dtype)}, 1)
@@ -62,7 +63,7 @@ class _Jets:
             return False
         slope, slopes = layout.reshape(unit.first[y], y.dims), self.first[x]
         self.first[y] = mul_no_nan(slopes, slope)
-        self.second[y] = mul_no_nan(_summed(slopes * slopes), unit.second[y])
+        self.second[y] = mul_no_nan(self._summed(slopes * slopes), unit.second[y])
         if x in self.second:
             self._add([y], [mul_no_nan(self.second[x], slope)])
         return True
@@ -92,21 +93,24 @@ class _Jets:
             flags = [*per_direction, *[True] * (len(results) + len(motion))]
             given = [(*arguments, *results, *motion)[i] for i in chosen]
             terms = self._along_all(curved, given, [flags[i] for i in chosen])
-            self._add([moved[i] for i in reached], [itemwise(_summed, term) for term in terms])
+            self._add([moved[i] for i in reached], list(map(self._summed, terms)))
 
     def _along_all(
         self, executable: Executable, inputs: list[Any], batched: list[bool]
     ) -> list[Tensor]:
         outputs, flags = vectorize(executable.graph, inputs, batched, self.directions)
-        return layout.with_batch(outputs, flags, self.directions)
+        pairs = zip(outputs, flags, strict=True)
+        return [y if has_axis else repeated(y, self.directions) for y, has_axis in pairs]
+
+    def _summed(self, along_directions: Tensor) -> Tensor:
+        def summed(x: Tensor) -> Tensor:
+            return sum_items(x, 0, self.directions) if is_list(x.type) else reduce_sum(x, [0])
+
+        return apply(summed, [along_directions], example_type(along_directions.type))
 
     def _add(self, symbols: Sequence[Symbol], shares: Sequence[Tensor]) -> None:
         for y, share in zip(symbols, shares, strict=True):
             self.second[y] = accumulate(self.second[y], share) if y in self.second else share
-
-
-def _summed(along_directions: Tensor) -> Tensor:
-    return tf.reduce_sum(along_directions, 0)
 
 
 def _jvp_of(executable: Executable, tangents: Sequence[Any]) -> tuple[Executable, Any, list[int]]:

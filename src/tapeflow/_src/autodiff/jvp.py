@@ -19,7 +19,7 @@ def node_jvp(primitive: Any, call: Call, tangents: Sequence[Any]) -> list[Any]:
     for i, (tangent, output) in enumerate(zip(results, call.outputs, strict=True)):
         if tangent is None or not (output.dtype.differentiable or integers):
             results[i] = None
-        elif output.type.concrete and tangent.type.concrete:
+        elif output.type.concrete and tangent.type.concrete and tangent.type is not output.type:
             results[i] = broadcast(tangent, output.dims)
     return results
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Executable, current_trace
+from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.jvp import carries_derivatives, node_jvp
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay_node
-from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.trace import active_trace, recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import accumulate
 from tapeflow._src.primitives.reductions import sum_to
@@ -29,7 +29,7 @@ def _transposed_jvp(
     primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Any]:
     """Stages the jvp on tangents that have no value, then walks its linear nodes backwards."""
-    trace = current_trace()
+    trace = active_trace()
     tangents = [
         Symbol(x.type, trace) if w else None for x, w in zip(call.inputs, wanted, strict=True)
     ]
@@ -136,7 +136,7 @@ def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...]
                 results.extend(part for pair in rows for part in pair)
             elif share is not None:
                 targets.append(i)
-                results.append(share if given[i] is None else accumulate(given[i], share))
+                results.append(share if (so_far := given[i]) is None else accumulate(so_far, share))
         return results
 
     types = 2 * (graph.input_types + graph.output_types)

@@ -5,17 +5,14 @@ import contextvars
 import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import Values, attributed_to, replay, replay_node
 from tapeflow._src.ir.primitive import Invariant, as_list
 from tapeflow._src.ir.trace import user_line
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Contents, Tensor, holds
 from tapeflow._src.util.errors import UnimplementedError
-
-_NO_LOOP = "cannot run a growing TensorArray in a loop over examples here"
 
 
 class VectorizationError(UnimplementedError, ValueError):
@@ -82,39 +79,13 @@ def vectorize(
             what = node.origin or node.primitive.describe(node.params)
             current_fallback().announce(str(what))
             # Where shapes differ by example, they only have to agree again at the end.
-            alone = all(x.type.concrete and not _is_opaque(x) for x in node.outputs)
-            if alone and not _reads_opaque([node], mapped):
-                _in_turn([node], node.outputs, values, mapped)
+            if all(x.type.concrete and not holds(x.type, Contents.MIXED) for x in node.outputs):
+                _in_turn([node], node.outputs, values, mapped, size)
                 continue
-            start = _loop_start(graph, position, mapped)
-            for x in (x for undone in graph.nodes[start:position] for x in undone.outputs):
-                del values[x]
-            _in_turn(
-                graph.nodes[start:], [x for x in graph.outputs if x not in values], values, mapped
-            )
+            rest = [x for x in dict.fromkeys(graph.outputs) if x not in values]
+            _in_turn(graph.nodes[position:], rest, values, mapped, size)
             break
     return [values[x] for x in graph.outputs], [x in mapped for x in graph.outputs]
-
-
-def _is_opaque(x: Symbol) -> bool:
-    return x.dtype.kind == "O"
-
-
-def _reads_opaque(nodes: Sequence[Node], mapped: set[Symbol]) -> bool:
-    """Whether the nodes take in a batch of opaque stacks, which a loop cannot slice."""
-    made = {x for node in nodes for x in node.outputs}
-    return any(
-        _is_opaque(x) and x in mapped and x not in made for node in nodes for x in node.inputs
-    )
-
-
-def _loop_start(graph: Graph, position: int, mapped: set[Symbol]) -> int:
-    """The latest node from which the rest of a graph can run one example at a time."""
-    while _reads_opaque(graph.nodes[position:], mapped):
-        position -= 1
-        if position < 0 or graph.nodes[position].effectful:
-            raise VectorizationError(_NO_LOOP)
-    return position
 
 
 def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> bool:
@@ -132,16 +103,16 @@ def _batch_node(node: Node, values: Values, mapped: set[Symbol], size: int) -> b
     return True
 
 
-def _in_turn(nodes: list[Node], outputs: Any, values: Values, mapped: set[Symbol]) -> None:
-    if any(map(_is_opaque, outputs)):  # The loop would give a stack of stacks, not of batches.
-        raise VectorizationError(_NO_LOOP)
+def _in_turn(
+    nodes: list[Node], outputs: Sequence[Symbol], values: Values, mapped: set[Symbol], size: int
+) -> None:
     inputs = list(dict.fromkeys(x for node in nodes for x in node.inputs if x in values))
     sliced = [x for x in inputs if x in mapped]
 
     def one_example(*items: Tensor) -> list[Tensor]:
         own = {x: values[x] for x in inputs} | dict(zip(sliced, items, strict=True))
-        return replay(Graph(inputs, nodes, outputs), list(own.values()))
+        return replay(Graph(inputs, nodes, list(outputs)), list(own.values()))
 
-    results = _native.current_hooks().stage_map(one_example, [values[x] for x in sliced])
+    results = _native.current_hooks().map_examples(one_example, [values[x] for x in sliced], size)
     values.update(zip(outputs, results, strict=True))
     mapped.update(outputs)

@@ -1,3 +1,1 @@
-"""Loops and branches: primitives that hold graphs, and their rules."""
-
-import tapeflow._src.control_flow.batching  # noqa: F401
+"""Loops and branches, which are primitives that hold graphs, and the lists that they pass on."""

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.autodiff.vjp import pull_back
-from tapeflow._src.ir.graph import Graph, Node, Params
+from tapeflow._src.batching.vectorize import Fallback, VectorizationError
+from tapeflow._src.ir.graph import Call, Graph, Node, Params
 from tapeflow._src.ir.interpreter import build, recompute, replay
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Batched, Primitive
 from tapeflow._src.ir.trace import Trace
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds
 from tapeflow._src.primitives.effects import check
 
 Result = TypeVar("Result")
@@ -64,6 +65,20 @@ class Control(Primitive[Params]):
         return super().bind_all(inputs, params)
 
 
+def batch_as_whole(call: Call[Params], rule: Callable[[], Batched]) -> Batched:
+    """The result of a batching rule, or NotImplemented where a mixed list keeps it from working.
+
+    If part of a body ran in a loop over the examples, their lists might not fit together again.
+    """
+    if not any(holds(y.type, Contents.MIXED) for y in call.outputs):
+        return rule()
+    try:
+        with Fallback(allowed=False).applied():
+            return rule()
+    except VectorizationError:
+        return NotImplemented
+
+
 def pull_back_onto(
     graph: Graph,
     inputs: Sequence[Tensor],
@@ -78,7 +93,13 @@ def pull_back_onto(
 
 
 def can_be_masked(graph: Graph) -> bool:
-    """Whether running a graph twice on the same values has the effects of running it once."""
+    """Whether a graph can run for a whole batch when only some examples are to run it.
+
+    Running it twice on the same values must have the effects of running it once, and the lists
+    that it gives must have items of the same shapes either way.
+    """
+    if any(holds(y.type, Contents.MIXED) for y in graph.outputs):
+        return False
 
     def repeatable(node: Node) -> bool:
         if isinstance(node.primitive, Control):

@@ -1,4 +1,4 @@
-"""The branch primitive. Its derivatives are branches too. Its batching rule is in batching.py."""
+"""The branch primitive. Its derivatives are branches too, and so is its batched form."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -8,12 +8,27 @@ import numpy as np
 
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import with_residuals
-from tapeflow._src.control_flow.bodies import Closure, Control, flagged, pick, pull_back_onto
+from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.control_flow.bodies import (
+    Closure,
+    Control,
+    batch_as_whole,
+    can_be_masked,
+    flagged,
+    pick,
+    pull_back_onto,
+)
+from tapeflow._src.control_flow.masks import any_active, by_example, from_active
+from tapeflow._src.control_flow.signature import cannot_fail
 from tapeflow._src.deferred.pending import present, spread
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph, Symbol
 from tapeflow._src.ir.interpreter import build, interpret, replay
-from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.primitives.layout import or_zeros, zeros
+from tapeflow._src.ir.primitive import Batched, Invariant
+from tapeflow._src.ir.types import Tensor, TensorType, batch_type
+from tapeflow._src.primitives.arithmetic import equal
+from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.layout import as_batch, or_zeros, with_batch, zeros
 
 Arm = Callable[[], Sequence[Tensor]]
 
@@ -57,6 +72,9 @@ class Branch(Control[BranchParams]):
             return pull_back_onto(arm, inputs, call.outputs, cotangents, wanted[1:], totals[1:])
 
         return [None, *_derivative(call, derive, call.inputs[1:])]
+
+    def batch(self, call: Call[BranchParams], batched: Sequence[bool], size: int) -> Batched:
+        return batch_as_whole(call, lambda: _batched_branch(call, batched, size))
 
     def with_residuals(self, params: BranchParams) -> BranchParams:
         """Every arm returns its own residuals, and zeros for those of the others."""
@@ -128,3 +146,61 @@ def _derivative(call: Call, derive: Callable[[Graph], list[Any]], like: Sequence
 
     arms = [functools.partial(filled, number) for number in range(len(closures))]
     return spread(run_branch(call.inputs[0], arms), union, len(like))
+
+
+def _batched_branch(call: Call[BranchParams], batched: Sequence[bool], size: int) -> Batched:
+    if not batched[0]:
+        return _branch_in_step(call, batched[1:], size)
+    if not all(map(can_be_masked, call.params.arms)):
+        return NotImplemented
+    results: Sequence[Tensor] = ()
+    for number, arm in enumerate(call.params.arms):
+        active = equal(call.inputs[0], number)
+        outputs = _for_active(arm, active, call.inputs[1:], batched[1:])
+        results = [by_example(active, *pair) for pair in zip(outputs, results, strict=False)]
+        results = results or outputs
+    return results
+
+
+def _branch_in_step(call: Call[BranchParams], batched: Sequence[bool], size: int) -> Batched:
+    """The batched branch in which every example takes the same arm."""
+    found: list[list[bool]] = []
+
+    def vectorized(arm: Graph) -> list[Tensor]:
+        outputs, flags = vectorize(arm, call.inputs[1:], batched, size)
+        found.append(flags)
+        return outputs
+
+    closures = [Closure.of(functools.partial(vectorized, arm)) for arm in call.params.arms]
+    varying = list(map(any, zip(*found, strict=True)))
+
+    def widened(number: int) -> list[Tensor]:
+        columns = zip(closures[number](), found[number], varying, strict=True)
+        return [
+            as_batch(y, has_axis or not needs_axis, size) for y, has_axis, needs_axis in columns
+        ]
+
+    arms = [functools.partial(widened, number) for number in range(len(closures))]
+    results = run_branch(call.inputs[0], arms)
+    return [y if flag else Invariant(y) for y, flag in zip(results, varying, strict=True)]
+
+
+def _for_active(
+    arm: Graph, active: Tensor, operands: Sequence[Tensor], batched: Sequence[bool]
+) -> list[Tensor]:
+    """An arm's results for a whole batch, of which only the `active` examples are right."""
+    size = active.dims[0]
+
+    def compute(inputs: Sequence[Tensor]) -> list[Tensor]:
+        return with_batch(*vectorize(arm, inputs, batched, size), size)
+
+    # Such an arm fuses with the selection, and a zero cotangent wins over any NaN in it.
+    if all(node.primitive.cheap and cannot_fail(node) for node in arm.nodes):
+        return compute(operands)
+    return run_branch(
+        cast(any_active(active), dtypes.int32),
+        [
+            lambda: [zeros(batch_type(t, size)) for t in arm.output_types],
+            lambda: compute(from_active(active, operands, batched)),
+        ],
+    )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from tapeflow._src.batching.vectorize import dependents, vectorize
 from tapeflow._src.control_flow.stacks import item_type, stack_type
 from tapeflow._src.control_flow.staging import stage_map
-from tapeflow._src.deferred.pending import apply
+from tapeflow._src.deferred.pending import apply, repeated
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.layout import as_batch, concat, flatten_axes, narrow, reshape
+from tapeflow._src.primitives.layout import concat, flatten_axes, narrow, reshape
 
 
 def _peak_bytes(graph: Graph, varying: set[Symbol]) -> int:
@@ -46,7 +46,7 @@ def vectorize_in_chunks(
         rest = iter(parts)
         values = [next(rest) if flag else x for x, flag in zip(inputs, batched, strict=True)]
         outputs, found = vectorize(graph, values, batched, count)
-        return [_repeated(y, count) if not f else y for y, f in zip(outputs, found, strict=True)]
+        return [repeated(y, count) if not f else y for y, f in zip(outputs, found, strict=True)]
 
     batches = list(itertools.compress(inputs, batched))
     if chunk >= size:
@@ -56,10 +56,6 @@ def vectorize_in_chunks(
     chunks = stage_map(lambda *parts: compute(chunk, *parts), whole)
     last = compute(left, *(narrow(x, 0, size - left, left) for x in batches)) if left else []
     return [_joined(size, y, *last[i : i + 1]) for i, y in enumerate(chunks)]
-
-
-def _repeated(x: Tensor, size: int) -> Tensor:
-    return apply(lambda y: as_batch(y, False, size), [x], stack_type(x.type, size))
 
 
 def _joined(size: int, chunks: Tensor, *last: Tensor) -> Tensor:

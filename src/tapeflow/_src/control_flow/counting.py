@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.control_flow.stacks import COUNT
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, sub
+from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import add
 
 
@@ -55,3 +59,30 @@ def known_steps(start: Sequence[Tensor], before: Sequence[Any], after: Sequence[
     columns = zip(start, before, after, strict=False)
     starts = {new: (first, old) for first, old, new in columns if isinstance(new, Symbol)}
     return _steps_while(after[0], starts) if begins else 0
+
+
+def _stride(before: Symbol, after: Symbol) -> int | None:
+    """What a step adds to an integer carry, if that is a constant."""
+    total = 0
+    while after is not before:
+        node = after.node
+        change = node.inputs[1].node if node and node.primitive is add else None
+        if node is None or change is None or change.primitive is not constant:
+            return None
+        total, after = total + int(change.params.value.array), node.inputs[0]
+    return total
+
+
+def with_final_counts(
+    body: Graph, length: int | None, start: Sequence[Tensor], results: Sequence[Tensor]
+) -> list[Tensor]:
+    """A loop's results, with its int64 counters in closed form, so that sizes follow from them."""
+    found = list(results)
+    if length is None or length is UNKNOWN:
+        return found
+    for i, first in enumerate(start[1:], 1):
+        if first.type is body.output_types[i] is COUNT:
+            stride = _stride(body.inputs[i], body.outputs[i])
+            if stride is not None and abs(stride * length) <= dtypes.int64.max:
+                found[i] = add(first, stride * length) if stride else first
+    return found

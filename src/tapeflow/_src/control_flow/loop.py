@@ -1,8 +1,7 @@
-"""The loop primitive. Its derivatives are loops too, and so is its batched form (batching.py)."""
+"""The loop primitive. Its derivatives are loops too, and so is its batched form."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,32 +12,30 @@ from tapeflow._src.control_flow.backward import BackwardStep
 from tapeflow._src.control_flow.bodies import (
     Closure,
     Control,
+    batch_as_whole,
     pick,
     propagate_until_stable,
     require,
     without_effects,
 )
 from tapeflow._src.control_flow.hoisting import hoist_transposes, movable_terms, stacking_factors
-from tapeflow._src.control_flow.signature import LoopSignature, hoist, live_outputs
+from tapeflow._src.control_flow.loop_batching import BatchedLoop
+from tapeflow._src.control_flow.signature import LoopSignature, Step, hoist, live_outputs
 from tapeflow._src.control_flow.stacks import (
     COUNT,
-    is_opaque,
     item_type,
     join_items,
     read_item,
-    stack_length,
     stack_type,
 )
 from tapeflow._src.deferred.pending import present, spread
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import interpret, recompute
-from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.primitives.arithmetic import maximum
+from tapeflow._src.ir.primitive import Batched
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.elementwise import accumulate, add
 from tapeflow._src.primitives.layout import or_zeros
-
-Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]  # Of the carries and the slices.
 
 
 class LoopParams(NamedTuple):
@@ -72,7 +69,7 @@ class Loop(Control[LoopParams]):
     def reference(self, arrays: Sequence[np.ndarray], params: LoopParams) -> list[Any]:
         body, signature = params.body, params.signature
         carries, stacks, constants = signature.split(arrays)
-        types = [stack_type(t, signature.length) for t in signature.split(body.input_types)[1]]
+        types = signature.split(body.input_types)[1]
         count = None if body.inputs[0].dtype is dtypes.bool else int(carries[0])
         rows: list[list[Any]] = []
         while carries[0] if count is None else len(rows) < count:
@@ -114,6 +111,12 @@ class Loop(Control[LoopParams]):
 
         results = propagate_until_stable(attempt)[signature.carries :]
         return spread(results, sorted(moving) + stacked, len(call.outputs))
+
+    def batch(self, call: Call[LoopParams], batched: Sequence[bool], size: int) -> Batched:
+        body, signature = call.params.body, call.params.signature
+        return batch_as_whole(
+            call, BatchedLoop(run_loop, body, signature, call.inputs, batched, size).results
+        )
 
     def with_residuals(self, params: LoopParams) -> LoopParams:
         body, signature = params.body, params.signature
@@ -167,7 +170,7 @@ def bind_loop(
     live = range(len(body.outputs)) if live is None else live
     value = dict(zip(body.inputs, inputs, strict=True))
     still = [i for i in live if 0 < i < signature.carries and body.outputs[i] is body.inputs[i]]
-    dense = {x for x in signature.split(body.inputs)[1] if not is_opaque(value[x])}
+    dense = {x for x in signature.split(body.inputs)[1] if not is_list(value[x].type)}
     copied = [i for i in live if i >= signature.carries and body.outputs[i] in dense]
     results = [i for i in live if i not in still + copied]
     fixed = {x: value[x] for x in pick(body.inputs, still) + body.inputs[signature.varying :]}
@@ -195,14 +198,6 @@ def run_loop(
     types = [x.type for x in carries] + [item_type(x.type) for x in stacks]
     body = Closure.of(lambda *values: step(*signature.split(values)[:2]), types)
     return bind_loop(body.graph, signature, [*carries, *stacks, *body.captures])
-
-
-def itemwise(function: Callable[..., Tensor], *values: Tensor) -> Tensor:
-    """Applies a linear function to tensors, or to each item of opaque stacks."""
-    if not is_opaque(values[0]):
-        return function(*values)
-    count = functools.reduce(maximum, map(stack_length.bind, values))
-    return run_loop(lambda state, items: [*state, itemwise(function, *items)], [count], values)[1]
 
 
 def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The layout of a loop's operands, and the analyses of its body that follow from it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow._src.control_flow.bodies import pick
@@ -14,6 +14,9 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.primitives.layout import Layout
 from tapeflow._src.primitives.reductions import Reduction
+
+# What a loop does at each step: from the carries and the slices, to the carries and then items.
+Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,124 +1,99 @@
-"""Stacks: the values that a loop reads or leaves at each step.
+"""Stacks: the values that a loop reads or leaves at each step, and the elements of a TensorArray.
 
-When the number of steps is known while tracing, a stack is dense: a tensor with one more axis.
-Otherwise it is opaque: a list of buffers, whose type has a dtype of its own and the shape of one
-item. An opaque stack reads as zeros past its end, so the empty one is a zero of any length.
+A stack is a list. Where its length is known while tracing and its items agree, it is kept as a
+table instead: a tensor with one more axis, which kernels and XLA can work on.
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-import tapeflow._src._native as _native
-from tapeflow._src.deferred.pending import apply, batch_type
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Call, NoParams
-from tapeflow._src.ir.primitive import Invariant, Primitive
-from tapeflow._src.ir.sizes import Dims
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.host_lists import HostList, host_zeros, item_at
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.types import (
+    ListType,
+    Tensor,
+    TensorType,
+    batch_type,
+    example_type,
+    is_list,
+    is_unwritten,
+    joined_type,
+)
+from tapeflow._src.primitives.layout import zeros
+from tapeflow._src.primitives.lists import TypeParams
 
 COUNT = TensorType(dtypes.int64, ())
 
 
-class StackDType(DType):
-    """The dtype of opaque stacks whose items have the dtype `item`."""
-
-    def __init__(self, item: DType) -> None:
-        super().__init__(f"stack<{item.name}>", "O", 0, "")
-        _native.DType.__init__(self, 0, "", item.differentiable)
-        self.item, self.numpy = item, np.dtype(object)
-
-    def zeros(self, dims: Dims) -> Tensor:
-        return empty_stack.bind(params=TypeParams(TensorType(self, dims)))
-
-    def add(self, a: Tensor, b: Tensor) -> Tensor:
-        from tapeflow._src.control_flow.lists import (
-            add_stacks,  # Loops are in turn defined over stacks.
-        )
-
-        return apply(add_stacks, [a, b], a.type)
-
-    def itemwise(self, function: Callable[[Tensor], Tensor], stack: Tensor) -> Tensor:
-        from tapeflow._src.control_flow.loop import itemwise
-
-        return itemwise(function, stack)
-
-
-_stack_dtype = functools.cache(StackDType)
-
-
-def is_opaque(value: Tensor | TensorType) -> bool:
-    return isinstance(value.dtype, StackDType)
-
-
-def stack_type(item: TensorType, length: Any) -> TensorType:
+def stack_type(item: TensorType, length: int | None) -> TensorType:
     """The type of `length` items, where None is a length that only a run decides."""
-    if length is None or is_opaque(item):
-        return TensorType(_stack_dtype(item.dtype), item.dims)
-    return batch_type(item, length)
+    return ListType(item) if length is None or is_list(item) else batch_type(item, length)
 
 
 def item_type(stack: TensorType) -> TensorType:
-    if isinstance(stack.dtype, StackDType):
-        return TensorType(stack.dtype.item, stack.dims)
-    return TensorType(stack.dtype, None if stack.dims is None else stack.dims[1:])
+    return stack.item if is_list(stack) else example_type(stack)
 
 
-class Items:
-    """An opaque stack as NumPy references see it, inside an array of one object."""
-
-    def __init__(self, arrays: Sequence[Any] = ()) -> None:
-        self.arrays = arrays
+def least_type(element: TensorType) -> TensorType:
+    """The type of an element where there is none to tell its shape: unknown sizes count as 0."""
+    return TensorType(element.dtype, tuple(0 if n is UNKNOWN else n for n in element.dims or ()))
 
 
-def read_item(array: Any, stack: TensorType, position: int) -> Any:
+def read_item(stack: np.ndarray, item: TensorType, position: int) -> np.ndarray:
     """The reference for one step's slice of a stack."""
-    if not is_opaque(stack):
-        return array[position, ...]
-    arrays, item = array.item().arrays, item_type(stack)
-    if position < len(arrays):
-        return arrays[position]
-    return np.asarray(Items()) if is_opaque(item) else np.zeros(item.dims, item.dtype.numpy)
+    if not isinstance(stack, HostList):
+        return stack[position, ...]
+    found = item_at(stack, position)
+    return host_zeros(item) if found is None else found
 
 
-def join_items(arrays: Sequence[Any], stack: TensorType) -> Any:
+def join_items(items: Sequence[np.ndarray], stack: TensorType) -> np.ndarray:
     """The reference for a finished stack."""
-    if is_opaque(stack):
-        return Items(arrays)
-    return np.stack(arrays) if arrays else np.zeros(stack.dims, stack.dtype.numpy)
+    if is_list(stack):
+        return HostList.of(items)
+    return np.stack(items) if items else host_zeros(stack)
 
 
-class TypeParams(NamedTuple):
-    type: TensorType
+def _fitting(value: np.ndarray | None, value_type: TensorType) -> np.ndarray | None:
+    """The value, with holes for the items that the type does not allow."""
+    if value is None or isinstance(value, HostList) != is_list(value_type):
+        return None
+    if is_unwritten(value_type):
+        return HostList.of()
+    if is_list(value_type):
+        return HostList.of(_fitting(item, value_type.item) for item in value)
+    return value if value_type.dims in (None, value.shape) else None
 
 
-class EmptyStack(Primitive[TypeParams]):
-    name = "empty_stack"
-    cheap, cacheable = True, False
+class ConvertList(Primitive[TypeParams]):
+    """The same items under another type. Only a cotangent is ever given a narrower one."""
+
+    name = "convert_list"
+    linear, cacheable = True, False
 
     def infer(self, types: Sequence[TensorType], params: TypeParams) -> TensorType:
         return params.type
 
-    def reference(self, arrays: Sequence[np.ndarray], params: TypeParams) -> Any:
-        return Items()
+    def reference(self, arrays: Sequence[np.ndarray], params: TypeParams) -> np.ndarray | None:
+        return _fitting(arrays[0], params.type)
+
+    def transpose(self, call: Call[TypeParams], cotangent: Tensor, index: int) -> Tensor:
+        return self.bind(cotangent, params=TypeParams(call.inputs[0].type))
+
+    def batch(self, call: Call[TypeParams], batched: Sequence[bool], size: int) -> Tensor:
+        return self.bind(call.inputs[0], params=TypeParams(batch_type(call.params.type, size)))
 
 
-class StackLength(Primitive[NoParams]):
-    name = "stack_length"
-    cheap, cacheable, differentiable = True, False, False
-
-    def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
-        return COUNT
-
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
-        (stack,) = arrays
-        return len(stack.item().arrays)
-
-    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Invariant:
-        return Invariant(self.bind(*call.inputs))
+convert_list = ConvertList()
 
 
-empty_stack, stack_length = EmptyStack(), StackLength()
+def widened(x: Tensor, like: TensorType) -> Tensor:
+    """A stack in a type that holds values of the type `like` too. Other values are left alone."""
+    wide = joined_type(x.type, like)
+    if wide is None or wide is x.type:
+        return x
+    return zeros(wide) if is_unwritten(x.type) else convert_list.bind(x, params=TypeParams(wide))

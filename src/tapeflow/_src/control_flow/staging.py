@@ -6,23 +6,34 @@ known yet waits in a deferred node. If they still vary then, it is driven from P
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable
 from tapeflow._src.control_flow.bodies import Closure, without_effects
 from tapeflow._src.control_flow.branch import Arm, bind_branch, trace_arms
-from tapeflow._src.control_flow.counting import known_steps
-from tapeflow._src.control_flow.loop import Step, bind_loop
-from tapeflow._src.control_flow.signature import LoopSignature, loop_dependencies
-from tapeflow._src.control_flow.stacks import COUNT, item_type, stack_type
+from tapeflow._src.control_flow.counting import known_steps, with_final_counts
+from tapeflow._src.control_flow.lists import put_item
+from tapeflow._src.control_flow.loop import bind_loop
+from tapeflow._src.control_flow.signature import LoopSignature, Step, loop_dependencies
+from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type, stack_type, widened
 from tapeflow._src.deferred.pending import Pending, defer, dependencies, pending_of
 from tapeflow._src.deferred.splitting import call_specialized
-from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import holds_sizes, replay
 from tapeflow._src.ir.sizes import UNKNOWN
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import (
+    ListType,
+    Tensor,
+    TensorType,
+    common_type,
+    is_list,
+    is_unwritten,
+    joined_type,
+    unwritten,
+)
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.indexing import gather
@@ -44,27 +55,16 @@ def _is_static(graph: Graph) -> bool:
     return not graph.dynamic and all(t.concrete for t in graph.input_types)
 
 
-def _common_type(*types: TensorType) -> TensorType:
-    return TensorType(types[0].dtype, functools.reduce(sizes.common_dims, [t.dims for t in types]))
-
-
-def _fill_blank(x: Tensor, like: TensorType) -> Tensor:
-    """Zeros in place of a tensor that has no elements because nothing was written to it yet."""
-    return layout.zeros(like) if x.type.size == 0 and like.concrete and like.size else x
-
-
-def stage_branch(
-    index: Tensor, functions: Sequence[Arm], blank: Sequence[int] = ()
-) -> Sequence[Tensor]:
-    """Stages functions[index](). A result in `blank` that is empty takes another arm's shape."""
+def stage_branch(index: Tensor, functions: Sequence[Arm]) -> Sequence[Tensor]:
+    """Stages functions[index]()."""
     arms, operands = trace_arms(functions)
     if _arms_agree(arms) and index.type.concrete:
         return bind_branch(index, arms, operands)
 
     def specialized(index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         exact, used = trace_arms([Closure(arm, list(operands)) for arm in arms])
-        if blank:
-            exact, used = _fill_blank_arms(exact, used, blank)
+        if any(is_list(t) for arm in exact for t in arm.output_types) and not _arms_agree(exact):
+            exact, used = _with_widened_results(exact, used)
         if _arms_agree(exact):
             return bind_branch(index, exact, used)
         run = functools.partial(_drive_branch, list(map(Executable, exact)))
@@ -81,18 +81,28 @@ def _arms_agree(arms: Sequence[Graph]) -> bool:
     return all(_is_static(arm) and arm.output_types == arms[0].output_types for arm in arms)
 
 
-def _fill_blank_arms(arms: list[Graph], operands: list[Tensor], blank: Sequence[int]) -> Any:
-    like = {i: max((arm.output_types[i] for arm in arms), key=lambda t: t.size) for i in blank}
+def _result_types(arms: Sequence[Graph]) -> list[tuple[TensorType, ...]]:
+    """For each result, its type in each arm."""
+    return list(zip(*(arm.output_types for arm in arms), strict=True))
 
-    def filled(arm: Graph) -> list[Tensor]:
-        outputs = replay(arm, operands)
-        return [_fill_blank(y, like[i]) if i in like else y for i, y in enumerate(outputs)]
 
-    return trace_arms([functools.partial(filled, arm) for arm in arms])
+def _with_widened_results(
+    arms: Sequence[Graph], operands: Sequence[Tensor]
+) -> tuple[list[Graph], list[Tensor]]:
+    """The arms, with each stack that they return in a type that holds those of the others."""
+    wide = [
+        functools.reduce(lambda a, b: joined_type(a, b) or a, column)
+        for column in _result_types(arms)
+    ]
+
+    def converted(arm: Graph) -> list[Tensor]:
+        return list(map(widened, replay(arm, operands), wide))
+
+    return trace_arms([functools.partial(converted, arm) for arm in arms])
 
 
 def _pending_branch(function: Any, arms: Sequence[Graph], **options: Any) -> Pending:
-    types = list(map(_common_type, *(arm.output_types for arm in arms)))
+    types = [functools.reduce(common_type, column) for column in _result_types(arms)]
     depends = [
         frozenset(1 + i for inputs in per_arm for i in inputs)
         for per_arm in zip(*map(dependencies, arms), strict=True)
@@ -121,12 +131,11 @@ class _Loop:
 
     body: Graph
     signature: LoopSignature
-    blank: Sequence[int]
 
     def pending(self, function: Any, length: Any, **options: Any) -> Pending:
         body, count = self.body, self.signature.carries
         types = [COUNT, *body.input_types[1:count]]
-        types = [body.output_types[i] if i in self.blank else t for i, t in enumerate(types)]
+        types = [_pending_result(a, b) for a, b in zip(types, body.output_types, strict=False)]
         types += [stack_type(t, length) for t in body.output_types[count:]]
         depends = loop_dependencies(body, self.signature)
         return Pending(function, types, depends, effectful=body.effectful, name="a loop", **options)
@@ -135,9 +144,12 @@ class _Loop:
         carries, stacks, constants = self.signature.split(inputs)
         step = Closure(self.body, constants)
         exact, length = _trace_step(step, carries, stacks)
-        if self.blank:
-            for i in self.blank:
-                carries[i] = _fill_blank(carries[i], exact.graph.output_types[i])
+        # What a step writes to a stack may widen its type, and so that of the next step.
+        while True:
+            wide = list(map(widened, carries, exact.graph.output_types))
+            if all(map(operator.is_, wide, carries)):
+                break
+            carries = wide
             exact, length = _trace_step(step, carries, stacks)
         if _keeps_shapes(exact.graph, self.signature):
             return _bind(exact, dataclasses.replace(self.signature, length=length), carries, stacks)
@@ -163,11 +175,32 @@ class _Loop:
         return [constant(len(rows), dtypes.int64), *carries[1:], *joined]
 
 
+def _pending_result(before: TensorType, after: TensorType) -> TensorType:
+    """What is known of a carry after a loop. The steps may tell more of a list than its start."""
+    return (
+        common_type(after, unwritten(after.dtype))
+        if is_list(before) and not before.concrete
+        else before
+    )
+
+
+def with_item(items: Tensor, position: Tensor, item: Tensor) -> Tensor:
+    """A list with an item at a position, in a type that is wide enough. All are concrete."""
+    items = widened(items, ListType(item.type))
+    if is_unwritten(item.type):
+        return put_item(items, position)
+    return put_item(items, position, widened(item, item_type(items.type)))
+
+
 def stack_items(items: Sequence[Tensor], item: TensorType) -> Tensor:
     """Joins tensors along a new first axis. If there are none, unknown sizes count as 0."""
+    if is_list(item):
+        joined = layout.zeros(ListType(unwritten(item.dtype) if not items else items[0].type))
+        for position, x in enumerate(items):
+            joined = with_item(joined, constant(position, dtypes.int64), x)
+        return joined
     if not items:
-        dims = tuple(0 if size is UNKNOWN else size for size in item.dims or ())
-        return layout.zeros(TensorType(item.dtype, (0, *dims)))
+        return layout.zeros(stack_type(least_type(item), 0))
     if other := next((x.type for x in items if x.type is not items[0].type), None):
         raise ShapeError(
             f"cannot stack the results of a loop: they are {items[0].type} and {other}"
@@ -187,9 +220,10 @@ def _trace_step(
     lengths = [common_length(stacks)] if stacks else []
 
     def counted(*before: Tensor) -> Sequence[Tensor]:
-        after = step(*before)
+        after = list(step(*before))
+        after[: len(carries)] = map(widened, after, [x.type for x in before[: len(carries)]])
         lengths.append(None if stacks else known_steps(carries, before, after))
-        return after  # type: ignore[no-any-return]
+        return after
 
     types = [*(types or (x.type for x in carries)), *(item_type(x.type) for x in stacks)]
     return Closure.of(counted, types), lengths[0]
@@ -202,7 +236,7 @@ def _bind(
     if signature.length is not None:
         count, inputs[0] = Symbol(COUNT, None), constant(signature.length, dtypes.int64)
         graph = Graph([count, *graph.inputs[1:]], graph.nodes, [count, *graph.outputs[1:]])
-    return bind_loop(graph, signature, inputs)
+    return with_final_counts(graph, signature.length, carries, bind_loop(graph, signature, inputs))
 
 
 def stage_loop(
@@ -211,12 +245,10 @@ def stage_loop(
     stacks: Sequence[Tensor] = (),
     reverse: bool = False,
     types: Sequence[TensorType] | None = None,
-    blank: Sequence[int] = (),
 ) -> Sequence[Tensor]:
     """Stages a loop over the first axis of `stacks`, or without any while its first carry is true.
 
-    `types` cover the carries at every step. A carry in `blank` that starts empty takes the shape
-    that the step gives it. The results are laid out as `LoopSignature` says.
+    `types` cover the carries at every step. The results are laid out as `LoopSignature` says.
     """
     signature = LoopSignature(len(carries), len(stacks), reverse=reverse)
     body, length = _trace_step(
@@ -225,9 +257,10 @@ def stage_loop(
     inputs = [*carries, *stacks, *body.captures]
     if _keeps_shapes(body.graph, signature) and all(x.type.concrete for x in inputs):
         return _bind(body, dataclasses.replace(signature, length=length), carries, stacks)
-    waiting = _Loop(body.graph, signature, blank)
+    waiting = _Loop(body.graph, signature)
     static = frozenset(i for i in _deciding_inputs(body.graph) if i >= signature.varying)
-    return defer(waiting.pending(waiting.specialized, length, static=static), inputs)
+    results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
+    return with_final_counts(body.graph, length, carries, results)
 
 
 def stage_map(function: Any, stacks: Sequence[Tensor]) -> Sequence[Tensor]:

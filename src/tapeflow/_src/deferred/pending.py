@@ -23,10 +23,10 @@ from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import recording
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, batch_type, example_type
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import identity
-from tapeflow._src.primitives.layout import with_batch, zeros
+from tapeflow._src.primitives.layout import as_batch, zeros
 
 Function = Callable[..., Sequence[Tensor]]
 
@@ -54,7 +54,7 @@ class Pending:
 
     def graph(self, inputs: Sequence[Tensor], types: Sequence[TensorType] | None = None) -> Graph:
         """The function's graph once it is ready, with the static values built in."""
-        fixed = {i: static_value(inputs[i]) for i in self.static}
+        fixed = {i: value for i in self.static if (value := static_value(inputs[i])) is not None}
 
         def call(*values: Tensor) -> Sequence[Tensor]:
             return self.function(
@@ -87,6 +87,7 @@ def present(values: Sequence[Any]) -> list[int]:
 def apply(function: Callable[..., Tensor], inputs: Sequence[Tensor], result: TensorType) -> Tensor:
     """Calls a function that is written for known shapes, now or when they are known."""
     depends = frozenset(i for i, x in enumerate(inputs) if x.dtype.differentiable)
+    depends = depends if result.dtype.differentiable else frozenset()
     pending = Pending(lambda *xs: [function(*xs)], [result], [depends], name=function.__name__)
     return defer(pending, inputs)[0]
 
@@ -96,10 +97,15 @@ def zeros_like(x: Tensor) -> Tensor:
     return defer(Pending(lambda like: [zeros(like.type)], [x.type], [frozenset()]), [x])[0]
 
 
+def repeated(x: Tensor, size: int) -> Tensor:
+    """A batch of `size` copies of a value whose shape may not be known yet."""
+    return apply(lambda y: as_batch(y, False, size), [x], batch_type(x.type, size))
+
+
 def with_shape(x: Tensor, dims: Any) -> Tensor:
     """`x` with what `dims` adds to its static shape. That is checked once the shape is known."""
     merged = TensorType(x.dtype, sizes.merge_dims(x.dims, dims))
-    if merged is x.type:
+    if dims is None or merged is x.type:
         return x
     check = Pending(lambda y: [with_shape(y, dims)], [merged], [frozenset([0])], reentrant=True)
     return deferred.bind(x, params=DeferredParams(check))
@@ -214,10 +220,14 @@ class Deferred(Primitive[DeferredParams]):
             return NotImplemented
 
         def function(*values: Tensor) -> list[Tensor]:
-            types = [example_type(x) if b else x.type for x, b in zip(values, batched, strict=True)]
+            types = [
+                example_type(x.type) if b else x.type for x, b in zip(values, batched, strict=True)
+            ]
             with fallback.applied():
                 results = vectorize(pending.graph(values, types), values, batched, size)
-            return with_batch(*results, size)
+            return [
+                y if has_axis else repeated(y, size) for y, has_axis in zip(*results, strict=True)
+            ]
 
         types = [batch_type(t, size) for t in pending.types]
         changed = dataclasses.replace(pending, function=function, types=types, reentrant=False)
@@ -230,14 +240,6 @@ deferred = Deferred()
 def pending_of(node: Node) -> Pending | None:
     """What a node is waiting to do, if it is a deferred one."""
     return node.params.pending if node.primitive is deferred else None
-
-
-def example_type(batch: Tensor) -> TensorType:
-    return TensorType(batch.dtype, None if batch.dims is None else batch.dims[1:])
-
-
-def batch_type(example: TensorType, size: Any) -> TensorType:
-    return TensorType(example.dtype, None if example.dims is None else (size, *example.dims))
 
 
 def dependencies(graph: Graph) -> list[frozenset[int]]:

@@ -321,8 +321,9 @@ PICKLED: Table = {
         "_src.ir.graph": "CompileOptions=Options",
         "_src.ops.array.slicing": "getitem",
         "_src.ops.array.sorting": "TopKV2 Unique UniqueWithCounts",
-        "_src.ops.control_flow.ragged_stores": "TensorArrayRagged=RaggedDense",
-        "_src.ops.control_flow.stores": "TensorArrayItems=Listed TensorArrayTable=Dense",
+        "_src.ops.control_flow.stores": """
+            TensorArrayItems=Listed TensorArrayTable=PickledTable TensorArrayRagged=PickledRagged
+        """,
         "_src.runtime.tensor": "Reference",
         "_src.state.variables": "VariableAggregation VariableSynchronization blank_variable=_blank",
         "_src.transforms.custom": "CustomGradient=_CustomGradient",

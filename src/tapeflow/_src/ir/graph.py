@@ -156,11 +156,15 @@ class Graph:
         number = self._numbering()
 
         def names(values: Sequence[Symbol], typed: bool = False) -> str:
-            return ", ".join(f"%{number.get(x, '?')}{f': {x.type}' * typed}" for x in values)
+            labels = [f"%{number.get(x, '?')}" for x in values]
+            if typed:
+                labels = [f"{label}: {x.type}" for label, x in zip(labels, values, strict=True)]
+            return ", ".join(labels)
 
         lines = [f"graph({names(self.inputs, True)})"]
         for node in self.nodes:
-            params = "".join(f", {key}={value!r}" for key, value in node.params._asdict().items())
-            call = f"{node.primitive.name}({names(node.inputs)}{params})"
+            params = [f"{key}={value!r}" for key, value in node.params._asdict().items()]
+            operands = [names(node.inputs)] if node.inputs else []
+            call = f"{node.primitive.name}({', '.join(operands + params)})"
             lines.append(f"  {names(node.outputs, True)} = {call}")
         return "\n".join([*lines, f"  return {names(self.outputs)}"])

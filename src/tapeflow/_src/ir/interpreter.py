@@ -11,7 +11,7 @@ from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
 from tapeflow._src.ir.primitive import as_list
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.trace import Trace
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.util.errors import OpError
 
 Values = dict[Symbol, Any]
@@ -81,7 +81,8 @@ def recompute(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any] | None
 def run_reference(primitive: Any, arrays: Sequence[Any], params: Any, types: Any) -> list[Any]:
     with np.errstate(all="ignore"):
         results = as_list(primitive.reference(arrays, params))
-        return [np.asarray(r, t.dtype.numpy) for r, t in zip(results, types, strict=True)]
+        pairs = zip(results, types, strict=True)
+        return [r if is_list(t) else np.asarray(r, t.dtype.numpy) for r, t in pairs]
 
 
 def evaluate_node(node: Node, arrays: Sequence[Any]) -> list[Any]:
@@ -99,7 +100,7 @@ def interpret(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
 
 def _foldable(node: Node) -> bool:
     simple = node.primitive.cacheable and not node.effectful and not node.dynamic
-    return simple and all(x.type.size <= _FOLD_LIMIT for x in node.outputs)
+    return simple and all(x.type.size <= _FOLD_LIMIT and not is_list(x.type) for x in node.outputs)
 
 
 def _captured_value(symbol: Symbol) -> np.ndarray | None:
@@ -110,7 +111,8 @@ def _captured_value(symbol: Symbol) -> np.ndarray | None:
 
 def holds_sizes(x: Tensor) -> bool:
     """Whether a tensor could be a shape, whose elements are worth following one by one."""
-    return x.dtype.is_integer and x.type.concrete and x.type.size <= _SHAPE_LIMIT
+    small = x.type.concrete and x.type.size <= _SHAPE_LIMIT
+    return small and x.dtype.is_integer and not is_list(x.type)
 
 
 def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
@@ -142,6 +144,8 @@ def _partial_results(node: Node, arrays: Sequence[Any]) -> list[Any]:
 
 def partial_value(tensor: Tensor) -> np.ndarray | None:
     """Like `static_value`, but a shape may be an array of objects, with UNKNOWN in its gaps."""
+    if is_list(tensor.type):
+        return None
     if not isinstance(tensor, Symbol):
         return to_numpy(tensor)
     if not tensor.trace.open:

@@ -10,9 +10,10 @@ from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, NoParams, Params
 from tapeflow._src.ir.primitive import Primitive
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.layout import align_batch, with_batch
+from tapeflow._src.primitives.lists import add_lists
 from tapeflow._src.util.errors import DTypeError
 
 # The dtypes that a primitive accepts, as DType.kind letters.
@@ -181,6 +182,8 @@ class Identity(Elementwise[NoParams]):
         return tangents[-1]
 
     def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Tensor:
+        if not all(batched) and holds(call.output.type, Contents.PENDING):
+            return NotImplemented  # It may yet be a table, which gets its batch axis another way.
         return self.bind(*with_batch(call.inputs, batched, size))
 
     def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
@@ -190,9 +193,16 @@ class Identity(Elementwise[NoParams]):
 class Accumulate(Identity):
     """Adds two cotangents of one tensor. Unlike `add`, it needs to know nothing of their shape."""
 
-    def __call__(self, a: Any, b: Any) -> Tensor:
-        # An opaque type, such as a loop's stack, brings its own sum.
-        return a.dtype.add(a, b) if a.dtype.kind == "O" else self.bind(a, b)
+    def __call__(self, *operands: Tensor | complex) -> Tensor:
+        a, b = _as_tensors(operands)
+        return (
+            add_lists(a, b)
+            if is_list(a.type) and a.type.concrete and b.type.concrete
+            else self.bind(a, b)
+        )
+
+    def rebind(self, inputs: Sequence[Tensor], params: NoParams) -> Sequence[Tensor]:
+        return [self(*inputs)]
 
     def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
         return arrays[0] + arrays[1]

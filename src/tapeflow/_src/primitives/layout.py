@@ -12,8 +12,9 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.lists import empty_list, repeat_items
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
@@ -256,9 +257,9 @@ def full(dims: Sequence[Any], value: Any, dtype: DType) -> Tensor:
 
 
 def zeros(tensor_type: TensorType) -> Tensor:
-    dtype: Any = tensor_type.dtype
-    if dtype.kind == "O":  # An opaque type, such as a loop's stack, brings its own zero.
-        return dtype.zeros(tensor_type.dims)
+    if is_list(tensor_type):
+        return empty_list(tensor_type)
+    dtype = tensor_type.dtype
     return full(tensor_type.dims, b"" if dtype is dtypes.string else 0, dtype)
 
 
@@ -303,13 +304,10 @@ def align_batch(x: Tensor, rank: int) -> Tensor:
 
 
 def as_batch(x: Tensor, batched: bool, size: int) -> Tensor:
-    """Gives a batch axis to a value that has none. In an opaque stack, each item gets it."""
+    """Gives a batch axis to a value that has none. In a list, each item gets it."""
     if batched:
         return x
-    dtype: Any = x.dtype
-    if dtype.kind == "O":
-        return dtype.itemwise(lambda item: as_batch(item, False, size), x)  # type: ignore[no-any-return]
-    return broadcast(x, (size, *x.dims))
+    return repeat_items(x, 0, size) if is_list(x.type) else broadcast(x, (size, *x.dims))
 
 
 def with_batch(values: Sequence[Tensor], batched: Sequence[bool], size: int) -> list[Tensor]:

@@ -16,6 +16,7 @@ from tapeflow._src.dispatch.state import write_variable
 from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.loops import sweep
@@ -45,7 +46,7 @@ def _batch_size(batches: Sequence[Tensor]) -> Any:
 
 
 def _is_stream(variable: Any) -> bool:
-    return hasattr(variable, "split_stream")
+    return isinstance(variable, RandomStream)
 
 
 def _stage_batched(

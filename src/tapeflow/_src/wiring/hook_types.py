@@ -79,6 +79,8 @@ class Hooks:
     convert: Callable[[Callable[..., Any]], Callable[..., Any]]  # AutoGraph.
     why_not_converted: Callable[[CodeType], str]  # A remark on code that AutoGraph left alone.
     # Stages a loop over the examples, for what cannot be vectorized.
-    stage_map: Callable[[Callable[..., Sequence[Tensor]], Sequence[Tensor]], Sequence[Tensor]]
+    map_examples: Callable[
+        [Callable[..., Sequence[Tensor]], Sequence[Tensor], int], Sequence[Tensor]
+    ]
     # Runs a tensor or variable of a tf.Graph with these feeds, in this session or the default one.
     evaluate: Callable[[Tensor | VariableBase, dict[Any, Any] | None, Session | None], Any]

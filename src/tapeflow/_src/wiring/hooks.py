@@ -49,12 +49,12 @@ def _why_not_converted(code: CodeType) -> str:
     return why_not_converted(code)
 
 
-def _stage_map(
-    function: Callable[..., Sequence[Tensor]], stacks: Sequence[Tensor]
+def _map_examples(
+    function: Callable[..., Sequence[Tensor]], batches: Sequence[Tensor], size: int
 ) -> Sequence[Tensor]:
-    from tapeflow._src.control_flow.staging import stage_map
+    from tapeflow._src.control_flow.examples import map_examples
 
-    return stage_map(function, stacks)
+    return map_examples(function, batches, size)
 
 
 def _evaluate(
@@ -100,6 +100,6 @@ HOOKS = Hooks(
     densify=densify,
     convert=_convert,
     why_not_converted=_why_not_converted,
-    stage_map=_stage_map,
+    map_examples=_map_examples,
     evaluate=_evaluate,
 )

@@ -1,22 +1,21 @@
-"""Loops and branches as native instructions, which native/executor/control.cpp runs."""
+"""Loops, branches and lists as native instructions, which native/executor/ runs."""
 
-from tapeflow._src.backends.cpu.instructions import INSTRUCTIONS, Instruction, Site, on_host
+from collections.abc import Callable
+
+from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.compiler.passes.writes import writing_late
 from tapeflow._src.control_flow.branch import branch
-from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, put_item
+from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, list_length, put_item
 from tapeflow._src.control_flow.loop import loop
-from tapeflow._src.control_flow.stacks import empty_stack, is_opaque, item_type, stack_length
+from tapeflow._src.control_flow.stacks import item_type
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
+from tapeflow._src.primitives.lists import empty_list
 
-# How a stack holds its items. Mirrors the enum in native/executor/control.cpp.
-_DENSE, _OF_TENSORS, _OF_STACKS = range(3)
 
-
-def _stack_layout(stack: Tensor) -> tuple[int, int]:
-    item = item_type(stack.type)
-    opaque_kind = _OF_STACKS if is_opaque(item) else _OF_TENSORS
-    return opaque_kind if is_opaque(stack) else _DENSE, item.bytes
+def _stack_layout(stack: Tensor) -> tuple[bool, TensorType]:
+    return is_list(stack.type), item_type(stack.type)
 
 
 def _loop(site: Site) -> Instruction:
@@ -37,14 +36,23 @@ def _branch(site: Site) -> Instruction:
     return "branch", arms, site.inputs, site.last_use, site.results
 
 
-def _item(name: str, site: Site) -> Instruction:
-    item_bytes = item_type(site.node.inputs[0].type).bytes
-    return name, site.inputs, site.last_use, site.results, item_bytes, OUT_OF_RANGE
+def _get_item(site: Site) -> Instruction:
+    item = site.node.output.type
+    if item.dtype is dtypes.string:  # Zero bytes are no string.
+        return on_host(site)
+    return "get_item", site.inputs, site.last_use, site.results, item, OUT_OF_RANGE
 
 
-INSTRUCTIONS[get_item] = lambda site: _item("get_item", site)
-INSTRUCTIONS[put_item] = lambda site: _item("put_item", site)
-INSTRUCTIONS[loop] = _loop
-INSTRUCTIONS[branch] = _branch
-INSTRUCTIONS[empty_stack] = lambda site: ("empty_stack", *site.results)
-INSTRUCTIONS[stack_length] = lambda site: ("stack_length", site.inputs[0][0], *site.results)
+def _put_item(site: Site) -> Instruction:
+    item = site.node.inputs[-1].type  # Any type will do for a hole.
+    return "put_item", site.inputs, site.last_use, site.results, item, OUT_OF_RANGE
+
+
+INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {
+    loop: _loop,
+    branch: _branch,
+    get_item: _get_item,
+    put_item: _put_item,
+    empty_list: lambda site: ("empty_list", *site.results),
+    list_length: lambda site: ("list_length", site.inputs[0][0], *site.results),
+}

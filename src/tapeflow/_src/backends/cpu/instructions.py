@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tapeflow._src._native import Program
-from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.host_lists import from_host, to_host
 from tapeflow._src.ir.interpreter import run_reference
-from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 
 Instruction = tuple[Any, ...]  # A name that native code registered, then its arguments.
@@ -33,9 +32,9 @@ class HostCall:
         self.types = [x.type for x in node.outputs]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        arrays = list(map(to_numpy, inputs))
+        arrays = list(map(to_host, inputs))
         results = run_reference(self.primitive, arrays, self.params, self.types)
-        return list(map(from_numpy, results))
+        return list(map(from_host, results, self.types))
 
     def __repr__(self) -> str:
         return str(self.primitive.name)
@@ -44,7 +43,3 @@ class HostCall:
 def on_host(site: Site) -> Instruction:
     call, input_types = HostCall(site.node), [x.type for x in site.node.inputs]
     return "host", call, site.inputs, input_types, site.results, call.types
-
-
-# A primitive that is in neither this table nor a kernel runs `on_host`.
-INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tapeflow._src.backends.cpu import operations
+from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
 from tapeflow._src.compiler.passes.rewriting import Visitor, rewrite
 from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
@@ -12,6 +13,7 @@ from tapeflow._src.compiler.schedule.storage import is_pointwise
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.sizes import replace
+from tapeflow._src.ir.types import is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.constants import constant
@@ -32,7 +34,8 @@ def kernel_cost(node: Node) -> int | None:
     primitive = node.primitive
     if primitive in (layout.reshape, constant):  # These only name a buffer.
         return 0
-    if not all(operations.supports(x.dtype) for x in (*node.inputs, *node.outputs)):
+    values = (*node.inputs, *node.outputs)
+    if not all(operations.supports(x.dtype) and not is_list(x.type) for x in values):
         return None
     if isinstance(primitive, Elementwise):
         return operations.cost(primitive, node.inputs[-1].dtype)
@@ -112,6 +115,7 @@ def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
 
 
 _REWRITES: list[tuple[Callable[[Node], Any], Visitor]] = [
+    (is_itemwise, loop_over_items),
     (_accumulates_narrow, _widen),
     (_needs_loop, _untile),
     (_long_sum, _split_sum),

@@ -13,7 +13,7 @@ from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import replay
-from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.trace import active_trace, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.carries import Flat
 from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, not_equal
@@ -65,11 +65,11 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
         return outputs[:count] + [new.get(id(v), x) for v, x in zip(written, before, strict=True)]
 
     arms = [functools.partial(arm, traced, traced.captured_values()) for traced in traces]
-    outputs = stage_branch(index, arms, results[0].blank())
+    outputs = stage_branch(index, arms)
     for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         write_variable(variable, value)
     # A tf.Graph needs something to fetch, where the branches only have effects.
-    return current_trace().handle() if results[0].value is None else results[0].pack(outputs)
+    return active_trace().handle() if results[0].value is None else results[0].pack(outputs)
 
 
 def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src.control_flow.bodies import flagged
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -12,11 +11,11 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
-class Composite:
+class Composite(nest.Composite):
     """A value that is made of tensors, and can pass through loops and branches."""
 
     def parts(self) -> list[Tensor]:
-        """Its tensors, which may be blank: empty until something is written."""
+        """Its tensors."""
         raise NotImplementedError
 
     def part_types(self) -> list[TensorType]:
@@ -86,10 +85,6 @@ class Flat:
             else:
                 packed.append(None if leaf is None else next(rest))
         return self.structure.unflatten(packed)
-
-    def blank(self) -> list[int]:
-        """The positions of the tensors that may be blank."""
-        return flagged(isinstance(leaf, Composite) for leaf in self.leaves for _ in _types(leaf))
 
     def check_agrees(self, other: "Flat", name: str, places: tuple[str, str], fix: str) -> None:
         """Raises unless each leaf can stand in for the one in `other`. `fix` is for shapes."""

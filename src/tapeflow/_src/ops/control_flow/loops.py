@@ -31,7 +31,6 @@ def _stage(
     step: Callable[[list[Tensor], list[Tensor]], list[Tensor]],
     carries: list[Tensor],
     types: list[TensorType],
-    blank: Sequence[int],
     stacks: Sequence[Tensor] = (),
     reverse: bool = False,
 ) -> list[Tensor]:
@@ -57,7 +56,7 @@ def _stage(
 
     start = carries + [stop_gradient(captures[i]) for i in written]
     types = types + [variable.type for variable in traced.writes]
-    outputs = list(stage_loop(pure_step, start, stacks, reverse, types, blank))
+    outputs = list(stage_loop(pure_step, start, stacks, reverse, types))
     for variable, value in zip(traced.writes, outputs[count:], strict=False):
         write_variable(variable, value)
     return outputs[:count] + outputs[len(start) :]
@@ -76,9 +75,6 @@ class _State:
         self.end = Flat(after, old, f"{self.name} before and after a step of the loop")
         old.check_agrees(self.end, self.name, _PLACES, self.fix)
         return [with_shape(y, t.dims) for y, t in zip(self.end.tensors(), self.types, strict=True)]
-
-    def blank(self, offset: int) -> list[int]:
-        return [offset + i for i in self.start.blank()]
 
     def final(self, tensors: Sequence[Tensor]) -> Any:
         return self.start.pack(tensors, self.end.leaves)
@@ -137,7 +133,7 @@ def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any)
 
     tensors = [with_shape(x, t.dims) for x, t in zip(start.tensors(), state.types, strict=True)]
     carries = [goes_on(zeros(COUNT), tensors), zeros(COUNT), *tensors]
-    return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types], state.blank(2))[2:])
+    return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types])[2:])
 
 
 def without_gradient(value: Any, back_prop: bool) -> Any:
@@ -211,7 +207,7 @@ def sweep(
         return [carries[0], *state.advanced(first.pack(carries[1:]), after), *rows[0].tensors()]
 
     carries, types = [zeros(COUNT), *first.tensors()], [COUNT, *state.types]
-    outputs = _stage(step, carries, types, state.blank(1), stacks, reverse)
+    outputs = _stage(step, carries, types, stacks, reverse)
     return state.final(outputs[1 : len(carries)]), rows[0].pack(outputs[len(carries) :])
 
 

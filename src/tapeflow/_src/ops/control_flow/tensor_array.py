@@ -4,26 +4,35 @@ import contextlib
 import copy
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tapeflow._src._native import current_trace
+from tapeflow._src.control_flow.stacks import item_type
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.host_lists import unpack_items
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.shapes import TensorShape, dims_of
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
 from tapeflow._src.ops.array import shapes
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.ops.control_flow.carries import Composite
 from tapeflow._src.ops.control_flow.loops import sweep
-from tapeflow._src.ops.control_flow.ragged_stores import Ragged, RaggedDense, RaggedGrowing
-from tapeflow._src.ops.control_flow.stores import Dense, Growing, Listed
+from tapeflow._src.ops.control_flow.stores import (
+    Form,
+    Listed,
+    Packed,
+    PickledRagged,
+    PickledTable,
+    part_types,
+)
 from tapeflow._src.primitives.elementwise import cast
-from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
@@ -69,10 +78,10 @@ class TensorArray(Composite):
         count = _integer(size, "size")
         if isinstance(count, int) and count < 0:
             raise ShapeError(f"the size of a TensorArray must not be negative, not {count}")
-        self._store: Any = (
+        self._store: Listed | Packed = (
             Listed([None] * count, self.dynamic_size)
             if isinstance(count, int)
-            else self._kind.blank(count, self._element)
+            else Packed.empty(self._form, count, self._element)
         )
 
     @property
@@ -84,32 +93,34 @@ class TensorArray(Composite):
         return TensorType(self.dtype, self._dims)
 
     @property
-    def _kind(self) -> Any:
-        if self._infers_shape or self._element.concrete:
-            return Growing if self.dynamic_size else Dense
-        return RaggedGrowing if self.dynamic_size else RaggedDense
+    def _length(self) -> int:
+        """The size that the array keeps through loops and branches, or UNKNOWN."""
+        return UNKNOWN if self.dynamic_size else self._store.length
 
-    def _packed(self) -> Any:
+    @property
+    def _form(self) -> Form:
+        return Form(self.dynamic_size, uniform=self._infers_shape or self._element.concrete)
+
+    def _packed(self) -> Packed:
         """The store in a form that takes run-time positions."""
-        if not isinstance(self._store, Listed):
-            return self._store
-        written = {i: x for i, x in enumerate(self._store.items) if x is not None}
-        if written and not issubclass(self._kind, Ragged):
-            return self._kind.of(self._store.stack(self._element))
-        blank = self._kind.blank(self._store.size(), self._element)
-        return functools.reduce(lambda store, entry: store.write(*entry), written.items(), blank)
+        store, element = self._store, self._element
+        if isinstance(store, Packed):
+            return store
+        written = {i: x for i, x in enumerate(store.items) if x is not None}
+        if written and self._form.uniform:
+            return Packed.of_rows(self._form, store.stack(element))
+        packed = Packed.empty(self._form, store.size(), element)
+        for index, x in written.items():
+            packed = packed.write(index, x, element)
+        return packed
 
-    def _store_for(self, index: int | Tensor) -> Any:
-        if not isinstance(index, int):
-            return self._packed()
-        if current_trace() is None and not isinstance(self._store, Listed):  # A function's result.
-            self._store = Listed(self._unpacked(), self.dynamic_size)
-        return self._store
-
-    def _unpacked(self) -> list[Any]:
-        if isinstance(self._store, Ragged):
-            return [self._store.read(i, self._element) for i in range(int(self.size()))]
-        return [None] * int(self.size()) if self._dims is None else list(self.stack())
+    def _listed(self) -> Listed | None:
+        """The store as a Python list, if it is one or its elements are at hand."""
+        if isinstance(self._store, Packed) and current_trace() is None:  # A function's result.
+            items, count = self._store.items, int(self.size())
+            found = unpack_items(items) if is_list(items.type) else list(items)
+            self._store = Listed([*found, *[None] * (count - len(found))], self.dynamic_size)
+        return self._store if isinstance(self._store, Listed) else None
 
     def _changed(self, store: Any, dims: Any) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
@@ -137,17 +148,22 @@ class TensorArray(Composite):
     def read(self, index: Any, name: str | None = None) -> Tensor:
         """Returns one element."""
         index = _integer(index, "index")
-        return self._store_for(index).read(index, self._element)  # type: ignore[no-any-return]
+        if isinstance(index, int) and (listed := self._listed()):
+            return listed.read(index, self._element)
+        return self._packed().read(index, self._element)
 
     def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
         """Returns the array with `value` at `index`."""
         index, x = _integer(index, "index"), self._converted(value)
         dims = self._dims_with(x.dims)
-        return self._changed(self._store_for(index).write(index, with_shape(x, dims)), dims)
+        x = with_shape(x, dims)
+        if isinstance(index, int) and (listed := self._listed()):
+            return self._changed(listed.write(index, x), dims)
+        return self._changed(self._packed().write(index, x, TensorType(self.dtype, dims)), dims)
 
     def stack(self, name: str | None = None) -> Tensor:
         """Returns the elements joined along a new first axis."""
-        return self._store.stack(self._element)  # type: ignore[no-any-return]
+        return self._store.stack(self._element)
 
     def gather(self, indices: Any, name: str | None = None) -> Tensor:
         """Returns the elements at a vector of positions, stacked."""
@@ -155,7 +171,7 @@ class TensorArray(Composite):
 
     def concat(self, name: str | None = None) -> Tensor:
         """Returns the elements joined along their first axis."""
-        return self._store.concat(self._element)  # type: ignore[no-any-return]
+        return self._store.concat(self._element)
 
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
         """Returns the array of the slices of `value` along its first axis."""
@@ -165,7 +181,9 @@ class TensorArray(Composite):
         count, room = (x.dims or [UNKNOWN])[0], self._store.length
         if not self.dynamic_size and UNKNOWN not in (count, room) and count > room:
             raise ShapeError(f"cannot unstack {count} slices into a TensorArray of size {room}")
-        store = self._kind.of(x) if current_trace() else Listed(list(x), self.dynamic_size)
+        store = (
+            Packed.of_rows(self._form, x) if current_trace() else Listed(list(x), self.dynamic_size)
+        )
         return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
@@ -186,40 +204,83 @@ class TensorArray(Composite):
     def close(self, name: str | None = None) -> None:
         """Does nothing: an array's memory is freed when nothing refers to it."""
 
+    # The Python lists that traced loops append to are kept in arrays too.
+
+    @classmethod
+    def _for_appending(cls, element: TensorType) -> "TensorArray":
+        array = cls(element.dtype, 0, dynamic_size=True, infer_shape=False)
+        return array._loosened(element)
+
+    @classmethod
+    def _of_rows(cls, table: Tensor) -> "TensorArray":
+        return cls._for_appending(item_type(table.type)).unstack(table)
+
+    def _loosened(self, element: TensorType) -> "TensorArray":
+        """The same array, which promises no more of its elements than that they fit `element`."""
+        array = copy.copy(self)
+        array._dims = element.dims
+        return array
+
+    def _appended(self, value: TensorLike) -> "TensorArray":
+        x = self._converted(value)
+        element = common_type(self._element, x.type)
+        return self._changed(self._packed().append(x, element), element.dims)
+
+    def _count(self) -> Tensor:
+        return to_tensor(self._store.size(), dtypes.int64)
+
     def parts(self) -> list[Tensor]:
-        return self._packed().parts()  # type: ignore[no-any-return]
+        return self._packed().parts()
 
     def part_types(self) -> list[TensorType]:
-        return self._kind.part_types(self._element, self._store.length)  # type: ignore[no-any-return]
+        return part_types(self._form, self._element, self._length)
 
     def with_parts(self, parts: Sequence[Tensor]) -> "TensorArray":
-        store = self._kind.from_parts(parts, self._store.length)
-        return self._changed(store, self._dims_with(store.element_dims()))
+        store = Packed.from_parts(self._form, parts, self._length)
+        return self._changed(
+            store,
+            self._dims_with(item_type(parts[0].type).dims) if self._infers_shape else self._dims,
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_store": self._listed() or self._store}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if isinstance(store := state["_store"], PickledTable | PickledRagged):
+            self._store = Listed(store.items(), self.dynamic_size)
+
+    def __copy__(self) -> "TensorArray":
+        array = object.__new__(TensorArray)
+        vars(array).update(vars(self))
+        return array
 
     def __repr__(self) -> str:
         return f"<tf.TensorArray dtype={self.dtype.name} element_shape={self.element_shape}>"
 
+    def _take_apart(self) -> tuple[list[Tensor], "_Layout"]:
+        # An eager argument is taken apart again inside the trace, and must stay eager there.
+        items = self._store.items if isinstance(self._store, Listed) else ()
+        traced = any(type(x) is Symbol for x in items)
+        with contextlib.nullcontext() if traced or not current_trace() else eagerly():
+            parts = self.parts()
+        return parts, _Layout(
+            self.dtype, self.dynamic_size, self._infers_shape, self._dims, self._length
+        )
 
-def _take_apart(array: TensorArray) -> tuple[Any, Any]:
-    # An eager argument is taken apart again inside the trace, and must stay eager there.
-    items = array._store.items if isinstance(array._store, Listed) else ()
-    traced = any(type(x) is Symbol for x in items)
-    with contextlib.nullcontext() if traced or not current_trace() else eagerly():
-        store = array._packed()
-    return store.parts(), (
-        array.dtype,
-        array.dynamic_size,
-        array._infers_shape,
-        array._dims,
-        store.length,
-    )
-
-
-def _put_together(static: Any, parts: Sequence[Any]) -> TensorArray:
-    dtype, grows, infers_shape, dims, length = static
-    array = TensorArray(dtype, 0, grows, infer_shape=infers_shape, element_shape=dims)
-    array._store = array._kind.from_parts(parts, length)
-    return array
+    @classmethod
+    def _put_together(cls, static: "_Layout", parts: Sequence[Tensor]) -> "TensorArray":
+        array = cls(static.dtype, 0, static.grows, infer_shape=static.infers_shape)
+        array._dims = static.dims
+        array._store = Packed.from_parts(array._form, parts, static.length)
+        return array
 
 
-nest.register_composite(TensorArray, _take_apart, _put_together)
+class _Layout(NamedTuple):
+    """All that a TensorArray is, apart from its tensors."""
+
+    dtype: DType
+    grows: bool
+    infers_shape: bool
+    dims: Dims | None
+    length: int

@@ -1,5 +1,6 @@
 """What `if`, conditional expressions and the logical operators do."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,18 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.branches import cond, predicate
 from tapeflow._src.ops.control_flow.carries import StructureError, converted
 from tapeflow._src.primitives.effects import check
+from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.jumps import FLAG, RESULT, RETURNED
+from tapeflow._src.transforms.autograph.places import MISSING
 from tapeflow._src.transforms.autograph.state import (
-    MISSING,
     Outcome,
     State,
+    Statement,
     Values,
     can_vary,
     described,
     labelled,
+    run_traced,
     title,
 )
 from tapeflow._src.util import nest
@@ -33,8 +37,14 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, Symbol | VariableBase) and current_trace() is not None
 
 
+def as_condition(value: Any) -> Any:
+    """The value itself, except that a list whose length is traced is true if it has items."""
+    return lists.length(value) > 0 if lists.is_open(value) else value
+
+
 def truth(value: Any) -> Any:
     """A Python bool, or a scalar bool tensor if it is not decided yet."""
+    value = as_condition(value)
     return with_shape(predicate(value), ()) if is_traced(value) else bool(value)
 
 
@@ -94,11 +104,15 @@ def _is_unused(name: str, mine: Values, other: Values, state: State) -> bool:
     return mine.get(RETURNED) is True and _form(mine[name]) != _form(other[name])
 
 
-def if_(test: Any, then: Thunk, otherwise: Thunk, describe: Callable[[], State]) -> None:
-    if not is_traced(test):
+def if_(test: Any, then: Thunk, otherwise: Thunk, describe: Callable[[], Statement]) -> None:
+    if is_traced(test := as_condition(test)):
+        run_traced(describe(), functools.partial(_stage_if, truth(test), then, otherwise))
+    else:
         (then if test else otherwise)()
-        return
-    test, state = truth(test), describe()
+
+
+def _stage_if(test: Tensor, then: Thunk, otherwise: Thunk, state: State) -> None:
+    start = state.read()
     arms = state.outcome(then), state.outcome(otherwise)
     left, right = (arm.values for arm in arms)
     pairs = {}
@@ -108,13 +122,15 @@ def if_(test: Any, then: Thunk, otherwise: Thunk, describe: Callable[[], State])
             a = arms[1].stand_in(name)
         elif a is not MISSING and _is_unused(name, right, left, state):
             b = arms[0].stand_in(name)
+        if isinstance(a, list) and isinstance(b, list) and len(a) != len(b):
+            state.lists.check_rebound(name, start[name], [a, b])
         pairs[name] = a, b
     untouched = {name: value for name, value in left.items() if value is right[name]}
     state.finish(untouched | _merge(test, arms, pairs))
 
 
 def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
-    if not is_traced(test):
+    if not is_traced(test := as_condition(test)):
         return then() if test else otherwise()
     test, name = truth(test), "the value"
     arms = Outcome(lambda: {name: then()}), Outcome(lambda: {name: otherwise()})
@@ -123,7 +139,7 @@ def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
 
 def _logical(first: Any, second: Thunk, decides: bool) -> Any:
     """`first` if its truth is `decides`, and otherwise `second()`, which runs only then."""
-    if not is_traced(first):
+    if not is_traced(first := as_condition(first)):
         return first if bool(first) is decides else second()
     first = to_tensor(first)
     arms: list[Thunk] = [lambda: first, second]
@@ -141,7 +157,7 @@ def or_(first: Any, second: Thunk) -> Any:
 
 
 def not_(value: Any) -> Any:
-    if not is_traced(value):
+    if not is_traced(value := as_condition(value)):
         return not value
     return ~value if value.dtype is dtypes.bool else ~truth(value)
 
@@ -155,7 +171,7 @@ def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Thunk]) -> Any:
 
 def holds(test: Any, message: str) -> Any:
     """The condition of an `assert`. A traced one is checked when the graph runs."""
-    if not is_traced(test):
+    if not is_traced(test := as_condition(test)):
         return test
     check(truth(test), message)
     return True

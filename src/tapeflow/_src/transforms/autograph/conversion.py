@@ -14,7 +14,8 @@ from typing import Any
 
 from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
-from tapeflow._src.transforms.autograph import conditions, loops, state
+from tapeflow._src.transforms.autograph import conditions, lists, loops, places, state
+from tapeflow._src.transforms.autograph.list_calls import taking_lists
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS
 from tapeflow._src.transforms.autograph.rewrite import RUNTIME, rewrite
 from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
@@ -38,7 +39,11 @@ def convert(function: Any) -> Any:
 
 def _callee(function: Any) -> Any:
     """What converted code calls in place of `function`."""
-    if current_trace() is None or type(function) is Dispatcher:
+    if current_trace() is None:
+        return function
+    if lists.alive and (overload := taking_lists(function)):
+        return overload
+    if type(function) is Dispatcher:
         return function
     return OVERLOADS.get(id(function)) or convert(function)
 
@@ -139,6 +144,6 @@ def why_not_converted(code: CodeType) -> str:
 _CALLS: list[Callable[..., Any]] = [
     *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
-    *(state.State, state.Attribute, state.Item),
+    *(state.Statement, places.Attribute, places.Item, lists.subscripted, lists.unrolled),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))

@@ -1,5 +1,6 @@
 """What `while` and `for` do."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sized
 from typing import Any
@@ -9,20 +10,32 @@ from tapeflow._src.deferred.pending import deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array import creation
 from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.control_flow.carries import StructureError, converted
 from tapeflow._src.ops.control_flow.loops import sweep, while_loop
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import cast
-from tapeflow._src.transforms.autograph.conditions import Thunk, and_, if_, is_traced, not_, truth
+from tapeflow._src.transforms.autograph import lists
+from tapeflow._src.transforms.autograph.conditions import (
+    Thunk,
+    and_,
+    as_condition,
+    if_,
+    is_traced,
+    not_,
+    truth,
+)
 from tapeflow._src.transforms.autograph.jumps import RESULT
+from tapeflow._src.transforms.autograph.places import MISSING
 from tapeflow._src.transforms.autograph.state import (
-    MISSING,
     State,
+    Statement,
     Values,
     can_vary,
     described,
     labelled,
+    run_traced,
     title,
 )
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
@@ -77,10 +90,11 @@ class _Carries:
             if new.keys() != old.keys() or not all(
                 can_vary(x) if label in self.start else x is old[label] for label, x in new.items()
             ):
+                self.state.lists.check_rebound(name, self.before[name], [values[name]])
                 raise StructureError(
                     f"{title(name)} is {described(self.before[name])} before a step of a loop over "
                     f"tensors but {described(values[name])} after it; start it as the kind of "
-                    "value that it ends as, and collect results in a tf.TensorArray"
+                    "value that it ends as, and append only tensors to a list"
                 )
             carried |= new
         return {label: carried[label] for label in self.start}
@@ -99,23 +113,28 @@ class _Carries:
         self.finish(while_loop(lambda goes_on, *_: goes_on, body, start)[2])
 
 
-def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], State]) -> None:
+def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], Statement]) -> None:
     def advance(_: Any = None) -> Any:
         step()
         return and_(not_(stop()), test) if stop else test()
 
     goes_on = test()
-    while not is_traced(goes_on):
+    while not is_traced(goes_on := as_condition(goes_on)):
         if not goes_on:
             return
         goes_on = advance()
     goes_on = truth(goes_on)
-    _Carries(describe(), advance, goes_on).repeat(goes_on, advance)
+    run_traced(describe(), lambda state: _Carries(state, advance, goes_on).repeat(goes_on, advance))
 
 
-def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], State]) -> None:
+def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], Statement]) -> None:
+    if lists.is_open(items):
+        run = tuple(items)
+        positions = creation.range(lists.length(run))
+        for_(positions, lambda position: step(lists.read(run, position)), stop, describe)
+        return
     if isinstance(items, Tensor | VariableBase) and current_trace():
-        _for_tensor(to_tensor(items), step, stop, describe())
+        run_traced(describe(), functools.partial(_for_tensor, to_tensor(items), step, stop))
         return
     undecided = itertools.count()
     for item in items:
@@ -132,10 +151,9 @@ def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], State
             break
 
 
-def _between_steps(state: State, stop: Any) -> State:
-    """The state of a loop that Python drives, in which the next step needs the flag as well."""
-    state.needed = sorted({*state.needed, *stop.__code__.co_freevars})
-    return state
+def _between_steps(statement: Statement, stop: Thunk) -> Statement:
+    """A loop that Python drives, in which the next step needs the flag as well."""
+    return statement._replace(within=[*statement.within, *stop.__code__.co_freevars])
 
 
 def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> None:

@@ -27,6 +27,33 @@ def _binds(node: ast.AST) -> bool:
     return any(isinstance(x, ast.NamedExpr) for x in ast.walk(node))
 
 
+def _extended(statement: ast.stmt) -> str:
+    """Source for the variables and attributes that hold the lists which a statement may extend."""
+    found = set()
+    for node in names.walk(statement):
+        if isinstance(node, ast.AugAssign):
+            target: ast.expr = node.target
+        elif isinstance(node, ast.Attribute) and node.attr in ("append", "extend"):
+            target = node.value
+        else:
+            continue
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        root = target
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name):
+            found.add(ast.unparse(target))
+    return "{" + ", ".join(f"{source!r}: lambda: {source}" for source in sorted(found)) + "}"
+
+
+def _through(function: str, value: ast.expr) -> ast.expr:
+    """`value`, passed through a function of the runtime. This is too frequent for `template`."""
+    runtime = ast.copy_location(ast.Name(RUNTIME, ast.Load()), value)
+    callee = ast.copy_location(ast.Attribute(runtime, function, ast.Load()), value)
+    return ast.copy_location(ast.Call(callee, [value], []), value)
+
+
 def _check(function: Definition) -> None:
     for node in names.walk(function.body):
         if isinstance(node, ast.Yield | ast.YieldFrom):
@@ -61,6 +88,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: Definition, body: Block, class_name: str) -> None:
         self.flow, self.globals = Flow(body), names.declared(body, ast.Global)
         self.first_parameter = names.parameters(function)[:1]
+        self.own = names.writes(body) - self.flow.shared - set(names.parameters(function))
         self.class_name = class_name
 
     def block(self, block: Block) -> Block:
@@ -97,13 +125,16 @@ class _Rewriter(ast.NodeTransformer):
         return "{" + ", ".join(f"{label!r}: {place}" for label, place in fields.items()) + "}"
 
     def _state(self, node: ast.stmt) -> str:
-        """Source for a function that describes what a statement assigns; see `State`."""
+        """Source for a function that describes a statement; see `Statement`."""
         written = self.flow.writes(node)
         after, within = self.flow.after[node], self.flow.within.get(node, names.NOTHING)
         groups = (tuple(map(self._mangled, written & g)) for g in (after, within, self.flow.shared))
         cells = f"lambda: [{', '.join(sorted(written))}]"
-        arguments = ", ".join([cells, self._fields(node, written), *map(repr, groups)])
-        return f"lambda: {RUNTIME}.State({arguments})"
+        read = self.flow.reads(node)
+        arguments = [cells, self._fields(node, written), *map(repr, groups)]
+        arguments += [f"lambda: [{', '.join(sorted(read))}]", _extended(node)]
+        arguments.append(repr(tuple(map(self._mangled, read & self.own))))
+        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)})"
 
     def visit_If(self, node: ast.If) -> Block:
         call = f"{RUNTIME}.if_(TEST, _tf_then, _tf_else, {self._state(node)})"
@@ -162,11 +193,35 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_expression(name, node) for name in ("__class__", *self.first_parameter)]
             return node
         self.generic_visit(node)
-        # The call itself stays in the user's trace, and this is too frequent for `template`.
-        runtime = ast.copy_location(ast.Name(RUNTIME, ast.Load()), node.func)
-        convert = ast.copy_location(ast.Attribute(runtime, "callee", ast.Load()), node.func)
-        node.func = ast.copy_location(ast.Call(convert, [node.func], []), node.func)
+        node.func = _through("callee", node.func)  # The call itself stays in the user's frame.
         return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
+        self.generic_visit(node)
+        node.value = _through("subscripted", node.value)
+        return node
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
+        self.generic_visit(node)
+        node.iter = _through("unrolled", node.iter)
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> ast.Starred:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _through("unrolled", node.value)
+        return node
+
+    def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
+        """`[x, *xs]` takes the items as they are, so their number need not be known."""
+        for i, element in enumerate(node.elts):
+            if isinstance(element, ast.Starred):
+                element.value = self.visit(element.value)
+            else:
+                node.elts[i] = self.visit(element)
+        return node
+
+    visit_Tuple = visit_List  # noqa: N815
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)

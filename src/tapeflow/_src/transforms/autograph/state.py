@@ -1,88 +1,90 @@
 """The variables, attributes and items that a statement assigns, and tracing a block over them."""
 
 import contextlib
-import dataclasses
 import numbers
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src._native import VariableBase
 from tapeflow._src.deferred.pending import zeros_like
-from tapeflow._src.dispatch.convert import converters
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import replay
-from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.trace import active_trace, recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.carries import Composite, Flat
 from tapeflow._src.primitives.layout import zeros
+from tapeflow._src.transforms.autograph.growth import ListWatcher, Retrace
 from tapeflow._src.transforms.autograph.jumps import RESULT
+from tapeflow._src.transforms.autograph.places import MISSING, Attribute, Place, variables_of
 from tapeflow._src.util import nest
 
-MISSING: Any = object()  # The value of a place that has none.
 Values = dict[str, Any]
+Result = TypeVar("Result")
 
 
-@dataclasses.dataclass
-class Attribute:
-    """A place that holds a value. A variable is the attribute `cell_contents` of its cell."""
+class Statement(NamedTuple):
+    """What the source says of an `if` or a loop. The functions are there to name variables."""
 
-    owner: Any
-    key: Any
-    access = getattr, setattr, delattr
+    assigns: Callable[[], object]
+    fields: dict[str, Callable[[], Attribute]]  # Finds each attribute and item that it assigns.
+    after: Sequence[str]  # Of the variables, those that are needed when it has ended,
+    within: Sequence[str]  # when a step of the loop starts,
+    shared: Sequence[str]  # and after the function has returned.
+    reads: Callable[[], object]
+    extends: dict[str, Callable[[], object]]  # Finds what it appends to, or applies `+=` to.
+    own: Sequence[str]  # Of the variables that it reads, those that the function made itself.
 
-    def get(self) -> Any:
+
+def _found(finders: Mapping[str, Callable[[], Result]]) -> dict[str, Result]:
+    found = {}
+    for name, find in finders.items():
+        # An object that does not exist yet is the block's own business.
+        with contextlib.suppress(NameError, AttributeError, LookupError, TypeError):
+            found[name] = find()
+    return found
+
+
+def run_traced(statement: Statement, stage: "Callable[[State], None]") -> None:
+    """Calls stage(state), and again whenever that shows more of the lists that it appends to."""
+    assigned = variables_of(statement.assigns) | _found(statement.fields)
+    start = {name: place.get() for name, place in assigned.items()}
+    roots = {name: place.get() for name, place in variables_of(statement.reads).items()}
+    watcher = ListWatcher(roots | _found(statement.extends), statement.own)
+    while True:
         try:
-            return self.access[0](self.owner, self.key)  # type: ignore[call-arg]
-        except (AttributeError, LookupError, ValueError):
-            return MISSING
-
-    def set(self, value: Any) -> None:
-        if value is self.get():
-            return
-        if value is MISSING:
-            self.access[2](self.owner, self.key)
-        else:
-            self.access[1](self.owner, self.key, value)
-
-
-class Item(Attribute):
-    access = operator.getitem, operator.setitem, operator.delitem  # type: ignore[assignment]
+            stage(State(statement, assigned, watcher))
+            break
+        except Retrace:
+            watcher.rewind()
+            for name, value in start.items():
+                assigned[name].set(value)
+    for place in watcher.places:
+        place.finish()
 
 
 class State:
-    """The places that a statement assigns, by name.
-
-    `variables` is a function that is never called, and only names them. `fields` finds each
-    attribute and item. Of the variables, those in `after` are needed when the statement has ended,
-    those in `within` when a step of the loop starts, and those in `shared` outlive the function.
-    """
+    """The places that a statement assigns and the lists that it appends to, by name."""
 
     def __init__(
-        self,
-        variables: Any,
-        fields: dict[str, Callable[[], Attribute]],
-        after: Sequence[str],
-        within: Sequence[str],
-        shared: Sequence[str],
+        self, statement: Statement, assigned: dict[str, Attribute], watcher: ListWatcher
     ) -> None:
-        code = variables.__code__
-        cells = zip(code.co_freevars, variables.__closure__ or (), strict=True)
-        self.places = {name: Attribute(cell, "cell_contents") for name, cell in cells}
-        self.places |= {name: Item(variables.__globals__, name) for name in code.co_names}
-        self.local = self.places.keys() - shared
-        for name, find in fields.items():
-            # An object that does not exist yet is the block's own business.
-            with contextlib.suppress(NameError, AttributeError, LookupError, TypeError):
-                self.places[name] = find()
+        self.lists = watcher
+        self.places: dict[str, Place] = dict(assigned)
+        self.places |= watcher.take_over(assigned, statement.extends.keys())
+        self.local = set(variables_of(statement.assigns)) - {*statement.shared, *watcher.growing}
         outliving = self.places.keys() - self.local
-        self.after, self.within = outliving.union(after), outliving.union(within)
+        self.after, self.within = (
+            outliving.union(statement.after),
+            outliving.union(statement.within),
+        )
         self.needed = sorted(self.after | self.within)
 
     def read(self) -> Values:
+        self.lists.check()
         return {name: place.get() for name, place in self.places.items()}
 
     def write(self, values: Values) -> None:
@@ -135,7 +137,7 @@ class Outcome:
 
 @contextlib.contextmanager
 def _without_effects() -> Iterator[None]:
-    trace = current_trace()
+    trace = active_trace()
     before, trace.pure = trace.pure, True
     try:
         with recording(()):
@@ -147,7 +149,7 @@ def _without_effects() -> Iterator[None]:
 def _is_staged(leaf: Any) -> bool:
     if isinstance(leaf, Symbol):
         return bool(leaf.trace.open)
-    return isinstance(leaf, Composite) or type(leaf) in converters
+    return isinstance(leaf, Composite | IndexedSlices)
 
 
 def can_vary(leaf: Any) -> bool:
@@ -155,7 +157,7 @@ def can_vary(leaf: Any) -> bool:
     kinds = (
         Tensor | VariableBase | Composite | numbers.Number | str | bytes | np.ndarray | np.generic
     )
-    return isinstance(leaf, kinds) or type(leaf) in converters
+    return isinstance(leaf, kinds | IndexedSlices)
 
 
 def title(name: str) -> str:

@@ -1,0 +1,211 @@
+"""Python lists to which a traced loop or branch has appended.
+
+Such a list is changed in place, so that every name for it sees the items. They are stood for by one
+`Appended`, and converted code reaches them through the functions here. Where their number is known
+while tracing and is small, the list gets real items instead, and is an ordinary list again.
+"""
+
+import dataclasses
+import functools
+import operator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn, TypeGuard
+
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.array.shapes import concat, stack
+from tapeflow._src.ops.control_flow.carries import StructureError
+from tapeflow._src.ops.control_flow.tensor_array import TensorArray
+from tapeflow._src.ops.math.arithmetic import cast
+from tapeflow._src.ops.math.reductions import reduce_sum
+from tapeflow._src.primitives.arithmetic import less
+from tapeflow._src.primitives.elementwise import add, select
+from tapeflow._src.primitives.layout import flatten_axes, move_axis
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
+
+Item = Any  # A nest of tensors, or of what converts to them.
+
+
+def refuse(action: str) -> NoReturn:
+    raise OperatorNotAllowedInGraphError(
+        f"cannot {action} a list to which a traced loop or branch has appended; "
+        "make a tensor of it first, with tf.stack, tf.concat or tf.add_n"
+    )
+
+
+@dataclasses.dataclass(eq=False)
+class Appended:
+    """A run of items that only the graph has. It includes the `covered` ones just before it."""
+
+    structure: nest.Structure  # That of each item.
+    arrays: tuple[TensorArray, ...]  # One for each leaf of an item.
+    covered: tuple[Item, ...]
+
+    def __post_init__(self) -> None:
+        alive.add(self)
+
+    @classmethod
+    def empty(cls, structure: nest.Structure, elements: Sequence[TensorType]) -> "Appended":
+        return cls(structure, tuple(map(TensorArray._for_appending, elements)), ())
+
+    @property
+    def elements(self) -> list[TensorType]:
+        return [array._element for array in self.arrays]
+
+    @property
+    def count(self) -> Tensor:
+        return self.arrays[0]._count()
+
+    def extended(self, items: Iterable[Item]) -> "Appended":
+        arrays = self.arrays
+        for item in items:
+            leaves, structure = nest.split(item)
+            if structure != self.structure:
+                raise StructureError(
+                    "the items that a traced loop or branch appends to a list must have one "
+                    f"structure, not {self.structure} and {structure}"
+                )
+            arrays = tuple(map(TensorArray._appended, arrays, leaves))
+        return self if arrays is self.arrays else dataclasses.replace(self, arrays=arrays)
+
+    def read(self, position: int | Tensor) -> Item:
+        return self.structure.unflatten([array.read(position) for array in self.arrays])
+
+    def stacked(self) -> Tensor:
+        table = self.structure.unflatten([array.stack() for array in self.arrays])
+        return _stacked_along(table, 1)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        refuse("return or convert")
+
+    def __repr__(self) -> str:
+        return f"<the items that a traced loop or branch appended: {self.elements}>"
+
+
+# While there is none, converted code need not look at the arguments of its calls.
+alive: "weakref.WeakSet[Appended]" = weakref.WeakSet()
+
+
+def _stacked_along(tables: Item, axis: int) -> Tensor:
+    """A table of nested sequences, from nested sequences of tables."""
+    if isinstance(tables, Tensor):
+        return tables
+    if not isinstance(tables, list | tuple):
+        raise TypeError(f"cannot stack items that are of type {type(tables).__name__}")
+    return stack([_stacked_along(one, axis) for one in tables], axis)
+
+
+def is_open(value: object) -> TypeGuard[Sequence[Item]]:
+    """Whether a value is a list or tuple that holds an `Appended`."""
+    return bool(alive) and isinstance(value, list | tuple) and Appended in map(type, value)
+
+
+def pieces(items: Sequence[Item]) -> list[Item]:
+    """The items of a list, without those that an `Appended` among them covers."""
+    found: list[Item] = []
+    for item in items:
+        if isinstance(item, Appended) and item.covered:
+            count = len(item.covered)
+            if len(found) < count or not all(map(operator.is_, found[-count:], item.covered)):
+                refuse("change the earlier items of")
+            del found[-count:]
+        found.append(item)
+    return found
+
+
+def length(items: Sequence[Item]) -> int | Tensor:
+    counts = [x.count if isinstance(x, Appended) else 1 for x in pieces(items)]
+    total = to_tensor(sum(counts))
+    known = static_value(total)
+    return cast(total, dtypes.int32) if known is None else int(known)
+
+
+def unrolled(items: Any) -> Any:
+    """What to iterate over in Python in place of `items`."""
+    if not is_open(items):
+        return items
+    found: list[Item] = []
+    for piece in pieces(items):
+        if not isinstance(piece, Appended):
+            found.append(piece)
+        elif (count := static_value(piece.count)) is None:
+            refuse("unroll")
+        else:
+            found += [*piece.covered, *map(piece.read, range(len(piece.covered), int(count)))]
+    return found
+
+
+def _hinted(items: Sequence[Item]) -> Iterator[Item]:
+    """The pieces, with Python's numbers in the dtype of what the graph appended."""
+    dtype = next(x for x in items if isinstance(x, Appended)).elements[0].dtype
+    return (x if isinstance(x, Appended) else to_tensor(x, hint=dtype) for x in pieces(items))
+
+
+def stacked(items: Sequence[Item]) -> Tensor:
+    tables = [x.stacked() if isinstance(x, Appended) else x[None] for x in _hinted(items)]
+    return concat(tables, 0) if len(tables) > 1 else tables[0]
+
+
+@op("table")
+def _joined_rows(table: Tensor, axis: int) -> Tensor:
+    table = to_tensor(table)
+    axis = to_axis(axis, len(table.dims) - 1)
+    return flatten_axes(move_axis(table, 0, axis), axis, axis + 2)
+
+
+def concatenated(items: Sequence[Item], axis: int) -> Tensor:
+    def joined(run: Appended) -> Tensor:
+        if run.structure.is_leaf() and isinstance(axis, int) and axis == 0:
+            return run.arrays[0].concat()  # Along this axis, the items may differ in size.
+        return _joined_rows(run.stacked(), axis)
+
+    return concat([joined(x) if isinstance(x, Appended) else x for x in _hinted(items)], axis)
+
+
+def summed(items: Sequence[Item]) -> Tensor:
+    terms = (reduce_sum(x.stacked(), 0) if isinstance(x, Appended) else x for x in _hinted(items))
+    return functools.reduce(operator.add, terms)
+
+
+def read(items: Sequence[Item], index: int | Tensor) -> Item:
+    first, *rest = found = pieces(items)
+    if isinstance(index, int):
+        edge = found[: index + 1] if index >= 0 else found[index:]
+        if Appended not in map(type, edge):
+            return found[index]
+    if not isinstance(first, Appended) or Appended in map(type, rest):
+        return stacked(items)[index]
+    run, position = first.extended(rest), cast(to_tensor(index), dtypes.int64)
+    return run.read(select(less(position, 0), add(position, run.count), position))
+
+
+@dataclasses.dataclass
+class _Subscripts:
+    items: Sequence[Item]
+
+    def __getitem__(self, key: int | Tensor | slice) -> Item:
+        if not isinstance(key, slice):
+            return read(self.items, key)
+        if isinstance(length(self.items), int):
+            return unrolled(self.items)[key]
+        table = stacked(self.items)[key]
+        if not next(x for x in self.items if isinstance(x, Appended)).structure.is_leaf():
+            refuse("slice")
+        return [Appended(nest.split(table)[1], (TensorArray._of_rows(table),), ())]
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        refuse("assign to an item of")
+
+    def __delitem__(self, key: object) -> NoReturn:
+        refuse("delete an item of")
+
+
+def subscripted(value: Any) -> Any:
+    """What converted code subscripts in place of `value`."""
+    return _Subscripts(value) if is_open(value) else value

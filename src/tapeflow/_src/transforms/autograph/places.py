@@ -1,0 +1,65 @@
+"""The places that a statement can assign: variables, attributes and items."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Protocol
+
+MISSING: Any = object()  # The value of a place that has none.
+
+
+class Place(Protocol):
+    def get(self) -> Any: ...
+
+    def set(self, value: Any, /) -> None: ...
+
+
+@dataclasses.dataclass
+class Attribute:
+    """An attribute of an object. A variable is the attribute `cell_contents` of its cell."""
+
+    owner: Any
+    key: Any
+
+    def _read(self) -> Any:
+        return getattr(self.owner, self.key)
+
+    def _write(self, value: object) -> None:
+        setattr(self.owner, self.key, value)
+
+    def _delete(self) -> None:
+        delattr(self.owner, self.key)
+
+    def get(self) -> Any:
+        try:
+            return self._read()
+        except (AttributeError, LookupError, ValueError):
+            return MISSING
+
+    def set(self, value: object) -> None:
+        if value is self.get():
+            return
+        if value is MISSING:
+            self._delete()
+        else:
+            self._write(value)
+
+
+class Item(Attribute):
+    """An item of a list or a dict, such as a global variable."""
+
+    def _read(self) -> Any:
+        return self.owner[self.key]
+
+    def _write(self, value: object) -> None:
+        self.owner[self.key] = value
+
+    def _delete(self) -> None:
+        del self.owner[self.key]
+
+
+def variables_of(function: Callable[[], object]) -> dict[str, Attribute]:
+    """The variables that a function names. It is never called."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    places = {name: Attribute(cell, "cell_contents") for name, cell in cells}
+    return places | {name: Item(function.__globals__, name) for name in code.co_names}
