@@ -86,7 +86,7 @@ def traced_array(alike):
     def fill(count):
         array = tf.TensorArray(tf.int32, 2, infer_shape=alike)
         for i in tf.range(count):
-            array = array.write(i, tf.stack([i, i + 5]))
+            array = array.write(i, tf.stack([i, i + 5]) if alike else tf.range(4, i + 5))
         return array
 
     return fill(tf.constant(2))
