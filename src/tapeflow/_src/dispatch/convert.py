@@ -31,10 +31,6 @@ class ConversionError(DTypeError, ValueError):
     """A tensor was asked to have another dtype."""
 
 
-# The older way to ask whether a value is an IndexedSlices.
-converters: dict[type, object] = {IndexedSlices: None}
-
-
 def _first_tensor(value: Operand) -> Tensor | VariableBase | Literal | None:
     """The first item in nested lists that is more than plain data, or None."""
     if not isinstance(value, list | tuple):

@@ -63,8 +63,8 @@ def sync_devices() -> None:
 
     Examples:
         >>> with tf.experimental.async_scope():
-        ...     rows = tf.gather([1, 2], 5)
         ...     try:
+        ...         rows = tf.gather([1, 2], 5)
         ...         tf.test.experimental.sync_devices()
         ...     except tf.errors.InvalidArgumentError:
         ...         print("failed")

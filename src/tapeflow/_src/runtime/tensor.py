@@ -1,7 +1,7 @@
 """The methods of Tensor that only read it. Its operators are in ops/operators.py."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +11,6 @@ from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
-
-Methods = TypeVar("Methods", bound=type)
-
-
-def extend(*classes: type) -> Callable[[Methods], Methods]:
-    """Copies the methods of the decorated class onto `classes`, which may be native."""
-
-    def copy_methods(methods: Methods) -> Methods:
-        for name, value in vars(methods).items():
-            if callable(value) or isinstance(value, property):
-                for cls in classes:
-                    setattr(cls, name, value)
-        return methods
-
-    return copy_methods
 
 
 class Reference:

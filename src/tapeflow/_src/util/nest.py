@@ -12,7 +12,7 @@ import optree
 
 from tapeflow._src._native import Tensor, VariableBase
 
-composite_types: set[type] = set()
+composite_types: set[type] = set()  # The subclasses of Composite, for native code.
 _CONTAINERS, _WITH_COMPOSITES = "tapeflow", "tapeflow with composites"  # Namespaces in optree.
 _LEAVES = (Tensor, VariableBase, int, float, str, bytes, type(None))
 
@@ -33,12 +33,11 @@ class Structure(Protocol):
     def __hash__(self) -> int: ...
 
 
-def register_composite(
-    cls: type, parts: Callable[[Any], tuple[Any, Any]], rebuild: Callable[[Any, Any], Any]
+def _register(
+    cls: type, take_apart: Callable[..., Any], put_together: Callable[..., Any], namespace: str
 ) -> None:
-    """Lets tf.function see into `cls`: parts(x) is (nests, static), for rebuild(static, nests)."""
-    optree.register_pytree_node(cls, parts, rebuild, namespace=_WITH_COMPOSITES)
-    composite_types.add(cls)
+    with contextlib.suppress(ValueError):  # Another thread came first.
+        optree.register_pytree_node(cls, take_apart, put_together, namespace=namespace)
 
 
 class Composite:
@@ -47,7 +46,8 @@ class Composite:
     __slots__ = ()
 
     def __init_subclass__(cls) -> None:
-        register_composite(cls, cls._take_apart, cls._put_together)
+        _register(cls, cls._take_apart, cls._put_together, _WITH_COMPOSITES)
+        composite_types.add(cls)
 
     def _take_apart(self) -> tuple[Sequence[Any], Hashable]:
         """The nests of tensors in it, and everything else, which has to compare by value."""
@@ -82,8 +82,7 @@ def split(structure: Any, expand_composites: bool = False) -> tuple[list[Any], S
     for cls in classes:
         if not issubclass(cls, _LEAVES) and (rules := _container_rules(cls)):
             for space in (_CONTAINERS, _WITH_COMPOSITES):
-                with contextlib.suppress(ValueError):  # Another thread came first.
-                    optree.register_pytree_node(cls, *rules, namespace=space)
+                _register(cls, *rules, space)
             return split(structure, expand_composites)
     return leaves, spec
 
