@@ -83,12 +83,12 @@ class _TwoKernels(Cell):
     def __init__(
         self,
         units: int,
-        activation: Activation,
-        recurrent_activation: Activation,
-        use_bias: bool,
-        kernel_initializer: Initializer,
-        recurrent_initializer: Initializer,
-        bias_initializer: Initializer,
+        activation: Activation = "tanh",
+        recurrent_activation: Activation = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Initializer = "glorot_uniform",
+        recurrent_initializer: Initializer = "orthogonal",
+        bias_initializer: Initializer = "zeros",
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(units, activation, recurrent_activation, **kwargs)
@@ -110,16 +110,20 @@ class LSTMCell(_TwoKernels):
     Its weights hold the input, forget, cell and output gates, in that order.
 
     Args:
-        units: The size of the output, and of each part of the state.
-        activation: The activation of the candidate state.
-        recurrent_activation: The activation of the gates.
-        use_bias: Whether to add a bias.
-        kernel_initializer: The initializer of the inputs' kernel.
-        recurrent_initializer: The initializer of the state's kernel.
-        bias_initializer: The initializer of the bias.
+        *args: The arguments below, in their order. Only `units` is required.
         unit_forget_bias: Whether the forget gate's bias starts at 1, whatever the initializer
             gives.
-        **kwargs: The arguments of `Layer`: `name`, `trainable`, `dtype` and `activity_regularizer`.
+        **kwargs: The same by name, and the arguments of `Layer`: `name`, `trainable`, `dtype` and
+            `activity_regularizer`.
+
+    Keyword Args:
+        units: The size of the output, and of each part of the state.
+        activation: The activation of the candidate state, by default "tanh".
+        recurrent_activation: The activation of the gates, by default "sigmoid".
+        use_bias: Whether to add a bias, as it does by default.
+        kernel_initializer: The initializer of the inputs' kernel, by default "glorot_uniform".
+        recurrent_initializer: The initializer of the state's kernel, by default "orthogonal".
+        bias_initializer: The initializer of the bias, by default "zeros".
 
     Examples:
         >>> cell = tf.layers.LSTMCell(4)
@@ -130,29 +134,8 @@ class LSTMCell(_TwoKernels):
         ([2, 4], 2)
     """
 
-    def __init__(
-        self,
-        units: int,
-        activation: Activation = "tanh",
-        recurrent_activation: Activation = "sigmoid",
-        use_bias: bool = True,
-        kernel_initializer: Initializer = "glorot_uniform",
-        recurrent_initializer: Initializer = "orthogonal",
-        bias_initializer: Initializer = "zeros",
-        *,
-        unit_forget_bias: bool = True,
-        **kwargs: Unpack[LayerOptions],
-    ) -> None:
-        super().__init__(
-            units,
-            activation,
-            recurrent_activation,
-            use_bias,
-            kernel_initializer,
-            recurrent_initializer,
-            bias_initializer,
-            **kwargs,
-        )
+    def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.unit_forget_bias, self.state_size = unit_forget_bias, [self.units, self.units]
 
     def _first_bias(self, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -194,14 +177,18 @@ class GRUCell(_TwoKernels):
     gate applies after the recurrent kernel, so each kernel has its own row of `bias`.
 
     Args:
+        *args: The arguments below, in their order. Only `units` is required.
+        **kwargs: The same by name, and the arguments of `Layer`: `name`, `trainable`, `dtype` and
+            `activity_regularizer`.
+
+    Keyword Args:
         units: The size of the output, and of each part of the state.
-        activation: The activation of the candidate state.
-        recurrent_activation: The activation of the gates.
-        use_bias: Whether to add a bias.
-        kernel_initializer: The initializer of the inputs' kernel.
-        recurrent_initializer: The initializer of the state's kernel.
-        bias_initializer: The initializer of the bias.
-        **kwargs: The arguments of `Layer`: `name`, `trainable`, `dtype` and `activity_regularizer`.
+        activation: The activation of the candidate state, by default "tanh".
+        recurrent_activation: The activation of the gates, by default "sigmoid".
+        use_bias: Whether to add a bias, as it does by default.
+        kernel_initializer: The initializer of the inputs' kernel, by default "glorot_uniform".
+        recurrent_initializer: The initializer of the state's kernel, by default "orthogonal".
+        bias_initializer: The initializer of the bias, by default "zeros".
 
     Examples:
         >>> cell = tf.layers.GRUCell(4)
@@ -210,27 +197,8 @@ class GRUCell(_TwoKernels):
         ([2, 4], [2, 12])
     """
 
-    def __init__(
-        self,
-        units: int,
-        activation: Activation = "tanh",
-        recurrent_activation: Activation = "sigmoid",
-        use_bias: bool = True,
-        kernel_initializer: Initializer = "glorot_uniform",
-        recurrent_initializer: Initializer = "orthogonal",
-        bias_initializer: Initializer = "zeros",
-        **kwargs: Unpack[LayerOptions],
-    ) -> None:
-        super().__init__(
-            units,
-            activation,
-            recurrent_activation,
-            use_bias,
-            kernel_initializer,
-            recurrent_initializer,
-            bias_initializer,
-            **kwargs,
-        )
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.state_size = self.units
 
     def build(self, input_shape: TensorShape) -> None:
