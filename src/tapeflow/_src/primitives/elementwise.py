@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, NoParams, Params
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.layout import align_batch, with_batch
@@ -26,12 +26,14 @@ ANY, NUMBERS, REALS, INEXACT, FLOATS, INTEGERS, BITS = (
     "iu",
     "biu",
 )
+Operand = Tensor | complex | bytes  # A Python value takes the dtype of the tensors beside it.
+Rule = Callable[..., Tensor]  # A partial derivative or its adjoint.
 
 
 class Elementwise(Primitive[Params]):
     """An elementwise primitive, given by a NumPy function and a partial derivative per operand.
 
-    A partial takes (tangent, *operands, result) and returns that operand's share of the result's
+    A partial takes (tangent, *operands, result) and returns that operand's term of the result's
     tangent. With none at all, the primitive is piecewise constant. `libm` names a C function that
     kernels may call for it.
     """
@@ -41,19 +43,18 @@ class Elementwise(Primitive[Params]):
     def __init__(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[..., Arrays],
         kinds: str,
-        *partials: Callable[..., Any] | None,
+        *partials: Rule | None,
         result: Callable[[DType], DType] | None = None,
-        adjoints: Sequence[Callable[..., Any]] = (),
+        adjoints: Sequence[Rule] = (),
         libm: str | None = None,
     ) -> None:
         self.name, self.function, self.kinds, self.libm = name, function, kinds, libm
         self.partials, self.adjoints, self.result = partials, adjoints, result
         self.differentiable = bool(partials)
 
-    def __call__(self, *operands: Any) -> Tensor:
-        """Python numbers among the operands take the dtype of the tensors."""
+    def __call__(self, *operands: Operand) -> Tensor:
         return self.bind(*_as_tensors(operands))
 
     def result_dtype(self, operands: Sequence[DType], params: Params) -> DType:
@@ -69,20 +70,20 @@ class Elementwise(Primitive[Params]):
         dtype = self.result_dtype([t.dtype for t in types], params)
         return TensorType(dtype, functools.reduce(sizes.broadcast_dims, [t.dims for t in types]))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Arrays:
         # NumPy lacks many loops for 16-bit floats, and kernels compute those in float32 too.
         narrow = arrays[-1].dtype.name in ("float16", "bfloat16")
         return self.function(*(x.astype(np.float32) if narrow else x for x in arrays))
 
-    def jvp(self, call: Call[Params], tangents: Sequence[Any]) -> Any:
-        shares = [
+    def jvp(self, call: Call[Params], tangents: Tangents) -> Tensor | None:
+        terms = [
             partial(tangent, *call.inputs, call.output)
             for partial, tangent in zip(self.partials, tangents, strict=True)
             if partial and tangent is not None
         ]
-        return functools.reduce(add, shares) if shares else None
+        return functools.reduce(add, terms) if terms else None
 
-    def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Any:
+    def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Tensor:
         if not self.adjoints:
             return super().transpose(call, cotangent, index)
         return self.adjoints[index](cotangent, *call.inputs)
@@ -93,12 +94,12 @@ class Elementwise(Primitive[Params]):
         return self.bind(*[align_batch(x, rank) if b else x for x, b in pairs], params=call.params)
 
 
-def _as_tensors(operands: Sequence[Any]) -> list[Tensor]:
+def _as_tensors(operands: Sequence[Operand]) -> list[Tensor]:
     dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
     return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
 
 
-def _same(tangent: Tensor, *_: Any) -> Tensor:
+def _same(tangent: Tensor, *_: Tensor) -> Tensor:
     return tangent
 
 
@@ -106,15 +107,16 @@ add = Elementwise("add", np.add, NUMBERS + "S", _same, _same, adjoints=(_same, _
 
 
 class Select(Elementwise[NoParams]):
-    def __call__(self, condition: Tensor, *branches: Any) -> Tensor:
-        return self.bind(condition, *_as_tensors(branches))
+    def __call__(self, *operands: Operand) -> Tensor:
+        """Takes a condition and two branches, which have a dtype of their own."""
+        return self.bind(*_as_tensors(operands[:1]), *_as_tensors(operands[1:]))
 
     def result_dtype(self, operands: Sequence[DType], params: NoParams) -> DType:
         if operands[0] is not dtypes.bool:
             raise DTypeError(f"a condition must be bool, not {operands[0].name}")
         return super().result_dtype(operands[1:], params)
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
         return self(call.inputs[0], *(0 if t is None else t for t in tangents[1:]))
 
     def transpose(self, call: Call[NoParams], cotangent: Tensor, index: int) -> Tensor:
@@ -128,7 +130,8 @@ class CastParams(NamedTuple):
 class Cast(Elementwise[CastParams]):
     """Floats saturate when they become integers, NaN becomes 0, and imaginary parts are dropped."""
 
-    def __call__(self, x: Tensor, dtype: DType) -> Tensor:
+    # The one elementwise primitive whose call takes a parameter.
+    def __call__(self, x: Tensor, dtype: DType) -> Tensor:  # type: ignore[override]
         return x if x.dtype is dtype else self.bind(x, params=CastParams(dtype))
 
     def result_dtype(self, operands: Sequence[DType], params: CastParams) -> DType:
@@ -137,7 +140,7 @@ class Cast(Elementwise[CastParams]):
             raise DTypeError(f"cannot cast {operands[0].name} to {dtype.name}")
         return dtype
 
-    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Arrays:
         (x,) = arrays
         dtype = params.dtype
         if not dtype.is_complex and not dtype.is_bool:
@@ -148,8 +151,9 @@ class Cast(Elementwise[CastParams]):
         inside = np.where((x > dtype.min) & (x < dtype.max), x, 0).astype(dtype.numpy)
         return np.where(x <= dtype.min, dtype.min, np.where(x >= dtype.max, dtype.max, inside))
 
-    def jvp(self, call: Call[CastParams], tangents: Sequence[Any]) -> Tensor:
-        return self(tangents[0], call.output.dtype)
+    def jvp(self, call: Call[CastParams], tangents: Tangents) -> Tensor:
+        (tangent,) = given(tangents)
+        return self(tangent, call.output.dtype)
 
     def transpose(self, call: Call[CastParams], cotangent: Tensor, index: int) -> Tensor:
         return self(cotangent, call.inputs[0].dtype)
@@ -164,7 +168,7 @@ class Bitcast(Cast):
             raise DTypeError(f"cannot read the bits of {operands[0].name} as {dtype.name}")
         return dtype
 
-    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: CastParams) -> Arrays:
         (x,) = arrays
         return x.view(params.dtype.numpy)
 
@@ -175,10 +179,10 @@ class Identity(Elementwise[NoParams]):
     def infer(self, types: Sequence[TensorType], params: NoParams) -> TensorType:
         return types[0]
 
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
         return arrays[0]
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
         return tangents[-1]
 
     def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Tensor:
@@ -186,14 +190,14 @@ class Identity(Elementwise[NoParams]):
             return NotImplemented  # It may yet be a table, which gets its batch axis another way.
         return self.bind(*with_batch(call.inputs, batched, size))
 
-    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
         return inputs[0]
 
 
 class Accumulate(Identity):
     """Adds two cotangents of one tensor. Unlike `add`, it needs to know nothing of their shape."""
 
-    def __call__(self, *operands: Tensor | complex) -> Tensor:
+    def __call__(self, *operands: Operand) -> Tensor:
         a, b = _as_tensors(operands)
         return (
             add_lists(a, b)
@@ -204,13 +208,13 @@ class Accumulate(Identity):
     def rebind(self, inputs: Sequence[Tensor], params: NoParams) -> Sequence[Tensor]:
         return [self(*inputs)]
 
-    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: NoParams) -> Arrays:
         return arrays[0] + arrays[1]
 
-    def jvp(self, call: Call[NoParams], tangents: Sequence[Any]) -> Any:
-        return functools.reduce(self, [t for t in tangents if t is not None])
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
+        return functools.reduce(self, given(tangents))
 
-    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Any:
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
         return add(*inputs)
 
 

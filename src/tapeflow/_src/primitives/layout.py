@@ -3,15 +3,15 @@
 import builtins
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, Params
-from tapeflow._src.ir.primitive import Primitive
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, Size
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.lists import empty_list, repeat_items
@@ -29,7 +29,7 @@ class ShapeParams(NamedTuple):
 class Reshape(Layout[ShapeParams]):
     name = "reshape"
 
-    def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
+    def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
         return (
             x
             if x.dims == tuple(dims) and x.type.concrete
@@ -43,7 +43,7 @@ class Reshape(Layout[ShapeParams]):
             raise ShapeError(f"cannot reshape {x.size} elements to {list(params.dims)}")
         return result
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Arrays:
         (x,) = arrays
         return x.reshape(params.dims)
 
@@ -59,7 +59,7 @@ class Broadcast(Layout[ShapeParams]):
 
     name = "broadcast"
 
-    def __call__(self, x: Tensor, dims: Sequence[Any]) -> Tensor:
+    def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
         return x if x.dims == tuple(dims) else self.bind(x, params=ShapeParams(tuple(dims)))
 
     def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
@@ -70,7 +70,7 @@ class Broadcast(Layout[ShapeParams]):
             raise ShapeError(f"cannot broadcast {list(x.dims)} to {list(dims)}")
         return TensorType(x.dtype, dims)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Arrays:
         (x,) = arrays
         return np.broadcast_to(x, params.dims)
 
@@ -102,7 +102,7 @@ class Permute(Layout[PermuteParams]):
             raise ShapeError(f"{list(order)} is not a permutation of {len(x.dims)} axes")
         return TensorType(x.dtype, tuple([x.dims[axis] for axis in order]))
 
-    def reference(self, arrays: Sequence[np.ndarray], params: PermuteParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: PermuteParams) -> Arrays:
         (x,) = arrays
         return x.transpose(params.order)
 
@@ -136,7 +136,7 @@ def _check_region(outer: Dims, inner: Dims, starts: Dims, steps: Dims) -> None:
             raise ShapeError(f"{list(inner)} elements from {list(starts)} exceed {list(outer)}")
 
 
-def _region(dims: Dims, starts: Dims, steps: Dims) -> tuple[Any, ...]:
+def _region(dims: Dims, starts: Dims, steps: Dims) -> tuple[np.ndarray, ...]:
     return np.ix_(*(a + b * np.arange(n) for n, a, b in zip(dims, starts, steps, strict=True)))
 
 
@@ -149,7 +149,13 @@ class Slice(Layout[SliceParams]):
 
     name = "slice"
 
-    def __call__(self, x: Tensor, dims: Any, starts: Any, steps: Any = None) -> Tensor:
+    def __call__(
+        self,
+        x: Tensor,
+        dims: Sequence[Size],
+        starts: Sequence[Size],
+        steps: Sequence[Size] | None = None,
+    ) -> Tensor:
         ones = (1,) * len(dims)
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
         if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
@@ -161,7 +167,7 @@ class Slice(Layout[SliceParams]):
         _check_region(x.dims, params.dims, params.starts, params.steps)
         return TensorType(x.dtype, params.dims)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: SliceParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: SliceParams) -> Arrays:
         (x,) = arrays
         return x[_region(params.dims, params.starts, params.steps)]
 
@@ -177,19 +183,26 @@ class Pad(Layout[PadParams]):
 
     name = "pad"
 
-    def __call__(self, x: Tensor, dims: Any, starts: Any, steps: Any = None, fill: Any = 0) -> Any:
+    def __call__(
+        self,
+        x: Tensor,
+        dims: Sequence[Size],
+        starts: Sequence[Size],
+        steps: Sequence[Size] | None = None,
+        fill: complex | bytes = 0,
+    ) -> Tensor:
         ones = (1,) * len(dims)
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
         if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
             return x
         return self.bind(x, params=PadParams(dims, starts, steps, fill))
 
-    def infer(self, types: Sequence[TensorType], params: PadParams) -> Any:
+    def infer(self, types: Sequence[TensorType], params: PadParams) -> TensorType:
         (x,) = types
         _check_region(params.dims, x.dims, params.starts, params.steps)
         return TensorType(x.dtype, params.dims)
 
-    def reference(self, arrays: Sequence[np.ndarray], params: PadParams) -> Any:
+    def reference(self, arrays: Sequence[np.ndarray], params: PadParams) -> Arrays:
         (x,) = arrays
         result = np.full(
             params.dims, (params.fill or b"") if x.dtype == object else params.fill, x.dtype
@@ -197,8 +210,8 @@ class Pad(Layout[PadParams]):
         result[_region(x.shape, params.starts, params.steps)] = x
         return result
 
-    def jvp(self, call: Call[PadParams], tangents: Sequence[Any]) -> Tensor:
-        return self.bind(tangents[0], params=call.params._replace(fill=0))
+    def jvp(self, call: Call[PadParams], tangents: Tangents) -> Tensor:
+        return self.bind(*given(tangents), params=call.params._replace(fill=0))
 
     def transpose(self, call: Call[PadParams], cotangent: Tensor, index: int) -> Tensor:
         return slice(cotangent, call.inputs[0].dims, call.params.starts, call.params.steps)
@@ -221,22 +234,22 @@ class Concat(Layout[AxisParams]):
 
     def infer(self, parts: Sequence[TensorType], params: AxisParams) -> TensorType:
         axis = params.axis
-        rest: Any = None
+        rest: Dims = ()
         for part in parts:
             if part.dtype is not parts[0].dtype:
                 raise DTypeError(f"cannot join {parts[0]} and {part}: their dtypes differ")
             try:
-                rest = sizes.merge_dims(rest, sizes.replace(part.dims, axis, UNKNOWN))
+                rest = sizes.merge_dims(rest or None, sizes.replace(part.dims, axis, UNKNOWN)) or ()
                 part.dims[axis]
             except (ShapeError, IndexError):
                 raise ShapeError(f"cannot join {parts[0]} and {part} along axis {axis}") from None
         length = sum(part.dims[axis] for part in parts)
         return TensorType(parts[0].dtype, sizes.replace(rest, axis, length))
 
-    def reference(self, parts: Sequence[np.ndarray], params: AxisParams) -> Any:
+    def reference(self, parts: Sequence[np.ndarray], params: AxisParams) -> Arrays:
         return np.concatenate(parts, params.axis)
 
-    def jvp(self, call: Call[AxisParams], tangents: Sequence[Any]) -> Tensor:
+    def jvp(self, call: Call[AxisParams], tangents: Tangents) -> Tensor:
         return self(list(map(or_zeros, tangents, call.inputs)), call.params.axis)
 
     def transpose(self, call: Call[AxisParams], cotangent: Tensor, index: int) -> Tensor:
@@ -252,7 +265,7 @@ reshape, broadcast, permute = Reshape(), Broadcast(), Permute()
 slice, pad, concat = Slice(), Pad(), Concat()
 
 
-def full(dims: Sequence[Any], value: Any, dtype: DType) -> Tensor:
+def full(dims: Sequence[Size], value: complex | bytes, dtype: DType) -> Tensor:
     return broadcast(constant(value, dtype), dims)
 
 

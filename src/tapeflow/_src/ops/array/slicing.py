@@ -268,7 +268,7 @@ def _slice(tensor: TensorLike, begin: TensorLike, size: Bounds) -> Tensor:
     x = layout.slice(
         x,
         [x.dims[axis] if axis in moving else n for axis, n in enumerate(lengths)],
-        [0 if axis in moving else start for axis, start in enumerate(starts)],
+        [0 if isinstance(start, Tensor) else start for start in starts],
     )
     for axis in moving:
         x = _run(x, starts[axis], axis, lengths[axis])
