@@ -95,8 +95,8 @@ class Loop(Control[LoopParams]):
 
         def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
             inputs = [*state[: signature.carries], *slices[: signature.sliced], *constants]
-            given = [*state[signature.carries :], *slices[signature.sliced :]]
-            given = spread(given, sorted(moving) + sliced, signature.varying)
+            moved = [*state[signature.carries :], *slices[signature.sliced :]]
+            given = spread(moved, sorted(moving) + sliced, signature.varying)
             outputs, found = _with_tangents(body, inputs, [*given, *tangents[signature.varying :]])
             require(moving, present(found[: signature.carries]))
             stacked[:] = [i for i in present(found) if i >= signature.carries]
@@ -233,5 +233,6 @@ def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: A
     results = run_loop(step, [count, *start], sliced, signature.length, not signature.reverse)
     shares = spread(results[1:], carried + summed + stacked, len(call.inputs))
     for i in set(present(totals)).difference(summed):
-        shares[i] = totals[i] if shares[i] is None else accumulate(totals[i], shares[i])
+        share = shares[i]
+        shares[i] = totals[i] if share is None else accumulate(totals[i], share)
     return shares

@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tapeflow._src._native import Tape, current_recorders, current_trace
 from tapeflow._src.autodiff.jvp import push_forward
@@ -21,7 +21,7 @@ from tapeflow._src.batching.vectorize import current_fallback, vectorize
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.primitive import Batched, Primitive, Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType, batch_type, example_type
 from tapeflow._src.primitives.constants import constant
@@ -29,6 +29,10 @@ from tapeflow._src.primitives.elementwise import identity
 from tapeflow._src.primitives.layout import as_batch, zeros
 
 Function = Callable[..., Sequence[Tensor]]
+_Item = TypeVar("_Item")
+# Derivatives, with None for zero, each beside the value whose shape it has.
+_Derivatives = list[tuple[Tensor | None, Tensor]]
+_Transform = Callable[[Graph | Function, Sequence[Tensor], Tangents], _Derivatives]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,13 +78,13 @@ def defer(pending: Pending, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     return deferred.bind_all(inputs, DeferredParams(pending))
 
 
-def spread(values: Sequence[Any], positions: Sequence[int], count: int) -> list[Any]:
+def spread(values: Sequence[_Item], positions: Sequence[int], count: int) -> list[_Item | None]:
     """A list of `count` items, with `values` at `positions` and None elsewhere."""
     found = dict(zip(positions, values, strict=True))
     return [found.get(i) for i in range(count)]
 
 
-def present(values: Sequence[Any]) -> list[int]:
+def present(values: Sequence[object]) -> list[int]:
     return [i for i, value in enumerate(values) if value is not None]
 
 
@@ -102,7 +106,7 @@ def repeated(x: Tensor, size: int) -> Tensor:
     return apply(lambda y: as_batch(y, False, size), [x], batch_type(x.type, size))
 
 
-def with_shape(x: Tensor, dims: Any) -> Tensor:
+def with_shape(x: Tensor, dims: sizes.Dims | None) -> Tensor:
     """`x` with what `dims` adds to its static shape. That is checked once the shape is known."""
     merged = TensorType(x.dtype, sizes.merge_dims(x.dims, dims))
     if dims is None or merged is x.type:
@@ -111,7 +115,12 @@ def with_shape(x: Tensor, dims: Any) -> Tensor:
     return deferred.bind(x, params=DeferredParams(check))
 
 
-def _taped(function: Function, inputs: Any, cotangents: Any, wanted: Sequence[bool]) -> list[Any]:
+def _taped(
+    function: Callable[..., Tangents],
+    inputs: Sequence[Tensor],
+    cotangents: Tangents,
+    wanted: Sequence[bool],
+) -> _Derivatives:
     """Pairs of the cotangent of each input and that input, from an eager call under a tape."""
     tape = Tape(False)
     # Fresh tensors, since one that is passed twice has a cotangent in each place.
@@ -120,17 +129,19 @@ def _taped(function: Function, inputs: Any, cotangents: Any, wanted: Sequence[bo
         tape.watch(x)
     with recording((*current_recorders(), tape)):
         outputs = function(*inputs)
-    seeded = [i for i in present(cotangents) if outputs[i] is not None]
-    found = tape.gradient([outputs[i] for i in seeded], [cotangents[i] for i in seeded], inputs)
+    seeded = [
+        (y, c) for y, c in zip(outputs, cotangents, strict=True) if y is not None and c is not None
+    ]
+    found = tape.gradient([y for y, _ in seeded], [c for _, c in seeded], inputs)
     return list(zip(found, inputs, strict=True))
 
 
-def _taped_twice(function: Function, inputs: Any, tangents: Sequence[Any]) -> list[Any]:
+def _taped_twice(function: Function, inputs: Sequence[Tensor], tangents: Tangents) -> _Derivatives:
     """Pairs of the tangent of each output and that output. A backward pass is linear in its
     cotangents, and its own backward pass is the jvp."""
     moved = [t is not None for t in tangents]
 
-    def backward(*cotangents: Tensor) -> list[Any]:
+    def backward(*cotangents: Tensor) -> Tangents:
         given = [c if c.dtype.differentiable else None for c in cotangents]
         return [share for share, _ in _taped(function, inputs, given, moved)]
 
@@ -139,7 +150,7 @@ def _taped_twice(function: Function, inputs: Any, tangents: Sequence[Any]) -> li
 
 
 def _derivative(
-    call: Call, linear: Sequence[Any], like: dict[int, Tensor], transform: Callable[..., Any]
+    call: Call, linear: Tangents, like: dict[int, Tensor], transform: _Transform
 ) -> dict[int, Tensor]:
     """Defers transform(what, inputs, linear), and keeps its results at the positions in `like`.
 
@@ -148,9 +159,9 @@ def _derivative(
     pending, count, given = call.params.pending, len(call.inputs), present(linear)
     slots, positions = len(linear), list(like)
 
-    def derive(what: Any, *values: Tensor) -> list[Tensor]:
+    def derive(what: Graph | Function, *values: Tensor) -> list[Tensor]:
         pairs = transform(what, values[:count], spread(values[count:], given, slots))
-        return [zeros_like(pairs[i][1]) if pairs[i][0] is None else pairs[i][0] for i in positions]
+        return [zeros_like(x) if d is None else d for d, x in map(pairs.__getitem__, positions)]
 
     def function(*values: Tensor) -> Sequence[Tensor]:
         if pending.eager:
@@ -159,7 +170,7 @@ def _derivative(
         derived = functools.partial(derive, pending.graph(values[:count]))
         return replay(build(derived, [x.type for x in values]), values)
 
-    inputs = [*call.inputs, *(linear[i] for i in given)]
+    inputs = [*call.inputs, *(t for t in linear if t is not None)]
     used = frozenset().union(*pending.depends, range(count, len(inputs)))
     types, depends = [x.type for x in like.values()], [used] * len(like)
     name = f"the derivative of {pending}"
@@ -175,7 +186,7 @@ class Deferred(Primitive[DeferredParams]):
     name = "deferred"
     dynamic, cacheable = True, False
 
-    def infer(self, types: Sequence[TensorType], params: DeferredParams) -> Any:
+    def infer(self, types: Sequence[TensorType], params: DeferredParams) -> Sequence[TensorType]:
         return params.pending.types
 
     def has_effects(self, params: DeferredParams) -> bool:
@@ -188,8 +199,10 @@ class Deferred(Primitive[DeferredParams]):
         pending = params.pending
         return pending.function(*inputs) if pending.reentrant else defer(pending, inputs)
 
-    def jvp(self, call: Call[DeferredParams], tangents: Sequence[Any]) -> list[Any]:
-        def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
+    def jvp(self, call: Call[DeferredParams], tangents: Tangents) -> Tangents:
+        def transform(
+            graph: Graph | Function, inputs: Sequence[Tensor], linear: Tangents
+        ) -> _Derivatives:
             if not isinstance(graph, Graph):
                 return _taped_twice(graph, inputs, linear)
             outputs = list(map(recompute(graph, inputs, None).__getitem__, graph.outputs))
@@ -201,9 +214,11 @@ class Deferred(Primitive[DeferredParams]):
         return [found.get(i) for i in range(len(call.outputs))]
 
     def vjp(
-        self, call: Call[DeferredParams], cotangents: Sequence[Any], wanted: Sequence[bool]
-    ) -> list[Any]:
-        def transform(graph: Any, inputs: Any, linear: Any) -> list[Any]:
+        self, call: Call[DeferredParams], cotangents: Tangents, wanted: Sequence[bool]
+    ) -> Tangents:
+        def transform(
+            graph: Graph | Function, inputs: Sequence[Tensor], linear: Tangents
+        ) -> _Derivatives:
             if not isinstance(graph, Graph):
                 return _taped(graph, inputs, linear, wanted)
             return list(zip(pull_back(graph, inputs, None, linear, wanted), inputs, strict=True))
@@ -214,7 +229,7 @@ class Deferred(Primitive[DeferredParams]):
         found = _derivative(call, cotangents, like, transform)
         return [found.get(i) for i in range(len(call.inputs))]
 
-    def batch(self, call: Call[DeferredParams], batched: Sequence[bool], size: int) -> Any:
+    def batch(self, call: Call[DeferredParams], batched: Sequence[bool], size: int) -> Batched:
         pending, fallback = call.params.pending, current_fallback()
         if pending.eager or any(batched[i] for i in pending.static):
             return NotImplemented

@@ -7,11 +7,10 @@ pieces as ordinary calls.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.ir.arrays import to_numpy
-from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import Frozen, constant
@@ -40,9 +39,9 @@ class _SplitAtSize:
         node, self.head = graph.nodes[position], Executable(head)
         deciding = {node.inputs[i] for i in node.params.pending.static}
         self.static = [i for i, x in enumerate(self.tail.inputs) if x in deciding]
-        self.tails: dict[Any, Executable] = {}
+        self.tails: dict[tuple[Frozen, ...], Executable] = {}
 
-    def __call__(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
+    def __call__(self, inputs: Sequence[Tensor | VariableBase]) -> Sequence[Tensor]:
         values = self.head(*inputs)
         key = tuple(Frozen(to_numpy(values[i])) for i in self.static)
         tail = self.tails.get(key) or remember(self.tails, key, self._specialize(key), _TAIL_LIMIT)
@@ -69,20 +68,22 @@ class _SplitAtCall:
         self.head, self.tail = Executable(head), Executable(tail)
         self.passed = len(head.outputs) - len(node.inputs)
 
-    def __call__(self, inputs: Sequence[Any]) -> Sequence[Tensor]:
+    def __call__(self, inputs: Sequence[Tensor | VariableBase]) -> Sequence[Tensor]:
         values = self.head(*inputs)
         results = self.function(*values[self.passed :])
         return call_specialized(self.tail, [*values[: self.passed], *results])
 
 
-def _exact_type(value: Any) -> TensorType:
+def _exact_type(value: Tensor | VariableBase) -> TensorType:
     """A variable's own type may leave sizes open, which its present value does not."""
     return (
         value._value if isinstance(value, VariableBase) and value._value is not None else value
     ).type
 
 
-def call_specialized(executable: Executable, inputs: Sequence[Any]) -> Sequence[Tensor]:
+def call_specialized(
+    executable: Executable, inputs: Sequence[Tensor | VariableBase]
+) -> Sequence[Tensor]:
     """Calls an executable eagerly, on inputs whose types may be more exact than its graph's."""
     types, graph = tuple(map(_exact_type, inputs)), executable.graph
     if types == tuple(graph.input_types):
@@ -93,7 +94,9 @@ def call_specialized(executable: Executable, inputs: Sequence[Any]) -> Sequence[
     return exact(*inputs)
 
 
-def run_dynamic(executable: Executable, inputs: Sequence[Any], origin: Any) -> Sequence[Tensor]:
+def run_dynamic(
+    executable: Executable, inputs: Sequence[Tensor | VariableBase], origin: Origin | None
+) -> Sequence[Tensor]:
     graph = executable.graph
     if list(map(_exact_type, inputs)) != graph.input_types:
         return call_specialized(executable, inputs)

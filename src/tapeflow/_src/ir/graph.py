@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from tapeflow._src.ir.symbolic import SymbolicTensor
-from tapeflow._src.ir.types import TensorType
+from tapeflow._src.ir.types import Tensor, TensorType
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -33,13 +33,22 @@ class Options:
     backend: str | None = None  # None leaves the choice to the device.
 
 
+class SymbolOwner(Protocol):
+    """What a symbol needs of its Trace, which is defined above the graph IR."""
+
+    open: bool
+    title: str
+
+
 class Symbol(SymbolicTensor):
     """A tensor inside a trace: the output of a node, or an input of its trace."""
 
     __slots__ = ("trace", "node")
     __hash__ = object.__hash__
 
-    def __init__(self, tensor_type: TensorType, trace: Any, node: "Node | None" = None) -> None:
+    def __init__(
+        self, tensor_type: TensorType, trace: SymbolOwner | None, node: "Node | None" = None
+    ) -> None:
         self.trace, self.node = trace, node
 
     def __repr__(self) -> str:
@@ -65,11 +74,11 @@ class Call(Generic[Params]):
 
     __slots__ = ("inputs", "outputs", "params")
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], params: Params) -> None:
+    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], params: Params) -> None:
         self.inputs, self.outputs, self.params = inputs, outputs, params
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Tensor:
         return self.outputs[0]
 
 
@@ -77,9 +86,15 @@ class Node(Call[Params]):
     """A call in a graph. An effectful node is never dropped, and keeps its order among others."""
 
     __slots__ = ("effectful", "origin", "primitive")
+    inputs: Sequence[Symbol]
+    outputs: Sequence[Symbol]
     primitive: Any  # A Primitive, which is defined above the IR.
     origin: Origin | None
     effectful: bool
+
+    @property
+    def output(self) -> Symbol:
+        return self.outputs[0]
 
     @property
     def graphs(self) -> "Sequence[Graph]":
@@ -143,7 +158,7 @@ class Graph:
         return {x: i for i, x in enumerate(values)}
 
     @functools.cached_property
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> Hashable:
         """A key that is equal for graphs which compute the same thing in the same way."""
         number = self._numbering().__getitem__
         nodes = tuple(

@@ -1,20 +1,19 @@
 """Running a graph's nodes again: in a new trace, eagerly, or on NumPy arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir.arrays import to_numpy
-from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
-from tapeflow._src.ir.primitive import as_list
+from tapeflow._src.ir.graph import Graph, Node, Options, Params, Symbol
+from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.util.errors import OpError
 
-Values = dict[Symbol, Any]
+Values = dict[Symbol, Tensor]
 _FOLD_LIMIT = 1 << 16  # Elements. Larger values are not worth computing while tracing.
 _SHAPE_LIMIT = 64  # Elements. A longer vector of integers is data, not a shape.
 
@@ -67,7 +66,7 @@ def replay(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     return [values[x] for x in graph.outputs]
 
 
-def recompute(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any] | None) -> Values:
+def recompute(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor] | None) -> Values:
     """Every value of a call that has already happened, without repeating its effects."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     known = {} if outputs is None else dict(zip(graph.outputs, outputs, strict=True))
@@ -78,18 +77,23 @@ def recompute(graph: Graph, inputs: Sequence[Any], outputs: Sequence[Any] | None
     return values
 
 
-def run_reference(primitive: Any, arrays: Sequence[Any], params: Any, types: Any) -> list[Any]:
+def run_reference(
+    primitive: Primitive[Params],
+    arrays: Sequence[np.ndarray],
+    params: Params,
+    types: Sequence[TensorType],
+) -> list[np.ndarray]:
     with np.errstate(all="ignore"):
         results = as_list(primitive.reference(arrays, params))
         pairs = zip(results, types, strict=True)
         return [r if is_list(t) else np.asarray(r, t.dtype.numpy) for r, t in pairs]
 
 
-def evaluate_node(node: Node, arrays: Sequence[Any]) -> list[Any]:
+def evaluate_node(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     return run_reference(node.primitive, arrays, node.params, [x.type for x in node.outputs])
 
 
-def interpret(graph: Graph, arrays: Sequence[Any]) -> list[Any]:
+def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Runs a graph with the NumPy reference of each node. This is the oracle for back ends."""
     values = dict(zip(graph.inputs, arrays, strict=True))
     for node in graph.nodes:
@@ -119,7 +123,7 @@ def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
     return value is None or (value.dtype == object and like.dtype.is_integer)
 
 
-def as_partial_value(value: Any, like: Tensor) -> np.ndarray | None:
+def as_partial_value(value: np.ndarray | Sequence[object], like: Tensor) -> np.ndarray | None:
     """An array of ints and UNKNOWN, in the form that `partial_value` returns."""
     value = np.asarray(value, object)
     unknown = sum(x is UNKNOWN for x in value.ravel())
@@ -128,7 +132,7 @@ def as_partial_value(value: Any, like: Tensor) -> np.ndarray | None:
     )
 
 
-def _partial_results(node: Node, arrays: Sequence[Any]) -> list[Any]:
+def _partial_results(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
     """Runs a reference on objects: arithmetic passes UNKNOWN on, and whatever reads it fails."""
     filled = [
         np.full(x.dims, UNKNOWN) if array is None else array

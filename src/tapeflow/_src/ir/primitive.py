@@ -5,14 +5,14 @@ from typing import Any, Generic
 
 import numpy as np
 
-from tapeflow._src._native import Executable, Tape, current_recorders, current_trace
+from tapeflow._src._native import Executable, Tape, VariableBase, current_recorders, current_trace
 from tapeflow._src.ir.graph import Call, Graph, NoParams, Params
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.cache import remember
 
 _EXECUTABLE_LIMIT = 4096
-_executables: dict[Any, Executable] = {}
+_executables: dict[Hashable, Executable] = {}
 
 
 class Invariant:
@@ -155,7 +155,7 @@ class Primitive(Generic[Params]):
 
 
 def executable_for(
-    primitive: Primitive[Params], inputs: Sequence[Any], params: Params
+    primitive: Primitive[Params], inputs: Sequence[Tensor | VariableBase], params: Params
 ) -> Executable:
     """The executable of one node, which carries that node's cached derivatives."""
     types = [x.type for x in inputs]
@@ -176,6 +176,6 @@ def _single_node(
         return Executable(trace.graph(node.outputs))
 
 
-def as_list(result: Any) -> list[Any]:
+def as_list(result: Types | Arrays | Batched | Tangents) -> list[Any]:
     """What a rule returned, as one item for each output."""
     return list(result) if isinstance(result, list | tuple) else [result]

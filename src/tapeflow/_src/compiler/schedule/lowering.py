@@ -297,8 +297,8 @@ def _contract(lowering: Lowering, node: Node[ContractParams]) -> list[Item]:
     order = list(dict.fromkeys([*node.params.out, *node.params.left]))
     domain = _Domain(lowering, node, [sizes[label] for label in order])
     places = []
-    for x, labels in zip(tensors, groups, strict=True):
-        stride = dict(zip(labels, row_major(x.dims), strict=True))
+    for tensor, labels in zip(tensors, groups, strict=True):
+        stride = dict(zip(labels, row_major(tensor.dims), strict=True))
         places.append(domain.strided([stride.get(label, 0) for label in order]))
     x, y = domain.term(node.inputs[0], places[0]), domain.term(node.inputs[1], places[1])
     assert isinstance(x, Load) and isinstance(y, Load), "operands are views of stored values"
