@@ -39,11 +39,13 @@ class BackwardStep:
         def backward(*values: Tensor) -> list[Tensor]:
             given = spread(values[total:], [*self.summed, *(count + i for i in self.seeded)], total)
             known = values[:count], values[count:total]
-            shares = pull_back_onto(body, *known, given[count:], self._wanted, given[:count])
-            self.targets = present(shares)
+            input_cotangents = pull_back_onto(
+                body, *known, given[count:], self._wanted, given[:count]
+            )
+            self.targets = present(input_cotangents)
             # What a step gives for a carry or a constant, the step before it takes.
             require(self._taken, [i for i in self.targets if i not in sliced])
-            return pick(shares, self.targets)
+            return [x for x in input_cotangents if x is not None]
 
         given = pick(body.input_types, self.summed) + pick(body.output_types, self.seeded)
         return build(backward, body.input_types + body.output_types + given)

@@ -3,19 +3,20 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import Fallback, VectorizationError
 from tapeflow._src.ir.graph import Call, Graph, Node, Params
 from tapeflow._src.ir.interpreter import build, recompute, replay
-from tapeflow._src.ir.primitive import Batched, Primitive
+from tapeflow._src.ir.primitive import Batched, Primitive, Tangents
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds
 from tapeflow._src.primitives.effects import check
 
 Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 
 @dataclasses.dataclass
@@ -83,10 +84,10 @@ def pull_back_onto(
     graph: Graph,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    cotangents: Sequence[Any],
+    cotangents: Tangents,
     wanted: Sequence[bool],
-    totals: Sequence[Any],
-) -> list[Any]:
+    totals: Tangents,
+) -> Tangents:
     """Like `pull_back`, with each input's sum starting from its total rather than from zero."""
     whole = dataclasses.replace(graph, outputs=graph.inputs + graph.outputs)
     return pull_back(whole, inputs, [*inputs, *outputs], [*totals, *cotangents], wanted)
@@ -127,9 +128,9 @@ def require(assumed: set[int], found: Iterable[int]) -> None:
         raise _Unsettled
 
 
-def flagged(flags: Iterable[Any]) -> list[int]:
+def flagged(flags: Iterable[bool]) -> list[int]:
     return [i for i, flag in enumerate(flags) if flag]
 
 
-def pick(values: Sequence[Any] | dict[int, Any], positions: Iterable[int]) -> list[Any]:
+def pick(values: Sequence[Item] | dict[int, Item], positions: Iterable[int]) -> list[Item]:
     return [values[i] for i in positions]

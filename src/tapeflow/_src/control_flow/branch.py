@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from tapeflow._src.deferred.pending import present, spread
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph, Symbol
 from tapeflow._src.ir.interpreter import build, interpret, replay
-from tapeflow._src.ir.primitive import Batched, Invariant
+from tapeflow._src.ir.primitive import Arrays, Batched, Invariant, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType, batch_type
 from tapeflow._src.primitives.arithmetic import equal
 from tapeflow._src.primitives.elementwise import cast
@@ -54,20 +54,24 @@ class Branch(Control[BranchParams]):
     def infer(self, types: Sequence[TensorType], params: BranchParams) -> list[TensorType]:
         return params.arms[0].output_types
 
-    def reference(self, arrays: Sequence[np.ndarray], params: BranchParams) -> list[Any]:
+    def reference(self, arrays: Sequence[np.ndarray], params: BranchParams) -> Arrays:
         index, *operands = arrays
         return interpret(params.arms[int(index)], operands)
 
-    def jvp(self, call: Call[BranchParams], tangents: Sequence[Any]) -> list[Any]:
-        def derive(arm: Graph) -> list[Any]:
+    def jvp(self, call: Call[BranchParams], tangents: Tangents) -> Tangents:
+        def derive(arm: Graph) -> Tangents:
             return push_forward(arm, call.inputs[1:], call.outputs, tangents[1:])
 
         return _derivative(call, derive, call.outputs)
 
     def vjp_onto(
-        self, call: Call[BranchParams], cotangents: Any, wanted: Any, totals: Any
-    ) -> list[Any]:
-        def derive(arm: Graph) -> list[Any]:
+        self,
+        call: Call[BranchParams],
+        cotangents: Tangents,
+        wanted: Sequence[bool],
+        totals: Tangents,
+    ) -> Tangents:
+        def derive(arm: Graph) -> Tangents:
             inputs = call.inputs[1:]
             return pull_back_onto(arm, inputs, call.outputs, cotangents, wanted[1:], totals[1:])
 
@@ -95,7 +99,9 @@ class Branch(Control[BranchParams]):
             [build(functools.partial(padded, arm), arm.input_types) for arm in arms]
         )
 
-    def trimmed(self, inputs: Sequence[Tensor], params: BranchParams, used: Sequence[bool]) -> Any:
+    def trimmed(
+        self, inputs: Sequence[Tensor], params: BranchParams, used: Sequence[bool]
+    ) -> Tangents:
         if all(used):
             return NotImplemented
         kept = flagged(used)
@@ -128,20 +134,22 @@ def run_branch(index: Tensor, functions: Sequence[Arm]) -> list[Tensor]:
     return bind_branch(index, *trace_arms(functions))
 
 
-def _derivative(call: Call, derive: Callable[[Graph], list[Any]], like: Sequence[Tensor]) -> list:
+def _derivative(
+    call: Call, derive: Callable[[Graph], Tangents], like: Sequence[Tensor]
+) -> Tangents:
     """A branch over derive(arm), whose results are None only where every arm's are."""
-    given: list[list[int]] = []
+    positions: list[list[int]] = []
 
     def nonzero(arm: Graph) -> list[Tensor]:
         results = derive(arm)
-        given.append(present(results))
-        return pick(results, given[-1])
+        positions.append(present(results))
+        return given(results)
 
     closures = [Closure.of(functools.partial(nonzero, arm)) for arm in call.params.arms]
-    union = sorted(set().union(*given))
+    union = sorted(set().union(*positions))
 
     def filled(number: int) -> list[Tensor]:
-        results = spread(closures[number](), given[number], len(like))
+        results = spread(closures[number](), positions[number], len(like))
         return [or_zeros(results[i], like[i]) for i in union]
 
     arms = [functools.partial(filled, number) for number in range(len(closures))]

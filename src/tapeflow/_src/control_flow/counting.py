@@ -1,7 +1,6 @@
 """Finding out while tracing how many steps a conditional loop will take."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src.control_flow.stacks import COUNT
 from tapeflow._src.ir import dtypes
@@ -13,13 +12,16 @@ from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, s
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import add
 
+# For the value of each carry after a step: its first value, and its value before that step.
+_Starts = dict[Symbol, tuple[Tensor, Tensor]]
+
 
 def _number(x: Tensor) -> int | None:
     value = static_value(x) if x.dtype.is_integer and x.dims == () else None
     return None if value is None else int(value)
 
 
-def _progression(x: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> tuple[int, int] | None:
+def _progression(x: Symbol, starts: _Starts) -> tuple[int, int] | None:
     """The first value and the stride of a constant, or of the new value of a counter."""
     if (fixed := _number(x)) is not None:
         return fixed, 0
@@ -32,7 +34,7 @@ def _progression(x: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> tuple[int,
     return first, stride if x.node.primitive is add else -stride
 
 
-def _steps_while(holds: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> int | None:
+def _steps_while(holds: Symbol, starts: _Starts) -> int | None:
     """The first step after which `holds` is false."""
     node = holds.node
     if node and node.primitive is bitwise_and:
@@ -51,7 +53,9 @@ def _steps_while(holds: Any, starts: dict[Any, tuple[Tensor, Tensor]]) -> int | 
     return None if wraps else steps
 
 
-def known_steps(start: Sequence[Tensor], before: Sequence[Any], after: Sequence[Any]) -> int | None:
+def known_steps(
+    start: Sequence[Tensor], before: Sequence[Tensor], after: Sequence[Tensor]
+) -> int | None:
     """The number of steps, given the first carries and those around a step that is being traced."""
     begins = static_value(start[0])
     if begins is None or not isinstance(after[0], Symbol):

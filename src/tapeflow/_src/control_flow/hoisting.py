@@ -8,8 +8,7 @@ Where the factors are smaller than the sum, it is quicker to stack them and mult
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from tapeflow._src.batching.vectorize import dependents
 from tapeflow._src.control_flow.signature import LoopSignature
@@ -65,7 +64,11 @@ def hoist_transposes(
 
 
 def _rebuilt(
-    body: Graph, nodes: Any, replace: Any, outputs: Sequence[Symbol], extra: Sequence[Tensor] = ()
+    body: Graph,
+    nodes: Container[Node],
+    replace: Callable[[Node, list[Tensor], Sequence[Tensor]], Tensor],
+    outputs: Sequence[Symbol],
+    extra: Sequence[Tensor] = (),
 ) -> Graph:
     """The body with replace(node, operands, extra inputs) as the result of each of `nodes`."""
 
@@ -123,21 +126,20 @@ class _Search:
             node = self._sole_maker(x, add, accumulate)
             if node is None or any(y.type is not start.type for y in node.inputs):
                 return []
-            x, share = node.inputs if node.inputs[0] in running else node.inputs[::-1]
-            terms += [
-                SummedProduct(carry, node, x, *found) for found in self._product_behind(share)
-            ]
+            x, term = node.inputs if node.inputs[0] in running else node.inputs[::-1]
+            terms += [SummedProduct(carry, node, x, *found) for found in self._product_behind(term)]
         return terms
 
-    def _product_behind(self, share: Symbol) -> Iterator[tuple[Node, list[Node]]]:
+    def _product_behind(self, term: Symbol) -> Iterator[tuple[Node, list[Node]]]:
         views: list[Node] = []
-        while view := self._sole_maker(share, permute, reshape):
+        while view := self._sole_maker(term, permute, reshape):
             views.insert(0, view)
-            share = view.inputs[0]
-        product = self._sole_maker(share, contract)
-        if product and self.varying.issuperset(product.inputs):
+            term = view.inputs[0]
+        product = self._sole_maker(term, contract)
+        length = self.signature.length
+        if product and length is not None and self.varying.issuperset(product.inputs):
             factors = sum(x.type.bytes for x in product.inputs)
-            if factors < share.type.bytes and factors * self.signature.length <= _STACK_LIMIT:
+            if factors < term.type.bytes and factors * length <= _STACK_LIMIT:
                 yield product, views
 
 

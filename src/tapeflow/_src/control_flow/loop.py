@@ -32,7 +32,7 @@ from tapeflow._src.deferred.pending import present, spread
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import interpret, recompute
-from tapeflow._src.ir.primitive import Batched
+from tapeflow._src.ir.primitive import Arrays, Batched, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.elementwise import accumulate, add
 from tapeflow._src.primitives.layout import or_zeros
@@ -66,12 +66,12 @@ class Loop(Control[LoopParams]):
             *(stack_type(t, signature.length) for t in items),
         ]
 
-    def reference(self, arrays: Sequence[np.ndarray], params: LoopParams) -> list[Any]:
+    def reference(self, arrays: Sequence[np.ndarray], params: LoopParams) -> Arrays:
         body, signature = params.body, params.signature
         carries, stacks, constants = signature.split(arrays)
         types = signature.split(body.input_types)[1]
         count = None if body.inputs[0].dtype is dtypes.bool else int(carries[0])
-        rows: list[list[Any]] = []
+        rows: list[list[np.ndarray]] = []
         while carries[0] if count is None else len(rows) < count:
             position = count - 1 - len(rows) if count and signature.reverse else len(rows)
             slices = [read_item(x, t, position) for x, t in zip(stacks, types, strict=True)]
@@ -85,7 +85,7 @@ class Loop(Control[LoopParams]):
         ]
         return [len(rows), *carries[1:], *joined]
 
-    def jvp(self, call: Call[LoopParams], tangents: Sequence[Any]) -> list[Any]:
+    def jvp(self, call: Call[LoopParams], tangents: Tangents) -> Tangents:
         """The same loop again, with tangents beside the values."""
         body, signature = call.params.body, call.params.signature
         carries, stacks, constants = signature.split(call.inputs)
@@ -96,17 +96,23 @@ class Loop(Control[LoopParams]):
         def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
             inputs = [*state[: signature.carries], *slices[: signature.sliced], *constants]
             moved = [*state[signature.carries :], *slices[signature.sliced :]]
-            given = spread(moved, sorted(moving) + sliced, signature.varying)
-            outputs, found = _with_tangents(body, inputs, [*given, *tangents[signature.varying :]])
+            varying = spread(moved, sorted(moving) + sliced, signature.varying)
+            outputs, found = _with_tangents(
+                body, inputs, [*varying, *tangents[signature.varying :]]
+            )
             require(moving, present(found[: signature.carries]))
             stacked[:] = [i for i in present(found) if i >= signature.carries]
             carried = [or_zeros(found[i], outputs[i]) for i in sorted(moving)]
-            return [*outputs[: signature.carries], *carried, *pick(found, stacked)]
+            return [*outputs[: signature.carries], *carried, *given(pick(found, stacked))]
 
         def attempt() -> list[Tensor]:
             start = carries + [or_zeros(tangents[i], carries[i]) for i in sorted(moving)]
             return run_loop(
-                step, start, stacks + pick(tangents, sliced), signature.length, signature.reverse
+                step,
+                start,
+                stacks + given(pick(tangents, sliced)),
+                signature.length,
+                signature.reverse,
             )
 
         results = propagate_until_stable(attempt)[signature.carries :]
@@ -128,8 +134,8 @@ class Loop(Control[LoopParams]):
         return LoopParams(step.saving_body(), signature)
 
     def vjp_onto(
-        self, call: Call[LoopParams], cotangents: Any, wanted: Any, totals: Any
-    ) -> list[Any]:
+        self, call: Call[LoopParams], cotangents: Tangents, wanted: Sequence[bool], totals: Tangents
+    ) -> Tangents:
         """A loop in the other direction. The forward one is repeated if it saved too little."""
         body, signature = call.params.body, call.params.signature
         step = BackwardStep(body, signature, present(cotangents), wanted)
@@ -142,7 +148,9 @@ class Loop(Control[LoopParams]):
             )
         return _run_backward(step, call, cotangents, totals)
 
-    def trimmed(self, inputs: Sequence[Tensor], params: LoopParams, used: Sequence[bool]) -> Any:
+    def trimmed(
+        self, inputs: Sequence[Tensor], params: LoopParams, used: Sequence[bool]
+    ) -> Tangents:
         body, signature = params.body, params.signature
         live = live_outputs(body, signature, used)
         body, inputs = hoist_transposes(body, signature, inputs)
@@ -200,7 +208,9 @@ def run_loop(
     return bind_loop(body.graph, signature, [*carries, *stacks, *body.captures])
 
 
-def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:
+def _with_tangents(
+    body: Graph, inputs: Sequence[Tensor], tangents: Tangents
+) -> tuple[list[Tensor], Tangents]:
     values = recompute(body, inputs, None)
     everything = dataclasses.replace(body, outputs=list(values))
     found = push_forward(everything, inputs, list(values.values()), tangents)
@@ -208,7 +218,9 @@ def _with_tangents(body: Graph, inputs: Sequence[Tensor], tangents: Sequence[Any
     return [values[x] for x in body.outputs], [tangent[x] for x in body.outputs]
 
 
-def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: Any) -> list[Any]:
+def _run_backward(
+    backward: BackwardStep, call: Call, cotangents: Tangents, totals: Tangents
+) -> Tangents:
     body, signature = call.params.body, backward.signature
     first, last = signature.carries, signature.varying
     stacks = dict(zip(body.outputs[first:], call.outputs[first:], strict=True))
@@ -222,17 +234,17 @@ def _run_backward(backward: BackwardStep, call: Call, cotangents: Any, totals: A
     def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         seeds, sums = state[1 : 1 + len(carried)], state[1 + len(carried) :]
         values = constants | dict(zip(saved, slices, strict=False))
-        shares = backward(values, sums, seeds + slices[len(saved) :])
-        seeds = [or_zeros(shares.get(i), body.inputs[i]) for i in carried]
-        return [state[0], *seeds, *pick(shares, summed + stacked)]
+        input_cotangents = backward(values, sums, seeds + slices[len(saved) :])
+        seeds = [or_zeros(input_cotangents.get(i), body.inputs[i]) for i in carried]
+        return [state[0], *seeds, *pick(input_cotangents, summed + stacked)]
 
     count = call.outputs[0] if call.inputs[0].dtype is dtypes.bool else call.inputs[0]
     start = [or_zeros(cotangents[i], call.inputs[i]) for i in carried]
     start += [or_zeros(totals[i], call.inputs[i]) for i in summed]
-    sliced = [stacks[x] for x in saved] + pick(cotangents, backward.seeded[len(carried) :])
+    sliced = [stacks[x] for x in saved] + given(pick(cotangents, backward.seeded[len(carried) :]))
     results = run_loop(step, [count, *start], sliced, signature.length, not signature.reverse)
-    shares = spread(results[1:], carried + summed + stacked, len(call.inputs))
-    for i in set(present(totals)).difference(summed):
-        share = shares[i]
-        shares[i] = totals[i] if share is None else accumulate(totals[i], share)
-    return shares
+    input_cotangents = spread(results[1:], carried + summed + stacked, len(call.inputs))
+    for i, (total, new) in enumerate(zip(totals, input_cotangents, strict=True)):
+        if total is not None and i not in summed:
+            input_cotangents[i] = total if new is None else accumulate(total, new)
+    return input_cotangents

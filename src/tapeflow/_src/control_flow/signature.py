@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from tapeflow._src.control_flow.bodies import pick
+from tapeflow._src.control_flow.bodies import Item, pick
 from tapeflow._src.deferred.pending import dependencies
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import replay
@@ -30,14 +29,14 @@ class LoopSignature:
 
     carries: int
     sliced: int = 0
-    length: Any = None  # The number of steps, if it is known while tracing.
+    length: int | None = None  # The number of steps, if it is known while tracing.
     reverse: bool = False  # Read and fill the stacks from the last position to the first.
 
     @property
     def varying(self) -> int:
         return self.carries + self.sliced
 
-    def split(self, values: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    def split(self, values: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
         items = list(values)
         return items[: self.carries], items[self.carries : self.varying], items[self.varying :]
 

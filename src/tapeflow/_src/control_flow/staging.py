@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src._native import Executable
 from tapeflow._src.control_flow.bodies import Closure, without_effects
@@ -18,7 +17,7 @@ from tapeflow._src.control_flow.lists import put_item
 from tapeflow._src.control_flow.loop import bind_loop
 from tapeflow._src.control_flow.signature import LoopSignature, Step, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type, stack_type, widened
-from tapeflow._src.deferred.pending import Pending, defer, dependencies, pending_of
+from tapeflow._src.deferred.pending import Function, Pending, defer, dependencies, pending_of
 from tapeflow._src.deferred.splitting import call_specialized
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
@@ -55,6 +54,11 @@ def _is_static(graph: Graph) -> bool:
     return not graph.dynamic and all(t.concrete for t in graph.input_types)
 
 
+def _driven(pending: Pending, quiet: Function) -> Pending:
+    """The same node, run from Python. `quiet` is its function without the effects."""
+    return dataclasses.replace(pending, eager=True, quiet=quiet)
+
+
 def stage_branch(index: Tensor, functions: Sequence[Arm]) -> Sequence[Tensor]:
     """Stages functions[index]()."""
     arms, operands = trace_arms(functions)
@@ -71,7 +75,7 @@ def stage_branch(index: Tensor, functions: Sequence[Arm]) -> Sequence[Tensor]:
         quiet = functools.partial(
             _drive_branch, [Executable(without_effects(arm)) for arm in exact]
         )
-        return defer(_pending_branch(run, exact, eager=True, quiet=quiet), [index, *used])
+        return defer(_driven(_pending_branch(run, exact), quiet), [index, *used])
 
     static = frozenset(1 + i for arm in arms for i in _deciding_inputs(arm))
     return defer(_pending_branch(specialized, arms, static=static), [index, *operands])
@@ -101,21 +105,23 @@ def _with_widened_results(
     return trace_arms([functools.partial(converted, arm) for arm in arms])
 
 
-def _pending_branch(function: Any, arms: Sequence[Graph], **options: Any) -> Pending:
+def _pending_branch(
+    function: Function, arms: Sequence[Graph], static: frozenset[int] = frozenset()
+) -> Pending:
     types = [functools.reduce(common_type, column) for column in _result_types(arms)]
     depends = [
         frozenset(1 + i for inputs in per_arm for i in inputs)
         for per_arm in zip(*map(dependencies, arms), strict=True)
     ]
     effectful = any(arm.effectful for arm in arms)
-    return Pending(function, types, depends, effectful=effectful, name="a branch", **options)
+    return Pending(function, types, depends, static, effectful, name="a branch")
 
 
 def _drive_branch(arms: Sequence[Executable], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
     return call_specialized(arms[int(index)], operands)
 
 
-def common_length(stacks: Sequence[Tensor]) -> Any:
+def common_length(stacks: Sequence[Tensor]) -> int:
     """The first size that tensors share, which may be UNKNOWN."""
     if any(x.dims == () for x in stacks):
         raise ShapeError("cannot loop over a scalar: every tensor needs a first axis")
@@ -132,13 +138,15 @@ class _Loop:
     body: Graph
     signature: LoopSignature
 
-    def pending(self, function: Any, length: Any, **options: Any) -> Pending:
+    def pending(
+        self, function: Function, length: int | None, static: frozenset[int] = frozenset()
+    ) -> Pending:
         body, count = self.body, self.signature.carries
         types = [COUNT, *body.input_types[1:count]]
         types = [_pending_result(a, b) for a, b in zip(types, body.output_types, strict=False)]
         types += [stack_type(t, length) for t in body.output_types[count:]]
         depends = loop_dependencies(body, self.signature)
-        return Pending(function, types, depends, effectful=body.effectful, name="a loop", **options)
+        return Pending(function, types, depends, static, body.effectful, name="a loop")
 
     def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
         carries, stacks, constants = self.signature.split(inputs)
@@ -155,7 +163,7 @@ class _Loop:
             return _bind(exact, dataclasses.replace(self.signature, length=length), carries, stacks)
         run = functools.partial(self.drive, Executable(self.body))
         quiet = functools.partial(self.drive, Executable(without_effects(self.body)))
-        pending = self.pending(run, length, eager=True, quiet=quiet)
+        pending = _driven(self.pending(run, length), quiet)
         return defer(pending, [*carries, *stacks, *constants])
 
     def drive(self, body: Executable, *inputs: Tensor) -> list[Tensor]:
@@ -214,10 +222,13 @@ def _keeps_shapes(body: Graph, signature: LoopSignature) -> bool:
 
 
 def _trace_step(
-    step: Any, carries: Sequence[Tensor], stacks: Sequence[Tensor], types: Any = None
-) -> tuple[Closure, Any]:
+    step: Function,
+    carries: Sequence[Tensor],
+    stacks: Sequence[Tensor],
+    types: Sequence[TensorType] | None = None,
+) -> tuple[Closure, int | None]:
     """The body, and its number of steps: UNKNOWN if sizes decide it, and None if a run does."""
-    lengths = [common_length(stacks)] if stacks else []
+    lengths: list[int | None] = [common_length(stacks)] if stacks else []
 
     def counted(*before: Tensor) -> Sequence[Tensor]:
         after = list(step(*before))
@@ -263,7 +274,7 @@ def stage_loop(
     return with_final_counts(body.graph, length, carries, results)
 
 
-def stage_map(function: Any, stacks: Sequence[Tensor]) -> Sequence[Tensor]:
+def stage_map(function: Function, stacks: Sequence[Tensor]) -> Sequence[Tensor]:
     """Stages function(*items) for one position of the stacks after another."""
     start = [layout.zeros(COUNT)]
     return stage_loop(lambda state, items: [*state, *function(*items)], start, stacks)[1:]

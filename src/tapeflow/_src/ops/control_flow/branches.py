@@ -1,12 +1,13 @@
 """Branching on the value of a tensor."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.staging import stage_branch
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_variable, write_variable
@@ -23,11 +24,12 @@ from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
-Thunk = Callable[[], Any]
+Result = TypeVar("Result")
+Thunk = Callable[[], Result]
 
 
 @op("value")
-def predicate(value: Any) -> Tensor:
+def predicate(value: TensorLike) -> Tensor:
     """A tensor of one element as a scalar bool."""
     x = to_tensor(value)
     if x.type.concrete and x.type.size != 1:
@@ -36,17 +38,17 @@ def predicate(value: Any) -> Tensor:
     return x if x.dtype is dtypes.bool else not_equal(x, 0)
 
 
-def check_callable(**functions: Any) -> None:
+def check_callable(**functions: object) -> None:
     for name, function in functions.items():
         if not callable(function):
             raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
 
 
-def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> Any:
+def _choose(index: Tensor, functions: Sequence[Thunk[Result]], names: Sequence[str]) -> Result:
     """Stages functions[index](), with the variables that any of them assigns."""
     results: list[Flat] = []
 
-    def flat(function: Thunk) -> list[Tensor]:
+    def flat(function: Thunk[Result]) -> list[Tensor]:
         results.append(
             Flat(with_autograph(function)(), results[0] if results else None, "the branches")
         )
@@ -72,12 +74,37 @@ def _choose(index: Tensor, functions: Sequence[Thunk], names: Sequence[str]) -> 
     return active_trace().handle() if results[0].value is None else results[0].pack(outputs)
 
 
-def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
-    """Returns `true_fn()` if `pred` is true and `false_fn()` if not. Only that one runs.
+def cond(
+    pred: TensorLike,
+    true_fn: Thunk[Result] | None = None,
+    false_fn: Thunk[Result] | None = None,
+    name: str | None = None,
+) -> Result:
+    """Calls one of two functions, according to the value of a tensor.
 
-    In a trace both are traced, and their results must agree in structure, dtype and shape.
+    Only the chosen function runs, so the effects of the other do not happen. In a trace both are
+    traced, and their results must agree in structure and dtype. The static shape of a result is
+    what the two have in common.
+
+    Args:
+        pred: A bool, or a tensor of one element, which is true unless it is zero.
+        true_fn: The function to call if `pred` is true. It takes no arguments.
+        false_fn: The function to call if it is false.
+        name: Ignored.
+
+    Returns:
+        What the chosen function returns. In a trace, numbers and arrays become tensors.
+
+    Raises:
+        TypeError: If a function is missing, or the results differ in structure or dtype.
+
+    Examples:
+        >>> x = tf.constant(-3.0)
+        >>> float(tf.cond(x < 0, lambda: -x, lambda: x))
+        3.0
     """
     check_callable(true_fn=true_fn, false_fn=false_fn)
+    assert true_fn is not None and false_fn is not None
     if isinstance(pred, bool):
         return with_autograph(true_fn if pred else false_fn)()
     if current_trace() is None:
@@ -90,7 +117,7 @@ def _index(number: int) -> Tensor:
     return constant(number, dtypes.int32)
 
 
-def _switch(index: Tensor, functions: Sequence[Thunk]) -> Any:
+def _switch(index: Tensor, functions: Sequence[Thunk[Result]]) -> Result:
     for number, function in enumerate(functions):
         check_callable(**{f"branch {number}": function})
     if current_trace() is None:
@@ -99,7 +126,7 @@ def _switch(index: Tensor, functions: Sequence[Thunk]) -> Any:
 
 
 @op("value")
-def _in_range(value: Any, count: int) -> Tensor:
+def _in_range(value: TensorLike, count: int) -> Tensor:
     """An index as an int32 scalar, with the last position in place of one that is out of range."""
     index = to_tensor(value)
     if not index.dtype.is_integer:
@@ -110,38 +137,83 @@ def _in_range(value: Any, count: int) -> Tensor:
 
 
 def switch_case(
-    branch_index: Any, branch_fns: Any, default: Any = None, name: str = "switch_case"
-) -> Any:
-    """Calls the function of a given number, or else `default`, which is the last one if None.
+    branch_index: TensorLike,
+    branch_fns: Iterable[Thunk[Result] | tuple[int, Thunk[Result]]] | Mapping[int, Thunk[Result]],
+    default: Thunk[Result] | None = None,
+    name: str = "switch_case",
+) -> Result:
+    """Calls one of several functions, by its number.
 
-    `branch_fns` is a list of functions, or a dict or pairs whose keys are 0, 1, 2 and so on.
+    In a trace all are traced, and their results must agree as those of `cond` do.
+
+    Args:
+        branch_index: An integer scalar.
+        branch_fns: Functions of no arguments: a list, or a dict or pairs whose keys are 0, 1, 2 and
+            so on, in any order.
+        default: The function to call if `branch_index` is out of range. None means the last one.
+        name: Ignored.
+
+    Returns:
+        What the chosen function returns.
+
+    Raises:
+        ValueError: If there is no function, or the keys have a gap or a repeat.
+
+    Examples:
+        >>> branches = [lambda: tf.constant(10), lambda: tf.constant(20)]
+        >>> int(tf.switch_case(tf.constant(0), branches))
+        10
+        >>> int(tf.switch_case(tf.constant(7), branches, default=lambda: tf.constant(-1)))
+        -1
     """
-    pairs = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
-    if all(map(callable, pairs)):
-        pairs = list(enumerate(pairs))
+    given = branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns
+    pairs = [(number, x) if callable(x) else x for number, x in enumerate(given)]
     if not pairs or sorted(key for key, _ in pairs) != list(range(len(pairs))):
         keys = [key for key, _ in pairs]
         raise ValueError(f"the branches must be numbered from 0 on without gaps, not {keys}")
-    functions = [function for _, function in sorted(pairs)] + [default] * (default is not None)
+    functions = [function for _, function in sorted(pairs)]
+    if default is not None:
+        functions.append(default)
     return _switch(with_shape(_in_range(branch_index, len(functions)), ()), functions)
 
 
 def case(
-    pred_fn_pairs: Any,
-    default: Any = None,
+    pred_fn_pairs: Iterable[tuple[TensorLike, Thunk[object]]] | Mapping[TensorLike, Thunk[object]],
+    default: Thunk[object] | None = None,
     exclusive: bool = False,
     strict: bool = False,
     name: str = "case",
 ) -> Any:
-    """Calls the function of the first true predicate, or else `default`, which is the last if None.
+    """Calls the function of the first predicate that is true.
 
-    With `exclusive`, two true predicates are an error. Without `strict`, a list or tuple of one
-    result stands for that result.
+    In a trace all the functions are traced, and their results must agree as those of `cond` do.
+
+    Args:
+        pred_fn_pairs: Pairs of a scalar predicate and a function of no arguments, or a dict of
+            them.
+        default: The function to call if no predicate is true. Without one, that is an error.
+        exclusive: Whether it is an error for two predicates to be true.
+        strict: If false, a list or tuple of one result stands for that result.
+        name: Ignored.
+
+    Returns:
+        What the chosen function returns.
+
+    Raises:
+        InvalidArgumentError: If no predicate is true and there is no `default`, or several are and
+            `exclusive` is set. A traced function raises it when it runs.
+
+    Examples:
+        >>> x = tf.constant(5)
+        >>> int(tf.case([(x < 0, lambda: -x), (x < 10, lambda: 2 * x)], default=lambda: x))
+        10
     """
-    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, dict) else pred_fn_pairs)
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise TypeError("pred_fn_pairs must hold pairs of a predicate and a function")
-    functions = [function for _, function in pairs] + [default] * (default is not None)
+    functions = [function for _, function in pairs]
+    if default is not None:
+        functions.append(default)
     if not functions:
         raise ValueError("case needs at least one pair or a default")
     index, true = _index(len(functions) - 1), _index(0)
@@ -149,13 +221,15 @@ def case(
         check_callable(**{f"branch {number}": function})
         holds = with_shape(predicate(pred), ())
         index, true = select(holds, _index(number), index), add(true, cast(holds, dtypes.int32))
+    if default is None:
+        check(less(0, true), "case: no condition is true, and there is no default")
     if exclusive:
         check(less(true, 2), "case: more than one condition is true, although exclusive=True")
     return _switch(index, functions if strict else [_unwrapping(f) for f in functions])
 
 
-def _unwrapping(function: Thunk) -> Thunk:
-    def call() -> Any:
+def _unwrapping(function: Thunk[object]) -> Thunk[object]:
+    def call() -> object:
         result = with_autograph(function)()
         return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 

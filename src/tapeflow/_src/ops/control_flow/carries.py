@@ -2,17 +2,25 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import sizes
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
+# A nest of the user's own making, which a loop or a branch hands on in the same structure.
+State = TypeVar("State")
+
 
 class Composite(nest.Composite):
     """A value that is made of tensors, and can pass through loops and branches."""
+
+    dtype: DType
 
     def parts(self) -> list[Tensor]:
         """Its tensors."""
@@ -26,22 +34,25 @@ class Composite(nest.Composite):
         raise NotImplementedError
 
 
-def converted(value: Any, like: Any = None) -> Any:
+Leaf = Tensor | Composite | None
+
+
+def converted(value: TensorLike | Leaf, like: object = None) -> Leaf:
     """A leaf as a tensor, if it can be one. Python numbers take the dtype of `like`."""
     if value is None or isinstance(value, Composite):
         return value
     return to_tensor(value, hint=like.dtype if isinstance(like, Tensor) else None)
 
 
-def _parts(leaf: Any) -> list[Tensor]:
+def _parts(leaf: Leaf) -> list[Tensor]:
     return [] if leaf is None else leaf.parts() if isinstance(leaf, Composite) else [leaf]
 
 
-def _types(leaf: Any) -> list[TensorType]:
+def _types(leaf: Leaf) -> list[TensorType]:
     return leaf.part_types() if isinstance(leaf, Composite) else [x.type for x in _parts(leaf)]
 
 
-def _described(leaf: Any) -> str:
+def _described(leaf: Leaf) -> str:
     if not isinstance(leaf, Tensor):
         return repr(leaf)
     node = getattr(leaf, "node", None)
@@ -52,9 +63,9 @@ class Flat:
     """A nest of tensors, composites and None. With `like`, it must have that one's structure."""
 
     value: Any
-    leaves: list[Any]
+    leaves: list[Leaf]
 
-    def __init__(self, value: Any, like: "Flat | None" = None, what: str = "") -> None:
+    def __init__(self, value: object, like: "Flat | None" = None, what: str = "") -> None:
         if like is not None:
             try:
                 nest.assert_same_structure(like.value, value, check_types=False)
@@ -67,7 +78,7 @@ class Flat:
     def tensors(self) -> list[Tensor]:
         return [x for leaf in self.leaves for x in _parts(leaf)]
 
-    def types(self, shapes: Sequence[Any] | None = None) -> list[TensorType]:
+    def types(self, shapes: Sequence[Dims | None] | None = None) -> list[TensorType]:
         """The types of the tensors, with the dims in `shapes` for the leaves that are tensors."""
         return [
             TensorType(t.dtype, shapes[i]) if shapes and isinstance(leaf, Tensor) else t
@@ -75,10 +86,10 @@ class Flat:
             for t in _types(leaf)
         ]
 
-    def pack(self, tensors: Sequence[Tensor], leaves: Sequence[Any] | None = None) -> Any:
+    def pack(self, tensors: Sequence[Tensor], leaves: Sequence[Leaf] | None = None) -> Any:
         """The nest with other tensors, and with composites like those in `leaves`."""
         rest = iter(tensors)
-        packed: list[Any] = []
+        packed: list[Leaf] = []
         for leaf in leaves or self.leaves:
             if isinstance(leaf, Composite):
                 packed.append(leaf.with_parts([next(rest) for _ in leaf.part_types()]))
@@ -91,11 +102,13 @@ class Flat:
         for path, a, b in zip(self.structure.paths(), self.leaves, other.leaves, strict=True):
             tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
             if not tensors and (type(a) is not type(b) or len(_types(a)) != len(_types(b))):
-                error: Any = StructureError
+                error: type[Exception] = StructureError
                 advice = "give it the same kind of value in both"
-            elif a is not None and a.dtype is not b.dtype:
+            elif a is not None and b is not None and a.dtype is not b.dtype:
                 error, advice = DTypeError, "use tf.cast, or give the dtype where it is made"
-            elif tensors and not _compatible(a.dims, b.dims):
+            elif (
+                isinstance(a, Tensor) and isinstance(b, Tensor) and not _compatible(a.dims, b.dims)
+            ):
                 error, advice = ShapeError, fix
             else:
                 continue
@@ -108,5 +121,5 @@ class StructureError(ValueError, TypeError):
     """Two nests differ. TensorFlow raises either base class, depending on the op."""
 
 
-def _compatible(a: Any, b: Any) -> bool:
+def _compatible(a: Dims | None, b: Dims | None) -> bool:
     return a is None or b is None or (len(a) == len(b) and all(map(sizes.compatible, a, b)))

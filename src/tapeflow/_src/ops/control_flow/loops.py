@@ -1,28 +1,31 @@
 """Loops that run while a condition holds, or along the first axis of tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.stacks import COUNT, item_type
 from tapeflow._src.control_flow.staging import common_length, stack_items, stage_loop
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import Nest, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import write_variable
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
+from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.branches import check_callable, predicate
-from tapeflow._src.ops.control_flow.carries import Flat, StructureError
+from tapeflow._src.ops.control_flow.carries import Flat, State, StructureError
 from tapeflow._src.primitives.arithmetic import bitwise_and, less
 from tapeflow._src.primitives.elementwise import add, cast, redirect_gradient, stop_gradient
 from tapeflow._src.primitives.layout import zeros
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
+Invariants: TypeAlias = Nest[ShapeLike | TensorSpec | None]
 _PLACES = "before a step of the loop", "after it"
 _BOOL = TensorType(dtypes.bool, ())
 
@@ -62,14 +65,16 @@ def _stage(
     return outputs[:count] + outputs[len(start) :]
 
 
-class _State:
+class _Carried:
     """The carries of a traced loop, which must keep their structure, dtypes and shapes."""
 
-    def __init__(self, start: Flat, name: str, fix: str, shapes: Any = None) -> None:
+    def __init__(
+        self, start: Flat, name: str, fix: str, shapes: Sequence[Dims | None] | None = None
+    ) -> None:
         self.start = self.end = start
         self.name, self.fix, self.types = name, fix, start.types(shapes)
 
-    def advanced(self, before: Any, after: Any) -> list[Tensor]:
+    def advanced(self, before: object, after: object) -> list[Tensor]:
         """Checks what a step returned against what it was given."""
         old = Flat(before)
         self.end = Flat(after, old, f"{self.name} before and after a step of the loop")
@@ -80,13 +85,13 @@ class _State:
         return self.start.pack(tensors, self.end.leaves)
 
 
-def _invariant_dims(start: Flat, invariants: Any) -> list[Any] | None:
+def _invariant_dims(start: Flat, invariants: Invariants) -> list[Dims | None] | None:
     if invariants is None:
         return None
     given = nest.flatten(invariants)
     if len(given) != len(start.leaves):
         raise StructureError("shape_invariants must have a TensorShape for each loop variable")
-    shapes: list[Any] = []
+    shapes: list[Dims | None] = []
     for leaf, shape in zip(start.leaves, given, strict=True):
         shape = shape.shape if isinstance(shape, TensorSpec) else shape
         if not isinstance(leaf, Tensor):
@@ -102,20 +107,26 @@ def _invariant_dims(start: Flat, invariants: Any) -> list[Any] | None:
     return shapes
 
 
-def _as_sequence(result: Any, like: Sequence[Any]) -> Any:
+def _as_sequence(result: object, like: Sequence[object]) -> object:
     """The body of a loop with one variable may return it bare."""
     if len(like) == 1 and not same_structure(result, like):
         return [result]
     return result
 
 
-def same_structure(a: Any, b: Any) -> bool:
+def same_structure(a: object, b: object) -> bool:
     return nest.split(a)[1].paths() == nest.split(b)[1].paths()
 
 
-def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any) -> Any:
+def _stage_while(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., object],
+    start: Flat,
+    invariants: Invariants,
+    limit: Tensor | None,
+) -> Any:
     fix = "keep its shape, or put None in shape_invariants for each size that changes"
-    state = _State(start, "loop_vars", fix, _invariant_dims(start, invariants))
+    state = _Carried(start, "loop_vars", fix, _invariant_dims(start, invariants))
     cond, body = with_autograph(cond), with_autograph(body)
     holds = trace_function(
         lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types
@@ -126,7 +137,7 @@ def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any)
             holds(*tensors) if limit is None else bitwise_and(less(steps, limit), holds(*tensors))
         )
 
-    def step(carries: list[Tensor], _: Any) -> list[Tensor]:
+    def step(carries: list[Tensor], _: list[Tensor]) -> list[Tensor]:
         before, steps = start.pack(carries[2:]), add(carries[1], 1)
         after = state.advanced(before, _as_sequence(body(*start.pack(carries[2:])), before))
         return [goes_on(steps, after), steps, *after]
@@ -136,13 +147,13 @@ def _stage_while(cond: Any, body: Any, start: Flat, invariants: Any, limit: Any)
     return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types])[2:])
 
 
-def without_gradient(value: Any, back_prop: bool) -> Any:
+def without_gradient(value: State, back_prop: bool) -> State:
     if back_prop:
         return value
     return nest.map_structure(lambda x: stop_gradient(x) if isinstance(x, Tensor) else x, value)
 
 
-def _iteration_limit(maximum_iterations: Any) -> Tensor | None:
+def _iteration_limit(maximum_iterations: TensorLike | None) -> Tensor | None:
     if maximum_iterations is None:
         return None
     limit = to_tensor(maximum_iterations)
@@ -154,20 +165,42 @@ def _iteration_limit(maximum_iterations: Any) -> Tensor | None:
 
 
 def while_loop(
-    cond: Callable[..., Any],
-    body: Callable[..., Any],
-    loop_vars: Any,
-    shape_invariants: Any = None,
+    cond: Callable[..., TensorLike],
+    body: Callable[..., object],
+    loop_vars: Sequence[object],
+    shape_invariants: Invariants = None,
     parallel_iterations: int = 10,
     back_prop: bool = True,
     swap_memory: bool = False,
-    maximum_iterations: Any = None,
+    maximum_iterations: TensorLike | None = None,
     name: str | None = None,
 ) -> Any:
-    """Repeats `loop_vars = body(*loop_vars)` while `cond(*loop_vars)`, and returns the last.
+    """Repeats `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` is true.
 
-    In a trace, each variable must keep its dtype and shape, except for the sizes that are None in
-    `shape_invariants`. `parallel_iterations` and `swap_memory` are hints that change nothing.
+    In a trace, the loop is one node that needs no bound to be differentiated, and each variable
+    must keep its structure, dtype and shape, except for the sizes that are None in
+    `shape_invariants`.
+
+    Args:
+        cond: Takes the loop variables, and returns a scalar.
+        body: Takes the loop variables, and returns their next values. A single one may come bare.
+        loop_vars: A list or tuple of the first values: nests of tensors, `TensorArray`s,
+            `IndexedSlices`, None, and what converts to tensors.
+        shape_invariants: A `TensorShape` or `TensorSpec` for each leaf of `loop_vars`, which holds
+            at every step. None means the first shape.
+        parallel_iterations: Ignored, but must be positive. Steps run in order.
+        back_prop: False stops the gradient at the results.
+        swap_memory: Ignored.
+        maximum_iterations: An integer scalar: the most steps to take, whatever `cond` says.
+        name: Ignored.
+
+    Returns:
+        The last values, in the structure of `loop_vars`, with numbers and arrays as tensors.
+
+    Examples:
+        >>> i, n = tf.while_loop(lambda i, _: i < 5, lambda i, n: (i + 1, n + i), (0, 0))
+        >>> int(i), int(n)
+        (5, 10)
     """
     check_callable(cond=cond, body=body)
     if not isinstance(loop_vars, list | tuple):
@@ -186,8 +219,11 @@ def while_loop(
 
 
 def sweep(
-    function: Callable[[Any, Any], tuple[Any, Any]], start: Any, elems: Any, reverse: bool = False
-) -> tuple[Any, Any]:
+    function: Callable[[State, Any], tuple[State, object]],
+    start: State,
+    elems: Nest[TensorLike],
+    reverse: bool = False,
+) -> tuple[State, Any]:
     """Runs `state, row = function(state, element)` along the first axis of the nest `elems`.
 
     Returns the last state, and the rows stacked.
@@ -198,7 +234,7 @@ def sweep(
         raise ValueError("elems must hold at least one tensor")
     if current_trace() is None and (length := common_length(stacks)):
         return _sweep_eagerly(function, first, stacks, structure, range(length), reverse)
-    state = _State(first, "the accumulator", "give the initializer the shape that fn returns")
+    state = _Carried(first, "the accumulator", "give the initializer the shape that fn returns")
     rows: list[Flat] = []
 
     def step(carries: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
@@ -212,8 +248,13 @@ def sweep(
 
 
 def _sweep_eagerly(
-    function: Any, state: Flat, stacks: Any, structure: Any, positions: range, reverse: bool
-) -> tuple[Any, Any]:
+    function: Callable[[State, Any], tuple[State, object]],
+    state: Flat,
+    stacks: Sequence[Tensor],
+    structure: nest.Structure,
+    positions: range,
+    reverse: bool,
+) -> tuple[State, Any]:
     rows: list[Flat] = []
     for position in reversed(positions) if reverse else positions:
         after, row = function(state.value, structure.unflatten([x[position] for x in stacks]))

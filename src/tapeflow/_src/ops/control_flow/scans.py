@@ -1,13 +1,15 @@
 """Maps, folds and scans over the first axis of tensors."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from tapeflow._src.control_flow.staging import common_length
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import concat
 from tapeflow._src.ops.control_flow.branches import check_callable
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError
@@ -15,48 +17,71 @@ from tapeflow._src.ops.control_flow.loops import same_structure, sweep, without_
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
+Signature: TypeAlias = Nest[DTypeLike | TensorSpec]
 
-def as_elements(elems: Any) -> Any:
+
+def as_elements(elems: Nest[TensorLike]) -> Any:
     """A nest of tensors. A list of Python numbers is one tensor."""
-    plain = all(isinstance(leaf, bool | int | float | complex) for leaf in nest.flatten(elems))
-    return to_tensor(elems) if plain else nest.map_structure(to_tensor, elems)
+    leaves, structure = nest.split(elems)
+    if all(isinstance(leaf, bool | int | float | complex) for leaf in leaves):
+        return to_tensor(structure.unflatten(leaves))
+    return nest.map_structure(to_tensor, elems)
 
 
 def map_fn(
-    fn: Callable[[Any], Any],
-    elems: Any,
-    dtype: Any = None,
+    fn: Callable[..., object],
+    elems: Nest[TensorLike],
+    dtype: Signature | None = None,
     parallel_iterations: int | None = None,
     back_prop: bool = True,
     swap_memory: bool = False,
     infer_shape: bool = True,
     name: str | None = None,
-    fn_output_signature: Any = None,
+    fn_output_signature: Signature | None = None,
 ) -> Any:
-    """Applies `fn` to one slice of `elems` after another, and stacks the results.
+    """Applies a function to one slice of tensors after another, and stacks the results.
 
-    `fn_output_signature` (or `dtype`) gives the dtypes or TensorSpecs of a result. It is checked
-    if given, but never needed. `parallel_iterations`, `swap_memory` and `infer_shape` are hints.
+    The slices go in order, so `fn` may have effects. `vectorized_map` is faster where it applies.
+
+    Args:
+        fn: Takes a slice, in the structure of `elems`. Its results must have one shape for all
+            slices.
+        elems: A tensor, or a nest of tensors that have the same first size.
+        dtype: The older name of `fn_output_signature`.
+        parallel_iterations: Ignored.
+        back_prop: False stops the gradient at the result.
+        swap_memory: Ignored.
+        infer_shape: Ignored.
+        name: Ignored.
+        fn_output_signature: The dtypes or `TensorSpec`s of a result of `fn`, in its structure. It
+            is checked if it is given, but unlike in TensorFlow it is never needed.
+
+    Returns:
+        The results of `fn`, each leaf stacked along a new first axis.
+
+    Examples:
+        >>> tf.map_fn(tf.reduce_sum, tf.constant([[1, 2], [3, 4]])).numpy()
+        array([3, 7], dtype=int32)
     """
     check_callable(fn=fn)
     signature = dtype if fn_output_signature is None else fn_output_signature
 
-    def step(state: Any, element: Any) -> tuple[Any, Any]:
+    def step(state: tuple[()], element: Nest[Tensor]) -> tuple[tuple[()], object]:
         result = with_autograph(fn)(element)
         return state, result if signature is None else conformed(result, signature)
 
     return without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
 
 
-def conformed(result: Any, signature: Any) -> Any:
+def conformed(result: object, signature: Signature) -> Any:
     """A function's result as tensors, given a nest of their dtypes or TensorSpecs."""
     specs, structure = nest.split(signature)
-    if not nest.is_nested(signature) and nest.is_nested(result):
+    if not nest.is_nested(signature) and isinstance(result, Sequence) and nest.is_nested(result):
         result = to_tensor(result)
     if not same_structure(result, signature):
         raise StructureError(f"the function returned {nest.split(result)[1]}, not {structure}")
 
-    def convert(value: Any, spec: Any) -> Any:
+    def convert(value: TensorLike | None, spec: DTypeLike | TensorSpec) -> Tensor | None:
         if value is None:
             return None
         spec = spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec)
@@ -65,7 +90,9 @@ def conformed(result: Any, signature: Any) -> Any:
     return structure.unflatten(map(convert, nest.flatten(result), specs))
 
 
-def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
+def _seeded(
+    elems: Nest[TensorLike], initializer: object, reverse: bool
+) -> tuple[object, Nest[Tensor]]:
     """The first accumulator and the elements to fold into it."""
     elems = as_elements(elems)
     if initializer is not None:
@@ -76,7 +103,13 @@ def _seeded(elems: Any, initializer: Any, reverse: bool) -> tuple[Any, Any]:
     return tuple(nest.map_structure(lambda x, k=key: x[k], elems) for key in (first, rest))
 
 
-def _fold(fn: Any, elems: Any, initializer: Any, back_prop: bool, reverse: bool) -> Any:
+def _fold(
+    fn: Callable[..., object],
+    elems: Nest[TensorLike],
+    initializer: object,
+    back_prop: bool,
+    reverse: bool,
+) -> Any:
     check_callable(fn=fn)
     start, rest = _seeded(elems, initializer, reverse)
     last, _ = sweep(lambda a, x: (with_autograph(fn)(a, x), ()), start, rest, reverse)
@@ -84,38 +117,77 @@ def _fold(fn: Any, elems: Any, initializer: Any, back_prop: bool, reverse: bool)
 
 
 def foldl(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
+    fn: Callable[..., object],
+    elems: Nest[TensorLike],
+    initializer: object = None,
     parallel_iterations: int = 10,
     back_prop: bool = True,
     swap_memory: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Runs `accumulator = fn(accumulator, element)` from the first slice of `elems` to the last.
+    """Folds the slices of tensors into an accumulator, from the first slice to the last.
 
-    Without an `initializer`, the first slice is one.
+    Args:
+        fn: Takes the accumulator and a slice, and returns the next accumulator. In a trace, that
+            must keep its structure, dtypes and shapes.
+        elems: A tensor, or a nest of tensors that have the same first size.
+        initializer: The first accumulator, which may be a nest. None takes the first slice.
+        parallel_iterations: Ignored.
+        back_prop: False stops the gradient at the result.
+        swap_memory: Ignored.
+        name: Ignored.
+
+    Returns:
+        The last accumulator.
+
+    Raises:
+        ValueError: If `elems` is empty and there is no `initializer`.
+
+    Examples:
+        >>> int(tf.foldl(lambda number, digit: 10 * number + digit, tf.constant([1, 2, 3])))
+        123
     """
     return _fold(fn, elems, initializer, back_prop, False)
 
 
 def foldr(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
+    fn: Callable[..., object],
+    elems: Nest[TensorLike],
+    initializer: object = None,
     parallel_iterations: int = 10,
     back_prop: bool = True,
     swap_memory: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Like `foldl`, from the last slice to the first."""
+    """Folds the slices of tensors into an accumulator, from the last slice to the first.
+
+    Args:
+        fn: Takes the accumulator and a slice, and returns the next accumulator. In a trace, that
+            must keep its structure, dtypes and shapes.
+        elems: A tensor, or a nest of tensors that have the same first size.
+        initializer: The first accumulator, which may be a nest. None takes the last slice.
+        parallel_iterations: Ignored.
+        back_prop: False stops the gradient at the result.
+        swap_memory: Ignored.
+        name: Ignored.
+
+    Returns:
+        The last accumulator.
+
+    Raises:
+        ValueError: If `elems` is empty and there is no `initializer`.
+
+    Examples:
+        >>> int(tf.foldr(lambda number, digit: 10 * number + digit, tf.constant([1, 2, 3])))
+        321
+    """
     return _fold(fn, elems, initializer, back_prop, True)
 
 
 def scan(
-    fn: Callable[[Any, Any], Any],
-    elems: Any,
-    initializer: Any = None,
+    fn: Callable[..., object],
+    elems: Nest[TensorLike],
+    initializer: object = None,
     parallel_iterations: int = 10,
     back_prop: bool = True,
     swap_memory: bool = False,
@@ -123,11 +195,37 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Like `foldl`, or `foldr` with `reverse`, but stacks the accumulator after every slice."""
+    """Folds the slices of tensors into an accumulator, and stacks its value after each slice.
+
+    Args:
+        fn: Takes the accumulator and a slice, and returns the next accumulator. In a trace, that
+            must keep its structure, dtypes and shapes.
+        elems: A tensor, or a nest of tensors that have the same first size.
+        initializer: The first accumulator, which may be a nest. None takes the slice that comes
+            first.
+        parallel_iterations: Ignored.
+        back_prop: False stops the gradient at the result.
+        swap_memory: Ignored.
+        infer_shape: Ignored.
+        reverse: Whether to go from the last slice to the first.
+        name: Ignored.
+
+    Returns:
+        The accumulators, each at the position of the slice that it took in last.
+
+    Raises:
+        ValueError: If `elems` is empty and there is no `initializer`.
+
+    Examples:
+        >>> tf.scan(tf.add, tf.constant([1, 2, 3])).numpy()
+        array([1, 3, 6], dtype=int32)
+        >>> tf.scan(tf.add, tf.constant([1, 2, 3]), initializer=10, reverse=True).numpy()
+        array([16, 15, 13], dtype=int32)
+    """
     check_callable(fn=fn)
     start, rest = _seeded(elems, initializer, reverse)
 
-    def step(before: Any, element: Any) -> tuple[Any, Any]:
+    def step(before: object, element: Nest[Tensor]) -> tuple[object, object]:
         result = with_autograph(fn)(before, element)
         after = Flat(result, Flat(before), "the accumulator before and after a step")
         return after.value, nest.pack_sequence_as(before, after.leaves)

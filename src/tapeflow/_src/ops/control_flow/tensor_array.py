@@ -4,12 +4,12 @@ import contextlib
 import copy
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.stacks import item_type
 from tapeflow._src.deferred.pending import with_shape
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
@@ -36,7 +36,7 @@ from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
-def _integer(value: Any, what: str) -> int | Tensor:
+def _integer(value: TensorLike, what: str) -> int | Tensor:
     """A scalar index or size: a Python int if it is known, or else an int64 tensor."""
     if type(value) is int:
         return value
@@ -50,24 +50,46 @@ def _integer(value: Any, what: str) -> int | Tensor:
 
 
 class TensorArray(Composite):
-    """A list of tensors that can be written and read at run-time positions, also in a traced loop.
+    """A list of tensors that is written and read at run-time positions, also in a traced loop.
 
-    Always go on with the array that `write` returns. An element that was never written reads as
-    zeros. With `dynamic_size`, a write past the end grows the array. Elements may differ in size
-    if `infer_shape` is false. Reading never clears one, so `clear_after_read` is only a hint.
+    Always go on with the array that a method returns: eagerly the array itself changes, but in a
+    trace it does not. An element that was never written reads as zeros. A read or a write costs the
+    size of one element, in the gradient too.
+
+    Args:
+        dtype: The dtype of the elements.
+        size: The number of elements, an integer scalar.
+        dynamic_size: Whether a write past the end grows the array.
+        clear_after_read: Ignored: reading never clears an element.
+        tensor_array_name: Ignored.
+        handle: Must be None.
+        flow: Must be None.
+        infer_shape: Whether all elements must have the shape of the first that is written.
+        element_shape: What is known of the shape of every element. A traced loop needs it to read
+            the array before its first write.
+        colocate_with_first_write_call: Ignored.
+        name: Ignored.
+
+    Examples:
+        >>> array = tf.TensorArray(tf.int32, size=0, dynamic_size=True)
+        >>> array = array.write(0, [1, 2]).write(2, [5, 6])
+        >>> array.stack().numpy().tolist()
+        [[1, 2], [0, 0], [5, 6]]
+        >>> array.concat().numpy().tolist()
+        [1, 2, 0, 0, 5, 6]
     """
 
     def __init__(
         self,
-        dtype: Any,
-        size: Any = None,
+        dtype: DTypeLike,
+        size: TensorLike | None = None,
         dynamic_size: bool | None = None,
         clear_after_read: bool | None = None,
         tensor_array_name: str | None = None,
-        handle: Any = None,
-        flow: Any = None,
+        handle: None = None,
+        flow: None = None,
         infer_shape: bool = True,
-        element_shape: Any = None,
+        element_shape: ShapeLike | None = None,
         colocate_with_first_write_call: bool = True,
         name: str | None = None,
     ) -> None:
@@ -86,6 +108,7 @@ class TensorArray(Composite):
 
     @property
     def element_shape(self) -> TensorShape:
+        """What is known of the shape of every element."""
         return TensorShape(self._dims)
 
     @property
@@ -122,19 +145,19 @@ class TensorArray(Composite):
             self._store = Listed([*found, *[None] * (count - len(found))], self.dynamic_size)
         return self._store if isinstance(self._store, Listed) else None
 
-    def _changed(self, store: Any, dims: Any) -> "TensorArray":
+    def _changed(self, store: Listed | Packed, dims: Dims | None) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
         array = copy.copy(self) if current_trace() or not isinstance(store, Listed) else self
         array._store, array._dims = store, dims
         return array
 
-    def _converted(self, value: Any) -> Tensor:
+    def _converted(self, value: TensorLike) -> Tensor:
         try:
             return to_tensor(value, self.dtype)
         except ConversionError as error:
             raise ConversionError(f"cannot write to this TensorArray: {error}") from None
 
-    def _dims_with(self, dims: Any) -> Any:
+    def _dims_with(self, dims: Dims | None) -> Dims | None:
         try:
             merged = sizes.merge_dims(self._dims, dims)
         except ShapeError as error:
@@ -142,18 +165,48 @@ class TensorArray(Composite):
         return merged if self._infers_shape else self._dims
 
     def size(self, name: str | None = None) -> Tensor:
-        """Returns the number of elements."""
+        """Counts the elements, written or not.
+
+        Args:
+            name: Ignored.
+
+        Returns:
+            An int32 scalar.
+        """
         return cast(to_tensor(self._store.size()), dtypes.int32)
 
-    def read(self, index: Any, name: str | None = None) -> Tensor:
-        """Returns one element."""
+    def read(self, index: TensorLike, name: str | None = None) -> Tensor:
+        """Reads one element.
+
+        Args:
+            index: Its position, an integer scalar that is not negative.
+            name: Ignored.
+
+        Returns:
+            The element, or zeros if it was never written.
+
+        Raises:
+            InvalidArgumentError: If `index` is out of range.
+        """
         index = _integer(index, "index")
         if isinstance(index, int) and (listed := self._listed()):
             return listed.read(index, self._element)
         return self._packed().read(index, self._element)
 
-    def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
-        """Returns the array with `value` at `index`."""
+    def write(self, index: TensorLike, value: TensorLike, name: str | None = None) -> "TensorArray":
+        """Writes one element, in place of any that was there.
+
+        Args:
+            index: Its position, an integer scalar. It may lie past the end with `dynamic_size`.
+            value: A tensor of the array's dtype, or what converts to one.
+            name: Ignored.
+
+        Returns:
+            The array to go on with.
+
+        Raises:
+            InvalidArgumentError: If `index` is out of range, or the shape does not fit.
+        """
         index, x = _integer(index, "index"), self._converted(value)
         dims = self._dims_with(x.dims)
         x = with_shape(x, dims)
@@ -162,19 +215,49 @@ class TensorArray(Composite):
         return self._changed(self._packed().write(index, x, TensorType(self.dtype, dims)), dims)
 
     def stack(self, name: str | None = None) -> Tensor:
-        """Returns the elements joined along a new first axis."""
+        """Joins the elements, which must have one shape, along a new first axis.
+
+        Args:
+            name: Ignored.
+
+        Returns:
+            A tensor of shape `[size, *element_shape]`.
+        """
         return self._store.stack(self._element)
 
-    def gather(self, indices: Any, name: str | None = None) -> Tensor:
-        """Returns the elements at a vector of positions, stacked."""
+    def gather(self, indices: TensorLike, name: str | None = None) -> Tensor:
+        """Stacks the elements at some positions. All the elements must have one shape.
+
+        Args:
+            indices: A vector of positions.
+            name: Ignored.
+
+        Returns:
+            A tensor of shape `[len(indices), *element_shape]`.
+        """
         return gather(self.stack(), to_tensor(indices, hint=dtypes.int32))
 
     def concat(self, name: str | None = None) -> Tensor:
-        """Returns the elements joined along their first axis."""
+        """Joins the elements along their first axis, in which they may differ.
+
+        Args:
+            name: Ignored.
+
+        Returns:
+            A tensor of the rank of the elements.
+        """
         return self._store.concat(self._element)
 
-    def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
-        """Returns the array of the slices of `value` along its first axis."""
+    def unstack(self, value: TensorLike, name: str | None = None) -> "TensorArray":
+        """Replaces the elements by the slices of a tensor along its first axis.
+
+        Args:
+            value: A tensor with no more slices than the array has room for, unless that can grow.
+            name: Ignored.
+
+        Returns:
+            The array to go on with, which has one element for each slice.
+        """
         x = self._converted(value)
         if x.dims == ():
             raise ShapeError("cannot unstack a scalar into a TensorArray")
@@ -186,23 +269,54 @@ class TensorArray(Composite):
         )
         return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
 
-    def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
-        """Returns the array with the slices of `value` at a vector of positions."""
-        pairs = to_tensor(indices, hint=dtypes.int32), self._converted(value)
-        return sweep(lambda array, pair: (array.write(*pair), ()), self, pairs)[0]  # type: ignore[no-any-return]
+    def scatter(
+        self, indices: TensorLike, value: TensorLike, name: str | None = None
+    ) -> "TensorArray":
+        """Writes the slices of a tensor at some positions. Of repeated positions, the last wins.
 
-    def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
-        """Returns the array of the pieces of `value` that have `lengths` along its first axis."""
+        Args:
+            indices: A vector of positions.
+            value: A tensor with one slice for each position.
+            name: Ignored.
+
+        Returns:
+            The array to go on with.
+        """
+        pairs = to_tensor(indices, hint=dtypes.int32), self._converted(value)
+        return sweep(lambda array, pair: (array.write(*pair), ()), self, pairs)[0]
+
+    def split(
+        self, value: TensorLike, lengths: Sequence[int] | Tensor, name: str | None = None
+    ) -> "TensorArray":
+        """Replaces the elements by pieces of a tensor, which undoes `concat`.
+
+        Args:
+            value: The tensor to cut along its first axis.
+            lengths: The first size of each piece.
+            name: Ignored.
+
+        Returns:
+            The array to go on with, which has one element for each piece.
+
+        Examples:
+            >>> array = tf.TensorArray(tf.int32, 2, infer_shape=False).split([1, 2, 3], [1, 2])
+            >>> array.read(1).numpy().tolist()
+            [2, 3]
+        """
         pieces = shapes.split(self._converted(value), lengths)
         dims = functools.reduce(sizes.common_dims, [x.dims for x in pieces])
         return self._changed(Listed(list(pieces), self.dynamic_size), self._dims_with(dims))
 
     def identity(self) -> "TensorArray":
-        """Returns an array with the same elements."""
+        """Returns the array itself: effects keep their order without its help."""
         return self
 
     def close(self, name: str | None = None) -> None:
-        """Does nothing: an array's memory is freed when nothing refers to it."""
+        """Does nothing: an array's memory is freed when nothing refers to it.
+
+        Args:
+            name: Ignored.
+        """
 
     # The Python lists that traced loops append to are kept in arrays too.
 

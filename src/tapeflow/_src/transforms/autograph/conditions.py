@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard
 
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import with_shape
@@ -29,37 +29,39 @@ from tapeflow._src.transforms.autograph.state import (
 )
 from tapeflow._src.util import nest
 
-Thunk = Callable[[], Any]
+Thunk = Callable[[], object]
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> TypeGuard[Symbol | VariableBase]:
     """Whether a value is only decided when the graph runs."""
     return isinstance(value, Symbol | VariableBase) and current_trace() is not None
 
 
-def as_condition(value: Any) -> Any:
+def as_condition(value: object) -> object:
     """The value itself, except that a list whose length is traced is true if it has items."""
     return lists.length(value) > 0 if lists.is_open(value) else value
 
 
-def truth(value: Any) -> Any:
+def truth(value: object) -> bool | Tensor:
     """A Python bool, or a scalar bool tensor if it is not decided yet."""
     value = as_condition(value)
     return with_shape(predicate(value), ()) if is_traced(value) else bool(value)
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
 
 
-def _disagreement(name: str, a: Any, b: Any) -> StructureError:
+def _disagreement(name: str, a: object, b: object) -> StructureError:
     return StructureError(
         f"{title(name)} is {described(a)} in the true branch but {described(b)} in the false "
         "branch, and the condition is a tensor; give it the same kind of value in both"
     )
 
 
-def _merge(test: Any, arms: tuple[Outcome, Outcome], pairs: dict[str, tuple[Any, Any]]) -> Values:
+def _merge(
+    test: bool | Tensor, arms: tuple[Outcome, Outcome], pairs: dict[str, tuple[object, object]]
+) -> Values:
     """Stages the choice between two traced arms, and returns the chosen one of each pair."""
     varying: tuple[Values, Values] = {}, {}
     forms = {}
@@ -87,7 +89,7 @@ def _merge(test: Any, arms: tuple[Outcome, Outcome], pairs: dict[str, tuple[Any,
     return results
 
 
-def _form(value: Any) -> Any:
+def _form(value: object) -> tuple[nest.Structure, list[object]]:
     leaves, structure = nest.split(value)
     return structure, [x.type if isinstance(x, Tensor) else type(x) for x in leaves]
 
@@ -104,14 +106,14 @@ def _is_unused(name: str, mine: Values, other: Values, state: State) -> bool:
     return mine.get(RETURNED) is True and _form(mine[name]) != _form(other[name])
 
 
-def if_(test: Any, then: Thunk, otherwise: Thunk, describe: Callable[[], Statement]) -> None:
+def if_(test: object, then: Thunk, otherwise: Thunk, describe: Callable[[], Statement]) -> None:
     if is_traced(test := as_condition(test)):
         run_traced(describe(), functools.partial(_stage_if, truth(test), then, otherwise))
     else:
         (then if test else otherwise)()
 
 
-def _stage_if(test: Tensor, then: Thunk, otherwise: Thunk, state: State) -> None:
+def _stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -> None:
     start = state.read()
     arms = state.outcome(then), state.outcome(otherwise)
     left, right = (arm.values for arm in arms)
@@ -129,7 +131,7 @@ def _stage_if(test: Tensor, then: Thunk, otherwise: Thunk, state: State) -> None
     state.finish(untouched | _merge(test, arms, pairs))
 
 
-def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
+def choose(test: object, then: Thunk, otherwise: Thunk) -> object:
     if not is_traced(test := as_condition(test)):
         return then() if test else otherwise()
     test, name = truth(test), "the value"
@@ -137,7 +139,7 @@ def choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
     return _merge(test, arms, {name: (arms[0].values[name], arms[1].values[name])})[name]
 
 
-def _logical(first: Any, second: Thunk, decides: bool) -> Any:
+def _logical(first: object, second: Thunk, decides: bool) -> object:
     """`first` if its truth is `decides`, and otherwise `second()`, which runs only then."""
     if not is_traced(first := as_condition(first)):
         return first if bool(first) is decides else second()
@@ -148,30 +150,30 @@ def _logical(first: Any, second: Thunk, decides: bool) -> Any:
     return choose(first, *(arms if decides else arms[::-1]))
 
 
-def and_(first: Any, second: Thunk) -> Any:
+def and_(first: object, second: Thunk) -> object:
     return _logical(first, second, False)
 
 
-def or_(first: Any, second: Thunk) -> Any:
+def or_(first: object, second: Thunk) -> object:
     return _logical(first, second, True)
 
 
-def not_(value: Any) -> Any:
+def not_(value: object) -> object:
     if not is_traced(value := as_condition(value)):
         return not value
-    return ~value if value.dtype is dtypes.bool else ~truth(value)
+    return ~to_tensor(value) if value.type.dtype is dtypes.bool else ~to_tensor(truth(value))
 
 
-def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Thunk]) -> Any:
+def compare(left: object, *links: tuple[Callable[[object, object], object], Thunk]) -> object:
     """A chain of comparisons, given as pairs of an operator and the operand on its right."""
     (test, operand), rest = links[0], links[1:]
     right = operand()
     return and_(test(left, right), lambda: compare(right, *rest)) if rest else test(left, right)
 
 
-def holds(test: Any, message: str) -> Any:
+def holds(test: object, message: str) -> object:
     """The condition of an `assert`. A traced one is checked when the graph runs."""
     if not is_traced(test := as_condition(test)):
         return test
-    check(truth(test), message)
+    check(to_tensor(truth(test)), message)
     return True

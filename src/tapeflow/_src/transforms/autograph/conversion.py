@@ -8,7 +8,6 @@ import os
 import sysconfig
 import types
 import weakref
-from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -16,28 +15,28 @@ from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import conditions, lists, loops, places, state
 from tapeflow._src.transforms.autograph.list_calls import taking_lists
-from tapeflow._src.transforms.autograph.overloads import OVERLOADS
+from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
 from tapeflow._src.transforms.autograph.rewrite import RUNTIME, rewrite
 from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
 
 # For each code object, by id: its converted code or the reason why it has none, and a watcher.
-_converted: dict[int, tuple[CodeType | str, Any]] = {}
+_converted: dict[int, tuple[CodeType | str, weakref.ref[CodeType]]] = {}
 
 
-def convert(function: Any) -> Any:
+def convert(function: Function) -> Function:
     """A callable that does the same, and whose control flow may depend on traced tensors."""
-    kind = type(function)
-    if kind is FunctionType:
+    if type(function) is FunctionType:
         return _function(function)
-    if kind is MethodType:
+    if type(function) is MethodType:
         return MethodType(convert(function.__func__), function.__self__)
-    if kind is functools.partial:
+    if type(function) is functools.partial:
         return functools.partial(convert(function.func), *function.args, **function.keywords)
-    call = next((vars(c)["__call__"] for c in kind.__mro__ if "__call__" in vars(c)), None)
+    classes = type(function).__mro__
+    call = next((vars(c)["__call__"] for c in classes if "__call__" in vars(c)), None)
     return MethodType(_function(call), function) if type(call) is FunctionType else function
 
 
-def _callee(function: Any) -> Any:
+def _callee(function: Function) -> Function:
     """What converted code calls in place of `function`."""
     if current_trace() is None:
         return function
@@ -48,7 +47,7 @@ def _callee(function: Any) -> Any:
     return OVERLOADS.get(id(function)) or convert(function)
 
 
-def _function(function: Any) -> Any:
+def _function(function: FunctionType) -> FunctionType:
     code = function.__code__
     if RUNTIME in code.co_freevars or code.co_filename.startswith(PACKAGE):
         return function
@@ -78,7 +77,7 @@ def _library_folders() -> tuple[str, ...]:
     return "<frozen ", *(paths[name] + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
-def _is_library(code: CodeType, namespace: dict[str, Any]) -> bool:
+def _is_library(code: CodeType, namespace: dict[str, object]) -> bool:
     """Whether code was installed, and its module makes no use of tapeflow."""
     file = code.co_filename
     if not file.startswith(_library_folders()) and "site-packages" not in file:
@@ -96,7 +95,7 @@ def _class_name(code: CodeType) -> str:
     return next((a for a, b in reversed(list(pairs)) if "<" not in a and b != "<locals>"), "_")
 
 
-def _compiled(code: CodeType, namespace: dict[str, Any]) -> CodeType:
+def _compiled(code: CodeType, namespace: dict[str, object]) -> CodeType:
     if _is_library(code, namespace):
         raise Unconvertible("it belongs to a library that does not import tapeflow")
     definition, class_name = definition_of(code, namespace), _class_name(code)
@@ -119,7 +118,7 @@ def _compiled(code: CodeType, namespace: dict[str, Any]) -> CodeType:
 def _renamed(code: CodeType, name: str, qualified: str) -> CodeType:
     """Gives the functions that `rewrite` made the name of the user's function around them."""
 
-    def inner(x: Any) -> Any:
+    def inner(x: object) -> object:
         if not isinstance(x, CodeType):
             return x
         if x.co_name.startswith("_tf_"):
@@ -141,7 +140,7 @@ def why_not_converted(code: CodeType) -> str:
     return f" (AutoGraph could not convert {code.co_name}, because {reason})"
 
 
-_CALLS: list[Callable[..., Any]] = [
+_CALLS: list[Function] = [
     *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
     *(state.Statement, places.Attribute, places.Item, lists.subscripted, lists.unrolled),

@@ -7,16 +7,19 @@ branch always jumps, what follows simply moves into the other branch.
 import ast
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src.transforms.autograph.names import walk
+from tapeflow._src.transforms.autograph.names import Code, Stops, walk
 
 RESULT, RETURNED, FLAG = "_tf_result", "_tf_flag_returned", "_tf_flag"
 _LOOPS = ast.For | ast.While
+_TRIES = ast.Try | ast.TryStar
 Block = list[ast.stmt]
+Located = ast.stmt | ast.expr
 
 
-def template(text: str, place: Any, **parts: Any) -> Block:
+def template(text: str, place: Located, **parts: ast.expr) -> Block:
     """Statements on the first line of `place`, with `parts` in place of those names."""
     module = ast.parse(text)
     node: Any
@@ -26,30 +29,30 @@ def template(text: str, place: Any, **parts: Any) -> Block:
         node.end_col_offset = place.end_col_offset if place.end_lineno == place.lineno else 1 << 10
 
     class Filler(ast.NodeTransformer):
-        def visit_Name(self, name: ast.Name) -> Any:
+        def visit_Name(self, name: ast.Name) -> ast.expr:
             return parts.get(name.id, name)
 
-    return Filler().visit(module).body if parts else module.body  # type: ignore[no-any-return]
+    return Filler().visit(module).body if parts else module.body
 
 
-def jumps_in(node: Any) -> set[type]:
+def jumps_in(node: Code) -> set[type]:
     """The kinds of jump that leave a statement or a block."""
-    if isinstance(node, list):
+    if isinstance(node, Sequence):
         return set().union(*map(jumps_in, node))
     if isinstance(node, ast.Return | ast.Break | ast.Continue):
         return {type(node)}
     if isinstance(node, _LOOPS):
         return (jumps_in(node.body) & {ast.Return}) | jumps_in(node.orelse)
-    return jumps_in([block for _, block in _blocks(node)])
+    return jumps_in([statement for block in _blocks(node) for statement in block])
 
 
-def _blocks(node: Any) -> list[tuple[Any, Block]]:
-    """The blocks of a compound statement, each with the node that holds it."""
+def _blocks(node: ast.AST) -> list[Block]:
+    """The blocks of a compound statement."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return []
     holders = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
     fields = "body", "orelse", "finalbody"
-    return [(h, getattr(h, field)) for h in holders for field in fields if hasattr(h, field)]
+    return [getattr(h, field) for h in holders for field in fields if hasattr(h, field)]
 
 
 def _never_ends(block: Block) -> bool:
@@ -57,7 +60,7 @@ def _never_ends(block: Block) -> bool:
     return any(map(_always_jumps, block))
 
 
-def _always_jumps(node: Any) -> bool:
+def _always_jumps(node: ast.stmt) -> bool:
     if isinstance(node, ast.If):
         return _never_ends(node.body) and _never_ends(node.orelse)
     if isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value:
@@ -74,6 +77,7 @@ class _Loop:
 class _Lowering:
     def __init__(self) -> None:
         self.loops: list[_Loop] = []
+        self.stops: dict[ast.AST, str | None] = {}
         self.numbers = itertools.count()
 
     def block(self, block: Block) -> Block:
@@ -95,11 +99,9 @@ class _Lowering:
         """The block, lowered, under a test that no jump has happened."""
         flag = self.loops[-1].skip if self.loops else RETURNED
         # The assignment tells the branch what it would otherwise only have as a tensor.
-        guard: Any = template(f"if {flag}: {flag} = True", block[0])[0]
-        guard.orelse = self.block(block)
-        return [guard]
+        return [_unless(flag, f"{flag} = True", self.block(block), block[0])]
 
-    def statement(self, node: Any) -> Block:
+    def statement(self, node: ast.stmt) -> Block:
         if isinstance(node, ast.Continue):
             return _raising([self.loops[-1].skip], node)
         if isinstance(node, ast.Break):
@@ -111,39 +113,42 @@ class _Lowering:
             return result + _raising([RETURNED, *flags], node)
         if isinstance(node, _LOOPS):
             return self.loop(node)
-        jumps_before_else = isinstance(node, ast.Try | ast.TryStar) and jumps_in(node.body)
-        for holder, block in _blocks(node):
-            is_else = jumps_before_else and holder is node and block and block is node.orelse
-            block[:] = self.guarded(block) if is_else else self.block(block)
+        skipped = node.orelse if isinstance(node, _TRIES) and jumps_in(node.body) else None
+        for block in _blocks(node):
+            block[:] = self.guarded(block) if block and block is skipped else self.block(block)
         return [node]
 
-    def loop(self, node: Any) -> Block:
+    def loop(self, node: ast.For | ast.While) -> Block:
         number, jumps, orelse = next(self.numbers), jumps_in(node.body), node.orelse
         loop = _Loop(f"{FLAG}_skip{number}", f"{FLAG}_stop{number}")
         reset = template(f"{loop.skip} = {loop.stop} = False", node) if jumps else []
         self.loops.append(loop)
         node.body, node.orelse = reset + self.block(node.body), []
         self.loops.pop()
-        node.stop = loop.stop if jumps - {ast.Continue} else None
-        if not node.stop:
+        self.stops[node] = loop.stop if jumps - {ast.Continue} else None
+        if not self.stops[node]:
             return [node, *self.block(orelse)]
-        guard: Any = template(f"if {loop.stop}: pass", node)[0]
-        guard.orelse = self.block(orelse)
-        return [*template(f"{loop.stop} = False", node), node, *[guard] * bool(orelse)]
+        rest = [_unless(loop.stop, "pass", self.block(orelse), node)] if orelse else []
+        return [*template(f"{loop.stop} = False", node), node, *rest]
+
+
+def _unless(flag: str, otherwise: str, block: Block, place: ast.stmt) -> ast.stmt:
+    (guard,) = template(f"if {flag}: {otherwise}", place)
+    assert isinstance(guard, ast.If)
+    guard.orelse = block
+    return guard
 
 
 def _raising(flags: list[str], place: ast.stmt) -> Block:
     return template(" = ".join([*flags, "True"]), place)
 
 
-def without_jumps(body: Block) -> Block:
-    """A function's body, whose only jump is a `return` at its end.
-
-    Each loop gets an attribute `stop`, which names the flag that ends it early, or is None.
-    """
+def without_jumps(body: Block) -> tuple[Block, Stops]:
+    """A function's body, whose only jump is a `return` at its end, and the flags of its loops."""
+    lowering = _Lowering()
     ending = body[-1:] if isinstance(body[-1], ast.Return) else template("return", body[-1])
     body = [node for node in body if node is not ending[0]]
     if not any(isinstance(node, ast.Return) for node in walk(body)):
-        return _Lowering().block(body) + ending
+        return lowering.block(body) + ending, lowering.stops
     start, end = template(f"{RETURNED} = False", body[0]), template(f"return {RESULT}", ending[0])
-    return start + _Lowering().block(body + ending) + end
+    return start + lowering.block(body + ending) + end, lowering.stops

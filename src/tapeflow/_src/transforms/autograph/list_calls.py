@@ -2,7 +2,6 @@
 
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tapeflow._src._native import Dispatcher
 from tapeflow._src.dispatch.convert import convert_to_tensor, to_tensor
@@ -14,9 +13,7 @@ from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n
 from tapeflow._src.primitives.layout import move_axis
 from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.lists import Item
-from tapeflow._src.transforms.autograph.overloads import OVERLOADS
-
-Function = Callable[..., Any]
+from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
 
 
 @op("table")

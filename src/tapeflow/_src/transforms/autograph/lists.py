@@ -126,7 +126,7 @@ def length(items: Sequence[Item]) -> int | Tensor:
     return cast(total, dtypes.int32) if known is None else int(known)
 
 
-def unrolled(items: Any) -> Any:
+def unrolled(items: Iterable[Item]) -> Iterable[Item]:
     """What to iterate over in Python in place of `items`."""
     if not is_open(items):
         return items
@@ -193,7 +193,7 @@ class _Subscripts:
         if not isinstance(key, slice):
             return read(self.items, key)
         if isinstance(length(self.items), int):
-            return unrolled(self.items)[key]
+            return list(unrolled(self.items))[key]
         table = stacked(self.items)[key]
         if not next(x for x in self.items if isinstance(x, Appended)).structure.is_leaf():
             refuse("slice")
@@ -206,6 +206,6 @@ class _Subscripts:
         refuse("delete an item of")
 
 
-def subscripted(value: Any) -> Any:
+def subscripted(value: object) -> object:
     """What converted code subscripts in place of `value`."""
     return _Subscripts(value) if is_open(value) else value

@@ -2,8 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sized
-from typing import Any
+from collections.abc import Callable, Iterable, Sized
 
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import deferred
@@ -40,13 +39,14 @@ from tapeflow._src.transforms.autograph.state import (
 )
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
+Step = Callable[..., object]  # The body of a `for`, which takes an item.
 _UNROLL_LIMIT = 1000  # Steps over a Python iterator of unknown length that a tensor may end.
 
 
 class _Carries:
     """The values that a traced loop hands from step to step, as a dict of leaves by label."""
 
-    def __init__(self, state: State, trial: Thunk, runs: Any) -> None:
+    def __init__(self, state: State, trial: Thunk, runs: bool | Tensor) -> None:
         """`trial` stages one step, and `runs` says whether there will be any."""
         self.state, values = state, state.read()
         self.before = {name: values[name] for name in state.needed}
@@ -60,7 +60,7 @@ class _Carries:
         leaves = (pair for found, _ in self.forms.values() for pair in found.items())
         self.start = {label: converted(leaf) for label, leaf in leaves if can_vary(leaf)}
 
-    def _discover(self, names: list[str], trial: Thunk, runs: Any) -> None:
+    def _discover(self, names: list[str], trial: Thunk, runs: bool | Tensor) -> None:
         """Learns from one more trace of the step what the values are that it is first to give."""
         self.enter(self.start)
         outcome = self.state.outcome(trial)
@@ -102,10 +102,10 @@ class _Carries:
     def finish(self, carried: Values) -> None:
         self.state.finish(self._values(carried))
 
-    def repeat(self, goes_on: Tensor, step: Callable[[Tensor], Any]) -> None:
+    def repeat(self, goes_on: bool | Tensor, step: Callable[[Tensor], object]) -> None:
         """Stages step(count), which returns whether to go on, for as long as that holds."""
 
-        def body(_: Tensor, count: Tensor, carried: Values) -> tuple[Any, ...]:
+        def body(_: Tensor, count: Tensor, carried: Values) -> tuple[bool | Tensor, Tensor, Values]:
             self.enter(carried)
             return truth(step(count)), count + 1, self.leave()
 
@@ -114,7 +114,7 @@ class _Carries:
 
 
 def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], Statement]) -> None:
-    def advance(_: Any = None) -> Any:
+    def advance(_: Tensor | None = None) -> object:
         step()
         return and_(not_(stop()), test) if stop else test()
 
@@ -123,11 +123,13 @@ def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], 
         if not goes_on:
             return
         goes_on = advance()
-    goes_on = truth(goes_on)
-    run_traced(describe(), lambda state: _Carries(state, advance, goes_on).repeat(goes_on, advance))
+    runs = truth(goes_on)
+    run_traced(describe(), lambda state: _Carries(state, advance, runs).repeat(runs, advance))
 
 
-def for_(items: Any, step: Any, stop: Thunk | None, describe: Callable[[], Statement]) -> None:
+def for_(
+    items: Iterable[object], step: Step, stop: Thunk | None, describe: Callable[[], Statement]
+) -> None:
     if lists.is_open(items):
         run = tuple(items)
         positions = creation.range(lists.length(run))
@@ -156,7 +158,7 @@ def _between_steps(statement: Statement, stop: Thunk) -> Statement:
     return statement._replace(within=[*statement.within, *stop.__code__.co_freevars])
 
 
-def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> None:
+def _for_tensor(items: Tensor, step: Step, stop: Thunk | None, state: State) -> None:
     if items.dims == ():
         raise TypeError("cannot loop over a scalar tensor; to count, use tf.range")
     if items.dims and items.dims[0] == 0:
@@ -166,11 +168,11 @@ def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> N
     runs = length > 0
     carries = _Carries(state, lambda: step(item_at(to_tensor(0, dtypes.int64))), runs)
 
-    def indexed(count: Tensor) -> Any:
+    def indexed(count: Tensor) -> object:
         step(item_at(count))
-        return (count + 1 < length) & not_(stop()) if stop else count + 1 < length
+        return (count + 1 < length) & truth(not_(stop())) if stop else count + 1 < length
 
-    def swept(carried: Values, item: Tensor) -> tuple[Values, Any]:
+    def swept(carried: Values, item: Tensor) -> tuple[Values, tuple[()]]:
         carries.enter(carried)
         step(item)
         return carries.leave(), ()
@@ -181,7 +183,7 @@ def _for_tensor(items: Tensor, step: Any, stop: Thunk | None, state: State) -> N
         carries.finish(sweep(swept, carries.start, items)[0])
 
 
-def _range_of(items: Any) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
+def _range_of(items: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
     """The length and the items of a `tf.range` of unknown length, which need not be made."""
     node = getattr(items, "node", None)
     if not node or node.primitive is not deferred or repr(node.params.pending) != "range":

@@ -1,18 +1,20 @@
 """Which names a piece of code reads and writes, and which values are still needed after it."""
 
 import ast
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
+Code = ast.AST | Sequence[ast.AST]
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Stops = Mapping[ast.AST, str | None]  # For each loop, the flag that ends it early.
 Names = frozenset[str]
 NOTHING: Names = frozenset()
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def walk(root: Any) -> Iterator[Any]:
+def walk(root: Code) -> Iterator[ast.AST]:
     """The nodes of a tree or list of trees, without the insides of functions and classes."""
-    pending = list(root) if isinstance(root, list) else [root]
+    pending = [root] if isinstance(root, ast.AST) else list(root)
     while pending:
         yield (node := pending.pop())
         if isinstance(node, ast.comprehension):
@@ -21,9 +23,9 @@ def walk(root: Any) -> Iterator[Any]:
             pending += ast.iter_child_nodes(node)
 
 
-def writes(root: Any) -> Names:
+def writes(root: Code) -> Names:
     """The names that code binds or deletes."""
-    found = set()
+    found: set[str | None] = set()
     for node in walk(root):
         if isinstance(node, ast.Name):
             found.add(None if isinstance(node.ctx, ast.Load) else node.id)
@@ -34,20 +36,22 @@ def writes(root: Any) -> Names:
     return frozenset(name for name in found if name)
 
 
-def declared(body: Any, kind: Any = ast.Global | ast.Nonlocal) -> Names:
+def declared(
+    body: Code, kinds: tuple[type[ast.Global | ast.Nonlocal], ...] = (ast.Global, ast.Nonlocal)
+) -> Names:
     """The names in a function's `global` and `nonlocal` statements."""
-    return frozenset(name for node in walk(body) if isinstance(node, kind) for name in node.names)
+    return frozenset(name for node in walk(body) if isinstance(node, kinds) for name in node.names)
 
 
-def parameters(function: Any) -> list[str]:
+def parameters(function: Function) -> list[str]:
     given = function.args
     every = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
     return [parameter.arg for parameter in every if parameter]
 
 
-def reads(node: Any) -> Names:
+def reads(node: Code | None) -> Names:
     """The outside names that code reads. A function counts as reading them where it is made."""
-    if isinstance(node, list):
+    if isinstance(node, Sequence):
         return NOTHING.union(*map(reads, node))
     if isinstance(node, ast.Name):
         return frozenset([node.id]) if isinstance(node.ctx, ast.Load) else NOTHING
@@ -66,20 +70,21 @@ def reads(node: Any) -> Names:
 class Flow:
     """The data flow of one function's body, which must have no jumps left in it."""
 
-    def __init__(self, body: list[ast.stmt]) -> None:
+    def __init__(self, body: list[ast.stmt], stops: Stops) -> None:
+        self.stops = stops
         self.shared = declared(body)  # Names that outlive the call.
         self.after: dict[ast.AST, Names] = {}  # What is needed once an `if` or a loop has ended.
         self.within: dict[ast.AST, Names] = {}  # What is needed when a step of a loop starts.
         # What calling each inner function reads and writes, by the name that it is known by.
         self._closures: dict[str, tuple[Names, Names]] = {}
         for node in walk(body):
-            function: Any = node.value if isinstance(node, ast.Assign) else node
+            function = node.value if isinstance(node, ast.Assign) else node
             if isinstance(function, _FUNCTIONS):
-                effects = reads(function), declared(function.body, ast.Nonlocal)
+                effects = reads(function), declared(function.body, (ast.Nonlocal,))
                 self._closures.update(dict.fromkeys(writes(node), effects))
         self._block(body, NOTHING, self.shared)
 
-    def reads(self, node: Any) -> Names:
+    def reads(self, node: Code) -> Names:
         """Like `reads`, with what the inner functions that the code names will read."""
         found = new = reads(node)
         while new:
@@ -88,7 +93,7 @@ class Flow:
             found |= new
         return found
 
-    def writes(self, node: Any) -> Names:
+    def writes(self, node: Code) -> Names:
         """Like `writes`, with what the inner functions that the code names will assign."""
         called = [self._closures[name][1] for name in self.reads(node) if name in self._closures]
         return writes(node).union(*called)
@@ -99,7 +104,7 @@ class Flow:
             live = self._statement(statement, live | always, always)
         return live | always
 
-    def _statement(self, node: Any, live: Names, always: Names) -> Names:
+    def _statement(self, node: ast.stmt, live: Names, always: Names) -> Names:
         self.after[node] = live
         if isinstance(node, ast.If):
             arms = self._block(node.body, live, always) | self._block(node.orelse, live, always)
@@ -121,15 +126,18 @@ class Flow:
             return live.union(self.reads(node.subject), *cases)
         return self._before(node, live)
 
-    def _before(self, node: Any, live: Names) -> Names:
+    def _before(self, node: Code, live: Names) -> Names:
         return (live - writes(node)) | self.reads(node)
 
-    def _loop(self, node: Any, live: Names, always: Names) -> Names:
-        is_for, stop = isinstance(node, ast.For), frozenset(filter(None, [node.stop]))
+    def _loop(self, node: ast.For | ast.While, live: Names, always: Names) -> Names:
+        stop = frozenset(filter(None, [self.stops[node]]))
         within = NOTHING
         for _ in range(2):  # The second pass knows what the next step needs.
-            between = stop | (live | within if is_for else self._before(node.test, live | within))
-            within = self._block(node.body, between, always)
-            within = self._before(node.target, within) if is_for else within
+            if isinstance(node, ast.For):
+                between = stop | live | within
+                within = self._before(node.target, self._block(node.body, between, always))
+            else:
+                between = stop | self._before(node.test, live | within)
+                within = self._block(node.body, between, always)
         self.within[node] = within
-        return between | self.reads(node.iter) if is_for else between
+        return between | self.reads(node.iter) if isinstance(node, ast.For) else between

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN
@@ -13,12 +13,14 @@ from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.math import arithmetic
 from tapeflow._src.transforms.autograph.conditions import is_traced, truth
 
+Function = Callable[..., object]
 
-def _len(x: Any) -> Any:
+
+def _len(x: Tensor) -> int | Tensor:
     return shape(x)[0] if x.dims is None or x.dims[:1] == (UNKNOWN,) else len(x)
 
 
-def _range(*bounds: Any) -> Tensor:
+def _range(*bounds: TensorLike) -> Tensor:
     start, stop, step = to_tensors(*(0, *bounds, 1)[len(bounds) > 1 :][:3])
     # Unlike tf.range, it is empty if its step leads away from its end.
     return creation.range(start, start + (stop - start) * _sign_agrees(stop - start, step), step)
@@ -28,16 +30,18 @@ def _sign_agrees(a: Tensor, b: Tensor) -> Tensor:
     return arithmetic.cast((a > 0) == (b > 0), a.dtype)
 
 
-def _extremum(builtin: Any, pairwise: Any) -> Callable[..., Any]:
-    def overload(*args: Any) -> Any:
+def _extremum(
+    builtin: Callable[..., Tensor], pairwise: Callable[[Tensor, Tensor], Tensor]
+) -> Callable[..., Tensor]:
+    def overload(*args: Tensor) -> Tensor:
         values = list(args[0]) if len(args) == 1 else args
         return functools.reduce(pairwise, values) if values else builtin(values)
 
     return overload
 
 
-def _overloaded(builtin: Any, overload: Any) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+def _overloaded(builtin: Function, overload: Function) -> Function:
+    def call(*args: object, **kwargs: object) -> object:
         if kwargs or not any(map(is_traced, args)):
             return builtin(*args, **kwargs)
         return overload(*(to_tensor(x) if is_traced(x) else x for x in args))
@@ -45,15 +49,13 @@ def _overloaded(builtin: Any, overload: Any) -> Callable[..., Any]:
     return call
 
 
-OVERLOADS = {
-    id(builtin): _overloaded(builtin, overload)
-    for builtin, overload in [
-        (bool, truth),
-        (float, lambda x: x if x.dtype.is_floating else arithmetic.cast(x, dtypes.float32)),
-        (int, lambda x: x if x.dtype.is_integer else arithmetic.cast(x, dtypes.int32)),
-        (len, _len),
-        (max, _extremum(max, arithmetic.maximum)),
-        (min, _extremum(min, arithmetic.minimum)),
-        (range, _range),
-    ]
-}
+_ON_TENSORS: list[tuple[Function, Function]] = [
+    (bool, truth),
+    (float, lambda x: x if x.dtype.is_floating else arithmetic.cast(x, dtypes.float32)),
+    (int, lambda x: x if x.dtype.is_integer else arithmetic.cast(x, dtypes.int32)),
+    (len, _len),
+    (max, _extremum(max, arithmetic.maximum)),
+    (min, _extremum(min, arithmetic.minimum)),
+    (range, _range),
+]
+OVERLOADS = {id(builtin): _overloaded(builtin, overload) for builtin, overload in _ON_TENSORS}

@@ -20,7 +20,7 @@ class Attribute:
     owner: Any
     key: Any
 
-    def _read(self) -> Any:
+    def _read(self) -> object:
         return getattr(self.owner, self.key)
 
     def _write(self, value: object) -> None:
@@ -47,7 +47,7 @@ class Attribute:
 class Item(Attribute):
     """An item of a list or a dict, such as a global variable."""
 
-    def _read(self) -> Any:
+    def _read(self) -> object:
         return self.owner[self.key]
 
     def _write(self, value: object) -> None:

@@ -10,16 +10,24 @@ import contextlib
 from typing import Any
 
 from tapeflow._src.transforms.autograph import names
-from tapeflow._src.transforms.autograph.jumps import Block, jumps_in, template, without_jumps
-from tapeflow._src.transforms.autograph.names import Flow, Names
+from tapeflow._src.transforms.autograph.jumps import (
+    Block,
+    Located,
+    jumps_in,
+    template,
+    without_jumps,
+)
+from tapeflow._src.transforms.autograph.names import Flow, Names, Stops
 from tapeflow._src.transforms.autograph.source import Definition, Unconvertible
 
 RUNTIME = "_tf_runtime"
 _KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp
 
 
-def _expression(text: str, place: Any, **parts: Any) -> ast.expr:
-    return template(text, place, **parts)[0].value  # type: ignore[attr-defined, no-any-return]
+def _expression(text: str, place: Located, **parts: ast.expr) -> ast.expr:
+    (statement,) = template(text, place, **parts)
+    assert isinstance(statement, ast.Expr)
+    return statement.value
 
 
 def _binds(node: ast.AST) -> bool:
@@ -72,11 +80,11 @@ def rewrite(function: Definition, class_name: str) -> None:
     """Converts a function in place. `class_name` is what its private names are mangled with."""
     _check(function)
     if isinstance(function, ast.Lambda):
-        function.body = _Rewriter(function, [], class_name).visit(function.body)
+        function.body = _Rewriter(function, [], {}, class_name).visit(function.body)
         return
     docstring = function.body[:1] if ast.get_docstring(function, clean=False) else []
-    body = without_jumps(function.body)
-    rewriter = _Rewriter(function, body, class_name)
+    body, stops = without_jumps(function.body)
+    rewriter = _Rewriter(function, body, stops, class_name)
     # A name that only inner functions assign has to be declared local here.
     lines = [f"{name}: None" for name in sorted(names.writes(body) - rewriter.flow.shared)]
     lines += [f"global {name}" for name in rewriter.globals]
@@ -85,23 +93,25 @@ def rewrite(function: Definition, class_name: str) -> None:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: Definition, body: Block, class_name: str) -> None:
-        self.flow, self.globals = Flow(body), names.declared(body, ast.Global)
+    def __init__(self, function: Definition, body: Block, stops: Stops, class_name: str) -> None:
+        self.flow, self.globals = Flow(body, stops), names.declared(body, (ast.Global,))
         self.first_parameter = names.parameters(function)[:1]
         self.own = names.writes(body) - self.flow.shared - set(names.parameters(function))
         self.class_name = class_name
 
     def block(self, block: Block) -> Block:
-        return self.generic_visit(ast.Module(block, [])).body  # type: ignore[attr-defined, no-any-return]
+        self.generic_visit(module := ast.Module(block, []))
+        return module.body
 
     def _function(self, header: str, block: Block, place: ast.stmt) -> ast.stmt:
         lines = [
             f"{'global' if name in self.globals else 'nonlocal'} {name}"
             for name in sorted(names.writes(block))
         ]
-        function: Any = template(f"def {header}: {'; '.join(lines) or 'pass'}", place)[0]
+        (function,) = template(f"def {header}: {'; '.join(lines) or 'pass'}", place)
+        assert isinstance(function, ast.FunctionDef)
         function.body += self.block(block)
-        return function  # type: ignore[no-any-return]
+        return function
 
     def _mangled(self, name: str) -> str:
         private = name.startswith("__") and not name.endswith("__") and self.class_name.strip("_")
@@ -144,8 +154,9 @@ class _Rewriter(ast.NodeTransformer):
             *template(call, node, TEST=self.visit(node.test)),
         ]
 
-    def _loop(self, node: Any, kind: str, head: ast.expr, body: Block, header: str) -> Block:
-        stop = f"lambda: {node.stop}" if node.stop else None
+    def _loop(self, node: ast.stmt, kind: str, head: ast.expr, body: Block, header: str) -> Block:
+        flag = self.flow.stops[node]
+        stop = f"lambda: {flag}" if flag else None
         call = f"{RUNTIME}.{kind}(HEAD, _tf_step, {stop}, {self._state(node)})"
         return [self._function(header, body, node), *template(call, node, HEAD=self.visit(head))]
 
@@ -170,12 +181,12 @@ class _Rewriter(ast.NodeTransformer):
             return template("pass", node)
         return template("X = Y", node, X=self.visit(node.target), Y=self.visit(node.value))
 
-    def visit_Global(self, node: Any) -> Block:
+    def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Block:
         return template("pass", node)  # `rewrite` has moved it to the top.
 
     visit_Nonlocal = visit_Global  # noqa: N815
 
-    def visit_FunctionDef(self, node: Any) -> Any:
+    def visit_FunctionDef(self, node: Definition) -> Definition:
         # If it fails and is called, that finds the reason again and remembers it.
         with contextlib.suppress(Unconvertible):
             rewrite(node, self.class_name)
@@ -183,7 +194,7 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Lambda = visit_FunctionDef  # noqa: N815
 
-    def visit_ClassDef(self, node: Any) -> Any:
+    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
         return node  # Methods are converted when they are called.
 
     visit_AsyncFunctionDef = visit_ClassDef  # noqa: N815
@@ -255,4 +266,4 @@ class _Rewriter(ast.NodeTransformer):
             link: Any = _expression("(lambda a, b: a < b, lambda: X)", node, X=operand)
             link.elts[0].body.ops = [operator]
             call.args.append(link)
-        return call  # type: ignore[no-any-return]
+        return call

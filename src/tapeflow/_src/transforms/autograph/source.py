@@ -39,7 +39,7 @@ def _definitions(node: ast.AST, line: int) -> Iterator[Definition]:
 
 def _spans(node: ast.Lambda, code: CodeType) -> bool:
     """Whether the body of a lambda holds every instruction of the code."""
-    body: Any = node.body
+    body = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
     places: Any = [place for place in code.co_positions() if place[3]]
     return all(start <= (line, left) and (last, right) <= end for line, last, left, right in places)
@@ -59,7 +59,7 @@ def _was_edited(code: CodeType, text: str) -> bool:
     return not any(code == other for other in compiled)
 
 
-def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
+def definition_of(code: CodeType, namespace: dict[str, object]) -> Definition:
     """The tree of a function, which the caller may change."""
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, namespace))
@@ -76,7 +76,7 @@ def definition_of(code: CodeType, namespace: dict[str, Any]) -> Definition:
         found = [node for node in found if getattr(node, "name", None) == code.co_name]
     if not found:
         raise Unconvertible("its source code is not available")
-    return _copy(found[-1])  # type: ignore[no-any-return]
+    return _copy(found[-1])
 
 
 def _copy(node: Any) -> Any:

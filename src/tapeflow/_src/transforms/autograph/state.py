@@ -95,7 +95,7 @@ class State:
         """Sets what is needed, and unsets the rest, which depends on what the graph will do."""
         self.write(dict.fromkeys(self.places, MISSING) | values)
 
-    def outcome(self, block: Callable[[], Any]) -> "Outcome":
+    def outcome(self, block: Callable[[], object]) -> "Outcome":
         """Traces a block, and then puts every place back as it was."""
         before = self.read()
         try:
@@ -122,7 +122,7 @@ class Outcome:
         again = dict(zip(self._staged, self._flat.pack(self._traced()), strict=True))
         return {label: again.get(id(leaf), leaf) for label, leaf in leaves.items()}
 
-    def stand_in(self, name: str) -> Any:
+    def stand_in(self, name: str) -> object:
         """A value like `values[name]`, for where the program will never look at it."""
         outputs = self._traced.graph.outputs[: sum(self._traced.present)]
         if not all(x.type.concrete for x in outputs):
@@ -146,13 +146,13 @@ def _without_effects() -> Iterator[None]:
         trace.pure = before
 
 
-def _is_staged(leaf: Any) -> bool:
+def _is_staged(leaf: object) -> bool:
     if isinstance(leaf, Symbol):
         return bool(leaf.trace.open)
     return isinstance(leaf, Composite | IndexedSlices)
 
 
-def can_vary(leaf: Any) -> bool:
+def can_vary(leaf: object) -> bool:
     """Whether a graph can compute a value of this kind."""
     kinds = (
         Tensor | VariableBase | Composite | numbers.Number | str | bytes | np.ndarray | np.generic
@@ -164,14 +164,14 @@ def title(name: str) -> str:
     return "the return value" if name == RESULT else name
 
 
-def labelled(name: str, value: Any) -> tuple[Values, nest.Structure]:
+def labelled(name: str, value: object) -> tuple[Values, nest.Structure]:
     """The leaves of a value under names that messages can use, and its structure."""
     leaves, structure = nest.split(value)
     labels = (title(name) + "".join(f"[{key}]" for key in path) for path in structure.paths())
     return dict(zip(labels, leaves, strict=True)), structure
 
 
-def described(value: Any) -> str:
+def described(value: object) -> str:
     if value is MISSING:
         return "undefined"
     return repr(nest.map_structure(lambda x: x.type if isinstance(x, Tensor) else x, value))
