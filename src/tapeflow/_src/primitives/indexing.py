@@ -49,13 +49,17 @@ def _positions(
 class GatherParams(NamedTuple):
     axis: int
     batch: int
+    # A user's lookup of rows, whose gradient is IndexedSlices. Many other ops are made of gathers.
+    lookup: bool = False
 
 
 class Gather(Primitive[GatherParams]):
     name = "gather"
 
-    def __call__(self, table: Tensor, indices: Tensor, axis: int = 0, batch: int = 0) -> Tensor:
-        return self.bind(table, indices, params=GatherParams(axis, batch))
+    def __call__(
+        self, table: Tensor, indices: Tensor, axis: int = 0, batch: int = 0, lookup: bool = False
+    ) -> Tensor:
+        return self.bind(table, indices, params=GatherParams(axis, batch, lookup))
 
     def infer(self, types: Sequence[TensorType], params: GatherParams) -> TensorType:
         table, indices = types
@@ -71,12 +75,14 @@ class Gather(Primitive[GatherParams]):
 
     def transpose(self, call: Call[GatherParams], cotangent: Tensor, index: int) -> Tensor:
         (table, indices), params = call.inputs, call.params
-        return scatter(zeros(table.type), indices, cotangent, "add", params.axis, params.batch)
+        adding = ScatterParams("add", params.axis, params.batch, params.lookup)
+        return scatter.bind(zeros(table.type), indices, cotangent, params=adding)
 
     def batch(self, call: Call[GatherParams], batched: Sequence[bool], size: int) -> Tensor:
         (table, indices), axis, batch = call.inputs, call.params.axis, call.params.batch
         if not batched[0]:
-            return move_axis(self(table, move_axis(indices, 0, batch), axis, batch), axis, 0)
+            picked = self.bind(table, move_axis(indices, 0, batch), params=call.params)
+            return move_axis(picked, axis, 0)
         if not batched[1] and not batch:
             return self(table, indices, axis + 1)
         table, indices = with_batch(call.inputs, batched, size)
@@ -90,6 +96,7 @@ class ScatterParams(NamedTuple):
     how: str
     axis: int
     batch: int
+    lookup: bool = False  # Whether it is the transpose of a gather that has this flag.
 
 
 class Scatter(Primitive[ScatterParams]):
@@ -132,7 +139,7 @@ class Scatter(Primitive[ScatterParams]):
         axis, batch = call.params.axis, call.params.batch
         d_table, d_updates = or_zeros(tangents[0], table), or_zeros(tangents[2], updates)
         if how in ("add", "set"):
-            return self(d_table, indices, d_updates, how, axis, batch)
+            return self.bind(d_table, indices, d_updates, params=call.params)
         # The tangent of an extremum is the mean of those of the elements that tie for it.
         kept = equal(table, call.output)
         wins = equal(updates, gather(call.output, indices, axis, batch))
@@ -148,7 +155,7 @@ class Scatter(Primitive[ScatterParams]):
             if how == "set":  # What was overwritten has no effect on the result.
                 return self(cotangent, indices, zeros(updates.type), how, axis, batch)
             return cotangent
-        picked = gather(cotangent, indices, axis, batch)
+        picked = gather(cotangent, indices, axis, batch, call.params.lookup)
         if how == "add" or indices.type.size == 1:
             return picked
         return select(_last_writers(table, indices, axis, batch), picked, 0)

@@ -48,4 +48,4 @@ def gather(
     table, positions = to_tensor(params), to_tensor(indices)
     batch = batch_dims + len(positions.dims) if batch_dims < 0 else batch_dims
     axis = to_axis(batch if axis is None else axis, len(table.dims))
-    return indexing.gather(table, positions, axis, batch if axis else 0)
+    return indexing.gather(table, positions, axis, batch if axis else 0, lookup=axis == 0)
