@@ -132,10 +132,10 @@ class Sweep {
     for (size_t i = entry.input_count; i < entry.serials.size(); ++i) {
       cotangents.push_back(take(entry.serials[i], true));
     }
-    Refs shares = to_refs(call_python(entry.executable.get(), to_tuple(cotangents).get()).get());
-    for (size_t i = 0; i < std::min(shares.size(), entry.input_count); ++i) {
-      if (shares[i].get() != Py_None && needed_.count(entry.serials[i]))
-        add(entry.serials[i], std::move(shares[i]));
+    Refs found = to_refs(call_python(entry.executable.get(), to_tuple(cotangents).get()).get());
+    for (size_t i = 0; i < std::min(found.size(), entry.input_count); ++i) {
+      if (found[i].get() != Py_None && needed_.count(entry.serials[i]))
+        add(entry.serials[i], std::move(found[i]));
     }
   }
 

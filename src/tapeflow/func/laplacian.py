@@ -15,13 +15,13 @@ from typing import Any
 
 import tapeflow as tf
 from tapeflow._src._native import Executable
-from tapeflow._src.autodiff.jvp import carries_derivatives, forward_executable
+from tapeflow._src.autodiff.jvp import Forward, carries_derivatives, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
 from tapeflow._src.deferred.pending import Pending, apply, defer, repeated
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import Values, attributed_to, build, replay, replay_node
-from tapeflow._src.ir.primitive import executable_for
+from tapeflow._src.ir.primitive import Tangents, executable_for, given
 from tapeflow._src.ir.types import Tensor, TensorType, example_type, is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul_no_nan
@@ -29,6 +29,7 @@ from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import Elementwise, accumulate, add, cast
 from tapeflow._src.primitives.lists import sum_items
 from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util import nest
 from tapeflow.func.jacobians import arranged, outputs_first, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
@@ -83,22 +84,22 @@ class _Jets:
         sums = [self.second.get(x) for x in node.inputs]
         if any(s is not None for s in sums):
             linear, chosen, reached = _jvp_of(executable, sums)
-            shares = linear(*[(*primals, *sums)[i] for i in chosen])
-            self._add([node.outputs[i] for i in reached], shares)
+            carried = linear(*given([(*primals, *sums)[i] for i in chosen]))
+            self._add([node.outputs[i] for i in reached], carried)
 
         # D²p is the jvp of the jvp, in which the point moves along J and the tangent stays.
         motion = [self.first.get(symbols[i]) if i < len(primals) else None for i in picks]
         if any(m is not None for m in motion):
             curved, chosen, reached = _jvp_of(jvp, motion)
             flags = [*per_direction, *[True] * (len(results) + len(motion))]
-            given = [(*arguments, *results, *motion)[i] for i in chosen]
-            terms = self._along_all(curved, given, [flags[i] for i in chosen])
+            inputs = [(*arguments, *results, *motion)[i] for i in chosen]
+            terms = self._along_all(curved, inputs, [flags[i] for i in chosen])
             self._add([moved[i] for i in reached], list(map(self._summed, terms)))
 
     def _along_all(
-        self, executable: Executable, inputs: list[Any], batched: list[bool]
+        self, executable: Executable, inputs: Tangents, batched: list[bool]
     ) -> list[Tensor]:
-        outputs, flags = vectorize(executable.graph, inputs, batched, self.directions)
+        outputs, flags = vectorize(executable.graph, given(inputs), batched, self.directions)
         pairs = zip(outputs, flags, strict=True)
         return [y if has_axis else repeated(y, self.directions) for y, has_axis in pairs]
 
@@ -108,12 +109,12 @@ class _Jets:
 
         return apply(summed, [along_directions], example_type(along_directions.type))
 
-    def _add(self, symbols: Sequence[Symbol], shares: Sequence[Tensor]) -> None:
-        for y, share in zip(symbols, shares, strict=True):
-            self.second[y] = accumulate(self.second[y], share) if y in self.second else share
+    def _add(self, symbols: Sequence[Symbol], terms: Sequence[Tensor]) -> None:
+        for y, term in zip(symbols, terms, strict=True):
+            self.second[y] = accumulate(self.second[y], term) if y in self.second else term
 
 
-def _jvp_of(executable: Executable, tangents: Sequence[Any]) -> tuple[Executable, Any, list[int]]:
+def _jvp_of(executable: Executable, tangents: Tangents) -> Forward:
     return forward_executable(executable, tuple(t is not None for t in tangents))
 
 
@@ -124,13 +125,13 @@ def _unit_directions(x: Tensor, start: int, count: int) -> Tensor:
 
 
 def _propagate(
-    graph: Graph, results: int, positions: list[int | None], *given: Tensor
+    graph: Graph, results: int, positions: list[int | None], *operands: Tensor
 ) -> list[Tensor]:
     """The graph's outputs, then the Laplacians of its results, then their Jacobians by source.
 
     It is given the graph's inputs, and then the sources, which are at `positions` among those.
     """
-    inputs, sources = given[: len(graph.inputs)], given[len(graph.inputs) :]
+    inputs, sources = operands[: len(graph.inputs)], operands[len(graph.inputs) :]
     if graph.dynamic:
         general = graph
         graph = build(lambda *values: replay(general, values), [x.type for x in inputs])
@@ -160,16 +161,16 @@ def _block_type(y: TensorType, x: TensorType) -> TensorType:
     return TensorType(y.dtype, None if y.dims is None or x.dims is None else (*y.dims, *x.dims))
 
 
-def _staged(chosen: Parameters, call: Callable[[], Any], full_output: bool) -> Any:
+def _staged(chosen: Parameters, call: Callable[[], TensorNest], full_output: bool) -> Any:
     traced, positions = trace_with(chosen, lambda: split_aux(call(), False)[0])
     sources, count = [tf.convert_to_tensor(x) for x in chosen.leaves], sum(traced.present)
-    given, own = [*traced.captured_values(), *sources], traced.graph.output_types
+    operands, own = [*traced.captured_values(), *sources], traced.graph.output_types
     types = [*own, *own[:count], *(_block_type(y, x.type) for x in sources for y in own[:count])]
-    moving = frozenset(i for i, x in enumerate(given) if x.dtype.differentiable)
+    moving = frozenset(i for i, x in enumerate(operands) if x.dtype.differentiable)
     depends = [moving if t.dtype.differentiable else frozenset() for t in types]
     function = functools.partial(_propagate, traced.graph, count, positions)
     pending = Pending(function, types, depends, effectful=traced.graph.effectful, name="laplacian")
-    found = defer(pending, given)
+    found = defer(pending, operands)
     value, rest = traced.finish(found[: len(own)]), found[len(own) :]
     total = nest.split(value)[1].unflatten(rest[:count])
     if not full_output:
@@ -178,18 +179,33 @@ def _staged(chosen: Parameters, call: Callable[[], Any], full_output: bool) -> A
     return value, arranged(value, chosen, blocks), total
 
 
-def laplacian(f: Callable[..., Any], argnums: Argnums = 0, full_output: bool = False) -> Any:
-    """Returns a function that gives the trace of the Hessian of `f` in `args[argnums]`.
+def laplacian(
+    f: Callable[..., TensorNest], argnums: Argnums = 0, full_output: bool = False
+) -> Callable[..., Any]:
+    """Makes a function that gives the Laplacian of `f`: the trace of its Hessian.
 
-    Each element of the result of `f` has its own. With `full_output`, the function gives the
-    value, the Jacobian and the Laplacian, which one forward pass computes together.
+    One forward pass carries the value, the Jacobian and the Laplacian together, and no Hessian is
+    formed. `f` is traced at every call, so put the call inside `tf.function` where speed matters.
 
-    >>> float(tf.func.laplacian(lambda x: tf.reduce_sum(x**3))(tf.constant([1.0, 2.0])))
-    18.0
+    Args:
+        f: A function of tensors, or of nests of them. Its results may be complex.
+        argnums: The position of the argument to differentiate in, or a tuple of positions. Such an
+            argument is a nest of real tensors, arrays and variables, or a module, which stands for
+            the list of its trainable variables. The sum runs over all their elements.
+        full_output: Whether to return the value and the Jacobian too, which cost no more.
+
+    Returns:
+        A function of the arguments of `f`. It returns a nest like the result of `f`, with the
+        Laplacian of each element, or with `full_output` `(value, jacobian, laplacian)`. The
+        Jacobian is laid out as by `jacrev`. It raises TypeError for a complex argument.
+
+    Examples:
+        >>> float(tf.func.laplacian(lambda x: tf.reduce_sum(x**3))(tf.constant([1.0, 2.0])))
+        18.0
     """
 
     @functools.wraps(f, updated=())
-    def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
+    def trace_of_hessian(*args: object, **kwargs: object) -> Any:
         chosen, call = select(f, argnums, *arrays_as_tensors((args, kwargs)))
         if any(x.dtype.is_complex for x in chosen.leaves):
             raise TypeError("a Laplacian needs real inputs")

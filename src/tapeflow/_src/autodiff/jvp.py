@@ -1,19 +1,27 @@
 """Forward mode: carrying tangents through a graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute
-from tapeflow._src.ir.primitive import as_list
+from tapeflow._src.ir.primitive import Primitive, Tangents, as_list, given
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import broadcast
 
 
-def node_jvp(primitive: Any, call: Call, tangents: Sequence[Any]) -> list[Any]:
+class Forward(NamedTuple):
+    """The forward derivative of an executable, when certain inputs have tangents."""
+
+    executable: Executable
+    picks: tuple[int, ...]  # Its arguments' positions in (inputs, outputs, tangents of the inputs).
+    targets: list[int]  # The outputs whose tangents it returns.
+
+
+def node_jvp(primitive: Primitive, call: Call, tangents: Tangents) -> list[Tensor | None]:
     """The tangent of each output of one call, in that output's shape."""
-    results = as_list(primitive.jvp(call, tangents))
+    results: list[Tensor | None] = as_list(primitive.jvp(call, tangents))
     # Only `tf.gradients` in a Graph gives integers a tangent.
     integers = any(t is not None and t.dtype.is_integer for t in tangents)
     for i, (tangent, output) in enumerate(zip(results, call.outputs, strict=True)):
@@ -32,8 +40,8 @@ def push_forward(
     graph: Graph,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor] | None,
-    tangents: Sequence[Any],
-) -> list[Any]:
+    tangents: Tangents,
+) -> list[Tensor | None]:
     """The tangents of a call's outputs, with None for zero. Values not given are recomputed."""
     values = recompute(graph, inputs, outputs)
     found = {x: t for x, t in zip(graph.inputs, tangents, strict=True) if t is not None}
@@ -50,16 +58,11 @@ def push_forward(
     return [found.get(x) for x in graph.outputs]
 
 
-def forward_executable(
-    executable: Executable, present: tuple[bool, ...]
-) -> tuple[Executable, tuple[int, ...], list[int]]:
-    """The executable that gives a call's output tangents, when the inputs in `present` have one.
-
-    Also returns the positions of its arguments in (inputs, outputs, tangents of the inputs), and
-    the outputs that its results belong to.
-    """
-    if ("forward", present) in executable.derived:
-        return executable.derived["forward", present]  # type: ignore[no-any-return]
+def forward_executable(executable: Executable, present: tuple[bool, ...]) -> Forward:
+    """The executable that gives a call's output tangents, when the inputs in `present` have one."""
+    known: Forward | None = executable.derived.get(("forward", present))
+    if known is not None:
+        return known
     graph = executable.graph
     targets: list[int] = []
     count = len(graph.inputs)
@@ -68,9 +71,9 @@ def forward_executable(
         tangents = [t if p else None for t, p in zip(values[-count:], present, strict=True)]
         results = push_forward(graph, values[:count], values[count:-count], tangents)
         targets.extend(i for i, t in enumerate(results) if t is not None)
-        return [results[i] for i in targets]
+        return given(results)
 
     types = graph.input_types + graph.output_types + graph.input_types
     derived, picks = build(jvp, types, graph.options).without_unused_inputs()
-    entry = executable.derived["forward", present] = Executable(derived), picks, targets
+    entry = executable.derived["forward", present] = Forward(Executable(derived), picks, targets)
     return entry

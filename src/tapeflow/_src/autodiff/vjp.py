@@ -2,70 +2,47 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Executable
-from tapeflow._src.autodiff.jvp import carries_derivatives, node_jvp
+from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
+from tapeflow._src.autodiff.transpose import Cotangents, add_cotangent, transposed_jvp
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay_node
-from tapeflow._src.ir.trace import active_trace, recording
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.primitive import Primitive, Tangents, given
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.elementwise import accumulate
-from tapeflow._src.primitives.reductions import sum_to
 
 # How the native sweep describes each input and output of a tape entry. An input that has a
-# cotangent already gets it back with the new share added, in place where that is possible.
+# cotangent already gets it back with the new part added, in place where that is possible.
 _ABSENT, _WANTED, _HAS_COTANGENT = range(3)
 
 
-def _add_to(sums: dict[Symbol, Tensor], key: Symbol, share: Tensor | None) -> None:
-    if share is not None:
-        sums[key] = accumulate(sums[key], share) if key in sums else share
+# The input that a result of a backward pass is for. One that comes with its type has two results:
+# some rows of its cotangent, and their indices.
+_Target = int | tuple[int, TensorType]
 
 
-def _transposed_jvp(
-    primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
-) -> list[Any]:
-    """Stages the jvp on tangents that have no value, then walks its linear nodes backwards."""
-    trace = active_trace()
-    tangents = [
-        Symbol(x.type, trace) if w else None for x, w in zip(call.inputs, wanted, strict=True)
-    ]
-    start = len(trace.nodes)
-    results = node_jvp(primitive, call, tangents)
-    linear = {t for t in tangents if t is not None}
-    linear_nodes, staged = [], trace.nodes[start:]
-    del trace.nodes[start:]
-    for node in staged:
-        if linear.isdisjoint(node.inputs):
-            trace.nodes.append(node)
-        else:
-            linear.update(node.outputs)
-            linear_nodes.append(node)
+class Backward(NamedTuple):
+    """The backward pass of an executable for certain states, as the native sweep reads it."""
 
-    sums: dict[Symbol, Tensor] = {}
-    for result, cotangent in zip(results, cotangents, strict=True):
-        if result is not None:
-            _add_to(sums, result, cotangent)
-    for node in reversed(linear_nodes):
-        if (cotangent := sums.pop(node.output, None)) is None:
-            continue
-        for index, x in enumerate(node.inputs):
-            if x in linear:
-                _add_to(sums, x, sum_to(node.primitive.transpose(node, cotangent, index), x.dims))
-    return [None if t is None else sums.get(t) for t in tangents]
+    executable: Executable
+    # Its arguments' positions in (inputs, outputs, cotangents of inputs, cotangents of outputs).
+    picks: tuple[int, ...]
+    targets: tuple[_Target, ...]
 
 
 def node_vjp(
-    primitive: Any, call: Call, cotangents: Sequence[Any], wanted: Sequence[bool]
-) -> Sequence[Any]:
+    primitive: Primitive, call: Call, cotangents: Tangents, wanted: Sequence[bool]
+) -> Tangents:
     """The cotangent of each wanted input of one call. Needs a trace that has no recorders."""
-    shares = primitive.vjp(call, cotangents, wanted)
-    if shares is NotImplemented:
-        return _transposed_jvp(primitive, call, cotangents, wanted)
-    return shares  # type: ignore[no-any-return]
+    found = primitive.vjp(call, cotangents, wanted)
+    if found is NotImplemented:
+        return transposed_jvp(primitive, call, cotangents, wanted)
+    return found
 
 
 def _active_nodes(graph: Graph, wanted: Sequence[bool]) -> tuple[list[Node], set[Symbol]]:
@@ -83,19 +60,19 @@ def pull_back(
     graph: Graph,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor] | None,
-    cotangents: Sequence[Any],
+    cotangents: Tangents,
     wanted: Sequence[bool],
-) -> list[Any]:
+) -> list[Tensor | None]:
     """The cotangents of a call's inputs, with None for zero. Values not given are recomputed.
 
     Call it in a trace that has no recorders, which must not see the tangents that stand in.
     """
     values = recompute(graph, inputs, outputs)
     nodes, active = _active_nodes(graph, wanted)
-    sums: dict[Symbol, Tensor] = {}
+    sums: Cotangents = {}
     for x, cotangent in zip(graph.outputs, cotangents, strict=True):
         if x in active:
-            _add_to(sums, x, cotangent)
+            add_cotangent(sums, x, cotangent)
     for node in reversed(nodes):
         incoming = [sums.pop(x, None) for x in node.outputs]
         if all(c is None for c in incoming):
@@ -107,45 +84,44 @@ def pull_back(
         with attributed_to(node):
             if node.primitive.adds_in_place:
                 totals = [sums.pop(x, None) for x in node.inputs]
-                shares = node.primitive.vjp_onto(call, incoming, needed, totals)
+                found = node.primitive.vjp_onto(call, incoming, needed, totals)
             else:
-                shares = node_vjp(node.primitive, call, incoming, needed)
-            for x, share, need in zip(node.inputs, shares, needed, strict=True):
-                _add_to(sums, x, share if need else None)
+                found = node_vjp(node.primitive, call, incoming, needed)
+            for x, cotangent, need in zip(node.inputs, found, needed, strict=True):
+                add_cotangent(sums, x, cotangent if need else None)
     return [sums.get(x) for x in graph.inputs]
 
 
-def _backward_graph(graph: Graph, states: bytes) -> tuple[Graph, tuple[int, ...], tuple[Any, ...]]:
-    """The backward pass, the positions of its arguments, and the inputs that it has results for.
-
-    Positions count through inputs, outputs, cotangents of inputs, and cotangents of outputs. An
-    input that is listed with its type has two results: some rows of its cotangent, and where.
-    """
+def _backward_graph(
+    graph: Graph, states: bytes
+) -> tuple[Graph, tuple[int, ...], tuple[_Target, ...]]:
+    """The graph of a `Backward`, with its picks and targets."""
     count, total = len(graph.inputs), len(states)
-    targets: list[Any] = []
+    targets: list[_Target] = []
 
     def backward(*values: Tensor) -> list[Tensor]:
         pairs = zip(values[total:], states, strict=True)
-        given = [c if state == _HAS_COTANGENT else None for c, state in pairs]
+        sums = [c if state == _HAS_COTANGENT else None for c, state in pairs]
         wanted = [state != _ABSENT for state in states[:count]]
-        shares = pull_back(graph, values[:count], values[count:total], given[count:], wanted)
+        found = pull_back(graph, values[:count], values[count:total], sums[count:], wanted)
         results: list[Tensor] = []
-        for i, share in enumerate(shares):
-            if share is not None and given[i] is None and (rows := rows_of(share)):
-                targets.extend([(i, share.type)] * len(rows))
+        for i, cotangent in enumerate(found):
+            if cotangent is not None and sums[i] is None and (rows := rows_of(cotangent)):
+                targets.extend([(i, cotangent.type)] * len(rows))
                 results.extend(part for pair in rows for part in pair)
-            elif share is not None:
+            elif cotangent is not None:
                 targets.append(i)
-                results.append(share if (so_far := given[i]) is None else accumulate(so_far, share))
+                so_far = sums[i]
+                results.append(cotangent if so_far is None else accumulate(so_far, cotangent))
         return results
 
     types = 2 * (graph.input_types + graph.output_types)
     return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
 
 
-def derive_backward(executable: Executable, states: bytes) -> tuple[Any, ...]:
+def derive_backward(executable: Executable, states: bytes) -> Backward:
     graph, picks, targets = _backward_graph(executable.graph, states)
-    entry = executable.derived[states] = Executable(graph), picks, targets
+    entry = executable.derived[states] = Backward(Executable(graph), picks, targets)
     return entry
 
 
@@ -153,9 +129,9 @@ def call_backward(
     executable: Executable,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    cotangents: Sequence[Any],
+    cotangents: Tangents,
     wanted: Sequence[bool],
-) -> list[Any]:
+) -> list[Tensor | None]:
     """Runs the cached backward pass of one node, where recorders see it. None stands for zero."""
     states = bytes(
         [_WANTED if w else _ABSENT for w in wanted]
@@ -163,8 +139,9 @@ def call_backward(
     )
     backward, picks, targets = executable.derived.get(states) or derive_backward(executable, states)
     values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
-    shares = dict(zip(targets, backward(*[values[i] for i in picks]), strict=True))
-    return [shares.get(i) for i in range(len(inputs))]
+    arguments = given([values[i] for i in picks])
+    found = dict(zip(targets, backward(*arguments), strict=True))
+    return [found.get(i) for i in range(len(inputs))]
 
 
 def _values_read(graph: Graph, seeded: int) -> set[int] | None:

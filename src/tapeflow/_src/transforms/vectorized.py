@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
+from tapeflow._src._native import VariableBase
 from tapeflow._src.batching.vectorize import Fallback, dependents
 from tapeflow._src.control_flow.bodies import Closure, pick, without_effects
 from tapeflow._src.control_flow.chunks import rows_within, vectorize_in_chunks
 from tapeflow._src.control_flow.stacks import item_type, stack_type
 from tapeflow._src.control_flow.staging import common_length
 from tapeflow._src.deferred.pending import Pending, defer, dependencies
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import write_variable
-from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
+from tapeflow._src.dispatch.tracing import compiled, trace_function
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.protocols import RandomStream
@@ -23,6 +25,8 @@ from tapeflow._src.ops.control_flow.loops import sweep
 from tapeflow._src.ops.control_flow.scans import as_elements
 from tapeflow._src.primitives.layout import broadcast, reshape
 from tapeflow._src.util import nest
+
+_Result = TypeVar("_Result")  # A nest, whose leaves a map gives a leading axis.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,19 +42,15 @@ class Plan:
             raise ValueError(f"parallel_iterations must be None or positive, not {self.chunk}")
 
 
-def _batch_size(batches: Sequence[Tensor]) -> Any:
-    """The first size of the arguments. One whose first size is 1 serves every example."""
+def _batch_size(batches: Sequence[Tensor]) -> int:
+    """The first size of the arguments, or UNKNOWN. A first size of 1 serves every example."""
     if not batches:
         raise ValueError("elems must hold at least one tensor")
     return common_length([x for x in batches if not x.dims or x.dims[0] != 1] or batches)
 
 
-def _is_stream(variable: Any) -> bool:
-    return isinstance(variable, RandomStream)
-
-
 def _stage_batched(
-    graph: Graph, inputs: Sequence[Tensor], count: int, streams: dict[int, Any], plan: Plan
+    graph: Graph, inputs: Sequence[Tensor], count: int, streams: dict[int, RandomStream], plan: Plan
 ) -> Sequence[Tensor]:
     """Stages `graph` for a batch of its first `count` inputs, each example with its own streams."""
 
@@ -72,7 +72,9 @@ def _stage_batched(
     return defer(Pending(batched, types, depends, effectful=effectful, name="a map"), inputs)
 
 
-def _specialized(graph: Graph, values: list[Tensor], mapped: list[bool]) -> Any:
+def _specialized(
+    graph: Graph, values: list[Tensor], mapped: list[bool]
+) -> tuple[Graph, list[Tensor], list[bool]]:
     """The graph for the shapes that are known now, with its inputs and which of them are mapped."""
     if not graph.dynamic:
         return graph, values, mapped
@@ -87,20 +89,20 @@ def _specialized(graph: Graph, values: list[Tensor], mapped: list[bool]) -> Any:
     return exact.graph, batches + exact.captures, flags
 
 
-def map_at_once(function: Callable[..., Any], batches: Sequence[Tensor], plan: Plan) -> Any:
+def map_at_once(function: Callable[..., _Result], batches: Sequence[Tensor], plan: Plan) -> _Result:
     """Stages function(*examples) for a whole batch as one pass. Call it in a trace."""
     _batch_size(batches)
     traced = trace_function(function, [item_type(x.type) for x in batches])
     graph, count, results = traced.graph, len(batches), sum(traced.present)
-    streams = {i: x for i, x in enumerate(traced.captures, count) if _is_stream(x)}
-    assigned: dict[int, Any] = {
-        i: v for i, v in enumerate(traced.writes, results) if not _is_stream(v)
+    streams = {i: x for i, x in enumerate(traced.captures, count) if isinstance(x, RandomStream)}
+    assigned = {
+        i: v for i, v in enumerate(traced.writes, results) if not isinstance(v, RandomStream)
     }
     varying = dependents(graph, pick(graph.inputs, [*range(count), *streams]))
     for position, variable in assigned.items():
         if graph.outputs[position] in varying:
             plan.fallback.announce(f"an assignment to {variable.name} for each example")
-            return _assign_in_turn(traced, batches)
+            return map_in_turn(traced, [_stretched(x, batches) for x in batches])
     inputs = [*batches, *traced.captured_values()]
     outputs = _stage_batched(graph.pruned(graph.outputs[:results]), inputs, count, streams, plan)
     if assigned:
@@ -110,7 +112,7 @@ def map_at_once(function: Callable[..., Any], batches: Sequence[Tensor], plan: P
     return traced.pack(outputs)
 
 
-def _assign_once(graph: Graph, inputs: Sequence[Tensor], assigned: dict[int, Any]) -> None:
+def _assign_once(graph: Graph, inputs: Sequence[Tensor], assigned: dict[int, VariableBase]) -> None:
     """Makes the assignments that are the same for every example."""
     part = without_effects(graph.pruned(pick(graph.outputs, assigned)))
     for variable, value in zip(assigned.values(), replay(part, inputs), strict=True):
@@ -118,32 +120,52 @@ def _assign_once(graph: Graph, inputs: Sequence[Tensor], assigned: dict[int, Any
 
 
 @op("x", "*batches")
-def _stretched(x: Any, batches: Any) -> Tensor:
+def _stretched(x: TensorLike, batches: Sequence[TensorLike]) -> Tensor:
     x = to_tensor(x)
     return broadcast(x, (_batch_size(list(map(to_tensor, batches))), *x.dims[1:]))
 
 
-def _assign_in_turn(traced: Traced, batches: Sequence[Tensor]) -> Any:
-    return map_in_turn(traced, [_stretched(x, batches) for x in batches])
-
-
-def map_in_turn(function: Callable[..., Any], batches: Sequence[Tensor]) -> Any:
+def map_in_turn(function: Callable[..., _Result], batches: Sequence[Tensor]) -> _Result:
     """Calls function(*examples) for one example after another, and stacks the results."""
     return sweep(lambda state, examples: (state, function(*examples)), (), list(batches))[1]
 
 
 def vectorized_map(
-    fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
-) -> Any:
+    fn: Callable[..., _Result],
+    elems: Nest[TensorLike],
+    fallback_to_while_loop: bool = True,
+    warn: bool = True,
+) -> _Result:
     """Applies `fn` to each slice of `elems` along its first axis, all at once.
 
-    What cannot be vectorized runs in a loop, with a warning if `warn`. Without
-    `fallback_to_while_loop`, it is an error instead.
+    `fn` is traced for one example at every call, and its ops are rewritten to work on the whole
+    batch. So its Python runs once, on tensors that have no values. It may hold tapes, loops and
+    branches. Each example has random draws of its own. What does not depend on the example is done
+    once, and that includes an assignment to a variable.
+
+    Args:
+        fn: A function of one example, which is nested like `elems`. It returns a nest of tensors.
+        elems: A tensor, or a nest of tensors with the same first size. One whose first size is 1
+            serves every example.
+        fallback_to_while_loop: Whether what cannot be vectorized, such as a callback or an
+            assignment that differs by example, runs in a loop. If not, it is an error.
+        warn: Whether such a loop gives a RuntimeWarning that names its cause.
+
+    Returns:
+        A nest like the result of `fn`, in which each tensor has the examples as its first axis.
+
+    Raises:
+        ValueError: If the first sizes differ, or a loop is needed and is not allowed.
+
+    Examples:
+        >>> rows = tf.constant([[1.0, 2.0], [3.0, 4.0]])
+        >>> tf.vectorized_map(lambda row: tf.tensordot(row, row, 1), rows).numpy().tolist()
+        [5.0, 25.0]
     """
     batches, spec = nest.split(as_elements(elems))
     plan = Plan(fallback=Fallback(fallback_to_while_loop, warn))
 
-    def one_example(*items: Tensor) -> Any:
+    def one_example(*items: Tensor) -> _Result:
         return with_autograph(fn)(spec.unflatten(items))
 
     return compiled(lambda: map_at_once(one_example, batches, plan))
