@@ -1,22 +1,19 @@
 """Finding the gradients that are zero but for the rows that a lookup read."""
 
-from typing import Any
-
 from tapeflow._src._native import Executable
-from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.interpreter import build
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import UNKNOWN, compatible
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import accumulate, identity
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import broadcast
 
-# Many ops are made of gathers, but users expect IndexedSlices of these alone.
-_LOOKUPS = {"gather", "embedding_lookup", "sparse_read"}
+_LOOKUP_GRADIENT = ScatterParams("add", axis=0, batch=0, lookup=True)
 
 
-def _producer(x: Any) -> Any:
+def _producer(x: Tensor) -> Node | None:
     return x.node if type(x) is Symbol else None
 
 
@@ -24,24 +21,37 @@ def _is_zero(x: Tensor) -> bool:
     node = _producer(x)
     if node and node.primitive is broadcast:
         node = _producer(node.inputs[0])
-    return bool(node) and node.primitive is constant and not node.params.value.array.any()
+    return node is not None and node.primitive is constant and not node.params.value.array.any()
 
 
-def _adds_rows(node: Any) -> bool:
-    """Whether a node adds its third input to zeros, at the rows that its second names."""
+def _may_add_rows_later(node: Node) -> bool:
+    """Whether a node is deferred, and has the types of a lookup's gradient."""
+    if not node.primitive.dynamic or len(node.inputs) != 3 or len(node.outputs) != 1:
+        return False
+    (table, indices, values), pending = node.inputs, node.params.pending
+    if pending.static or pending.eager or node.output.type is not table.type:
+        return False
+    if not table.type.concrete or not indices.dtype.is_integer or indices.dims is None:
+        return False
+    rows = (*indices.dims, *table.dims[1:])
+    if values.dims is None:
+        return True
+    return len(values.dims) == len(rows) and all(map(compatible, values.dims, rows))
+
+
+def _adds_rows(node: Node) -> bool:
+    """Whether a node is a lookup's gradient, whose second input names the rows in its third."""
     if node.primitive is scatter:
-        return node.params == ScatterParams("add", axis=0, batch=0) and _is_zero(node.inputs[0])
-    if not node.primitive.dynamic or len(node.inputs) != 3 or node.params.pending.static:
+        return node.params == _LOOKUP_GRADIENT and _is_zero(node.inputs[0])
+    if not _may_add_rows_later(node):
         return False
-    # The gradient of a lookup that waits for the number of its indices: see what it will do.
+    # The gradient of a lookup waits for the number of its indices: see what this node will do.
     table, indices, values = node.inputs
-    if not table.type.concrete or indices.dims is None or len(node.outputs) != 1:
-        return False
     dims = tuple(2 if size is UNKNOWN else size for size in indices.dims)
     guess = [TensorType(indices.dtype, dims), TensorType(values.dtype, (*dims, *table.dims[1:]))]
     try:
         graph = build(node.params.pending.function, [table.type, *guess])
-    except ValueError:  # It looks along another axis.
+    except ValueError:  # It is another op, which does not take these shapes.
         return False
     rows = rows_of(graph.outputs[0]) or []
     return [x.serial for pair in rows for x in pair] == [x.serial for x in graph.inputs[:0:-1]]
@@ -54,7 +64,7 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
         node = _producer(pending.pop())
         if node and node.primitive in (accumulate, identity):
             pending.extend(node.inputs)
-        elif node and node.origin and node.origin.op in _LOOKUPS and _adds_rows(node):
+        elif node and _adds_rows(node):
             found.append((node.inputs[2], node.inputs[1]))
         else:
             return None
