@@ -4,7 +4,7 @@ from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.interpreter import build
 from tapeflow._src.ir.sizes import UNKNOWN, compatible
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import accumulate, identity
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
@@ -31,7 +31,9 @@ def _may_add_rows_later(node: Node) -> bool:
     (table, indices, values), pending = node.inputs, node.params.pending
     if pending.static or pending.eager or node.output.type is not table.type:
         return False
-    if not table.type.concrete or not indices.dtype.is_integer or indices.dims is None:
+    if not table.type.concrete or is_list(table.type):
+        return False
+    if not indices.dtype.is_integer or indices.dims is None:
         return False
     rows = (*indices.dims, *table.dims[1:])
     if values.dims is None:
