@@ -91,7 +91,8 @@ def test_the_gradient_of_a_gather_is_added_in_place():
         return total + gradient(lambda x: tf.sin(tf.gather(x, rows)), x)
 
     compiled = Compiled(f, [50, 3], [50, 3], np.array([4, 4, 9]))
-    assert Take in compiled.kinds and not compiled.counts["add"]
+    sums = [n.output.dims for n in compiled.optimized.nodes if n.primitive.name == "add"]
+    assert Take in compiled.kinds and (50, 3) not in sums
 
 
 def test_transposes_go_into_a_contraction():

@@ -10,13 +10,35 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import tapeflow as tf
 from tapeflow._src._native import VariableBase
+from tapeflow._src.batching.vectorize import dependents
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.protocols import RandomStream
+from tapeflow._src.ir.trace import active_trace
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import (
+    absolute,
+    bitwise_and,
+    div,
+    is_finite,
+    less,
+    less_equal,
+    maximum,
+    minimum,
+    mul,
+)
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import cast, select, stop_gradient
+from tapeflow._src.primitives.layout import concat, insert_axes
+from tapeflow._src.primitives.statistics import norm, variance
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
@@ -28,18 +50,61 @@ Loss = Callable[[Any, Any], Tensor]  # From the parameters and one example, whic
 
 
 def _statistic(
-    summarize: Callable[[Any], Any], loss: Loss, params: ParameterNest, batch: TensorNest
+    summarize: Callable[[Any], Any], gradient: Loss, params: ParameterNest, batch: TensorNest
 ) -> Any:
     params, batch = arrays_as_tensors((params, batch))
-    return compiled(lambda: summarize(vmap(grad(loss), (None, 0))(params, batch)))
+    return compiled(lambda: summarize(vmap(gradient, (None, 0))(params, batch)))
 
 
 @op("*gradients")
 def _norms(gradients: Sequence[Tensor]) -> Tensor:
-    squares = [tf.square(tf.abs(g) if g.dtype.is_complex else g) for g in gradients]
-    sums = [tf.reduce_sum(s, list(range(1, len(s.dims)))) for s in squares]
-    widest = max((s.dtype for s in sums), key=lambda dtype: dtype.size)
-    return tf.sqrt(tf.add_n([tf.cast(s, widest) for s in sums]))
+    """The norm of each example's gradients together, in float64."""
+    reals = [absolute(g) if g.dtype.is_complex else g for g in gradients]
+    parts = [insert_axes(norm(g, range(1, len(g.dims))), [0]) for g in reals]
+    return norm(concat(parts, 0), [0])
+
+
+@op("gradients")
+def _variance(gradients: Tensor) -> Tensor:
+    return variance(gradients, [0])
+
+
+@op("gradients", "norms", "limit")
+def _clipped_sum(gradients: Tensor, norms: Tensor, limit: Tensor) -> Tensor:
+    """The sum of the finite gradients, scaled down to `limit`, in float32 or a wider dtype."""
+    dtype = tf.float32 if gradients.dtype.size < 4 else gradients.dtype
+    tiny, finite = float(np.finfo(dtype.numpy).tiny), is_finite(norms)
+    clipped = bitwise_and(finite, less(limit, norms))
+    # limit / norm may underflow. So a gradient is first brought near 1, and then to the limit.
+    lengths = select(clipped, norms, 1)
+    to_unit = stop_gradient(minimum(maximum(div(1, lengths), tiny), 1 / tiny))
+    to_unit = cast(to_unit, dtype.real_dtype)
+    to_limit = div(select(clipped, limit, 1), mul(lengths, cast(to_unit, tf.float64)))
+    axes = range(len(gradients.dims))
+    kept = select(insert_axes(finite, axes[1:]), cast(gradients, dtype), 0)
+    units = mul(kept, insert_axes(cast(to_unit, dtype), axes[1:]))
+    return contract(cast(to_limit, dtype), units, axes[:1], axes, axes[1:])
+
+
+@op("limit")
+def _checked_limit(limit: Tensor) -> Tensor:
+    check(less_equal(0, limit), "max_norm must not be negative or NaN")
+    return cast(limit, tf.float64)
+
+
+def _forgetting(gradient: Loss) -> Loss:
+    """`gradient`, as `vmap` traces it, without the assignments that differ by example."""
+
+    def forgetful(params: ParameterNest, example: TensorNest) -> Any:
+        result, trace = gradient(params, example), active_trace()
+        streams = [x for source, x in trace.captures.values() if isinstance(source, RandomStream)]
+        private = dependents(Graph(trace.inputs, trace.nodes, []), [*trace.inputs, *streams])
+        for key, (variable, value) in list(trace.writes.items()):
+            if value in private and not isinstance(variable, RandomStream):
+                del trace.writes[key]
+        return result
+
+    return forgetful
 
 
 def per_example_gradients(loss: Loss, params: ParameterNest, batch: TensorNest) -> Any:
@@ -60,11 +125,13 @@ def per_example_gradients(loss: Loss, params: ParameterNest, batch: TensorNest) 
         array([[3., 4.],
                [0., 1.]], dtype=float32)
     """
-    return _statistic(lambda gradients: gradients, loss, params, batch)
+    return _statistic(lambda gradients: gradients, grad(loss), params, batch)
 
 
 def per_example_norms(loss: Loss, params: ParameterNest, batch: TensorNest) -> Tensor:
     """Computes the Euclidean norm of each example's gradient, over all the parameters together.
+
+    A norm that fits its dtype is right even if its square does not.
 
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
@@ -80,15 +147,21 @@ def per_example_norms(loss: Loss, params: ParameterNest, batch: TensorNest) -> T
         >>> tf.func.per_example_norms(lambda w, x: tf.reduce_sum(w * x), w, x).numpy()
         array([5., 1.], dtype=float32)
     """
-    norms: Tensor = _statistic(lambda found: _norms(nest.flatten(found)), loss, params, batch)
+
+    def summarize(gradients: TensorNest) -> Tensor:
+        leaves = nest.flatten(gradients)
+        widest = max((g.dtype.real_dtype for g in leaves), key=lambda dtype: dtype.size)
+        return tf.cast(_norms(leaves), widest)
+
+    norms: Tensor = _statistic(summarize, grad(loss), params, batch)
     return norms
 
 
 def per_example_variance(loss: Loss, params: ParameterNest, batch: TensorNest) -> Any:
     """Computes the variance, over the examples, of each element of the gradient.
 
-    This is the mean squared deviation: the divisor is the number of examples, not one less. It is
-    the difference of two moments, so it loses accuracy where the mean dwarfs the spread.
+    This is the mean squared deviation: the divisor is the number of examples, not one less. It
+    stays accurate where the mean dwarfs the spread.
 
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
@@ -99,13 +172,7 @@ def per_example_variance(loss: Loss, params: ParameterNest, batch: TensorNest) -
     Returns:
         A nest like `params`.
     """
-
-    def variance(g: Tensor) -> Tensor:
-        # The compiler turns each moment into a matrix product, and so never stores `g`. It could
-        # not do that for the deviations from the mean.
-        return tf.nn.relu(tf.reduce_mean(tf.square(g), 0) - tf.square(tf.reduce_mean(g, 0)))
-
-    return _statistic(lambda gradients: mapped(variance, gradients), loss, params, batch)
+    return _statistic(lambda gradients: mapped(_variance, gradients), grad(loss), params, batch)
 
 
 def clipped_gradient(
@@ -119,12 +186,18 @@ def clipped_gradient(
 ) -> Any:
     """Computes the mean of the examples' clipped gradients, with noise if asked, as in DP-SGD.
 
+    Whatever an example holds, it moves the sum by no more than `max_norm`, to rounding. One whose
+    gradient is not finite adds nothing. If `loss` assigns a variable a value that depends on the
+    example or its draws, as batch normalization does, the variable keeps its old value. Random
+    state advances, and each example has draws of its own.
+
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
         params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
             which stands for the list of its trainable variables.
         batch: A nest of arrays, whose first axes all run over the examples.
-        max_norm: A gradient whose norm is larger is scaled down to this norm.
+        max_norm: A gradient whose norm is larger is scaled down to this norm. Infinity clips
+            nothing.
         noise_multiplier: Normal noise of deviation `noise_multiplier * max_norm` is added to the
             sum. By default there is none.
         generator: The `tf.random.Generator` that the noise is drawn from.
@@ -149,26 +222,25 @@ def clipped_gradient(
     if noisy and generator is None:
         raise ValueError("noise needs a generator, such as tf.random.Generator.from_seed(0)")
     # As tensors, these are inputs of the program, which new values then do not compile again.
-    limit = to_tensor(max_norm, hint=tf.float64)
+    given_limit = to_tensor(max_norm, hint=tf.float64)
     multiplier, count = (
         None if x is None else to_tensor(x, hint=tf.float64) for x in (noise_multiplier, batch_size)
     )
 
     def summarize(gradients: TensorNest) -> Any:
-        norms = _norms(nest.flatten(gradients))
-        bound = tf.cast(limit, norms.dtype)
-        scales = bound / tf.maximum(norms, bound)
+        norms, limit = _norms(nest.flatten(gradients)), _checked_limit(given_limit)
 
         def mean(g: Tensor) -> Tensor:
-            total = tf.tensordot(tf.cast(scales, g.dtype), g, 1)
+            total = _clipped_sum(g, norms, limit)
             if noisy:
                 assert multiplier is not None and generator is not None
-                deviation = tf.cast(multiplier, g.dtype) * tf.cast(limit, g.dtype)
-                total += deviation * generator.normal(tf.shape(total), dtype=g.dtype)
+                deviation = tf.math.multiply_no_nan(limit, tf.cast(multiplier, tf.float64))
+                noise = generator.normal(tf.shape(total), dtype=g.dtype)
+                total += tf.cast(deviation, total.dtype) * tf.cast(noise, total.dtype)
             # A batch that was sampled may be empty.
             divisor = tf.maximum(tf.size(norms), 1) if count is None else count
-            return total / tf.cast(divisor, g.dtype)
+            return tf.cast(total / tf.cast(divisor, total.dtype), g.dtype)
 
         return mapped(mean, gradients)
 
-    return _statistic(summarize, loss, params, batch)
+    return _statistic(summarize, _forgetting(grad(loss)), params, batch)

@@ -3,10 +3,11 @@
 import math
 import os
 
-from tapeflow._src.compiler.passes.algebra import merge_sums, reassociate
+from tapeflow._src.compiler.passes.algebra import expand_statistics, reassociate
 from tapeflow._src.compiler.passes.convolutions import convolve_backwards
 from tapeflow._src.compiler.passes.rewriting import rewrite
 from tapeflow._src.compiler.passes.slices import slice_operands
+from tapeflow._src.compiler.passes.sums import merge_sums
 from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.ir.graph import Graph
 
@@ -35,6 +36,6 @@ def optimize(graph: Graph) -> Graph:
         if graph.options.optimize
         else ()
     )
-    for step in (simplify, *later):
+    for step in (simplify, *later, expand_statistics):
         graph = verify(step(graph), graph) if VERIFY else step(graph)
     return graph

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import mmap
 import os
 import threading
 from collections.abc import Iterable
@@ -14,11 +15,14 @@ from tapeflow._src.backends.cpu import disk_cache
 from tapeflow._src.backends.cpu.ir import Function, module_text
 from tapeflow._src.backends.cpu.target import Target
 from tapeflow._src.util.cache import remember
+from tapeflow._src.util.errors import ResourceExhaustedError
 
 _KERNEL_LIMIT = 4096
 # An engine keeps some memory for each library that it ever had, so it is replaced now and then.
 # The old one goes when the last program that uses it does.
 _LIBRARIES_PER_ENGINE = 128
+# Generous bounds on the memory that LLVM takes for a module, and for each byte of its text.
+_MODULE_BYTES, _BYTES_PER_CHARACTER = 16 << 20, 128
 
 
 class Kernel(Protocol):
@@ -57,8 +61,19 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
+def _require_memory(size: int) -> None:
+    """Raises unless `size` bytes can be mapped. LLVM aborts the process if an allocation fails."""
+    try:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise ResourceExhaustedError(
+            f"out of memory: compiling kernels needs {size >> 20} MiB to be free"
+        ) from None
+
+
 def object_code(text: str, target: Target) -> bytes:
     """Kernels are emitted with their vectors and loops as they should be, so no optimizer runs."""
+    _require_memory(_MODULE_BYTES + _BYTES_PER_CHARACTER * len(text))
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple = target.triple
         return bytes(_machine(target).emit_object(module))
@@ -66,6 +81,7 @@ def object_code(text: str, target: Target) -> bytes:
 
 def _link(code: bytes, names: list[str]) -> list[Code]:
     global _engine, _libraries
+    _require_memory(_MODULE_BYTES + len(code))
     if _engine is None or _libraries % _LIBRARIES_PER_ENGINE == 0:
         # Code reaches its constants by 32-bit offsets. JITLink maps the two as one block, whereas
         # LLVM's older linker maps them apart, and aborts if a large array lies between them.

@@ -1,15 +1,17 @@
 """Tensors with labelled axes, in which products can be rearranged. Axes of size 1 have no label."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.matching import made_by
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.primitives.reductions import reduce_sum
 
@@ -20,9 +22,7 @@ Label = int
 
 class Factor(NamedTuple):
     tensor: Tensor
-    axes: tuple[
-        Label | None, ...
-    ]  # The label of each axis of the tensor, or None if its size is 1.
+    axes: tuple[Label | None, ...]  # The label of each axis, or None if its size is 1.
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -37,6 +37,15 @@ class Factor(NamedTuple):
         """The same factor in the graph that a rewrite is building."""
         assert isinstance(self.tensor, Symbol)
         return Factor(values[self.tensor], self.axes)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Factor":
+        """The factor after an elementwise function."""
+        return Factor(function(self.tensor), self.axes)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype that its sums accumulate in, where partial results have room."""
+    return cast(x, dtypes.float32) if x.dtype in (dtypes.float16, dtypes.bfloat16) else x
 
 
 def labelled(tensor: Tensor, labels: Sequence[Label | None]) -> Factor:
@@ -70,11 +79,17 @@ def squeezed(factor: Factor) -> Tensor:
     return reshape(factor.tensor, _long_axes(factor.tensor))
 
 
-def summed(factor: Factor, kept: Iterable[Label]) -> Factor:
-    """Sums over the labels that are not in `kept`."""
+def reduced(
+    reduction: Callable[[Tensor, Sequence[int]], Tensor], factor: Factor, kept: Iterable[Label]
+) -> Factor:
+    """Reduces over the labels that are not in `kept`."""
     kept, labels = set(kept), factor.labels
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    return Factor(reduce_sum(squeezed(factor), axes), tuple(a for a in labels if a in kept))
+    return Factor(reduction(squeezed(factor), axes), tuple(a for a in labels if a in kept))
+
+
+def summed(factor: Factor, kept: Iterable[Label]) -> Factor:
+    return reduced(reduce_sum, factor, kept)
 
 
 def aligned(factor: Factor, labels: Sequence[Label]) -> Tensor:
@@ -82,6 +97,13 @@ def aligned(factor: Factor, labels: Sequence[Label]) -> Tensor:
     own, sizes = factor.labels, factor.sizes
     ordered = permute(squeezed(factor), [own.index(label) for label in labels if label in own])
     return reshape(ordered, [sizes.get(label, 1) for label in labels])
+
+
+def combined(function: Callable[..., Tensor], *factors: Factor) -> Factor:
+    """An elementwise function of factors, which has all their labels."""
+    by_rank = sorted(factors, key=lambda factor: -len(factor.labels))
+    labels = tuple(dict.fromkeys(label for factor in by_rank for label in factor.labels))
+    return Factor(function(*(aligned(factor, labels) for factor in factors)), labels)
 
 
 def operands_of(
@@ -110,7 +132,11 @@ def contraction_of_plain_operands(
     sizes = given[0].sizes | given[1].sizes
     if plain or any(label not in (*a.labels, *b.labels, *params.out) for label in sizes):
         return None
-    return broadcast(aligned(contracted(a, b, params.out), params.out), result.dims)
+    if not set(a.labels) ^ set(b.labels) <= set(params.out):
+        # One operand is summed before the other scales it, and that sum needs room.
+        a, b = a.map(widened), b.map(widened)
+    product = aligned(contracted(a, b, params.out), params.out)
+    return broadcast(cast(product, result.dtype), result.dims)
 
 
 def volume(labels: Iterable[Label], sizes: dict[Label, int]) -> int:

@@ -1,51 +1,76 @@
 """Sums over a batch of sparse tables, such as the per-example gradients of an embedding.
 
-Each table is zero but for a few rows, so the sums can be taken over those rows alone.
+Each table is zero but for a few rows, so the sums can be taken over those rows alone. The rows that
+one example adds at one index are summed first, as they are in its table: they may cancel.
 """
 
 import math
 from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.factors import ELEMENT_COST
+from tapeflow._src.compiler.passes.factors import ELEMENT_COST, widened
 from tapeflow._src.compiler.passes.matching import made_by, uniform_value
-from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import equal, mul
-from tapeflow._src.primitives.contraction import ContractParams, contract
-from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.contraction import ContractParams
+from tapeflow._src.primitives.elementwise import cast, select
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
-from tapeflow._src.primitives.layout import full, insert_axes, reshape
-from tapeflow._src.primitives.reductions import ReduceParams, reduce_sum
+from tapeflow._src.primitives.layout import full, insert_axes, reshape, zeros
+from tapeflow._src.primitives.reductions import ReduceParams, reduce_min, reduce_sum
+from tapeflow._src.primitives.statistics import norm
+
+_MAX_DEPTH = 4  # Elementwise steps between the tables and their sum.
 
 
 class _Tables(NamedTuple):
     dims: tuple[int, ...]  # Of one table.
     indices: Tensor  # [batch, lookups]
-    rows: Tensor  # [batch, lookups, elements of a row]
+    rows: Tensor  # [batch, lookups, elements of a row]. Zeros where an index comes again.
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        rows = mul(self.rows, reshape(weights, (weights.type.size, 1, 1)))
+    def total(self, weights: Tensor | None = None) -> Tensor:
+        rows = widened(self.rows)
+        if weights is not None:
+            rows = mul(rows, widened(_by_example(weights)))
         empty = full((self.dims[0], rows.dims[2]), 0, rows.dtype)
-        return reshape(scatter(empty, self.indices, rows, "add"), self.dims)
-
-    def squared_norms(self) -> Tensor:
-        """Two rows of an example meet in its table if their indices are equal."""
-        products = contract(self.rows, self.rows, tuple("bik"), tuple("bjk"), tuple("bij"))
-        meet = equal(insert_axes(self.indices, [1]), insert_axes(self.indices, [2]))
-        return reduce_sum(select(meet, products, 0), [1, 2])
+        return reshape(cast(scatter(empty, self.indices, rows, "add"), self.rows.dtype), self.dims)
 
 
-def _sparse_tables(x: Tensor) -> _Tables | None:
-    node = made_by(x, scatter)
-    if not node or node.params != ScatterParams("add", axis=1, batch=1) or not x.dtype.is_floating:
+def _by_example(x: Tensor) -> Tensor:
+    return reshape(x, (x.type.size, 1, 1))
+
+
+def _scattered(node: Node[ScatterParams]) -> _Tables | None:
+    (start, indices, rows), dims = node.inputs, node.output.dims
+    if node.params != ScatterParams("add", axis=1, batch=1) or uniform_value(start) != 0:
         return None
-    start, indices, rows = node.inputs
-    count, lookups = x.dims[0], math.prod(indices.dims[1:])
-    if uniform_value(start) != 0 or lookups >= x.dims[1]:
+    count, lookups, width = dims[0], math.prod(indices.dims[1:]), math.prod(dims[2:])
+    if not 0 < lookups < dims[1] or lookups**2 >= ELEMENT_COST * dims[1] * width:
         return None
-    flat = reshape(rows, (count, lookups, math.prod(x.dims[2:])))
-    return _Tables(x.dims[1:], reshape(indices, (count, lookups)), flat)
+    indices, rows = reshape(indices, (count, lookups)), reshape(rows, (count, lookups, width))
+    meet = equal(insert_axes(indices, [1]), insert_axes(indices, [2]))
+    first = reduce_min(select(meet, iota(lookups), lookups), [2])
+    return _Tables(dims[1:], indices, scatter(zeros(rows.type), first, rows, "add", 1, 1))
+
+
+def _sparse_tables(x: Tensor, depth: int = 0) -> _Tables | None:
+    """The tables that `x` holds, which may have been cast, squared, scaled or masked."""
+    node = made_by(x, scatter, cast, mul, select)
+    if not node or not x.dtype.is_floating or len(x.dims) < 2 or depth > _MAX_DEPTH:
+        return None
+    if node.primitive is scatter:
+        return _scattered(node)
+    if node.primitive is select and uniform_value(node.inputs[2]) != 0:
+        return None
+    one_each = (x.dims[0], *[1] * (len(x.dims) - 1))
+    whole = {y for y in node.inputs if y.dims and y.dims != one_each}
+    if len(whole) != 1 or (source := whole.pop()).dims != x.dims:
+        return None
+    if not (tables := _sparse_tables(source, depth + 1)):
+        return None
+    operands = [tables.rows if y is source else _by_example(y) for y in node.inputs]
+    return tables._replace(rows=node.primitive.bind(*operands, params=node.params))
 
 
 def weighted_sum_of_sparse_tables(
@@ -55,22 +80,21 @@ def weighted_sum_of_sparse_tables(
     for weights, tables, own, labels in ((x, y, left, right), (y, x, right, left)):
         fits = own == labels[:1] and out == labels[1:] and len(labels) == len(tables.dims)
         if fits and (found := _sparse_tables(tables)):
-            return found.weighted_sum(weights)
+            return found.total(weights)
     return None
+
+
+def _tables_reduced_whole(x: Symbol, params: ReduceParams) -> _Tables | None:
+    return _sparse_tables(x) if params.axes == tuple(range(1, len(x.dims))) else None
 
 
 def sum_of_sparse_tables(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor | None:
-    product, axes = made_by(x, mul), params.axes
-    if axes == (0,) and (found := _sparse_tables(x)):
-        return found.weighted_sum(full(x.dims[:1], 1, x.dtype))
-    if not product:
-        return None
-    for tables, other in (product.inputs, product.inputs[::-1]):
-        if tables.dims != x.dims or not (found := _sparse_tables(tables)):
-            continue
-        if axes == (0,) and other.dims == (x.dims[0], *[1] * len(found.dims)):
-            return found.weighted_sum(other)
-        cheaper = found.indices.dims[1] ** 2 < ELEMENT_COST * found.dims[0]
-        if other is tables and axes == tuple(range(1, len(x.dims))) and cheaper:
-            return found.squared_norms()
-    return None
+    if params.axes == (0,) and (found := _sparse_tables(x)):
+        return found.total()
+    found = _tables_reduced_whole(x, params)
+    return reduce_sum(found.rows, [1, 2]) if found else None
+
+
+def norms_of_sparse_tables(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor | None:
+    found = _tables_reduced_whole(x, params)
+    return norm(found.rows, [1, 2]) if found else None

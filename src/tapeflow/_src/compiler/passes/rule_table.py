@@ -13,6 +13,7 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.reductions import Extremum, reduce_prod, reduce_sum
+from tapeflow._src.primitives.statistics import norm
 from tapeflow._src.primitives.transcendental import power
 from tapeflow._src.primitives.windows import overlap_add, windows
 
@@ -62,6 +63,7 @@ RULES: dict[Primitive, tuple[Rule, ...]] = dict(
         _row(windows, rules.layout_of_a_uniform_value, rules.windows_of_one_element),
         _row(overlap_add, rules.overlap_of_one_element),
         _row(reduce_sum, rules.reduction_of_one_element, lookups.sum_of_sparse_tables),
+        _row(norm, lookups.norms_of_sparse_tables),
         _row(reduce_prod, rules.reduction_of_one_element),
         _row(
             contract, factors.contraction_of_plain_operands, lookups.weighted_sum_of_sparse_tables

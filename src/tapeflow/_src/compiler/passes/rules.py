@@ -18,7 +18,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import add, select
-from tapeflow._src.primitives.indexing import GatherParams, scatter
+from tapeflow._src.primitives.indexing import GatherParams, ScatterParams, gather, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
 from tapeflow._src.primitives.reductions import ReduceParams
 from tapeflow._src.primitives.windows import (
@@ -28,6 +28,8 @@ from tapeflow._src.primitives.windows import (
     windows,
 )
 from tapeflow._src.util.errors import OpError
+
+_PASSES_OVER_ROWS = 4  # What `_add_sums_of_rows` takes beyond a plain scatter.
 
 
 def _result_type(primitive: Primitive[Params], params: Params, *inputs: Tensor) -> TensorType:
@@ -199,9 +201,23 @@ def add_scattered_rows_in_place(
         node = made_by(sparse, scatter)
         if not node or node.params.how != "add":
             continue
-        if uniform_value(node.inputs[0]) == 0 and x.dims == y.dims:
-            return scatter.bind(total, *node.inputs[1:], params=node.params)
+        start, indices, rows = node.inputs
+        if uniform_value(start) != 0 or x.dims != y.dims:
+            continue
+        if math.prod(indices.dims[node.params.batch :]) == 1:
+            return scatter.bind(total, indices, rows, params=node.params)
+        if _PASSES_OVER_ROWS * rows.type.size <= total.type.size:
+            return _add_sums_of_rows(total, indices, rows, node.params)
     return None
+
+
+def _add_sums_of_rows(total: Tensor, indices: Tensor, rows: Tensor, at: ScatterParams) -> Tensor:
+    """Sums the rows of each index before they meet the total, which would round each one away."""
+    before = gather(total, indices, at.axis, at.batch)
+    cleared = scatter(total, indices, layout.zeros(rows.type), "set", at.axis, at.batch)
+    sums = scatter(cleared, indices, rows, "add", at.axis, at.batch)
+    after = add(before, gather(sums, indices, at.axis, at.batch))
+    return scatter(sums, indices, after, "set", at.axis, at.batch)
 
 
 def gather_at_known_places(
