@@ -72,7 +72,8 @@ class Sweep {
                     dense ? dense.get() : Py_None);
   }
 
-  // The state of each input and output, which selects the backward executable. See autodiff/vjp.py.
+  // The state of each input and output, and then whether the sweep is eager. They select the
+  // backward executable: see autodiff/vjp.py.
   enum State : char { kAbsent, kWanted, kHasCotangent };
 
   std::string states_of(const Entry& entry) const {
@@ -87,6 +88,7 @@ class Sweep {
         states[i] = kWanted;
       }
     }
+    states.push_back(!context().trace);
     return states;
   }
 

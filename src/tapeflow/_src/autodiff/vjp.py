@@ -93,9 +93,12 @@ def pull_back(
 
 
 def _backward_graph(
-    graph: Graph, states: bytes
+    graph: Graph, states: bytes, rows_apart: bool
 ) -> tuple[Graph, tuple[int, ...], tuple[_Target, ...]]:
-    """The graph of a `Backward`, with its picks and targets."""
+    """The graph of a `Backward`, with its picks and targets.
+
+    With `rows_apart`, a cotangent that lookups alone gave comes as rows and their indices.
+    """
     count, total = len(graph.inputs), len(states)
     targets: list[_Target] = []
 
@@ -106,7 +109,8 @@ def _backward_graph(
         found = pull_back(graph, values[:count], values[count:total], sums[count:], wanted)
         results: list[Tensor] = []
         for i, cotangent in enumerate(found):
-            if cotangent is not None and sums[i] is None and (rows := rows_of(cotangent)):
+            sparse = rows_apart and sums[i] is None
+            if sparse and cotangent is not None and (rows := rows_of(cotangent)):
                 targets.extend([(i, cotangent.type)] * len(rows))
                 results.extend(part for pair in rows for part in pair)
             elif cotangent is not None:
@@ -119,9 +123,13 @@ def _backward_graph(
     return *build(backward, types, graph.options).without_unused_inputs(), tuple(targets)
 
 
-def derive_backward(executable: Executable, states: bytes) -> Backward:
-    graph, picks, targets = _backward_graph(executable.graph, states)
-    entry = executable.derived[states] = Backward(Executable(graph), picks, targets)
+def derive_backward(executable: Executable, key: bytes) -> Backward:
+    """Derives and caches a backward pass. The key is the states, and then whether it is eager.
+
+    In a trace cotangents stay dense, since their rows can still be found in the graph afterwards.
+    """
+    graph, picks, targets = _backward_graph(executable.graph, key[:-1], bool(key[-1]))
+    entry = executable.derived[key] = Backward(Executable(graph), picks, targets)
     return entry
 
 
@@ -132,12 +140,13 @@ def call_backward(
     cotangents: Tangents,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    """Runs the cached backward pass of one node, where recorders see it. None stands for zero."""
-    states = bytes(
+    """Stages the cached backward pass of one node, where recorders see it. None stands for zero."""
+    key = bytes(
         [_WANTED if w else _ABSENT for w in wanted]
         + [_ABSENT if c is None else _HAS_COTANGENT for c in cotangents]
+        + [False]
     )
-    backward, picks, targets = executable.derived.get(states) or derive_backward(executable, states)
+    backward, picks, targets = executable.derived.get(key) or derive_backward(executable, key)
     values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
     arguments = given([values[i] for i in picks])
     found = dict(zip(targets, backward(*arguments), strict=True))
@@ -151,7 +160,7 @@ def _values_read(graph: Graph, seeded: int) -> set[int] | None:
         [_WANTED] * count + [_HAS_COTANGENT] * seeded + [_ABSENT] * (len(graph.outputs) - seeded)
     )
     try:
-        return set(_backward_graph(graph, bytes(states))[1])
+        return set(_backward_graph(graph, bytes(states), rows_apart=False)[1])
     except Exception:  # A derivative is missing or faulty, which only matters if it is asked for.
         return None
 
