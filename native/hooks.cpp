@@ -11,6 +11,7 @@ constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {
     {"run_on_device", &Hooks::run_on_device},
     {"call_in_trace", &Hooks::call_in_trace},
     {"run_dynamic", &Hooks::run_dynamic},
+    {"run_with_barriers", &Hooks::run_with_barriers},
     {"describe", &Hooks::describe},
     {"reject", &Hooks::reject},
     {"prepare_recording", &Hooks::prepare_recording},

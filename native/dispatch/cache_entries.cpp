@@ -2,6 +2,7 @@
 
 #include "dispatch/arguments.h"
 #include "dispatch/executable.h"
+#include "dispatch/holds.h"
 #include "tensor/rows.h"
 
 namespace tapeflow {
@@ -37,34 +38,86 @@ Ref held(PyObject* tuple, Py_ssize_t index) {
   return PyWeakref_CheckRef(item) ? call_python(item) : Ref::borrow(item);
 }
 
-// A write is (variable, None) for one output, or (variable, whether to add) for indices and rows.
-void write_variables(PyObject* writes, const Refs& outputs) {
-  std::vector<std::pair<Ref, PyObject*>> values;
+// The fields of a Transaction, which dispatch/transactions.py describes.
+enum Field { kExecutable, kWrites, kReservations, kHasBarrier };
+
+void write_variables(PyObject* writes, const Refs& written, const Refs& outputs) {
+  std::vector<std::pair<Variable*, PyObject*>> values;
   std::vector<RowUpdate> updates;
   size_t next = outputs.size();
   for (Py_ssize_t i = PyTuple_GET_SIZE(writes); i-- > 0;) {
     PyObject *write = PyTuple_GET_ITEM(writes, i), *adds = PyTuple_GET_ITEM(write, 1);
-    Ref variable = held(write, 0);
-    if (!is_variable(variable.get())) raise(PyExc_ReferenceError, "a variable no longer exists");
+    const Ref& variable = written.at(to_int(PyTuple_GET_ITEM(write, 0)));
     next -= adds == Py_None ? 1 : 2;
     if (adds == Py_None) {
-      values.emplace_back(std::move(variable), outputs[next].get());
+      values.emplace_back(variable.as<Variable>(), outputs[next].get());
     } else {
-      updates.emplace_back(std::move(variable), outputs[next], outputs[next + 1], adds == Py_True);
+      updates.emplace_back(variable, outputs[next], outputs[next + 1], adds == Py_True);
     }
   }
   // Variables change only once nothing can fail.
   for (auto update = updates.rbegin(); update != updates.rend(); ++update) update->commit();
-  for (auto& [variable, value] : values) assign(variable.as<Variable>(), value);
+  for (auto [variable, value] : values) assign(variable, value);
 }
+
+// Moves each stream past the call's draws, and gives the call the state that it had.
+void reserve_draws(PyObject* reservations, const Refs& written, Refs& inputs, Hold& hold) {
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(reservations); ++i) {
+    PyObject* reservation = PyTuple_GET_ITEM(reservations, i);
+    const Ref& stream = written.at(to_int(PyTuple_GET_ITEM(reservation, 0)));
+    Ref before = value_of(stream.get());
+    Refs after = call(as_executable(PyTuple_GET_ITEM(reservation, 1)), {stream});
+    assign(stream.as<Variable>(), after.at(0).get());
+    for (Ref& input : inputs) {
+      if (input.get() == stream.get()) input = before;
+    }
+    if (PyTuple_GET_ITEM(reservation, 2) == Py_True) hold.drop(stream.get());
+  }
+}
+
+Refs run_transaction(PyObject* transaction, PyObject* targets, Refs inputs) {
+  Executable* executable = as_executable(PyTuple_GET_ITEM(transaction, kExecutable));
+  Refs written(PyTuple_GET_SIZE(targets));
+  for (size_t i = 0; i < written.size(); ++i) {
+    written[i] = held(targets, i);
+    if (!is_variable(written[i].get())) raise(PyExc_ReferenceError, "a variable no longer exists");
+  }
+  if (PyTuple_GET_ITEM(transaction, kHasBarrier) == Py_True) {
+    return to_refs(call_python(hooks.run_with_barriers, executable, to_tuple(inputs).get(),
+                               to_tuple(written).get())
+                       .get());
+  }
+  if (written.empty()) return call(executable, std::move(inputs));
+  Hold hold;
+  for (const Ref& variable : written) hold.add(variable.get());
+  hold.acquire();
+  reserve_draws(PyTuple_GET_ITEM(transaction, kReservations), written, inputs, hold);
+  Refs outputs = call(executable, std::move(inputs));
+  write_variables(PyTuple_GET_ITEM(transaction, kWrites), written, outputs);
+  return outputs;
+}
+
+// run_entry(entry, inputs), for calls that no dispatcher caches.
+PyObject* run_entry_function(PyObject*, PyObject* args) {
+  return guarded([&] {
+    PyObject *entry, *inputs;
+    check(PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &entry, &inputs));
+    return run_entry(entry, to_refs(inputs));
+  });
+}
+
+Extension extension([](PyObject* module) {
+  static PyMethodDef functions[] = {{"run_entry", run_entry_function, METH_VARARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+});
 
 }  // namespace
 
 Ref run_entry(PyObject* entry, Refs inputs) {
-  PyObject *captures = PyTuple_GET_ITEM(entry, 1), *writes = PyTuple_GET_ITEM(entry, 2);
+  PyObject* captures = PyTuple_GET_ITEM(entry, 1);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) inputs.push_back(held(captures, i));
-  Refs outputs = call(as_executable(PyTuple_GET_ITEM(entry, 0)), std::move(inputs));
-  if (PyTuple_GET_SIZE(writes)) write_variables(writes, outputs);
+  Refs outputs =
+      run_transaction(PyTuple_GET_ITEM(entry, 0), PyTuple_GET_ITEM(entry, 2), std::move(inputs));
   return fill(PyTuple_GET_ITEM(entry, 3), outputs);
 }
 

@@ -13,7 +13,7 @@ struct Dispatcher {
   PyObject* staged;  // Called instead inside a trace.
   PyObject* roles;   // Bytes: the role of each position. The last one also serves all others.
   PyObject* keyword_roles;  // A dict from name to role.
-  PyObject* cache;          // A dict from signature to (executable, captures, writes, template).
+  PyObject* cache;          // A dict from signature to an Entry of dispatch/cache_entries.py.
   PyObject* methods;        // A dict from an instance's address to its own dispatcher, or null.
   PyObject* dict;
   Py_ssize_t calls;

@@ -45,7 +45,7 @@ void RowUpdate::commit() const {
   auto* index = reinterpret_cast<const int64_t*>(indices->buffer.data());
   Py_ssize_t count = indices->type->size, bytes = rows->type->bytes / count;
   char* table = variable_.as<Variable>()->value->buffer.data();
-  if (!table) return;  // Another thread has just assigned a value that is not ready, which wins.
+  if (!table) return;  // A finalizer has just assigned a value that is not ready, which wins.
   auto* add = rows->type->dtype->size == sizeof(float) ? add_row<float> : add_row<double>;
   for (Py_ssize_t i = 0; i < count; ++i) {
     char *target = table + index[i] * bytes, *source = rows->buffer.data() + i * bytes;

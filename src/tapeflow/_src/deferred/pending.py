@@ -5,30 +5,36 @@ Its derivatives and its batched form are deferred nodes too, so no other rule me
 size. They recompute the op, and the compiler later merges that with the original.
 
 Some shapes are only known once the function has run. Such a node is eager: it is never traced, and
-its derivatives run it again under a tape.
+its derivatives come from a history of the ops that it ran, which is its last output.
 """
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
-from tapeflow._src._native import Tape, current_recorders, current_trace
+from tapeflow._src._native import Executable, Tape, current_hooks, current_recorders, current_trace
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import current_fallback, vectorize
+from tapeflow._src.deferred.barriers import barrier
+from tapeflow._src.deferred.history import TICKET, History, history_of, ticket_for
 from tapeflow._src.ir import sizes
+from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Call, Graph, Node
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
 from tapeflow._src.ir.primitive import Batched, Primitive, Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType, batch_type, example_type
-from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.constants import Frozen, constant
 from tapeflow._src.primitives.elementwise import identity
 from tapeflow._src.primitives.layout import as_batch, zeros
+from tapeflow._src.util.cache import remember
 
 Function = Callable[..., Sequence[Tensor]]
+_PROGRAM_LIMIT = 256
 _Item = TypeVar("_Item")
 # Derivatives, with None for zero, each beside the value whose shape it has.
 _Derivatives = list[tuple[Tensor | None, Tensor]]
@@ -48,7 +54,25 @@ class Pending:
     reentrant: bool = False
     eager: bool = False  # The function needs values: it is called at every run, outside any trace.
     quiet: Function | None = None  # An eager function without its effects, for recomputing.
+    barrier: bool = False  # The function is a callback, or stages a graph that has one.
     name: str = ""
+
+    @functools.cached_property
+    def has_history(self) -> bool:
+        return self.eager and any(self.depends)
+
+    @property
+    def output_depends(self) -> list[frozenset[int]]:
+        """Like `depends`, for the outputs of the node."""
+        return [*self.depends, frozenset()] if self.has_history else list(self.depends)
+
+    def run(self, inputs: Sequence[Tensor], effects: bool, saves: bool) -> Sequence[Tensor]:
+        """The outputs of an eager node. Its history is left out, unless it `saves` that."""
+        function = self.function if effects else self.quiet or self.function
+        if not (saves and self.has_history):
+            return function(*inputs)
+        history = History(function, inputs)
+        return [*history.results(), ticket_for(history)]
 
     def ready(self, inputs: Sequence[Tensor]) -> bool:
         if self.eager:
@@ -75,7 +99,23 @@ def defer(pending: Pending, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """Calls the function now if it can be, and otherwise stages a node that will."""
     if pending.ready(inputs):
         return pending.function(*inputs)
-    return deferred.bind_all(inputs, DeferredParams(pending))
+    if pending.barrier and not pending.eager:
+        pending = _made_eager(pending)
+    return deferred.bind_all(inputs, DeferredParams(pending))[: len(pending.types)]
+
+
+def _made_eager(pending: Pending) -> Pending:
+    """The same node, compiled when it runs, so that it has a history and is never recomputed."""
+    programs: dict[Hashable, Executable] = {}
+
+    def function(*values: Tensor) -> Sequence[Tensor]:
+        fixed = [Frozen(to_numpy(values[i])) for i in pending.static]
+        key = *(x.type for x in values), *fixed
+        if (program := programs.get(key)) is None:
+            program = remember(programs, key, Executable(pending.graph(values)), _PROGRAM_LIMIT)
+        return program(*values)
+
+    return dataclasses.replace(pending, function=function, static=frozenset(), eager=True)
 
 
 def spread(values: Sequence[_Item], positions: Sequence[int], count: int) -> list[_Item | None]:
@@ -130,10 +170,11 @@ def _taped(
     with recording((*current_recorders(), tape)):
         outputs = function(*inputs)
     seeded = [
-        (y, c) for y, c in zip(outputs, cotangents, strict=True) if y is not None and c is not None
+        (y, c) for y, c in zip(outputs, cotangents, strict=False) if y is not None and c is not None
     ]
     found = tape.gradient([y for y, _ in seeded], [c for _, c in seeded], inputs)
-    return list(zip(found, inputs, strict=True))
+    dense = [current_hooks().densify(g) if isinstance(g, IndexedSlices) else g for g in found]
+    return list(zip(dense, inputs, strict=True))
 
 
 def _taped_twice(function: Function, inputs: Sequence[Tensor], tangents: Tangents) -> _Derivatives:
@@ -154,7 +195,7 @@ def _derivative(
 ) -> dict[int, Tensor]:
     """Defers transform(what, inputs, linear), and keeps its results at the positions in `like`.
 
-    `what` is the node's graph, or its function if it is eager.
+    `what` is the node's graph, or its history if it is eager.
     """
     pending, count, given = call.params.pending, len(call.inputs), present(linear)
     slots, positions = len(linear), list(like)
@@ -165,13 +206,15 @@ def _derivative(
 
     def function(*values: Tensor) -> Sequence[Tensor]:
         if pending.eager:
-            return derive(pending.quiet or pending.function, *values)
+            return derive(history_of(values[-1]), *values[:-1])
         # Derived in a trace of its own, where the caller's recorders do not see the working.
         derived = functools.partial(derive, pending.graph(values[:count]))
         return replay(build(derived, [x.type for x in values]), values)
 
     inputs = [*call.inputs, *(t for t in linear if t is not None)]
     used = frozenset().union(*pending.depends, range(count, len(inputs)))
+    if pending.has_history:
+        inputs.append(call.outputs[-1])
     types, depends = [x.type for x in like.values()], [used] * len(like)
     name = f"the derivative of {pending}"
     derived = Pending(function, types, depends, pending.static, eager=pending.eager, name=name)
@@ -187,16 +230,30 @@ class Deferred(Primitive[DeferredParams]):
     dynamic, cacheable = True, False
 
     def infer(self, types: Sequence[TensorType], params: DeferredParams) -> Sequence[TensorType]:
-        return params.pending.types
+        pending = params.pending
+        return [*pending.types, TICKET] if pending.has_history else pending.types
 
     def has_effects(self, params: DeferredParams) -> bool:
         return params.pending.effectful
+
+    def is_barrier(self, params: DeferredParams) -> bool:
+        return params.pending.barrier
+
+    def bind_all(self, inputs: Sequence[Tensor], params: DeferredParams) -> Sequence[Tensor]:
+        if not params.pending.barrier:
+            return super().bind_all(inputs, params)
+        with barrier():
+            return super().bind_all(inputs, params)
 
     def describe(self, params: DeferredParams) -> str:
         return repr(params.pending)
 
     def rebind(self, inputs: Sequence[Tensor], params: DeferredParams) -> Sequence[Tensor]:
         pending = params.pending
+        if pending.eager and current_trace():
+            return self.bind_all(inputs, params)
+        if pending.eager:
+            return pending.run(inputs, effects=True, saves=True)
         return pending.function(*inputs) if pending.reentrant else defer(pending, inputs)
 
     def jvp(self, call: Call[DeferredParams], tangents: Tangents) -> Tangents:
@@ -208,7 +265,7 @@ class Deferred(Primitive[DeferredParams]):
             outputs = list(map(recompute(graph, inputs, None).__getitem__, graph.outputs))
             return list(zip(push_forward(graph, inputs, outputs, linear), outputs, strict=True))
 
-        moved, depends = present(tangents), call.params.pending.depends
+        moved, depends = present(tangents), call.params.pending.output_depends
         like = {i: y for i, y in enumerate(call.outputs) if not depends[i].isdisjoint(moved)}
         found = _derivative(call, tangents, like, transform)
         return [found.get(i) for i in range(len(call.outputs))]
@@ -223,7 +280,7 @@ class Deferred(Primitive[DeferredParams]):
                 return _taped(graph, inputs, linear, wanted)
             return list(zip(pull_back(graph, inputs, None, linear, wanted), inputs, strict=True))
 
-        depends = call.params.pending.depends
+        depends = call.params.pending.output_depends
         reached = frozenset().union(*(depends[i] for i in present(cotangents)))
         like = {i: x for i, x in enumerate(call.inputs) if wanted[i] and i in reached}
         found = _derivative(call, cotangents, like, transform)
@@ -267,7 +324,7 @@ def dependencies(graph: Graph) -> list[frozenset[int]]:
         sources = [found.get(x, nothing) for x in node.inputs]
         for i, output in enumerate(node.outputs):
             used = (
-                node.params.pending.depends[i]
+                node.params.pending.output_depends[i]
                 if node.primitive is deferred
                 else range(len(sources))
             )

@@ -6,11 +6,14 @@ pieces as ordinary calls.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from tapeflow._src._native import Executable, VariableBase
+from tapeflow._src.deferred.barriers import exchange
+from tapeflow._src.deferred.pending import pending_of
 from tapeflow._src.ir.arrays import to_numpy
-from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Origin
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import Frozen, constant
@@ -19,16 +22,16 @@ from tapeflow._src.util.cache import remember
 _TAIL_LIMIT = 256
 
 
-def _cut(graph: Graph, start: int, stop: int, also: Sequence[Symbol] = ()) -> tuple[Graph, Graph]:
-    """The nodes before `start` and those from `stop` on. The first graph returns what the second
-    takes, and then `also`. The second takes the outputs of the nodes in between last."""
-    head, tail = graph.nodes[:start], graph.nodes[stop:]
+def _cut(graph: Graph, start: int, stop: int) -> tuple[Graph, Graph]:
+    """The nodes before `start`, and those from `stop` on. The first graph returns what all later
+    nodes read of its values."""
+    head, between, tail = graph.nodes[:start], graph.nodes[start:stop], graph.nodes[stop:]
     options = dataclasses.replace(graph.options, specialize=False)
     ready = graph.inputs + [x for node in head for x in node.outputs]
-    rest, _ = Graph(ready, tail, graph.outputs, options).without_unused_inputs()
-    between = [x for node in graph.nodes[start:stop] for x in node.outputs]
-    first = Graph(graph.inputs, head, [*rest.inputs, *also], graph.options)
-    return first, dataclasses.replace(rest, inputs=rest.inputs + between)
+    made = [x for node in between for x in node.outputs]
+    rest, _ = Graph(ready + made, tail, graph.outputs, options).without_unused_inputs()
+    read = {*rest.inputs, *(x for node in between for x in node.inputs)}
+    return Graph(graph.inputs, head, [x for x in ready if x in read], graph.options), rest
 
 
 class _SplitAtSize:
@@ -57,21 +60,32 @@ class _SplitAtSize:
         return Executable(build(call, self.tail.input_types, self.tail.options))
 
 
-class _SplitAtCall:
-    """Runs a graph whose first deferred node is eager."""
+def _is_eager(node: Node) -> bool:
+    pending = pending_of(node)
+    return pending.eager if pending else node.primitive is exchange
+
+
+class _SplitAtCalls:
+    """Runs a graph whose first deferred node is eager, as are any that follow it directly."""
 
     def __init__(self, graph: Graph, position: int) -> None:
-        node: Node = graph.nodes[position]
-        head, tail = _cut(graph, position, position + 1, node.inputs)
-        pending = node.params.pending
-        self.function = pending.function if node.effectful else pending.quiet or pending.function
+        self.nodes = list(itertools.takewhile(_is_eager, graph.nodes[position:]))
+        head, tail = _cut(graph, position, position + len(self.nodes))
         self.head, self.tail = Executable(head), Executable(tail)
-        self.passed = len(head.outputs) - len(node.inputs)
+        self.read = {*tail.inputs, *(x for node in self.nodes for x in node.inputs)}
 
     def __call__(self, inputs: Sequence[Tensor | VariableBase]) -> Sequence[Tensor]:
-        values = self.head(*inputs)
-        results = self.function(*values[self.passed :])
-        return call_specialized(self.tail, [*values[: self.passed], *results])
+        values = dict(zip(self.head.graph.outputs, self.head(*inputs), strict=True))
+        for node in self.nodes:
+            results = self._run(node, [values[x] for x in node.inputs])
+            values.update(zip(node.outputs, results, strict=False))
+        return call_specialized(self.tail, [values[x] for x in self.tail.graph.inputs])
+
+    def _run(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if (pending := pending_of(node)) is None:
+            return exchange.run(inputs, node.params)
+        saves = pending.has_history and node.outputs[-1] in self.read
+        return pending.run(inputs, node.effectful, saves)
 
 
 def _exact_type(value: Tensor | VariableBase) -> TensorType:
@@ -102,6 +116,6 @@ def run_dynamic(
         return call_specialized(executable, inputs)
     if (split := executable.derived.get("split")) is None:
         first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
-        kind = _SplitAtCall if graph.nodes[first].params.pending.eager else _SplitAtSize
+        kind = _SplitAtCalls if _is_eager(graph.nodes[first]) else _SplitAtSize
         split = executable.derived["split"] = kind(graph, first)
     return split(inputs)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable, VariableBase, current_trace
+from tapeflow._src.deferred.barriers import synchronize
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
+from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.ir.graph import Graph, Options, Origin
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import Trace, active_trace
@@ -16,7 +18,7 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
 _EXECUTABLE_LIMIT = 256
-_by_structure: dict[Hashable, Executable] = {}
+_by_structure: dict[Hashable, Transaction] = {}
 
 
 @dataclasses.dataclass
@@ -77,6 +79,25 @@ def trace_function(function: Callable[..., Any], types: Sequence[TensorType]) ->
         return Traced.of(trace, function(*map(trace.placeholder, types)))
 
 
+def trace_step(function: Callable[..., object], types: Sequence[TensorType]) -> Traced:
+    """Traces the body of a loop. If it has callbacks, state passes between its steps through the
+    variables themselves, where they can see it."""
+    traced = trace_function(function, types)
+
+    def between_barriers(*arguments: Tensor) -> object:
+        synchronize()
+        result = traced(*arguments)
+        synchronize()
+        return result
+
+    uses_state = any(isinstance(x, VariableBase) for x in traced.captures)
+    return (
+        trace_function(between_barriers, types)
+        if uses_state and traced.graph.has_barrier
+        else traced
+    )
+
+
 def compiled(function: Callable[[], Any]) -> Any:
     """Calls `function` as one compiled program, unless a trace is already collecting its ops.
 
@@ -87,11 +108,12 @@ def compiled(function: Callable[[], Any]) -> Any:
         return function()
     traced = trace_function(function, [])
     graph = dataclasses.replace(traced.graph, options=Options(specialize=True))
-    executable = _by_structure.get(graph.structure)
-    executable = executable or remember(
-        _by_structure, graph.structure, Executable(graph), _EXECUTABLE_LIMIT
-    )
-    return traced.finish(executable(*traced.captures))
+    position = {id(x): i for i, x in enumerate(traced.captures)}
+    key = graph.structure, *((position[id(x)], type(x)) for x in traced.writes)
+    if (transaction := _by_structure.get(key)) is None:
+        transaction = plan_transaction(graph, traced.captures, traced.writes)
+        remember(_by_structure, key, transaction, _EXECUTABLE_LIMIT)
+    return traced.pack(transaction.run(traced.captures, traced.writes, {}))
 
 
 def call_in_trace(

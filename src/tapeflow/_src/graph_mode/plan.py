@@ -3,11 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from tapeflow._src._native import Executable, VariableBase
+from tapeflow._src._native import VariableBase
+from tapeflow._src.deferred.barriers import latest_value
+from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.graph_mode.operation import Element, Operation, describe
 from tapeflow._src.graph_mode.trace import GraphTrace
 from tapeflow._src.ir.graph import Node, Options, Symbol
-from tapeflow._src.ir.interpreter import Values, build, replay_node
+from tapeflow._src.ir.interpreter import Values, replay_node
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.util.errors import InvalidArgumentError
@@ -17,10 +20,10 @@ from tapeflow._src.util.errors import InvalidArgumentError
 class Plan:
     """What a session runs for one combination of fetches and feeds.
 
-    The executable returns the fetched tensors, and then a new value for each of `writes`.
+    The transaction returns the fetched tensors, and assigns `writes`.
     """
 
-    executable: Executable
+    transaction: Transaction
     sources: list[Source]  # Its arguments: fed symbols, variables and eager tensors.
     writes: list[VariableBase]
 
@@ -51,7 +54,14 @@ def _needed_nodes(
             pending += item.node.inputs
         if operation not in started:
             started.add(operation)
-            pending += operation.control_inputs + [node.output for node in operation._effects]
+            pending += operation.control_inputs
+            for node in operation._effects:
+                # A callback may have no result. An effect whose result is fed does not run.
+                if node.outputs:
+                    pending.append(node.output)
+                else:
+                    nodes.add(node)
+                    pending += node.inputs
     return [node for node in trace.nodes if node in nodes]
 
 
@@ -65,23 +75,30 @@ def make_plan(
     wanted = [trace.capture(x) if isinstance(x, VariableBase) else x for x in fetches]
     nodes = _needed_nodes(trace, wanted, set(feeds))
     results = [x for x in wanted if not isinstance(x, Operation)]
-    targets = {n: trace.capture(trace.assignments[n]) for n in nodes if n in trace.assignments}
     outside = {symbol: value for value, symbol in trace.captures.values()}
-    written = list(dict.fromkeys(targets.values()))
-    inputs = [*feeds, *outside]
+    with Trace(inherit=False) as run:
+        fed = {x: run.placeholder(fed_type) for x, fed_type in feeds.items()}
+        values: Values = dict(fed)
 
-    def run(*tensors: Tensor) -> list[Tensor]:
-        values: Values = dict(zip(inputs, tensors, strict=True))
-        fed = {x: values[x] for x in feeds}
+        def read(symbols: Sequence[Symbol]) -> list[Tensor]:
+            for x in symbols:
+                if isinstance(source := outside.get(x), VariableBase):
+                    values[x] = latest_value(run, source)
+                elif source is not None:
+                    values[x] = run.capture(source)
+            return [values[x] for x in symbols]
+
         for node in nodes:
+            read(node.inputs)
             replay_node(node, values)
             values.update((x, fed[x]) for x in node.outputs if x in fed)
-            if node in targets:
-                values[targets[node]] = values[node.output]
-        return [values[x] for x in (*results, *written)]
-
-    ir_graph = build(run, [*feeds.values(), *(x.type for x in outside)], Options(specialize=True))
+            if node in trace.assignments:
+                run.assign(trace.assignments[node], values[node.output])
+        ir_graph = run.graph(read(results))
+        sources = [*feeds, *(value for value, _ in run.captures.values())]
+        writes = [variable for variable, _ in run.writes.values()]
+    ir_graph.options = Options(specialize=True)
     # A variable that is not read, or is assigned first, needs no value.
     ir_graph, used = ir_graph.without_unused_inputs()
-    sources = [*feeds, *outside.values()]
-    return Plan(Executable(ir_graph), [sources[i] for i in used], [outside[x] for x in written])
+    sources = [sources[i] for i in used]
+    return Plan(plan_transaction(ir_graph, sources, writes), sources, writes)

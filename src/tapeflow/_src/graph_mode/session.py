@@ -1,7 +1,7 @@
 """Sessions: they run graphs, and hold the values of their variables."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,15 @@ def _parts(fetch: Fetch) -> list[Any]:
     return [x for x in (fetch.values, fetch.indices, fetch.dense_shape) if x is not None]
 
 
+class _Cell(VariableBase):
+    """Holds one session's value of a variable."""
+
+    def __init__(self, variable: VariableBase, start: Tensor | None) -> None:
+        self.name, self.type = variable.name, variable.type
+        if start is not None:
+            self._value = start
+
+
 class Session:
     """Runs parts of a `tf.Graph`, and holds its own values of that graph's variables.
 
@@ -80,7 +89,7 @@ class Session:
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a tf.Graph, got {graph!r}")
         self.graph = graph or get_default_graph()
-        self._values: dict[int, Tensor] = {}  # By the serial number of each variable.
+        self._cells: dict[int, VariableBase] = {}  # By the serial number of each variable.
         self._plans: dict[Hashable, Plan] = {}
         self._planning = Lock()
         self._defaults = contextlib.ExitStack()
@@ -96,7 +105,8 @@ class Session:
         """Computes tensors and runs operations, and only what those depend on.
 
         Operations run in the order in which they were made. The first run with given fetches and
-        shapes of feeds compiles a program, which later ones reuse.
+        shapes of feeds compiles a program, which later ones reuse. Threads may share a session: a
+        run is atomic against others that assign the same variables, or draw random numbers.
 
         Args:
             fetches: A tensor, variable, IndexedSlices or operation, or a nest of them. Names may
@@ -140,38 +150,36 @@ class Session:
                 feeds[target] = _fed_value(target, value)
         return feeds
 
-    def _execute(self, fetches: list[Element], feeds: dict[Symbol, Tensor]) -> list[Tensor]:
+    def _execute(self, fetches: list[Element], feeds: dict[Symbol, Tensor]) -> Sequence[Tensor]:
         types = {x: value.type for x, value in feeds.items()}
         key = tuple(map(id, fetches)), tuple(map(id, feeds)), *types.values()
         with self._planning:
             plan = self._plans.get(key) or make_plan(self.graph._trace, fetches, types)
             remember(self._plans, key, plan, _PLAN_LIMIT)
-        outputs = plan.executable(
-            *[feeds[x] if type(x) is Symbol else self._read(x) for x in plan.sources]
-        )
-        count = len(outputs) - len(plan.writes)
-        for variable, value in zip(plan.writes, outputs[count:], strict=True):
-            if variable.serial in self._values or isinstance(variable, GraphVariable):
-                self._values[variable.serial] = value
-            else:
-                variable._value = value
-        return list(outputs[:count])
+        for variable in plan.writes:
+            self._cell(variable)
+        inputs = [feeds[x] if type(x) is Symbol else self._source(x) for x in plan.sources]
+        return plan.transaction.run(inputs, plan.writes, self._cells)
 
-    def _read(self, source: Source) -> Tensor:
+    def _cell(self, variable: VariableBase) -> VariableBase:
         """Each session has its own variables and random streams, but shares eager variables."""
+        if variable.serial in self._cells:
+            return self._cells[variable.serial]
+        start = self.graph._trace.seeds.first_state(variable)
+        if start is None and not isinstance(variable, GraphVariable):
+            return variable
+        return self._cells.setdefault(variable.serial, _Cell(variable, start))
+
+    def _source(self, source: Source) -> Source:
         if not isinstance(source, VariableBase):
             return source
-        if source.serial not in self._values:
-            start = self.graph._trace.seeds.first_state(source)
-            if start is not None:
-                self._values[source.serial] = start
-        value = self._values.get(source.serial, source._value)
-        if value is None:
+        cell = self._cell(source)
+        if cell._value is None:
             raise FailedPreconditionError(
                 f"variable {describe(source)} is not initialized in this session; "
                 "run tf.compat.v1.global_variables_initializer() first"
             )
-        return value
+        return cell
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Session"]:
@@ -191,7 +199,7 @@ class Session:
     def close(self) -> None:
         """Frees the values of the variables. The session cannot run afterwards."""
         self._closed = True
-        self._values.clear()
+        self._cells.clear()
         self._plans.clear()
 
     def __enter__(self) -> "Session":

@@ -133,6 +133,15 @@ class Graph:
     def effectful(self) -> bool:
         return any(node.effectful for node in self.nodes)
 
+    @functools.cached_property
+    def has_barrier(self) -> bool:
+        return self.effectful and any(n.primitive.is_barrier(n.params) for n in self.nodes)
+
+    def with_saved_results(self) -> "Graph":
+        """The graph with more outputs: those of its barriers, which `recompute` must be given."""
+        saved = [x for n in self.nodes if n.primitive.is_barrier(n.params) for x in n.outputs]
+        return dataclasses.replace(self, outputs=self.outputs + saved) if saved else self
+
     def pruned(self, outputs: Iterable[Symbol] | None = None) -> "Graph":
         """The graph of `outputs`, without the nodes that neither they nor an effect need."""
         outputs = self.outputs if outputs is None else list(outputs)

@@ -107,6 +107,10 @@ class Primitive(Generic[Params]):
     def has_effects(self, params: Params) -> bool:
         return False
 
+    def is_barrier(self, params: Params) -> bool:
+        """Whether a call may use any variable, as a callback does. It can never be recomputed."""
+        return False
+
     def with_residuals(self, params: Params) -> Params:
         """Parameters for a call that appends to its outputs whatever else `vjp` will need."""
         return params

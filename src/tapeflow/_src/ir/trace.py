@@ -52,6 +52,11 @@ class Trace:
         self.captures: dict[int, tuple[Any, Symbol]] = {}
         # The latest value of each variable that was assigned, by its id.
         self.writes: dict[int, tuple[VariableBase, Symbol]] = {}
+        # The last barrier, the node that reads variables again after it, and what it gives for
+        # each that has not been assigned since, by its id. See deferred/barriers.py.
+        self.barrier: Node | None = None
+        self.refresh: Node | None = None
+        self.refreshed: dict[int, Symbol] = {}
         # A node's inputs before capture, where they differ: `tf.gradients` follows these.
         self.sources: dict[Node, Sequence[Tensor | VariableBase]] = {}
         self.known: dict[Tensor, Any] = {}  # The memo of `static_value`.
@@ -119,6 +124,7 @@ class Trace:
         """Gives a variable a new value, and returns what the user's assignment does."""
         self.capture(variable)
         self.writes[id(variable)] = variable, self.capture(value)
+        self.refreshed.pop(id(variable), None)
         return variable
 
     def handle(self) -> Any:

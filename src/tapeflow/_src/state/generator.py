@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from tapeflow._src._native import Hold
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -15,7 +16,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.random import samplers
 from tapeflow._src.ops.random.stateless import algorithm_number, hashed
-from tapeflow._src.ops.random.streams import Stream
+from tapeflow._src.ops.random.streams import FAR, Stream
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.elementwise import add, cast
@@ -46,6 +47,9 @@ class _State(Variable, Stream):
     """A vector of int64 words: a counter, and last of all a key."""
 
     _step = staticmethod(_draw)
+
+    def far_ahead(self, state: Tensor) -> Tensor:
+        return _skipped(state, FAR)
 
     def split_stream(self, state: Tensor, size: int) -> Tensor:
         return cast(random_bits(hashed(state), (size, *state.dims)), dtypes.int64)
@@ -216,8 +220,9 @@ class Generator(Trackable):
         Returns:
             The state before.
         """
-        before = self._state.read_value()
-        self._state.assign(_skipped(before, delta))
+        with Hold(self._state):
+            before = self._state.read_value()
+            self._state.assign(_skipped(before, delta))
         return before
 
     def normal(

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tapeflow._src._native import Dispatcher, VariableBase, current_trace
+from tapeflow._src._native import Dispatcher, Hold, VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import Literal, default_dtype, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role
@@ -36,7 +36,8 @@ def updating(pure: Any) -> Callable[..., Any]:
 
     def update(variable: Any, *args: Any) -> Any:
         if current_trace() or not variable.type.concrete:
-            return variable.assign(pure(variable, *args))
+            with Hold(variable):
+                return variable.assign(pure(variable, *args))
         eager(variable, *args)
         return variable
 

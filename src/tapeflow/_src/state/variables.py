@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapeflow._src._native import VariableBase, current_hooks, current_trace, placed
+from tapeflow._src._native import Hold, VariableBase, current_hooks, current_trace, placed
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.lifting import lift
@@ -71,6 +71,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
     Any op takes a variable in place of a tensor, and reads its present value. No gradient flows
     through an assignment. A compiled function assigns its variables only once it has succeeded.
+    Each assignment, and each compiled call, is atomic against other threads that assign it.
     Like a tensor, a variable is not hashable: use `ref()` as a key.
 
     Args:
@@ -261,7 +262,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             value: The new value, of the variable's dtype and shape. It is not broadcast.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
             read_value: Whether to return the variable.
 
@@ -292,14 +293,15 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             delta: A tensor of the variable's dtype and shape. It is not broadcast.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
             read_value: Whether to return the variable.
 
         Returns:
             What `assign` returns.
         """
-        return self.assign(updates.assign_add(self, delta), read_value=read_value)
+        with Hold(self):
+            return self.assign(updates.assign_add(self, delta), read_value=read_value)
 
     def assign_sub(
         self,
@@ -312,14 +314,15 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             delta: A tensor of the variable's dtype and shape. It is not broadcast.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
             read_value: Whether to return the variable.
 
         Returns:
             What `assign` returns.
         """
-        return self.assign(updates.assign_sub(self, delta), read_value=read_value)
+        with Hold(self):
+            return self.assign(updates.assign_sub(self, delta), read_value=read_value)
 
     def scatter_update(
         self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None
@@ -328,7 +331,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -343,7 +346,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -363,7 +366,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -378,7 +381,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -393,7 +396,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -408,7 +411,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -423,7 +426,7 @@ class Variable(VariableBase, Operators, OnDevice):
 
         Args:
             sparse_delta: The numbers of the rows, and a value for each row or one scalar for all.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
@@ -521,13 +524,15 @@ class Variable(VariableBase, Operators, OnDevice):
         Args:
             sparse_delta: The indices, all but the last of whose axes are batch axes, and a value
                 for each.
-            use_locking: Ignored.
+            use_locking: Ignored, since every update is atomic.
             name: Ignored.
 
         Returns:
             The variable.
         """
-        return self.assign(updates.batched_rows(self, sparse_delta.indices, sparse_delta.values))
+        with Hold(self):
+            rows = updates.batched_rows(self, sparse_delta.indices, sparse_delta.values)
+            return self.assign(rows)
 
     def count_up_to(self, limit: int) -> Tensor:
         """Adds one to a scalar counter, unless it has reached a limit.
@@ -541,10 +546,11 @@ class Variable(VariableBase, Operators, OnDevice):
         Raises:
             OutOfRangeError: If the value is not below `limit`.
         """
-        before = read_variable(self)
-        if before >= limit:
-            raise OutOfRangeError(f"{self.name} has reached its limit of {limit}")
-        self.assign(before + 1)
+        with Hold(self):
+            before = read_variable(self)
+            if before >= limit:
+                raise OutOfRangeError(f"{self.name} has reached its limit of {limit}")
+            self.assign(before + 1)
         return before
 
     def __getitem__(self, key: Key) -> Tensor:

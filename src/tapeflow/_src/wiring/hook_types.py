@@ -40,6 +40,10 @@ class Hooks:
     run_on_device: Callable[[Executable, Sequence[Tensor]], Sequence[Tensor]]  # Off the host.
     call_in_trace: _Interpreter  # Stages its nodes in the current trace.
     run_dynamic: _Interpreter  # Runs a graph that has unknown sizes.
+    # Runs a graph that has callbacks on these inputs, and assigns these variables.
+    run_with_barriers: Callable[
+        [Executable, Sequence[Tensor | VariableBase], Sequence[VariableBase]], Sequence[Tensor]
+    ]
     describe: Callable[[Any, int], Description]  # An argument, by role, that it cannot read.
     reject: Callable[[object], NoReturn]  # Says why a value has no data.
     name_call_site: Callable[[BaseException, str, int], None]  # Adds a line to a queued error.

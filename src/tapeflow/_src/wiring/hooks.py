@@ -13,6 +13,7 @@ from tapeflow._src.autodiff.vjp import derive_backward, prepare_recording
 from tapeflow._src.deferred.splitting import run_dynamic
 from tapeflow._src.dispatch.dispatcher import describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
+from tapeflow._src.dispatch.transactions import run_with_barriers
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.protocols import Session
@@ -70,6 +71,7 @@ HOOKS = Hooks(
     run_on_device=run_on_device,
     call_in_trace=call_in_trace,
     run_dynamic=run_dynamic,
+    run_with_barriers=run_with_barriers,
     describe=describe_argument,
     reject=reject,
     name_call_site=name_call_site,

@@ -6,6 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tapeflow._src._native import current_trace
+from tapeflow._src.deferred.barriers import call_outside
+from tapeflow._src.deferred.history import call_once
 from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
@@ -71,7 +74,12 @@ def _call(
 
     moving = frozenset(i for i, x in enumerate(inputs) if differentiable and x.dtype.differentiable)
     depends = [moving if t.dtype.differentiable else frozenset() for t in types]
-    pending = Pending(function, types, depends, effectful=stateful, eager=True, name=label)
+    staged = functools.partial(call_once, function) if stateful else function
+    if stateful and current_trace():
+        staged = functools.partial(call_outside, staged)
+    pending = Pending(
+        staged, types, depends, effectful=stateful, eager=True, barrier=stateful, name=label
+    )
     outputs = list(defer(pending, inputs))
     if not types:
         return staged_operation()
@@ -96,7 +104,8 @@ def numpy_function(
 ) -> Any:
     """Calls a Python function on NumPy arrays, each time that the program reaches this point.
 
-    Its results have no gradient, but `tf.custom_gradient` can give them one.
+    It sees the assignments made before it, and what follows sees its own. Its results have no
+    gradient, but `tf.custom_gradient` can give them one. A derivative never calls it again.
 
     Args:
         func: A function that takes a copy of each tensor in `inp` as an array, and returns an array
@@ -104,7 +113,8 @@ def numpy_function(
         inp: A list of tensors.
         Tout: The dtype of the result, or a list of dtypes for several. While tracing, their shapes
             are unknown, unless a TensorSpec stands in place of the dtype.
-        stateful: Whether the function has effects. If not, a call may be dropped or repeated.
+        stateful: Whether the function has effects or uses variables. If not, a call may be dropped
+            or repeated.
         name: A name for the op.
 
     Returns:
@@ -137,8 +147,8 @@ def py_function(
 ) -> Any:
     """Calls a Python function on eager tensors, each time that the program reaches this point.
 
-    The ops that it runs are differentiable in `inp`. A compiled derivative calls it again, which
-    repeats any effects that it has.
+    It sees the assignments made before it, and what follows sees its own. The ops that it runs are
+    differentiable in `inp`. They are saved for that, so a derivative never calls it again.
 
     Args:
         func: A function that takes the tensors in `inp`, and returns a tensor for each item of

@@ -7,16 +7,15 @@ of it is a pure function of that key. So draws can be vectorized, looped over an
 import hashlib
 import operator
 import os
-import threading
 import weakref
 
 import numpy as np
 
-from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src._native import Hold, VariableBase, current_trace, store
 from tapeflow._src.dispatch.aliases import IntLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.dispatch.state import StreamBase, write_variable
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import add
@@ -24,7 +23,9 @@ from tapeflow._src.primitives.random import random_bits
 from tapeflow._src.util.cache import remember
 
 _STREAM_LIMIT = 1 << 16
-_lock = threading.RLock()  # Keeps two threads from drawing one key.
+# How many draws a failed call is taken to have made. This is 2**63 over the golden ratio, whose
+# multiples stay far apart however often the counter wraps around.
+FAR = 0x4F1BBCDCBFA53E0B
 
 
 @op("state")
@@ -33,7 +34,7 @@ def _draw(state: VariableBase) -> tuple[Tensor, Tensor]:
     return key, add(key, 1)
 
 
-class Stream(VariableBase):
+class Stream(StreamBase):
     """State that hands out keys: uint64 scalars, none of which comes twice."""
 
     name = "random_state"
@@ -53,7 +54,7 @@ class Stream(VariableBase):
         Returns:
             The key for that draw, a uint64 scalar.
         """
-        with _lock:
+        with Hold(self):
             key, state = self._step(self)
             write_variable(self, state)
         return key
@@ -61,6 +62,9 @@ class Stream(VariableBase):
     def advance_stream(self) -> None:
         """Skips one draw."""
         self.next_key()
+
+    def far_ahead(self, state: Tensor) -> Tensor:
+        return add(state, FAR)
 
     def split_stream(self, state: Tensor, size: int) -> Tensor:
         """Makes independent states, one for each example of a vectorized function.
@@ -105,7 +109,7 @@ class Seeds:
         """Resets the streams in place, since compiled functions have captured them."""
         for stream in list(self._alive.values()):
             if not unseeded_only or (self.seed, stream.seed) == (None, None):
-                stream._value = self._start(stream.seed)
+                store(stream, self._start(stream.seed))
 
     def first_state(self, stream: VariableBase) -> Tensor | None:
         """The state that one of these streams starts from, and None for any other variable."""
@@ -167,8 +171,6 @@ def set_seed(seed: int | None) -> None:
 
 def _after_fork() -> None:
     """A child must not repeat the unseeded draws of its parent."""
-    global _lock
-    _lock = threading.RLock()
     _process_seeds.restart(unseeded_only=True)
 
 
