@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack
+
+import numpy as np
 
 import tapeflow as tf
 from tapeflow._src._native import current_trace
@@ -11,17 +14,17 @@ from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.indexed_slices import IndexedSlices
-from tapeflow._src.ir.trace import recording, with_autograph
+from tapeflow._src.ir.protocols import GraphVariable
+from tapeflow._src.ir.trace import eagerly, recording, with_autograph
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state.nests import TensorNest
+from tapeflow._src.state.tracking import SlotOwner, Slots
 from tapeflow._src.state.variables import Variable
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 _LearningRate: TypeAlias = "TensorLike | Callable[[Variable], TensorLike]"
 _Gradient: TypeAlias = Tensor | IndexedSlices
-_Slots: TypeAlias = dict[str, Variable]  # An optimizer's state for one variable, by name.
 
 
 class _OptionsWithoutDecay(TypedDict, total=False):
@@ -49,10 +52,11 @@ def _decayed(x: TensorLike, rate: TensorLike, decay: TensorLike) -> Tensor:
     return x - x * (tf.cast(rate, x.dtype) * decay)
 
 
-class Optimizer(tf.Module):
+class Optimizer(tf.Module, SlotOwner):
     """The base of all optimizers. Their state is variables, so it compiles and checkpoints.
 
-    At most one of the three kinds of clipping may be given.
+    At most one of the three kinds of clipping may be given. Variables may be complex: clipping and
+    mean squares then go by magnitudes, so no direction in the complex plane is special.
 
     Args:
         learning_rate: A number, which may be assigned later, a variable, or a function of the
@@ -70,6 +74,7 @@ class Optimizer(tf.Module):
     """
 
     _slot_names: tuple[str, ...] = ()
+    _copied = 0  # In a copy or a pickle, how many variables were copied along with the optimizer.
 
     def __init__(
         self,
@@ -85,8 +90,7 @@ class Optimizer(tf.Module):
         super().__init__(name)
         self.weight_decay, self.clipnorm = weight_decay, clipnorm
         self.clipvalue, self.global_clipnorm = clipvalue, global_clipnorm
-        self.slots: list[_Slots] = []  # For each variable, in order of first use.
-        self._positions: dict[Reference, int] = {}  # Where each variable's slots are.
+        self.slots, self._positions = [], {}
         with self.name_scope:
             self.iterations = tf.Variable(0, False, name="iterations", dtype=tf.int64)
             if not callable(learning_rate) and not isinstance(learning_rate, tf.Variable):
@@ -114,12 +118,35 @@ class Optimizer(tf.Module):
         Args:
             variables: The variables. Those that already have state keep it.
         """
+        new = []
         for variable in variables:
             if not isinstance(variable, tf.Variable):
                 raise TypeError(f"an optimizer updates variables, not {variable!r}")
             if variable.ref() not in self._positions:
-                self._positions[variable.ref()] = len(self.slots)
-                self.slots.append({name: self._slot(variable, name) for name in self._slot_names})
+                new.append(variable)
+        if new:
+            self._warn_of_twins(new)
+            self._add_slots(new)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _copied=len(state["slots"]))
+
+    def _warn_of_twins(self, variables: Sequence[Variable]) -> None:
+        """A copy that was made apart from its model has slots for copies of the model's weights."""
+        copies = [x for x, slots in self._slots_by_variable()[: self._copied] if slots]
+        for variable in variables:
+            if any(_are_twins(variable, other) for other in copies):
+                warnings.warn(
+                    f"this optimizer is a copy, whose slots belong to a copy of {variable.name}, "
+                    "so that variable starts with new ones. Copy or pickle an optimizer and its "
+                    "model in one call, or use a checkpoint.",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+                return
+
+    def _new_slots(self, variable: Variable) -> Slots:
+        return {name: self._slot(variable, name) for name in self._slot_names}
 
     def _slot(self, variable: Variable, name: str) -> Variable:
         with tf.init_scope(), self.name_scope:
@@ -151,7 +178,7 @@ class Optimizer(tf.Module):
             for g, (_, variable) in zip(self._clipped([g for g, _ in pairs]), pairs, strict=True):
                 if self.weight_decay:
                     variable.assign(_decayed(variable, rate, self.weight_decay))
-                self._update(variable, g, self.slots[self._positions[variable.ref()]], rate, step)
+                self._update(variable, g, self._slots_of(variable), rate, step)
                 if variable.constraint is not None:
                     variable.assign(variable.constraint(variable.read_value()))
             last = self.iterations.assign(step)
@@ -192,18 +219,50 @@ class Optimizer(tf.Module):
         # Rows that are listed twice must be summed before they are measured.
         dense = list(map(tf.convert_to_tensor, gradients))
         if self.global_clipnorm is not None:
-            clipped, _ = tf.clip_by_global_norm(dense, self.global_clipnorm)
-            return [g for g in clipped if g is not None]
+            return _clip_together(dense, self.global_clipnorm)
         if self.clipvalue is not None:
-            return [tf.clip_by_value(g, -self.clipvalue, self.clipvalue) for g in dense]
+            return [_clip_elements(g, self.clipvalue) for g in dense]
         assert self.clipnorm is not None
         return [tf.clip_by_norm(g, self.clipnorm) for g in dense]
 
     def _update(
-        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
     ) -> None:
         """Moves one variable and its slots. `step` counts from 1."""
         raise NotImplementedError
+
+
+def _are_twins(a: Variable, b: Variable) -> bool:
+    if a.name != b.name or a.type is not b.type or isinstance(a, GraphVariable):
+        return False
+    with eagerly():
+        return np.array_equal(a.numpy(), b.numpy())
+
+
+def _clip_elements(g: Tensor, limit: float) -> Tensor:
+    if not g.dtype.is_complex:
+        return tf.clip_by_value(g, -limit, limit)
+    size = tf.abs(g)
+    return g * tf.cast(tf.where(size > limit, limit / size, 1), g.dtype)
+
+
+def _clip_together(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
+    """Clips by the joint norm. The gradients may differ in dtype, as real and complex ones do."""
+    groups: dict[tf.DType, list[Tensor]] = {}
+    for g in gradients:
+        groups.setdefault(g.dtype, []).append(g)
+    norm = None
+    if len(groups) > 1:
+        norms = [tf.cast(tf.linalg.global_norm(group), tf.float64) for group in groups.values()]
+        norm = tf.linalg.global_norm(norms)
+    clipped = {}
+    for dtype, group in groups.items():
+        wide = tf.float64 if dtype.real_dtype is tf.float64 else tf.float32
+        results, _ = tf.clip_by_global_norm(
+            group, limit, None if norm is None else tf.cast(norm, wide)
+        )
+        clipped[dtype] = (g for g in results if isinstance(g, Tensor))
+    return [next(clipped[g.dtype]) for g in gradients]
 
 
 def _checked(gradient: TensorLike | IndexedSlices, variable: Variable) -> _Gradient:
@@ -274,7 +333,7 @@ class SGD(Optimizer):
         super().__init__(learning_rate, **kwargs)
 
     def _update(
-        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
     ) -> None:
         if slots:
             x, velocity = _momentum_step(
@@ -303,12 +362,19 @@ def _adam(
     beta_1, beta_2, epsilon = to_tensors(*settings, dtype=tf.float64)
     step, rate = tf.cast(step, tf.float64), tf.cast(rate, tf.float64)
     size = rate * tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
-    size, gain_1, gain_2, epsilon = (
-        tf.cast(number, x.dtype) for number in (size, 1 - beta_1, 1 - beta_2, epsilon)
-    )
-    m, v = m + (g - m) * gain_1, v + (g * g - v) * gain_2
-    new_moments = [m, v, *(tf.maximum(highest, v) for highest in peak)]
-    return x - size * m / (tf.sqrt(new_moments[-1]) + epsilon), *new_moments
+    # The mean squares of a complex variable are real, though their slots have its dtype.
+    real = x.dtype.real_dtype
+    size, gain_1 = tf.cast(size, x.dtype), tf.cast(1 - beta_1, x.dtype)
+    gain_2, epsilon = tf.cast(1 - beta_2, real), tf.cast(epsilon, real)
+    square = g * g
+    if x.dtype.is_complex:
+        square = tf.math.real(g * tf.math.conj(g))
+        # Stored by the first release, they may be any complex number.
+        v, *peak = (tf.abs(moment) for moment in (v, *peak))
+    m, v = m + (g - m) * gain_1, v + (square - v) * gain_2
+    squares = [v, *(tf.maximum(highest, v) for highest in peak)]
+    root = tf.cast(tf.sqrt(squares[-1]) + epsilon, x.dtype)
+    return x - size * m / root, m, *(tf.cast(moment, x.dtype) for moment in squares)
 
 
 class Adam(Optimizer):
@@ -349,7 +415,7 @@ class Adam(Optimizer):
         super().__init__(learning_rate, **kwargs)
 
     def _update(
-        self, variable: Variable, g: _Gradient, slots: _Slots, rate: Tensor, step: Tensor
+        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
     ) -> None:
         moments, settings = list(slots.values()), [self.beta_1, self.beta_2, self.epsilon]
         values = _adam(variable, g, moments, rate, step, settings)

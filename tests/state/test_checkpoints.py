@@ -1,5 +1,9 @@
+import contextlib
 import copy
+import functools
+import json
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,8 +67,9 @@ def test_modules_nests_and_every_dtype_come_back(tmp_path):
     assert_restores_the_fixture(Checkpoint(model=built(2.0), others=others).save(tmp_path / "a"))
 
 
-def test_a_file_of_version_1_still_loads():
-    assert_restores_the_fixture(FIXTURE)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_version_still_loads(version):
+    assert_restores_the_fixture(FIXTURE.with_name(f"checkpoint-v{version}"))
 
 
 @pytest.mark.parametrize("run", [lambda f: f, tf.function], ids=["eager", "compiled"])
@@ -130,9 +135,9 @@ def test_a_misfit_leaves_every_variable_as_it_was(tmp_path, misfit):
         (lambda data: data[:5], tf.errors.DataLossError, "damaged"),
         (lambda data: pickle.dumps(print), tf.errors.DataLossError, "damaged"),
         (
-            lambda data: data.replace(b'n":"1"', b'n":"2"'),
+            lambda data: data.replace(b'n":"2"', b'n":"3"'),
             tf.errors.UnimplementedError,
-            "version 2",
+            "version 3",
         ),
         (lambda data: safetensors.numpy.save({}), tf.errors.DataLossError, "not a checkpoint"),
     ],
@@ -144,6 +149,91 @@ def test_a_bad_file_changes_nothing(tmp_path, damage, error, text):
     with pytest.raises(error, match=text):
         Checkpoint(w=w).read(file)
     assert not w.numpy().any()
+
+
+def flips(file, bits):
+    """Gives the file each version of itself in which one of some bits of one byte is flipped."""
+    whole = file.read_bytes()
+    with file.open("r+b", buffering=0) as open_file:
+        for at, byte in enumerate(whole):
+            for value in [*(byte ^ (1 << bit) for bit in bits), byte]:
+                open_file.seek(at)
+                open_file.write(bytes([value]))
+                yield f"byte {at} as {value}"
+
+
+def assert_no_flip_loads_other_values(file, load, variables, bits=range(8)):
+    def values():
+        return [x.numpy().tobytes() if x.dtype != tf.string else list(x.numpy()) for x in variables]
+
+    blanks, blank = [x.read_value() for x in variables], values()
+    load()
+    expected = values()
+    assert expected != blank
+    for flip in flips(file, bits):
+        for variable, value in zip(variables, blanks, strict=True):
+            variable.assign(value)
+        try:
+            load()
+        except (tf.errors.DataLossError, tf.errors.UnimplementedError):
+            assert values() == blank, flip
+        else:
+            assert values() == expected, flip
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "weights"])
+def test_no_flipped_bit_loads_other_values(tmp_path, kind):
+    module, file = tf.Module(), tmp_path / "a.safetensors"
+    module.pair = [tf.Variable(1.0), tf.Variable(2.0)]
+    if kind == "weights":
+        tf.models.save_weights(module, file)
+        load = functools.partial(tf.models.load_weights, module, file)
+    else:
+        Checkpoint(a=module.pair, shared=module.pair[::-1]).write(tmp_path / "a")
+        load = functools.partial(Checkpoint(shared=module.pair[::-1]).read, file)
+    for variable in module.pair:
+        variable.assign(0.0)
+    assert_no_flip_loads_other_values(file, load, module.pair)
+
+
+def test_no_flipped_bit_of_version_1_loads_other_values(tmp_path):
+    file = Path(shutil.copy(f"{FIXTURE}.safetensors", tmp_path))
+    others = {name: tf.Variable(tf.zeros_like(value)) for name, value in all_dtypes().items()}
+    model = built(0.0)
+    load = functools.partial(Checkpoint(model=model, others=others).read, file)
+    assert_no_flip_loads_other_values(file, load, [*model.variables, *others.values()], [0])
+
+
+def test_no_flipped_bit_names_another_checkpoint_as_the_latest(tmp_path):
+    checkpoint = Checkpoint(step=tf.Variable(0))
+    paths = [checkpoint.save(tmp_path / "a") for _ in range(3)]
+    for _ in flips(tmp_path / "checkpoint", range(8)):
+        with contextlib.suppress(tf.errors.DataLossError):
+            assert tf.train.latest_checkpoint(tmp_path) == paths[-1]
+    (tmp_path / "checkpoint").write_text('{"latest": "a-2"}')  # As version 1 wrote it.
+    assert tf.train.latest_checkpoint(tmp_path) == paths[1]
+
+
+def test_the_name_that_the_format_reserves_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="reserves"):
+        Checkpoint(**{"__metadata__": tf.Variable(1.0)}).write(tmp_path / "a")
+    assert not list(tmp_path.iterdir())
+
+
+def foreign_file(path, dtype, shape, data):
+    header = json.dumps({"a": {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}})
+    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + data)
+    return path
+
+
+def test_narrow_floats_load_or_are_called_unsupported(tmp_path):
+    module, path = tf.Module(), tmp_path / "a"
+    module.a = tf.Variable([0.0, 0.0])
+    for dtype, expected in (("F8_E4M3", [1.5, -2]), ("F8_E5M2", [1, -2])):
+        tf.models.load_weights(module, foreign_file(path, dtype, [2], b"\x3c\xc0"))
+        assert module.a.numpy().tolist() == expected
+    with pytest.raises(tf.errors.UnimplementedError, match="F4"):
+        tf.models.load_weights(module, foreign_file(path, "F4", [2], b"\0"))
 
 
 def test_bad_arguments(tmp_path):

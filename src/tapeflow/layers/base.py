@@ -20,6 +20,7 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state.checkpoint.storage import PathLike
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.state.variables import Variable
@@ -89,6 +90,8 @@ class Layer(tf.Module):
     """
 
     _takes_training = False
+    # In a copy, the original's order of weights. The copied weights are made in any order.
+    _copied_order: Mapping[Reference, int] = {}
 
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
@@ -131,7 +134,10 @@ class Layer(tf.Module):
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The weights of this layer and of its sublayers, oldest first."""
-        return tuple(sorted(super().variables, key=lambda variable: variable.serial))
+        variables = sorted(super().variables, key=lambda variable: variable.serial)
+        if order := self._copied_order:
+            variables.sort(key=lambda variable: order.get(variable.ref(), len(order)))
+        return tuple(variables)
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
@@ -154,6 +160,10 @@ class Layer(tf.Module):
             if layer._activity_loss is not None:
                 found.append(layer._activity_loss)
         return found
+
+    def __getstate__(self) -> dict[str, object]:
+        order = {variable.ref(): i for i, variable in enumerate(self.variables)}
+        return {**vars(self), "_copied_order": order}
 
     def _layers(self) -> list[Layer]:
         return [self, *(x for x in self.submodules if isinstance(x, Layer))]
@@ -181,7 +191,8 @@ class Layer(tf.Module):
         Returns:
             The variable, which has the layer's dtype.
         """
-        label, shape = name or f"weight_{len(vars(self))}", list(shape)
+        label = name or f"weight_{len(vars(self).keys() - {'_copied_order'})}"
+        shape = list(shape)
         name = label.replace("/", "_")
         if None in shape:
             raise ShapeError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from tapeflow._src.graph_mode.graph import Graph
 from tapeflow._src.graph_mode.ops import group
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state.checkpoint import storage
-from tapeflow._src.state.checkpoint.object_graph import variables_by_path
+from tapeflow._src.state.checkpoint import object_graph, storage
+from tapeflow._src.state.checkpoint.object_graph import ObjectGraph, Ties
+from tapeflow._src.state.checkpoint.slots import warn_of_guess
 from tapeflow._src.state.module import Module
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import DTypeError, NotFoundError, ShapeError
@@ -34,8 +37,10 @@ def value_of(variable: Variable) -> Any:
 def _assign(pairs: list[tuple[Variable, np.ndarray]]) -> None:
     """Assigns eagerly or, if the variables belong to a tf.Graph, in the default session."""
     graph = pairs[0][0].graph if pairs and isinstance(pairs[0][0], GraphVariable) else None
+    # All are converted first, since that may run out of memory, or warn of an overflow.
+    values = [(v, from_numpy(array.astype(v.dtype.numpy, copy=False))) for v, array in pairs]
     with graph.as_default() if isinstance(graph, Graph) else eagerly():
-        done = group([v.assign(array.astype(v.dtype.numpy, copy=False)) for v, array in pairs])
+        done = group([variable.assign(value) for variable, value in values])
     if done is not None:
         done.run()
 
@@ -78,10 +83,29 @@ def save_weights(module: Module, path: storage.PathLike) -> None:
         >>> np.array_equal(other.kernel, layer.kernel)
         True
     """
-    variables = variables_by_path(module)
+    variables, _, ties = object_graph.describe(module)
     if not variables:
         raise ValueError("the module has no weights to save; build it first")
-    storage.write(path, {name: value_of(variable) for name, variable in variables.items()})
+    arrays = {name: value_of(variable) for name, variable in variables.items()}
+    storage.write(path, arrays, object_graph.encode_ties(ties))
+
+
+def _by_saved_name(graph: ObjectGraph, saved: Ties) -> dict[str, Variable]:
+    """The variables, with the slots of any optimizer renamed to where the file has them."""
+    renamed = {}
+    for optimizer, ties in graph.ties.items():
+        places = {tie.variable: tie.slots for tie in saved.get(optimizer, ()) if tie.variable}
+        untied = (tie.slots for tie in saved.get(optimizer, ()) if not tie.variable)
+        guessed = []
+        for tie in ties:
+            place = places.get(tie.variable or "")
+            if place is None:
+                place = next(untied, f"{tie.slots} (of {tie.name})" if saved else tie.slots)
+                guessed.append(graph.variables[min(graph.edges[tie.slots].values())].type)
+            renamed |= {at: f"{place}/{name}" for name, at in graph.edges[tie.slots].items()}
+        if len(set(guessed)) < len(guessed):
+            warn_of_guess(optimizer, "they go out in order of first use")
+    return {renamed.get(name, name): variable for name, variable in graph.variables.items()}
 
 
 def load_weights(module: Module, path: storage.PathLike) -> None:
@@ -100,4 +124,12 @@ def load_weights(module: Module, path: storage.PathLike) -> None:
         ShapeError: If a weight has another shape.
         DataLossError: If the file is damaged.
     """
-    assign_all(variables_by_path(module), storage.read(path)[0], path)
+    arrays, metadata, version = storage.read(path)
+    graph = object_graph.describe(module)
+    if version == 1:
+        whole, graph = graph, object_graph.describe(module, version=1)
+        saved = {variable.serial for variable in graph.variables.values()}
+        if left := [name for name, x in whole.variables.items() if x.serial not in saved]:
+            message = f"{path} is of version 1, which left out weights such as {_some(left)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    assign_all(_by_saved_name(graph, object_graph.decode_ties(metadata)), arrays, path)

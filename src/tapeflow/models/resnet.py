@@ -147,7 +147,7 @@ class ResNet50(Layer):
             NotFoundError: If the file cannot be found or downloaded, or holds other weights.
         """
         path = _weights_file(source)
-        arrays, _ = storage.read(path)
+        arrays = storage.read(path).arrays
         published = any(name.startswith("resnet.") for name in arrays)
         bias = arrays.get(_PUBLISHED_BIAS if published else "classifier/bias")
         with eagerly():  # So that the weights need no session, nor get initialized by one.

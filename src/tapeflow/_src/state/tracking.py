@@ -1,18 +1,22 @@
 """Holders of variables, which can tell a checkpoint when they are given a new member."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, Self, SupportsIndex, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from tapeflow._src.runtime.tensor import Reference
+from tapeflow._src.state.variables import Variable
 
 # Takes the name and value of a member that is about to be set, and returns the value to set.
 Watcher = Callable[[str, Any], Any]
+Slots: TypeAlias = dict[str, Variable]  # An optimizer's state for one variable, by name.
 Value = TypeVar("Value")
 
 # By the holder's id, and not in an attribute, so that copies and pickles of it have no watcher.
 _watchers: dict[int, Watcher] = {}
 
 
-def watch(holder: object, watcher: Watcher | None) -> None:
+def watch(holder: "Trackable", watcher: Watcher | None) -> None:
     """Sets or removes the one watcher of a holder."""
     if watcher is None:
         _watchers.pop(id(holder), None)
@@ -22,10 +26,10 @@ def watch(holder: object, watcher: Watcher | None) -> None:
     _watchers[id(holder)] = watcher
 
 
-def _announce(holder: object, name: Hashable, value: Value) -> Value:
+def _announce(holder: "Trackable", name: str, value: Value) -> Value:
     """Tells the holder's watcher of a new member, and returns the value to store."""
     watcher = _watchers.get(id(holder))
-    return watcher(str(name), value) if watcher else value
+    return watcher(name, value) if watcher else value
 
 
 class Trackable:
@@ -35,42 +39,41 @@ class Trackable:
         super().__setattr__(name, _announce(self, name, value))
 
 
-class WatchedList(list[Value]):
-    """Replaces a list that lacks some saved variables, to restore them when they are added."""
+class SlotOwner(Trackable):
+    """Keeps slots: state for each of some variables that belong to others, as an optimizer does.
 
-    def append(self, value: Value) -> None:
-        super().append(_announce(self, len(self), value))
+    The order of `slots` is an accident of the run, so a checkpoint matches them by their variables.
+    """
 
-    def extend(self, values: Iterable[Value]) -> None:
-        for value in list(values):
-            self.append(value)
+    slots: list[Slots]
+    _positions: dict[Reference, int]  # Where each variable's slots are.
 
-    def __iadd__(self, values: Iterable[Value]) -> Self:  # type: ignore[misc, override]
-        self.extend(values)
-        return self
+    def _new_slots(self, variable: Variable) -> Slots:
+        """Makes the slots for a variable, which start at zero."""
+        raise NotImplementedError
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        name = index + len(self) if isinstance(index, int) and index < 0 else index
-        super().__setitem__(index, _announce(self, name, value))
+    def _slots_of(self, variable: Variable) -> Slots:
+        """The slots of a variable, which are made if it has none."""
+        if variable.ref() not in self._positions:
+            self.slots.append(self._new_slots(variable))
+            self._positions[variable.ref()] = len(self.slots) - 1
+        return self.slots[self._positions[variable.ref()]]
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return list, (list(self),)
+    def _slots_by_variable(self) -> list[tuple[Variable, Slots]]:
+        return [(key.deref(), self.slots[at]) for key, at in self._positions.items()]
 
+    def _add_slots(self, variables: Iterable[Variable]) -> None:
+        """Makes slots for all the variables or for none, and lets a checkpoint restore them."""
+        count = len(self.slots)
+        try:
+            for variable in variables:
+                self._slots_of(variable)
+            _announce(self, "slots", self.slots)
+        except BaseException:
+            self._drop_slots_from(count)
+            raise
 
-class WatchedDict(dict[Hashable, Any]):
-    """Replaces a dict that lacks some saved variables, to restore them when they are added."""
-
-    def __setitem__(self, key: Hashable, value: object) -> None:
-        super().__setitem__(key, _announce(self, key, value))
-
-    def setdefault(self, key: Hashable, default: Any = None) -> Any:
-        if key not in self:
-            self[key] = default
-        return self[key]
-
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        for key, value in dict(*args, **kwargs).items():
-            self[key] = value
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+    def _drop_slots_from(self, count: int) -> None:
+        while len(self._positions) > count:
+            self._positions.popitem()
+        del self.slots[count:]

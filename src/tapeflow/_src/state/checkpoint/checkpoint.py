@@ -2,29 +2,21 @@
 
 import json
 import os
+import zlib
 from pathlib import Path
-
-import numpy as np
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state.checkpoint import storage
-from tapeflow._src.state.checkpoint.object_graph import (
-    HOLDERS,
-    Edges,
-    Holder,
-    Restoration,
-    describe,
-    variables_by_path,
-)
+from tapeflow._src.state.checkpoint import object_graph, storage
+from tapeflow._src.state.checkpoint.object_graph import Holder, variables_by_path
+from tapeflow._src.state.checkpoint.restoration import Places, Restoration
 from tapeflow._src.state.checkpoint.storage import PathLike
 from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import DataLossError, UnimplementedError
 
 _SUFFIX = ".safetensors"
-_EDGES_KEY = "tapeflow.objects"
 _LATEST = "checkpoint"  # The file that names the latest checkpoint of a directory.
 
 
@@ -49,6 +41,7 @@ class Status:
         Raises:
             AssertionError: If not. The message lists the paths.
         """
+        self._variables()  # Finds those that were added to a container behind its stand-in's back.
         if unused := sorted(self._restoration.unused):
             raise AssertionError(f"these saved values have no variable: {unused}")
         return self.assert_existing_objects_matched()
@@ -92,13 +85,14 @@ class Checkpoint(Trackable):
     """Saves and restores the variables that its attributes lead to.
 
     Variables are matched by the path of attributes, keys and positions that leads to them, not by
-    their names. A checkpoint is one safetensors file, not TensorFlow's format. It is saved and
+    their names. An optimizer's slots are matched by the variables that they are kept for, so save
+    those with it. A checkpoint is one safetensors file, not TensorFlow's format. It is saved and
     restored eagerly, never inside `tf.function` or a graph.
 
     Args:
         root: A module or a checkpoint, whose attributes count as this one's own.
         **kwargs: The attributes. Each is a variable, a module, an optimizer, a random generator,
-            another checkpoint, or a list, tuple or dict of these.
+            another checkpoint, or a nest of these.
 
     Examples:
         >>> step = tf.Variable(7)
@@ -113,7 +107,7 @@ class Checkpoint(Trackable):
         if root is not None and not isinstance(root, Trackable):
             raise ValueError(f"root must be a module or a checkpoint, not {type(root).__name__}")
         for name, value in kwargs.items():
-            if not isinstance(value, HOLDERS):
+            if not object_graph.is_holder(value):
                 raise ValueError(f"cannot save {name!r}: {type(value).__name__} holds no variables")
             if vars(self if root is None else root).get(name, value) is not value:
                 raise ValueError(f"root already has another attribute {name!r}")
@@ -143,9 +137,10 @@ class Checkpoint(Trackable):
         _check_call(options)
         root = vars(self).get("root")
         own = {name: value for name, value in vars(self).items() if name != "root"}
-        variables, edges = describe({**({} if root is None else vars(root)), **own})
-        arrays = {path: x.read_value().__array__() for path, x in variables.items()}
-        storage.write(os.fspath(file_prefix) + _SUFFIX, arrays, {_EDGES_KEY: json.dumps(edges)})
+        graph = object_graph.describe({**({} if root is None else vars(root)), **own}, root)
+        arrays = {path: x.read_value().__array__() for path, x in graph.variables.items()}
+        metadata = object_graph.encode_edges(graph.edges) | object_graph.encode_ties(graph.ties)
+        storage.write(os.fspath(file_prefix) + _SUFFIX, arrays, metadata)
         return os.fspath(file_prefix)
 
     def save(self, file_prefix: PathLike, options: None = None) -> str:
@@ -162,7 +157,7 @@ class Checkpoint(Trackable):
         number = int(self.save_counter.assign_add(1))
         try:
             prefix = self.write(f"{os.fspath(file_prefix)}-{number}")
-            latest = json.dumps({"latest": Path(prefix).name})
+            latest = json.dumps(_record_of(Path(prefix).name))
             storage.replace_file(Path(prefix).with_name(_LATEST), latest.encode())
         except BaseException:
             self.save_counter.assign_sub(1)
@@ -187,11 +182,17 @@ class Checkpoint(Trackable):
             ValueError: If a saved value has another dtype or shape than its variable.
         """
         _check_call(options)
-        restoration = Restoration(*_load(save_path))
+        restoration, root = _load(save_path), vars(self).get("root")
+        roots: Places = [(self, "")] if root is None else [(self, ""), (root, "")]
+        lacks_counter = "save_counter" not in vars(self)
         if "save_counter" in restoration.unused:
             _ = self.save_counter  # Makes the variable, so that it is restored with the others.
-        root = vars(self).get("root")
-        restoration.apply([self] if root is None else [self, root], "")
+        try:
+            restoration.apply(roots)
+        except BaseException:
+            if lacks_counter:
+                vars(self).pop("save_counter", None)
+            raise
         return Status(self, restoration)
 
     def restore(self, save_path: PathLike | None, options: None = None) -> Status:
@@ -205,7 +206,7 @@ class Checkpoint(Trackable):
             A status, whose methods such as `assert_consumed` check what was matched.
         """
         if save_path is None:
-            return Status(self, Restoration({}, {}))
+            return Status(self, Restoration({}, {}, {}))
         return self.read(save_path, options)
 
     def sync(self) -> None:
@@ -219,16 +220,21 @@ def _check_call(options: None) -> None:
         raise NotImplementedError("checkpoints are saved and restored eagerly, not in a graph")
 
 
-def _load(prefix: PathLike) -> tuple[dict[str, np.ndarray], Edges]:
+def _load(prefix: PathLike) -> Restoration:
     path = os.fspath(prefix)
     if not (path.endswith(_SUFFIX) and os.path.isfile(path)):
         path += _SUFFIX
-    arrays, metadata = storage.read(path)
+    arrays, metadata, _ = storage.read(path)
     try:
-        edges = json.loads(metadata[_EDGES_KEY])
-        return arrays, {at: {k: str(v) for k, v in edges[at].items()} for at in edges}
-    except (LookupError, ValueError, TypeError, AttributeError):
-        raise DataLossError(f"{path} is not a checkpoint: it does not list its objects") from None
+        edges = object_graph.decode_edges(metadata, arrays)
+    except ValueError as error:
+        raise DataLossError(f"{path} {error}") from None
+    return Restoration(arrays, edges, object_graph.decode_ties(metadata))
+
+
+def _record_of(name: str) -> dict[str, str | int]:
+    """What names the latest checkpoint. One flipped bit in a number would name an older one."""
+    return {"latest": name, "crc32": zlib.crc32(os.fsencode(name))}
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
@@ -252,7 +258,10 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
     if not record.is_file():
         return None
     try:
-        prefix = os.path.join(checkpoint_dir, json.loads(record.read_bytes())["latest"])
+        stored = json.loads(record.read_bytes())
+        prefix = os.path.join(checkpoint_dir, name := stored["latest"])
     except (LookupError, ValueError, TypeError):
         raise DataLossError(f"{record} does not name a tapeflow checkpoint") from None
+    if stored not in (_record_of(name), {"latest": name}):  # Version 1 wrote no checksum.
+        raise DataLossError(f"{record} is damaged: it does not match its checksum")
     return prefix if os.path.isfile(prefix + _SUFFIX) else None

@@ -1,142 +1,156 @@
-"""The graph of objects that leads to a model's variables, and matching a model to a saved one."""
+"""The graph of objects that leads to a model's variables, and how a file records it."""
 
-import functools
+import json
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.arrays import from_numpy
-from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state import tracking
-from tapeflow._src.state.tracking import Trackable, WatchedDict, WatchedList
+from tapeflow._src.state.tracking import SlotOwner, Trackable
 from tapeflow._src.state.variables import Variable
+from tapeflow._src.util import nest
 
 # From the path of each holder of variables to its members: the name of each, and its path.
 Edges = dict[str, dict[str, str]]
 
 Holder: TypeAlias = Variable | Trackable | Mapping[Any, Any] | list[Any] | tuple[Any, ...]
-HOLDERS = Variable | Trackable | Mapping | list | tuple  # The same, for isinstance.
-_WATCHED: dict[type, type] = {list: WatchedList, dict: WatchedDict}
+_COMMON_HOLDERS = Variable | Trackable | Mapping | list | tuple
+_EDGES_KEY, _TIES_KEY = "tapeflow.objects", "tapeflow.slots"
 
 
-def _members(holder: Holder) -> list[tuple[Any, Holder]]:
+class Tie(NamedTuple):
+    """Says which variable an optimizer kept some slots for."""
+
+    slots: str  # The path of the dict of slots.
+    variable: str | None = None  # The variable's path, if it is saved with them.
+    name: str | None = None  # The variable's name.
+
+
+Ties = dict[str, list[Tie]]  # By the path of the optimizer.
+
+
+class ObjectGraph(NamedTuple):
+    variables: dict[str, Variable]
+    edges: Edges
+    ties: Ties
+
+
+def is_holder(value: object) -> bool:
+    """Whether a value is a variable, or may hold one."""
+    return isinstance(value, _COMMON_HOLDERS) or nest.children(value) is not None
+
+
+def members(holder: Holder) -> list[tuple[Any, Holder]]:
     """The key and value of each member that is a variable or may hold one."""
-    items: Iterable[tuple[Any, object]]
+    items: Iterable[tuple[Any, Any]]
     if isinstance(holder, Trackable):
         items = sorted(vars(holder).items())
     elif isinstance(holder, Mapping):
         items = holder.items()
+    elif isinstance(holder, list | tuple):
+        items = enumerate(holder)
     else:
-        items = () if isinstance(holder, Variable) else enumerate(holder)
-    return [(key, value) for key, value in items if isinstance(value, HOLDERS)]
+        items = (nest.children(holder) or {}).items()
+    return [(key, value) for key, value in items if is_holder(value)]
 
 
-def _leading_to(edges: Edges, targets: Collection[str]) -> set[str]:
-    """The `targets`, and every path from which one can be reached."""
-    parents: dict[str, list[str]] = {}
+def parents_of(edges: Edges) -> dict[str, list[tuple[str, str]]]:
+    """For each path, the paths of the holders that it is a member of, and its names there."""
+    parents: dict[str, list[tuple[str, str]]] = {}
     for path, children in edges.items():
-        for child in children.values():
-            parents.setdefault(child, []).append(path)
+        for name, child in children.items():
+            parents.setdefault(child, []).append((path, name))
+    return parents
+
+
+def leading_to(parents: Mapping[str, list[tuple[str, str]]], targets: Collection[str]) -> set[str]:
+    """The `targets`, and every path from which one can be reached."""
     found, pending = set(targets), list(targets)
     while pending:
-        new = set(parents.get(pending.pop(), ())) - found
-        found |= new
-        pending.extend(new)
+        for parent, _ in parents.get(pending.pop(), ()):
+            if parent not in found:
+                found.add(parent)
+                pending.append(parent)
     return found
 
 
-def describe(root: Holder) -> tuple[dict[str, Variable], Edges]:
-    """The variables that `root` leads to, each under its shortest path, and every way there."""
+def _joined(path: str, key: object) -> str:
+    step = str(key).replace("%", "%25").replace("/", "%2F") or "%"
+    return f"{path}/{step}" if path else step
+
+
+def describe(root: Holder, merged: Trackable | None = None, version: int = 2) -> ObjectGraph:
+    """The variables that `root` leads to, each under its shortest path, and every way there.
+
+    `merged` is an object whose attributes are among the members of `root`. Version 1 of the format
+    did not look into the rarer nests, such as deques.
+    """
     paths, queue = {id(root): ""}, [root]
     edges: Edges = {}
     unnamed = []
     for holder in queue:
         path = paths[id(holder)]
         edges[path] = {}
-        for key, value in _members(holder):
+        for key, value in members(holder):
+            if version == 1 and not isinstance(value, _COMMON_HOLDERS):
+                continue
             if id(value) not in paths:
-                step = str(key).replace("%", "%25").replace("/", "%2F") or "%"
-                paths[id(value)] = f"{path}/{step}" if path else step
+                paths[id(value)] = _joined(path, key)
                 queue.append(value)
             if not isinstance(key, str | int) or str(key) in edges[path]:
                 unnamed.append(paths[id(value)])
             edges[path][str(key)] = paths[id(value)]
     variables = {paths[id(x)]: x for x in queue if isinstance(x, Variable)}
-    useful = _leading_to(edges, variables)
+    useful = leading_to(parents_of(edges), variables)
     if bad := useful.intersection(unnamed):
         raise ValueError(f"cannot save {min(bad)!r}: keys must be distinct strings or integers")
-    return variables, {
+    edges = {
         path: {name: child for name, child in children.items() if child in useful}
         for path, children in edges.items()
         if path in useful and path not in variables
     }
+    placed = [("", merged), *((paths[id(x)], x) for x in queue)]
+    ties = {path: _ties(x, paths) for path, x in placed if isinstance(x, SlotOwner)}
+    return ObjectGraph(variables, edges, ties)
+
+
+def _ties(owner: SlotOwner, paths: Mapping[int, str]) -> list[Tie]:
+    return [
+        Tie(paths[id(slots)], paths.get(id(variable)), variable.name)
+        for variable, slots in owner._slots_by_variable()
+        if slots
+    ]
 
 
 def variables_by_path(root: Holder) -> dict[str, Variable]:
     """The variables that `root` leads to, under names such as "layers/0/kernel"."""
-    return describe(root)[0]
+    return describe(root).variables
 
 
-class Restoration:
-    """Hands saved arrays to the variables at their places, now and as those places are filled."""
-
-    def __init__(self, arrays: dict[str, np.ndarray], edges: Edges) -> None:
-        self.unused, self.edges = arrays, edges
-        self.restored: set[int] = set()  # The serial numbers of the variables.
-
-    def apply(self, roots: list[Holder], path: str) -> list[Holder]:
-        """Restores all that is below the `roots`, or nothing. Returns what takes their places."""
-        pairs = self._pairs(roots, path)
-        variables = [(x, at) for x, at in pairs if isinstance(x, Variable) and at in self.unused]
-        for variable, at in variables:
-            _check_fit(variable, self.unused[at], at)
-        with eagerly():
-            values = [from_numpy(self.unused[at]) for _, at in variables]
-            for (variable, at), value in zip(variables, values, strict=True):
-                variable.assign(value)
-                self.unused.pop(at, None)
-                self.restored.add(variable.serial)
-        stand_ins = self._wait_for_the_rest([(x, at) for x, at in pairs if at in self.edges])
-        return [stand_ins.get(id(root), root) for root in roots]
-
-    def _pairs(self, roots: list[Holder], path: str) -> list[tuple[Holder, str]]:
-        """Each object that was saved, and its path in the file. Parents come first."""
-        pairs, seen = [(root, path) for root in roots], set(map(id, roots))
-        for holder, at in pairs:
-            for key, value in _members(holder):
-                if (child := self.edges.get(at, {}).get(str(key))) and id(value) not in seen:
-                    seen.add(id(value))
-                    pairs.append((value, child))
-        return pairs
-
-    def _wait_for_the_rest(self, holders: list[tuple[Holder, str]]) -> dict[int, Holder]:
-        """Watches the holders that lack a variable. Returns the stand-ins of lists and dicts."""
-        waiting = _leading_to(self.edges, self.unused)
-        stand_ins: dict[int, Any] = {}
-        for holder, at in reversed(holders):
-            if at in waiting and type(holder) in _WATCHED:
-                holder = stand_ins.setdefault(id(holder), _WATCHED[type(holder)](holder))
-            if isinstance(holder, Trackable | WatchedList | WatchedDict):
-                tracking.watch(holder, None)
-                store = vars(holder) if isinstance(holder, Trackable) else holder
-                for key, value in _members(holder):
-                    store[key] = stand_ins.get(id(value), value)
-                if at in waiting:
-                    tracking.watch(holder, functools.partial(self._arrive, at))
-        return stand_ins
-
-    def _arrive(self, at: str, name: str, value: object) -> object:
-        """Restores a member that is being added to the holder at `at`. Returns what to store."""
-        child = self.edges[at].get(name)
-        return self.apply([value], child)[0] if child and isinstance(value, HOLDERS) else value
+def encode_edges(edges: Edges) -> dict[str, str]:
+    """The entry for a file's metadata."""
+    return {_EDGES_KEY: json.dumps(edges)}
 
 
-def _check_fit(variable: Variable, array: np.ndarray, path: str) -> None:
-    dtype = dtypes.as_dtype(array.dtype)
-    if dtype is not variable.dtype or not variable.shape.is_compatible_with(array.shape):
-        raise ValueError(
-            f"the checkpoint has {dtype.name}{list(array.shape)} for {path!r}, "
-            f"but the variable is {variable.type}"
-        )
+def encode_ties(ties: Ties) -> dict[str, str]:
+    """The entry for a file's metadata."""
+    return {_TIES_KEY: json.dumps(ties)}
+
+
+def decode_edges(metadata: Mapping[str, str], arrays: Collection[str]) -> Edges:
+    """The edges in a file's metadata. Raises ValueError if they are missing or make no sense."""
+    try:
+        stored = json.loads(metadata[_EDGES_KEY])
+        edges = {at: {name: str(child) for name, child in stored[at].items()} for at in stored}
+    except (LookupError, ValueError, TypeError, AttributeError):
+        raise ValueError("is not a checkpoint: it does not list its objects") from None
+    # Version 1 has no checksum of the edges. But each path spells out an edge, which must be there.
+    parents, paths = parents_of(edges), {"", *edges, *arrays}
+    spelled = {at for at in parents if any(_joined(*edge) == at for edge in parents[at])}
+    if wrong := (paths - spelled - {""}) | (parents.keys() - paths):
+        raise ValueError(f"is damaged: its list of objects is wrong about {min(wrong)!r}")
+    return edges
+
+
+def decode_ties(metadata: Mapping[str, str]) -> Ties:
+    """The ties in a file's metadata. Version 1 has none."""
+    stored = json.loads(metadata.get(_TIES_KEY, "{}"))
+    return {path: [Tie(*tie) for tie in ties] for path, ties in stored.items()}

@@ -1,7 +1,8 @@
 """Files of named arrays, in the safetensors format. Reading one never runs code.
 
-Entries of the file's metadata add a format version and a checksum of each array. Complex numbers
-are stored as a last axis of two floats, and strings as the bytes of a JSON list.
+Entries of the file's metadata add a format version, a checksum of each array and one of the
+metadata itself. Complex numbers are stored as a last axis of two floats, and strings as the bytes
+of a JSON list.
 """
 
 import contextlib
@@ -11,15 +12,33 @@ import secrets
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.util.errors import DataLossError, NotFoundError, UnimplementedError
 
-VERSION = 1
-_VERSION_KEY, _ARRAYS_KEY = "tapeflow.version", "tapeflow.arrays"
+VERSION = 2
+_PREFIX = "tapeflow."
+_VERSION_KEY, _ARRAYS_KEY, _CHECKSUM_KEY = "tapeflow.version", "tapeflow.arrays", "tapeflow.crc32"
+_METADATA = "__metadata__"  # The format keeps this name for itself.
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+# The names that NumPy and ml_dtypes have for the format's types.
+_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 PathLike = str | os.PathLike[str]
 
@@ -30,6 +49,12 @@ class _Entry(TypedDict):
     dtype: str
     shape: Sequence[int]
     crc32: int  # Of the stored bytes.
+
+
+class Contents(NamedTuple):
+    arrays: dict[str, np.ndarray]
+    metadata: dict[str, str]
+    version: int | None  # None if another library wrote the file.
 
 
 def replace_file(path: PathLike, contents: bytes) -> None:
@@ -57,6 +82,13 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
+def _metadata_checksum(metadata: Mapping[str, str]) -> str:
+    """Covers our own entries, so that other tools may add theirs."""
+    ours = [(key, text) for key, text in metadata.items() if key.startswith(_PREFIX)]
+    covered = sorted(entry for entry in ours if entry[0] != _CHECKSUM_KEY)
+    return str(zlib.crc32("".join(f"{key}\n{text}\n" for key, text in covered).encode()))
+
+
 def _encode(array: np.ndarray) -> tuple[np.ndarray, _Entry]:
     dtype, shape = dtypes.as_dtype(array.dtype), array.shape
     if dtype is dtypes.string:
@@ -68,12 +100,15 @@ def _encode(array: np.ndarray) -> tuple[np.ndarray, _Entry]:
     return array, {"dtype": dtype.name, "shape": shape, "crc32": _checksum(array)}
 
 
-def _decode(name: str, array: np.ndarray, entry: _Entry) -> np.ndarray:
+def _decode(name: str, stored: Mapping[str, Any], entry: _Entry) -> np.ndarray:
+    array = np.frombuffer(stored["data"], np.uint8)
     if _checksum(array) != entry["crc32"]:
         raise ValueError(f"{name!r} does not match its checksum")
     dtype = dtypes.as_dtype(entry["dtype"])
     if dtype is dtypes.string:
         array = np.array([item.encode("latin-1") for item in json.loads(array.tobytes())], object)
+    elif stored["shape"] != [*entry["shape"], *([2] if dtype.is_complex else [])]:
+        raise ValueError(f"its header gives {name!r} two shapes")
     return array.view(dtype.numpy).reshape(entry["shape"])
 
 
@@ -83,41 +118,83 @@ def write(
     """Writes a file atomically: if this fails or is killed, what was at `path` is still there."""
     from safetensors.numpy import save
 
+    if _METADATA in arrays:
+        raise ValueError(f"cannot save {_METADATA!r}: the safetensors format reserves that name")
     encoded = {name: _encode(np.asarray(array)) for name, array in arrays.items()}
     entries = json.dumps({name: entry for name, (_, entry) in encoded.items()})
     header = {**(metadata or {}), _VERSION_KEY: str(VERSION), _ARRAYS_KEY: entries}
+    header[_CHECKSUM_KEY] = _metadata_checksum(header)
     replace_file(path, save({name: array for name, (array, _) in encoded.items()}, header))
 
 
-def _truncation(path: PathLike) -> str | None:
+def _header(contents: bytes) -> tuple[dict[str, Any], dict[str, str], int]:
+    """What a file's header says of each array, its metadata, and where its data starts."""
+    start = 8 + int.from_bytes(contents[:8], "little")
+    header = dict(json.loads(contents[8:start]))
+    metadata = dict(header.pop(_METADATA, None) or {})
+    return header, metadata, start
+
+
+def _truncation(contents: bytes) -> str | None:
     """Says which array a file's end cuts off, if its header can still be read."""
-    size = os.path.getsize(path)
-    with open(path, "rb") as file, contextlib.suppress(ValueError, LookupError, TypeError):
-        length = int.from_bytes(file.read(8), "little")
-        header = dict(json.loads(file.read(min(length, size))))
-        header.pop("__metadata__", None)
-        ends = [(8 + length + entry["data_offsets"][1], name) for name, entry in header.items()]
-        return f"it is cut off in {min(end for end in ends if end[0] > size)[1]!r}"
+    with contextlib.suppress(*_MALFORMED):
+        header, _, start = _header(contents)
+        ends = [(start + entry["data_offsets"][1], name) for name, entry in header.items()]
+        return f"it is cut off in {min(end for end in ends if end[0] > len(contents))[1]!r}"
     return None
 
 
-def read(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays and metadata of a file from `write`, or of any other safetensors file."""
-    import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16.
-    from safetensors import SafetensorError, safe_open
+def _checked_version(path: PathLike, metadata: Mapping[str, str]) -> int | None:
+    """The version of a file whose metadata is sound, or None if another library wrote it."""
+    if not any(key.startswith(_PREFIX) for key in metadata):
+        return None
+    version = int(metadata[_VERSION_KEY])
+    if version > VERSION:
+        raise UnimplementedError(
+            f"{path} has format version {version}, and this tapeflow reads up to {VERSION}"
+        )
+    has_checksum = version != 1 or _CHECKSUM_KEY in metadata
+    if has_checksum and metadata.get(_CHECKSUM_KEY) != _metadata_checksum(metadata):
+        raise ValueError("its header does not match its checksum")
+    return version
+
+
+def _foreign_array(stored: Mapping[str, Any]) -> np.ndarray:
+    """An array that another library wrote. Floats of 8 bits become float32, which is exact."""
+    import ml_dtypes  # noqa: F401  Teaches NumPy the names of its types.
+
+    kind = stored["dtype"]
+    array = np.frombuffer(stored["data"], _TYPES[kind]).reshape(stored["shape"])
+    return array.astype(np.float32) if kind.startswith("F8") else array
+
+
+def _parse(path: PathLike, contents: bytes) -> Contents:
+    from safetensors import deserialize
+
+    header, metadata, _ = _header(contents)
+    version = _checked_version(path, metadata)
+    for name, entry in header.items():
+        if version is None and entry["dtype"] not in _TYPES:
+            raise UnimplementedError(f"{name!r} in {path} has the unknown type {entry['dtype']}")
+    stored = dict(deserialize(contents))
+    if version is None:
+        arrays = {name: _foreign_array(stored[name]) for name in sorted(stored)}
+        return Contents(arrays, metadata, None)
+    entries = dict(json.loads(metadata[_ARRAYS_KEY]))
+    if unmatched := entries.keys() ^ stored.keys():
+        raise ValueError(f"its header is at odds with itself over {min(unmatched)!r}")
+    arrays = {name: _decode(name, stored[name], entry) for name, entry in entries.items()}
+    return Contents(arrays, metadata, version)
+
+
+def read(path: PathLike) -> Contents:
+    """What is in a file from `write`, or in any other safetensors file."""
+    from safetensors import SafetensorError
 
     if not os.path.isfile(path):
         raise NotFoundError(f"there is no file {path}")
+    contents = Path(path).read_bytes()
     try:
-        with safe_open(path, "numpy") as file:
-            metadata = dict(file.metadata() or {})
-            if (version := int(metadata.pop(_VERSION_KEY, VERSION))) > VERSION:
-                raise UnimplementedError(
-                    f"{path} has format version {version}, and this tapeflow reads up to {VERSION}"
-                )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        for name, entry in dict(json.loads(metadata.pop(_ARRAYS_KEY, "{}"))).items():
-            arrays[name] = _decode(name, arrays[name], entry)
-    except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DataLossError(f"{path} is damaged: {_truncation(path) or error}") from None
-    return arrays, metadata
+        return _parse(path, contents)
+    except (SafetensorError, *_MALFORMED) as error:
+        raise DataLossError(f"{path} is damaged: {_truncation(contents) or error}") from None

@@ -1,0 +1,273 @@
+"""Matches a model to a saved one, and hands over the values."""
+
+import contextlib
+import functools
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from typing import Any
+
+import numpy as np
+
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.state import tracking
+from tapeflow._src.state.checkpoint import stand_ins
+from tapeflow._src.state.checkpoint.object_graph import (
+    Edges,
+    Holder,
+    Tie,
+    Ties,
+    is_holder,
+    leading_to,
+    members,
+    parents_of,
+)
+from tapeflow._src.state.checkpoint.slots import SlotGuesser, type_of
+from tapeflow._src.state.tracking import SlotOwner, Slots, Trackable
+from tapeflow._src.state.variables import Variable
+
+Places = list[tuple[Holder, str]]  # Objects, each with its path in the file.
+_CONTAINERS = (MutableMapping, MutableSequence)
+
+
+class Restoration:
+    """Hands saved arrays to the variables at their places, now and as those places are filled.
+
+    The model's watchers keep this alive, so it refers to the model only weakly.
+    """
+
+    def __init__(self, arrays: dict[str, np.ndarray], edges: Edges, ties: Ties) -> None:
+        self.unused = arrays
+        self.restored: dict[int, str] = {}  # From the serial number of a variable to its path.
+        self._edges, self._ties, self._parents = edges, ties, parents_of(edges)
+        self._types = {at: type_of(array) for at, array in arrays.items()}
+        self._waiting = leading_to(self._parents, arrays)  # The paths that lead to unused arrays.
+        self._reached: set[str] = set()  # The paths that an object has been matched to.
+        self._variables: dict[str, weakref.ref[Variable]] = {}
+        self._watched: dict[str, list[weakref.ref[Trackable]]] = {}
+        self._optimizers: dict[str, tuple[weakref.ref[SlotOwner], SlotGuesser]] = {}
+        # By optimizer and variable: the path of the slots that it got, or None if it got none.
+        self._served: dict[tuple[str, int], str | None] = {}
+        self._guessed: dict[str, np.ndarray] = {}  # Slots whose own variable may yet turn up.
+        self._undo: list[Callable[[], object]] = []
+
+    def apply(self, roots: Places, scope: str | None = None) -> list[Holder]:
+        """Restores all that is below the `roots`, or nothing. Returns what takes their places.
+
+        `scope` is the path of the container that they are new members of, or new contents for.
+        """
+        places = self._places(roots)
+        variables = [(x, at) for x, at in places if isinstance(x, Variable)]
+        with eagerly(), self._all_or_nothing():
+            self._reached.update(at for _, at in places)
+            for holder, at in places:
+                if isinstance(holder, SlotOwner) and at in self._edges:
+                    self._add_optimizer(holder, at)
+            if scope is not None:
+                self._take_back_moved(variables, scope)
+            self._assign([(x, at) for x, at in variables if at in self.unused])
+            for at in self._optimizers:
+                self._restore_slots(at)
+        waited, self._waiting = self._waiting, leading_to(self._parents, self.unused)
+        substitutes = self._wait_for_the_rest([(x, at) for x, at in places if at in self._edges])
+        self._release(waited - self._waiting)
+        return [stand_ins.substituted(x, lambda y: substitutes.get(id(y), y)) for x, _ in roots]
+
+    def _places(self, roots: Places) -> Places:
+        """Each object that was saved, but for slots. Parents come first."""
+        places, seen = list(roots), {id(root) for root, _ in roots}
+        for holder, at in places:
+            for key, value in members(holder):
+                child = self._edges.get(at, {}).get(str(key))
+                if child and id(value) not in seen and not _are_slots(holder, key):
+                    seen.add(id(value))
+                    places.append((value, child))
+        return places
+
+    # Values
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        records = ("unused", "restored", "_reached", "_variables", "_optimizers", "_served")
+        before = {name: vars(self)[name].copy() for name in records}
+        try:
+            yield
+        except BaseException:
+            for undo in reversed(self._undo):
+                undo()
+            vars(self).update(before)
+            raise
+        finally:
+            self._undo.clear()
+
+    def _set(self, variable: Variable, array: np.ndarray) -> None:
+        self._undo.append(functools.partial(variable.assign, variable.read_value()))
+        variable.assign(from_numpy(array))
+
+    def _assign(self, variables: list[tuple[Variable, str]]) -> None:
+        arrays = [self.unused.get(at, self._guessed.get(at)) for _, at in variables]
+        found = [(x, at, a) for (x, at), a in zip(variables, arrays, strict=True) if a is not None]
+        for variable, at, array in found:
+            _check_fit(variable, array, at)
+        for variable, at, array in found:
+            self._set(variable, array)
+            self.unused.pop(at, None)
+            self.restored[variable.serial] = at
+            self._variables[at] = weakref.ref(variable)
+
+    def _take_back_moved(self, variables: list[tuple[Variable, str]], scope: str) -> None:
+        """Frees the values of variables that an insertion has pushed on to other places."""
+        moved = [
+            (variable, at)
+            for variable, at in variables
+            if (old := self.restored.get(variable.serial, at)) != at and old.startswith(f"{scope}/")
+        ]
+        if not any(at in self.unused for _, at in moved):
+            return
+        for variable, _ in moved:
+            self._take_back(variable)
+            for at, (reference, _) in self._optimizers.items():
+                owner = reference()
+                if self._served.pop((at, variable.serial), None) and owner is not None:
+                    for slot in owner._slots_of(variable).values():
+                        self._take_back(slot)
+
+    def _take_back(self, variable: Variable) -> None:
+        if at := self.restored.pop(variable.serial, None):
+            self.unused[at] = variable.read_value().__array__()
+            self._variables.pop(at, None)
+
+    # Slots
+
+    def _add_optimizer(self, owner: SlotOwner, at: str) -> None:
+        if at not in self._optimizers or self._optimizers[at][0]() is not owner:
+            guesser = SlotGuesser(at, self._ties.get(at), self._edges, self._types)
+            self._optimizers[at] = weakref.ref(owner), guesser
+            self._served = {key: slots for key, slots in self._served.items() if key[0] != at}
+
+    def _restore_slots(self, at: str) -> None:
+        reference, guesser = self._optimizers[at]
+        if (owner := reference()) is None:
+            return
+        self._undo.append(functools.partial(owner._drop_slots_from, len(owner.slots)))
+        # Tied slots are made at once, so that they are in the next checkpoint even if still unused.
+        for tie in guesser.ties:
+            variable = self._variables[tie.variable]() if tie.variable in self._variables else None
+            if variable is not None and self._served.get((at, variable.serial)) != tie.slots:
+                self._serve(at, variable, owner._slots_of(variable), tie)
+        for variable, slots in owner._slots_by_variable():
+            if not slots or (at, variable.serial) in self._served:
+                continue
+            if at in self._ties and variable.serial in self.restored:
+                for slot in slots.values():  # The variable was saved before its first step.
+                    self._set(slot, np.zeros_like(slot.numpy()))
+                self._served[at, variable.serial] = None
+            else:
+                self._guess_slots(at, variable, slots)
+
+    def _guess_slots(self, at: str, variable: Variable, slots: Slots) -> None:
+        guesser = self._optimizers[at][1]
+        open_ties = [tie for tie in guesser.ties if self._is_open(tie)]
+        if (tie := guesser.guess(variable, slots, open_ties, self.unused)) is None:
+            return
+        if tie.variable is not None:
+            self._guessed |= {path: self.unused[path] for path in self._edges[tie.slots].values()}
+        self._serve(at, variable, slots, tie)
+
+    def _is_open(self, tie: Tie) -> bool:
+        """Whether the variable was not saved, or is in a part that this restoration leaves out."""
+        if tie.variable is None:
+            return True
+        return tie.variable in self.unused and tie.variable.partition("/")[0] not in self._reached
+
+    def _serve(self, at: str, variable: Variable, slots: Slots, tie: Tie) -> None:
+        saved = self._edges.get(tie.slots, {})
+        self._assign([(slot, saved[name]) for name, slot in slots.items() if name in saved])
+        self._served[at, variable.serial] = tie.slots
+
+    # Waiting for what is made later
+
+    def _wait_for_the_rest(self, places: Places) -> dict[int, Any]:
+        """Watches the holders that lack a variable. Returns the substitutes of containers."""
+        substitutes: dict[int, Any] = {}
+        for holder, at in places:
+            if isinstance(holder, _CONTAINERS) and not isinstance(holder, Trackable):
+                choose = stand_ins.stand_in_for if at in self._waiting else stand_ins.original_of
+                substitutes[id(holder)] = choose(holder)
+
+        def substitute(value: object) -> object:
+            return substitutes.get(id(value), value)
+
+        for holder, at in places:
+            if isinstance(holder, Trackable):
+                stand_ins.substitute_members(vars(holder), substitute)
+                self._watch(holder, at)
+            elif id(holder) in substitutes:
+                stand_ins.substitute_members(stand_ins.original_of(holder), substitute)
+                if at in self._waiting:
+                    watcher = functools.partial(self._members_arrive, at)
+                    stand_ins.watch(substitutes[id(holder)], watcher)
+                elif isinstance(holder, stand_ins.StandIn):
+                    stand_ins.watch(holder, None)
+        return substitutes
+
+    def _watch(self, holder: Trackable, at: str) -> None:
+        if at in self._waiting:
+            tracking.watch(holder, functools.partial(self._attribute_arrives, at))
+            self._watched.setdefault(at, []).append(weakref.ref(holder))
+        else:
+            tracking.watch(holder, None)
+
+    def _release(self, finished: set[str]) -> None:
+        """Puts the original containers back into the attributes that lack nothing any more."""
+        for path in finished:
+            for parent, name in self._parents.get(path, ()):
+                for reference in self._watched.get(parent, ()):
+                    if (holder := reference()) is not None and name in vars(holder):
+                        value = vars(holder)[name]
+                        vars(holder)[name] = stand_ins.substituted(value, stand_ins.released)
+
+    def _attribute_arrives(self, at: str, name: str, value: Any) -> Any:
+        """Restores an attribute that is being set on the holder at `at`. Returns what to store."""
+        child = self._edges[at].get(name)
+        if not child or child not in self._waiting or not is_holder(value):
+            return value
+        if name == "slots" and at in self._optimizers:
+            self.apply([])
+            return value
+        return self.apply([(value, child)], child)[0]
+
+    def _members_arrive(self, at: str, added: stand_ins.Members, late: bool) -> stand_ins.Members:
+        """Restores the new members of the container at `at`. Returns what to store."""
+        places = {
+            key: (value, child)
+            for key, value in added.items()
+            if (child := self._edges[at].get(str(key))) and is_holder(value)
+        }
+        if not places:
+            return {}
+        count = len(self.unused)
+        stored = self.apply(list(places.values()), at)
+        if late and len(self.unused) < count:
+            warnings.warn(
+                f"variables were added to {at!r} through another reference to that container, so "
+                "they are restored only now, and any use of them so far saw their initial values. "
+                "Add them through the attribute that holds the container.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return dict(zip(places, stored, strict=True))
+
+
+def _are_slots(holder: Holder, key: object) -> bool:
+    return key == "slots" and isinstance(holder, SlotOwner)
+
+
+def _check_fit(variable: Variable, array: np.ndarray, path: str) -> None:
+    dtype = type_of(array).dtype
+    if dtype is not variable.dtype or not variable.shape.is_compatible_with(array.shape):
+        raise ValueError(
+            f"the checkpoint has {dtype.name}{list(array.shape)} for {path!r}, "
+            f"but the variable is {variable.type}"
+        )
