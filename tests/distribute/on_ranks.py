@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tapeflow as tf
 from tapeflow import distribute
 from tapeflow._src.runtime import threads
+from tapeflow.distribute import world
 
 RANK, SIZE = distribute.rank(), distribute.size()
 rng = np.random.default_rng(0)
@@ -142,6 +143,35 @@ def check_disagreement_is_an_error():
     with pytest.raises(ValueError, match="rank 0 is at broadcast.*rank 1 is at all_reduce"):
         (distribute.all_reduce if RANK else distribute.broadcast)(1.0)
     assert int(distribute.all_reduce(1)) == SIZE
+
+
+class SmallCounts:
+    """A communicator that refuses large messages, as an MPI whose counts are C ints does."""
+
+    def __init__(self, comm, limit):
+        self.comm, self.limit = comm, limit
+
+    def __getattr__(self, name):
+        def checked(*arguments):
+            arrays = [x for x in tf.nest.flatten(arguments) if isinstance(x, np.ndarray)]
+            assert all(x.nbytes <= self.limit for x in arrays)
+            return getattr(self.comm, name)(*arguments)
+
+        return checked
+
+
+def check_large_messages_go_in_chunks():
+    job = world.current_world()
+    if job is None:
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(world, "CHUNK_BYTES", 20)
+        patch.setattr(job, "comm", SmallCounts(job.comm, 20))
+        check_reductions()
+        check_gather_and_broadcast()
+        lengths = [7 * rank for rank in range(SIZE)]
+        whole = distribute.all_gather(np.full((7 * RANK, 2), RANK), sizes=lengths)
+        assert_array_equal(whole[:, 1], np.repeat(range(SIZE), lengths))
 
 
 def check_cores_are_shared():

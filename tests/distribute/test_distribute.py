@@ -60,6 +60,55 @@ print("went " + "on")
     assert message in job.stdout + job.stderr and "went on" not in job.stdout
 
 
+needs_hydra = pytest.mark.skipif(
+    not (MPIEXEC and os.path.exists(f"{MPIEXEC}.hydra")), reason="needs MPICH's launcher"
+)
+COUNT = "import tapeflow as tf; print(int(tf.distribute.all_reduce(1)))"
+SLURM = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0"}
+
+
+def run(code, *launcher, **variables):
+    command = [*launcher, sys.executable, "-c", code]
+    environment = os.environ | {"MPIEXEC_TIMEOUT": "280"} | variables
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+
+
+@needs_mpi
+@needs_hydra
+def test_ranks_are_found_through_a_port_and_inside_an_allocation():
+    job = run(COUNT, MPIEXEC, "-pmi-port", "-n", "2", **SLURM)
+    assert "".join(job.stdout.split()) == "22", job.stderr
+
+
+@needs_mpi
+@needs_hydra
+def test_slurm_tasks_that_are_offered_mpi_join_at_first_use():
+    code = """
+import os, sys
+del os.environ["MPI_LOCALNRANKS"]  # What is left is what srun --mpi=pmi2 sets.
+import tapeflow.distribute
+assert "mpi4py" not in sys.modules
+"""
+    job = run(code + COUNT, MPIEXEC, "-n", "2", SLURM_STEP_NUM_TASKS="2")
+    assert "".join(job.stdout.split()) == "22", job.stderr
+
+
+@needs_mpi
+def test_a_slurm_task_may_launch_a_job_of_its_own():
+    command = [MPIEXEC, "-n", "2", sys.executable, "-c", COUNT]
+    job = run(f"import subprocess, tapeflow; subprocess.run({command})", **SLURM)
+    assert "".join(job.stdout.split()) == "22", job.stderr
+
+
+@pytest.mark.parametrize("offer", [{}, {"PMI_SIZE": "4"}, {"PMIX_RANK": "0"}], ids=str)
+def test_independent_slurm_tasks_run_and_fail_alone(offer):
+    code = f"import sys; sys.modules['mpi4py'] = None; import tapeflow.curvature; {COUNT}; 1 / 0"
+    task = run(code, **SLURM, **offer)
+    assert task.stdout == "1\n" and "ZeroDivisionError" in task.stderr
+    assert task.returncode == 1  # Not a signal, on which the launcher would end the others.
+    assert ("runs alone" in task.stderr) == bool(offer)
+
+
 def test_a_job_without_the_extra_says_what_to_install():
     code = "import sys; sys.modules['mpi4py'] = None; import tapeflow.distribute"
     environment = os.environ | {"PMI_SIZE": "2"}

@@ -17,7 +17,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import cast, select
 from tapeflow._src.util.errors import DTypeError, ShapeError
-from tapeflow.distribute.world import Parts, rank, size, world
+from tapeflow.distribute.world import Parts, current_world, rank, size
 
 
 class Collective(Primitive[Params]):
@@ -59,6 +59,7 @@ class Sum(Collective[SumParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: SumParams) -> np.ndarray:
         (x,) = arrays
+        world = current_world()
         return world.sum(x, params.parts) if world else x
 
     def transpose(self, call: Call[SumParams], cotangent: Tensor, index: int) -> Tensor:
@@ -90,6 +91,7 @@ class Gather(Collective[GatherParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> np.ndarray:
         (x,) = arrays
+        world = current_world()
         return world.gather(x, params.lengths, params.parts) if world else x
 
     def transpose(self, call: Call[GatherParams], cotangent: Tensor, index: int) -> Tensor:
@@ -115,6 +117,7 @@ class Broadcast(Collective[BroadcastParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: BroadcastParams) -> np.ndarray:
         (x,) = arrays
+        world = current_world()
         return world.broadcast(x, params.root, params.parts) if world else x
 
     def transpose(self, call: Call[BroadcastParams], cotangent: Tensor, index: int) -> Tensor:
