@@ -8,7 +8,7 @@ namespace tapeflow {
 namespace {
 
 constexpr int32_t kHost = 1;
-constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kReadOnly = 1, kIsCopied = 2;
 
 struct Description {
   void* data;
@@ -44,16 +44,20 @@ struct Export {
 };
 
 template <class Managed>
-Ref export_as(Tensor* tensor, uint8_t code) {
+Ref export_as(Tensor* tensor, uint8_t code, bool copy) {
   const TensorType& type = *tensor->type;
   auto owner = std::make_unique<Export<Managed>>();
-  owner->buffer = tensor->buffer;
+  owner->buffer = copy ? allocate(type.bytes) : tensor->buffer;
+  if (copy) {
+    std::memcpy(owner->buffer.data(), tensor->buffer.data(), type.bytes);
+    if constexpr (std::is_same_v<Managed, Versioned>) owner->managed.flags = kIsCopied;
+  }
   owner->extents.assign(type.extents, type.extents + 2 * type.rank);
   int64_t *shape = owner->extents.data(), *strides = shape + type.rank;
   for (Py_ssize_t i = 0; i < type.rank; ++i) strides[i] /= type.dtype->size;
   auto bits = uint8_t(8 * type.dtype->size);
   owner->managed.tensor = {
-      tensor->buffer.data(), kHost, 0, int32_t(type.rank), code, bits, 1, shape, strides, 0};
+      owner->buffer.data(), kHost, 0, int32_t(type.rank), code, bits, 1, shape, strides, 0};
   owner->managed.context = owner.get();
   owner->managed.deleter = [](Managed* self) {
     delete static_cast<Export<Managed>*>(self->context);
@@ -68,15 +72,17 @@ Ref export_as(Tensor* tensor, uint8_t code) {
   return capsule;
 }
 
-// to_dlpack(tensor, type code, versioned)
+// to_dlpack(tensor, type code, versioned, copy)
 PyObject* to_dlpack(PyObject*, PyObject* args) {
   return guarded([&] {
     PyObject* object;
     unsigned char code;
-    int versioned;
-    check(PyArg_ParseTuple(args, "Obp", &object, &code, &versioned));
+    int versioned, copy;
+    check(PyArg_ParseTuple(args, "Obpp", &object, &code, &versioned, &copy));
+    if (as_tensor(object)->type->opaque) raise(PyExc_BufferError, "DLPack has no type for a list");
     Tensor* tensor = as_eager(object);
-    return versioned ? export_as<Versioned>(tensor, code) : export_as<Legacy>(tensor, code);
+    return versioned ? export_as<Versioned>(tensor, code, copy)
+                     : export_as<Legacy>(tensor, code, copy);
   });
 }
 

@@ -42,10 +42,12 @@ size_t class_size(int index) { return size_t(5 + index % 4) << (index / 4 - 2); 
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
-size_t physical_memory() {
-  static size_t bytes = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  return bytes;
-}
+size_t physical_memory() { return size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
+
+// The machine's memory, or less if the process has a limit.
+std::atomic<size_t> usable_bytes{physical_memory()};
+
+size_t usable_memory() { return usable_bytes.load(std::memory_order_relaxed); }
 
 // Unmaps the oldest idle blocks until at most `limit` bytes are left. The caller holds the lock.
 void trim_large(size_t limit) {
@@ -82,7 +84,9 @@ void* take_large(size_t& bytes) {
   } else {
     // Idle blocks may not raise the footprint much above what the program has needed at once.
     size_t needed = cache.large_used + bytes, peak = std::max(cache.large_peak, needed);
-    trim_large(peak - needed + peak / 8 + kLargeSlack);
+    size_t room = usable_memory() - std::min(needed, usable_memory());
+    // Nor may they take more than half of the memory that is left.
+    trim_large(std::min(peak - needed + peak / 8 + kLargeSlack, room / 2));
     if (!(memory = map_pages(bytes))) {
       trim_large(0);
       if (!(memory = map_pages(bytes))) return nullptr;
@@ -115,7 +119,7 @@ void give_back(Storage* storage) {
     cache.large.emplace_back(storage, bytes);
     cache.large_used -= bytes;
     cache.large_idle += bytes;
-    trim_large(physical_memory() / 4);
+    trim_large(usable_memory() / 4);
   } else if (cache.small_idle + bytes <= kSmallLimit) {
     cache.small[size_class(bytes)].push_back(storage);
     cache.small_idle += bytes;
@@ -141,8 +145,19 @@ std::atomic<size_t> handed_out{0};
 // A running total, by which tests measure copying without a clock.
 PyObject* allocated_bytes(PyObject*, PyObject*) { return PyLong_FromSize_t(handed_out); }
 
+// set_memory_limit(bytes), where 0 stands for no limit.
+PyObject* set_memory_limit(PyObject*, PyObject* bytes) {
+  return guarded([&] {
+    int64_t limit = to_int(bytes);
+    usable_bytes = limit > 0 ? std::min<size_t>(limit, physical_memory()) : physical_memory();
+    return none();
+  });
+}
+
 Extension extension([](PyObject* module) {
-  static PyMethodDef functions[] = {{"allocated_bytes", allocated_bytes, METH_NOARGS, nullptr}, {}};
+  static PyMethodDef functions[] = {{"allocated_bytes", allocated_bytes, METH_NOARGS, nullptr},
+                                    {"set_memory_limit", set_memory_limit, METH_O, nullptr},
+                                    {}};
   check(PyModule_AddFunctions(module, functions) == 0);
   if (auto checked = checked_allocator()) source = checked;
   auto unlock = [] { cache.mutex.unlock(); };
@@ -153,7 +168,7 @@ Extension extension([](PyObject* module) {
 
 Buffer allocate(size_t bytes) {
   // The system may promise more than it has, and then kill the process that uses it.
-  Buffer buffer = bytes < physical_memory() ? source(bytes) : Buffer();
+  Buffer buffer = bytes < usable_memory() ? source(bytes) : Buffer();
   if (!buffer.storage()) {
     throw Failure{"ResourceExhaustedError", "cannot allocate " + std::to_string(bytes) + " bytes"};
   }

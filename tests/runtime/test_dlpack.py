@@ -1,5 +1,6 @@
 """DLPack, with NumPy on the other side."""
 
+import ctypes
 import weakref
 
 import numpy as np
@@ -53,6 +54,28 @@ def test_no_op_writes_over_shared_memory():
     variable[0].assign(1.0)
     tf.Variable(from_dlpack(array))[0].assign(1.0)
     assert not exported.any() and not array.any()
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 1), (False, 1), (True, 2)])
+def test_a_capsule_is_flagged_as_read_only_or_as_a_copy(copy, flags):
+    capsule = tf.ones([3]).__dlpack__(max_version=(1, 0), copy=copy)
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(address + 24).value == flags
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
+def test_a_copy_can_be_written(shape):
+    x = tf.ones(shape)
+    array = np.from_dlpack(x, copy=True)
+    array += 1
+    assert (array == 2).all() and (x.numpy() == 1).all()
+
+
+def test_a_list_is_refused():
+    parts = tf.nest.flatten(tf.TensorArray(tf.float32, 1).write(0, 1.0), expand_composites=True)
+    with pytest.raises(BufferError):
+        list(map(to_dlpack, parts))
 
 
 def test_copies_and_refusals():

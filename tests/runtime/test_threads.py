@@ -1,4 +1,4 @@
-"""How the thread count follows affinity, cgroup quotas and other ranks."""
+"""How threads and memory follow affinity, cgroups and other ranks."""
 
 import math
 import os
@@ -7,7 +7,7 @@ import pytest
 
 import tapeflow as tf
 import tapeflow._src._native as _native
-from tapeflow._src.runtime import threads
+from tapeflow._src.runtime import cgroups, threads
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,43 @@ from tapeflow._src.runtime import threads
     ],
 )
 def test_cgroup_quota(tmp_path, membership, files, cores):
+    assert cgroups.cpu_quota(*fake_cgroups(tmp_path, membership, files)) == cores
+
+
+def fake_cgroups(root, membership, files):
     for name, text in (files | {"membership": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert threads.cgroup_quota(str(tmp_path), str(tmp_path / "membership")) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return str(root), str(root / "membership")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "max"}, None),
+        ("0::/a/b", {"a/memory.max": "2000", "a/b/memory.max": "8000"}, 2000),
+        ("0::/a b", {"a b/memory.max": "2000", "c/memory.max": "1000"}, 2000),
+        ("0::/seen/from/outside", {"memory.max": "3000"}, 3000),
+        ("4:memory:/a/b\n0::/", {"memory/a/memory.limit_in_bytes": "500"}, 500),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, None),
+        ("3:cpu:/a", {"memory/a/memory.limit_in_bytes": "500"}, None),
+    ],
+)
+def test_cgroup_memory_limit(tmp_path, membership, files, limit):
+    assert cgroups.memory_limit(*fake_cgroups(tmp_path, membership, files)) == limit
+
+
+def test_a_buffer_past_the_memory_limit_is_refused(monkeypatch):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(cgroups, "memory_limit", lambda: 32 << 20)
+            cgroups.apply_memory_limit()
+        assert tf.range(1 << 20).numpy()[-1] == (1 << 20) - 1
+        with pytest.raises(tf.errors.ResourceExhaustedError):
+            tf.range(10 << 20).numpy()
+    finally:
+        cgroups.apply_memory_limit()
+    assert int(tf.range(10 << 20)[-1]) == (10 << 20) - 1
 
 
 EIGHT = set(range(8))
@@ -54,7 +87,7 @@ EIGHT = set(range(8))
 )
 def test_available_cores(monkeypatch, allowed, quota, ranks, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: allowed, raising=False)
-    monkeypatch.setattr(threads, "cgroup_quota", lambda: quota)
+    monkeypatch.setattr(cgroups, "cpu_quota", lambda: quota)
     monkeypatch.setattr(threads, "_neighbours", ranks)
     assert threads.available_cores() == count
 

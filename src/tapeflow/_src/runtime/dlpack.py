@@ -4,7 +4,6 @@ from typing import Protocol, runtime_checkable
 
 import tapeflow._src._native as _native
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.devices import Accelerator
 from tapeflow._src.util.errors import InvalidArgumentError
@@ -50,7 +49,7 @@ def export(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Capsule:
-    """Returns a capsule that shares the tensor's memory, which the consumer must not write to."""
+    """Returns a capsule of the tensor's memory, which is read-only unless it is a `copy`."""
     here, code = location(tensor), _code(tensor.dtype)
     target = tuple(dl_device or here)
     if target != here and (target != _HOST or copy is False):
@@ -59,8 +58,8 @@ def export(
         return device.export(device.upload(tensor) if copy else tensor, stream)
     if stream is not None:
         raise BufferError("a tensor in host memory is not on any stream")
-    source = from_numpy(to_numpy(tensor)) if copy else tensor
-    return _native.to_dlpack(source, code, max_version is not None and max_version[0] >= 1)
+    versioned = max_version is not None and max_version[0] >= 1
+    return _native.to_dlpack(tensor, code, versioned, bool(copy))
 
 
 class Sharing:

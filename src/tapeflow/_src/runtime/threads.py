@@ -7,37 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import tapeflow._src._native as _native
-
-_CGROUP = "/sys/fs/cgroup"
-
-
-def _read(path: str) -> list[str]:
-    try:
-        with open(path) as file:
-            return file.read().split()
-    except OSError:
-        return []
-
-
-def _quota_in(folder: str) -> float:
-    """The cores that one cgroup may use, by version 2's file or by version 1's pair."""
-    fields = _read(f"{folder}/cpu.max") or [
-        *_read(f"{folder}/cpu.cfs_quota_us"),
-        *_read(f"{folder}/cpu.cfs_period_us"),
-    ]
-    limited = len(fields) == 2 and all(field.isdigit() and int(field) for field in fields)
-    return int(fields[0]) / int(fields[1]) if limited else math.inf
-
-
-def cgroup_quota(root: str = _CGROUP, membership: str = "/proc/self/cgroup") -> float:
-    """The tightest CPU quota of this process's cgroups and their parents, in cores."""
-    folders = {root, f"{root}/cpu"}
-    for line in _read(membership):
-        controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
-            base, parts = f"{root}/cpu" if controllers else root, path.split("/")
-            folders.update(base + "/".join(parts[: i + 1]) for i in range(len(parts)))
-    return min(map(_quota_in, folders))
+from tapeflow._src.runtime import cgroups
 
 
 def allowed_cores() -> set[int]:
@@ -52,7 +22,7 @@ def available_cores() -> int:
     users = Counter(core for cores in _neighbours for core in cores)
     share = math.fsum(1 / (users[core] or 1) for core in allowed_cores())
     # Part of a core is worth a thread if it is ours alone, but not if others spin on it too.
-    quota = math.ceil(min(cgroup_quota(), 1 << 20)) // max(1, len(_neighbours))
+    quota = math.ceil(min(cgroups.cpu_quota(), 1 << 20)) // max(1, len(_neighbours))
     return max(1, min(math.floor(share + 1e-9), quota))
 
 
