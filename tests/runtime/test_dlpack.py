@@ -73,7 +73,8 @@ def test_a_copy_can_be_written(shape):
 
 
 def test_a_list_is_refused():
-    parts = tf.nest.flatten(tf.TensorArray(tf.float32, 1).write(0, 1.0), expand_composites=True)
+    array = tf.TensorArray(tf.float32, 0, dynamic_size=True).write(0, 1.0)
+    parts = tf.nest.flatten(array, expand_composites=True)
     with pytest.raises(BufferError):
         list(map(to_dlpack, parts))
 
