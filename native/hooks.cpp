@@ -16,6 +16,7 @@ constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {
     {"reject", &Hooks::reject},
     {"prepare_recording", &Hooks::prepare_recording},
     {"derive_backward", &Hooks::derive_backward},
+    {"links_of", &Hooks::links_of},
     {"is_identity", &Hooks::is_identity},
     {"accumulate", &Hooks::accumulate},
     {"slices_of", &Hooks::slices_of},

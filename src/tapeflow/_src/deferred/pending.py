@@ -15,6 +15,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tapeflow._src._native import Executable, Tape, current_hooks, current_recorders, current_trace
+from tapeflow._src.autodiff.dependence import links
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import current_fallback, vectorize
@@ -245,6 +246,9 @@ class Deferred(Primitive[DeferredParams]):
         with barrier():
             return super().bind_all(inputs, params)
 
+    def depends(self, call: Call[DeferredParams]) -> Sequence[frozenset[int]]:
+        return call.params.pending.output_depends
+
     def describe(self, params: DeferredParams) -> str:
         return repr(params.pending)
 
@@ -316,18 +320,4 @@ def pending_of(node: Node) -> Pending | None:
 
 def dependencies(graph: Graph) -> list[frozenset[int]]:
     """For each output of a graph, the inputs that it has derivatives in."""
-    nothing: frozenset[int] = frozenset()
-    found = {x: frozenset([i]) for i, x in enumerate(graph.inputs) if x.dtype.differentiable}
-    for node in graph.nodes:
-        if not node.primitive.differentiable:
-            continue
-        sources = [found.get(x, nothing) for x in node.inputs]
-        for i, output in enumerate(node.outputs):
-            used = (
-                node.params.pending.output_depends[i]
-                if node.primitive is deferred
-                else range(len(sources))
-            )
-            if output.dtype.differentiable:
-                found[output] = nothing.union(*(sources[k] for k in used))
-    return [found.get(x, nothing) for x in graph.outputs]
+    return [link.depends for link in links(graph)]

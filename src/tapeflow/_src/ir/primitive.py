@@ -1,6 +1,6 @@
 """The base of all primitives, and what happens when one is called."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Generic
 
 import numpy as np
@@ -58,6 +58,14 @@ class Primitive(Generic[Params]):
     def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Arrays:
         """The result by NumPy: the test oracle, and what runs when a back end has no kernel."""
         raise NotImplementedError(f"{self.name} has no reference")
+
+    def depends(self, call: Call[Params]) -> Sequence[Collection[int]]:
+        """For each output, the inputs that it may have derivatives in."""
+        return [range(len(call.inputs) if self.differentiable else 0)] * len(call.outputs)
+
+    def anchors(self, call: Call[Params]) -> Collection[int]:
+        """The inputs in which a derivative is zeros, rather than None: see primitives/ties.py."""
+        return ()
 
     def jvp(self, call: Call[Params], tangents: Tangents) -> Tensor | None | Tangents:
         """The tangent of the result, made with ops that are linear in `tangents`.

@@ -53,6 +53,8 @@ class Hooks:
     prepare_recording: Callable[[Executable], tuple[Executable | None, bytes, int]]
     # The backward executable for the given states of the inputs and outputs.
     derive_backward: Callable[[Executable, bytes], tuple[Any, ...]]
+    # Tables of the inputs that each output has derivatives in, and of those it is tied to.
+    links_of: Callable[[Executable], tuple[bytes, bytes]]
     is_identity: Callable[[Executable], bool]  # Whether sparse cotangents can pass through.
     accumulate: Callable[[Tensor, Tensor], Tensor]  # Adds two cotangents.
     slices_of: Callable[[TensorType, _Rows], IndexedSlices]  # A sparse cotangent, for the user.

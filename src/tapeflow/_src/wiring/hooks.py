@@ -8,6 +8,7 @@ import numpy as np
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Tensor, TensorType, VariableBase
+from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
 from tapeflow._src.autodiff.vjp import derive_backward, prepare_recording
 from tapeflow._src.deferred.splitting import run_dynamic
@@ -77,6 +78,7 @@ HOOKS = Hooks(
     name_call_site=name_call_site,
     prepare_recording=prepare_recording,
     derive_backward=derive_backward,
+    links_of=links_of,
     is_identity=is_identity,
     accumulate=accumulate,
     slices_of=slices_of,
