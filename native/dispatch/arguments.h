@@ -75,11 +75,23 @@ inline bool is_named_tuple(PyObject* object) {
          PyObject_HasAttrString(object, "_fields");
 }
 
+// Whether objects of a class show their contents, as arrays or as containers.
+inline bool has_contents(PyTypeObject* type) {
+  static PyObject* const protocols[] = {
+      PyUnicode_InternFromString("__array__"), PyUnicode_InternFromString("__array_interface__"),
+      PyUnicode_InternFromString("__array_struct__"), PyUnicode_InternFromString("__tf_flatten__")};
+  if (type->tp_as_buffer && type->tp_as_buffer->bf_getbuffer) return true;
+  // Unlike getattr, this lookup makes no exception for a name that is missing.
+  return std::any_of(std::begin(protocols), std::end(protocols),
+                     [&](PyObject* name) { return _PyType_Lookup(type, name); });
+}
+
 // Whether the object equals only itself. Its address may then stand for it, because Python drops
 // the cache entry when it dies.
 inline bool counts_by_identity(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   return type->tp_richcompare == PyBaseObject_Type.tp_richcompare && type->tp_weaklistoffset &&
+         !has_contents(type) &&
          PySet_Contains(hooks.composite_types, reinterpret_cast<PyObject*>(type)) == 0;
 }
 

@@ -28,8 +28,38 @@ void release_foreign(Storage* storage) {
   delete foreign;
 }
 
+// Only attributes can put an eager tensor in a cycle, so the collector learns of it with the first.
+PyObject* untracked_tensor() {
+  // A collection would run finalizers, and callers count on no Python code running here.
+  bool collects = PyGC_Disable();
+  Tensor* tensor = PyObject_GC_New(Tensor, tensor_class);
+  if (collects) PyGC_Enable();
+  if (tensor) tensor->weak_references = tensor->attributes = nullptr;
+  return reinterpret_cast<PyObject*>(tensor);
+}
+
+void track(PyObject* tensor) {
+  if (!PyObject_GC_IsTracked(tensor)) PyObject_GC_Track(tensor);
+}
+
+int tensor_set_attribute(PyObject* self, PyObject* name, PyObject* value) {
+  track(self);
+  return PyObject_GenericSetAttr(self, name, value);
+}
+
+PyObject* tensor_attributes(PyObject* self, void*) {
+  track(self);
+  return PyObject_GenericGetDict(self, nullptr);
+}
+
+int tensor_traverse(Tensor* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(self->attributes);
+  return 0;
+}
+
 Ref new_tensor(PyTypeObject* cls, TensorType* type, Buffer buffer) {
-  Ref result = Ref::steal(cls->tp_alloc(cls, 0));
+  Ref result = Ref::steal(cls == tensor_class ? untracked_tensor() : cls->tp_alloc(cls, 0));
   auto* tensor = result.as<Tensor>();
   tensor->type = reinterpret_cast<TensorType*>(Py_NewRef(type));
   tensor->serial = next_serial++;
@@ -47,10 +77,17 @@ PyObject* tensor_new(PyTypeObject* cls, PyObject* args, PyObject*) {
 }
 
 void tensor_dealloc(Tensor* self) {
+  PyObject_GC_UnTrack(self);
   if (self->weak_references) PyObject_ClearWeakRefs(reinterpret_cast<PyObject*>(self));
+  Py_XDECREF(self->attributes);
   self->buffer.~Buffer();
   Py_DECREF(self->type);
   free_object(reinterpret_cast<PyObject*>(self));
+}
+
+// Lists and strings. Of the dtypes with no format, the other one is bfloat16.
+bool holds_pointers(const TensorType* type) {
+  return type->opaque || (!type->dtype->format[0] && !type->dtype->differentiable);
 }
 
 int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
@@ -63,6 +100,7 @@ int tensor_get_buffer(Tensor* self, Py_buffer* view, int flags) {
   return guarded([&] {
     TensorType* type = self->type;
     if (!self->buffer.storage()) raise(PyExc_BufferError, "a symbolic tensor has no data");
+    if (holds_pointers(type)) raise(PyExc_BufferError, "only numbers have a buffer; use .numpy()");
     if ((flags & PyBUF_FORMAT) && !type->dtype->format[0]) {
       raise(PyExc_BufferError, "the buffer protocol has no format for this dtype; use .numpy()");
     }
@@ -129,6 +167,10 @@ PyObject* from_buffer(PyObject*, PyObject* args) {
   });
 }
 
+PyObject* has_buffer(PyObject*, PyObject* object) {
+  return PyBool_FromLong(PyObject_CheckBuffer(object));
+}
+
 // What a variable is to hold, when it is new or one of the two values is not in host memory.
 Buffer buffer_for(Variable* variable, Tensor* source) {
   const Context& now = context();
@@ -166,6 +208,7 @@ void add_tensor(PyObject* module) {
       {"serial", T_ULONGLONG, offsetof(Tensor, serial), READONLY,
        "The number by which tapes know the tensor."},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Tensor, weak_references), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(Tensor, attributes), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
       {"type", reinterpret_cast<getter>(tensor_type), reinterpret_cast<setter>(tensor_set_type),
@@ -174,16 +217,20 @@ void add_tensor(PyObject* module) {
        nullptr},
       {"dims", reinterpret_cast<getter>(tensor_dims), nullptr,
        "The sizes as a tuple, or None for an unknown rank.", nullptr},
+      {"__dict__", tensor_attributes, nullptr, nullptr, nullptr},
       {"_device", reinterpret_cast<getter>(tensor_device), nullptr, nullptr, nullptr},
       {"_owner", reinterpret_cast<getter>(tensor_owner), nullptr, nullptr, nullptr},
       {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(tensor_new)},
                          {Py_tp_dealloc, slot(tensor_dealloc)},
+                         {Py_tp_traverse, slot(tensor_traverse)},
+                         {Py_tp_setattro, slot(tensor_set_attribute)},
                          {Py_bf_getbuffer, slot(tensor_get_buffer)},
                          {Py_tp_members, members},
                          {Py_tp_getset, properties},
                          {}};
-  tensor_class = add_type(module, "tapeflow.Tensor", sizeof(Tensor), Py_TPFLAGS_BASETYPE, slots);
+  tensor_class = add_type(module, "tapeflow.Tensor", sizeof(Tensor),
+                          Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots);
 }
 
 void add_variable(PyObject* module) {
@@ -206,7 +253,9 @@ void add_variable(PyObject* module) {
 Extension extension([](PyObject* module) {
   add_tensor(module);
   add_variable(module);
-  static PyMethodDef functions[] = {{"from_buffer", from_buffer, METH_VARARGS, nullptr}, {}};
+  static PyMethodDef functions[] = {{"from_buffer", from_buffer, METH_VARARGS, nullptr},
+                                    {"has_buffer", has_buffer, METH_O, nullptr},
+                                    {}};
   check(PyModule_AddFunctions(module, functions) == 0);
 });
 

@@ -13,6 +13,7 @@ struct Tensor {
   uint64_t serial;  // What recorders know the tensor by. Addresses get reused; these do not.
   Buffer buffer;
   PyObject* weak_references;
+  PyObject* attributes;  // A dict of those that users set, or null.
 };
 
 // The tensor in `value` carries the variable's serial, so an op may read it with no copy and a

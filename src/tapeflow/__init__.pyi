@@ -212,6 +212,8 @@ from tapeflow._src.ops.random.initializers import random_uniform_initializer as 
 from tapeflow._src.ops.random.initializers import zeros_initializer as zeros_initializer
 from tapeflow._src.state.module import Module as Module
 from tapeflow._src.state.variables import Variable as Variable
+from tapeflow._src.state.variables import VariableAggregation as VariableAggregation
+from tapeflow._src.state.variables import VariableSynchronization as VariableSynchronization
 from tapeflow._src.transforms.custom import custom_gradient as custom_gradient
 from tapeflow._src.transforms.custom import grad_pass_through as grad_pass_through
 from tapeflow._src.transforms.function.function import function as function
@@ -238,6 +240,8 @@ __all__ = [
     "TensorSpec",
     "UnconnectedGradients",
     "Variable",
+    "VariableAggregation",
+    "VariableSynchronization",
     "abs",
     "acos",
     "acosh",

@@ -1,16 +1,18 @@
 """Making tensors of whatever users pass."""
 
-from typing import TypeAlias
+import contextlib
+from typing import TypeAlias, TypeGuard
 
 from tapeflow._src._native import VariableBase, current_hooks
-from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, SupportsTensor, TensorLike
 from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import constant
-from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.elementwise import cast, identity
 from tapeflow._src.util.errors import DTypeError
 
 
@@ -31,10 +33,51 @@ class ConversionError(DTypeError, ValueError):
     """A tensor was asked to have another dtype."""
 
 
-def _first_tensor(value: Operand) -> Tensor | VariableBase | Literal | None:
+def is_wrapper(value: object) -> TypeGuard[SupportsTensor]:
+    """Whether a value is no tensor or variable, but makes a tensor with `__tf_tensor__`."""
+    return not isinstance(value, Tensor | VariableBase) and hasattr(type(value), "__tf_tensor__")
+
+
+def _unwrap(wrapper: SupportsTensor, dtype: DType | None, hint: DType | None) -> Tensor:
+    if dtype is None and hint is not None:
+        with contextlib.suppress(TypeError, ValueError):
+            return _unwrap(wrapper, hint, None)
+    made = wrapper.__tf_tensor__(dtype, None)
+    if is_wrapper(made) and type(made) is type(wrapper):
+        raise TypeError(f"{type(wrapper).__name__}.__tf_tensor__ must return a tensor")
+    return to_tensor(made, dtype)
+
+
+def wrapped_source(value: object) -> object:
+    """The variable or tensor that a wrapper hands on unchanged. Anything else stays as it is.
+
+    A derivative has to be taken in that, since each conversion of the wrapper is a new tensor.
+    """
+    if not is_wrapper(value):
+        return value
+    with Trace() as trace:
+        trace.capture(to_tensor(value))
+        sources = [source for source, _ in trace.captures.values()]
+        unchanged = all(node.primitive is identity for node in trace.nodes)
+    return sources[0] if unchanged and len(sources) == 1 else value
+
+
+def stands_for_tensor(value: object) -> bool:
+    """Whether a value becomes a tensor by running ops, which tapes have to see."""
+    return isinstance(value, IndexedSlices) or is_wrapper(value)
+
+
+def holds_tensor(value: Operand) -> bool:
+    """Whether a value, or an item of nested lists, is more than plain data."""
+    return _first_tensor(value) is not None
+
+
+def _first_tensor(value: Operand) -> Tensor | VariableBase | Literal | SupportsTensor | None:
     """The first item in nested lists that is more than plain data, or None."""
+    if isinstance(value, Tensor | VariableBase | Literal) or is_wrapper(value):
+        return value
     if not isinstance(value, list | tuple):
-        return value if isinstance(value, Tensor | VariableBase | Literal) else None
+        return None
     if set(map(type, value)) <= {float, int, bool}:
         return None
     return next((found for item in value if (found := _first_tensor(item)) is not None), None)
@@ -45,7 +88,9 @@ def default_dtype(value: Operand) -> DType:
     found = _first_tensor(value)
     if found is None:
         return value.dtype if isinstance(value, IndexedSlices) else arrays.read(value)[1]
-    return found.default if isinstance(found, Literal) else found.type.dtype
+    if isinstance(found, Tensor | VariableBase):
+        return found.type.dtype
+    return found.default if isinstance(found, Literal) else to_tensor(found).dtype
 
 
 def to_tensor(value: Operand, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
@@ -56,6 +101,8 @@ def to_tensor(value: Operand, dtype: DType | None = None, hint: DType | None = N
         if dtype is not None and value.dtype is not dtype:
             raise ConversionError(f"expected a tensor of dtype {dtype.name}, got {value.type}")
         return value
+    if is_wrapper(value):
+        return _unwrap(value, dtype, hint)
     if dtype is None and hint is not None and not _has_dtype(value):
         dtype = hint if arrays.converts(default_dtype(value), hint) else None
     if isinstance(value, Literal):
@@ -75,9 +122,9 @@ def to_tensor(value: Operand, dtype: DType | None = None, hint: DType | None = N
 
 
 def _has_dtype(value: Operand) -> bool:
-    if isinstance(value, list | tuple):
-        return _first_tensor(value) is not None and any(map(_has_dtype, value))
-    return isinstance(value, Tensor | VariableBase | IndexedSlices)
+    if isinstance(value, Tensor | VariableBase) or stands_for_tensor(value):
+        return True
+    return isinstance(value, list | tuple) and holds_tensor(value) and any(map(_has_dtype, value))
 
 
 def to_tensors(*values: Operand, dtype: DType | None = None) -> list[Tensor]:
@@ -109,7 +156,8 @@ def convert_to_tensor(
 
     Args:
         value: A tensor, a variable, an IndexedSlices, an array, a number, a string, or nested lists
-            of these.
+            of these. An object with the method `__tf_tensor__(dtype, name)` gives what that
+            returns, and gradients flow through it.
         dtype: The dtype that the result must have.
         dtype_hint: The dtype to prefer if `dtype` is None and `value` is plain data that allows it.
         name: Ignored.

@@ -2,20 +2,28 @@
 
 import contextlib
 import enum
+import operator
 import types
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.cache_entries import Entry, store
-from tapeflow._src.dispatch.convert import Literal, Operand, default_dtype, to_tensor
+from tapeflow._src.dispatch.convert import (
+    Literal,
+    Operand,
+    default_dtype,
+    holds_tensor,
+    is_wrapper,
+    stands_for_tensor,
+    to_tensor,
+)
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import arrays
 from tapeflow._src.ir.graph import Symbol
-from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.trace import Trace, active_trace, eagerly, reject
 from tapeflow._src.ir.types import Tensor
@@ -54,8 +62,31 @@ class ByIdentity:
         return self._id
 
 
+def is_array_like(value: object) -> bool:
+    """Whether a value is another library's array, such as a pandas table or an `array.array`."""
+    ours = Tensor | VariableBase | TensorShape | np.ndarray | np.generic | str | bytes
+    return not isinstance(value, ours) and not stands_for_tensor(value) and arrays.has_data(value)
+
+
+def _contents(value: Any) -> Hashable:
+    """What an array-like holds now: its elements, and its labels if it has any."""
+    import hashlib  # It is slow to import.
+
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):
+        return None  # Nor can an op read it, so it serves as an object only.
+    labels = tuple(map(static_key, value.keys())) if hasattr(type(value), "keys") else None
+    if array.dtype.hasobject:
+        return array.shape, labels, *map(static_key, array.ravel().tolist())
+    return array.shape, labels, array.dtype, hashlib.sha256(array.tobytes()).digest()
+
+
 def static_key(value: object) -> tuple[Any, ...] | ByIdentity:
-    """What a static argument counts as: Python values go by value, and objects by identity."""
+    """What a static argument counts as: Python values go by value, and objects by identity.
+
+    An array-like may be used as an object and as data, so it counts as both.
+    """
     if value is None or isinstance(value, _BY_VALUE):
         return type(value), value
     if isinstance(value, float | complex):
@@ -68,8 +99,12 @@ def static_key(value: object) -> tuple[Any, ...] | ByIdentity:
         return slice, *map(static_key, (value.start, value.stop, value.step))
     if isinstance(value, set | frozenset):
         return type(value), frozenset(map(static_key, value))
+    return (_object_key(value), _contents(value)) if is_array_like(value) else _object_key(value)
+
+
+def _object_key(value: object) -> tuple[Any, ...] | ByIdentity:
     if type(value).__eq__ is not object.__eq__:
-        with contextlib.suppress(TypeError):  # What can change has no hash.
+        with contextlib.suppress(TypeError, ValueError):  # What can change has no hash.
             return type(value), hash(value), value
     return ByIdentity(value)
 
@@ -84,14 +119,7 @@ def describe_argument(value: Any, role: int) -> Description:
     if isinstance(value, Symbol) or (isinstance(value, VariableBase) and value._value is None):
         reject(value)
     if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
-        if isinstance(value, IndexedSlices):
-            # A miss walks the arguments again inside its trace, where nothing is to be staged yet.
-            with eagerly() if current_trace() else contextlib.nullcontext():
-                return "converted", None, [to_tensor(value)], lambda xs: xs[0]
-        if not (isinstance(value, list | tuple) and type(value) not in (list, tuple)):
-            array, default = arrays.read(value)
-            return default, arrays.from_numpy(array), None, None
-        return type(value), None, list(value), tuple
+        return _describe_operand(value)
     if role == Role.NEST and isinstance(value, np.ndarray | np.generic):
         return None, arrays.from_numpy(np.asarray(value)), None, None
     if type(value) is TensorShape:
@@ -99,7 +127,55 @@ def describe_argument(value: Any, role: int) -> Description:
     leaves, structure = nest.split(value, expand_composites=role == Role.NEST)
     if not structure.is_leaf():
         return structure, None, leaves, structure.unflatten
+    if role == Role.STATIC and (data := _static_data(value)) is not value:
+        return _in_place_of_it(data)
     return static_key(value), None, None, None
+
+
+def _in_place_of_it(replacement: object) -> Description:
+    return "converted", None, [replacement], operator.itemgetter(0)
+
+
+def _describe_operand(value: Any) -> Description:
+    is_subclass = isinstance(value, list | tuple) and type(value) not in (list, tuple)
+    if is_subclass and not is_wrapper(value):
+        return type(value), None, list(value), tuple
+    try:
+        if stands_for_tensor(value) or holds_tensor(value):
+            return _in_place_of_it(_converted(value))
+        array, default = arrays.read(value)
+    except (TypeError, ValueError):
+        # A key that equals no other makes the call miss. Its Python code then raises the error,
+        # unless it has a use for the value, as an operator has for one with a reflected method.
+        return object(), None, None, None
+    return default, arrays.from_numpy(array), None, None
+
+
+def _converted(value: Any) -> Any:
+    """Nested lists, with a tensor for each item that stands for one."""
+    if stands_for_tensor(value):
+        # A miss walks the arguments again inside its trace, where nothing is to be staged yet.
+        with eagerly() if current_trace() else contextlib.nullcontext():
+            return to_tensor(value)
+    if not isinstance(value, list | tuple):
+        return value
+    return [_converted(item) for item in value]
+
+
+def _static_data(value: object) -> object:
+    """What an op reads from a static argument that may change while it stays the same object."""
+    if is_wrapper(value):
+        return _converted(value)
+    if is_array_like(value):
+        return np.array(value)
+    if not isinstance(value, Tensor | VariableBase | np.ndarray) and (
+        isinstance(_object_key(value), ByIdentity)
+    ):
+        if isinstance(value, Sequence):
+            return list(value)
+        if isinstance(value, SupportsIndex):
+            return operator.index(value)
+    return value
 
 
 def with_placeholders(

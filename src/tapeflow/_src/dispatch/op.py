@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from optree import is_namedtuple_class
+import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase
 from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
-from tapeflow._src.dispatch.convert import Literal, to_tensor
-from tapeflow._src.dispatch.dispatcher import Role, split_arguments
+from tapeflow._src.dispatch.convert import Literal, is_wrapper, to_tensor
+from tapeflow._src.dispatch.dispatcher import Role, is_array_like, split_arguments
 from tapeflow._src.dispatch.probe import probe
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
@@ -20,7 +20,7 @@ from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.trace import Trace, active_trace, user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import DTypeError, ShapeError
-from tapeflow._src.util.nest import flatten
+from tapeflow._src.util.nest import flatten, is_named_tuple
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {int, float, bool, str, type(None)}
@@ -66,12 +66,19 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
         return visit(value, static)
     if kind is slice:
         return slice(*(_map_tensors(v, True, visit) for v in (value.start, value.stop, value.step)))
+    if is_wrapper(value) or (isinstance(value, IndexedSlices) and not static):
+        return visit(to_tensor(value), static)
     if isinstance(value, list | tuple) and not set(map(type, value)) <= _PLAIN:
         items = [_map_tensors(item, static, visit) for item in value]
-        return kind(*items) if is_namedtuple_class(kind) else kind(items)
-    if isinstance(value, IndexedSlices) and not static:
-        return visit(to_tensor(value), static)
-    return value
+        return kind(*items) if is_named_tuple(value) else kind(items)
+    return np.array(value) if static and is_array_like(value) else value
+
+
+def _unshared(value: Any) -> Any:
+    """An argument to keep for later, by which time the user may have changed the original."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_unshared, value))
+    return np.array(value) if isinstance(value, np.ndarray) or is_array_like(value) else value
 
 
 class _Slot:
@@ -156,7 +163,7 @@ class _Staged:
                 static.add(len(inputs) - 1)
             return _Slot(len(inputs) - 1, value.default if isinstance(value, Literal) else None)
 
-        slots = self._map(values, names, to_slot)
+        slots = _unshared(self._map(values, names, to_slot))
 
         def call(*tensors: Tensor) -> Any:
             filled = _map_tensors(slots, False, lambda slot, _: slot.fill(tensors))

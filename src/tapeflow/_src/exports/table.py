@@ -75,7 +75,7 @@ EXPORTS: Table = {
             random_uniform_initializer zeros_initializer
         """,
         "_src.state.module": "Module",
-        "_src.state.variables": "Variable",
+        "_src.state.variables": "Variable VariableAggregation VariableSynchronization",
         "_src.transforms.custom": "custom_gradient grad_pass_through",
         "_src.transforms.function.function": "function",
         "_src.transforms.gradients": "gradients hessians",
@@ -141,7 +141,10 @@ EXPORTS: Table = {
         "distribute.world": "rank size",
     },
     "tapeflow.dtypes": {
-        "_src.ir.dtypes": "DType as_dtype",
+        "_src.ir.dtypes": """
+            DType as_dtype bfloat16 bool complex64 complex128 float16 float32 float64 int8 int16
+            int32 int64 string uint8 uint16 uint32 uint64 half=float16 double=float64
+        """,
         "_src.ops.math.arithmetic": "cast",
         "_src.ops.math.casts": "complex saturate_cast",
     },
@@ -325,7 +328,7 @@ PICKLED: Table = {
             TensorArrayItems=Listed TensorArrayTable=PickledTable TensorArrayRagged=PickledRagged
         """,
         "_src.runtime.tensor": "Reference",
-        "_src.state.variables": "VariableAggregation VariableSynchronization blank_variable=_blank",
+        "_src.state.variables": "blank_variable=_blank",
         "_src.transforms.custom": "CustomGradient=_CustomGradient",
         "_src.transforms.function.function": "Function",
         "_src.transforms.function.tracer": "FunctionSettings=Settings",

@@ -1,6 +1,5 @@
 """Conversions between eager tensors, NumPy arrays and Python values."""
 
-import array as array_module
 import numbers
 import reprlib
 from typing import NoReturn
@@ -14,7 +13,7 @@ from tapeflow._src.ir.dtypes import DType
 
 # Data may move to a later kind by itself, but never back.
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_BUFFERS = (memoryview, array_module.array)
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _INT32 = range(-(2**31), 2**31)
 _FEW = 32  # So few elements that Python looks at them sooner than NumPy can start.
 
@@ -93,9 +92,17 @@ def read(value: object) -> tuple[np.ndarray, DType]:
     return _read_floats(value, array) if dtype is dtypes.float64 else (array, dtype)
 
 
+def has_data(value: object) -> bool:
+    """Whether NumPy reads a value through one of its protocols, or as a buffer."""
+    kind = type(value)
+    return any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS) or _native.has_buffer(value)
+
+
 def _is_array(value: object) -> bool:
     """Whether a value has a dtype of its own, unlike Python's numbers and sequences."""
-    return hasattr(value, "__array__") or isinstance(value, _BUFFERS)
+    if type(value) in (list, tuple, float, int):
+        return False
+    return hasattr(value, "__array__") or has_data(value)
 
 
 def _fits_int32(array: np.ndarray) -> bool:

@@ -1,14 +1,14 @@
 """Nests: sequences and mappings of leaves. None is a leaf, and dicts go by key.
 
 A composite, such as IndexedSlices, is a leaf too, unless its parts are asked for.
+
+optree is slow to import, so each function that needs it imports it.
 """
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MappingView, Sequence
 from typing import Any, Protocol
-
-import optree
 
 from tapeflow._src._native import Tensor, VariableBase
 
@@ -33,20 +33,12 @@ class Structure(Protocol):
     def __hash__(self) -> int: ...
 
 
-def _register(
-    cls: type, take_apart: Callable[..., Any], put_together: Callable[..., Any], namespace: str
-) -> None:
-    with contextlib.suppress(ValueError):  # Another thread came first.
-        optree.register_pytree_node(cls, take_apart, put_together, namespace=namespace)
-
-
 class Composite:
     """A leaf that is made of tensors, which tf.function and control flow see into."""
 
     __slots__ = ()
 
     def __init_subclass__(cls) -> None:
-        _register(cls, cls._take_apart, cls._put_together, _WITH_COMPOSITES)
         composite_types.add(cls)
 
     def _take_apart(self) -> tuple[Sequence[Any], Hashable]:
@@ -59,13 +51,58 @@ class Composite:
         raise NotImplementedError
 
 
-def _container_rules(cls: Any) -> tuple[Any, Any] | None:
+def is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def flattens_itself(cls: type) -> bool:
+    """Whether a class follows TensorFlow's protocol for containers of one's own."""
+    return hasattr(cls, "__tf_flatten__") and hasattr(cls, "__tf_unflatten__")
+
+
+def _flatten_by_protocol(node: Any) -> tuple[Any, Any]:
+    metadata, parts = node.__tf_flatten__()
+    if not isinstance(parts, tuple | list):
+        raise TypeError(
+            f"{type(node).__name__}.__tf_flatten__ must return its metadata and a tuple of its "
+            f"parts, but the parts are a {type(parts).__name__}"
+        )
+    return parts, metadata
+
+
+def _defaultdict_rules(cls: Any) -> tuple[Any, Any]:
+    def take_apart(node: collections.defaultdict[Any, Any]) -> tuple[Any, ...]:
+        keys = tuple(sorted(node))
+        return [node[key] for key in keys], (node.default_factory, keys), keys
+
+    def put_together(static: tuple[Any, Any], values: Sequence[Any]) -> Any:
+        try:
+            node = cls()
+        except TypeError:  # Its constructor wants arguments that only its author knows.
+            node = cls.__new__(cls)
+        node.clear()
+        node.default_factory, keys = static
+        node.update(zip(keys, values, strict=True))
+        return node
+
+    return take_apart, put_together
+
+
+def _container_rules(cls: Any, expand_composites: bool) -> tuple[Any, Any] | None:
     """How to take apart and rebuild a container that optree does not know."""
+    if issubclass(cls, Composite):
+        return (cls._take_apart, cls._put_together) if expand_composites else None
+    if issubclass(cls, collections.defaultdict):
+        return _defaultdict_rules(cls)
     if issubclass(cls, Mapping):
         return (
             lambda x: ([x[key] for key in sorted(x)], tuple(sorted(x)), sorted(x)),
             lambda keys, values: cls(dict(zip(keys, values, strict=True))),
         )
+    if flattens_itself(cls):
+        return _flatten_by_protocol, lambda static, parts: cls.__tf_unflatten__(static, (*parts,))
+    if issubclass(cls, MappingView):  # It cannot exist without its mapping, so a list stands in.
+        return lambda x: (list(x), None), lambda _, items: list(items)
     if issubclass(cls, list | tuple | collections.UserList):
         return lambda x: (list(x), None), lambda _, items: cls(items)
     if hasattr(cls, "__attrs_attrs__") and cls.__eq__ is not object.__eq__:
@@ -76,13 +113,15 @@ def _container_rules(cls: Any) -> tuple[Any, Any] | None:
 
 def split(structure: Any, expand_composites: bool = False) -> tuple[list[Any], Structure]:
     """The leaves, and an object whose `unflatten` puts others in their place."""
+    import optree
+
     namespace = _WITH_COMPOSITES if expand_composites else _CONTAINERS
     leaves, spec = optree.tree_flatten(structure, none_is_leaf=True, namespace=namespace)
     classes: set[Any] = set(map(type, leaves))
     for cls in classes:
-        if not issubclass(cls, _LEAVES) and (rules := _container_rules(cls)):
-            for space in (_CONTAINERS, _WITH_COMPOSITES):
-                _register(cls, *rules, space)
+        if not issubclass(cls, _LEAVES) and (rules := _container_rules(cls, expand_composites)):
+            with contextlib.suppress(ValueError):  # Another thread came first.
+                optree.register_pytree_node(cls, *rules, namespace=namespace)
             return split(structure, expand_composites)
     return leaves, spec
 
@@ -95,7 +134,8 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
 def is_nested(seq: Any) -> bool:
     """Tells whether a value is a container of leaves.
 
-    Lists, tuples, mappings and attrs classes are. Strings, sets, arrays and tensors are not.
+    Lists, tuples, mappings, their views, attrs classes, and classes with `__tf_flatten__` and
+    `__tf_unflatten__` are. Strings, sets, arrays and tensors are not.
 
     Args:
         seq: Any value.
@@ -113,7 +153,9 @@ def children(node: Any, expand_composites: bool = False) -> dict[Any, Any] | Non
     if type(node) in (list, tuple):
         return dict(enumerate(node))
     if isinstance(node, Mapping):
-        return {key: node[key] for key in optree.utils.total_order_sorted(node)}
+        from optree.utils import total_order_sorted
+
+        return {key: node[key] for key in total_order_sorted(node)}
     spec = split(node, expand_composites)[1]
     return None if spec.is_leaf() else dict(enumerate(spec.one_level().flatten_up_to(node)))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
-from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
+from tapeflow._src.dispatch.convert import default_dtype, is_wrapper, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
@@ -89,6 +89,8 @@ def constant(
     if shape is None and (tensor := arrays.from_common(value, dtype)) is not None:
         return tensor
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if is_wrapper(value):
+        value = to_tensor(value, dtype)
     if isinstance(value, Tensor | VariableBase) and shape is None:
         return identity(to_tensor(value, dtype))
     array = arrays.to_array(to_tensor(value, dtype) if isinstance(value, Tensor) else value, dtype)
