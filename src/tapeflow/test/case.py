@@ -13,17 +13,18 @@ import numpy as np
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import is_wrapper, to_tensor
 from tapeflow._src.dispatch.scopes import executing_eagerly
 from tapeflow._src.graph_mode.graph import Graph, reset_default_graph
-from tapeflow._src.graph_mode.operation import Fetch, default_sessions
+from tapeflow._src.graph_mode.operation import Feeds, Fetch, graph_of
 from tapeflow._src.graph_mode.session import Session
-from tapeflow._src.ir import dtypes
+from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.random.streams import set_seed
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OpError
+from tapeflow.test.checks import session_or_new
 
 _SEED = 0
 _Shaped = Tensor | Variable | np.ndarray
@@ -40,19 +41,42 @@ def evaluate(tensors: Nest[Fetch]) -> Any:
     Returns:
         The same nest, with NumPy values.
     """
-    if not executing_eagerly():
-        return (default_sessions.stack[-1] if default_sessions.stack else Session()).run(tensors)
+    if not executing_eagerly() and not all(type(x) is Tensor for x in nest.flatten(tensors)):
+        return session_or_new().run(tensors)
+    return _as_numpy(tensors)
+
+
+def _as_numpy(tensors: Nest[Fetch]) -> Any:
     return nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, tensors)
 
 
+class _EagerSession(Session):
+    """A session that fetches eager values too, so that one test runs both eagerly and in a graph."""
+
+    def run(
+        self,
+        fetches: Nest[Fetch],
+        feed_dict: Feeds | None = None,
+        options: object = None,
+        run_metadata: None = None,
+    ) -> Any:
+        leaves = nest.flatten(fetches, expand_composites=True)
+        in_graph = any(isinstance(x, str) or graph_of(x) is not None for x in leaves)
+        if feed_dict or in_graph or not executing_eagerly():
+            return super().run(fetches, feed_dict, options, run_metadata)
+        return _as_numpy(fetches)
+
+
 def _to_array(value: TensorLike) -> np.ndarray:
+    if is_wrapper(value):
+        value = to_tensor(value)
     if any(isinstance(leaf, Tensor | VariableBase) for leaf in nest.flatten(value)):
         value = nest.map_structure(
             lambda x: evaluate(x) if isinstance(x, Tensor | VariableBase) else x, value
         )
     array = np.asarray(value)
     if array.dtype.kind in "SU":
-        return np.asarray(to_tensor(array))
+        return arrays.to_array(array)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
@@ -131,6 +155,9 @@ class TestCase(unittest.TestCase):
     ) -> Iterator[Session]:
         """Like `session`, but the session and its variables last as long as this test.
 
+        Eager code stays eager in the block unless `graph` is given, and the session's `run` gives
+        the values of its tensors.
+
         Args:
             graph: The graph to run. By default, the default graph.
             config: Has no effect.
@@ -143,11 +170,13 @@ class TestCase(unittest.TestCase):
             ValueError: If an earlier call was for another graph.
         """
         if "_session" not in vars(self):
-            self._session = self.session(graph, config)
+            self._session = _EagerSession(graph=graph, config=config)
             self.addCleanup(self._session.close)
         if graph not in (None, self._session.graph):
             raise ValueError("the cached session belongs to another graph")
-        with self._session.graph.as_default(), self._session.as_default():
+        stays_eager = executing_eagerly() and graph is None
+        scope = contextlib.nullcontext() if stays_eager else self._session.graph.as_default()
+        with scope, self._session.as_default():
             yield self._session
 
     def _array_pairs(

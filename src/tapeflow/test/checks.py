@@ -1,11 +1,18 @@
 """Checks of derivatives and of the machine."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.scopes import executing_eagerly
+from tapeflow._src.graph_mode.operation import Feeds, Runner, default_sessions
+from tapeflow._src.graph_mode.ops import placeholder
+from tapeflow._src.graph_mode.session import Session
+from tapeflow._src.ir.arrays import from_numpy
+from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.runtime.devices import list_physical_devices
 from tapeflow._src.transforms.tape import GradientTape
@@ -24,14 +31,45 @@ def _from_reals(reals: np.ndarray, like: Tensor) -> Tensor:
     return to_tensor(reals.view(like.dtype.numpy).reshape(like.dims))
 
 
-def _by_tape(f: Callable[[Tensor], Tensor], x: Tensor) -> np.ndarray:
+def session_or_new() -> Runner:
+    """The default session, or else a new one for the default graph."""
+    return default_sessions.stack[-1] if default_sessions.stack else Session()
+
+
+_Function = Callable[[Tensor], Tensor]
+
+
+def _with_pullback(f: _Function, x: Tensor) -> tuple[Tensor, _Function]:
+    """`f(x)`, and the function from a cotangent of that to the gradient in `x`."""
     with GradientTape(persistent=True) as tape:
         tape.watch(x)
         y = f(x)
+    return y, lambda seed: tape.gradient(y, x, seed, "zero")
+
+
+def _eager_pair(f: _Function, x: Tensor) -> tuple[_Function, _Function]:
+    """`f` and its pullback at `x`, as functions of eager tensors, even in a tf.Graph."""
+    if executing_eagerly():
+        return f, _with_pullback(f, x)[1]
+    session, argument = session_or_new(), placeholder(x.dtype, x.shape)
+    y, pullback = _with_pullback(f, argument)
+    seed = placeholder(y.dtype, y.shape)
+    gradient = to_tensor(pullback(seed))
+
+    def run(fetch: Tensor, feeds: Feeds) -> Tensor:
+        return to_tensor(session.run(fetch, feeds))
+
+    return (
+        lambda value: run(y, {argument: value}),
+        lambda value: run(gradient, {argument: x, seed: value}),
+    )
+
+
+def _by_tape(pullback: _Function, x: Tensor, y: Tensor) -> np.ndarray:
     outputs, inputs = _to_reals(y), _to_reals(x)
     jacobian = np.zeros((len(outputs), len(inputs)), inputs.dtype)
     for row, unit in zip(jacobian, np.eye(len(outputs), dtype=outputs.dtype), strict=True):
-        row[:] = _to_reals(tape.gradient(y, x, _from_reals(unit, y), "zero"))
+        row[:] = _to_reals(pullback(_from_reals(unit, y)))
     return jacobian
 
 
@@ -51,6 +89,8 @@ def compute_gradient(
     f: Callable[..., TensorLike], x: Sequence[TensorLike], delta: float | None = None
 ) -> tuple[Jacobians, Jacobians]:
     """Computes the Jacobians of `f(*x)` twice, so that a test can compare them.
+
+    In a `tf.Graph` it uses the default session, or else a new one.
 
     Args:
         f: A function that returns one tensor.
@@ -75,10 +115,19 @@ def compute_gradient(
         return lambda value: to_tensor(f(*args[:i], value, *args[i + 1 :]))
 
     step = 1 / 1024 if delta is None else delta
-    return (
-        tuple(_by_tape(of_one(i), arg) for i, arg in enumerate(args)),
-        tuple(_by_differences(of_one(i), arg, step) for i, arg in enumerate(args)),
-    )
+    points = args if executing_eagerly() else list(map(from_numpy, _values(args)))
+    pairs = [(at, *_eager_pair(of_one(i), at)) for i, at in enumerate(points)]
+    with contextlib.nullcontext() if executing_eagerly() else eagerly():
+        return (
+            tuple(_by_tape(pullback, at, g(at)) for at, g, pullback in pairs),
+            tuple(_by_differences(g, at, step) for at, g, _ in pairs),
+        )
+
+
+def _values(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """The values of a graph's tensors, and of eager ones."""
+    session = session_or_new()
+    return [np.asarray(x if type(x) is Tensor else session.run(x)) for x in tensors]
 
 
 def is_gpu_available(

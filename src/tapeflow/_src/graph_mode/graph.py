@@ -185,14 +185,23 @@ class Graph:
         Returns:
             A context manager.
         """
-        before = self._trace.control_inputs
-        found = [self.as_graph_element(x) for x in control_inputs or ()]
-        added = [x if isinstance(x, Operation) else self._producer(x) for x in found]
+        body = current_trace()
+        if body is not None and body is not self._trace and body.base is self._trace:
+            # The body's own effects all happen, in order, so only the graph's are left to ask for.
+            outer = [x for x in control_inputs or () if graph_of(x) is not None]
+            self._trace.run_before(body, self._operations_for(outer))
+            yield
+            return
+        before, added = self._trace.control_inputs, self._operations_for(control_inputs or ())
         self._trace.control_inputs = [] if control_inputs is None else before + added
         try:
             yield
         finally:
             self._trace.control_inputs = before
+
+    def _operations_for(self, fetches: Iterable[Fetch]) -> list[Operation]:
+        found = map(self.as_graph_element, fetches)
+        return [x if isinstance(x, Operation) else self._producer(x) for x in found]
 
     def _producer(self, value: Symbol | VariableBase) -> Operation:
         """The operation that computes a tensor, or that declares a variable."""

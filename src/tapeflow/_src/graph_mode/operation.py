@@ -156,7 +156,7 @@ Element: TypeAlias = Symbol | VariableBase | Operation  # What a graph consists 
 Fetch: TypeAlias = Target | protocols.Operation | str
 
 
-def graph_of(value: Source | Operation) -> TfGraph | None:
+def graph_of(value: Fetch) -> TfGraph | None:
     """The tf.Graph that a value belongs to. Eager values, and those of functions, have none."""
     if isinstance(value, Symbol):
         trace = value.trace

@@ -88,6 +88,8 @@ def control_dependencies(
     """In a `tf.Graph`, makes the operations of a `with` block run `control_inputs` first.
 
     Eagerly and in `tf.function` it does nothing, since every effect happens there, in order.
+    Inside a loop, a branch or a function of a graph, the graph's own operations among
+    `control_inputs` run once, before that whole loop, branch or call.
 
     Args:
         control_inputs: Operations, or tensors that stand for theirs. They add to those of
@@ -106,7 +108,8 @@ def control_dependencies(
         ...     print(session.run(steps))
         1
     """
-    if graph_trace() is None:
+    trace = current_trace()
+    if trace is None or trace.base is None:
         return contextlib.nullcontext()
     return get_default_graph().control_dependencies(control_inputs)
 

@@ -86,6 +86,8 @@ class GraphTrace(Trace):
         self.producers: dict[Symbol, Operation] = {}
         self.assignments: dict[Node, VariableBase] = {}
         self.control_inputs: list[Operation] = []
+        # The control inputs that bodies have asked for, with the outermost body around each.
+        self._awaited: list[tuple[Trace, Operation]] = []
         self.functions: list[FunctionDef] = []  # The `Defun` functions that operations call.
         self.seeds = Seeds()
         self.unique_name, self._operation_name = _Names(), _Names()
@@ -144,13 +146,26 @@ class GraphTrace(Trace):
         return self._new(f"{prefix}/{key.name}_grad/{kind}", kind, scope)
 
     def handle(self) -> Operation:
-        return self._running(None)
+        return self._adopting(self._running(None))
+
+    def run_before(self, body: Trace, operations: Sequence[Operation]) -> None:
+        """Gives control inputs to the operation that `body`, now being traced, will be part of."""
+        while body.parent is not None and body.parent is not self:
+            body = body.parent
+        self._awaited += [(body, operation) for operation in operations]
+
+    def _adopting(self, operation: Operation) -> Operation:
+        """Hands the control inputs of the finished bodies to the operation that stages them."""
+        if self._awaited and self._call.entry is not None:
+            operation.control_inputs += [other for body, other in self._awaited if not body.open]
+            self._awaited = [(body, other) for body, other in self._awaited if body.open]
+        return operation
 
     def add(
         self, primitive: Primitive[Params], inputs: Sequence[Tensor], params: Params
     ) -> Node[Params]:
         node = super().add(primitive, inputs, params)
-        operation = self._running(node.origin)
+        operation = self._adopting(self._running(node.origin))
         operation._nodes.append(node)
         self.producers.update(dict.fromkeys(node.outputs, operation))
         if node.effectful:

@@ -3,14 +3,11 @@
 Where it can be, each is an op itself and not a method that calls one, so it runs no bytecode.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from tapeflow._src._native import Dispatcher
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import convert_to_tensor, default_dtype, is_wrapper, to_tensor
-from tapeflow._src.dispatch.dispatcher import Role
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
@@ -44,40 +41,52 @@ def _is_foreign(value: TensorLike) -> bool:
     return False
 
 
-class _Binary:
-    """An operator, where its op has no program for the operands: at a miss, and in a trace.
+def _second_try(
+    function: Operator, reflected: str | None, x: TensorLike, y: TensorLike, error: Exception
+) -> Any:
+    """Serves an operator whose op has refused the operands with `error`.
 
-    An operand that is no tensor and cannot become one gets its turn, through its method
-    `reflected`. If it declines, the op's error stands, since that says more than Python's.
+    A wrapper is asked for the dtype of `x`. An operand that cannot become a tensor gets its turn,
+    through its method `reflected`. If it declines, the op's error stands: it says more than Python's.
     """
+    if _is_foreign(y):
+        method = getattr(type(y), reflected, None) if reflected else None
+        if method is not None and (answer := method(y, x)) is not NotImplemented:
+            return answer
+    elif is_wrapper(y):
+        return function(x, to_tensor(y, hint=default_dtype(x)))
+    raise error
+
+
+class _Binary:
+    """An operator, where its op has no program for the operands: at a miss, and in a trace."""
 
     def __init__(self, function: Operator, reflected: str | None, if_none: bool | None) -> None:
-        functools.update_wrapper(self, function, updated=())
         self.function, self.reflected, self.if_none = function, reflected, if_none
-        self.name = function.__name__  # That of its operation in a tf.Graph.
+        self.name = self.__name__ = function.__name__  # That of its operation in a tf.Graph.
+        self.__doc__ = function.__doc__
 
-    def __call__(self, x: TensorLike, y: TensorLike | None, *args: Any, **kwargs: Any) -> Any:
-        if y is None and self.if_none is not None:
+    def __call__(self, x: TensorLike, y: TensorLike, *args: object, **kwargs: object) -> Any:
+        if self.if_none is not None and y is None:
             return self.if_none
         try:
-            other = to_tensor(y, hint=default_dtype(x)) if is_wrapper(y) else y
-            return self.function(x, other, *args, **kwargs)
-        except (TypeError, ValueError):
-            method = getattr(type(y), self.reflected, None) if self.reflected else None
-            if method is None or y is None or not _is_foreign(y):
-                raise
-            if (answer := method(y, x)) is NotImplemented:
-                raise
-            return answer
+            return self.function(x, y, *args, **kwargs)
+        except (TypeError, ValueError) as error:
+            return _second_try(self.function, self.reflected, x, y, error)
 
 
 def _operator(function: Operator, reflected: str | None, if_none: bool | None = None) -> Operator:
-    general = _Binary(function, reflected, if_none)
-    if isinstance(function, Dispatcher):
-        return shortcut(general, function)
-    method = Dispatcher(general, bytes([Role.STATIC]), {})  # Which binds, as a function does.
-    method.bypass = True
-    return functools.update_wrapper(method, function)
+    operator = shortcut(_Binary(function, reflected, if_none), function)
+    operator.__dict__["__wrapped__"] = function  # For its signature.
+    return operator
+
+
+def _pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Returns x ** y. It is no op, since `tf.pow` chooses one by the exponent."""
+    try:
+        return arithmetic.pow(x, y, name)
+    except (TypeError, ValueError) as error:
+        return _second_try(arithmetic.pow, "__rpow__", x, y, error)
 
 
 def _equality(
@@ -100,14 +109,17 @@ def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
     return arithmetic.round(x * 10**ndigits) / 10**ndigits
 
 
-def _both_ways(function: Operator, reflected: str) -> tuple[Operator, Operator]:
-    """An operator and its reflected form."""
-
+def _reflected(function: Operator) -> Operator:
     def swapped(y: TensorLike, x: TensorLike) -> Tensor:
         return function(x, y)
 
     swapped.__name__ = function.__name__
-    return _operator(function, reflected), _operator(op("y", "x")(swapped), None)
+    return _operator(op("y", "x")(swapped), None)
+
+
+def _both_ways(function: Operator, reflected: str) -> tuple[Operator, Operator]:
+    """An operator, and its reflected form, whose name is `reflected`."""
+    return _operator(function, reflected), _reflected(function)
 
 
 class Operators:
@@ -120,7 +132,7 @@ class Operators:
     __truediv__, __rtruediv__ = _both_ways(arithmetic.divide, "__rtruediv__")
     __floordiv__, __rfloordiv__ = _both_ways(arithmetic.floordiv, "__rfloordiv__")
     __mod__, __rmod__ = _both_ways(arithmetic.floormod, "__rmod__")
-    __pow__, __rpow__ = _both_ways(arithmetic.pow, "__rpow__")
+    __pow__, __rpow__ = _pow, _reflected(arithmetic.pow)
     __matmul__, __rmatmul__ = _both_ways(matmul, "__rmatmul__")
     __and__, __rand__ = _both_ways(binary("and", bitwise_and, "Returns x & y."), "__rand__")
     __or__, __ror__ = _both_ways(binary("or", bitwise_or, "Returns x | y."), "__ror__")

@@ -5,9 +5,10 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array.creation import whole_numbers
 from tapeflow._src.ops.array.segments import id_count, unsorted_segment_sum
 from tapeflow._src.ops.math.factories import of_kind
-from tapeflow._src.ops.math.reductions import reduce_sum
+from tapeflow._src.ops.math.reductions import counts_as, reduce_sum
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import less, less_equal, maximum, minimum, mul
 from tapeflow._src.primitives.constants import iota
@@ -19,15 +20,15 @@ from tapeflow._src.util.errors import ShapeError
 
 def _naturals(values: TensorLike, what: str) -> Tensor:
     """Converts to int64, and checks at run time that no value is negative."""
-    x = cast(to_tensor(values), dtypes.int64)
+    x = whole_numbers(values, what)
     check(less_equal(0, x), f"{what} must not be negative, but are ", x)
     return x
 
 
-def _weights(weights: TensorLike | None, like: Tensor, dtype: DTypeLike) -> Tensor:
-    """The weights for the elements of `like`, which by default are ones of `dtype`."""
+def _weights(weights: TensorLike | None, like: Tensor) -> Tensor:
+    """The weights for the elements of `like`, which by default are ones of int64."""
     if weights is None:
-        return layout.full(like.dims, 1, dtypes.as_dtype(dtype))
+        return layout.full(like.dims, 1, dtypes.int64)
     x = to_tensor(weights)
     sizes.merge_dims(x.dims, like.dims)
     return x
@@ -57,12 +58,12 @@ def bincount(
     The length of the result depends on the data, unless `minlength` equals `maxlength`.
 
     Args:
-        arr: A tensor of integers, none of them negative.
+        arr: A tensor of integers, none of them negative. Floats must be whole numbers.
         weights: A tensor with the shape of `arr`. If given, each element adds its weight in place
             of 1.
         minlength: The least number of bins.
         maxlength: The greatest number of bins. Values at or above it are not counted.
-        dtype: The dtype of the counts. With `weights`, the result has their dtype instead.
+        dtype: The dtype of the counts, which must hold them. With `weights`, the result has their dtype instead.
         name: A name for the op.
         axis: None or 0 to count all elements together, or -1 to count each row of a matrix apart.
         binary_output: Whether to give 1 for every value that occurs, in place of its count. It
@@ -90,9 +91,10 @@ def bincount(
     by_row = axis == -1 and len(values.dims) == 2
     height = values.dims[0] if by_row else 1
     rows = layout.reshape(iota(height, dtypes.int64), (height, 1) if by_row else ())
-    counts = _tally(rows, values, _weights(weights, values, dtype), (height, length))
+    counts = _tally(rows, values, _weights(weights, values), (height, length))
     counts = minimum(counts, 1) if binary_output else counts
-    return counts if by_row else reduce_sum(counts, 0)
+    counts = counts if by_row else reduce_sum(counts, 0)
+    return counts_as(counts, dtype, values) if weights is None else counts
 
 
 def _without_last_one(x: Tensor, other: Tensor) -> Tensor:
@@ -138,8 +140,10 @@ def confusion_matrix(
         num_classes = id_count(largest)
     else:
         check(less(largest, int(num_classes)), f"a class is not below {num_classes}: ", largest)
-    amounts = cast(_weights(weights, rows, dtype), dtypes.as_dtype(dtype))
-    return _tally(rows, columns, amounts, (num_classes, num_classes))
+    amounts, dims = _weights(weights, rows), (num_classes, num_classes)
+    if weights is None:
+        return counts_as(_tally(rows, columns, amounts, dims), dtype, rows)
+    return _tally(rows, columns, cast(amounts, dtypes.as_dtype(dtype)), dims)
 
 
 @op("x")

@@ -25,6 +25,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import constants, elementwise
 from tapeflow._src.primitives.arithmetic import ceil, div, equal, floor_div, less, mul, neg, sub
 from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.layout import broadcast, full, insert_axes, reshape
 from tapeflow._src.primitives.layout import zeros as zeros_of
@@ -51,6 +52,15 @@ def to_indices(value: TensorLike, what: str = "indices") -> Tensor:
     if not x.dtype.is_integer:
         raise DTypeError(f"{what} must be integers, not {x.dtype.name}")
     return x
+
+
+def whole_numbers(value: TensorLike, what: str) -> Tensor:
+    """Converts indices that may be floats to int64, and checks at run time that none is cut."""
+    given = to_tensor(value)
+    whole = cast(given, dtypes.int64)
+    if given.dtype.differentiable:
+        check(equal(cast(whole, given.dtype), given), f"{what} must be whole, but are ", given)
+    return whole
 
 
 def _refuse_layout(layout: None) -> None:

@@ -1,11 +1,14 @@
 """Picking slices by index."""
 
+import operator
+
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import to_axis
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import indexing
+from tapeflow._src.util.errors import ShapeError
 
 
 @op("params", "indices")
@@ -14,7 +17,7 @@ def gather(
     indices: TensorLike,
     validate_indices: bool | None = None,
     axis: IntLike | None = None,
-    batch_dims: int = 0,
+    batch_dims: IntLike | None = 0,
     name: str | None = None,
 ) -> Tensor:
     """Picks slices of `params` along one axis, by their indices.
@@ -46,6 +49,9 @@ def gather(
         [3, 4]
     """
     table, positions = to_tensor(params), to_tensor(indices)
-    batch = batch_dims + len(positions.dims) if batch_dims < 0 else batch_dims
+    batch = 0 if batch_dims is None else operator.index(batch_dims)
+    batch = batch + len(positions.dims) if batch < 0 else batch
+    if batch and axis == -len(table.dims):
+        raise ShapeError(f"axis {axis} is one of the {batch} batch axes")
     axis = to_axis(batch if axis is None else axis, len(table.dims))
     return indexing.gather(table, positions, axis, batch if axis else 0, lookup=axis == 0)

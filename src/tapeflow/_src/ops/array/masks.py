@@ -9,7 +9,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import Dims, merge_dims, to_axis, to_count, to_dims, to_shape, to_size
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.ops.array.creation import to_indices
+from tapeflow._src.ops.array.creation import to_indices, whole_numbers
 from tapeflow._src.ops.array.static import entries
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import (
@@ -238,7 +238,7 @@ def dynamic_stitch(
         raise TypeError("dynamic_stitch: indices and data must be lists")
     if not indices or len(indices) != len(data):
         raise ShapeError(f"{len(indices)} index tensors do not go with {len(data)} of data")
-    places = [cast(to_tensor(x, hint=dtypes.int32), dtypes.int64) for x in indices]
+    places = [whole_numbers(x, "indices") for x in indices]
     parts = [_merge_leading(x, at.dims) for x, at in zip(to_tensors(*data), places, strict=True)]
     targets = layout.concat(list(map(_flat, places)), 0)
     return _stitched(

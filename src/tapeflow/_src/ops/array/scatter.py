@@ -3,11 +3,11 @@
 import math
 from typing import Protocol
 
-from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike
+from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_shape
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_dims, to_shape
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.math.factories import docstring, named
@@ -71,7 +71,7 @@ def _as_rows(table: Tensor, indices: TensorLike, axis: int, spare: bool) -> tupl
 def gather_nd(
     params: TensorLike,
     indices: TensorLike,
-    batch_dims: int = 0,
+    batch_dims: IntLike | None = 0,
     name: str | None = None,
     bad_indices_policy: str = "",
 ) -> Tensor:
@@ -97,10 +97,11 @@ def gather_nd(
         >>> tf.gather_nd([[1, 2], [3, 4]], [[1]]).numpy().tolist()
         [[3, 4]]
     """
-    if batch_dims < 0:
-        raise ShapeError(f"batch_dims must not be negative, but is {batch_dims}")
-    rows, positions = _as_rows(to_tensor(params), indices, batch_dims, _ignores(bad_indices_policy))
-    return gather(rows, positions, batch_dims, batch_dims)
+    given = to_dims(0 if batch_dims is None else batch_dims)  # A vector of one will do.
+    if len(given) != 1 or (batch := int(given[0])) < 0:
+        raise ShapeError(f"batch_dims must be one number that is not negative, not {batch_dims}")
+    rows, positions = _as_rows(to_tensor(params), indices, batch, _ignores(bad_indices_policy))
+    return gather(rows, positions, batch, batch)
 
 
 def _combine(

@@ -25,6 +25,7 @@ from tapeflow._src.ir.sizes import (
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.ops.array.static import is_tensor
+from tapeflow._src.ops.math.reductions import position_dtype
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, conj, equal
 from tapeflow._src.primitives.constants import constant
@@ -34,7 +35,9 @@ from tapeflow._src.util.errors import ShapeError
 
 
 def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
-    return constant(value, dtypes.as_dtype(dtypes.int32 if out_type is None else out_type))
+    sizes = value if isinstance(value, tuple) else (value,)
+    largest = max((size for size in sizes if size is not UNKNOWN), default=0)
+    return constant(value, position_dtype(dtypes.int32 if out_type is None else out_type, largest))
 
 
 @op("input")
@@ -45,7 +48,7 @@ def shape(input: TensorLike, out_type: DTypeLike | None = None, name: str | None
 
     Args:
         input: A tensor.
-        out_type: The integer dtype of the result. By default, int32.
+        out_type: The integer dtype of the result, which must hold every size. By default, int32.
         name: A name for the op.
 
     Returns:
@@ -64,7 +67,7 @@ def size(input: TensorLike, out_type: DTypeLike | None = None, name: str | None 
 
     Args:
         input: A tensor.
-        out_type: The integer dtype of the result. By default, int32.
+        out_type: The integer dtype of the result, which must hold the number. By default, int32.
         name: A name for the op.
 
     Returns:

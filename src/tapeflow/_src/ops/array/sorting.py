@@ -11,7 +11,7 @@ from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape, to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.array.masks import true_positions
-from tapeflow._src.ops.math.reductions import position_dtype
+from tapeflow._src.ops.math.reductions import counts_as, position_dtype
 from tapeflow._src.primitives import layout, sorting
 from tapeflow._src.primitives.arithmetic import (
     absolute,
@@ -235,7 +235,8 @@ def searchsorted(
 
 def _count(bins: Tensor, length: int, dtype: DType) -> Tensor:
     """How often each number below `length` occurs."""
-    return scatter(layout.full([length], 0, dtype), bins, layout.full(bins.dims, 1, dtype), "add")
+    zeros, ones = layout.full([length], 0, dtypes.int64), layout.full(bins.dims, 1, dtypes.int64)
+    return counts_as(scatter(zeros, bins, ones, "add"), dtype, bins)
 
 
 @op("x")
@@ -323,7 +324,7 @@ def histogram_fixed_width(
         value_range: The lower edge of the first bin and the upper edge of the last, with the dtype
             of `values`. A value outside counts in the nearest bin.
         nbins: The number of bins.
-        dtype: The dtype of the counts.
+        dtype: The dtype of the counts. A count too large for an integer dtype is an error.
         name: A name for the op.
 
     Returns:

@@ -2,12 +2,14 @@
 
 import builtins
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor, to_tensors
-from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, to_tensors
+from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.arrays import has_data
 from tapeflow._src.ir.shapes import dims_of
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.math.factories import (
@@ -437,14 +439,13 @@ def scalar_mul(scalar: TensorLike, x: TensorLike, name: str | None = None) -> Te
     return mul(scalar, x)
 
 
-@op("*inputs")
-def add_n(inputs: Sequence[TensorLike] | Tensor, name: str | None = None) -> Tensor:
+def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
     """Returns the elementwise sum of a list of tensors.
 
     16-bit floats are added in float32, and rounded once.
 
     Args:
-        inputs: One or more tensors of one shape and dtype. They do not broadcast.
+        inputs: One or more tensors of one shape and dtype, in any iterable. They do not broadcast.
         name: A name for the op.
 
     Returns:
@@ -454,6 +455,14 @@ def add_n(inputs: Sequence[TensorLike] | Tensor, name: str | None = None) -> Ten
         >>> tf.add_n([[1, 2], [10, 20], [100, 200]]).numpy().tolist()
         [111, 222]
     """
+    terms: Any = inputs
+    if isinstance(inputs, Iterable) and not (has_data(inputs) or is_wrapper(inputs)):
+        terms = inputs if isinstance(inputs, str | Mapping | tuple) else list(inputs)
+    return _add_n(terms) if name is None else _add_n(terms, name=name)
+
+
+@op("*inputs")
+def _add_n(inputs: TensorLike, name: str | None = None) -> Tensor:
     if not isinstance(inputs, list | tuple):
         inputs = list(to_tensor(inputs))
     if not inputs:
@@ -462,6 +471,9 @@ def add_n(inputs: Sequence[TensorLike] | Tensor, name: str | None = None) -> Ten
     functools.reduce(sizes.merge_dims, [x.dims for x in terms])
     total = functools.reduce(elementwise.add, map(widen, terms))
     return elementwise.cast(total, terms[0].dtype)
+
+
+add_n = shortcut(add_n, _add_n)
 
 
 @op("*inputs")

@@ -25,11 +25,13 @@ from tapeflow._src.primitives.arithmetic import (
     div,
     equal,
     is_finite,
+    less_equal,
     mul,
     not_equal,
     quotient,
     sub,
 )
+from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import (
     FLOATS,
     INEXACT,
@@ -275,7 +277,7 @@ def count_nonzero(
         input: A tensor of any dtype. NaN counts as nonzero.
         axis: The axis or axes to count over. By default, all.
         keepdims: Whether those axes stay, with size 1.
-        dtype: The dtype of the result.
+        dtype: The dtype of the result. A count too large for an integer dtype is an error.
         name: A name for the op.
 
     Returns:
@@ -287,7 +289,7 @@ def count_nonzero(
     """
     x = to_tensor(input)
     ones = cast(not_equal(x, _zero_like(x)), dtypes.int64)
-    return cast(reduce_sum(ones, axis, bool(keepdims)), dtypes.as_dtype(dtype))
+    return counts_as(reduce_sum(ones, axis, bool(keepdims)), dtype, x)
 
 
 @op("value")
@@ -303,6 +305,14 @@ def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
     """
     x = to_tensor(value)
     return reduce_mean(cast(equal(x, _zero_like(x)), dtypes.float32))
+
+
+def counts_as(counts: Tensor, dtype: DTypeLike, counted: Tensor) -> Tensor:
+    """Casts int64 counts of elements of `counted`, and checks at run time that none wraps."""
+    found, most = dtypes.as_dtype(dtype), math.prod(counted.dims)
+    if found.is_integer and most is not UNKNOWN and most > found.max:
+        check(less_equal(counts, found.max), f"{found.name} cannot hold the counts ", counts)
+    return cast(counts, found)
 
 
 def position_dtype(dtype: DTypeLike, largest: int) -> DType:
