@@ -51,7 +51,7 @@ def _as_numpy(tensors: Nest[Fetch]) -> Any:
 
 
 class _EagerSession(Session):
-    """A session that fetches eager values too, so that one test runs both eagerly and in a graph."""
+    """A session that fetches eager values too, so that a test runs eagerly or in a graph."""
 
     def run(
         self,

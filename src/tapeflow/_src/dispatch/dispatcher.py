@@ -25,6 +25,7 @@ from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir import arrays
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.trace import Trace, active_trace, eagerly, reject
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import Frozen
@@ -173,7 +174,7 @@ def _static_data(value: object) -> object:
     ):
         if isinstance(value, Sequence):
             return list(value)
-        if isinstance(value, SupportsIndex):
+        if isinstance(value, SupportsIndex) and value is not UNKNOWN:
             return operator.index(value)
     return value
 

@@ -47,7 +47,7 @@ def _second_try(
     """Serves an operator whose op has refused the operands with `error`.
 
     A wrapper is asked for the dtype of `x`. An operand that cannot become a tensor gets its turn,
-    through its method `reflected`. If it declines, the op's error stands: it says more than Python's.
+    through its method `reflected`. If it declines, the op's own error stands.
     """
     if _is_foreign(y):
         method = getattr(type(y), reflected, None) if reflected else None
@@ -151,3 +151,13 @@ class Operators:
 
     def __tf_tensor__(self: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
         return convert_to_tensor(self, dtype)
+
+
+def _give_public_paths() -> None:
+    """Pickles find a function by its module and name, which these have only as members."""
+    for name, member in vars(Operators).items():
+        if member is _pow or isinstance(getattr(member, "staged", None), _Binary):
+            member.__module__, member.__qualname__ = "tapeflow", f"Tensor.{name}"
+
+
+_give_public_paths()

@@ -63,7 +63,8 @@ def bincount(
             of 1.
         minlength: The least number of bins.
         maxlength: The greatest number of bins. Values at or above it are not counted.
-        dtype: The dtype of the counts, which must hold them. With `weights`, the result has their dtype instead.
+        dtype: The dtype of the counts, which must hold them. With `weights`, the result has their
+            dtype instead.
         name: A name for the op.
         axis: None or 0 to count all elements together, or -1 to count each row of a matrix apart.
         binary_output: Whether to give 1 for every value that occurs, in place of its count. It

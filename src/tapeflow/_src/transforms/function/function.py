@@ -113,10 +113,11 @@ class Function(Compiled, Generic[_Result]):
         Returns:
             The ConcreteFunction for exactly these types.
         """
-        specialization = self.staged.find_exact(args, kwargs)
-        if specialization.concrete is None:
+        specialization, arguments = self.staged.find_exact(args, kwargs)
+        names = arguments.spec_names
+        if specialization.concrete is None or specialization.concrete.staged.names != names:
             specialization.concrete = ConcreteFunction(
-                specialization, self.staged.parameters, self.staged
+                specialization, self.staged.parameters, self.staged, names
             )
         return specialization.concrete
 
@@ -157,8 +158,8 @@ class Function(Compiled, Generic[_Result]):
             A function from a `stage` to the program's text at that stage: "stablehlo", "hlo" (the
             default) or "optimized_hlo".
         """
-        arguments, _ = self.staged.bind(args, kwargs, specs=True)
-        traced = self.staged.find_exact(args, kwargs).traced
+        specialization, arguments = self.staged.find_exact(args, kwargs)
+        traced = specialization.traced
         types = [*arguments.types, *(x.type for x in traced.captures)]
         if not all(t.concrete for t in types):
             raise ValueError(f"the compiler needs known shapes, but the inputs are {types}")
@@ -221,6 +222,9 @@ def function(
     the arguments, the values of numbers and strings, and the identity of other objects. So its
     Python side effects, such as `print`, happen only while tracing, whereas assignments to
     variables and `tf.print` happen in every call. It may create variables only in its first call.
+
+    What it does to a list or a dict among its arguments is repeated on the caller's own after each
+    call. An array-like argument, such as a pandas table, is traced again when its contents change.
 
     Args:
         func: The function, which returns tensors, None, or what converts to a tensor, in any nest.

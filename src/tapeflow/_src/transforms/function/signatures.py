@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +11,12 @@ import numpy as np
 
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Nest
-from tapeflow._src.dispatch.convert import Literal, to_tensor
-from tapeflow._src.dispatch.dispatcher import Role, static_key
+from tapeflow._src.dispatch.convert import ConversionError, Literal, to_tensor
+from tapeflow._src.dispatch.dispatcher import Role, is_array_like, static_key
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
 from tapeflow._src.util import nest
-from tapeflow._src.util.errors import DTypeError
 
 Types = tuple[TensorType, ...]
 InputSignature = tuple[Nest[TensorSpec], ...]
@@ -63,12 +63,19 @@ class Arguments:
         named: dict[str, Any] = self.structure.unflatten([next(rest) if i else x for x, i in pairs])
         return named
 
+    @property
+    def spec_names(self) -> tuple[str | None, ...]:
+        """For each input, its name if it is a spec that has one."""
+        return tuple(x.name if isinstance(x, TensorSpec) else None for x in self.inputs)
+
     def summary(self) -> Summary:
         """Describes each leaf, for the warning about retracing. The result holds no tensors."""
         found = {}
         for path, x, key in zip(self.structure.paths(), self.leaves, self.key[1:], strict=True):
             plain = x is None or isinstance(x, int | float | str)
             text = repr(x)[:40] if plain else f"a {type(x).__name__} at {id(x):#x}"
+            if is_array_like(x):
+                text += ", whose contents count too"
             place = path[0] + "".join(f"[{step!r}]" for step in path[1:])
             found[place] = Leaf(x.type, str(x.type)) if key is None else Leaf(key, text)
         return found
@@ -116,9 +123,39 @@ def role_for(specs: Nest[TensorSpec]) -> Role:
     return Role.LEAVES if all(isinstance(x, TensorSpec) for x in nest.flatten(specs)) else Role.NEST
 
 
+class _Deleted:
+    def __repr__(self) -> str:
+        return "<deleted object>"
+
+
+_DELETED = _Deleted()
+
+
+class Bound:
+    """An argument that is no tensor, as a trace was made for it. It may be `weak`ly held."""
+
+    def __init__(
+        self, value: object, key: Hashable, weak: Mapping[int, weakref.ref[object]]
+    ) -> None:
+        self.key = key
+        self._get: Callable[[], object] | None = weak.get(id(value))
+        if inspect.ismethod(value) and id(value.__self__) in weak:
+            self._get = weakref.WeakMethod(value)
+        self._held = value if self._get is None else _DELETED
+
+    @property
+    def value(self) -> object:
+        """The argument, or a stand-in if it no longer exists. The graph does not need it."""
+        alive = None if self._get is None else self._get()
+        return self._held if alive is None else alive
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 @dataclasses.dataclass
 class Conformer:
-    """Checks an argument of the function `name` against a nest of specs and fixed Python values.
+    """Checks an argument of the function `name` against a nest of specs and `Bound` values.
 
     What is given for a spec is converted to a tensor of that type.
     """
@@ -132,26 +169,33 @@ class Conformer:
         given = nest.children(value, expand_composites=True)
         if given is None or given.keys() != wanted.keys():
             raise self._mismatch(place, expected, "has another structure")
+        if nest.flattens_itself(type(expected)) and _outermost(value) != _outermost(expected):
+            raise self._mismatch(place, expected, "has another class or other metadata")
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
 
     def _leaf(self, expected: object, value: Any, place: str) -> object:
         if not isinstance(expected, TensorSpec):
-            if static_key(value) != static_key(expected):
-                raise self._mismatch(place, expected, "is another value")
+            key = expected.key if isinstance(expected, Bound) else static_key(expected)
+            if static_key(value) != key:
+                raise self._mismatch(place, expected, "is another value, or has changed")
             return value
         try:
             tensor = value if isinstance(value, TensorSpec) else to_tensor(value, expected.dtype)
-        except (DTypeError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise self._mismatch(place, expected, f"does not convert: {error}") from None
         if not expected.is_compatible_with(tensor):
             raise self._mismatch(place, expected, f"is {tensor.type}")
         return tensor if isinstance(tensor, TensorSpec) else with_shape(tensor, expected.type.dims)
 
-    def _mismatch(self, place: str, expected: object, problem: str) -> TypeError:
-        return TypeError(
+    def _mismatch(self, place: str, expected: object, problem: str) -> ConversionError:
+        return ConversionError(
             f"argument `{place}` of {self.name} must match {expected!r}, but {problem}"
         )
+
+
+def _outermost(container: object) -> object:
+    return nest.split(container)[1].one_level()
 
 
 def differences(before: Summary, after: Summary) -> Iterator[str]:

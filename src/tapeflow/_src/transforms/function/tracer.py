@@ -8,11 +8,13 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from tapeflow._src._native import VariableBase, current_trace
-from tapeflow._src.dispatch.aliases import Nest
+from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
+from tapeflow._src.dispatch.convert import is_wrapper, to_tensor
+from tapeflow._src.dispatch.dispatcher import is_array_like
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.shapes import TensorSpec
@@ -20,7 +22,9 @@ from tapeflow._src.ir.trace import Trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.function import signatures
 from tapeflow._src.transforms.function.concrete import Specialization, Stager
+from tapeflow._src.transforms.function.edits import Snapshot
 from tapeflow._src.transforms.function.signatures import Arguments, Conformer, Types
+from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.locks import Lock
 
@@ -45,6 +49,10 @@ class _Family:
     # Weak references, which drop the family when one of its arguments dies.
     watchers: dict[int, weakref.ref[object]]
     traces: dict[Types, Specialization] = dataclasses.field(default_factory=dict)
+
+
+def _converts(value: object) -> TypeGuard[TensorLike]:
+    return is_array_like(value) or is_wrapper(value)
 
 
 class Tracer(Stager):
@@ -86,33 +94,52 @@ class Tracer(Stager):
     def find(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[Specialization, Arguments]:
-        if self._instance is not None:
-            args = args[1:]  # Native code passes the instance, which `function` binds again.
-        arguments, wanted = self.bind(args, kwargs, specs=False)
-        return self._trace_for(arguments, wanted, exact=False), arguments
+        return self._find(self.by_name(args, kwargs), exact=False)
 
-    def find_exact(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Specialization:
+    def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+        # Native code passes the instance, which `function` binds again.
+        return self._bind(args if self._instance is None else args[1:], kwargs)
+
+    def find_exact(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Specialization, Arguments]:
         """The specialization for just these types. TensorSpecs may stand for tensors."""
         if not args and not kwargs:
             args = self.settings.input_signature or ()
-        return self._trace_for(*self.bind(args, kwargs, specs=True), exact=True)
+        return self._find(self._bind(args, kwargs), exact=True)
 
-    def bind(
-        self, args: Sequence[object], kwargs: Mapping[str, object], specs: bool
-    ) -> tuple[Arguments, Types]:
-        """The arguments, and the types to trace them with."""
+    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         try:
             bound = self.parameters.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"cannot call {self.name}{self.parameters}: {error}") from None
         bound.apply_defaults()
+        return bound.arguments
+
+    def _find(self, named: dict[str, object], exact: bool) -> tuple[Specialization, Arguments]:
+        """An array-like comes as itself, unless the function only works with a tensor of it."""
+        arguments, wanted = self._conformed(named, specs=exact)
+        try:
+            return self._trace_for(arguments, wanted, exact), arguments
+        except (TypeError, AttributeError) as error:
+            if not any(map(_converts, arguments.leaves)):
+                raise
+            try:
+                named = nest.map_structure(lambda x: to_tensor(x) if _converts(x) else x, named)
+                arguments, wanted = self._conformed(named, specs=exact)
+                return self._trace_for(arguments, wanted, exact), arguments
+            except (TypeError, AttributeError, ValueError) as second:
+                error.add_note(f"With tensors in place of its array-like arguments: {second}")
+            raise
+
+    def _conformed(self, named: dict[str, object], specs: bool) -> tuple[Arguments, Types]:
+        """The arguments, and the types to trace them with."""
         if self.settings.input_signature is None:
-            arguments = Arguments(bound.arguments, specs)
+            arguments = Arguments(named, specs)
             return arguments, arguments.types
-        named, expected = bound.arguments, self._specs()
-        for name, one in expected.items():
-            named[name] = Conformer(self.name)(one, named[name], name)
-        return Arguments(named, specs), Arguments(named | expected, specs=True).types
+        expected, conform = self._specs(), Conformer(self.name)
+        given = {name: conform(one, named[name], name) for name, one in expected.items()}
+        return Arguments(named | given, specs), Arguments(named | expected, specs=True).types
 
     def _specs(self) -> dict[str, Nest[TensorSpec]]:
         """The input signature by parameter name."""
@@ -188,8 +215,10 @@ class Tracer(Stager):
             symbols = list(map(trace.placeholder, wanted))
             pairs = zip(symbols, arguments.inputs, strict=True)
             trace.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}
-            bound = inspect.BoundArguments(self.parameters, arguments.with_inputs(symbols))  # type: ignore[arg-type]
-            traced = Traced.of(trace, function(*bound.args, **bound.kwargs), expand_composites=True)
+            named = arguments.with_inputs(symbols)
+            bound, before = inspect.BoundArguments(self.parameters, named), Snapshot(named)  # type: ignore[arg-type]
+            result = before.with_edits(function(*bound.args, **bound.kwargs))
+            traced = Traced.of(trace, result, expand_composites=True)
         self.count += 1
         return traced, created
 
