@@ -4,7 +4,9 @@ import collections
 import copy
 import gc
 import pickle
+import types
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -141,10 +143,24 @@ def test_a_removal_leaves_the_others_as_they_are(tmp_path):
     assert float(module.c[0]) == 7
 
 
+def test_a_holder_that_cannot_be_watched_says_so(tmp_path):
+    path = Checkpoint(m={"a": [tf.Variable(1.0)]}).write(tmp_path / "a")
+    with pytest.warns(RuntimeWarning, match="cannot be watched"):
+        Checkpoint(m=types.MappingProxyType({"a": []})).read(path)
+
+
 def test_a_waiting_model_is_freed(tmp_path):
     module = weakref.ref(waiting_list(tmp_path)[0])
     gc.collect()
     assert module() is None
+
+
+def test_weights_of_version_1_load_without_their_deques():
+    module = in_module(tf.Variable(0.0))
+    module.queue = collections.deque([tf.Variable(0.0)])
+    with pytest.warns(RuntimeWarning, match="queue/0"):
+        tf.models.load_weights(module, Path(__file__).parent / "fixtures/deque-v1.safetensors")
+    assert float(module.weight) == 1
 
 
 def test_weights_in_a_deque_are_saved(tmp_path):

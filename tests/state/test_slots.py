@@ -58,6 +58,38 @@ def test_slots_find_what_is_attached_later(tmp_path, late):
     status.assert_consumed()
 
 
+def test_a_model_that_is_attached_later_corrects_a_guess(tmp_path):
+    whole, resumed = trained(), start()
+    resumed.optimizer.build(resumed.model.heads[::-1])
+    checkpoint = Checkpoint(optimizer=resumed.optimizer)
+    with pytest.warns(RuntimeWarning, match="order of first use"):
+        checkpoint.read(whole.write(tmp_path / "a"))
+    checkpoint.model = resumed.model
+    assert train(resumed, [1, 0]) == train(whole, [1, 0])
+
+
+def test_weights_and_slots_that_a_trace_makes_are_restored(tmp_path):
+    def traced_run():
+        model = tf.layers.Sequential([tf.layers.Dense(2, "tanh"), tf.layers.Dense(2)])
+        return Checkpoint(model=model, optimizer=tf.optimizers.Adam(0.1))
+
+    def losses(run, order):
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(run.model(tf.ones([1, 2])) ** 2)
+            run.optimizer.minimize(loss, run.model.variables[::order], tape)
+            return loss
+
+        return [float(step()) for _ in range(3)]
+
+    whole, resumed = traced_run(), traced_run()
+    losses(whole, 1)
+    status = resumed.restore(whole.save(tmp_path / "a"))
+    np.testing.assert_allclose(losses(resumed, -1), losses(whole, 1), 1e-5)
+    status.assert_consumed()
+
+
 def test_slots_that_were_not_used_since_are_saved_again(tmp_path):
     whole, second, third = trained(), start(), start()
     second.restore(whole.save(tmp_path / "a"))

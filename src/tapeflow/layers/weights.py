@@ -92,7 +92,7 @@ def save_weights(module: Module, path: storage.PathLike) -> None:
 
 def _by_saved_name(graph: ObjectGraph, saved: Ties) -> dict[str, Variable]:
     """The variables, with the slots of any optimizer renamed to where the file has them."""
-    renamed = {}
+    renamed: dict[str, str] = {}
     for optimizer, ties in graph.ties.items():
         places = {tie.variable: tie.slots for tie in saved.get(optimizer, ()) if tie.variable}
         untied = (tie.slots for tie in saved.get(optimizer, ()) if not tie.variable)

@@ -13,10 +13,9 @@ _SLURM_SIZE = "SLURM_STEP_NUM_TASKS"
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 # Set by mpiexec and not by srun. An mpiexec in an allocation inherits Slurm's variables too.
 _MPIEXEC = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE")
-# Ways for MPI to find the other ranks, which do not tell how many there are.
-_CHANNELS = ("PMI_PORT", "PMIX_RANK")
+_PORT = "PMI_PORT"  # With it, Hydra does not tell the number of ranks.
 # Signs that srun lets its tasks join an MPI job. Without one, starting MPI may abort the task.
-_SLURM_CHANNELS = (*_SIZES, *_CHANNELS, "PMI_FD", "PMI_CONTROL_PORT", "I_MPI_PMI_LIBRARY")
+_SLURM_CHANNELS = (*_SIZES, _PORT, "PMIX_RANK", "PMI_FD", "PMI_CONTROL_PORT", "I_MPI_PMI_LIBRARY")
 
 
 class Launch(NamedTuple):
@@ -38,7 +37,7 @@ def _has_any(names: tuple[str, ...]) -> bool:
 
 def _is_launched_itself() -> bool:
     """A rank's own children inherit the launcher's variables, but are not ranks."""
-    names = (*_SIZES, *_MPIEXEC, *_CHANNELS, _SLURM_SIZE, "SLURM_STEP_ID", "PMI_FD")
+    names = (*_SIZES, *_MPIEXEC, _SLURM_SIZE, "SLURM_STEP_ID")
     launch = zlib.crc32(repr([os.environ.get(name) for name in names]).encode(errors="replace"))
     owner, _, owners_launch = os.environ.get(_OWNER, "").partition(":")
     if owners_launch == str(launch):
@@ -50,11 +49,10 @@ def _is_launched_itself() -> bool:
 def _launch() -> Launch | None:
     by_srun = _SLURM_SIZE in os.environ and not _has_any(_MPIEXEC)
     size = _number(*_SIZES, _SLURM_SIZE) if by_srun else _number(*_SIZES)
-    is_several = _has_any(_CHANNELS) if size is None else size > 1
+    is_several = _PORT in os.environ if size is None else size > 1
     return Launch(size, not by_srun) if is_several and _is_launched_itself() else None
 
 
-# Read once, since MPI changes the environment when it starts.
 _at_start, _process = _launch(), os.getpid()
 _in_job = _at_start is not None and _at_start.is_job
 

@@ -69,7 +69,9 @@ class Restoration:
             self._assign([(x, at) for x, at in variables if at in self.unused])
             for at in self._optimizers:
                 self._restore_slots(at)
-        waited, self._waiting = self._waiting, leading_to(self._parents, self.unused)
+            waiting = leading_to(self._parents, self.unused)
+            self._warn_of_unwatched(places, waiting)
+        waited, self._waiting = self._waiting, waiting
         substitutes = self._wait_for_the_rest([(x, at) for x, at in places if at in self._edges])
         self._release(waited - self._waiting)
         return [stand_ins.substituted(x, lambda y: substitutes.get(id(y), y)) for x, _ in roots]
@@ -211,6 +213,21 @@ class Restoration:
                 elif isinstance(holder, stand_ins.StandIn):
                     stand_ins.watch(holder, None)
         return substitutes
+
+    def _warn_of_unwatched(self, places: Places, waiting: set[str]) -> None:
+        """A read-only mapping or an attrs object can neither be watched nor take a stand-in."""
+        for holder, at in places:
+            if at not in waiting or isinstance(holder, (Trackable, Variable, tuple, *_CONTAINERS)):
+                continue
+            watched = {str(key) for key, x in members(holder) if isinstance(x, Trackable)}
+            children = self._edges.get(at, {})
+            if any(child in waiting and name not in watched for name, child in children.items()):
+                warnings.warn(
+                    f"variables that are added to {at!r} later will not be restored, since a "
+                    f"{type(holder).__name__} cannot be watched. Make them before restoring.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
     def _watch(self, holder: Trackable, at: str) -> None:
         if at in self._waiting:

@@ -8,11 +8,11 @@ the original stays the truth, it may be of any class, and other references to it
 import copy
 import functools
 import operator
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from typing import Any, SupportsIndex, TypeAlias
 
 Container: TypeAlias = MutableMapping[Any, Any] | MutableSequence[Any]
-Members: TypeAlias = dict[Hashable, Any]
+Members: TypeAlias = dict[Any, Any]  # By key or by position.
 # Takes the new members, and whether they came behind the stand-in's back. Returns what to store.
 Watcher = Callable[[Members, bool], Members]
 
@@ -112,7 +112,7 @@ def _report_changes(stand_in: StandIn, late: bool) -> dict[int, Any]:
         raise
     for key, value in stored.items():
         if value is not changes[key]:
-            link.original[key] = value  # type: ignore[index]
+            link.original[key] = value
     _mirror(stand_in)
     return {id(changes[key]): value for key, value in stored.items()}
 
@@ -181,7 +181,7 @@ def substitute_members(container: Container, substitute: Callable[[Any], Any]) -
     """Replaces each member of a container by what `substituted` makes of it."""
     for key, value in _members(container).items():
         if (other := substituted(value, substitute)) is not value:
-            container[key] = other  # type: ignore[index]
+            container[key] = other
 
 
 def released(value: Any) -> Any:
