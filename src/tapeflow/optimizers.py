@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 import numpy as np
 
 import tapeflow as tf
-from tapeflow._src._native import current_trace
+from tapeflow._src._native import Hold, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
@@ -169,11 +169,13 @@ class Optimizer(tf.Module, SlotOwner):
             ValueError: If every gradient is None, or one has another shape than its variable.
         """
         given = [(g, variable) for g, variable in grads_and_vars]
-        self.build(variable for _, variable in given)
+        with Hold(self.iterations):
+            self.build(variable for _, variable in given)
         pairs = [(_checked(g, variable), variable) for g, variable in given if g is not None]
         if not pairs:
             raise ValueError("no gradient was given for any variable")
-        with recording(()):
+        # The whole step is atomic. Whoever writes a slot writes its variable too.
+        with Hold(self.iterations, *(variable for _, variable in pairs)), recording(()):
             rate, step = tf.convert_to_tensor(self.learning_rate), self.iterations + 1
             for g, (_, variable) in zip(self._clipped([g for g, _ in pairs]), pairs, strict=True):
                 if self.weight_decay:

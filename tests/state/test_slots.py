@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,16 @@ def test_a_file_of_weights_ties_slots_too(tmp_path):
     tf.models.save_weights(trained([0]), tmp_path / "a")
     with pytest.raises(tf.errors.NotFoundError, match="slots"):
         tf.models.load_weights(trained([1]), tmp_path / "a")
+
+
+def test_threads_that_share_an_optimizer_lose_no_step():
+    def run(map_steps):
+        x, optimizer = tf.Variable(tf.zeros([50_000])), tf.optimizers.SGD(0.5, momentum=0.5)
+        list(map_steps(lambda _: optimizer.apply_gradients([(tf.ones_like(x), x)]), range(100)))
+        return float(x[0]), int(optimizer.iterations), len(optimizer.slots)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert run(pool.map) == run(map)
 
 
 CLONES = pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 import tapeflow as tf
+from tapeflow._src._native import Hold
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -213,7 +214,7 @@ class BatchNormalization(_Normalization):
         def train() -> Tensor:
             others = tuple(axis for axis in range(len(inputs.shape)) if axis not in axes)
             outputs, *statistics = _normalize(*arguments, others)
-            with recording(()):  # No derivative flows into an assignment.
+            with Hold(*moving), recording(()):  # No derivative flows into an assignment.
                 for average, value in zip(moving, statistics, strict=True):
                     average.assign(_moved(average, value, self.momentum))
             return outputs

@@ -50,7 +50,13 @@ class Restoration:
         # By optimizer and variable: the path of the slots that it got, or None if it got none.
         self._served: dict[tuple[str, int], str | None] = {}
         self._guessed: dict[str, np.ndarray] = {}  # Slots whose own variable may yet turn up.
+        # Of the present call of `apply`: how to undo it, and the paths that it used or freed.
         self._undo: list[Callable[[], object]] = []
+        self._touched: set[str] = set()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy watches no model, so it needs only what its status reports."""
+        return {"unused": self.unused, "restored": self.restored}
 
     def apply(self, roots: Places, scope: str | None = None) -> list[Holder]:
         """Restores all that is below the `roots`, or nothing. Returns what takes their places.
@@ -61,19 +67,22 @@ class Restoration:
         variables = [(x, at) for x, at in places if isinstance(x, Variable)]
         with eagerly(), self._all_or_nothing():
             self._reached.update(at for _, at in places)
-            for holder, at in places:
-                if isinstance(holder, SlotOwner) and at in self._edges:
-                    self._add_optimizer(holder, at)
+            owners = {at: x for x, at in places if isinstance(x, SlotOwner) and at in self._edges}
+            for at, owner in owners.items():
+                self._add_optimizer(owner, at)
             if scope is not None:
                 self._take_back_moved(variables, scope)
             self._assign([(x, at) for x, at in variables if at in self.unused])
             for at in self._optimizers:
-                self._restore_slots(at)
-            waiting = leading_to(self._parents, self.unused)
+                is_news = at in owners or not roots
+                self._restore_slots(at, None if is_news else [x for x, _ in variables])
+            affected = leading_to(self._parents, self._touched)
+            finished = affected - self._still_waiting(affected)
+            waiting = (self._waiting | affected) - finished
             self._warn_of_unwatched(places, waiting)
-        waited, self._waiting = self._waiting, waiting
+        self._waiting = waiting
         substitutes = self._wait_for_the_rest([(x, at) for x, at in places if at in self._edges])
-        self._release(waited - self._waiting)
+        self._release(finished)
         return [stand_ins.substituted(x, lambda y: substitutes.get(id(y), y)) for x, _ in roots]
 
     def _places(self, roots: Places) -> Places:
@@ -86,6 +95,17 @@ class Restoration:
                     seen.add(id(value))
                     places.append((value, child))
         return places
+
+    def _still_waiting(self, affected: set[str]) -> set[str]:
+        """Those of some paths that lead to an unused array. Of all others, that is known."""
+
+        def waits_by_itself(at: str) -> bool:
+            children = reversed(self._edges.get(at, {}).values())  # Lists fill from the front.
+            return at in self.unused or any(
+                x in self._waiting and x not in affected for x in children
+            )
+
+        return leading_to(self._parents, list(filter(waits_by_itself, affected)))
 
     # Values
 
@@ -102,6 +122,7 @@ class Restoration:
             raise
         finally:
             self._undo.clear()
+            self._touched.clear()
 
     def _set(self, variable: Variable, array: np.ndarray) -> None:
         self._undo.append(functools.partial(variable.assign, variable.read_value()))
@@ -115,6 +136,7 @@ class Restoration:
         for variable, at, array in found:
             self._set(variable, array)
             self.unused.pop(at, None)
+            self._touched.add(at)
             self.restored[variable.serial] = at
             self._variables[at] = weakref.ref(variable)
 
@@ -138,6 +160,7 @@ class Restoration:
     def _take_back(self, variable: Variable) -> None:
         if at := self.restored.pop(variable.serial, None):
             self.unused[at] = variable.read_value().__array__()
+            self._touched.add(at)
             self._variables.pop(at, None)
 
     # Slots
@@ -148,17 +171,23 @@ class Restoration:
             self._optimizers[at] = weakref.ref(owner), guesser
             self._served = {key: slots for key, slots in self._served.items() if key[0] != at}
 
-    def _restore_slots(self, at: str) -> None:
+    def _restore_slots(self, at: str, variables: list[Variable] | None) -> None:
+        """Restores the slots that an optimizer has for some variables, or else for any."""
         reference, guesser = self._optimizers[at]
         if (owner := reference()) is None:
             return
         self._undo.append(functools.partial(owner._drop_slots_from, len(owner.slots)))
-        # Tied slots are made at once, so that they are in the next checkpoint even if still unused.
-        for tie in guesser.ties:
-            variable = self._variables[tie.variable]() if tie.variable in self._variables else None
-            if variable is not None and self._served.get((at, variable.serial)) != tie.slots:
+        if variables is None:
+            placed = (self._variables[path]() for path in guesser.tied if path in self._variables)
+            variables = [x for x, _ in owner._slots_by_variable()]
+            variables += [x for x in placed if x is not None]
+        for variable in variables:
+            # Tied slots are made at once, so that the next checkpoint has them even if unused.
+            tie = guesser.tied.get(self.restored.get(variable.serial, "/"))
+            if tie and self._served.get((at, variable.serial)) != tie.slots:
                 self._serve(at, variable, owner._slots_of(variable), tie)
-        for variable, slots in owner._slots_by_variable():
+        for variable in variables:
+            slots = owner._slots_of(variable) if variable.ref() in owner._positions else {}
             if not slots or (at, variable.serial) in self._served:
                 continue
             if at in self._ties and variable.serial in self.restored:

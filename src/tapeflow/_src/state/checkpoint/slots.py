@@ -39,6 +39,7 @@ class SlotGuesser:
             state.update(edges[path].values())
             self._claimants.update(type for at, type in types.items() if at not in state)
         self.ties = ties
+        self.tied = {tie.variable: tie for tie in ties if tie.variable}  # By the variable's path.
 
     def _fits(self, tie: Tie, slots: Slots) -> bool:
         saved = self._edges.get(tie.slots, {})
