@@ -22,18 +22,53 @@ struct Rows {
   Refs pairs;
 };
 
+// Which inputs each output of an entry is connected to. See `links_of` in autodiff/dependence.py.
+class Links {
+ public:
+  explicit Links(const Entry& entry) : width_(entry.input_count) {
+    if (entry.is_rule) return;
+    PyObject* derived = entry.executable.as<Executable>()->derived;
+    tables_ = Ref::borrow(PyDict_GetItem(derived, Py_None));
+    if (!tables_) tables_ = call_python(hooks.links_of, entry.executable.get());
+  }
+
+  // Nothing is known of a rule before it runs, so it may have any derivative.
+  bool depends(size_t output, size_t input) const { return !tables_ || flag(0, output, input); }
+  bool tied(size_t output, size_t input) const { return tables_ && flag(1, output, input); }
+
+ private:
+  bool flag(int which, size_t output, size_t input) const {
+    PyObject* table = PyTuple_GET_ITEM(tables_.get(), which);
+    size_t position = output * width_ + input;
+    return position < size_t(PyBytes_GET_SIZE(table)) && PyBytes_AS_STRING(table)[position];
+  }
+
+  Ref tables_;
+  size_t width_;
+};
+
+// By serial number, what gives the value that a backward pass takes in place of a tensor. See
+// transforms/stand_ins.py.
+PyObject* stand_ins;
+
+Ref present_value(const Ref& value) {
+  if (!value || PyDict_GET_SIZE(stand_ins) == 0) return value;
+  Ref serial = Ref::steal(PyLong_FromUnsignedLongLong(serial_of(value.get())));
+  Ref resolve = Ref::borrow(PyDict_GetItem(stand_ins, serial.get()));
+  if (!resolve) return value;
+  Ref found = Ref::steal(PyObject_CallNoArgs(resolve.get()));
+  return found.get() == Py_None ? value : found;
+}
+
 class Sweep {
  public:
   Sweep(const Entries& all, const Refs& sources) {
     for (const Ref& source : sources) sources_.insert(serial_of(source.get()));
     needed_ = sources_;
-    for (const auto& entry : all) {
-      auto outputs = entry->serials.begin() + entry->input_count;
-      if (std::none_of(entry->serials.begin(), outputs,
-                       [&](uint64_t s) { return needed_.count(s); }))
-        continue;
-      needed_.insert(outputs, entry->serials.end());
-      entries_.push_back(entry);
+    // By position, since finding links runs Python code, which may change the tape.
+    for (size_t i = 0; i < all.size(); ++i) {
+      std::shared_ptr<Entry> entry = all[i];
+      if (mark_needed(*entry)) entries_.push_back(std::move(entry));
     }
   }
 
@@ -58,6 +93,24 @@ class Sweep {
   }
 
  private:
+  // Notes the outputs that have a derivative in a source, and tells whether there is any.
+  bool mark_needed(const Entry& entry) {
+    moving_.clear();
+    for (size_t i = 0; i < entry.input_count; ++i) {
+      if (needed_.count(entry.serials[i])) moving_.push_back(i);
+    }
+    if (moving_.empty()) return false;
+    Links links(entry);
+    bool found = false;
+    for (size_t k = 0; entry.input_count + k < entry.serials.size(); ++k) {
+      if (std::none_of(moving_.begin(), moving_.end(), [&](auto i) { return links.depends(k, i); }))
+        continue;
+      needed_.insert(entry.serials[entry.input_count + k]);
+      found = true;
+    }
+    return found;
+  }
+
   Ref find(uint64_t serial) const {
     auto found = cotangents_.find(serial);
     return found == cotangents_.end() ? Ref() : found->second;
@@ -151,7 +204,7 @@ class Sweep {
     for (size_t i = 0; i < arguments.size(); ++i) {
       size_t pick = to_int(PyTuple_GET_ITEM(picks, i));
       arguments[i] = pick < count
-                         ? entry.values[pick]
+                         ? present_value(entry.values[pick])
                          : take(entry.serials[pick - count], pick - count >= entry.input_count);
       if (!arguments[i])
         raise(PyExc_RuntimeError, "the tape did not keep a value that a gradient needs");
@@ -174,14 +227,20 @@ class Sweep {
 
   Entries entries_;
   Serials sources_, needed_;
+  std::vector<size_t> moving_;  // Scratch space for `mark_needed`.
   std::unordered_map<uint64_t, Ref> cotangents_;
   std::unordered_map<uint64_t, Rows> rows_;
 };
 
 PyObject* backward_origin(PyObject*, PyObject*) { return Py_NewRef(Undoing::origin); }
 
+PyObject* get_stand_ins(PyObject*, PyObject*) { return Py_NewRef(stand_ins); }
+
 Extension extension([](PyObject* module) {
-  static PyMethodDef functions[] = {{"backward_origin", backward_origin, METH_NOARGS, nullptr}, {}};
+  stand_ins = Ref::steal(PyDict_New()).release();
+  static PyMethodDef functions[] = {{"backward_origin", backward_origin, METH_NOARGS, nullptr},
+                                    {"stand_ins", get_stand_ins, METH_NOARGS, nullptr},
+                                    {}};
   check(PyModule_AddFunctions(module, functions) == 0);
 });
 
@@ -194,6 +253,26 @@ Refs sweep(const Entries& entries, const Refs& targets, const Refs& cotangents, 
   pass.run();
   for (Ref& source : sources) source = pass.result(serial_of(source.get()));
   return sources;
+}
+
+Serials tied_to(Entries entries, const Refs& targets) {
+  Serials reached, tied;  // By any path, and by one that passes through a tie.
+  for (const Ref& target : targets) reached.insert(serial_of(target.get()));
+  for (auto next = entries.rbegin(); next != entries.rend(); ++next) {
+    const Entry& entry = **next;
+    for (size_t k = 0; entry.input_count + k < entry.serials.size(); ++k) {
+      uint64_t output = entry.serials[entry.input_count + k];
+      if (!reached.count(output)) continue;
+      Links links(entry);
+      bool behind_tie = tied.count(output);
+      for (size_t i = 0; i < entry.input_count; ++i) {
+        bool depends = links.depends(k, i), ties = links.tied(k, i) || (depends && behind_tie);
+        if (depends || ties) reached.insert(entry.serials[i]);
+        if (ties) tied.insert(entry.serials[i]);
+      }
+    }
+  }
+  return tied;
 }
 
 }  // namespace tapeflow

@@ -24,4 +24,7 @@ using Entries = std::vector<std::shared_ptr<Entry>>;
 // The cotangent of each source: a tensor, IndexedSlices, or nothing.
 Refs sweep(const Entries& entries, const Refs& targets, const Refs& cotangents, Refs sources);
 
+// The values from which a path to a target passes through a tie. See primitives/ties.py.
+Serials tied_to(Entries entries, const Refs& targets);
+
 }  // namespace tapeflow

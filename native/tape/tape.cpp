@@ -64,6 +64,18 @@ PyObject* tape_gradient(Tape* self, PyObject* args) {
   });
 }
 
+// tied(targets, sources): for each source, whether a gradient of None is to be zeros instead.
+PyObject* tape_tied(Tape* self, PyObject* args) {
+  return guarded([&] {
+    PyObject *target_list, *source_list;
+    check(PyArg_ParseTuple(args, "OO", &target_list, &source_list));
+    Serials tied = tied_to(self->log->entries, to_refs(target_list));
+    Refs flags = to_refs(source_list);
+    for (Ref& flag : flags) flag = Ref::steal(PyBool_FromLong(tied.count(serial_of(flag.get()))));
+    return to_tuple(flags);
+  });
+}
+
 PyObject* tape_watch(Tape* self, PyObject* object) {
   return guarded([&] {
     watch(*self->log, object);
@@ -196,6 +208,7 @@ Extension extension([](PyObject* module) {
                                   method("record", tape_record_method, METH_VARARGS),
                                   method("record_rule", tape_record_rule, METH_VARARGS),
                                   method("gradient", tape_gradient, METH_VARARGS),
+                                  method("tied", tape_tied, METH_VARARGS),
                                   method("variables", tape_variables, METH_NOARGS),
                                   method("entries", tape_entries, METH_NOARGS),
                                   method("reset", tape_reset, METH_NOARGS),

@@ -15,7 +15,8 @@ from typing import Any
 
 import tapeflow as tf
 from tapeflow._src._native import Executable
-from tapeflow._src.autodiff.jvp import Forward, carries_derivatives, forward_executable
+from tapeflow._src.autodiff.dependence import moved_outputs
+from tapeflow._src.autodiff.jvp import Forward, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
 from tapeflow._src.deferred.pending import Pending, apply, defer, repeated
 from tapeflow._src.dispatch.tracing import compiled
@@ -44,7 +45,7 @@ class _Jets:
 
     def step(self, node: Node) -> None:
         replay_node(node, self.values)
-        if carries_derivatives(node) and any(x in self.first for x in node.inputs):
+        if moved_outputs(node, self.first):
             with attributed_to(node):
                 if not self._scale(node):
                     self._differentiate(node)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tapeflow._src._native import Executable
+from tapeflow._src.autodiff.dependence import moved_outputs
 from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute
 from tapeflow._src.ir.primitive import Primitive, Tangents, as_list, given
@@ -46,7 +47,7 @@ def push_forward(
     values = recompute(graph, inputs, outputs)
     found = {x: t for x, t in zip(graph.inputs, tangents, strict=True) if t is not None}
     for node in graph.nodes:
-        if carries_derivatives(node) and any(x in found for x in node.inputs):
+        if moved_outputs(node, found):
             call = Call(
                 [values[x] for x in node.inputs], [values[x] for x in node.outputs], node.params
             )

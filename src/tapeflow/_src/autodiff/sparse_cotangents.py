@@ -9,6 +9,7 @@ from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import accumulate, identity
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.primitives.ties import tie
 
 _LOOKUP_GRADIENT = ScatterParams("add", axis=0, batch=0, lookup=True)
 
@@ -74,6 +75,11 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
 
 
 def is_identity(executable: Executable) -> bool:
+    """Whether an executable only returns its first input, so that rows can pass through it."""
     graph = executable.graph
-    single = len(graph.inputs) == len(graph.outputs) == 1
-    return single and all(node.primitive is identity for node in graph.nodes)
+    if len(graph.outputs) != 1:
+        return False
+    x = graph.outputs[0]
+    while x.node and x.node.primitive in (identity, tie):
+        x = x.node.inputs[0]
+    return x is graph.inputs[0]

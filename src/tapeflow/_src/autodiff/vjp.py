@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Executable
-from tapeflow._src.autodiff.jvp import carries_derivatives
+from tapeflow._src.autodiff.dependence import moved_outputs
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.autodiff.transpose import Cotangents, add_cotangent, transposed_jvp
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
@@ -50,8 +50,8 @@ def _active_nodes(graph: Graph, wanted: Sequence[bool]) -> tuple[list[Node], set
     active = {x for x, w in zip(graph.inputs, wanted, strict=True) if w and x.dtype.differentiable}
     nodes = []
     for node in graph.nodes:
-        if carries_derivatives(node) and not active.isdisjoint(node.inputs):
-            active.update(x for x in node.outputs if x.dtype.differentiable)
+        if moved := moved_outputs(node, active):
+            active.update(moved)
             nodes.append(node)
     return nodes, active
 

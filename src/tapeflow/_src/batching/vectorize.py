@@ -12,6 +12,7 @@ from tapeflow._src.ir.interpreter import Values, attributed_to, replay, replay_n
 from tapeflow._src.ir.primitive import Invariant, as_list
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Contents, Tensor, holds
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.util.errors import UnimplementedError
 
 
@@ -57,7 +58,8 @@ def dependents(graph: Graph, sources: Iterable[Symbol]) -> set[Symbol]:
     """The sources, and the values that are computed from them."""
     found = set(sources)
     for node in graph.nodes:
-        if not found.isdisjoint(node.inputs):
+        read = node.inputs[:1] if node.primitive is tie else node.inputs
+        if not found.isdisjoint(read):
             found.update(node.outputs)
     return found
 

@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src._native import Executable, current_recorders, set_recorders
+from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.jvp import forward_executable
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.primitive import given
 from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.array.creation import zeros_like
 from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.rules import Backward, transposed
 from tapeflow._src.transforms.tape import (
     Unconnected,
     UnconnectedGradients,
     conform,
+    missing_derivative,
     tensors_in,
     wants_zeros,
 )
@@ -32,10 +34,11 @@ class TangentRecorder:
     """The recorder behind an accumulator. It keeps a tangent for as long as its tensor lives."""
 
     def __init__(self) -> None:
-        self.by_serial: dict[int, Tensor] = {}
+        # None is for a tensor that is only tied to the primals: see primitives/ties.py.
+        self.by_serial: dict[int, Tensor | None] = {}
         self._watchers: dict[int, weakref.ref[Tensor]] = {}
 
-    def add(self, primal: Source, tangent: Tensor) -> None:
+    def add(self, primal: Source, tangent: Tensor | None) -> None:
         serial, tangents, watchers = primal.serial, self.by_serial, self._watchers
         tangents[serial] = tangent
         if type(primal) is Tensor:
@@ -53,6 +56,10 @@ class TangentRecorder:
         if tangent is None or tangent.type is x.type or tangent.type.concrete:
             return tangent
         return with_shape(tangent, x.type.dims)  # `set_shape` may have told more of `x` since.
+
+    def knows(self, x: Source) -> bool:
+        """Whether `x` is connected to the primals."""
+        return x.serial in self.by_serial
 
     def watches(self, inputs: Sequence[Source]) -> bool:
         return not self.by_serial.keys().isdisjoint(map(_SERIAL, inputs))
@@ -76,17 +83,35 @@ class TangentRecorder:
             set_recorders(recorders)
         for target, tangent in zip(targets, results, strict=True):
             self.add(outputs[target], tangent)
+        if len(targets) < len(outputs):
+            self._follow_ties(executable, inputs, outputs)
+
+    def _follow_ties(
+        self, executable: Executable, inputs: Sequence[Source], outputs: Sequence[Tensor]
+    ) -> None:
+        """Notes the outputs that have no tangent, but are connected to the primals all the same."""
+        depends, tied = links_of(executable)
+        known = {i: self.by_serial[x.serial] for i, x in enumerate(inputs) if self.knows(x)}
+        for k, y in enumerate(outputs):
+            row = k * len(inputs)
+            if not self.knows(y) and any(
+                (tied and tied[row + i]) or (tangent is None and depends[row + i])
+                for i, tangent in known.items()
+            ):
+                self.add(y, None)
 
     def record_rule(
         self, backward: Backward, inputs: Sequence[Source], outputs: Sequence[Tensor]
     ) -> None:
         recorders = self._hide()
         try:
-            found = transposed(backward, outputs, list(map(self.of, inputs)))
+            tangents = list(map(self.of, inputs))
+            moving = bool(given(tangents))
+            found = transposed(backward, outputs, tangents) if moving else [None] * len(outputs)
         finally:
             set_recorders(recorders)
         for output, tangent in zip(outputs, found, strict=True):
-            if tangent is not None:
+            if tangent is not None or (not moving and output.dtype.differentiable):
                 self.add(output, tangent)
 
     def _hide(self) -> tuple[Recorder, ...]:
@@ -165,7 +190,9 @@ class ForwardAccumulator:
                 return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)
             tensors_in(x, "what a jvp is asked of")
             found = self._tangents.of(x)
-            return zeros_like(x) if found is None and zeros else found
+            if found is not None:
+                return found
+            return missing_derivative(x, [x] if self._tangents.knows(x) else (), zeros)
 
         if isinstance(primals, Tensor):
             return tangent(primals)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from tapeflow._src._native import Executable, Tape, VariableBase
-from tapeflow._src.deferred.pending import pending_of
 from tapeflow._src.ir.graph import Node, Origin
 from tapeflow._src.primitives.elementwise import stop_gradient
 from tapeflow._src.transforms.aliases import Source
@@ -29,8 +28,7 @@ def _obstacle(node: Node, index: int, origin: Origin | None) -> str | None:
     if not dtype.differentiable:
         kind = "the integer dtype" if dtype.is_integer else "dtype"
         return f"{name}, whose result has {kind} {dtype.name}"
-    pending = pending_of(node)
-    if not node.primitive.differentiable or (pending and not pending.depends[index]):
+    if not node.primitive.depends(node)[index]:
         return f"{name}, which has no derivative"
     return None
 
@@ -42,8 +40,9 @@ def _through(
     graph = executable.graph
     known = dict(zip(graph.inputs, states, strict=True))
     for node in graph.nodes:
-        state = _merged([known[x] for x in node.inputs])
-        for i, y in enumerate(node.outputs):
+        for i, (y, used) in enumerate(zip(node.outputs, node.primitive.depends(node), strict=True)):
+            # With no derivative at all the node is the obstacle, whichever input is live.
+            state = _merged([known[node.inputs[k]] for k in used or range(len(node.inputs))])
             known[y] = _obstacle(node, i, origin) or state if state == _LIVE else state
     return [known[y] for y in graph.outputs]
 
@@ -88,6 +87,8 @@ def explain(tape: Tape, target: Source, source: Source) -> str:
     state = known.get(target.serial)
     if state == _LIVE:
         return "the target is connected to the source; only a custom gradient can make it None"
+    if tape.tied([target], [source])[0]:
+        return "the target is connected to the source, but only where the derivative is zero"
     if state:
         return f"every path from the source to the target is cut, for one by {state}"
     ends = [end for end in dead_ends if end]

@@ -1,10 +1,12 @@
 """tf.gradients and tf.hessians: reverse mode over what a trace has already staged."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.autodiff.dependence import anchors_of, moved_outputs
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
@@ -22,7 +24,13 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import accumulate, add, identity, redirect_gradient
 from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.aliases import Source
-from tapeflow._src.transforms.tape import Unconnected, UnconnectedGradients, conform, wants_zeros
+from tapeflow._src.transforms.tape import (
+    Unconnected,
+    UnconnectedGradients,
+    conform,
+    missing_derivative,
+    wants_zeros,
+)
 
 # With the linear primitives, these make up the sums and products that integers have gradients in.
 _INTEGER_ARITHMETIC = frozenset(
@@ -61,6 +69,21 @@ def _ancestors(targets: Sequence[Source], stops: set[int]) -> list[Node]:
             found.add(x.node)
             pending.extend(_operands(x.node))
     return sorted(found, key=lambda node: node.output.serial)
+
+
+def _tied_to(targets: Sequence[Source], stops: set[int]) -> set[int]:
+    """The serial numbers of the values from which a path to a target passes through a tie."""
+    reached = {y.serial for y in targets}
+    tied: set[int] = set()
+    for node in reversed(_ancestors(targets, stops)):
+        serials = [x.serial if x.type.dtype.differentiable else 0 for x in _operands(node)]
+        anchors = [serials[i] for i in anchors_of(node)]
+        for y, used in zip(node.outputs, node.primitive.depends(node), strict=True):
+            if y.serial in reached and y.serial not in stops and y.dtype.differentiable:
+                inputs = [*anchors, *(serials[i] for i in used)]
+                reached.update(inputs)
+                tied.update(inputs if y.serial in tied else anchors)
+    return tied
 
 
 def _is_integer_arithmetic(node: Node) -> bool:
@@ -125,8 +148,9 @@ def _active_nodes(
             x.serial in active and (integral or x.type.dtype.differentiable)
             for x in _operands(node)
         ]
-        if any(wanted) and (integral or carries_derivatives(node)):
-            active.update(y.serial for y in node.outputs if integral or y.dtype.differentiable)
+        moving = set(itertools.compress(node.inputs, wanted))
+        if moved := node.outputs if integral and moving else moved_outputs(node, moving):
+            active.update(y.serial for y in moved)
             nodes.append((node, wanted))
     return active, nodes
 
@@ -231,9 +255,12 @@ def gradients(
     # As in TensorFlow 1, integers have gradients only inside a tf.Graph.
     integers = trace.base is not None and any(x.type.dtype.is_integer for x in sources)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
-    results = [None if g is None else sparse_if_possible(g) for g in found]
+    tied = _tied_to(targets, stops) if any(g is None for g in found) else set()
     return [
-        zeros_like(x) if g is None and zeros else g for x, g in zip(sources, results, strict=True)
+        missing_derivative(x, targets if x.serial in tied else (), zeros)
+        if g is None
+        else sparse_if_possible(g)
+        for x, g in zip(sources, found, strict=True)
     ]
 
 

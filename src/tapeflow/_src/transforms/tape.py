@@ -17,6 +17,7 @@ from tapeflow._src._native import (
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.protocols import Recorder
@@ -26,6 +27,7 @@ from tapeflow._src.ops.array.creation import ones_like, zeros_like
 from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.explain import explain
@@ -92,13 +94,31 @@ def sweep(
     zeros: bool,
 ) -> Tangents:
     """Runs the backward pass, and returns the gradient in each source."""
+    roots: list[Source]
     if type(target) is Tensor and output_gradients is None and target.dtype.differentiable:
-        found = tape.gradient((target,), (ones_like(target),), sources)
+        roots, seeds = [target], [ones_like(target)]
     else:
-        found = tape.gradient(*_seeded(target, output_gradients), sources)
-    if zeros:
-        return [zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
-    return found
+        roots, seeds = _seeded(target, output_gradients)
+    found = tape.gradient(roots, seeds, sources)
+    if type(None) not in map(type, found):
+        return found
+    unsure = any(g is None and tape.tracks(x) for x, g in zip(sources, found, strict=True))
+    tied = tape.tied(roots, sources) if unsure else [False] * len(sources)
+    return [
+        missing_derivative(x, roots if is_tied else (), zeros) if g is None else g
+        for x, g, is_tied in zip(sources, found, tied, strict=True)
+    ]
+
+
+def missing_derivative(like: Source, tied_to: Sequence[Source], zeros: bool) -> Tensor | None:
+    """What a user gets for a derivative that came out as None.
+
+    Zeros that are due to a tie are themselves connected to what was differentiated, so that their
+    own derivatives are zeros too.
+    """
+    if tied_to:
+        return tie(zeros_like(like), *map(read_if_variable, tied_to))
+    return zeros_like(like) if zeros else None
 
 
 def _seeded(
@@ -184,9 +204,9 @@ class GradientTape:
         """Lists the variables that the tape has watched.
 
         Returns:
-            A tuple of variables, in order of first use.
+            A tuple of variables, in order of creation.
         """
-        return self._tape.variables()
+        return tuple(sorted(self._tape.variables(), key=operator.attrgetter("serial")))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:

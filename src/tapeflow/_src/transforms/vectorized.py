@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.autodiff.dependence import links
 from tapeflow._src.batching.vectorize import Fallback, dependents
 from tapeflow._src.control_flow.bodies import Closure, pick, without_effects
 from tapeflow._src.control_flow.chunks import rows_within, vectorize_in_chunks
 from tapeflow._src.control_flow.stacks import item_type, stack_type
 from tapeflow._src.control_flow.staging import common_length
-from tapeflow._src.deferred.pending import Pending, defer, dependencies
+from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -68,7 +69,8 @@ def _stage_batched(
             return vectorize_in_chunks(exact, values, mapped, size, chunk)
 
     types = [stack_type(t, _batch_size(inputs[:count])) for t in graph.output_types]
-    depends, effectful = dependencies(graph), graph.effectful
+    # A deferred node has no ties, but gives zeros for all that it is said to depend on.
+    depends, effectful = [link.depends | link.tied for link in links(graph)], graph.effectful
     return defer(Pending(batched, types, depends, effectful=effectful, name="a map"), inputs)
 
 
