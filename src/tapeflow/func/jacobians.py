@@ -71,13 +71,14 @@ def jacfwd(
         # One trace serves every column, so that they all see the same random draws.
         traced, positions = trace_with(chosen, lambda: split_aux(call(), has_aux))
         inputs = traced.captured_values()
-        outputs = replay(traced.graph, inputs)
-        result, aux = traced.finish(outputs)
+        graph = traced.graph.with_saved_results()
+        outputs = replay(graph, inputs)
+        result, aux = traced.finish(outputs[: len(traced.graph.outputs)])
         results = nest.flatten(result)
 
         def column(position: int | None, tangent: Tensor) -> list[Tensor]:
             tangents = [tangent if i == position else None for i in range(len(inputs))]
-            found = push_forward(traced.graph, inputs, outputs, tangents)
+            found = push_forward(graph, inputs, outputs, tangents)
             return [
                 tf.zeros_like(y) if t is None else t for y, t in zip(results, found, strict=False)
             ]

@@ -170,7 +170,10 @@ def _staged(chosen: Parameters, call: Callable[[], TensorNest], full_output: boo
     moving = frozenset(i for i, x in enumerate(operands) if x.dtype.differentiable)
     depends = [moving if t.dtype.differentiable else frozenset() for t in types]
     function = functools.partial(_propagate, traced.graph, count, positions)
-    pending = Pending(function, types, depends, effectful=traced.graph.effectful, name="laplacian")
+    effectful, barrier = traced.graph.effectful, traced.graph.has_barrier
+    pending = Pending(
+        function, types, depends, effectful=effectful, barrier=barrier, name="laplacian"
+    )
     found = defer(pending, operands)
     value, rest = traced.finish(found[: len(own)]), found[len(own) :]
     total = nest.split(value)[1].unflatten(rest[:count])

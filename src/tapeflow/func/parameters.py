@@ -10,6 +10,7 @@ import numpy as np
 
 import tapeflow as tf
 from tapeflow._src._native import VariableBase
+from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -202,7 +203,8 @@ def substituted(
     def staged() -> Any:
         traced = trace_function(call, [])
         inputs = [read_if_variable(replaced.get(id(x), x)) for x in traced.captures]
-        outputs = replay(traced.graph, inputs)
+        with hidden(traced.graph, variables):
+            outputs = replay(traced.graph, inputs)
         for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):
             if id(variable) not in replaced:
                 write_variable(variable, value)

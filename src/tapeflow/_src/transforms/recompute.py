@@ -5,7 +5,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import ParamSpec, TypeVar
 
-from tapeflow._src._native import Tape, VariableBase, current_recorders, current_trace
+from tapeflow._src._native import Hold, Tape, VariableBase, current_recorders, current_trace
+from tapeflow._src.deferred.history import SavedCallbacks
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.dispatch.tracing import trace_function
@@ -48,15 +49,17 @@ class _InputWatcher(Observer):
 def _rewound(state: Sequence[tuple[VariableBase, Tensor]]) -> Iterator[None]:
     """Runs a block with the values that variables and random streams once had."""
     changed = [(variable, old) for variable, old in state if variable._value is not old]
-    with recording(()):
-        present = [(variable, read_variable(variable)) for variable, _ in changed]
-    try:
-        for variable, value in changed:
-            write_variable(variable, value)
-        yield
-    finally:
-        for variable, value in present:
-            write_variable(variable, value)
+    # Another thread must not draw from a stream, or update a variable, while it is rewound.
+    with Hold(*(variable for variable, _ in changed)):
+        with recording(()):
+            present = [(variable, read_variable(variable)) for variable, _ in changed]
+        try:
+            for variable, value in changed:
+                write_variable(variable, value)
+            yield
+        finally:
+            for variable, value in present:
+                write_variable(variable, value)
 
 
 def rerun_backward(
@@ -87,14 +90,19 @@ def _call_eagerly(function: Callable[[], _Result]) -> _Result:
         return [identity(y) for y in leaves if isinstance(y, Tensor | VariableBase)]
 
     watcher = _InputWatcher(tapes)
-    with recording((*(r for r in recorders if r not in tapes), watcher)):
+    callbacks = SavedCallbacks(lambda: [variable for variable, _ in watcher.state.values()])
+    with recording((*(r for r in recorders if r not in tapes), watcher)), callbacks.saving():
         leaves, spec = nest.split(function())
         outputs = tensors(leaves)
     sources, state = list(watcher.sources.values()), list(watcher.state.values())
 
+    def run_again() -> list[Tensor]:
+        with callbacks.repeating():
+            return tensors(nest.flatten(function()))
+
     def backward(cotangents: Tangents) -> Tangents:
         with _rewound(state):
-            return rerun_backward(lambda: tensors(nest.flatten(function())), sources, cotangents)
+            return rerun_backward(run_again, sources, cotangents)
 
     record(tapes, backward, sources, outputs)
     rest = iter(outputs)
@@ -107,6 +115,8 @@ def _call_in_trace(function: Callable[[], _Result]) -> _Result:
     traced = trace_function(function, [])
     inputs, count = traced.captured_values(), sum(traced.present)
     outputs = replay(traced.graph, inputs)
+    if traced.graph.has_barrier:  # A callback runs only once, so its values have to be kept.
+        return traced.finish(outputs)
     params = MarkerParams(traced.graph.pruned(traced.graph.outputs[:count]), count)
     marked = recompute.bind_all([*outputs[:count], *inputs], params) if count else ()
     return traced.finish([*marked, *outputs[count:]])

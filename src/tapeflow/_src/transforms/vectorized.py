@@ -11,11 +11,12 @@ from tapeflow._src.control_flow.bodies import Closure, pick, without_effects
 from tapeflow._src.control_flow.chunks import rows_within, vectorize_in_chunks
 from tapeflow._src.control_flow.stacks import item_type, stack_type
 from tapeflow._src.control_flow.staging import common_length
+from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.dispatch.state import StreamBase, write_variable
 from tapeflow._src.dispatch.tracing import compiled, trace_function
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import replay
@@ -71,7 +72,10 @@ def _stage_batched(
     types = [stack_type(t, _batch_size(inputs[:count])) for t in graph.output_types]
     # A deferred node has no ties, but gives zeros for all that it is said to depend on.
     depends, effectful = [link.depends | link.tied for link in links(graph)], graph.effectful
-    return defer(Pending(batched, types, depends, effectful=effectful, name="a map"), inputs)
+    pending = Pending(
+        batched, types, depends, effectful=effectful, barrier=graph.has_barrier, name="a map"
+    )
+    return defer(pending, inputs)
 
 
 def _specialized(
@@ -106,11 +110,18 @@ def map_at_once(function: Callable[..., _Result], batches: Sequence[Tensor], pla
             plan.fallback.announce(f"an assignment to {variable.name} for each example")
             return map_in_turn(traced, [_stretched(x, batches) for x in batches])
     inputs = [*batches, *traced.captured_values()]
-    outputs = _stage_batched(graph.pruned(graph.outputs[:results]), inputs, count, streams, plan)
-    if assigned:
-        _assign_once(graph, inputs, assigned)
     for stream in streams.values():
         stream.advance_stream()
+    # Callbacks cannot run again for the assignments, so then those are among the results.
+    kept = [*range(results), *assigned] if graph.has_barrier else range(results)
+    part = graph.pruned(pick(graph.outputs, kept))
+    with hidden(graph, [x for x in traced.captures if isinstance(x, StreamBase)]):
+        outputs = _stage_batched(part, inputs, count, streams, plan)
+    if graph.has_barrier:
+        for variable, values in zip(assigned.values(), outputs[results:], strict=True):
+            write_variable(variable, values[-1])
+    elif assigned:
+        _assign_once(graph, inputs, assigned)
     return traced.pack(outputs)
 
 
