@@ -102,3 +102,26 @@ def test_main_runs_either_the_tests_or_the_benchmarks():
     assert tests.returncode == 1 and "FAIL: test_sum" in tests.stderr and not tests.stdout
     report = json.loads(benchmarks.stdout)
     assert (benchmarks.returncode, report["name"], report["iters"]) == (0, "Speed.benchmark_sum", 3)
+
+
+class TestEagerAndGraph(tf.test.TestCase):
+    def test_the_cached_session_leaves_eager_code_eager(self):
+        with self.cached_session() as session:
+            self.assertTrue(tf.executing_eagerly())
+            self.assertEqual(session.run({"x": tf.constant(2) + 1}), {"x": 3})
+
+    def test_eager_values_and_strings_are_compared_in_a_graph(self):
+        eager = tf.constant([b"a"])
+        with tf.Graph().as_default():
+            self.assertAllEqual(eager, ["a"])
+            self.assertAllEqual(tf.constant(["a"]), [b"a"])
+            self.assertNotAllEqual([b"a"], [b"b"])
+
+    def test_gradients_are_checked_in_a_graph(self):
+        with tf.Graph().as_default(), self.cached_session():
+            scale = tf.Variable(2.0, dtype=tf.float64)
+            self.evaluate(scale.initializer)
+            points = [tf.constant([1.0, 3.0], tf.float64), tf.constant(5.0, tf.float64)]
+            for found in tf.test.compute_gradient(lambda x, y: scale * x * x * y, points):
+                self.assertAllClose(found[0], [[20, 0], [0, 60]])
+                self.assertAllClose(found[1], [[2], [18]])

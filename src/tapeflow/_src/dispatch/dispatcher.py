@@ -5,7 +5,7 @@ import enum
 import operator
 import types
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -69,18 +69,26 @@ def is_array_like(value: object) -> bool:
     return not isinstance(value, ours) and not stands_for_tensor(value) and arrays.has_data(value)
 
 
-def _contents(value: Any) -> Hashable:
-    """What an array-like holds now: its elements, and its labels if it has any."""
+def _elements(value: object) -> Hashable:
+    """A key for the elements of an array-like, or of a list."""
     import hashlib  # It is slow to import.
 
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):
         return None  # Nor can an op read it, so it serves as an object only.
-    labels = tuple(map(static_key, value.keys())) if hasattr(type(value), "keys") else None
     if array.dtype.hasobject:
-        return array.shape, labels, *map(static_key, array.ravel().tolist())
-    return array.shape, labels, array.dtype, hashlib.sha256(array.tobytes()).digest()
+        return array.shape, *map(static_key, array.ravel().tolist())
+    return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
+
+
+def _contents(value: Any) -> Hashable:
+    """What an array-like holds now: its elements, and the labels that a pandas object has."""
+    parts = [value]
+    if hasattr(type(value), "keys"):
+        labels = value.keys(), getattr(value, "index", None)
+        parts += [x if arrays.has_data(x) else list(x) for x in labels if isinstance(x, Iterable)]
+    return tuple(map(_elements, parts))
 
 
 def static_key(value: object) -> tuple[Any, ...] | ByIdentity:

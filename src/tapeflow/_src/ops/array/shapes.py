@@ -37,7 +37,8 @@ from tapeflow._src.util.errors import ShapeError
 def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     sizes = value if isinstance(value, tuple) else (value,)
     largest = max((size for size in sizes if size is not UNKNOWN), default=0)
-    return constant(value, position_dtype(dtypes.int32 if out_type is None else out_type, largest))
+    dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
+    return constant(value, dtype if dtype.differentiable else position_dtype(dtype, largest))
 
 
 @op("input")

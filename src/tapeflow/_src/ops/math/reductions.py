@@ -10,6 +10,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.sizes import UNKNOWN, to_axes, to_axis
+from tapeflow._src.ir.trace import active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.math.factories import (
     OPERANDS,
@@ -310,7 +311,9 @@ def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
 def counts_as(counts: Tensor, dtype: DTypeLike, counted: Tensor) -> Tensor:
     """Casts int64 counts of elements of `counted`, and checks at run time that none wraps."""
     found, most = dtypes.as_dtype(dtype), math.prod(counted.dims)
-    if found.is_integer and most is not UNKNOWN and most > found.max:
+    # A probe's sizes are guesses, and it has to find the check that the real ones may need.
+    guessed = most is UNKNOWN or active_trace().probe is not None
+    if found.is_integer and found.size < 8 and (guessed or most > found.max):
         check(less_equal(counts, found.max), f"{found.name} cannot hold the counts ", counts)
     return cast(counts, found)
 
