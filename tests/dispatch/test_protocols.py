@@ -52,6 +52,8 @@ USES = {
     "nested list": lambda x: tf.square([[x], [x]]),
     "add_n": lambda x: tf.add_n(y for y in (x, x)),
     "einsum": lambda x: tf.einsum("i,i->", x, x),
+    "slice": lambda x: tf.slice(x, Boxed(tf.constant([1])), Boxed(tf.constant([1]))),
+    "bounds": lambda x: tf.square(x)[Boxed(tf.constant(1)) : Boxed(tf.constant(2))],
     "gather": lambda x: tf.gather(x, [1, 1]),
     "argument": tf.function(lambda x: tf.sin(x)),
     "result": tf.function(lambda x: x),
@@ -196,6 +198,12 @@ class TestOperators:
     def test_a_wrong_dtype_is_not_left_to_numpy(self):
         with pytest.raises(TypeError):
             tf.constant([1]) + np.array([1j])
+
+    def test_indexed_slices_in_a_list_keep_their_gradient(self):
+        rows = tf.Variable([3.0])
+        with tf.GradientTape() as tape:
+            y = tf.square([tf.IndexedSlices(rows, tf.constant([1]), [2])])
+        assert tape.gradient(y, rows).numpy().tolist() == [6]
 
     def test_indexed_slices_act_as_their_dense_tensor(self):
         slices = tf.IndexedSlices(tf.constant([1.0, 2.0]), tf.constant([2, 2]), [3])

@@ -1,7 +1,7 @@
 """Making tensors of whatever users pass."""
 
 import contextlib
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard, TypeVar
 
 from tapeflow._src._native import VariableBase, current_hooks
 from tapeflow._src.dispatch.aliases import DTypeLike, SupportsTensor, TensorLike
@@ -27,6 +27,7 @@ class Literal:
 
 
 Operand: TypeAlias = TensorLike | Literal
+_Value = TypeVar("_Value")
 
 
 class ConversionError(DTypeError, ValueError):
@@ -46,6 +47,11 @@ def _unwrap(wrapper: SupportsTensor, dtype: DType | None, hint: DType | None) ->
     if is_wrapper(made) and type(made) is type(wrapper):
         raise TypeError(f"{type(wrapper).__name__}.__tf_tensor__ must return a tensor")
     return to_tensor(made, dtype)
+
+
+def unwrapped(value: _Value) -> _Value | Tensor:
+    """The tensor of a wrapper. Anything else stays as it is."""
+    return to_tensor(value) if is_wrapper(value) else value
 
 
 def wrapped_source(value: object) -> object:
@@ -72,9 +78,9 @@ def holds_tensor(value: Operand) -> bool:
     return _first_tensor(value) is not None
 
 
-def _first_tensor(value: Operand) -> Tensor | VariableBase | Literal | SupportsTensor | None:
+def _first_tensor(value: Operand) -> Operand | None:
     """The first item in nested lists that is more than plain data, or None."""
-    if isinstance(value, Tensor | VariableBase | Literal) or is_wrapper(value):
+    if isinstance(value, Tensor | VariableBase | Literal) or stands_for_tensor(value):
         return value
     if not isinstance(value, list | tuple):
         return None
@@ -87,9 +93,11 @@ def default_dtype(value: Operand) -> DType:
     """The dtype that `value` gets when none is asked for."""
     found = _first_tensor(value)
     if found is None:
-        return value.dtype if isinstance(value, IndexedSlices) else arrays.read(value)[1]
+        return arrays.read(value)[1]
     if isinstance(found, Tensor | VariableBase):
         return found.type.dtype
+    if isinstance(found, IndexedSlices):
+        return found.dtype
     return found.default if isinstance(found, Literal) else to_tensor(found).dtype
 
 

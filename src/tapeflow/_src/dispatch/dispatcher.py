@@ -150,7 +150,7 @@ def _describe_operand(value: Any) -> Description:
     if is_subclass and not is_wrapper(value):
         return type(value), None, list(value), tuple
     try:
-        if stands_for_tensor(value) or holds_tensor(value):
+        if holds_tensor(value):
             return _in_place_of_it(_converted(value))
         array, default = arrays.read(value)
     except (TypeError, ValueError):

@@ -18,7 +18,7 @@ from tapeflow._src.dispatch.aliases import (
     SupportsArray,
     TensorLike,
 )
-from tapeflow._src.dispatch.convert import default_dtype, to_tensor
+from tapeflow._src.dispatch.convert import default_dtype, to_tensor, unwrapped
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir import dtypes
@@ -113,7 +113,7 @@ def _take_moving(tensor: Tensor | VariableBase, axis: int, item: Slice) -> Tenso
     if start is None or stop is None or not -len(dims) <= axis < len(dims):
         return None
     if type(start) is not int or type(stop) is not int:
-        item = Slice(read_if_variable(start), read_if_variable(stop))
+        item = Slice(*(read_if_variable(unwrapped(bound)) for bound in (start, stop)))
     start, stop, _ = item.indices(dims[axis])
     places = _places(dims, axis, stop - start)
     if len(places) < _OWN_PROGRAMS:
@@ -240,8 +240,8 @@ def slice(input_: TensorLike, begin: Bounds, size: Bounds, name: str | None = No
     """
     if current_trace():
         return _slice(input_, begin, size)
-    x, starts = to_tensor(input_), to_dims(begin)
-    lengths = _slice_lengths(x.dims, starts, to_dims(size))
+    x, starts = to_tensor(input_), to_dims(unwrapped(begin))
+    lengths = _slice_lengths(x.dims, starts, to_dims(unwrapped(size)))
     return getitem(x, [Slice(a, a + n) for a, n in zip(starts, lengths, strict=True)])
 
 
@@ -351,4 +351,4 @@ def _strided_slice(
 def _items(vector: Bounds) -> list[int | Tensor]:
     if isinstance(vector, list | tuple):
         return list(vector)
-    return entries(vector, "bounds") if current_trace() else list(to_dims(vector))
+    return entries(vector, "bounds") if current_trace() else list(to_dims(unwrapped(vector)))
