@@ -75,11 +75,12 @@ inline bool is_named_tuple(PyObject* object) {
          PyObject_HasAttrString(object, "_fields");
 }
 
-// Whether objects of a class show their contents, as arrays or as containers.
+// Whether objects of a class show their contents, as arrays, containers or tensors.
 inline bool has_contents(PyTypeObject* type) {
   static PyObject* const protocols[] = {
       PyUnicode_InternFromString("__array__"), PyUnicode_InternFromString("__array_interface__"),
-      PyUnicode_InternFromString("__array_struct__"), PyUnicode_InternFromString("__tf_flatten__")};
+      PyUnicode_InternFromString("__array_struct__"), PyUnicode_InternFromString("__tf_flatten__"),
+      PyUnicode_InternFromString("__tf_tensor__")};
   if (type->tp_as_buffer && type->tp_as_buffer->bf_getbuffer) return true;
   // Unlike getattr, this lookup makes no exception for a name that is missing.
   return std::any_of(std::begin(protocols), std::end(protocols),

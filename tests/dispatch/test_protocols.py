@@ -82,6 +82,25 @@ class TestWrappers:
                 np.testing.assert_allclose(found, wanted, rtol=1e-6)
             v.assign_add([0.5, 1.0])
 
+    def test_a_function_sees_what_its_argument_wraps_now(self):
+        square, boxed = tf.function(lambda x: tf.square(x)), Boxed(tf.Variable(2.0))
+        assert float(square(boxed)) == 4
+        boxed.value.assign(3.0)
+        assert float(square(boxed)) == 9 and square.experimental_get_tracing_count() == 1
+        for other in tf.constant(4.0), tf.constant(5.0), tf.Variable(6.0):
+            boxed.value = other
+            assert float(square(boxed)) == float(other) ** 2
+
+    def test_a_function_sees_the_data_that_its_argument_converts_now(self):
+        class Data(Column):
+            def __tf_tensor__(self, dtype=None, name=None):
+                return tf.constant(self.data, dtype)
+
+        total, data = tf.function(lambda x: tf.reduce_sum(x)), Data(1, 2)
+        assert int(total(data)) == 3
+        data.data[0] = 5
+        assert int(total(data)) == 7
+
     def test_a_wrapper_of_unknown_size_defers_its_op(self):
         f = tf.function(lambda x: tf.cumsum(Boxed(x)), input_signature=[tf.TensorSpec([None])])
         assert f([1.0, 2.0]).numpy().tolist() == [1, 3]

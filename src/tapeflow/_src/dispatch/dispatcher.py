@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
+from tapeflow._src.dispatch.aliases import SupportsTensor
 from tapeflow._src.dispatch.cache_entries import Entry, store
 from tapeflow._src.dispatch.convert import (
     Literal,
@@ -21,7 +22,7 @@ from tapeflow._src.dispatch.convert import (
     stands_for_tensor,
     to_tensor,
 )
-from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import arrays
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorShape
@@ -91,10 +92,19 @@ def _contents(value: Any) -> Hashable:
     return tuple(map(_elements, parts))
 
 
+def _conversion(wrapper: SupportsTensor) -> Hashable:
+    """How a wrapper becomes a tensor now: by which ops, and from which tensors and variables."""
+    try:
+        traced = trace_function(lambda: to_tensor(wrapper), [])
+    except (TypeError, ValueError):
+        return None  # It serves as an object only.
+    return traced.graph.structure, *(source.serial for source in traced.captures)
+
+
 def static_key(value: object) -> tuple[Any, ...] | ByIdentity:
     """What a static argument counts as: Python values go by value, and objects by identity.
 
-    An array-like may be used as an object and as data, so it counts as both.
+    An array-like or a wrapper may be used as an object and as data, so it counts as both.
     """
     if value is None or isinstance(value, _BY_VALUE):
         return type(value), value
@@ -108,6 +118,8 @@ def static_key(value: object) -> tuple[Any, ...] | ByIdentity:
         return slice, *map(static_key, (value.start, value.stop, value.step))
     if isinstance(value, set | frozenset):
         return type(value), frozenset(map(static_key, value))
+    if is_wrapper(value):
+        return _object_key(value), _conversion(value)
     return (_object_key(value), _contents(value)) if is_array_like(value) else _object_key(value)
 
 
@@ -148,7 +160,8 @@ def _in_place_of_it(replacement: object) -> Description:
 def _describe_operand(value: Any) -> Description:
     is_subclass = isinstance(value, list | tuple) and type(value) not in (list, tuple)
     if is_subclass and not is_wrapper(value):
-        return type(value), None, list(value), tuple
+        kind: Hashable = type(value)
+        return kind, None, list(value), tuple
     try:
         if holds_tensor(value):
             return _in_place_of_it(_converted(value))
