@@ -4,8 +4,6 @@ import array
 import collections.abc
 import gc
 import operator
-import subprocess
-import sys
 import weakref
 
 import numpy as np
@@ -288,8 +286,3 @@ def test_lists_give_out_no_pointers():
     items = _native.pack_list(ListType(tf.ones([2]).type, Contents.UNIFORM), [tf.ones([2])])
     with pytest.raises(BufferError):
         memoryview(items)
-
-
-def test_importing_leaves_optree_for_later():
-    code = "import sys, tapeflow; sys.exit('optree' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

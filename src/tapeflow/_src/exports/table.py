@@ -355,6 +355,6 @@ PICKLED: Table = {
     "tapeflow.random": {"_src.state.generator": "GeneratorState=_State"},
     "tapeflow.train": {
         "_src.state.checkpoint.checkpoint": "Status",
-        "_src.state.checkpoint.object_graph": "Restoration",
+        "_src.state.checkpoint.restoration": "Restoration",
     },
 }
