@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import enum
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tapeflow._src._native import Hold, VariableBase, current_trace
@@ -105,6 +105,10 @@ class Exchange(Primitive[ExchangeParams]):
 
     def is_barrier(self, params: ExchangeParams) -> bool:
         return True
+
+    def key(self, params: ExchangeParams) -> Hashable:
+        variables = (reference() for reference in params.variables)
+        return params.action, *(v.serial for v in variables if v is not None)
 
     def bind_all(self, inputs: Sequence[Tensor], params: ExchangeParams) -> Sequence[Tensor]:
         if current_trace() is None:  # A node that is repeated alone belongs to no call.

@@ -240,6 +240,9 @@ class Deferred(Primitive[DeferredParams]):
     def is_barrier(self, params: DeferredParams) -> bool:
         return params.pending.barrier
 
+    def runs_per_example(self, params: DeferredParams) -> bool:
+        return params.pending.barrier
+
     def bind_all(self, inputs: Sequence[Tensor], params: DeferredParams) -> Sequence[Tensor]:
         if not params.pending.barrier:
             return super().bind_all(inputs, params)

@@ -18,6 +18,7 @@ from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import Frozen, constant
 from tapeflow._src.util.cache import remember
+from tapeflow._src.util.errors import UnimplementedError
 
 _TAIL_LIMIT = 256
 
@@ -82,6 +83,11 @@ class _SplitAtCalls:
         return call_specialized(self.tail, [values[x] for x in self.tail.graph.inputs])
 
     def _run(self, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if node.primitive.is_barrier(node.params) and not node.effectful:
+            what = node.primitive.describe(node.params)
+            raise UnimplementedError(
+                f"this derivative would call back into Python again, for {what}"
+            )
         if (pending := pending_of(node)) is None:
             return exchange.run(inputs, node.params)
         saves = pending.has_history and node.outputs[-1] in self.read

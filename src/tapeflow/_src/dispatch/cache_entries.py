@@ -7,12 +7,11 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-import optree
-
 from tapeflow._src._native import Dispatcher
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
 SIGNATURE_LIMIT = 1024  # For each op or function.
@@ -41,7 +40,7 @@ def forgetter(table: dict[Any, Any], key: Hashable) -> Callable[[weakref.ref], o
 
 def _is_plain(value: Any) -> bool:
     """Whether native code can rebuild the containers of a nest."""
-    if type(value) in (list, tuple, dict) or optree.is_namedtuple_instance(value):
+    if type(value) in (list, tuple, dict) or nest.is_named_tuple(value):
         return all(map(_is_plain, value.values() if type(value) is dict else value))
     return value is None or type(value) is int
 

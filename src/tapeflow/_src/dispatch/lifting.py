@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from tapeflow._src._native import VariableBase, current_trace
-from tapeflow._src.dispatch.state import read_variable, write_variable
+from tapeflow._src._native import Hold, VariableBase, current_trace
+from tapeflow._src.dispatch.state import StreamBase, read_variable, write_variable
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import replay_node
-from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import Trace, reject
 from tapeflow._src.ir.types import Tensor
 
@@ -19,13 +18,17 @@ def lift(tensor: Tensor) -> Tensor:
     if not trace.open:
         reject(tensor)
     sources = {symbol: outside for outside, symbol in trace.captures.values()} | trace.arguments
-    streams = _evaluate(trace, tensor, sources)
-    # The draws were really made, so whatever runs next must not make them again.
-    for stream in streams:
-        if id(stream) in trace.writes:
-            state = trace.writes[id(stream)][1]
-            _evaluate(trace, state, sources)
-            write_variable(stream, trace.lifted[state])
+    with Hold(*(x for x in sources.values() if isinstance(x, StreamBase))):
+        # Other code may have drawn since the last lift, so later draws go on from where it stopped.
+        if current_trace() is None:
+            for key, state in trace.reserved.items():
+                trace.lifted[state] = read_variable(trace.writes[key][0])
+        # The draws are really made, so whatever runs next must not make them again.
+        for stream in _evaluate(trace, tensor, sources):
+            if id(stream) in trace.writes:
+                state = trace.reserved[id(stream)] = trace.writes[id(stream)][1]
+                _evaluate(trace, state, sources)
+                write_variable(stream, trace.lifted[state])
     return trace.lifted[tensor]
 
 
@@ -50,4 +53,4 @@ def _evaluate(
         if not all(x in values for x in node.outputs):
             replay_node(node, values)
     variables = [x for root in roots if isinstance(x := sources[root], VariableBase)]
-    return [x for x in variables if isinstance(x, RandomStream)]
+    return [x for x in variables if isinstance(x, StreamBase)]

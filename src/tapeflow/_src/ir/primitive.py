@@ -119,6 +119,10 @@ class Primitive(Generic[Params]):
         """Whether a call may use any variable, as a callback does. It can never be recomputed."""
         return False
 
+    def runs_per_example(self, params: Params) -> bool:
+        """Whether each example of a batch makes the call, even if they all have the same inputs."""
+        return False
+
     def with_residuals(self, params: Params) -> Params:
         """Parameters for a call that appends to its outputs whatever else `vjp` will need."""
         return params

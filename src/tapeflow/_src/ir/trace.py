@@ -63,6 +63,7 @@ class Trace:
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
+        self.reserved: dict[int, Symbol] = {}  # By id, the state that `lift` moved a stream to.
         self.created: list[VariableBase] = outer.created if outer else []  # Variables made in it.
         self.origin: Origin | None = outer.origin if outer else None
         self.scope: Any = outer.scope if outer else None

@@ -105,8 +105,8 @@ class Variable(VariableBase, Operators, OnDevice):
     # Only a variable of a tf.Graph has these, which the graph sets when it declares the variable.
     graph: TfGraph
     op: Operation
-    initializer: Operation
     initial_value: Tensor
+    initializer: Operation | None = None
 
     def __init__(
         self,
@@ -300,8 +300,11 @@ class Variable(VariableBase, Operators, OnDevice):
         Returns:
             What `assign` returns.
         """
-        with Hold(self):
+        if current_trace():
             return self.assign(updates.assign_add(self, delta), read_value=read_value)
+        with Hold(self):
+            self._value = updates.assign_add(self, delta)
+        return self if read_value else None
 
     def assign_sub(
         self,
@@ -321,8 +324,11 @@ class Variable(VariableBase, Operators, OnDevice):
         Returns:
             What `assign` returns.
         """
-        with Hold(self):
+        if current_trace():
             return self.assign(updates.assign_sub(self, delta), read_value=read_value)
+        with Hold(self):
+            self._value = updates.assign_sub(self, delta)
+        return self if read_value else None
 
     def scatter_update(
         self, sparse_delta: IndexedSlices, use_locking: bool = False, name: str | None = None

@@ -102,8 +102,11 @@ class Seeds:
             return self._global
         if current_trace():
             return self._create(seed)
-        found = self._eager.get((sampler, seed))
-        return found or remember(self._eager, (sampler, seed), self._create(seed), _STREAM_LIMIT)
+        if found := self._eager.get(key := (sampler, seed)):
+            return found
+        with Hold(self._global):  # Two threads must not each start the sequence.
+            found = self._eager.get(key)
+            return found or remember(self._eager, key, self._create(seed), _STREAM_LIMIT)
 
     def restart(self, unseeded_only: bool = False) -> None:
         """Resets the streams in place, since compiled functions have captured them."""
