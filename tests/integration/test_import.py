@@ -14,7 +14,8 @@ def run(code):
 
 def test_slow_modules_wait_for_their_first_use():
     run("""
-slow = {"scipy", "llvmlite", "tapeflow._src.graph_mode", "tapeflow._src.control_flow"}
+slow = {"scipy", "llvmlite", "optree"}
+slow |= {"tapeflow._src.graph_mode", "tapeflow._src.control_flow"}
 assert not slow & sys.modules.keys(), slow & sys.modules.keys()
 assert tf.nn.relu and "tapeflow._src.graph_mode" not in sys.modules
 assert tf.Graph and "tapeflow._src.graph_mode" in sys.modules

@@ -27,6 +27,7 @@ from tapeflow._src.primitives.arithmetic import (
     equal,
     is_finite,
     less_equal,
+    maximum,
     mul,
     not_equal,
     quotient,
@@ -139,7 +140,9 @@ def safe_peak(x: Tensor, axes: Axes) -> Tensor:
 
 def _logsumexp(x: Tensor, axes: Axes) -> Tensor:
     peak = safe_peak(of_kind(x, FLOATS), axes)
-    return add(log(reductions.reduce_sum(exp(sub(x, insert_axes(peak, axes))), axes)), peak)
+    total = reductions.reduce_sum(exp(sub(x, insert_axes(peak, axes))), axes)
+    # The total is at least 1, or else 0. Masking that case keeps the logarithm from its pole.
+    return select(equal(total, 0), -math.inf, add(log(maximum(total, 0.5)), peak))
 
 
 def _variance(x: Tensor, axes: Axes) -> Tensor:

@@ -232,7 +232,7 @@ def polygamma(a: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
 def zeta(x: TensorLike, q: TensorLike, name: str | None = None) -> Tensor:
     """Returns the Hurwitz zeta function, the sum of (q + n)**-x over n = 0, 1, 2...
 
-    It is differentiable in `q` only.
+    Unlike in TensorFlow, it is differentiable in `x` as well as `q`.
 
     Args:
         x: The exponent: a tensor of floats. The result is infinite at 1, and NaN below.
@@ -290,8 +290,8 @@ def igammac(a: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
 def betainc(a: TensorLike, b: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
     """Returns the regularized incomplete beta function.
 
-    It is the probability that a beta(a, b) variable is below `x`, and is differentiable in `x`
-    only. The three operands share a dtype, and broadcast.
+    It is the probability that a beta(a, b) variable is below `x`. Unlike in TensorFlow, it has two
+    derivatives in `a` and `b`, found numerically. The three operands share a dtype, and broadcast.
 
     Args:
         a: The first shape parameter: a tensor of positive floats.
