@@ -13,7 +13,7 @@ nav:
   - Transforms: [derivatives.md, curvature.md, function.md, control-flow.md, graph-mode.md]
   - Ops: [numbers.md, arrays.md, linalg.md, random.md]
   - Models: [models.md, checkpoints.md]
-  - Running: [devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]
+  - Running: [state.md, devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]
   - Project: [differences.md, architecture.md, CONTRIBUTING.md]
 
 plugins:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tapeflow._src._native import Executable, VariableBase, current_queue, run_entry
+from tapeflow._src._native import Executable, Hold, VariableBase, current_queue, run_entry
 from tapeflow._src.deferred.barriers import Running, run_as
 from tapeflow._src.dispatch.state import StreamBase
 from tapeflow._src.ir import dtypes
@@ -147,8 +147,7 @@ def run_with_barriers(
             if queue := current_queue():
                 queue.synchronize()
         except BaseException:
-            for variable, value in zip(written, before, strict=True):
-                _abandon(call, variable, value)
+            _abandon(call, written, before)
             raise
         count = len(outputs) - len(written)
         for cell, value in zip(call.written.values(), outputs[count:], strict=True):
@@ -156,12 +155,21 @@ def run_with_barriers(
     return outputs
 
 
-def _abandon(call: Running, variable: VariableBase, before: Tensor | None) -> None:
-    """Puts back a variable of a call that has failed, or moves a stream past its draws."""
-    cell = call.cell(variable)
-    if not isinstance(variable, StreamBase):
-        # What another thread wrote during a callback is built on this call's value, and stays.
-        if before is not None and not call.hold.was_taken(cell):
-            cell._value = before
-    elif call.hold.active and cell._value is not None:  # A callback finds all draws published.
-        cell._value = variable.far_ahead(cell._value)
+def _abandon(
+    call: Running, written: Sequence[VariableBase], before: Sequence[Tensor | None]
+) -> None:
+    """Puts back the variables of a call that has failed, and moves its streams past its draws."""
+    restored: list[tuple[VariableBase, Tensor]] = []
+    for variable, value in zip(written, before, strict=True):
+        cell = call.cell(variable)
+        if not isinstance(variable, StreamBase):
+            # What another thread wrote during a callback is built on this call's value, and stays.
+            if value is not None and not call.hold.was_taken(cell):
+                restored.append((cell, value))
+        elif call.hold.active and cell._value is not None:  # A callback finds all draws published.
+            cell._value = variable.far_ahead(cell._value)
+    # If it was a callback that failed, the call holds nothing, and another thread may still come.
+    with Hold(*(cell for cell, _ in restored)):
+        for cell, value in restored:
+            if not call.hold.was_taken(cell):
+                cell._value = value
