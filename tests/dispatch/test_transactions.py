@@ -64,3 +64,15 @@ def test_variables_that_are_made_while_tracing_have_draws_of_their_own():
         return draw()
 
     assert len({float(x) for x in [f(), f(), *made]}) == 7
+
+
+def test_a_variable_may_start_from_what_a_callback_gives():
+    made = []
+
+    @tf.function
+    def f():
+        if not made:
+            made.append(tf.Variable(tf.py_function(lambda: [3.0, 4.0], [], tf.float32) * 2))
+        return made[0] + 0
+
+    assert f().numpy().tolist() == [6, 8]

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tapeflow._src._native import Hold, VariableBase, current_trace
+from tapeflow._src._native import Executable, Hold, VariableBase, current_trace
 from tapeflow._src.dispatch.state import StreamBase, read_variable, write_variable
-from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import replay_node
 from tapeflow._src.ir.trace import Trace, reject
 from tapeflow._src.ir.types import Tensor
@@ -50,7 +50,13 @@ def _evaluate(
         source = sources[root]
         values[root] = read_variable(source) if isinstance(source, VariableBase) else lift(source)
     for node in reversed(nodes):
-        if not all(x in values for x in node.outputs):
+        if all(x in values for x in node.outputs):
+            continue
+        if node.dynamic and current_trace() is None:  # Only a trace can stage its function.
+            alone = Executable(Graph(list(dict.fromkeys(node.inputs)), [node], list(node.outputs)))
+            results = alone(*(values[x] for x in alone.graph.inputs))
+            values.update(zip(node.outputs, results, strict=True))
+        else:
             replay_node(node, values)
     variables = [x for root in roots if isinstance(x := sources[root], VariableBase)]
     return [x for x in variables if isinstance(x, StreamBase)]

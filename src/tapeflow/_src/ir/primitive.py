@@ -123,6 +123,10 @@ class Primitive(Generic[Params]):
         """Whether each example of a batch makes the call, even if they all have the same inputs."""
         return False
 
+    def has_eager_rule(self, params: Params) -> bool:
+        """Whether its derivative calls Python, so that no compiled loop or branch may hold it."""
+        return False
+
     def with_residuals(self, params: Params) -> Params:
         """Parameters for a call that appends to its outputs whatever else `vjp` will need."""
         return params
