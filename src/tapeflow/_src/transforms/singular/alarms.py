@@ -1,0 +1,167 @@
+"""Adding the cheap test to a program as it is compiled, and what happens when it fires.
+
+A program that holds whole derivatives tests their markers, and then examines itself. An eager call
+under a recorder tests its ops instead, so that the recorder is alerted before any derivative runs.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tapeflow._src._native import Executable, Tape, current_recorders
+from tapeflow._src.autodiff import vjp
+from tapeflow._src.ir.graph import Graph, Node, Options
+from tapeflow._src.ir.host_lists import from_host
+from tapeflow._src.ir.interpreter import build
+from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.types import Tensor, is_list
+from tapeflow._src.primitives.arithmetic import invert
+from tapeflow._src.primitives.numerics import AlarmParams, alarm
+from tapeflow._src.runtime.backend import Compiler, Program
+from tapeflow._src.transforms.singular.flags import Flagger, Test, marker_test, op_test
+from tapeflow._src.transforms.singular.inquiry import Inquiry
+from tapeflow._src.transforms.singular.recorders import Trail
+from tapeflow._src.transforms.singular.shadow_rules import given_shadow, has_shadow, in_doubt
+from tapeflow._src.transforms.singular.shadows import Examination, calls_back, upstream_of_markers
+from tapeflow._src.transforms.singular.sites import Place, site_at
+
+
+@dataclasses.dataclass(eq=False)
+class _Recorded(Graph):
+    """The graph of an eager call that recorders see."""
+
+    whole: bool = True  # False if it is itself a piece of an eager derivative.
+
+
+def prepare_recording(executable: Executable) -> tuple[Executable | None, bytes, int]:
+    """Like the function in autodiff/vjp.py. A call that may meet a singular point tests for it."""
+    variant, keep, count = vjp.prepare_recording(executable)
+    graph = (variant or executable).graph
+    if not Flagger(op_test).tests(graph):
+        return variant, keep, count
+    options, whole = dataclasses.replace(graph.options, piecewise=True), not graph.options.piecewise
+    return Executable(_Recorded(graph.inputs, graph.nodes, graph.outputs, options, whole)), keep, count
+
+
+def _alert(test: Test) -> None:
+    """Tells the open recorders that the call which they are about to see met a singular point."""
+    recorders = [r for r in current_recorders() if isinstance(r, Tape | Trail)]
+    if len(recorders) < test.order:
+        return
+    site = site_at(test.place, test.op)
+    running = (inquiry for r in recorders for inquiry in r.inquiries() if inquiry.site is site)
+    inquiry = next(running, None) or Inquiry(site)
+    for recorder in recorders:
+        recorder.alert(inquiry, site.origin)
+
+
+class _Watch:
+    """The tests of one graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.recorded = isinstance(graph, _Recorded)
+        self.whole = graph.whole if isinstance(graph, _Recorded) else not graph.options.piecewise
+        self.flagger = Flagger(self._choose)
+        self.saved = [y for node in graph.nodes if calls_back(node) for y in node.outputs]
+        self._examinations: dict[Place, Executable] = {}
+
+    def _choose(self, node: Node) -> Test | None:
+        found = marker_test(node) if self.whole else None
+        return found or (op_test(node) if self.recorded else None)
+
+    def staged(self, sound: Callable[[Test, Tensor, list[Tensor]], list[Tensor]]) -> Graph | None:
+        """The graph with its tests, or None if it needs none.
+
+        `sound` takes a test, its flag and the evidence for `respond`, and returns more outputs.
+        """
+        flags: dict[Test, Tensor] = {}
+
+        def flagged(*inputs: Tensor) -> list[Tensor]:
+            values = self.flagger.run(self.graph, inputs, flags)
+            outputs = [values[y] for y in self.graph.outputs]
+            for test, flag in flags.items():
+                evidence = [] if test.order else [*inputs, *(values[y] for y in self.saved)]
+                outputs += sound(test, flag, evidence)
+            return outputs
+
+        if not self.flagger.tests(self.graph):
+            return None
+        graph = build(flagged, self.graph.input_types, self.graph.options)
+        return graph if flags else None
+
+    def respond(self, test: Test, evidence: Sequence[Tensor]) -> None:
+        if test.order:
+            _alert(test)
+            return
+        site = site_at(test.place, test.op)
+        if site.is_due():
+            with eagerly():
+                if test.place not in self._examinations:
+                    self._examinations[test.place] = Executable(self._doubts(test.place))
+                doubts = self._examinations[test.place](*evidence)
+            if any(doubt.numpy().any() for doubt in doubts):
+                site.warn()
+
+    def _doubts(self, place: Place) -> Graph:
+        """From the evidence to the elements of each output that the markers of a place spoil."""
+        graph, count = self.graph, len(self.graph.inputs)
+        coordinates = upstream_of_markers(graph)
+
+        def doubts(*evidence: Tensor) -> list[Tensor]:
+            shadows = [
+                given_shadow(value, x not in coordinates) if has_shadow(x) else None
+                for x, value in zip(graph.inputs, evidence, strict=False)
+            ]
+            saved = dict(zip(self.saved, evidence[count:], strict=True))
+            examination = Examination(frozenset([place]), place.spectral)
+            results = examination.run(graph, evidence[:count], shadows, coordinates, saved)
+            pairs = zip(*results, strict=True)
+            return [in_doubt(y, s.tensor) for y, s in pairs if s and s.marked and not is_list(y.type)]
+
+        types = graph.input_types + [y.type for y in self.saved]
+        return build(doubts, types, Options(piecewise=True))
+
+
+def _with_alarms(watch: _Watch, compiler: Compiler) -> Program:
+    """A native program calls Python only when an alarm fires."""
+    types = watch.graph.input_types + [y.type for y in watch.saved]
+
+    def respond(test: Test, *arrays: np.ndarray) -> None:
+        watch.respond(test, list(map(from_host, arrays, types)))
+
+    def sound(test: Test, flag: Tensor, evidence: list[Tensor]) -> list[Tensor]:
+        alarm.bind(invert(flag), *evidence, params=AlarmParams(functools.partial(respond, test)))
+        return []
+
+    return compiler(watch.staged(sound) or watch.graph)
+
+
+def _with_flag_outputs(watch: _Watch, compiler: Compiler) -> Program:
+    """On a device an alarm would copy its evidence to the host each time. Only flags are read."""
+    layout: list[tuple[Test, int]] = []
+    count = len(watch.graph.outputs)
+
+    def sound(test: Test, flag: Tensor, evidence: list[Tensor]) -> list[Tensor]:
+        saved = evidence[len(watch.graph.inputs) :]
+        layout.append((test, len(saved)))
+        return [flag, *saved]
+
+    program = compiler(watch.staged(sound) or watch.graph)
+
+    def watched(*inputs: Tensor) -> Sequence[Tensor]:
+        results, start = program(*inputs), count
+        for test, saved in layout:
+            if results[start].numpy():
+                watch.respond(test, [*inputs, *results[start + 1 : start + 1 + saved]])
+            start += 1 + saved
+        return results[:count]
+
+    return watched if layout else program
+
+
+def compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:
+    """Compiles a graph with the tests that it needs, which for most graphs are none."""
+    return (_with_alarms if native else _with_flag_outputs)(_Watch(graph), compiler)
