@@ -10,6 +10,8 @@ struct Log {
   Entries entries;
   Serials tracked;
   Refs variables;
+  Refs inquiries;   // Into the singular points that its calls have met. See transforms/singular/.
+  Ref next_origin;  // The line of the call that has just met one, and is about to be recorded.
 };
 
 struct Tape {
@@ -34,6 +36,7 @@ Entry& append(Log& log, PyObject* executable, const Refs& inputs, const Refs& ou
   entry->executable = Ref::borrow(executable);
   entry->origin = notes_lines && origin == Py_None ? call_python(hooks.origin_here, executable)
                                                    : Ref::borrow(origin);
+  if (log.next_origin) entry->origin = std::exchange(log.next_origin, Ref());
   entry->input_count = inputs.size();
   entry->serials.reserve(inputs.size() + outputs.size());
   entry->values.reserve(inputs.size() + outputs.size());
@@ -119,6 +122,24 @@ PyObject* note_lines(PyObject*, PyObject* flag) {
   Py_RETURN_NONE;
 }
 
+// alert(inquiry, origin): the call that comes next has met a singular point.
+PyObject* tape_alert(Tape* self, PyObject* args) {
+  return guarded([&] {
+    PyObject *inquiry, *origin;
+    check(PyArg_ParseTuple(args, "OO", &inquiry, &origin));
+    self->log->next_origin = Ref::borrow(origin);
+    for (const Ref& known : self->log->inquiries) {
+      if (known.get() == inquiry) return none();
+    }
+    self->log->inquiries.push_back(Ref::borrow(inquiry));
+    return none();
+  });
+}
+
+PyObject* tape_inquiries(Tape* self, PyObject*) {
+  return guarded([&] { return to_tuple(self->log->inquiries); });
+}
+
 PyObject* tape_variables(Tape* self, PyObject*) {
   return guarded([&] { return to_tuple(self->log->variables); });
 }
@@ -182,6 +203,7 @@ PyObject* tape_new(PyTypeObject* cls, PyObject* args, PyObject*) {
 int tape_traverse(Tape* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (const Ref& variable : self->log->variables) Py_VISIT(variable.get());
+  for (const Ref& inquiry : self->log->inquiries) Py_VISIT(inquiry.get());
   for (const auto& entry : self->log->entries) {
     Py_VISIT(entry->executable.get());
     for (const Ref& value : entry->values) Py_VISIT(value.get());
@@ -211,6 +233,8 @@ Extension extension([](PyObject* module) {
                                   method("tied", tape_tied, METH_VARARGS),
                                   method("variables", tape_variables, METH_NOARGS),
                                   method("entries", tape_entries, METH_NOARGS),
+                                  method("alert", tape_alert, METH_VARARGS),
+                                  method("inquiries", tape_inquiries, METH_NOARGS),
                                   method("reset", tape_reset, METH_NOARGS),
                                   {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(tape_new)},     {Py_tp_traverse, slot(tape_traverse)},

@@ -31,6 +31,8 @@ class Options:
     # Build extents into the kernels. That is faster to run, but serves one shape only.
     specialize: bool = False
     backend: str | None = None  # None leaves the choice to the device.
+    # Set for a piece of an eager derivative, which cannot tell alone whether a result is in doubt.
+    piecewise: bool = False
 
 
 class SymbolOwner(Protocol):

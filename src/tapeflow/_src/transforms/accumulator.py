@@ -17,6 +17,7 @@ from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.rules import Backward, transposed
+from tapeflow._src.transforms.singular.recorders import Trail
 from tapeflow._src.transforms.tape import (
     Unconnected,
     UnconnectedGradients,
@@ -30,10 +31,11 @@ from tapeflow._src.util import nest
 _SERIAL = operator.attrgetter("serial")
 
 
-class TangentRecorder:
+class TangentRecorder(Trail):
     """The recorder behind an accumulator. It keeps a tangent for as long as its tensor lives."""
 
     def __init__(self) -> None:
+        super().__init__()
         # None is for a tensor that is only tied to the primals: see primitives/ties.py.
         self.by_serial: dict[int, Tensor | None] = {}
         self._watchers: dict[int, weakref.ref[Tensor]] = {}
@@ -78,11 +80,14 @@ class TangentRecorder:
             derived, picks, targets = forward_executable(executable, present)
             # `picks` chooses among these, and never a tangent that is None.
             values: tuple[Any, ...] = (*inputs, *outputs, *tangents)
-            results = derived(*[values[i] for i in picks]) if targets else ()
+            arguments = [values[i] for i in picks]
+            results = derived(*arguments) if targets else ()
         finally:
             set_recorders(recorders)
         for target, tangent in zip(targets, results, strict=True):
             self.add(outputs[target], tangent)
+        if results and type(results[0]) is Tensor:
+            self.note(derived, arguments, results)
         if len(targets) < len(outputs):
             self._follow_ties(executable, inputs, outputs)
 
@@ -166,6 +171,7 @@ class ForwardAccumulator:
 
     def __exit__(self, *_: object) -> None:
         set_recorders(tuple(r for r in current_recorders() if r is not self._tangents))
+        self._tangents.forget()
 
     def jvp(
         self, primals: Nest[Target], unconnected_gradients: Unconnected = UnconnectedGradients.NONE
@@ -191,6 +197,7 @@ class ForwardAccumulator:
             tensors_in(x, "what a jvp is asked of")
             found = self._tangents.of(x)
             if found is not None:
+                self._tangents.report(found)
                 return found
             return missing_derivative(x, [x] if self._tangents.knows(x) else (), zeros)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,7 @@ from tapeflow._src.primitives.ties import tie
 from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.explain import explain
+from tapeflow._src.transforms.singular.recorders import examined_gradient
 from tapeflow._src.util import nest
 
 _TENSORS = (Tensor, VariableBase)
@@ -99,7 +101,8 @@ def sweep(
         roots, seeds = [target], [ones_like(target)]
     else:
         roots, seeds = _seeded(target, output_gradients)
-    found = tape.gradient(roots, seeds, sources)
+    gradient = functools.partial(examined_gradient, tape) if tape.inquiries() else tape.gradient
+    found = gradient(roots, seeds, sources)
     if type(None) not in map(type, found):
         return found
     unsure = any(g is None and tape.tracks(x) for x, g in zip(sources, found, strict=True))

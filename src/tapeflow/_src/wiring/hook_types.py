@@ -77,6 +77,8 @@ class Hooks:
     package_folder: str  # Frames in it are not the user's.
 
     # Only Python uses the rest.
+    # Compiles a graph with its tests for singular points. The flag is set for a native program.
+    compile_watched: Callable[[Graph, Compiler, bool], Program]
     backends: Mapping[str, Compiler]  # The ways to run a graph on the host, by name.
     stages: Mapping[str, Callable[[Graph], str]]  # A graph's text at each stage of compilation.
     device_kinds: Mapping[str, DeviceKind]  # By the name that `tf.device` takes.

@@ -10,13 +10,13 @@ import tapeflow._src._native as _native
 from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
-from tapeflow._src.autodiff.vjp import derive_backward, prepare_recording
+from tapeflow._src.autodiff.vjp import derive_backward
 from tapeflow._src.deferred.splitting import run_dynamic
 from tapeflow._src.dispatch.dispatcher import describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
 from tapeflow._src.dispatch.transactions import run_with_barriers
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.graph import Graph, Origin
 from tapeflow._src.ir.protocols import Session
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.trace import PACKAGE, reject, user_line
@@ -24,7 +24,7 @@ from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
 from tapeflow._src.ops.array.shapes import stack
 from tapeflow._src.primitives.elementwise import accumulate
 from tapeflow._src.runtime.asynchronous import name_call_site
-from tapeflow._src.runtime.backend import compile_executable, run_on_device
+from tapeflow._src.runtime.backend import Compiler, Program, compile_executable, run_on_device
 from tapeflow._src.runtime.devices import CPU
 from tapeflow._src.util import nest
 from tapeflow._src.wiring.backends import BACKENDS, DEVICE_KINDS, STAGES
@@ -67,6 +67,21 @@ def _evaluate(
     return session_or_default(session).run(value, feed_dict)
 
 
+# These two wait for the first program, whose back end loads loops and branches in any case.
+def _compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:
+    from tapeflow._src.transforms.singular.alarms import compile_watched
+
+    return compile_watched(graph, compiler, native)
+
+
+def _prepare_recording(
+    executable: _native.Executable,
+) -> tuple[_native.Executable | None, bytes, int]:
+    from tapeflow._src.transforms.singular.alarms import prepare_recording
+
+    return prepare_recording(executable)
+
+
 HOOKS = Hooks(
     compile=compile_executable,
     run_on_device=run_on_device,
@@ -76,7 +91,7 @@ HOOKS = Hooks(
     describe=describe_argument,
     reject=reject,
     name_call_site=name_call_site,
-    prepare_recording=prepare_recording,
+    prepare_recording=_prepare_recording,
     derive_backward=derive_backward,
     links_of=links_of,
     is_identity=is_identity,
@@ -97,6 +112,7 @@ HOOKS = Hooks(
     array_dtypes={np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"},
     composite_types=nest.composite_types,
     package_folder=PACKAGE,
+    compile_watched=_compile_watched,
     backends=BACKENDS,
     stages=STAGES,
     device_kinds=DEVICE_KINDS,

@@ -9,13 +9,14 @@ from tapeflow._src.backends.cpu.instructions import Instruction, Site
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.primitives.cumulative import cumprod, cumsum
 from tapeflow._src.primitives.effects import barrier, check
-from tapeflow._src.primitives.numerics import check_finite, check_product
+from tapeflow._src.primitives.numerics import alarm, check_finite, check_product
 
 # A primitive that is in neither this table nor a kernel runs its NumPy reference.
 INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {
     cumsum: cumulative_instruction,
     cumprod: cumulative_instruction,
     check: check_instruction,
+    alarm: check_instruction,
     check_finite: check_instruction,
     check_product: check_instruction,
     barrier: barrier_instruction,
