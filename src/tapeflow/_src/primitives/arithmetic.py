@@ -1,7 +1,7 @@
 """Arithmetic, comparisons and bit operations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from tapeflow._src.primitives.elementwise import (
     NUMBERS,
     REALS,
     Elementwise,
+    Singularity,
     add,
     cast,
     select,
 )
+from tapeflow._src.primitives.markers import bypass, pole
 from tapeflow._src.util.errors import InvalidArgumentError
 
 DIVISION_BY_ZERO = "integer division by zero"
@@ -98,12 +100,42 @@ mul = _product("mul", np.multiply)
 # multiply with it, so a branch that was not taken adds nothing to a gradient, however singular.
 mul_no_nan = _product("mul_no_nan", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
 
+
+def past_pole(tangent: Tensor, at: Tensor) -> Tensor:
+    """The tangent, marked as about to meet a slope that is infinite where `at` is true."""
+    return mul_no_nan(tangent, pole.factor(1, at, tangent.dtype))
+
+
+class Kink(Elementwise[NoParams]):
+    """Takes (slope, x) and gives the slope, which jumps where x is 0: its own slope is infinite."""
+
+    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
+        (d_slope, dx), x = tangents, call.inputs[1]
+        if dx is None:
+            return d_slope
+        jump = mul_no_nan(dx, pole.factor(0, equal(x, 0), x.dtype))
+        return jump if d_slope is None else add(d_slope, jump)
+
+    def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
+        return inputs[0]
+
+
+kink = Kink(
+    "kink",
+    lambda slope, x: slope,
+    NUMBERS,
+    None,
+    None,
+    singularity=Singularity(lambda slope, x, _: equal(x, 0)),
+)
+
 div: Elementwise = Elementwise(
     "div",
     np.divide,
     INEXACT,
     lambda t, x, y, _: mul_no_nan(t, div(1, y)),
-    lambda t, x, y, out: mul_no_nan(t, neg(div(out, y))),
+    lambda t, x, y, out: mul_no_nan(past_pole(t, equal(y, 0)), neg(div(out, y))),
+    singularity=Singularity(lambda x, y, _: equal(y, 0)),
 )
 
 
@@ -163,12 +195,19 @@ def sign(x: Tensor) -> Tensor:
 
 def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if not x.dtype.is_complex:
-        return mul_no_nan(tangent, sign(x))
-    length = cast(select(equal(out, 0), 1, out), x.dtype)
-    return cast(mul_no_nan(tangent, conj(div(x, length))), out.dtype)
+        return mul_no_nan(tangent, kink(sign(x), x))
+    length = cast(bypass(equal(out, 0), 1, out), x.dtype)
+    return cast(mul_no_nan(tangent, conj(kink(div(x, length), x))), out.dtype)
 
 
-absolute = Elementwise("abs", np.abs, NUMBERS, _absolute_partial, result=lambda d: d.real_dtype)
+absolute = Elementwise(
+    "abs",
+    np.abs,
+    NUMBERS,
+    _absolute_partial,
+    result=lambda d: d.real_dtype,
+    singularity=Singularity(lambda x, out: equal(out, 0), order=2),
+)
 
 
 def is_nan(x: Tensor) -> Tensor:
@@ -182,7 +221,7 @@ def is_finite(x: Tensor) -> Tensor:
 def divide_no_nan(x: Tensor, y: Tensor) -> Tensor:
     """x / y, or 0 where y is 0."""
     zero = equal(y, 0)
-    return select(zero, 0, div(x, select(zero, 1, y)))
+    return bypass(zero, 0, div(x, bypass(zero, 1, y)))
 
 
 def floor_mod(x: Tensor, y: Tensor) -> Tensor:

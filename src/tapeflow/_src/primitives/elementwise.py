@@ -30,6 +30,13 @@ Operand = Tensor | complex | bytes  # A Python value takes the dtype of the tens
 Rule = Callable[..., Tensor]  # A partial derivative or its adjoint.
 
 
+class Singularity(NamedTuple):
+    """Where an elementwise function is not smooth, for the tests of transforms/singular/."""
+
+    at: Callable[..., Tensor]  # From the operands and the result, to a condition.
+    order: int = 1  # That of the first derivative which may be infinite there.
+
+
 class Elementwise(Primitive[Params]):
     """An elementwise primitive, given by a NumPy function and a partial derivative per operand.
 
@@ -49,7 +56,9 @@ class Elementwise(Primitive[Params]):
         result: Callable[[DType], DType] | None = None,
         adjoints: Sequence[Rule] = (),
         libm: str | None = None,
+        singularity: Singularity | None = None,
     ) -> None:
+        self.singularity = singularity
         self.name, self.function, self.kinds, self.libm = name, function, kinds, libm
         self.partials, self.adjoints, self.result = partials, adjoints, result
         self.differentiable = bool(partials)

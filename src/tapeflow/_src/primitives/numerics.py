@@ -1,7 +1,7 @@
-"""The checks that `enable_check_numerics` puts after ops."""
+"""The checks that `enable_check_numerics` puts after ops, and the alarms of singular points."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,4 +68,20 @@ class _Unsuppressed(Effect[OriginParams]):
         return True
 
 
-check_finite, check_product = _Finite(), _Unsuppressed()
+class AlarmParams(NamedTuple):
+    respond: Callable[..., None]
+
+
+class _Alarm(Effect[AlarmParams]):
+    """Calls a function on its other operands, unless all of its first is true."""
+
+    name = "alarm"
+
+    def reference(self, arrays: Sequence[np.ndarray], params: AlarmParams) -> Arrays:
+        quiet, *evidence = arrays
+        if not quiet.all():
+            params.respond(*evidence)
+        return True
+
+
+check_finite, check_product, alarm = _Finite(), _Unsuppressed(), _Alarm()

@@ -9,15 +9,43 @@ import numpy as np
 from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.primitive import Arrays
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.arithmetic import div, divide_no_nan, mul, mul_no_nan, neg, sign, sub
-from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, add
+from tapeflow._src.primitives.arithmetic import (
+    absolute,
+    bitwise_and,
+    div,
+    divide_no_nan,
+    equal,
+    kink,
+    mul,
+    mul_no_nan,
+    neg,
+    past_pole,
+    sign,
+    sub,
+)
+from tapeflow._src.primitives.elementwise import FLOATS, Elementwise, Singularity, add
 from tapeflow._src.primitives.transcendental import exp, from_scipy, gaussian, rsqrt, smooth
 
 
 def _libm(
-    name: str, function: Callable[..., np.ndarray], slope: Callable[..., Tensor]
+    name: str,
+    function: Callable[..., np.ndarray],
+    slope: Callable[..., Tensor],
+    poles: Callable[..., Tensor] | None = None,
 ) -> Elementwise:
-    return smooth(name, function, slope, libm=name)
+    return smooth(name, function, slope, libm=name, poles=poles)
+
+
+def _at_either_one(x: Tensor, y: Tensor) -> Tensor:
+    return equal(_one_minus_square(x), 0)
+
+
+def _at_infinity(x: Tensor, y: Tensor) -> Tensor:
+    return equal(absolute(y), math.inf)
+
+
+def _at_origin(x: Tensor, y: Tensor, *_: Tensor) -> Tensor:
+    return bitwise_and(equal(x, 0), equal(y, 0))
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
@@ -37,27 +65,33 @@ def _over_squared_radius(side: Tensor, y: Tensor, x: Tensor) -> Tensor:
 tan = _libm("tan", np.tan, lambda x, y: add(mul(y, y), 1))
 sinh: Elementwise = _libm("sinh", np.sinh, lambda x, y: cosh(x))
 cosh: Elementwise = _libm("cosh", np.cosh, lambda x, y: sinh(x))
-asin = _libm("asin", np.arcsin, lambda x, y: rsqrt(_one_minus_square(x)))
-acos = _libm("acos", np.arccos, lambda x, y: neg(rsqrt(_one_minus_square(x))))
+asin = _libm("asin", np.arcsin, lambda x, y: rsqrt(_one_minus_square(x)), _at_either_one)
+acos = _libm("acos", np.arccos, lambda x, y: neg(rsqrt(_one_minus_square(x))), _at_either_one)
 atan = _libm("atan", np.arctan, lambda x, y: div(1, add(mul(x, x), 1)))
 asinh = _libm("asinh", np.arcsinh, _asinh_slope)
-acosh = _libm("acosh", np.arccosh, lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))))
-atanh = _libm("atanh", np.arctanh, lambda x, y: div(1, _one_minus_square(x)))
+acosh = _libm(
+    "acosh", np.arccosh, lambda x, y: mul(rsqrt(sub(x, 1)), rsqrt(add(x, 1))), _at_either_one
+)
+atanh = _libm("atanh", np.arctanh, lambda x, y: div(1, _one_minus_square(x)), _at_either_one)
 hypot: Elementwise = Elementwise(
     "hypot",
     np.hypot,
     FLOATS,
-    lambda t, x, y, out: mul_no_nan(t, divide_no_nan(x, out)),
-    lambda t, x, y, out: mul_no_nan(t, divide_no_nan(y, out)),
+    lambda t, x, y, out: mul_no_nan(t, kink(divide_no_nan(x, out), out)),
+    lambda t, x, y, out: mul_no_nan(t, kink(divide_no_nan(y, out), out)),
     libm="hypot",
+    singularity=Singularity(_at_origin, order=2),
 )
 atan2 = Elementwise(
     "atan2",
     np.arctan2,
     FLOATS,
-    lambda t, y, x, _: mul_no_nan(t, _over_squared_radius(x, y, x)),
-    lambda t, y, x, _: mul_no_nan(t, _over_squared_radius(neg(y), y, x)),
+    lambda t, y, x, _: mul_no_nan(past_pole(t, _at_origin(x, y)), _over_squared_radius(x, y, x)),
+    lambda t, y, x, _: mul_no_nan(
+        past_pole(t, _at_origin(x, y)), _over_squared_radius(neg(y), y, x)
+    ),
     libm="atan2",
+    singularity=Singularity(_at_origin),
 )
 
 
@@ -70,14 +104,15 @@ class NextAfter(Elementwise[NoParams]):
 nextafter = NextAfter("nextafter", np.nextafter, FLOATS, lambda t, *_: t, None)
 
 
-def _scipy(name: str, slope: Callable[..., Tensor], libm: str | None = None) -> Elementwise:
-    return smooth(name, from_scipy(name), slope, FLOATS, libm)
+def _quantile(name: str, slope: Callable[..., Tensor]) -> Elementwise:
+    """The inverse of a distribution function, which is infinite at the ends of its domain."""
+    return smooth(name, from_scipy(name), slope, FLOATS, poles=_at_infinity)
 
 
-erfc = _scipy("erfc", lambda x, y: neg(gaussian(x)), "erfc")
-erfinv = _scipy("erfinv", lambda x, y: div(1, gaussian(y)))
-erfcinv = _scipy("erfcinv", lambda x, y: div(-1, gaussian(y)))
-ndtri = _scipy("ndtri", lambda x, y: mul(exp(mul(mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
+erfc = smooth("erfc", from_scipy("erfc"), lambda x, y: neg(gaussian(x)), FLOATS, "erfc")
+erfinv = _quantile("erfinv", lambda x, y: div(1, gaussian(y)))
+erfcinv = _quantile("erfcinv", lambda x, y: div(-1, gaussian(y)))
+ndtri = _quantile("ndtri", lambda x, y: mul(exp(mul(mul(y, y), 0.5)), math.sqrt(2 * math.pi)))
 
 
 @functools.cache

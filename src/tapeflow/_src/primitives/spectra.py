@@ -3,6 +3,8 @@
 Where values repeat, their vectors are any basis of a subspace. The rules then follow that subspace
 and do not rotate the basis in it. In the moving bases the matrix stays block-diagonal rather
 than diagonal, and `divide_by_gaps` knows it, so functions of the subspaces are right to any order.
+A derivative that depends on both a repeated value and its vectors lacks the part of the block that
+is off the diagonal. The rules mark the two, so that such a result gets a warning.
 """
 
 import functools
@@ -17,9 +19,23 @@ from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
-from tapeflow._src.primitives.arithmetic import absolute, conj, div, less, mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.arithmetic import (
+    absolute,
+    bitwise_and,
+    bitwise_or,
+    conj,
+    div,
+    less,
+    less_equal,
+    mul,
+    mul_no_nan,
+    neg,
+    not_equal,
+    sub,
+)
 from tapeflow._src.primitives.elementwise import add, cast, select, stop_gradient
 from tapeflow._src.primitives.factors import with_complement
+from tapeflow._src.primitives.markers import Marker, repeated_value, repeated_vector
 from tapeflow._src.primitives.matrices import (
     MatrixPrimitive,
     adjoint,
@@ -81,6 +97,27 @@ def epsilon(dtype: DType) -> float:
     return float(np.finfo(np.float64 if dtype.real_dtype.size == 8 else np.float32).eps)
 
 
+def _noise(values: Tensor) -> Tensor:
+    """The differences between values that are only rounding errors, for each matrix."""
+    peak = reduce_max(absolute(values), [len(values.dims) - 1], keepdims=True)
+    return as_column(mul(peak, 16 * epsilon(values.dtype)))
+
+
+def _ties(values: Tensor) -> Tensor:
+    """Where values[i] and values[j] are the same, for i other than j."""
+    gaps = sub(as_row(values), as_column(values))
+    close = less_equal(absolute(gaps), _noise(values))
+    return bitwise_and(close, not_equal(matrices.offsets(gaps), 0))
+
+
+def _vanishing(values: Tensor) -> Tensor:
+    return layout.reshape(less_equal(as_row(values), _noise(values)), values.dims)
+
+
+def _marked(tangent: Tensor, marker: Marker, at: Tensor) -> Tensor:
+    return mul_no_nan(tangent, marker.factor(1, at, tangent.dtype))
+
+
 class Spectrum:
     """Divides by differences and sums of eigenvalues or singular values, as their rules need to.
 
@@ -90,9 +127,7 @@ class Spectrum:
 
     def __init__(self, values: Tensor, projected: Tensor) -> None:
         self.values = cast(stop_gradient(values), projected.dtype)
-        peak = reduce_max(absolute(self.values), [len(values.dims) - 1], keepdims=True)
-        # Differences below this are rounding errors.
-        self.noise = as_column(mul(peak, 16 * epsilon(values.dtype)))
+        self.noise = _noise(self.values)
         self.gaps = sub(as_row(self.values), as_column(self.values))
         self.blocks = select(less(self.noise, absolute(self.gaps)), 0, projected)
 
@@ -102,6 +137,7 @@ class Spectrum:
     def over_differences(self, c: Tensor) -> Tensor:
         """C[i, j] / (values[j] - values[i])."""
         weights = self._weights(self.gaps, self.noise)
+        c = _marked(c, repeated_vector, _ties(self.values))
         return divide_by_gaps.bind(c, weights, neg(self.blocks), self.blocks)
 
     def over_sums(self, c: Tensor) -> Tensor:
@@ -126,6 +162,14 @@ class Spectral(MatrixPrimitive[SpectralParams]):
 
     def __call__(self, a: Tensor, full: bool = False) -> Sequence[Tensor]:
         return self.bind_all([a], SpectralParams(full, vectors=True))
+
+    def repeated(self, a: Tensor, values: Tensor) -> Tensor:
+        """Which values repeat. A matrix that is not square has more zeros than it lists."""
+        tied = reduce_max(_ties(values), [len(values.dims)])
+        return tied if a.dims[-2] == a.dims[-1] else bitwise_or(tied, _vanishing(values))
+
+    def _value_tangent(self, call: Call[SpectralParams], tangent: Tensor) -> Tensor:
+        return _marked(tangent, repeated_value, self.repeated(call.inputs[0], call.outputs[0]))
 
     def trimmed(
         self, inputs: Sequence[Tensor], params: SpectralParams, used: Sequence[bool]
@@ -160,7 +204,7 @@ class Eigh(Spectral):
 
         change = projected(tangent)
         rotation = Spectrum(values, projected(call.inputs[0])).over_differences(change)
-        return [matrices.real_part(diagonal(change)), dot(v, rotation)]
+        return [self._value_tangent(call, matrices.real_part(diagonal(change))), dot(v, rotation)]
 
 
 class Eig(Spectral):
@@ -189,7 +233,10 @@ class Eig(Spectral):
         )
         dv = dot(v, Spectrum(values, projected).over_differences(change))
         stretch = reduce_sum(mul_no_nan(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
-        return [diagonal(change), sub(dv, mul_no_nan(matrices.real_part(stretch), v))]
+        return [
+            self._value_tangent(call, diagonal(change)),
+            sub(dv, mul_no_nan(matrices.real_part(stretch), v)),
+        ]
 
 
 class SVD(Spectral):
@@ -225,11 +272,20 @@ class SVD(Spectral):
         even = matrices.hermitian_part(change)
         together, apart = spectrum.over_differences(even), spectrum.over_sums(sub(change, even))
         du, dv = dot(u, add(together, apart)), dot(v, sub(together, apart))
+
+        def leaving(outside: Tensor) -> Tensor:
+            """How vectors turn out of the space that they span."""
+            marked = _marked(outside, repeated_vector, as_row(_vanishing(values)))
+            return spectrum.over_values(marked)
+
         if a.dims[-2] > a.dims[-1]:
-            du = add(du, spectrum.over_values(sub(dot(da, v), dot(u, change))))
+            du = add(du, leaving(sub(dot(da, v), dot(u, change))))
         elif a.dims[-2] < a.dims[-1]:
-            dv = add(dv, spectrum.over_values(sub(dot(adjoint(da), u), dot(v, adjoint(change)))))
-        return [cast(diagonal(change), values.dtype), *map(with_complement, bases, (du, dv))]
+            dv = add(dv, leaving(sub(dot(adjoint(da), u), dot(v, adjoint(change)))))
+        return [
+            self._value_tangent(call, cast(diagonal(change), values.dtype)),
+            *map(with_complement, bases, (du, dv)),
+        ]
 
 
 eigh, eig, svd = Eigh(), Eig(), SVD()

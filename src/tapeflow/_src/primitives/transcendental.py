@@ -11,16 +11,30 @@ from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import (
     absolute,
+    bitwise_and,
     div,
     equal,
+    floor,
     less,
     maximum,
     mul,
     mul_no_nan,
     neg,
+    not_equal,
+    past_pole,
     sub,
 )
-from tapeflow._src.primitives.elementwise import FLOATS, INEXACT, NUMBERS, Elementwise, add, select
+from tapeflow._src.primitives.elementwise import (
+    FLOATS,
+    INEXACT,
+    NUMBERS,
+    Elementwise,
+    Singularity,
+    add,
+    cast,
+    select,
+)
+from tapeflow._src.primitives.markers import exact
 from tapeflow._src.util.errors import InvalidArgumentError
 
 
@@ -30,9 +44,19 @@ def smooth(
     slope: Callable[[Tensor, Tensor], Tensor],
     kinds: str = INEXACT,
     libm: str | None = None,
+    poles: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Elementwise:
-    """A function of one operand, whose derivative is slope(x, result)."""
-    return Elementwise(name, function, kinds, lambda t, x, y: mul_no_nan(t, slope(x, y)), libm=libm)
+    """A function y of one operand x. Its derivative is slope(x, y), infinite at poles(x, y)."""
+
+    def partial(tangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return mul_no_nan(past_pole(tangent, poles(x, y)) if poles else tangent, slope(x, y))
+
+    singularity = Singularity(poles) if poles else None
+    return Elementwise(name, function, kinds, partial, libm=libm, singularity=singularity)
+
+
+def _at_zero(x: Tensor, y: Tensor) -> Tensor:
+    return equal(x, 0)
 
 
 def from_scipy(name: str) -> Callable[..., np.ndarray]:
@@ -85,12 +109,16 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return np.where(negative, small, 1) / (1 + small)
 
 
-sqrt = smooth("sqrt", np.sqrt, lambda x, y: div(0.5, y))
-rsqrt = smooth("rsqrt", lambda x: 1 / np.sqrt(x), lambda x, y: mul(mul(y, -0.5), mul(y, y)))
+sqrt = smooth("sqrt", np.sqrt, lambda x, y: div(0.5, y), poles=lambda x, y: equal(y, 0))
+rsqrt = smooth(
+    "rsqrt", lambda x: 1 / np.sqrt(x), lambda x, y: mul(mul(y, -0.5), mul(y, y)), poles=_at_zero
+)
 exp = smooth("exp", np.exp, lambda x, y: y)
 expm1 = smooth("expm1", np.expm1, lambda x, y: exp(x), libm="expm1")
-log = smooth("log", np.log, lambda x, y: div(1, x))
-log1p = smooth("log1p", np.log1p, lambda x, y: div(1, add(x, 1)), libm="log1p")
+log = smooth("log", np.log, lambda x, y: div(1, x), poles=_at_zero)
+log1p = smooth(
+    "log1p", np.log1p, lambda x, y: div(1, add(x, 1)), libm="log1p", poles=lambda x, y: equal(x, -1)
+)
 tanh = smooth("tanh", np.tanh, _tanh_slope)
 # The slope of tanh, with digits left in the tails, where 1 - tanh(x)**2 has none.
 sech_squared = Formula(
@@ -121,6 +149,19 @@ def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.power(x, y)
 
 
+def _power_by_base(tangent: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    steep = bitwise_and(not_equal(y, 0), less(cast(y, y.dtype.real_dtype), 1))
+    # `mul_no_nan` makes the slope of x**0 zero at x = 0.
+    slope = mul_no_nan(exact(y), power(x, sub(y, 1)))
+    return mul_no_nan(past_pole(tangent, bitwise_and(equal(x, 0), steep)), slope)
+
+
+def _power_is_singular(x: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    """Only a whole power is smooth at 0."""
+    exponent = cast(y, y.dtype.real_dtype)
+    return bitwise_and(equal(x, 0), not_equal(exponent, absolute(floor(exponent))))
+
+
 def _power_by_exponent(tangent: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Tensor:
     defined = equal(equal(x, 0), False) if x.dtype.is_complex else less(0, x)
     return mul_no_nan(tangent, mul_no_nan(out, log(select(defined, x, 1))))
@@ -130,8 +171,8 @@ power: Elementwise = Elementwise(
     "power",
     _power,
     NUMBERS,
-    # `mul_no_nan` makes the slope of x**0 zero at x = 0.
-    lambda t, x, y, _: mul_no_nan(t, mul_no_nan(y, power(x, sub(y, 1)))),
+    _power_by_base,
     _power_by_exponent,
     libm="pow",
+    singularity=Singularity(_power_is_singular),
 )

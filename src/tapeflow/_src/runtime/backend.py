@@ -18,6 +18,7 @@ Compiler = Callable[[Graph], Program]
 
 # Applied in order to each graph, before any back end sees it. See `forget_programs`.
 rewrites: list[Callable[[Graph], Graph]] = []
+watches_singular_points = True  # Off under `enable_check_numerics`, whose checks report them all.
 _generation = 0
 _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
@@ -70,10 +71,17 @@ def compile_with(name: str, graph: Graph) -> Program:
 
 
 def _compile_for(device: Device, graph: Graph) -> Program:
-    with eagerly(), placing(None):
+    name, on_host = graph.options.backend or _DEFAULT, not isinstance(device, Accelerator)
+
+    def compiler(final: Graph) -> Program:
         if isinstance(device, Accelerator):
-            return device.compile(_rewritten(graph))
-        return compile_with(graph.options.backend or _DEFAULT, _rewritten(graph))
+            return device.compile(_rewritten(final))
+        return compile_with(name, _rewritten(final))
+
+    with eagerly(), placing(None):
+        if not watches_singular_points:
+            return compiler(graph)
+        return current_hooks().compile_watched(graph, compiler, on_host and name == "cpu")
 
 
 class _Placed:

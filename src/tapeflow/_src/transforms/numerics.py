@@ -105,6 +105,7 @@ def _switch(rewrite: _Rewrite, on: bool) -> None:
         return
     active = {*backend.rewrites, rewrite} if on else set(backend.rewrites) - {rewrite}
     backend.rewrites[:] = [one for one in _REWRITES if one in active]
+    backend.watches_singular_points = _with_checks not in active
     backend.forget_programs()
 
 
@@ -115,7 +116,8 @@ def set_zero_factor_rule(enabled: bool) -> None:
 
     Args:
         enabled: True, the default, gives 0, so that a branch which `tf.where` drops cannot spoil
-            a gradient. False gives NaN, as IEEE arithmetic and TensorFlow do.
+            a gradient. A zero that is not from such a mask gives a RuntimeWarning too. False
+            gives NaN, as IEEE arithmetic and TensorFlow do.
     """
     _switch(_with_ieee_products, not enabled)
 

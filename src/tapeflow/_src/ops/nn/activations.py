@@ -16,7 +16,7 @@ from tapeflow._src.ops.nn.channels import channels_first
 from tapeflow._src.ops.random import samplers
 from tapeflow._src.ops.random.streams import next_key
 from tapeflow._src.primitives import arithmetic, layout
-from tapeflow._src.primitives.arithmetic import div, less, less_equal, mul, neg, sub
+from tapeflow._src.primitives.arithmetic import div, less, less_equal, maximum, mul, neg, sub
 from tapeflow._src.primitives.elementwise import FLOATS, add, cast, select, stop_gradient
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
 from tapeflow._src.primitives.special import erfc
@@ -184,21 +184,32 @@ def gelu(features: TensorLike, approximate: bool = False, name: str | None = Non
 
 def shifted_logits(x: Tensor, axis: int) -> Tensor:
     """Logits less their maximum, in at least float32, so that exp cannot overflow."""
-    return sub(widen(x), widen(reduce_max(stop_gradient(x), [axis], keepdims=True)))
+    peak = widen(reduce_max(stop_gradient(x), [axis], keepdims=True))
+    # Logits that are all -inf stay so, where -inf less -inf would be NaN.
+    return sub(widen(x), maximum(peak, peak.dtype.min))
+
+
+def total_weight(weights: Tensor, axis: int, keepdims: bool = True) -> Tensor:
+    """The sum of the exponentials of shifted logits, which is safe to divide by.
+
+    It is at least 1, or else it is 0 because all the logits are -inf.
+    """
+    return maximum(reduce_sum(weights, [axis], keepdims), 0.5)
 
 
 def log_probabilities(x: Tensor, axis: int) -> Tensor:
     """The logarithm of the softmax, in at least float32."""
     shifted = shifted_logits(x, axis)
-    return sub(shifted, log(reduce_sum(exp(shifted), [axis], keepdims=True)))
+    return sub(shifted, log(total_weight(exp(shifted), axis)))
 
 
 @op("logits")
 def softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = None) -> Tensor:
     """Returns exp(logits) scaled to sum to 1 along `axis`, which is the last by default.
 
-    Large logits do not overflow. A logit of -inf gets probability 0, unless all along the axis are
-    -inf, which gives NaN.
+    Large logits do not overflow. A logit of -inf gets probability 0. If all along the axis are
+    -inf, as in a row that attention masks entirely, all get 0 and their derivatives are 0, where
+    TensorFlow gives NaN.
 
     Args:
         logits: A float tensor with at least one axis.
@@ -215,14 +226,15 @@ def softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = 
     x = to_floats(logits)
     axis = to_axis(-1 if axis is None else axis, len(x.dims))
     weights = exp(shifted_logits(x, axis))
-    return cast(div(weights, reduce_sum(weights, [axis], keepdims=True)), x.dtype)
+    return cast(div(weights, total_weight(weights, axis)), x.dtype)
 
 
 @op("logits")
 def log_softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = None) -> Tensor:
     """Returns the logarithm of the softmax along `axis`, which is the last by default.
 
-    It stays finite and accurate where the probabilities themselves would round to 0.
+    It stays finite and accurate where the probabilities themselves would round to 0. A logit of
+    -inf gives -inf, even if all along the axis are.
 
     Args:
         logits: A float tensor with at least one axis.

@@ -11,7 +11,12 @@ from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.sorting import take_last
 from tapeflow._src.ops.math.arithmetic import multiply_no_nan
 from tapeflow._src.ops.math.factories import widen
-from tapeflow._src.ops.nn.activations import log_probabilities, shifted_logits, to_floats
+from tapeflow._src.ops.nn.activations import (
+    log_probabilities,
+    shifted_logits,
+    to_floats,
+    total_weight,
+)
 from tapeflow._src.primitives.arithmetic import less, mul, neg, sub
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.layout import broadcast
@@ -97,7 +102,10 @@ def sparse_softmax_cross_entropy_with_logits(
     last = to_axis(-1, len(x.dims))
     merge_dims(classes.dims, x.dims[:last])
     shifted = shifted_logits(x, last)
-    return cast(sub(log(reduce_sum(exp(shifted), [last])), take_last(shifted, classes)), x.dtype)
+    return cast(
+        sub(log(total_weight(exp(shifted), last, keepdims=False)), take_last(shifted, classes)),
+        x.dtype,
+    )
 
 
 def _same_shape(targets: TensorLike, outputs: TensorLike) -> tuple[Tensor, Tensor]:

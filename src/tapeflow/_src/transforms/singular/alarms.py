@@ -42,7 +42,11 @@ def prepare_recording(executable: Executable) -> tuple[Executable | None, bytes,
     if not Flagger(op_test).tests(graph):
         return variant, keep, count
     options, whole = dataclasses.replace(graph.options, piecewise=True), not graph.options.piecewise
-    return Executable(_Recorded(graph.inputs, graph.nodes, graph.outputs, options, whole)), keep, count
+    return (
+        Executable(_Recorded(graph.inputs, graph.nodes, graph.outputs, options, whole)),
+        keep,
+        count,
+    )
 
 
 def _alert(test: Test) -> None:
@@ -119,7 +123,9 @@ class _Watch:
             examination = Examination(frozenset([place]), place.spectral)
             results = examination.run(graph, evidence[:count], shadows, coordinates, saved)
             pairs = zip(*results, strict=True)
-            return [in_doubt(y, s.tensor) for y, s in pairs if s and s.marked and not is_list(y.type)]
+            return [
+                in_doubt(y, s.tensor) for y, s in pairs if s and s.marked and not is_list(y.type)
+            ]
 
         types = graph.input_types + [y.type for y in self.saved]
         return build(doubts, types, Options(piecewise=True))

@@ -52,7 +52,9 @@ def op_test(node: Node) -> Test | None:
     if isinstance(primitive, Spectral):
         return _test(node, 1)
     if isinstance(primitive, Elementwise) and primitive.singularity:
-        return _test(node, primitive.singularity.order) if node.output.dtype.differentiable else None
+        return (
+            _test(node, primitive.singularity.order) if node.output.dtype.differentiable else None
+        )
     return None
 
 

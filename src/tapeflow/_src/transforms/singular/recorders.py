@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tapeflow._src._native import Executable, Tape, current_recorders
+from tapeflow._src._native import Executable, Tape, backward_origin, current_recorders
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.trace import recording, user_line
 from tapeflow._src.ir.types import Tensor
@@ -68,7 +68,8 @@ class Trail:
         """Takes note of an eager call that made tangents."""
         for inquiry in self._inquiries:
             if inquiry.active:
-                inquiry.follow(executable, arguments, results, Origin("", *user_line()), self._moves)
+                origin = backward_origin() or Origin("", *user_line())
+                inquiry.follow(executable, arguments, results, origin, self._moves)
         size = sum(map(_BYTES, arguments))
         self._steps.append(_Step(executable, arguments, results, size))
         self._bytes += size
