@@ -10,7 +10,7 @@ hooks: [tools/mkdocs_pages.py]
 nav:
   - index.md
   - tutorial.md
-  - Transforms: [derivatives.md, curvature.md, function.md, control-flow.md, graph-mode.md]
+  - Transforms: [derivatives.md, singular-points.md, curvature.md, function.md, control-flow.md, graph-mode.md]
   - Ops: [numbers.md, arrays.md, linalg.md, random.md]
   - Models: [models.md, checkpoints.md]
   - Running: [state.md, devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]

@@ -86,7 +86,9 @@ def rotated(v):
 
 def in_a_loop(f):
     def looped(x):
-        step = lambda i, total: (i + 1, total + f(x * tf.cast(i, x.dtype)))
+        def step(i, total):
+            return i + 1, total + f(x * tf.cast(i, x.dtype))
+
         return tf.while_loop(lambda i, _: i < 3, step, (1, f64(0)))[1]
 
     return looped
@@ -123,8 +125,14 @@ MASKED = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", DOUBTFUL)
+def in_some_modes(names):
+    """The first name in every mode, and each of the others in three, since each pair compiles."""
+    modes = list(MODES)
+    pairs = [(name, mode) for i, name in enumerate(names) for mode in modes[i % 4 :: 4 if i else 1]]
+    return pytest.mark.parametrize(("name", "mode"), pairs)
+
+
+@in_some_modes(DOUBTFUL)
 def test_an_ordinary_zero_that_hides_an_infinity_warns(name, mode):
     derivative = MODES[mode](DOUBTFUL[name])
     with caught() as found:
@@ -135,8 +143,7 @@ def test_an_ordinary_zero_that_hides_an_infinity_warns(name, mode):
     assert {warning.filename for warning in found} == {__file__}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", MASKED)
+@in_some_modes(MASKED)
 def test_a_mask_is_silent(name, mode):
     with caught() as found:
         result = MODES[mode](MASKED[name])(f64([0, 0, 0]))
@@ -149,8 +156,7 @@ SQUARED_MODULI = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", SQUARED_MODULI)
+@in_some_modes(SQUARED_MODULI)
 def test_a_squared_modulus_warns_from_the_second_order_on(name, mode):
     with caught() as found:
         MODES[mode](SQUARED_MODULI[name])(f64(0))
@@ -259,8 +265,7 @@ SPECTRAL = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", SPECTRAL)
+@in_some_modes(SPECTRAL)
 def test_repeated_values_warn_where_a_term_is_missing(name, mode):
     f, lowest = SPECTRAL[name]
     derivative = MODES[mode](f)

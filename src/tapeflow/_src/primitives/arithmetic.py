@@ -24,6 +24,7 @@ from tapeflow._src.primitives.elementwise import (
     select,
 )
 from tapeflow._src.primitives.markers import bypass, pole
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.util.errors import InvalidArgumentError
 
 DIVISION_BY_ZERO = "integer division by zero"
@@ -109,13 +110,6 @@ def past_pole(tangent: Tensor, at: Tensor) -> Tensor:
 class Kink(Elementwise[NoParams]):
     """Takes (slope, x) and gives the slope, which jumps where x is 0: its own slope is infinite."""
 
-    def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor | None:
-        (d_slope, dx), x = tangents, call.inputs[1]
-        if dx is None:
-            return d_slope
-        jump = mul_no_nan(dx, pole.factor(0, equal(x, 0), x.dtype))
-        return jump if d_slope is None else add(d_slope, jump)
-
     def expand(self, inputs: Sequence[Tensor], params: NoParams) -> Tensor:
         return inputs[0]
 
@@ -124,8 +118,8 @@ kink = Kink(
     "kink",
     lambda slope, x: slope,
     NUMBERS,
-    None,
-    None,
+    lambda t, *_: t,
+    lambda t, slope, x, _: mul_no_nan(t, pole.factor(0, equal(x, 0), x.dtype)),
     singularity=Singularity(lambda slope, x, _: equal(x, 0)),
 )
 
@@ -161,7 +155,8 @@ remainder = Elementwise(
     _checked(np.fmod),
     REALS,
     lambda t, *_: t,
-    lambda t, x, y, _: mul_no_nan(t, neg(trunc(div(x, y)))),
+    # x / y may round up to a whole number that the quotient falls short of.
+    lambda t, x, y, out: mul_no_nan(t, round_even(div(sub(out, x), y))),
     libm="fmod",
 )
 
@@ -183,7 +178,10 @@ maximum = _extremum("maximum", np.maximum, lambda x, y: less_equal(y, x))
 minimum = _extremum("minimum", np.minimum, less_equal)
 # Unlike maximum(x, 0), its slope at 0 is 0, and its derivative needs only its result.
 relu = Elementwise(
-    "relu", lambda x: np.maximum(x, 0), REALS, lambda t, x, out: select(less(0, out), t, 0)
+    "relu",
+    lambda x: np.maximum(x, 0),
+    REALS,
+    lambda t, x, out: tie(select(less(0, out), t, 0), out),
 )
 
 
@@ -195,7 +193,7 @@ def sign(x: Tensor) -> Tensor:
 
 def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if not x.dtype.is_complex:
-        return mul_no_nan(tangent, kink(sign(x), x))
+        return tie(mul_no_nan(tangent, kink(sign(x), x)), x)
     length = cast(bypass(equal(out, 0), 1, out), x.dtype)
     return cast(mul_no_nan(tangent, conj(kink(div(x, length), x))), out.dtype)
 

@@ -1,7 +1,7 @@
 """The classes of elementwise primitives, whose operands broadcast as in NumPy."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +83,9 @@ class Elementwise(Primitive[Params]):
         # NumPy lacks many loops for 16-bit floats, and kernels compute those in float32 too.
         narrow = arrays[-1].dtype.name in ("float16", "bfloat16")
         return self.function(*(x.astype(np.float32) if narrow else x for x in arrays))
+
+    def depends(self, call: Call[Params]) -> Sequence[Collection[int]]:
+        return [[i for i, partial in enumerate(self.partials) if partial]]
 
     def jvp(self, call: Call[Params], tangents: Tangents) -> Tensor | None:
         terms = [

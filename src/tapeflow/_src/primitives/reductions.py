@@ -16,6 +16,7 @@ from tapeflow._src.primitives.arithmetic import bitwise_or, div, equal, mul, mul
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import NUMBERS, add, cast, select
 from tapeflow._src.primitives.layout import broadcast, insert_axes, reshape
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.util.errors import DTypeError
 
 Axes = tuple[int, ...]
@@ -116,7 +117,8 @@ class FirstMaximum(Extremum):
     def jvp(self, call: Call[ReduceParams], tangents: Tangents) -> Tensor:
         (x,), (tangent,), axes = call.inputs, given(tangents), call.params.axes
         first = insert_axes(first_position(x, call.output, axes), axes)
-        return reduce_sum(select(equal(_positions(x, axes), first), tangent, 0), axes)
+        picked = reduce_sum(select(equal(_positions(x, axes), first), tangent, 0), axes)
+        return tie(picked, call.output)
 
     def expand(self, inputs: Sequence[Tensor], params: ReduceParams) -> Tensor:
         (x,) = inputs

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from tapeflow._src.ir.graph import Call, NoParams, Params
 from tapeflow._src.ir.primitive import NO_PARAMS, Arrays, Batched, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
-from tapeflow._src.primitives.arithmetic import conj, mul_no_nan, neg, sub
-from tapeflow._src.primitives.elementwise import add
+from tapeflow._src.primitives.arithmetic import conj, equal, mul_no_nan, neg, past_pole, sub
+from tapeflow._src.primitives.elementwise import Singularity, add, select
 from tapeflow._src.primitives.matrices import MatrixPrimitive, adjoint, dot, finite_only
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.util.errors import InvalidArgumentError
@@ -170,6 +171,20 @@ def inverse(a: Tensor) -> Tensor:
     return solve(a, layout.reshape(matrices.identity_like(a), matrices.square_dims(a.dims)))
 
 
+def solve_each(a: Tensor, b: Tensor, singular: Tensor) -> Tensor:
+    """Like `solve`, but gives NaN for the matrices that are `singular` and solves the others.
+
+    An identity stands in for each of those, so that no NaN gets into a further derivative.
+    """
+    singular = matrices.as_column(matrices.as_column(singular))
+    return select(singular, math.nan, solve(select(singular, matrices.identity_like(a), a), b))
+
+
+def is_singular(log_magnitude: Tensor) -> Tensor:
+    """Whether `solve` would refuse a matrix, from the logarithm of its determinant."""
+    return equal(matrices.real_part(log_magnitude), -math.inf)
+
+
 def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:
     """Finds x in x A = b."""
     return adjoint(triangular_solve(adjoint(a), adjoint(b), lower=not lower))
@@ -204,6 +219,7 @@ class LogDeterminant(MatrixPrimitive[NoParams]):
     """The determinant's sign, and the logarithm of its magnitude."""
 
     name = "log_determinant"
+    singularity = Singularity(lambda a, sign, log_magnitude: is_singular(log_magnitude))
 
     def results(self, types: Sequence[TensorType], params: NoParams) -> list[TensorType]:
         (a,) = types
@@ -214,8 +230,10 @@ class LogDeterminant(MatrixPrimitive[NoParams]):
         return np.linalg.slogdet(a.astype(np.float32) if a.itemsize == 2 else a)
 
     def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tangents:
-        (tangent,) = given(tangents)
-        slope = _paired(tangent, matrices.transposed(inverse(call.inputs[0])))
+        (tangent,), (a,), singular = given(tangents), call.inputs, is_singular(call.outputs[1])
+        slopes = matrices.transposed(solve_each(a, matrices.identity_like(a), singular))
+        marked = past_pole(tangent, matrices.as_column(matrices.as_column(singular)))
+        slope = _paired(marked, slopes)
         if not slope.dtype.is_complex:
             return [None, slope]
         growth = matrices.real_part(slope)

@@ -16,7 +16,7 @@ import numpy as np
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, NoParams
-from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.primitive import NO_PARAMS, Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import (
@@ -46,7 +46,7 @@ from tapeflow._src.primitives.matrices import (
     finite_only,
 )
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
-from tapeflow._src.primitives.solvers import solve
+from tapeflow._src.primitives.solvers import is_singular, log_determinant, solve_each
 
 
 class DivideByGaps(Primitive[NoParams]):
@@ -228,9 +228,10 @@ class Eig(Spectral):
 
     def jvp(self, call: Call[SpectralParams], tangents: Tangents) -> list[Tensor]:
         values, v = call.outputs
-        projected, change = (
-            solve(v, dot(cast(x, v.dtype), v)) for x in (*call.inputs, *given(tangents))
-        )
+        # A defective matrix has too few vectors, and no derivative.
+        defective = is_singular(log_determinant.bind_all([v], NO_PARAMS)[1])
+        moved = (dot(cast(x, v.dtype), v) for x in (*call.inputs, *given(tangents)))
+        projected, change = (solve_each(v, x, defective) for x in moved)
         dv = dot(v, Spectrum(values, projected).over_differences(change))
         stretch = reduce_sum(mul_no_nan(dv, conj(v)), [len(v.dims) - 2], keepdims=True)
         return [

@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Sequence, Sized
 
+import numpy as np
+
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
@@ -126,6 +128,8 @@ def matvec(
 def _summed_axes(
     axes: IntLike | Sequence[IntLike | Sequence[IntLike]], ranks: list[int]
 ) -> list[list[int]]:
+    if isinstance(axes, np.ndarray):
+        axes = axes.tolist()  # One with no axes has a `__len__` too.
     if not isinstance(axes, Sized):
         if not 0 <= (count := operator.index(axes)) <= min(ranks):
             raise ShapeError(f"cannot sum over {count} axes")

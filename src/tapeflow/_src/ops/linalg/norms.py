@@ -50,7 +50,8 @@ def norm(
 ) -> Tensor:
     """Returns the norm of all elements, of the vectors along an axis, or of the matrices in two.
 
-    The gradient at the origin is zero, where TensorFlow's is NaN.
+    The gradient at the origin is zero, where TensorFlow's is NaN. It comes with a RuntimeWarning,
+    since a smooth function that is written with a norm gets wrong derivatives there.
 
     Args:
         tensor: A float or complex tensor.

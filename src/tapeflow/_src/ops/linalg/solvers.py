@@ -392,7 +392,8 @@ class LogMatrixDeterminant(NamedTuple):
 def slogdet(input: TensorLike, name: str | None = None) -> LogMatrixDeterminant:
     """Returns the sign of the determinant and the logarithm of its magnitude.
 
-    These stay finite where the determinant itself would overflow.
+    These stay finite where the determinant itself would overflow. A singular matrix has a gradient
+    of NaN, which leaves those of the other matrices as they are.
 
     Args:
         input: Square matrices of shape [..., n, n], of a float or complex dtype.

@@ -17,6 +17,7 @@ from tapeflow._src.ops.random import samplers
 from tapeflow._src.ops.random.streams import next_key
 from tapeflow._src.primitives import arithmetic, layout
 from tapeflow._src.primitives.arithmetic import div, less, less_equal, maximum, mul, neg, sub
+from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import FLOATS, add, cast, select, stop_gradient
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
 from tapeflow._src.primitives.special import erfc
@@ -105,7 +106,9 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
     """
     x = to_tensor(features)
     x = cast(x, dtypes.float32) if x.dtype.is_integer else x
-    return select(less(0, x), x, mul(x, cast(to_tensor(alpha, hint=x.dtype), x.dtype)))
+    slope = cast(to_tensor(alpha, hint=x.dtype), x.dtype)
+    # `relu` gives a second derivative of zeros, where `x` itself would give None.
+    return select(less(0, x), arithmetic.relu(x), mul(x, slope))
 
 
 @op("features")
@@ -304,29 +307,34 @@ def dropout(
         A tensor with the shape and dtype of `x`.
 
     Raises:
-        ValueError: If `x` does not hold floats, or `rate` is a number outside [0, 1). The range of
-            a tensor is not checked.
+        ValueError: If `x` does not hold floats, or `rate` is a number outside [0, 1).
+        InvalidArgumentError: If `rate` is a tensor outside [0, 1]. One of 1 drops every element.
 
     Examples:
         >>> rows = tf.nn.dropout(tf.ones([4, 2]), 0.5, noise_shape=[4, 1]).numpy().tolist()
         >>> all(row in ([0.0, 0.0], [2.0, 2.0]) for row in rows)
         True
     """
-    if not isinstance(rate, Tensor | VariableBase) and not 0 <= rate < 1:
+    if isinstance(rate, Tensor | VariableBase):
+        return _dropout(x, rate, next_key(seed), noise_shape, checks_rate=True)
+    if not 0 <= rate < 1:
         raise ValueError(f"dropout: rate must be in [0, 1), but is {rate}")
-    return _dropout(x, rate, next_key(seed), noise_shape)
+    return _dropout(x, rate, next_key(seed), noise_shape, checks_rate=False)
 
 
 @op("x", "rate", "key")
 def _dropout(
-    x: TensorLike, rate: TensorLike, key: Tensor, noise_shape: _NoiseShape | None
+    x: TensorLike, rate: TensorLike, key: Tensor, noise_shape: _NoiseShape | None, checks_rate: bool
 ) -> Tensor:
     if not (x := to_tensor(x)).dtype.is_floating:
         raise ValueError(f"dropout: x must hold floats, not {x.dtype.name}")
     wide = widen(x)
     chance = to_scalar(cast(to_tensor(rate, hint=wide.dtype), wide.dtype), "rate")
+    if checks_rate:
+        in_range = arithmetic.bitwise_and(less_equal(0, chance), less_equal(chance, 1))
+        check(in_range, "dropout: rate must be in [0, 1], but is ", chance)
     dims = x.dims if noise_shape is None else _noise_dims(noise_shape, x.dims)
-    kept = less_equal(chance, samplers.uniform(key, dims, 0, 1, wide.dtype, None))
+    kept = less_equal(chance, samplers.uniform(key, dims, None, None, wide.dtype, None))
     return select(kept, cast(mul(wide, div(1, sub(1, chance))), x.dtype), 0)
 
 

@@ -144,8 +144,10 @@ class constant_initializer(Initializer):  # noqa: N801
         """Returns what `from_config` needs to make an initializer of the same value.
 
         Returns:
-            A dict with the key "value". It leaves out `support_partition`.
+            A dict with the key "value", and with "support_partition" if that is set.
         """
+        if self.support_partition:
+            return {"value": self.value, "support_partition": True}
         return {"value": self.value}
 
 

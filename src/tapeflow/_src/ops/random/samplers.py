@@ -15,8 +15,10 @@ from tapeflow._src.ops.math.factories import of_kind
 from tapeflow._src.ops.math.reductions import safe_peak
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import (
+    bitwise_and,
     bitwise_or,
     div,
+    equal,
     is_finite,
     less,
     less_equal,
@@ -36,6 +38,7 @@ from tapeflow._src.primitives.gamma import igamma_inverse
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.quantiles import binomial_quantile, poisson_quantile
 from tapeflow._src.primitives.random import random_bits, threefry
+from tapeflow._src.primitives.reductions import reduce_max
 from tapeflow._src.primitives.transcendental import cos, erf, exp, gaussian, log, log1p, sqrt
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
@@ -106,7 +109,11 @@ def uniform(
     high = to_tensor(1 if maxval is None else maxval, dtype)
     if dtype.is_integer:
         return _integers(bits, low, high)
-    return _located(_fraction(bits, _float_dtype(dtype)), low, sub(high, low), dtype)
+    draws = _located(_fraction(bits, _float_dtype(dtype)), low, sub(high, low), dtype)
+    if minval is None and maxval is None:
+        return draws
+    # Draws that round up to the upper limit go to the lower one, which rounding leaves as short.
+    return select(bitwise_and(less_equal(high, draws), less(low, high)), low, draws)
 
 
 @op("key", "mean", "stddev")
@@ -165,15 +172,20 @@ def categorical(
     if not dtype.is_integer:
         raise ShapeError(f"classes must be integers, not {dtype.name}")
     classes, dims = int(x.dims[1]), to_shape((x.dims[0], num_samples))
+    # Classes with a logit of +inf divide all the probability among them.
+    certain = equal(x, math.inf)
     x = select(is_finite(x), stop_gradient(x), -math.inf)
+    x = select(certain, 0, select(reduce_max(certain, [1], keepdims=True), -math.inf, x))
     running = cumsum(exp(sub(x, layout.insert_axes(safe_peak(x, (1,)), [1]))), 1)
     fraction = _fraction(random_bits(to_tensor(key), dims), dtypes.float64)
-    target = mul(fraction, layout.narrow(running, 1, classes - 1, 1))
+    total = layout.narrow(running, 1, classes - 1, 1)
+    target = mul(fraction, total)
     found = layout.full(dims, 0, dtypes.int64)
     for step in reversed(doublings(classes)):
         further = minimum(add(found, step), classes - 1)
         found = select(less_equal(gather(running, sub(further, 1), 1, 1), target), further, found)
-    return cast(found, dtype)
+    # A row that allows no class gets one that is out of range, which no lookup will take.
+    return cast(select(equal(total, 0), classes, found), dtype)
 
 
 def _quantiles(key: Tensor, shape: ShapeLike, leading: bool, *parameters: Tensor) -> Tensor:
@@ -185,6 +197,14 @@ def _quantiles(key: Tensor, shape: ShapeLike, leading: bool, *parameters: Tensor
     bits = random_bits(to_tensor(key), dims + own if leading else dims)
     layout.broadcast.infer([TensorType(bits.dtype, own)], layout.ShapeParams(bits.dims))
     return _open_fraction(bits, dtypes.float64)
+
+
+def _as_counts(draws: Tensor, dtype: DTypeLike, *complaint: object) -> Tensor:
+    """Bad parameters give NaN, which is an error where the dtype cannot show it."""
+    dtype = dtypes.as_dtype(dtype)
+    if not dtype.is_floating:
+        check(equal(draws, draws), *complaint)
+    return cast(draws, dtype)
 
 
 def _parameter(value: TensorLike) -> Tensor:
@@ -220,7 +240,7 @@ def poisson(
 ) -> Tensor:
     rate = _parameter(lam)
     counts = poisson_quantile(_quantiles(key, shape, leading, rate), rate)
-    return cast(counts, dtypes.as_dtype(dtype))
+    return _as_counts(counts, dtype, "a Poisson rate must be finite and not negative: ", rate)
 
 
 @op("key", "counts", "probs")
@@ -234,7 +254,8 @@ def binomial(
 ) -> Tensor:
     counts, probs = _parameter(counts), _parameter(probs)
     successes = binomial_quantile(_quantiles(key, shape, False, counts, probs), counts, probs)
-    return cast(successes, dtypes.as_dtype(dtype))
+    complaint = "binomial needs whole counts and probabilities in [0, 1], not "
+    return _as_counts(successes, dtype, complaint, counts, " and ", probs)
 
 
 @op("key", "value")

@@ -17,8 +17,8 @@ def uniform(
 ) -> Tensor:
     """Draws evenly from `minval` up to, but short of, `maxval`.
 
-    For floats the limits broadcast to `shape` and gradients flow to them, and rounding can give
-    `maxval` itself. For integers they must be scalars.
+    For floats the limits broadcast to `shape` and gradients flow to them. For integers they must be
+    scalars.
 
     Args:
         shape: The shape of the result.
@@ -53,8 +53,9 @@ def normal(
 
     Args:
         shape: The shape of the result.
-        mean: The mean, which broadcasts to `shape`.
-        stddev: The standard deviation, which broadcasts to `shape`.
+        mean: The mean, which broadcasts with `shape`. As in TensorFlow, one that is larger gives a
+            larger result, whose added axes repeat the same draws.
+        stddev: The standard deviation, which broadcasts in the same way.
         dtype: The float dtype of the result.
         seed: Selects a sequence of draws, together with the seed of `tf.random.set_seed`. Each call
             continues that sequence, so calls differ, but every run of the program repeats them.
@@ -102,8 +103,10 @@ def categorical(
 ) -> Tensor:
     """Draws `num_samples` classes for each row of unnormalized log-probabilities.
 
-    Draws are independent, so a class may come more than once. A class whose logit is not finite is
-    never drawn, as long as its row has one that is.
+    Draws are independent, so a class may come more than once.
+
+    A logit of -inf or NaN is never drawn, and one of +inf is certain. As in TensorFlow, a row that
+    allows no class gives the number of classes, which is out of range.
 
     Args:
         logits: A matrix of shape [batch, classes].
@@ -167,7 +170,7 @@ def poisson(
 
     Args:
         shape: The shape of the draws from each distribution.
-        lam: The means, which must not be negative.
+        lam: The means. One that is negative gives NaN, or for integers InvalidArgumentError.
         dtype: The float or integer dtype of the result.
         seed: Selects a sequence of draws, together with the seed of `tf.random.set_seed`. Each call
             continues that sequence, so calls differ, but every run of the program repeats them.

@@ -93,8 +93,8 @@ def stateless_uniform(
 ) -> Tensor:
     """Draws evenly from `minval` up to, but short of, `maxval`, the same for the same seed.
 
-    For floats the limits broadcast to `shape` and gradients flow to them, and rounding can give
-    `maxval` itself. For integers they must be scalars.
+    For floats the limits broadcast to `shape` and gradients flow to them. For integers they must be
+    scalars.
 
     Args:
         shape: The shape of the result.
@@ -128,8 +128,9 @@ def stateless_normal(
     Args:
         shape: The shape of the result.
         seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
-        mean: The mean, which broadcasts to `shape`.
-        stddev: The standard deviation, which broadcasts to `shape`.
+        mean: The mean, which broadcasts with `shape`. As in TensorFlow, one that is larger gives a
+            larger result, whose added axes repeat the same draws.
+        stddev: The standard deviation, which broadcasts in the same way.
         dtype: The float dtype of the result.
         name: A name for the operation.
         alg: "auto_select", "philox" or "threefry". All give the same draws, made by Threefry.
@@ -181,7 +182,8 @@ def stateless_categorical(
 ) -> Tensor:
     """Draws classes for each row of unnormalized log-probabilities, the same for the same seed.
 
-    A class whose logit is not finite is never drawn, as long as its row has one that is.
+    A logit of -inf or NaN is never drawn, and one of +inf is certain. As in TensorFlow, a row that
+    allows no class gives the number of classes, which is out of range.
 
     Args:
         logits: A matrix of shape [batch, classes].
@@ -239,7 +241,7 @@ def stateless_poisson(
     Args:
         shape: The whole shape of the result, unlike in `poisson`. `lam` must broadcast to it.
         seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
-        lam: The means, which must not be negative.
+        lam: The means. One that is negative gives NaN, or for integers InvalidArgumentError.
         dtype: The float or integer dtype of the result.
         name: A name for the operation.
 

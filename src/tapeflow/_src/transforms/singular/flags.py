@@ -24,7 +24,9 @@ from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import Elementwise, Identity, add, cast
 from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
+from tapeflow._src.primitives.solvers import LogDeterminant
 from tapeflow._src.primitives.spectra import Spectral
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.primitives.transcendental import exp, sqrt
 from tapeflow._src.transforms.singular.shadows import all_nodes
 from tapeflow._src.transforms.singular.sites import Place
@@ -51,11 +53,11 @@ def op_test(node: Node) -> Test | None:
     primitive = node.primitive
     if isinstance(primitive, Spectral):
         return _test(node, 1)
-    if isinstance(primitive, Elementwise) and primitive.singularity:
-        return (
-            _test(node, primitive.singularity.order) if node.output.dtype.differentiable else None
-        )
-    return None
+    has_poles = (
+        isinstance(primitive, Elementwise | LogDeterminant) and node.output.dtype.differentiable
+    )
+    singularity = primitive.singularity if has_poles else None
+    return _test(node, singularity.order) if singularity else None
 
 
 def _test(node: Node, order: int) -> Test:
@@ -68,6 +70,8 @@ def _least_sign(x: Tensor, depth: int = _PROOF_DEPTH) -> int:
     if not node or not depth or x.dtype.is_complex:
         return -1
     primitive = node.primitive
+    if primitive is tie:
+        return _least_sign(node.inputs[0], depth)
     if primitive is constant:
         array = node.params.value.array
         return 1 if (array > 0).all() else 0 if (array >= 0).all() else -1

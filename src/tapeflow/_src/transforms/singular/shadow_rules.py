@@ -26,6 +26,7 @@ from tapeflow._src.primitives.arithmetic import (
     bitwise_or,
     div,
     equal,
+    kink,
     less,
     minimum,
     mul,
@@ -50,6 +51,7 @@ from tapeflow._src.primitives.matrices import MatrixPrimitive
 from tapeflow._src.primitives.reductions import Reduction, reduce_sum
 from tapeflow._src.primitives.solvers import Solver
 from tapeflow._src.primitives.spectra import divide_by_gaps
+from tapeflow._src.primitives.ties import tie
 
 
 class Shadow(NamedTuple):
@@ -211,7 +213,7 @@ def result_shadows(
     codes: Sequence[Tensor]
     if primitive is exact:
         codes = [select(equal(inputs[0], 0), 0, shadows[0].tensor)]
-    elif primitive is divide_by_gaps:
+    elif primitive in (divide_by_gaps, tie, kink):
         codes = [shadows[0].tensor]
     elif _only_moves_and_adds(node):
         codes = list(filter(has_shadow, _moved(node, inputs, shadows)))

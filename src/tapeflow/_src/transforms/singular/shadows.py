@@ -13,6 +13,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.effects import Effect
 from tapeflow._src.primitives.elementwise import Select
 from tapeflow._src.primitives.markers import Marker
+from tapeflow._src.primitives.ties import tie
 from tapeflow._src.transforms.singular.shadow_rules import (
     Shadow,
     given_shadow,
@@ -53,6 +54,8 @@ def upstream_of_markers(graph: Graph, outputs: Iterable[Symbol] = ()) -> set[Sym
         elif node.graphs:
             for inner in node.graphs:
                 found.update(_upstream_operands(node, inner, found))
+        elif node.primitive is tie:
+            found.update(node.inputs[:1] if node.output in found else ())
         elif not found.isdisjoint(node.outputs):
             # A constant that a selection fills in is the mask itself.
             fills = isinstance(node.primitive, Select)
