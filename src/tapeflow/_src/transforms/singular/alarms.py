@@ -12,7 +12,7 @@ import numpy as np
 
 from tapeflow._src._native import Executable, Tape, current_recorders
 from tapeflow._src.autodiff import vjp
-from tapeflow._src.ir.graph import Graph, Node, Options
+from tapeflow._src.ir.graph import Graph, Node, Options, Origin
 from tapeflow._src.ir.host_lists import from_host
 from tapeflow._src.ir.interpreter import build
 from tapeflow._src.ir.trace import eagerly
@@ -54,11 +54,11 @@ def _alert(test: Test) -> None:
     recorders = [r for r in current_recorders() if isinstance(r, Tape | Trail)]
     if len(recorders) < test.order:
         return
-    site = site_at(test.place, test.op)
+    site = site_at(test.place)
     running = (inquiry for r in recorders for inquiry in r.inquiries() if inquiry.site is site)
     inquiry = next(running, None) or Inquiry(site)
     for recorder in recorders:
-        recorder.alert(inquiry, site.origin)
+        recorder.alert(inquiry, Origin(test.op, site.place.file, site.place.line))
 
 
 class _Watch:
@@ -100,7 +100,7 @@ class _Watch:
         if test.order:
             _alert(test)
             return
-        site = site_at(test.place, test.op)
+        site = site_at(test.place)
         if site.is_due():
             with eagerly():
                 if test.place not in self._examinations:

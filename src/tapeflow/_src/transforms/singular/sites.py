@@ -4,7 +4,7 @@ import warnings
 from typing import NamedTuple
 
 from tapeflow._src._native import backward_origin
-from tapeflow._src.ir.graph import Node, Origin
+from tapeflow._src.ir.graph import Node
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.primitives.markers import repeated_value, repeated_vector
 from tapeflow._src.primitives.spectra import Spectral
@@ -15,13 +15,13 @@ _SITE_LIMIT = 1024
 _ALWAYS_EXAMINED, _THEN_ONE_IN = 32, 64
 
 _SLOPE_ADVICE = (
-    "the derivative of {op} passes through a singular point, where a zero that is not from a mask "
+    "the derivative of this line passes through a singular point, where a zero that is no mask "
     "hid an infinite slope, so the result may be wrong. Rewrite the formula without that point "
     "(sum(x * x) for norm(x)**2, real(z * conj(z)) for abs(z)**2), or use tf.where to choose a "
     "series near it. If zero is the derivative that you want there, say so with tf.where."
 )
 _SPECTRUM_ADVICE = (
-    "the derivative of {op} passes through repeated eigenvalues or singular values, where it "
+    "the derivative of this line passes through repeated eigenvalues or singular values, where it "
     "lacks a term, so the result may be wrong. Rewrite the formula as a function of the whole "
     "matrix (tf.linalg.sqrtm, expm, logm, pinv, or traces of powers), or move the values apart."
 )
@@ -44,8 +44,8 @@ class Place(NamedTuple):
 class Site:
     """A line of the user's code that has met a singular point."""
 
-    def __init__(self, place: Place, op: str) -> None:
-        self.place, self.origin = place, Origin(op, place.file, place.line)
+    def __init__(self, place: Place) -> None:
+        self.place = place
         self._meetings = 0  # Since the last warning that was shown.
         # The format is that of `__warningregistry__`, which Python clears when filters change.
         self._shown: dict[str | tuple[str, type[Warning], int], int] = {}
@@ -58,7 +58,7 @@ class Site:
     def warn(self) -> None:
         """Warns once, even under a filter that shows repeated warnings."""
         file, line, spectral = self.place
-        message = (_SPECTRUM_ADVICE if spectral else _SLOPE_ADVICE).format(op=self.origin.op)
+        message = _SPECTRUM_ADVICE if spectral else _SLOPE_ADVICE
         before, meetings, self._meetings = dict(self._shown), self._meetings, 0
         warnings.warn_explicit(message, RuntimeWarning, file, line, registry=self._shown)
         self._shown[message, RuntimeWarning, line] = True
@@ -69,10 +69,10 @@ class Site:
 _sites: dict[Place, Site] = {}
 
 
-def site_at(place: Place, op: str) -> Site:
+def site_at(place: Place) -> Site:
     """A place that has no line takes that of the call being differentiated, or else being made."""
     if not place.line:
         entry = backward_origin()
         file, line = (entry.file, entry.line) if entry and entry.line else user_line()
         place = Place(file, line, place.spectral)
-    return _sites.get(place) or remember(_sites, place, Site(place, op), _SITE_LIMIT)
+    return _sites.get(place) or remember(_sites, place, Site(place), _SITE_LIMIT)
