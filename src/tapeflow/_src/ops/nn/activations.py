@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors, unwrapped
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
@@ -315,6 +315,7 @@ def dropout(
         >>> all(row in ([0.0, 0.0], [2.0, 2.0]) for row in rows)
         True
     """
+    rate = unwrapped(rate)
     if isinstance(rate, Tensor | VariableBase):
         return _dropout(x, rate, next_key(seed), noise_shape, checks_rate=True)
     if not 0 <= rate < 1:

@@ -47,10 +47,13 @@ class Trail:
     """
 
     def __init__(self) -> None:
-        self.by_serial: dict[int, Tensor] = {}  # The tangent of each value that has one.
         self._inquiries: list[Inquiry] = []
         self._steps: collections.deque[_Step] = collections.deque()
         self._bytes = 0
+
+    def knows(self, x: Source) -> bool:
+        """Whether `x` is being differentiated."""
+        raise NotImplementedError
 
     def inquiries(self) -> Sequence["Inquiry"]:
         return self._inquiries
@@ -60,7 +63,7 @@ class Trail:
         if inquiry not in self._inquiries:
             self._inquiries.append(inquiry)
             for step in self._steps if inquiry.active else ():
-                inquiry.follow(step.executable, step.arguments, step.results, None, self._moves)
+                inquiry.follow(step.executable, step.arguments, step.results, None, self.knows)
 
     def note(
         self, executable: Executable, arguments: Sequence[Source], results: Sequence[Tensor]
@@ -69,7 +72,7 @@ class Trail:
         for inquiry in self._inquiries:
             if inquiry.active:
                 origin = backward_origin() or Origin("", *user_line())
-                inquiry.follow(executable, arguments, results, origin, self._moves)
+                inquiry.follow(executable, arguments, results, origin, self.knows)
         size = sum(map(_BYTES, arguments))
         self._steps.append(_Step(executable, arguments, results, size))
         self._bytes += size
@@ -80,10 +83,7 @@ class Trail:
         self._steps.clear()
         self._bytes = 0
 
-    def report(self, tangent: Tensor | None) -> None:
+    def report(self, tangent: Tensor) -> None:
         """Warns if a tangent that the user asks for is in doubt."""
         for inquiry in self._inquiries:
             inquiry.report([tangent])
-
-    def _moves(self, x: Source) -> bool:
-        return x.serial in self.by_serial
