@@ -17,15 +17,13 @@ from tapeflow._src.primitives.lists import add_lists
 from tapeflow._src.util.errors import DTypeError
 
 # The dtypes that a primitive accepts, as DType.kind letters.
-ANY, NUMBERS, REALS, INEXACT, FLOATS, INTEGERS, BITS = (
-    "biufcS",
-    "iufc",
-    "iuf",
-    "fc",
-    "f",
-    "iu",
-    "biu",
-)
+ANY = "biufcS"
+NUMBERS = "iufc"
+REALS = "iuf"
+INEXACT = "fc"
+FLOATS = "f"
+INTEGERS = "iu"
+BITS = "biu"
 Operand = Tensor | complex | bytes  # A Python value takes the dtype of the tensors beside it.
 Rule = Callable[..., Tensor]  # A partial derivative or its adjoint.
 
@@ -230,7 +228,7 @@ class Accumulate(Identity):
         return add(*inputs)
 
 
-select = Select("select", np.where, ANY, None, _same, _same)
+select: Select = Select("select", np.where, ANY, None, _same, _same)
 cast = Cast("cast", np.asarray, ANY, _same)
 bitcast = Bitcast("bitcast", np.asarray, ANY)
 identity = Identity("identity", np.asarray, ANY, _same, adjoints=[_same])
