@@ -1,6 +1,7 @@
 """Following shadows through eager code, where a derivative is a series of small programs."""
 
 import enum
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 
@@ -63,7 +64,7 @@ class Inquiry:
         self,
         executable: Executable,
         inputs: Sequence[Source],
-        outputs: Sequence[Tensor],
+        outputs: Sequence[Tensor | None],
         origin: Origin | None,
         moves: Callable[[Source], bool],
     ) -> None:
@@ -81,8 +82,10 @@ class Inquiry:
             if key not in executable.derived:
                 executable.derived[key] = Executable(_shadow_graph(graph, *key))
             found = executable.derived[key](*map(read_if_variable, inputs), *known)
-        for y, shadow in zip(filter(has_shadow, outputs), found, strict=True):
-            self._keep(y, shadow)
+        shadowed = itertools.compress(outputs, map(has_shadow, graph.outputs))
+        for y, shadow in zip(shadowed, found, strict=True):
+            if y is not None:
+                self._keep(y, shadow)
 
     def _past(self, x: Source, moves: Callable[[Source], bool]) -> _Past:
         if x.serial in self._shadows:

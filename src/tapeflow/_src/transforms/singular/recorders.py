@@ -2,6 +2,7 @@
 
 import collections
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,7 +37,7 @@ class _Step(NamedTuple):
 
     executable: Executable
     arguments: Sequence[Source]
-    results: Sequence[Tensor]
+    results: Sequence[weakref.ref[Tensor]]  # They only matter while something else holds them.
     bytes: int
 
 
@@ -63,7 +64,8 @@ class Trail:
         if inquiry not in self._inquiries:
             self._inquiries.append(inquiry)
             for step in self._steps if inquiry.active else ():
-                inquiry.follow(step.executable, step.arguments, step.results, None, self.knows)
+                results = [result() for result in step.results]
+                inquiry.follow(step.executable, step.arguments, results, None, self.knows)
 
     def note(
         self, executable: Executable, arguments: Sequence[Source], results: Sequence[Tensor]
@@ -74,7 +76,7 @@ class Trail:
                 origin = backward_origin() or Origin("", *user_line())
                 inquiry.follow(executable, arguments, results, origin, self.knows)
         size = sum(map(_BYTES, arguments))
-        self._steps.append(_Step(executable, arguments, results, size))
+        self._steps.append(_Step(executable, arguments, list(map(weakref.ref, results)), size))
         self._bytes += size
         while len(self._steps) > _TRAIL_CALLS or self._bytes > _TRAIL_BYTES:
             self._bytes -= self._steps.popleft().bytes
