@@ -1,5 +1,6 @@
 """Branches and loops: values, variables, effects, unknown shapes and bad input."""
 
+import functools
 import signal
 import threading
 
@@ -208,6 +209,8 @@ def test_a_size_from_outside_keeps_a_loop_native():
 
     for n in (0, 2, 5):
         assert_array_equal(f(tf.ones([n])), np.full(n, n))
+    graph = trace_function(f, [tf.ones([5]).type]).graph
+    assert not graph.dynamic and "loop" in [node.primitive.name for node in graph.nodes]
 
 
 def test_a_broken_invariant_is_found_at_run_time():
@@ -294,7 +297,6 @@ def test_the_native_loop_agrees_with_the_reference():
     ("other", "error", "message"),
     [
         (lambda x: {"y": tf.cast(x, tf.int32)}, TypeError, r"\['y'\].*int32\[3\].*py:\d+.*tf.cast"),
-        (lambda x: {"y": x[:2]}, ValueError, r"\['y'\] is float64\[3\].*float64\[2\].*py:\d+"),
         (lambda x: {"y": None}, ValueError, r"\['y'\].*None"),
         (lambda x: {"z": x}, ValueError, "same structure"),
     ],
@@ -305,6 +307,42 @@ def test_branches_and_carries_must_agree(other, error, message):
         tf.function(lambda x: tf.cond(x[0] > 0, lambda: {"y": x}, lambda: other(x)))(x)
     with pytest.raises(error, match=message):
         tf.function(tf.while_loop)(lambda _: False, lambda s: [other(s["y"])], [{"y": x}])
+
+
+def test_a_carry_must_keep_its_shape():
+    with pytest.raises(ValueError, match=r"\['y'\] is float64\[3\].*float64\[2\].*py:\d+"):
+        tf.function(tf.while_loop)(lambda _: False, lambda s: [{"y": s["y"][:2]}], [{"y": X}])
+
+
+@pytest.mark.parametrize(("other", "shape"), [([3, 4], [None, 4]), ([2], None)])
+def test_a_branch_has_the_shape_that_its_arms_have_in_common(other, shape):
+    def f(flag, x):
+        return tf.cond(flag, lambda: tf.fill([2, 4], x), lambda: tf.fill(other, x * x))
+
+    traced, x = tf.function(f), tf.constant(3.0)
+    assert traced.get_concrete_function(tf.constant(True), x).output_shapes == tf.TensorShape(shape)
+    for flag, expected, slope in ((True, np.full([2, 4], 3), 1), (False, np.full(other, 9), 6)):
+        chosen = functools.partial(traced, tf.constant(flag))
+        assert_array_equal(chosen(x), expected.astype(np.float32), strict=True)
+        assert tf.func.grad(lambda x, g=chosen: tf.reduce_sum(g(x)))(x) == slope * expected.size
+
+
+@pytest.mark.parametrize("mode", [MODES["eager"], tf.function])
+def test_a_case_with_no_match_needs_a_default(mode):
+    pick = mode(lambda n: tf.case([(n == 1, lambda: n * 10), (n == 2, lambda: n * 20)]))
+    assert int(pick(tf.constant(2))) == 40
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no condition is true"):
+        pick(tf.constant(7))
+
+
+def test_a_python_int_has_no_dtype_in_an_eager_loop():
+    def body(i, total, seen):
+        assert ~(i > 5) and i.dtype == tf.int32
+        return i + 1, total + i, seen * 100_000 + int(i.numpy())
+
+    i, total, seen = tf.while_loop(lambda i, *_: i < 4, body, (0, tf.constant(0, tf.int64), 0))
+    assert (i.dtype, int(i), total.dtype, int(total)) == (tf.int32, 4, tf.int64, 6)
+    assert int(seen) == np.array(10_000_200_003).astype(np.int32)
 
 
 def test_other_bad_arguments():

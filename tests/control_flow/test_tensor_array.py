@@ -238,3 +238,55 @@ def test_a_hessian_through_a_growing_array_at_unknown_rank():
 
 def test_a_laplacian_through_a_growing_array():
     assert_allclose(tf.func.laplacian(last_term)(X[1]), np.trace(hessian_of_last_term(X[1])))
+
+
+@either_kind
+def test_the_gradient_goes_through_an_array_that_a_function_returned(grows):
+    @tf.function
+    def squares(x, count):
+        array = tf.TensorArray(x.dtype, 4, dynamic_size=grows)
+        for i in tf.range(count):
+            array = array.write(i, x[i] ** 2)
+        return array
+
+    def f(x):
+        array = squares(x, tf.constant(3))
+        return array.read(1) + array.write(3, x[0]).stack()[3]
+
+    assert_allclose(value_and_gradient(f)(tf.constant(X))[1], [[1, 1], 2 * X[1], [0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda: tf.TensorArray(tf.float32, 3).write(0, [2.0]),
+        lambda: tf.TensorArray(tf.float32, 2).write(0, [2.0, 3.0]),
+        lambda: tf.TensorArray(tf.float32, 1, dynamic_size=True).write(2, [2.0]),
+        lambda: tf.TensorArray(tf.float32, 3, infer_shape=False).write(1, [2.0]),
+    ],
+    ids=["size", "element shape", "growing", "free shapes"],
+)
+@pytest.mark.parametrize("construct", ["branch", "loop"])
+def test_arms_and_steps_may_give_different_arrays(other, construct):
+    def f(flag):
+        first = tf.TensorArray(tf.float32, 2).write(0, [1.0])
+        if construct == "branch":
+            array = tf.cond(flag, other, lambda: first)
+        else:
+            array = tf.while_loop(lambda go, _: go, lambda *_: (False, other()), (flag, first))[1]
+        return array.size(), array.stack()
+
+    traced = tf.function(f)
+    for flag in map(tf.constant, (False, True)):
+        for found, expected in zip(traced(flag), f(flag), strict=True):
+            assert_array_equal(found, expected, strict=True)
+
+
+@in_every_mode
+def test_free_shapes_with_empty_rows(mode):
+    def f(x):
+        array = tf.TensorArray(x.dtype, 4, infer_shape=False).unstack(x[:, :0])
+        return array.read(0), array.stack(), array.write(tf.shape(x)[1], x[0]).concat()
+
+    row, table, joined = mode(f)(tf.constant(X))
+    assert (row.shape, table.shape, joined.numpy().tolist()) == ([0], [4, 0], X[0].tolist())

@@ -120,7 +120,44 @@ def numbers(x):
     return x * tf.cast(sum(flags), x.dtype)
 
 
+class Recorder:
+    def __init__(self):
+        self.rows = []
+
+    def record(self, row):
+        self.rows.append(row)
+
+
+def by_a_method(x):
+    recorder = Recorder()
+    for row in x:
+        if row[0] > 0:
+            recorder.record(row * row)
+    return tf.stack(recorder.rows)
+
+
+def after_other_items(x):
+    rows = []
+    for row in x:
+        if row[0] > 0:
+            rows.append(row)
+    rows = [x[1], *rows]
+    for row in x:
+        rows.append(row * rows[-1])
+    return tf.stack(rows)
+
+
+def returned_early(x):
+    rows = []
+    for row in x:
+        rows.append(row)
+        if row[0] > 1:
+            return tf.stack(rows)
+    return x
+
+
 PROGRAMS = [
+    *(by_a_method, after_other_items, returned_early),
     *(stacked, concatenated, summed_while, filtered, rebound, recurrence, nested),
     *(through_containers, pairs, ragged, until_break, numbers),
 ]
@@ -200,8 +237,9 @@ def assign_last(rows):
         lambda rows: [2 * row for row in rows],
         lambda rows: list(zip(rows, rows, strict=True)),
         assign_last,
+        lambda rows: rows == [],
     ],
-    ids=["return", "pop", "comprehension", "zip", "assign"],
+    ids=["return", "pop", "comprehension", "zip", "assign", "compare"],
 )
 def test_what_needs_a_known_length_says_so(use):
     @tf.function

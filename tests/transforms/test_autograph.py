@@ -151,6 +151,32 @@ def walrus_and_exceptions(x, n):
     return x, left
 
 
+@program
+def branches_of_two_shapes(x, n):
+    if n > 1:
+        x = tf.concat([x, x * x], 0)
+    return x, x[0] if n > 2 else x
+
+
+@program
+def first_assigned_in_a_loop_at_changing_sizes(x, n):
+    for k in tf.range(n + 1):
+        prefix = x[:k] * x[0]
+    k = 0
+    while k <= n:
+        positions = tf.range(k)
+        k += 1
+    return prefix, positions
+
+
+@program  # noqa: RET503
+def only_return_in_a_loop(x, n):
+    while n >= 0:
+        x, n = x * x[1], n - 1
+        if n < 2:
+            return x
+
+
 def clipped(value):
     if value > 1:
         return value * 0.5
@@ -312,12 +338,6 @@ def two_dtypes(x):
     return y + 1
 
 
-def two_shapes(x):
-    if x > 0:
-        x = tf.stack([x, x])
-    return x
-
-
 def no_result(x):  # noqa: RET503
     if x > 0:
         return x
@@ -339,9 +359,13 @@ def starts_as_none(x):
 
 def leaking(x):
     found = {}
-    for i in tf.range(3):
-        found.update(last=tf.square(i))
+    tf.map_fn(lambda i: found.setdefault("first", tf.square(i)), tf.range(3))
     return found
+
+
+def never_returned(x):  # noqa: RET503
+    while x > 5:
+        return x
 
 
 def never_assigned(x):
@@ -364,12 +388,12 @@ def _positive(x):
     [
         (one_sided, ValueError, r"y is float32\[\] in the true branch but undefined"),
         (two_dtypes, TypeError, r"int32\[\] \(from cast at .*use tf.cast"),
-        (two_shapes, ValueError, r"'x'.* is float32\[2\] \(from stack at .*test_autograph.py:\d+"),
         (no_result, ValueError, "the return value is .* but None"),
         (growing, ValueError, r"'y'.*float32\[2\] \(from concat at .*shape_invariants"),
         (starts_as_none, ValueError, "y is None before a step"),
         (leaking, TypeError, "from square at .* leaked"),
         (never_assigned, tf.errors.InvalidArgumentError, "y is assigned only in a loop"),
+        (never_returned, tf.errors.InvalidArgumentError, "without reaching the `return`"),
         (generator, TypeError, "could not convert _positive, because it is a generator"),
     ],
 )

@@ -114,7 +114,8 @@ def _pending_branch(
         for per_arm in zip(*map(dependencies, arms), strict=True)
     ]
     effectful = any(arm.effectful for arm in arms)
-    return Pending(function, types, depends, static, effectful, name="a branch")
+    barrier = any(arm.has_barrier for arm in arms)
+    return Pending(function, types, depends, static, effectful, barrier=barrier, name="a branch")
 
 
 def _drive_branch(arms: Sequence[Executable], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
@@ -146,7 +147,15 @@ class _Loop:
         types = [_pending_result(a, b) for a, b in zip(types, body.output_types, strict=False)]
         types += [stack_type(t, length) for t in body.output_types[count:]]
         depends = loop_dependencies(body, self.signature)
-        return Pending(function, types, depends, static, body.effectful, name="a loop")
+        return Pending(
+            function,
+            types,
+            depends,
+            static,
+            body.effectful,
+            barrier=body.has_barrier,
+            name="a loop",
+        )
 
     def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
         carries, stacks, constants = self.signature.split(inputs)

@@ -29,7 +29,7 @@ def host_zeros(value_type: TensorType) -> np.ndarray:
     return np.full(value_type.dims, b"" if dtype is dtypes.string else 0, dtype.numpy)
 
 
-def unpack_items(items: Tensor) -> Sequence[Tensor | None]:
+def _unpack_items(items: Tensor) -> Sequence[Tensor | None]:
     """The items of an eager list, with None for each hole."""
     assert is_list(items.type)
     item = items.type.item
@@ -42,7 +42,7 @@ def to_host(value: Tensor) -> np.ndarray:
     """Like `to_numpy`, for lists too."""
     if not is_list(value.type):
         return to_numpy(value)
-    return HostList.of(None if x is None else to_host(x) for x in unpack_items(value))
+    return HostList.of(None if x is None else to_host(x) for x in _unpack_items(value))
 
 
 def from_host(array: np.ndarray, value_type: TensorType) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.control_flow.staging import stage_branch
+from tapeflow._src.deferred.barriers import refreshed
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
@@ -55,23 +56,31 @@ def _choose(index: Tensor, functions: Sequence[Thunk[Result]], names: Sequence[s
         return results[-1].tensors()
 
     traces = [trace_function(functools.partial(flat, function), []) for function in functions]
+    first, forms = results[0], results[0].forms
     for result, name in zip(results[1:], names[1:], strict=True):
-        places = f"in {names[0]}", f"in {name}"
-        results[0].check_agrees(result, "the result", places, "pad or reshape one of them")
+        forms = first.joined(forms, result, "the result", (f"in {names[0]}", f"in {name}"))
     written = list({id(v): v for traced in traces for v in traced.writes}.values())
     before = list(map(read_variable, written))
 
-    def arm(traced: Traced, captures: list[Tensor]) -> list[Tensor]:
+    def arm(traced: Traced, result: Flat, captures: list[Tensor]) -> list[Tensor]:
         outputs, count = replay(traced.graph, captures), sum(traced.present)
         new = dict(zip(map(id, traced.writes), outputs[count:], strict=True))
-        return outputs[:count] + [new.get(id(v), x) for v, x in zip(written, before, strict=True)]
+        parts = (
+            outputs[:count] if result.forms == forms else Flat(result.pack(outputs)).tensors(forms)
+        )
+        # A callback in this arm may assign what only other arms write.
+        kept = refreshed(written, before) if traced.graph.has_barrier else before
+        return parts + [new.get(id(v), x) for v, x in zip(written, kept, strict=True)]
 
-    arms = [functools.partial(arm, traced, traced.captured_values()) for traced in traces]
+    arms = [
+        functools.partial(arm, traced, result, traced.captured_values())
+        for traced, result in zip(traces, results, strict=True)
+    ]
     outputs = stage_branch(index, arms)
     for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         write_variable(variable, value)
     # A tf.Graph needs something to fetch, where the branches only have effects.
-    return active_trace().handle() if results[0].value is None else results[0].pack(outputs)
+    return active_trace().handle() if first.value is None else first.pack(outputs, forms)
 
 
 def cond(

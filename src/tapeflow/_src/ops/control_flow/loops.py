@@ -1,5 +1,6 @@
 """Loops that run while a condition holds, or along the first axis of tensors."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,15 +11,24 @@ from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Nest, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import write_variable
-from tapeflow._src.dispatch.tracing import trace_function
+from tapeflow._src.dispatch.tracing import trace_function, trace_step
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.branches import check_callable, predicate
-from tapeflow._src.ops.control_flow.carries import Flat, State, StructureError
+from tapeflow._src.ops.control_flow.carries import (
+    Flat,
+    State,
+    StructureError,
+    check_structure,
+    converted,
+)
+from tapeflow._src.ops.control_flow.counters import Counter, is_int32
+from tapeflow._src.ops.control_flow.forms import TensorForm
 from tapeflow._src.primitives.arithmetic import bitwise_and, less
 from tapeflow._src.primitives.elementwise import add, cast, redirect_gradient, stop_gradient
 from tapeflow._src.primitives.layout import zeros
@@ -39,7 +49,7 @@ def _stage(
 ) -> list[Tensor]:
     """Stages a loop whose step may use variables. Those that it assigns become carries."""
     count = len(carries)
-    traced = trace_function(
+    traced = trace_step(
         lambda *values: step(list(values[:count]), list(values[count:])),
         types + [item_type(x.type) for x in stacks],
     )
@@ -65,29 +75,60 @@ def _stage(
     return outputs[:count] + outputs[len(start) :]
 
 
+class _Widened(Exception):
+    """A step gave a value that its form does not hold, so the loop has to be staged again."""
+
+
 class _Carried:
     """The carries of a traced loop, which must keep their structure, dtypes and shapes."""
 
-    def __init__(
-        self, start: Flat, name: str, fix: str, shapes: Sequence[Dims | None] | None = None
-    ) -> None:
-        self.start = self.end = start
-        self.name, self.fix, self.types = name, fix, start.types(shapes)
+    def __init__(self, start: Flat, name: str, fix: str, invariants: Invariants) -> None:
+        self.start, self.name, self.fix = start, name, fix
+        self.forms = list(start.forms)
+        for i, dims in enumerate(_invariant_dims(start, invariants)):
+            if isinstance(leaf := start.leaves[i], Tensor):
+                self.forms[i] = TensorForm(TensorType(leaf.dtype, dims))
+        self._final_forms = self.forms
 
-    def advanced(self, before: object, after: object) -> list[Tensor]:
+    @property
+    def types(self) -> list[TensorType]:
+        return [t for form in self.forms for t in form.types()]
+
+    def tensors(self, flat: Flat) -> list[Tensor]:
+        parts = flat.tensors(self.forms)
+        return [with_shape(x, t.dims) for x, t in zip(parts, self.types, strict=True)]
+
+    def pack(self, tensors: Sequence[Tensor]) -> Any:
+        return self.start.pack(tensors, self.forms)
+
+    def advanced(self, before: Sequence[Tensor], after: object) -> list[Tensor]:
         """Checks what a step returned against what it was given."""
-        old = Flat(before)
-        self.end = Flat(after, old, f"{self.name} before and after a step of the loop")
-        old.check_agrees(self.end, self.name, _PLACES, self.fix)
-        return [with_shape(y, t.dims) for y, t in zip(self.end.tensors(), self.types, strict=True)]
+        old = Flat(self.pack(before))
+        new = Flat(after, old, f"{self.name} before and after a step of the loop")
+        joined = old.joined(self.forms, new, self.name, _PLACES)
+        old.check_shapes(new, self.name, _PLACES, self.fix)
+        held = [form.holds(other) for form, other in zip(self.forms, new.forms, strict=True)]
+        if not all(held):
+            self.forms = [
+                a if kept else b for a, b, kept in zip(self.forms, joined, held, strict=True)
+            ]
+            raise _Widened
+        self._final_forms = joined  # They know the shape of what the step wrote to an array.
+        return self.tensors(new)
 
     def final(self, tensors: Sequence[Tensor]) -> Any:
-        return self.start.pack(tensors, self.end.leaves)
+        return self.start.pack(tensors, self._final_forms)
 
 
-def _invariant_dims(start: Flat, invariants: Invariants) -> list[Dims | None] | None:
+def _until_stable(stage: Callable[[], State]) -> State:
+    while True:
+        with contextlib.suppress(_Widened):
+            return stage()
+
+
+def _invariant_dims(start: Flat, invariants: Invariants) -> list[Dims | None]:
     if invariants is None:
-        return None
+        return []
     given = nest.flatten(invariants)
     if len(given) != len(start.leaves):
         raise StructureError("shape_invariants must have a TensorShape for each loop variable")
@@ -126,31 +167,67 @@ def _stage_while(
     limit: Tensor | None,
 ) -> Any:
     fix = "keep its shape, or put None in shape_invariants for each size that changes"
-    state = _Carried(start, "loop_vars", fix, _invariant_dims(start, invariants))
+    state = _Carried(start, "loop_vars", fix, invariants)
     cond, body = with_autograph(cond), with_autograph(body)
-    holds = trace_function(
-        lambda *xs: with_shape(predicate(cond(*start.pack(xs))), ()), state.types
-    )
 
-    def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
-        return (
-            holds(*tensors) if limit is None else bitwise_and(less(steps, limit), holds(*tensors))
+    def stage() -> list[Tensor]:
+        holds = trace_function(
+            lambda *xs: with_shape(predicate(cond(*state.pack(xs))), ()), state.types
         )
 
-    def step(carries: list[Tensor], _: list[Tensor]) -> list[Tensor]:
-        before, steps = start.pack(carries[2:]), add(carries[1], 1)
-        after = state.advanced(before, _as_sequence(body(*start.pack(carries[2:])), before))
-        return [goes_on(steps, after), steps, *after]
+        def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+            result = holds(*tensors)
+            return result if limit is None else bitwise_and(less(steps, limit), result)
 
-    tensors = [with_shape(x, t.dims) for x, t in zip(start.tensors(), state.types, strict=True)]
-    carries = [goes_on(zeros(COUNT), tensors), zeros(COUNT), *tensors]
-    return state.final(_stage(step, carries, [_BOOL, COUNT, *state.types])[2:])
+        def step(carries: list[Tensor], _: list[Tensor]) -> list[Tensor]:
+            before, steps = carries[2:], add(carries[1], 1)
+            after = state.advanced(before, _as_sequence(body(*state.pack(before)), start.value))
+            return [goes_on(steps, after), steps, *after]
+
+        tensors = state.tensors(start)
+        carries = [goes_on(zeros(COUNT), tensors), zeros(COUNT), *tensors]
+        return _stage(step, carries, [_BOOL, COUNT, *state.types])
+
+    return state.final(_until_stable(stage)[2:])
+
+
+def _run_while(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., object],
+    loop_vars: Sequence[object],
+    limit: float,
+) -> Any:
+    """The eager loop. A Python int gets no dtype until it meets a tensor, or the loop ends."""
+
+    def carried(leaf: TensorLike, before: object = None) -> object:
+        if isinstance(leaf, int) and is_int32(leaf) and not isinstance(before, Tensor):
+            return Counter(leaf)
+        return converted(leaf, before)
+
+    leaves, structure = nest.split(loop_vars)
+    leaves = list(map(carried, leaves))
+    state = structure.unflatten(leaves)
+    while limit > 0 and predicate(cond(*state)):
+        result = _as_sequence(body(*state), state)
+        check_structure(state, result, "loop_vars before and after a step of the loop")
+        results, latest = nest.split(result)
+        leaves = list(map(carried, results, leaves))
+        state, limit = latest.unflatten(leaves), limit - 1
+    return structure.unflatten(map(converted, leaves))
 
 
 def without_gradient(value: State, back_prop: bool) -> State:
     if back_prop:
         return value
-    return nest.map_structure(lambda x: stop_gradient(x) if isinstance(x, Tensor) else x, value)
+
+    def stopped(leaf: object) -> object:
+        if isinstance(leaf, IndexedSlices):
+            return IndexedSlices(
+                stop_gradient(to_tensor(leaf.values)), leaf.indices, leaf.dense_shape
+            )
+        return stop_gradient(leaf) if isinstance(leaf, Tensor) else leaf
+
+    return nest.map_structure(stopped, value)
 
 
 def _iteration_limit(maximum_iterations: TensorLike | None) -> Tensor | None:
@@ -181,6 +258,8 @@ def while_loop(
     must keep its structure, dtype and shape, except for the sizes that are None in
     `shape_invariants`.
 
+    Eagerly, a Python int among them takes the dtype of the tensors that it meets.
+
     Args:
         cond: Takes the loop variables, and returns a scalar.
         body: Takes the loop variables, and returns their next values. A single one may come bare.
@@ -207,15 +286,19 @@ def while_loop(
         raise TypeError(f"loop_vars must be a list or a tuple, not a {type(loop_vars).__name__}")
     if parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be positive, not {parallel_iterations}")
-    start, limit = Flat(loop_vars), _iteration_limit(maximum_iterations)
+    limit = _iteration_limit(maximum_iterations)
     if current_trace():
-        return without_gradient(_stage_while(cond, body, start, shape_invariants, limit), back_prop)
-    state, remaining = start, float("inf") if limit is None else int(limit)
-    while remaining > 0 and predicate(cond(*state.value)):
-        result = _as_sequence(body(*state.value), state.value)
-        state = Flat(result, state, "loop_vars before and after a step of the loop")
-        remaining -= 1
-    return without_gradient(start.structure.unflatten(state.leaves), back_prop)
+        result = _stage_while(cond, body, Flat(loop_vars), shape_invariants, limit)
+    else:
+        result = _run_while(cond, body, loop_vars, float("inf") if limit is None else int(limit))
+    return without_gradient(result, back_prop)
+
+
+def _row(value: object, like: Flat | None = None) -> Flat:
+    """What a step gives to be stacked, which an IndexedSlices can only be as a tensor."""
+    leaves, structure = nest.split(value)
+    dense = [to_tensor(x) if isinstance(x, IndexedSlices) else x for x in leaves]
+    return Flat(structure.unflatten(dense), like, "the results of all steps")
 
 
 def sweep(
@@ -223,6 +306,7 @@ def sweep(
     start: State,
     elems: Nest[TensorLike],
     reverse: bool = False,
+    invariants: Invariants = None,
 ) -> tuple[State, Any]:
     """Runs `state, row = function(state, element)` along the first axis of the nest `elems`.
 
@@ -234,17 +318,21 @@ def sweep(
         raise ValueError("elems must hold at least one tensor")
     if current_trace() is None and (length := common_length(stacks)):
         return _sweep_eagerly(function, first, stacks, structure, range(length), reverse)
-    state = _Carried(first, "the accumulator", "give the initializer the shape that fn returns")
+    fix = "give the initializer the shape that fn returns"
+    state = _Carried(first, "the accumulator", fix, invariants)
     rows: list[Flat] = []
 
     def step(carries: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
-        after, row = function(first.pack(carries[1:]), structure.unflatten(slices))
-        rows.append(Flat(row))
-        return [carries[0], *state.advanced(first.pack(carries[1:]), after), *rows[0].tensors()]
+        after, row = function(state.pack(carries[1:]), structure.unflatten(slices))
+        rows[:] = [_row(row)]
+        return [carries[0], *state.advanced(carries[1:], after), *rows[0].tensors()]
 
-    carries, types = [zeros(COUNT), *first.tensors()], [COUNT, *state.types]
-    outputs = _stage(step, carries, types, stacks, reverse)
-    return state.final(outputs[1 : len(carries)]), rows[0].pack(outputs[len(carries) :])
+    def stage() -> list[Tensor]:
+        carries = [zeros(COUNT), *state.tensors(first)]
+        return _stage(step, carries, [COUNT, *state.types], stacks, reverse)
+
+    outputs = _until_stable(stage)[1:]
+    return state.final(outputs), rows[0].pack(outputs[len(state.types) :])
 
 
 def _sweep_eagerly(
@@ -259,6 +347,6 @@ def _sweep_eagerly(
     for position in reversed(positions) if reverse else positions:
         after, row = function(state.value, structure.unflatten([x[position] for x in stacks]))
         state = Flat(after, state, "the accumulator before and after a step")
-        rows.append(Flat(row, rows[0] if rows else None, "the results of all steps"))
+        rows.append(_row(row, rows[0] if rows else None))
     columns = zip(*(row.tensors() for row in (rows[::-1] if reverse else rows)), strict=True)
     return state.value, rows[0].pack([stack_items(items, items[0].type) for items in columns])

@@ -13,7 +13,7 @@ from tapeflow._src.deferred.pending import zeros_like
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN
-from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds, is_unwritten
 from tapeflow._src.ops.array.shapes import concat, shape, stack
 from tapeflow._src.primitives.arithmetic import less, maximum
 from tapeflow._src.primitives.elementwise import add, select
@@ -73,7 +73,7 @@ class Listed:
 
 
 @dataclasses.dataclass(frozen=True)
-class Form:
+class Packing:
     """What decides the tensors that a packed store is made of."""
 
     grows: bool
@@ -88,29 +88,29 @@ class Form:
 class Packed:
     """A stack of the IR, which takes run-time positions and passes through loops and branches."""
 
-    form: Form
+    packing: Packing
     items: Tensor
     count: Tensor | None  # A table knows its own length.
     length: int  # The size, or UNKNOWN.
 
     @classmethod
-    def empty(cls, form: Form, size: int | Tensor, element: TensorType) -> "Packed":
+    def empty(cls, packing: Packing, size: int | Tensor, element: TensorType) -> "Packed":
         count = to_tensor(size, dtypes.int64)
-        length = size if isinstance(size, int) and not form.grows else UNKNOWN
-        if form.is_table:
-            return cls(form, elements.empty_table(element, count), None, length)
-        return cls(form, elements.empty_list(element), count, length)
+        length = size if isinstance(size, int) and not packing.grows else UNKNOWN
+        if packing.is_table:
+            return cls(packing, elements.empty_table(element, count), None, length)
+        return cls(packing, elements.empty_list(element), count, length)
 
     @classmethod
-    def of_rows(cls, form: Form, table: Tensor) -> "Packed":
-        length = table.dims[0] if table.dims and not form.grows else UNKNOWN
-        if form.is_table:
-            return cls(form, table, None, length)
-        return cls(form, elements.list_of_rows(table), shape(table, dtypes.int64)[0], length)
+    def of_rows(cls, packing: Packing, table: Tensor) -> "Packed":
+        length = table.dims[0] if table.dims and not packing.grows else UNKNOWN
+        if packing.is_table:
+            return cls(packing, table, None, length)
+        return cls(packing, elements.list_of_rows(table), shape(table, dtypes.int64)[0], length)
 
     @classmethod
-    def from_parts(cls, form: Form, parts: Sequence[Tensor], length: int) -> "Packed":
-        return cls(form, parts[0], None if form.is_table else parts[1], length)
+    def from_parts(cls, packing: Packing, parts: Sequence[Tensor], length: int) -> "Packed":
+        return cls(packing, parts[0], None if packing.is_table else parts[1], length)
 
     def parts(self) -> list[Tensor]:
         return [self.items] if self.count is None else [self.items, self.count]
@@ -119,6 +119,15 @@ class Packed:
         if self.length is not UNKNOWN:
             return self.length
         return elements.room(self.items) if self.count is None else self.count
+
+    def unpacked(self, element: TensorType) -> list[Tensor | None]:
+        """The elements of an eager store, by ops that recorders see."""
+        count = int(self.size())
+        if is_unwritten(self.items.type):
+            return [None] * count
+        if holds(self.items.type, Contents.MIXED):
+            return [self.read(index, element) for index in range(count)]
+        return list(self.stack(element))
 
     def _inside(self, position: Tensor) -> Tensor:
         """A list reads as zeros past its end, but refuses a negative position."""
@@ -129,11 +138,11 @@ class Packed:
 
     def write(self, index: int | Tensor, x: Tensor, element: TensorType) -> "Packed":
         position, count = to_tensor(index, dtypes.int64), self.count
-        if self.form.grows:
+        if self.packing.grows:
             count = maximum(self.size(), add(position, 1))
         else:
             position = self._inside(position)
-        items = elements.write(self.items, position, x, element, self.form.uniform)
+        items = elements.write(self.items, position, x, element, self.packing.uniform)
         return dataclasses.replace(self, items=items, count=count)
 
     def append(self, x: Tensor, element: TensorType) -> "Packed":
@@ -149,13 +158,13 @@ class Packed:
         return elements.concat(self.items, to_tensor(self.size(), dtypes.int64), element)
 
 
-def part_types(form: Form, element: TensorType, length: int) -> list[TensorType]:
+def part_types(packing: Packing, element: TensorType, length: int) -> list[TensorType]:
     """Types that cover the parts of a packed store, whatever is written to it."""
-    if not element.concrete or (form.is_table and length is UNKNOWN):
+    if not element.concrete or (packing.is_table and length is UNKNOWN):
         items: TensorType = elements.pending_type(element)
     else:
-        items = stack_type(element, length if form.is_table else None)
-    return [items] if form.is_table else [items, COUNT]
+        items = stack_type(element, length if packing.is_table else None)
+    return [items] if packing.is_table else [items, COUNT]
 
 
 class PickledTable:

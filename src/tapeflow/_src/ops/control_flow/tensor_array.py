@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,20 +15,19 @@ from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Symbol
-from tapeflow._src.ir.host_lists import unpack_items
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.shapes import TensorShape, dims_of
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
+from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_unwritten
 from tapeflow._src.ops.array import shapes
 from tapeflow._src.ops.array.indexing import gather
-from tapeflow._src.ops.control_flow.carries import Composite
+from tapeflow._src.ops.control_flow.forms import Composite, Form, Leaf
 from tapeflow._src.ops.control_flow.loops import sweep
 from tapeflow._src.ops.control_flow.stores import (
-    Form,
     Listed,
     Packed,
+    Packing,
     PickledRagged,
     PickledTable,
     part_types,
@@ -79,6 +79,9 @@ class TensorArray(Composite):
         [1, 2, 0, 0, 5, 6]
     """
 
+    # Tells an array that was written at an unknown rank from one that was never written.
+    _has_unknown_rank = False
+
     def __init__(
         self,
         dtype: DTypeLike,
@@ -103,7 +106,7 @@ class TensorArray(Composite):
         self._store: Listed | Packed = (
             Listed([None] * count, self.dynamic_size)
             if isinstance(count, int)
-            else Packed.empty(self._form, count, self._element)
+            else Packed.empty(self._packing, count, self._element)
         )
 
     @property
@@ -121,8 +124,8 @@ class TensorArray(Composite):
         return UNKNOWN if self.dynamic_size else self._store.length
 
     @property
-    def _form(self) -> Form:
-        return Form(self.dynamic_size, uniform=self._infers_shape or self._element.concrete)
+    def _packing(self) -> Packing:
+        return Packing(self.dynamic_size, uniform=self._infers_shape or self._element.concrete)
 
     def _packed(self) -> Packed:
         """The store in a form that takes run-time positions."""
@@ -130,9 +133,9 @@ class TensorArray(Composite):
         if isinstance(store, Packed):
             return store
         written = {i: x for i, x in enumerate(store.items) if x is not None}
-        if written and self._form.uniform:
-            return Packed.of_rows(self._form, store.stack(element))
-        packed = Packed.empty(self._form, store.size(), element)
+        if written and self._packing.uniform:
+            return Packed.of_rows(self._packing, store.stack(element))
+        packed = Packed.empty(self._packing, store.size(), element)
         for index, x in written.items():
             packed = packed.write(index, x, element)
         return packed
@@ -140,15 +143,13 @@ class TensorArray(Composite):
     def _listed(self) -> Listed | None:
         """The store as a Python list, if it is one or its elements are at hand."""
         if isinstance(self._store, Packed) and current_trace() is None:  # A function's result.
-            items, count = self._store.items, int(self.size())
-            found = unpack_items(items) if is_list(items.type) else list(items)
-            self._store = Listed([*found, *[None] * (count - len(found))], self.dynamic_size)
+            self._store = Listed(self._store.unpacked(self._element), self.dynamic_size)
         return self._store if isinstance(self._store, Listed) else None
 
     def _changed(self, store: Listed | Packed, dims: Dims | None) -> "TensorArray":
         # Eagerly, as in TensorFlow, the array itself changes.
         array = copy.copy(self) if current_trace() or not isinstance(store, Listed) else self
-        array._store, array._dims = store, dims
+        array._store, array._dims, array._has_unknown_rank = store, dims, dims is None
         return array
 
     def _converted(self, value: TensorLike) -> Tensor:
@@ -265,7 +266,9 @@ class TensorArray(Composite):
         if not self.dynamic_size and UNKNOWN not in (count, room) and count > room:
             raise ShapeError(f"cannot unstack {count} slices into a TensorArray of size {room}")
         store = (
-            Packed.of_rows(self._form, x) if current_trace() else Listed(list(x), self.dynamic_size)
+            Packed.of_rows(self._packing, x)
+            if current_trace()
+            else Listed(list(x), self.dynamic_size)
         )
         return self._changed(store, self._dims_with(x.dims and x.dims[1:]))
 
@@ -343,18 +346,20 @@ class TensorArray(Composite):
     def _count(self) -> Tensor:
         return to_tensor(self._store.size(), dtypes.int64)
 
-    def parts(self) -> list[Tensor]:
-        return self._packed().parts()
-
-    def part_types(self) -> list[TensorType]:
-        return part_types(self._form, self._element, self._length)
-
-    def with_parts(self, parts: Sequence[Tensor]) -> "TensorArray":
-        store = Packed.from_parts(self._form, parts, self._length)
-        return self._changed(
-            store,
-            self._dims_with(item_type(parts[0].type).dims) if self._infers_shape else self._dims,
+    def _tensors(self) -> list[Tensor]:
+        store = self._store
+        return (
+            store.parts()
+            if isinstance(store, Packed)
+            else [x for x in store.items if x is not None]
         )
+
+    def _carried_form(self) -> "_ArrayForm":
+        return _ArrayForm(self._layout, self._has_unknown_rank)
+
+    @property
+    def _layout(self) -> "_Layout":
+        return _Layout(self.dtype, self.dynamic_size, self._infers_shape, self._dims, self._length)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_store": self._listed() or self._store}
@@ -377,16 +382,15 @@ class TensorArray(Composite):
         items = self._store.items if isinstance(self._store, Listed) else ()
         traced = any(type(x) is Symbol for x in items)
         with contextlib.nullcontext() if traced or not current_trace() else eagerly():
-            parts = self.parts()
-        return parts, _Layout(
-            self.dtype, self.dynamic_size, self._infers_shape, self._dims, self._length
-        )
+            parts = self._packed().parts()
+        return parts, self._layout
 
     @classmethod
     def _put_together(cls, static: "_Layout", parts: Sequence[Tensor]) -> "TensorArray":
         array = cls(static.dtype, 0, static.grows, infer_shape=static.infers_shape)
         array._dims = static.dims
-        array._store = Packed.from_parts(array._form, parts, static.length)
+        array._has_unknown_rank = static.dims is None and not is_unwritten(parts[0].type)
+        array._store = Packed.from_parts(array._packing, parts, static.length)
         return array
 
 
@@ -398,3 +402,60 @@ class _Layout(NamedTuple):
     infers_shape: bool
     dims: Dims | None
     length: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _ArrayForm:
+    """How a TensorArray passes through a loop or a branch."""
+
+    layout: _Layout
+    has_unknown_rank: bool
+
+    @property
+    def _element(self) -> TensorType:
+        return TensorType(self.layout.dtype, self.layout.dims)
+
+    @property
+    def _packing(self) -> Packing:
+        return Packing(self.layout.grows, self.layout.infers_shape or self._element.concrete)
+
+    @property
+    def _is_blank(self) -> bool:
+        """Whether the array has no elements yet, and will take the shape of its first."""
+        return self.layout.infers_shape and self.layout.dims is None and not self.has_unknown_rank
+
+    def types(self) -> list[TensorType]:
+        return part_types(self._packing, self._element, self.layout.length)
+
+    def parts(self, leaf: Leaf) -> list[Tensor]:
+        assert isinstance(leaf, TensorArray)
+        packed = leaf._packed()
+        if packed.packing.is_table and not self._packing.is_table:
+            packed = Packed.of_rows(self._packing, packed.stack(leaf._element))
+        return packed.parts()
+
+    def whole(self, parts: Sequence[Tensor]) -> TensorArray:
+        array = TensorArray._put_together(self.layout, parts)
+        array._has_unknown_rank = self.has_unknown_rank
+        if self.layout.infers_shape:
+            array._dims = array._dims_with(item_type(parts[0].type).dims)
+        return array
+
+    def joined(self, other: Form) -> Form | None:
+        if not isinstance(other, _ArrayForm):
+            return None
+        a, b = self.layout, other.layout
+        shapes = [form.layout.dims for form in (self, other) if not form._is_blank]
+        dims = functools.reduce(sizes.common_dims, shapes) if shapes else None
+        length = a.length if a.length == b.length else UNKNOWN
+        layout = _Layout(
+            a.dtype, a.grows or b.grows, a.infers_shape and b.infers_shape, dims, length
+        )
+        return _ArrayForm(layout, bool(shapes) and dims is None)
+
+    def holds(self, other: Form) -> bool:
+        joined = self.joined(other)
+        if not isinstance(joined, _ArrayForm):
+            return False
+        dims = None if self._is_blank else joined.layout.dims
+        return joined.layout._replace(dims=dims) == self.layout and joined._packing == self._packing

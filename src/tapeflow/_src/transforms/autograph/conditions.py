@@ -15,16 +15,15 @@ from tapeflow._src.ops.control_flow.carries import StructureError, converted
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.jumps import FLAG, RESULT, RETURNED
-from tapeflow._src.transforms.autograph.places import MISSING
-from tapeflow._src.transforms.autograph.state import (
-    Outcome,
-    State,
-    Statement,
+from tapeflow._src.transforms.autograph.outcomes import Outcome
+from tapeflow._src.transforms.autograph.places import MISSING, same
+from tapeflow._src.transforms.autograph.state import VALUE, State, Statement, run_traced
+from tapeflow._src.transforms.autograph.values import (
     Values,
+    agree,
     can_vary,
     described,
     labelled,
-    run_traced,
     title,
 )
 from tapeflow._src.util import nest
@@ -48,10 +47,6 @@ def truth(value: object) -> bool | Tensor:
     return with_shape(predicate(value), ()) if is_traced(value) else bool(value)
 
 
-def _same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
-
-
 def _disagreement(name: str, a: object, b: object) -> StructureError:
     return StructureError(
         f"{title(name)} is {described(a)} in the true branch but {described(b)} in the false "
@@ -73,7 +68,7 @@ def _merge(
             raise _disagreement(name, a, b)
         forms[name] = left, structure
         for label, x in left.items():
-            if not _same(x, y := right[label]):
+            if not same(x, y := right[label]):
                 if not (can_vary(x) and can_vary(y)):
                     raise _disagreement(name, a, b)
                 varying[0][label], varying[1][label] = x, y
@@ -106,37 +101,47 @@ def _is_unused(name: str, mine: Values, other: Values, state: State) -> bool:
     return mine.get(RETURNED) is True and _form(mine[name]) != _form(other[name])
 
 
-def if_(test: object, then: Thunk, otherwise: Thunk, describe: Callable[[], Statement]) -> None:
-    if is_traced(test := as_condition(test)):
-        run_traced(describe(), functools.partial(_stage_if, truth(test), then, otherwise))
-    else:
-        (then if test else otherwise)()
+def if_(test: object, then: Thunk, otherwise: Thunk, describe: Callable[[], Statement]) -> object:
+    if not is_traced(test := as_condition(test)):
+        return then() if test else otherwise()
+    stage = functools.partial(stage_if, truth(test), then, otherwise)
+    return run_traced(describe(), [then, otherwise], stage)
 
 
-def _stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -> None:
-    start = state.read()
+def choose(test: object, then: Thunk, otherwise: Thunk) -> object:
+    return if_(test, then, otherwise, Statement)
+
+
+def _may_differ_in_length(a: object, b: object) -> bool:
+    if not (isinstance(a, list) and isinstance(b, list)):
+        return False
+    return len(a) != len(b) or lists.is_open(a) or lists.is_open(b)
+
+
+def stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -> object:
+    """Stages a choice between two blocks, and returns what the chosen one does."""
+    start = {name: place.get() for name, place in state.places.items()}
     arms = state.outcome(then), state.outcome(otherwise)
-    left, right = (arm.values for arm in arms)
+    left, right = (arm.objects for arm in arms)
+    settled = {name: value for name, value in left.items() if value is right[name]}
     pairs = {}
-    for name in state.needed:
-        a, b = left[name], right[name]
+    for name in sorted({VALUE, *state.needed, *state.optional} - settled.keys()):
+        a, b = arms[0].value(name), arms[1].value(name)
         if b is not MISSING and _is_unused(name, left, right, state):
             a = arms[1].stand_in(name)
         elif a is not MISSING and _is_unused(name, right, left, state):
             b = arms[0].stand_in(name)
-        if isinstance(a, list) and isinstance(b, list) and len(a) != len(b):
-            state.lists.check_rebound(name, start[name], [a, b])
-        pairs[name] = a, b
-    untouched = {name: value for name, value in left.items() if value is right[name]}
-    state.finish(untouched | _merge(test, arms, pairs))
-
-
-def choose(test: object, then: Thunk, otherwise: Thunk) -> object:
-    if not is_traced(test := as_condition(test)):
-        return then() if test else otherwise()
-    test, name = truth(test), "the value"
-    arms = Outcome(lambda: {name: then()}), Outcome(lambda: {name: otherwise()})
-    return _merge(test, arms, {name: (arms[0].values[name], arms[1].values[name])})[name]
+        if name in state.needed and _may_differ_in_length(a, b):
+            state.growth.check_rebound(name, start[name], [a, b])
+        is_usable = name not in arms[0].stale | arms[1].stale
+        if name == VALUE or name in state.needed or (is_usable and agree(a, b)):
+            pairs[name] = a, b
+        else:
+            settled[name] = state.undecided(name, [b, a] if right[name] is start[name] else [a, b])
+    settled |= _merge(test, arms, pairs)
+    value = settled.pop(VALUE)
+    state.finish(settled)
+    return value
 
 
 def _logical(first: object, second: Thunk, decides: bool) -> object:
@@ -169,6 +174,15 @@ def compare(left: object, *links: tuple[Callable[[object, object], object], Thun
     (test, operand), rest = links[0], links[1:]
     right = operand()
     return and_(test(left, right), lambda: compare(right, *rest)) if rest else test(left, right)
+
+
+def result_of_loops(returned: object, result: Thunk) -> object:
+    """What a function gives whose loops may return, and which has no `return` at its end."""
+    if not is_traced(returned):
+        return result() if returned else None
+    if (value := result()) is not None:
+        check(to_tensor(returned), "the function ended without reaching the `return` in its loop")
+    return value
 
 
 def holds(test: object, message: str) -> object:

@@ -4,8 +4,6 @@ import __future__
 
 import ast
 import functools
-import os
-import sysconfig
 import types
 import weakref
 from types import CellType, CodeType, FunctionType, MethodType
@@ -13,10 +11,12 @@ from typing import Any
 
 from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
-from tapeflow._src.transforms.autograph import conditions, lists, loops, places, state
+from tapeflow._src.transforms.autograph import calls, conditions, lists, loops, places, state
+from tapeflow._src.transforms.autograph.jumps import RUNTIME
+from tapeflow._src.transforms.autograph.libraries import is_library
 from tapeflow._src.transforms.autograph.list_calls import taking_lists
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
-from tapeflow._src.transforms.autograph.rewrite import RUNTIME, rewrite
+from tapeflow._src.transforms.autograph.rewrite import rewrite
 from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
 
 # For each code object, by id: its converted code or the reason why it has none, and a watcher.
@@ -25,12 +25,16 @@ _converted: dict[int, tuple[CodeType | str, weakref.ref[CodeType]]] = {}
 
 def convert(function: Function) -> Function:
     """A callable that does the same, and whose control flow may depend on traced tensors."""
+    return calls.as_outermost(_callable(function))
+
+
+def _callable(function: Function) -> Function:
     if type(function) is FunctionType:
         return _function(function)
     if type(function) is MethodType:
-        return MethodType(convert(function.__func__), function.__self__)
+        return MethodType(_callable(function.__func__), function.__self__)
     if type(function) is functools.partial:
-        return functools.partial(convert(function.func), *function.args, **function.keywords)
+        return functools.partial(_callable(function.func), *function.args, **function.keywords)
     classes = type(function).__mro__
     call = next((vars(c)["__call__"] for c in classes if "__call__" in vars(c)), None)
     return MethodType(_function(call), function) if type(call) is FunctionType else function
@@ -44,7 +48,7 @@ def _callee(function: Function) -> Function:
         return overload
     if type(function) is Dispatcher:
         return function
-    return OVERLOADS.get(id(function)) or convert(function)
+    return OVERLOADS.get(id(function)) or _callable(function)
 
 
 def _function(function: FunctionType) -> FunctionType:
@@ -71,23 +75,6 @@ def _remember(code: CodeType, result: CodeType | str) -> None:
     _converted[key] = result, weakref.ref(code, lambda _: forget(key, None))
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return "<frozen ", *(paths[name] + os.sep for name in ("stdlib", "purelib", "platlib"))
-
-
-def _is_library(code: CodeType, namespace: dict[str, object]) -> bool:
-    """Whether code was installed, and its module makes no use of tapeflow."""
-    file = code.co_filename
-    if not file.startswith(_library_folders()) and "site-packages" not in file:
-        return False
-    kinds = types.ModuleType, FunctionType, Dispatcher, type
-    found = [value for value in list(namespace.values()) if issubclass(type(value), kinds)]
-    homes = (x.__name__ if isinstance(x, types.ModuleType) else x.__module__ for x in found)
-    return not any(str(home).startswith("tapeflow") for home in homes)
-
-
 def _class_name(code: CodeType) -> str:
     """The innermost class around a function, which Python mangles its private names with."""
     path = code.co_qualname.split(".")
@@ -96,7 +83,7 @@ def _class_name(code: CodeType) -> str:
 
 
 def _compiled(code: CodeType, namespace: dict[str, object]) -> CodeType:
-    if _is_library(code, namespace):
+    if is_library(code.co_filename, namespace):
         raise Unconvertible("it belongs to a library that does not import tapeflow")
     definition, class_name = definition_of(code, namespace), _class_name(code)
     rewrite(definition, class_name)
@@ -144,5 +131,6 @@ _CALLS: list[Function] = [
     *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
     *(state.Statement, places.Attribute, places.Item, lists.subscripted, lists.unrolled),
+    *(conditions.result_of_loops, calls.note_assigned),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))

@@ -1,23 +1,16 @@
-"""Finding the lists that a traced statement appends to, and carrying them through it.
-
-The statement is traced as if no list grew. If one does, that trace is dropped, and the statement
-is traced again with the list's items in TensorArrays.
-"""
+"""Carrying the lists that a traced statement appends to, with their items in TensorArrays."""
 
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-import numpy as np
-
-from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.convert import default_dtype
 from tapeflow._src.ir.graph import Symbol
-from tapeflow._src.ir.types import Tensor, TensorType, common_type
+from tapeflow._src.ir.types import TensorType, common_type
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.lists import Appended, Item
 from tapeflow._src.transforms.autograph.places import Attribute
+from tapeflow._src.transforms.autograph.values import is_stale, plain_type
 from tapeflow._src.util import nest
 
 # Up to this many items, a list whose length is known gets real ones. Each costs a node.
@@ -25,37 +18,20 @@ _UNROLL_LIMIT = 128
 
 
 class Retrace(Exception):
-    """The statement has to be traced again, with what was just learned of its lists."""
+    """The statement has to be traced again, with what was just learned of what it changes."""
 
 
-def lists_in(label: str, value: object, seen: set[int]) -> Iterator[tuple[str, list[Item]]]:
-    """The lists in nested containers, with labels for messages."""
-    if not isinstance(value, list | tuple | dict) or id(value) in seen:
-        return
-    seen.add(id(value))
+def lists_in(label: str, value: object) -> Iterator[tuple[str, list[Item]]]:
+    """The outermost lists in nested tuples and dicts, with labels for messages."""
     if isinstance(value, list):
         yield label, value
-    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-        if isinstance(inner, list | tuple | dict):
-            yield from lists_in(f"{label}[{key!r}]", inner, seen)
+    elif isinstance(value, tuple | dict):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from lists_in(f"{label}[{key!r}]", inner)
 
 
 def holds_traced(items: Sequence[Item]) -> bool:
     return any(isinstance(leaf, Symbol | Appended) for leaf in nest.flatten(list(items)))
-
-
-def _leaf_type(leaf: object) -> TensorType | None:
-    if isinstance(leaf, Tensor | VariableBase):
-        return leaf.type
-    if isinstance(leaf, int | float | complex | np.ndarray | np.generic):
-        return TensorType(default_dtype(leaf), np.asarray(leaf).shape)
-    return None
-
-
-def is_stale(items: Sequence[Item]) -> bool:
-    """Whether a list holds what an earlier trace left in it."""
-    leaves = (x.count if isinstance(x, Appended) else x for x in nest.flatten(list(items)))
-    return any(isinstance(x, Symbol) and not x.trace.open for x in leaves)
 
 
 @dataclasses.dataclass
@@ -72,7 +48,7 @@ class ItemType:
         # Tensors come first, since Python's numbers take their dtype.
         for item in sorted(items, key=lambda item: not holds_traced([item])):
             leaves, structure = nest.split(item)
-            types = list(map(_leaf_type, leaves))
+            types = [None if isinstance(x, str | bytes) else plain_type(x) for x in leaves]
             if isinstance(item, Appended):
                 structure, types = item.structure, list(item.elements)
             elements = [t for t in types if t is not None]
@@ -121,8 +97,6 @@ class GrowingList:
 
     def _as_one_run(self, items: Sequence[Item]) -> Appended:
         found = lists.pieces(items)
-        if Appended in map(type, found[1:]):
-            lists.refuse("put other items before those of")
         if found and isinstance(found[0], Appended):
             return found[0].extended(found[1:])
         return Appended.empty(self.item_type.structure, self.item_type.elements).extended(found)
@@ -134,33 +108,28 @@ class GrowingList:
             self.items[:] = lists.unrolled(self.items)
 
 
-class ListWatcher:
-    """Watches the lists that a statement can reach, and keeps a place for each one that grows.
+class Growth:
+    """The lists that a statement appends to, by name."""
 
-    `roots` are the values that it reads, by label. Those in `own` are the function's own variables.
-    To any other list only tensors count as appended: a number there is an effect of tracing.
-    """
-
-    def __init__(self, roots: Mapping[str, object], own: Collection[str]) -> None:
-        self._roots, self._own = roots, own
-        self._before = {id(items): (items, tuple(items)) for _, _, items in self._reachable()}
-        self._is_first_trace = True
+    def __init__(self) -> None:
         self.growing: dict[str, GrowingList] = {}
-        self.places: list[GrowingList] = []  # Those of the trace that is under way.
-        for _, label, items in self._reachable():
-            if lists.is_open(items):
-                self._watch(label, items, items)
+        self._places: list[GrowingList] = []  # Those of the trace that is under way.
+        self._rebound: set[str] = set()  # The names that are given longer lists than they had.
 
-    def _reachable(self) -> Iterator[tuple[str, str, list[Item]]]:
-        seen: set[int] = set()
-        for root, value in self._roots.items():
-            yield from ((root, *found) for found in lists_in(root, value, seen))
+    def has(self, items: object) -> bool:
+        return any(x.items is items for x in self.growing.values())
 
-    def _watch(self, label: str, items: list[Item], grown: Sequence[Item]) -> bool:
-        before = self._before.setdefault(id(items), (items, ()))[1]
-        item_type = None if is_stale(before) else ItemType.of([*before, *grown])
+    @staticmethod
+    def can_hold(items: Sequence[Item]) -> bool:
+        return ItemType.of(items) is not None
+
+    def watch(
+        self, name: str, items: list[Item], before: Sequence[Item], grown: Sequence[Item]
+    ) -> bool:
+        """Gives a list a place, unless a graph cannot hold its items."""
+        item_type = None if is_stale(list(before)) else ItemType.of([*before, *grown])
         if item_type:
-            self.growing[label] = GrowingList(items, before, item_type)
+            self.growing[name] = GrowingList(items, before, item_type)
         return item_type is not None
 
     def take_over(
@@ -171,38 +140,30 @@ class ListWatcher:
         `xs = xs + [x]` must leave the list that `xs` named as it was, but `xs += [x]` must not.
         """
         places = {}
-        for label, place in self.growing.items():
-            holder = assigned.get(label)
-            items = place.items if holder is None or label in in_place else list(place.items)
-            places[label] = dataclasses.replace(place, items=items, holder=holder)
+        for name, place in self.growing.items():
+            holder = assigned.get(name)
+            is_copied = name in self._rebound and name not in in_place
+            items = list(place.items) if is_copied else place.items
+            places[name] = dataclasses.replace(place, items=items, holder=holder)
             if holder:
                 holder.set(items)
-        self.places = list(places.values())
+        self._places = list(places.values())
         return places
-
-    def check(self) -> None:
-        """Raises Retrace if a list has grown that has no place yet."""
-        watched, found = {id(x.items) for x in (*self.growing.values(), *self.places)}, False
-        for root, label, items in list(self._reachable()):
-            if id(items) in watched or not (self._is_first_trace or id(items) in self._before):
-                continue
-            before = self._before.get(id(items), (items, ()))[1]
-            new = items[len(before) :]
-            if new and (root in self._own or holds_traced(new)):
-                found |= self._watch(label, items, new)
-        if found:
-            raise Retrace
 
     def check_rebound(self, name: str, start: object, values: Sequence[object]) -> None:
         """Raises Retrace if a variable that starts as a list was given lists of other lengths."""
         ends = [x for x in values if isinstance(x, list)]
-        if isinstance(start, list) and len(ends) == len(values) and name not in self.growing:
-            self._before.setdefault(id(start), (start, tuple(start)))
-            if self._watch(name, start, [x for end in ends for x in end]):
-                raise Retrace
+        if not isinstance(start, list) or len(ends) < len(values) or name in self.growing:
+            return
+        if self.watch(name, start, tuple(start), [x for end in ends for x in end]):
+            self._rebound.add(name)
+            raise Retrace
 
     def rewind(self) -> None:
         """Puts the lists back as they were before the statement."""
-        self._is_first_trace = False
-        for items, before in self._before.values():
-            items[:] = before
+        for place in self.growing.values():
+            place.items[:] = place.before
+
+    def finish(self) -> None:
+        for place in self._places:
+            place.finish()

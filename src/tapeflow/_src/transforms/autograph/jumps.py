@@ -12,6 +12,7 @@ from typing import Any
 
 from tapeflow._src.transforms.autograph.names import Code, Stops, walk
 
+RUNTIME = "_tf_runtime"  # The variable through which converted code calls AutoGraph.
 RESULT, RETURNED, FLAG = "_tf_result", "_tf_flag_returned", "_tf_flag"
 _LOOPS = ast.For | ast.While
 _TRIES = ast.Try | ast.TryStar
@@ -145,10 +146,15 @@ def _raising(flags: list[str], place: ast.stmt) -> Block:
 
 def without_jumps(body: Block) -> tuple[Block, Stops]:
     """A function's body, whose only jump is a `return` at its end, and the flags of its loops."""
-    lowering = _Lowering()
+    lowering, last = _Lowering(), body[-1]
     ending = body[-1:] if isinstance(body[-1], ast.Return) else template("return", body[-1])
     body = [node for node in body if node is not ending[0]]
     if not any(isinstance(node, ast.Return) for node in walk(body)):
         return lowering.block(body) + ending, lowering.stops
-    start, end = template(f"{RETURNED} = False", body[0]), template(f"return {RESULT}", ending[0])
+    start = template(f"{RETURNED} = False", body[0])
+    if ending[0] is not last and isinstance(last, _LOOPS) and ast.Return in jumps_in(last.body):
+        # None cannot stand beside the loop's result, so to get past the loop is an error.
+        end = template(f"return {RUNTIME}.result_of_loops({RETURNED}, lambda: {RESULT})", last)
+        return start + lowering.block(body) + end, lowering.stops
+    end = template(f"return {RESULT}", ending[0])
     return start + lowering.block(body + ending) + end, lowering.stops

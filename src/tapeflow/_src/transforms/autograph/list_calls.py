@@ -68,7 +68,7 @@ _OWN_FORMS: dict[int, Function] = {
 def taking_lists(function: Function) -> Function | None:
     """What to call in place of `function`, if it could be given such a list and misread it."""
     if isinstance(function, types.BuiltinMethodType) and lists.is_open(function.__self__):
-        if function.__name__ not in ("append", "extend", "copy"):
+        if function.__name__ not in ("append", "extend", "copy", "clear"):
             lists.refuse(f"call {function.__name__}() of")
         return None
     own_form = _OWN_FORMS.get(id(function))

@@ -20,6 +20,7 @@ from tapeflow._src.ir.sizes import to_axis
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.shapes import concat, stack
 from tapeflow._src.ops.control_flow.carries import StructureError
+from tapeflow._src.ops.control_flow.loops import while_loop
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.ops.math.arithmetic import cast
 from tapeflow._src.ops.math.reductions import reduce_sum
@@ -65,6 +66,9 @@ class Appended:
     def extended(self, items: Iterable[Item]) -> "Appended":
         arrays = self.arrays
         for item in items:
+            if isinstance(item, Appended):
+                arrays = dataclasses.replace(self, arrays=arrays)._followed_by(item)
+                continue
             leaves, structure = nest.split(item)
             if structure != self.structure:
                 raise StructureError(
@@ -73,6 +77,14 @@ class Appended:
                 )
             arrays = tuple(map(TensorArray._appended, arrays, leaves))
         return self if arrays is self.arrays else dataclasses.replace(self, arrays=arrays)
+
+    def _followed_by(self, other: "Appended") -> tuple[TensorArray, ...]:
+        def step(position: Tensor, arrays: tuple[TensorArray, ...]) -> tuple[Tensor, object]:
+            run = dataclasses.replace(self, arrays=arrays)
+            return position + 1, run.extended([other.read(position)]).arrays
+
+        start = to_tensor(0, dtypes.int64), self.arrays
+        return while_loop(lambda position, _: position < other.count, step, start)[1]
 
     def read(self, position: int | Tensor) -> Item:
         return self.structure.unflatten([array.read(position) for array in self.arrays])
@@ -148,7 +160,14 @@ def _hinted(items: Sequence[Item]) -> Iterator[Item]:
 
 
 def stacked(items: Sequence[Item]) -> Tensor:
-    tables = [x.stacked() if isinstance(x, Appended) else x[None] for x in _hinted(items)]
+    found = list(_hinted(items))
+    run = next(x for x in found if isinstance(x, Appended))
+    if run.structure.is_leaf() and not run.elements[0].concrete:
+        # An empty run cannot tell the shape of its items, so it has to be one with the others.
+        if found[0] is run:
+            return run.extended(found[1:]).stacked()
+        return Appended.empty(run.structure, run.elements).extended(found).stacked()
+    tables = [x.stacked() if isinstance(x, Appended) else x[None] for x in found]
     return concat(tables, 0) if len(tables) > 1 else tables[0]
 
 

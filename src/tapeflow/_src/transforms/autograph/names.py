@@ -9,6 +9,7 @@ Stops = Mapping[ast.AST, str | None]  # For each loop, the flag that ends it ear
 Names = frozenset[str]
 NOTHING: Names = frozenset()
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_DEFERRED = (*_FUNCTIONS, ast.ClassDef, ast.GeneratorExp)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -82,7 +83,14 @@ class Flow:
             if isinstance(function, _FUNCTIONS):
                 effects = reads(function), declared(function.body, (ast.Nonlocal,))
                 self._closures.update(dict.fromkeys(writes(node), effects))
+        # What each piece of code that may run later reads.
+        self._captures = {node: reads(node) for node in walk(body) if isinstance(node, _DEFERRED)}
         self._block(body, NOTHING, self.shared)
+
+    def captured_outside(self, statement: ast.stmt) -> Names:
+        """The names that closures read which are made elsewhere than in a statement."""
+        inside = set(walk(statement))
+        return NOTHING.union(*(read for x, read in self._captures.items() if x not in inside))
 
     def reads(self, node: Code) -> Names:
         """Like `reads`, with what the inner functions that the code names will read."""

@@ -1,10 +1,19 @@
 """The places that a statement can assign: variables, attributes and items."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol
 
+from tapeflow._src.ir.types import Tensor
+
 MISSING: Any = object()  # The value of a place that has none.
+Address = tuple[int, Hashable]  # The id of a place's owner, and its key.
+
+
+def same(a: object, b: object) -> bool:
+    """Whether no program can tell two values apart, except by their ids."""
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
 
 
 class Place(Protocol):
@@ -19,6 +28,12 @@ class Attribute:
 
     owner: Any
     key: Any
+
+    @property
+    def address(self) -> Address:
+        # A key that cannot be hashed, such as a tensor, is an index and not the name of a member.
+        is_name = isinstance(self.key, Hashable) and not isinstance(self.key, Tensor)
+        return id(self.owner), self.key if is_name else id(self.key)
 
     def _read(self) -> object:
         return getattr(self.owner, self.key)
@@ -55,6 +70,15 @@ class Item(Attribute):
 
     def _delete(self) -> None:
         del self.owner[self.key]
+
+
+def found(finders: Mapping[str, Callable[[], Attribute]]) -> dict[str, Attribute]:
+    """The attributes and items that some functions find, of the objects that exist."""
+    places = {}
+    for name, find in finders.items():
+        with contextlib.suppress(NameError, AttributeError, LookupError, TypeError):
+            places[name] = find()
+    return places
 
 
 def variables_of(function: Callable[[], object]) -> dict[str, Attribute]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from tapeflow._src.transforms.autograph import names
 from tapeflow._src.transforms.autograph.jumps import (
+    RUNTIME,
     Block,
     Located,
     jumps_in,
@@ -20,7 +21,6 @@ from tapeflow._src.transforms.autograph.jumps import (
 from tapeflow._src.transforms.autograph.names import Flow, Names, Stops
 from tapeflow._src.transforms.autograph.source import Definition, Unconvertible
 
-RUNTIME = "_tf_runtime"
 _KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp
 
 
@@ -35,8 +35,15 @@ def _binds(node: ast.AST) -> bool:
     return any(isinstance(x, ast.NamedExpr) for x in ast.walk(node))
 
 
-def _extended(statement: ast.stmt) -> str:
-    """Source for the variables and attributes that hold the lists which a statement may extend."""
+def _is_update(node: ast.Assign) -> bool:
+    """Whether an assignment reads its own target, as `self.calls = self.calls + 1` does."""
+    inputs = {ast.unparse(x) for x in ast.walk(node.value) if isinstance(x, _KEYS)}
+    owners = [x.value if isinstance(x, ast.Subscript) else x for x in node.targets]
+    return not inputs.isdisjoint(map(ast.unparse, owners))
+
+
+def _extended(statement: ast.stmt) -> tuple[str, ...]:
+    """The variables and attributes that hold the lists which a statement may extend."""
     found = set()
     for node in names.walk(statement):
         if isinstance(node, ast.AugAssign):
@@ -52,7 +59,7 @@ def _extended(statement: ast.stmt) -> str:
             root = root.value
         if isinstance(root, ast.Name):
             found.add(ast.unparse(target))
-    return "{" + ", ".join(f"{source!r}: lambda: {source}" for source in sorted(found)) + "}"
+    return tuple(sorted(found))
 
 
 def _through(function: str, value: ast.expr) -> ast.expr:
@@ -96,7 +103,6 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: Definition, body: Block, stops: Stops, class_name: str) -> None:
         self.flow, self.globals = Flow(body, stops), names.declared(body, (ast.Global,))
         self.first_parameter = names.parameters(function)[:1]
-        self.own = names.writes(body) - self.flow.shared - set(names.parameters(function))
         self.class_name = class_name
 
     def block(self, block: Block) -> Block:
@@ -138,13 +144,21 @@ class _Rewriter(ast.NodeTransformer):
         """Source for a function that describes a statement; see `Statement`."""
         written = self.flow.writes(node)
         after, within = self.flow.after[node], self.flow.within.get(node, names.NOTHING)
-        groups = (tuple(map(self._mangled, written & g)) for g in (after, within, self.flow.shared))
-        cells = f"lambda: [{', '.join(sorted(written))}]"
-        read = self.flow.reads(node)
-        arguments = [cells, self._fields(node, written), *map(repr, groups)]
-        arguments += [f"lambda: [{', '.join(sorted(read))}]", _extended(node)]
-        arguments.append(repr(tuple(map(self._mangled, read & self.own))))
-        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)})"
+        groups = after, within, self.flow.shared, self.flow.captured_outside(node)
+        arguments = [f"lambda: [{', '.join(sorted(written))}]", self._fields(node, written)]
+        arguments += [repr(tuple(map(self._mangled, written & group))) for group in groups]
+        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)}, {_extended(node)!r})"
+
+    def visit_Assign(self, node: ast.Assign) -> Block:
+        """Tells the runtime of a place that may outlive the call, and now has a fresh value."""
+        shared = sorted(names.writes(node.targets) & self.flow.shared)
+        fields = self._fields(node, names.writes(node))
+        is_noted = (shared or fields != "{}") and not _is_update(node)
+        self.generic_visit(node)
+        if not is_noted:
+            return [node]
+        call = f"{RUNTIME}.note_assigned(lambda: [{', '.join(shared)}], {fields})"
+        return [node, *template(call, node)]
 
     def visit_If(self, node: ast.If) -> Block:
         call = f"{RUNTIME}.if_(TEST, _tf_then, _tf_else, {self._state(node)})"
@@ -179,7 +193,7 @@ class _Rewriter(ast.NodeTransformer):
         """A shared name may not have an annotation."""
         if node.value is None:
             return template("pass", node)
-        return template("X = Y", node, X=self.visit(node.target), Y=self.visit(node.value))
+        return self.block(template("X = Y", node, X=node.target, Y=node.value))
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Block:
         return template("pass", node)  # `rewrite` has moved it to the top.
@@ -259,6 +273,12 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         """`a < b < c` is `a < b and b < c`, with `b` computed once."""
         self.generic_visit(node)
+        operands = [node.left, *node.comparators]
+        is_search = any(isinstance(x, ast.In | ast.NotIn) for x in node.ops)
+        by_identity = any(isinstance(x, ast.Is | ast.IsNot) for x in node.ops)
+        if not by_identity and (is_search or ast.Constant not in map(type, operands)):
+            # Python compares lists item by item.
+            node.left, *node.comparators = (_through("unrolled", x) for x in operands)
         if len(node.ops) == 1 or _binds(node):
             return node
         call: Any = _expression(f"{RUNTIME}.compare(X)", node, X=node.left)

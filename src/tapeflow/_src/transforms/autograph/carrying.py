@@ -1,0 +1,222 @@
+"""The values that a traced loop hands from step to step."""
+
+from collections.abc import Callable
+
+from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.carries import Flat, StructureError, converted
+from tapeflow._src.ops.control_flow.loops import sweep, while_loop
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.transforms.autograph.conditions import stage_if, truth
+from tapeflow._src.transforms.autograph.growth import Retrace
+from tapeflow._src.transforms.autograph.jumps import RESULT
+from tapeflow._src.transforms.autograph.outcomes import Outcome
+from tapeflow._src.transforms.autograph.places import MISSING
+from tapeflow._src.transforms.autograph.state import State
+from tapeflow._src.transforms.autograph.values import (
+    Values,
+    agree,
+    can_vary,
+    described,
+    is_absent,
+    is_stale,
+    labelled,
+    title,
+)
+from tapeflow._src.util import nest
+
+Step = Callable[[Tensor], object]
+_FIRST = "whether the step is the first"  # The label of a carry.
+
+
+class Carries:
+    """Stages a loop over a statement's places, whose leaves it carries in a dict by label.
+
+    `trial` stages the step of a given number, and `runs` says whether there will be any.
+    """
+
+    def __init__(self, state: State, trial: Step, runs: bool | Tensor) -> None:
+        self.state, self._trial, self._runs = state, trial, to_tensor(runs)
+        self._initial = {name: place.get() for name, place in state.places.items()}
+        self._before = {name: self._initial[name] for name in sorted(state.needed)}
+        self._dims: dict[str, Dims | None] = {}  # Of the leaves whose first shapes need not last.
+        self._first: Values = {}  # What the first step is to see in place of stand-ins.
+        self._left: Values = {}  # What the loop leaves in optional places, whatever it carries.
+        self._flatten()
+        self._discover()
+
+    def _flatten(self) -> None:
+        self._forms = {name: labelled(name, value) for name, value in self._before.items()}
+        leaves = (pair for found, _ in self._forms.values() for pair in found.items())
+        self._start = {label: converted(leaf) for label, leaf in leaves if can_vary(leaf)}
+        if self._first:
+            self._start[_FIRST] = to_tensor(True)
+
+    # Values that the loop is first to give.
+
+    def _is_unset(self, name: str) -> bool:
+        value, state = self._initial[name], self.state
+        if name in state.local:
+            return value is MISSING or (value is None and name not in state.within)
+        return is_absent(value)
+
+    def _try_step(self, given: Values) -> Outcome:
+        """A trace of a step that knows nothing of the carries' values, but for those `given`."""
+        start = Flat([to_tensor(0, dtypes.int64), self._start])
+
+        def step(*tensors: Tensor) -> None:
+            count, carried = start.pack(tensors)
+            self.state.write(self._values(carried) | given)
+            self._trial(count)
+
+        types = [t for form in start.forms for t in form.types()]
+        return self.state.outcome(step, start.tensors(), types)
+
+    def _discover(self) -> None:
+        """Learns from more traces of the step what the values are that have no type to start."""
+        state, initial = self.state, self._initial
+        names = [name for name in self._before if self._is_unset(name) or name == RESULT]
+        if not names and not state.optional:
+            return
+        outcome = self._try_step({})
+        found: Values = {}
+        for name in names + sorted(state.optional):
+            old, new = initial[name], outcome.value(name)
+            if name in state.optional and outcome.objects[name] is old:
+                self._left[name] = old
+            elif (
+                name in state.optional
+                and not is_stale(old)
+                and name not in outcome.stale
+                and agree(old, new)
+            ):
+                found[name] = _typed_like(old, new)
+            elif outcome.objects[name] is not old:
+                self._widen(name, new)
+                found[name] = (
+                    old if name == RESULT and not is_absent(old) else outcome.stand_in(name)
+                )
+                if name not in state.local or (name in state.optional and old is not MISSING):
+                    self._first[name] = old
+        self._settle(found, outcome)
+
+    def _settle(self, found: Values, outcome: Outcome) -> None:
+        """Decides which of the values that a trial has `found` are carried."""
+        state = self.state
+        # A step may ask whether a place has a value yet, as `totals.get(key, 0)` does.
+        later = {name: found[name] for name in self._first}
+        is_observed = bool(later) and not outcome.does_the_same(self._try_step(later))
+        always_runs = bool(static_value(self._runs))
+        for name, value in found.items():
+            if name not in state.optional:
+                if name != RESULT and name in state.after:
+                    check(self._runs, f"{name} is assigned only in a loop that made no step")
+            elif name in self._first or self._initial[name] is MISSING:
+                is_usable = name not in outcome.stale and all(map(can_vary, nest.flatten(value)))
+                if not (always_runs and is_usable):
+                    self._left[name] = state.undecided(name, [outcome.value(name)])
+                if not (is_usable and (always_runs or name in self._first and is_observed)):
+                    if is_observed and name in self._first:
+                        self._refuse(name, self._initial[name], outcome.value(name))
+                    continue
+            self._before[name] = value
+        if not is_observed:
+            self._first = {}
+        state.needed |= self._first.keys()
+        self._flatten()
+
+    def _widen(self, name: str, value: object) -> None:
+        """Lets the leaves of a place have the shapes of those of `value`, and any they had."""
+        for label, leaf in labelled(name, value)[0].items():
+            if isinstance(leaf, Tensor):
+                old = self._start.get(label, leaf)
+                self._dims[label] = sizes.common_dims(
+                    leaf.dims, old.dims if isinstance(old, Tensor) else None
+                )
+
+    # Steps.
+
+    def _values(self, carried: Values) -> Values:
+        return {
+            name: structure.unflatten([carried.get(label, x) for label, x in leaves.items()])
+            for name, (leaves, structure) in self._forms.items()
+        }
+
+    def _step(self, carried: Values, block: Callable[[], object]) -> tuple[object, Values]:
+        """Stages a step. Returns what the block does, and the next carries."""
+        state, entered = self.state, self._values(carried)
+        state.watcher.undo_side_effects()
+        state.write({name: self._initial[name] for name in state.optional} | entered)
+
+        def first_step() -> object:
+            state.write(self._first)
+            return block()
+
+        result = stage_if(carried[_FIRST], first_step, block, state) if self._first else block()
+        values, after = state.read(), {_FIRST: False}
+        for name in self._forms:
+            leaves = self._checked_leaves(name, values[name])
+            is_same_object = values[name] is entered[name] and not can_vary(values[name])
+            if (
+                is_same_object
+                and not is_absent(self._initial[name])
+                and any(x is not carried.get(k, x) for k, x in leaves.items())
+            ):
+                # As `totals |= ...` does, the step changed a container that may have other names.
+                state.watcher.release(name)
+                raise Retrace
+            after |= leaves
+        return result, {label: after[label] for label in self._start}
+
+    def _checked_leaves(self, name: str, value: object) -> Values:
+        """The leaves after a step, of which only those that can vary may have changed."""
+        old, new = self._forms[name][0], labelled(name, value)[0]
+        if new.keys() != old.keys() or not all(
+            can_vary(x) if label in self._start else x is old[label] for label, x in new.items()
+        ):
+            self.state.growth.check_rebound(name, self._before[name], [value])
+            self._refuse(name, self._before[name], value)
+        return new
+
+    def _refuse(self, name: str, before: object, after: object) -> None:
+        raise StructureError(
+            f"{title(name)} is {described(before)} before a step of a loop over tensors but "
+            f"{described(after)} after it; start it as the kind of value that it ends as, and "
+            "append only tensors to a list"
+        )
+
+    def _invariants(self) -> dict[str, TensorShape | None]:
+        return {k: TensorShape(self._dims[k]) if k in self._dims else None for k in self._start}
+
+    def _finish(self, carried: Values) -> None:
+        self.state.finish(self._values(carried) | self._left)
+
+    def repeat(self, step: Step) -> None:
+        """Stages step(count), which returns whether to go on, for as long as that holds."""
+
+        def body(_: Tensor, count: Tensor, carried: Values) -> tuple[object, Tensor, Values]:
+            goes_on, after = self._step(carried, lambda: truth(step(count)))
+            return goes_on, count + 1, after
+
+        start = self._runs, to_tensor(0, dtypes.int64), self._start
+        invariants = None, None, self._invariants()
+        self._finish(while_loop(lambda goes_on, *_: goes_on, body, start, invariants)[2])
+
+    def sweep(self, step: Step, items: Tensor) -> None:
+        """Stages step(item) for each item along the first axis."""
+
+        def body(carried: Values, item: Tensor) -> tuple[Values, tuple[()]]:
+            return self._step(carried, lambda: step(item))[1], ()
+
+        self._finish(sweep(body, self._start, items, invariants=self._invariants())[0])
+
+
+def _typed_like(value: object, like: object) -> object:
+    """A nest whose Python numbers have the dtypes of the tensors in another."""
+    (leaves, structure), others = nest.split(value), nest.flatten(like)
+    pairs = zip(leaves, others, strict=True)
+    return structure.unflatten([converted(x, y) if isinstance(y, Tensor) else x for x, y in pairs])

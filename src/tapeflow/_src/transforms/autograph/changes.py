@@ -1,0 +1,256 @@
+"""Noticing what a traced statement changes, beyond what its source shows that it assigns.
+
+The statement is traced as if it changed nothing else. If a snapshot shows that it did, the changes
+are undone, and it is traced again with those places among the ones that it carries.
+"""
+
+import functools
+import types
+from collections.abc import Collection, Iterable, Mapping
+from typing import NoReturn
+
+from tapeflow._src._native import VariableBase
+from tapeflow._src.transforms.autograph import calls, lists
+from tapeflow._src.transforms.autograph.arrays import Copying, ways_to_reach
+from tapeflow._src.transforms.autograph.growth import Growth, Retrace, holds_traced, lists_in
+from tapeflow._src.transforms.autograph.heap import Change, Snapshot
+from tapeflow._src.transforms.autograph.libraries import is_foreign
+from tapeflow._src.transforms.autograph.places import Address, Attribute, Place
+from tapeflow._src.transforms.autograph.values import is_absent, is_stale
+from tapeflow._src.util import nest
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
+
+_SMALL_ARRAY = 1 << 16  # Bytes. Copying one is cheaper than finding out whether it matters.
+_TRACE_LIMIT = 32  # A cache whose keys differ in every trace would never stop showing new places.
+
+
+class UncarriedChangeError(OperatorNotAllowedInGraphError, ValueError):
+    """A traced statement changes an object in a way that no graph can repeat."""
+
+
+def _refuse(label: str, advice: str) -> NoReturn:
+    raise UncarriedChangeError(
+        f"{label} is changed in place by a loop or branch that a tensor controls, which would "
+        f"happen once, while tracing, whatever that tensor holds; {advice}"
+    )
+
+
+class Watcher:
+    """Keeps the places that a statement changes, by name. `blocks` are its inner functions."""
+
+    def __init__(self, blocks: Iterable[object], assigned: Mapping[str, Attribute]) -> None:
+        assigned = {name: place for name, place in assigned.items() if not _is_computed(place)}
+        self.assigned = dict(assigned)
+        self.places: dict[str, Place] = dict(assigned)
+        self.start = {name: place.get() for name, place in assigned.items()}
+        # Places that need not be carried: nothing says that their values will be read.
+        self.optional: set[str] = set()
+        self.lasting: set[str] = set()  # Of those, the ones whose owners outlive the call.
+        self.growth = Growth()
+        self._snapshot = Snapshot(("a called function", block) for block in blocks)
+        self._assigned_before = dict(calls.current.assigned)
+        self._known = {place.address for place in assigned.values()}
+        self._adopted: dict[Address, object] = {}  # Containers made for lists that grow.
+        self._side_effects: dict[Address, Change] = {}
+        self._traces = 1
+        self._arrays = {
+            id(array): (array, array.copy())
+            for _, _, array in self._snapshot.arrays
+            if array.flags.writeable and (array.nbytes <= _SMALL_ARRAY or self._matters(array))
+        }
+
+    # Whose an object is.
+
+    def _outside(self, skipped: Collection[Address]) -> Snapshot:
+        function, *arguments = calls.current.roots or [None]
+        # The lists and dicts among the arguments are the call's own copies.
+        roots = [("", x) for x in (function, *nest.flatten(arguments))]
+        return Snapshot([*roots, *self._snapshot.globals], skipped)
+
+    @functools.cached_property
+    def _outliving(self) -> set[int]:
+        return {*self._outside(()).objects, *self._snapshot.namespaces}
+
+    @functools.cached_property
+    def _inherited(self) -> set[int]:
+        """The objects that outlive the call, and that it did not itself put where they are."""
+        return {*self._outside(self._assigned_before).objects, *self._snapshot.namespaces}
+
+    def _matters(self, owner: object) -> bool:
+        """Whether a change to an object is more than an effect of tracing."""
+        return id(owner) not in self._inherited or any(x is owner for x in self.start.values())
+
+    def _is_effect(self, change: Change) -> bool:
+        """Whether a change of Python values is to happen while tracing only."""
+        place = change.place
+        if not (self._matters(change.owner) or (place and place.address in self._assigned_before)):
+            return True
+        if type(place) is Attribute and _is_internal(change.owner, place.key):
+            return True
+        # An object that makes its variables at its first call does that once.
+        return _has_new_variables(
+            change.owner if type(place) is Attribute else change.new, self._snapshot
+        )
+
+    # Noticing.
+
+    def check(self) -> None:
+        """Raises Retrace if something has changed that has no place yet."""
+        changes = [x for x in self._snapshot.changes() if self._is_news(x)]
+        noticed = [change for change in changes if self._notice(change)]
+        # A flag may say that an attribute beside it is set, so they are put back together.
+        owners = (change.owner for change in noticed if type(change.place) is Attribute)
+        holding = {id(x) for x in owners if not _has_new_variables(x, self._snapshot)}
+        for change in changes:
+            if change.place and id(change.owner) in holding and self._is_news(change):
+                self._side_effects[change.place.address] = change
+        if self._notice_arrays() or noticed:
+            raise Retrace
+
+    def _is_news(self, change: Change) -> bool:
+        if self.growth.has(change.owner):
+            return False
+        if change.place is None:
+            return True
+        address = change.place.address
+        return address not in self._known and self._adopted.get(address, self) is not change.new
+
+    def _notice(self, change: Change) -> bool:
+        """Gives a change a place and undoes it, unless it is an effect of tracing."""
+        if not self._is_news(change):  # Another change of the same list came first.
+            return False
+        traced = Snapshot([("", change.new)]).has_traced_values()
+        if not traced and self._is_effect(change):
+            return False
+        is_own = id(change.owner) not in self._outliving
+        if self._traces > _TRACE_LIMIT:
+            return _refuse(change.label, "keep its keys the same") if is_own else False
+        if change.place is None or lists.is_open(change.owner):
+            return self._notice_whole(change, is_own)
+        if self._adopt(change, change.place):
+            return True
+        change.place.set(change.old)
+        name = self._add(change.label, change.place)
+        # Whether a value is there at all can be asked without using it, so it has to be right.
+        if (
+            not is_own
+            or is_stale(change.new)
+            or not any(map(is_absent, (self.start[name], change.new)))
+        ):
+            self.optional.add(name)
+        if not is_own:
+            self.lasting.add(name)
+        return True
+
+    def _notice_whole(self, change: Change, is_own: bool) -> bool:
+        items = change.owner
+        if isinstance(items, list):
+            before = self._snapshot.items_before(items)
+            name = self._list_name(change.label, items)
+            has_grown = len(items) > len(before) or lists.is_open(items)
+            if has_grown and self.growth.watch(name, items, before, items):
+                return True
+        if is_own:
+            _refuse(change.label, "keep what changes in tensors, or append only tensors to a list")
+        return False
+
+    def _list_name(self, label: str, items: list[object]) -> str:
+        names = (name for name, value in self.start.items() if value is items)
+        return next((x for x in names if x not in self.growth.growing), None) or self._unique(label)
+
+    def _adopt(self, change: Change, place: Attribute) -> bool:
+        """Takes new lists to be made once and then appended to, as `setdefault` makes them."""
+        found = list(lists_in(change.label, change.new))
+        if not is_absent(change.old) or place.address in self._adopted or not found:
+            return False
+        if not all(holds_traced(items) or not self._is_effect(change) for _, items in found):
+            return False
+        if sum(len(nest.flatten(items)) for _, items in found) < len(nest.flatten(change.new)):
+            return False
+        if not all(self.growth.can_hold(items) for _, items in found):
+            return False
+        for label, items in found:
+            self.growth.watch(self._unique(label), items, (), items)
+        self._adopted[place.address] = change.new
+        return True
+
+    def _notice_arrays(self) -> bool:
+        changed = [x for x in self._arrays.values() if x[0].tobytes() != x[1].tobytes()]
+        found = False
+        for array, before in changed:
+            del self._arrays[id(array)]
+            if not self._matters(array):
+                continue
+            array[...] = before
+            label, place = next(x[:2] for x in self._snapshot.arrays if x[2] is array)
+            if place is None or array.base is not None or len(ways_to_reach(array)) > 1:
+                _refuse(label, "it shares its memory, so give it a copy or make it a tensor")
+            for name, other in list(self.assigned.items()):
+                if other.owner is array:  # Its elements go with it.
+                    self.release(name)
+            names = (name for name, x in self.assigned.items() if x.address == place.address)
+            name = next(names, None) or self._add(label, place)
+            self.places[name], self.start[name], found = Copying(place), array, True
+        return found
+
+    def _add(self, label: str, place: Attribute) -> str:
+        name = self._unique(label)
+        self.places[name], self.start[name] = place, place.get()
+        self.assigned[name] = place
+        self._known.add(place.address)
+        return name
+
+    def _unique(self, label: str) -> str:
+        """A name that is not that of another place, nor of an item in one."""
+        taken = [*self.places, *self.growth.growing]
+        clashes = (
+            x == label or x.startswith(f"{label}[") or label.startswith(f"{x}[") for x in taken
+        )
+        return f"({label} #{len(taken)})" if any(clashes) else label
+
+    def release(self, name: str) -> None:
+        """Stops carrying a place that keeps its object, so that changes inside that are noticed."""
+        self.places.pop(name).set(self.start.pop(name))
+        self._known.discard(self.assigned.pop(name).address)
+
+    # Undoing.
+
+    def undo_side_effects(self) -> None:
+        for change in self._side_effects.values():
+            if change.place:
+                change.place.set(change.old)
+
+    def rewind(self) -> None:
+        """Puts every place back as it was before the statement."""
+        self._traces += 1
+        self.growth.rewind()
+        for name, value in self.start.items():
+            self.places[name].set(value)
+
+
+def _is_computed(place: Attribute) -> bool:
+    """Whether a place is a property of the user's. What its setter changes is noticed instead."""
+    homes = (cls for cls in type(place.owner).__mro__ if not is_foreign(cls.__module__))
+    return type(place) is Attribute and any(
+        isinstance(vars(cls).get(place.key), property) for cls in homes
+    )
+
+
+def _is_internal(owner: object, name: str) -> bool:
+    """Whether an attribute is the cache of a property, or a base class of a library sets it up."""
+    for cls in type(owner).__mro__:
+        if isinstance(vars(cls).get(name), functools.cached_property):
+            return True
+        start = vars(cls).get("__init__")
+        names = start.__code__.co_names if isinstance(start, types.FunctionType) else ()
+        if name in names and is_foreign(cls.__module__):
+            return True
+    return False
+
+
+def _has_new_variables(owner: object, before: Snapshot) -> bool:
+    """Whether an object has variables that are newer than a snapshot."""
+    reached = Snapshot([("", owner)]).objects
+    return any(
+        isinstance(reached[key], VariableBase) for key in reached.keys() - before.objects.keys()
+    )

@@ -1,0 +1,10 @@
+"""A seeded slice of the random Python programs."""
+
+import pytest
+
+from fuzz.python_programs import trial
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_traced_program_does_what_it_does_eagerly(seed):
+    trial(seed)
