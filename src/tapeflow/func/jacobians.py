@@ -9,12 +9,12 @@ from typing import Any
 import tapeflow as tf
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
+from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import permute
 from tapeflow._src.state.nests import TensorNest
-from tapeflow._src.transforms.jacobians import jacobian
+from tapeflow._src.transforms.jacobians import compiled_jacobians, jacobian
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import taped
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
@@ -93,9 +93,20 @@ def jacfwd(
     @functools.wraps(f, updated=())
     def forward_jacobian(*args: object, **kwargs: object) -> Any:
         chosen, call = select(f, argnums, *arrays_as_tensors((args, kwargs)))
-        return compiled(lambda: staged(chosen, call))
+        return compiled_jacobians(lambda: staged(chosen, call))
 
     return forward_jacobian
+
+
+def _blocks(
+    tape: tf.GradientTape, y: Tensor, sources: Sequence[Tensor], chunk_size: int | None
+) -> list[Tensor]:
+    """The Jacobian of `y` in each source. Between complex values, a tape gives its conjugate."""
+    blocks = tape.jacobian(y, sources, "zero", chunk_size)
+    return [
+        tf.math.conj(block) if y.dtype.is_complex and x.dtype.is_complex else block
+        for block, x in zip(blocks, sources, strict=True)
+    ]
 
 
 def jacrev(
@@ -105,6 +116,10 @@ def jacrev(
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """Makes a function that gives the Jacobian of `f`, by reverse mode.
+
+    A block is complex if its output or its input is. For a real output and a complex input, it
+    holds the derivatives in the input's real and imaginary parts, as `grad` does. If both are
+    complex it holds the complex derivative, and a function that is not holomorphic is an error.
 
     Args:
         f: A function of tensors, or of nests of them.
@@ -130,7 +145,7 @@ def jacrev(
     def reverse_jacobian(*args: object, **kwargs: object) -> Any:
         chosen, call = select(f, argnums, args, kwargs)
         tape, result, aux = taped(chosen, call, has_aux)
-        rows = [tape.jacobian(y, chosen.leaves, "zero", chunk_size) for y in nest.flatten(result)]
+        rows = [_blocks(tape, y, chosen.leaves, chunk_size) for y in nest.flatten(result)]
         matrix = arranged(result, chosen, list(zip(*rows, strict=True)))
         return (matrix, aux) if has_aux else matrix
 

@@ -25,6 +25,7 @@ from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
 from tapeflow._src.state.module import Module
 from tapeflow._src.state.nests import ParameterNest
+from tapeflow._src.transforms.stand_ins import withdrawn
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
@@ -202,7 +203,8 @@ def substituted(
 
     def staged() -> Any:
         traced = trace_function(call, [])
-        inputs = [read_if_variable(replaced.get(id(x), x)) for x in traced.captures]
+        others = replaced | withdrawn(variables)
+        inputs = [read_if_variable(others.get(id(x), x)) for x in traced.captures]
         with hidden(traced.graph, variables):
             outputs = replay(traced.graph, inputs)
         for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):

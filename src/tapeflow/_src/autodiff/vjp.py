@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Executable
+from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.autodiff.dependence import moved_outputs
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.autodiff.transpose import Cotangents, add_cotangent, transposed_jvp
 from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay_node
-from tapeflow._src.ir.primitive import Primitive, Tangents, given
+from tapeflow._src.ir.primitive import Primitive, Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.elementwise import accumulate
@@ -135,7 +135,7 @@ def derive_backward(executable: Executable, key: bytes) -> Backward:
 
 def call_backward(
     executable: Executable,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Tensor | VariableBase],
     outputs: Sequence[Tensor],
     cotangents: Tangents,
     wanted: Sequence[bool],
@@ -148,7 +148,7 @@ def call_backward(
     )
     backward, picks, targets = executable.derived.get(key) or derive_backward(executable, key)
     values = (*inputs, *outputs, *[None] * len(inputs), *cotangents)
-    arguments = given([values[i] for i in picks])
+    arguments = [x for i in picks if (x := values[i]) is not None]
     found = dict(zip(targets, backward(*arguments), strict=True))
     return [found.get(i) for i in range(len(inputs))]
 

@@ -16,7 +16,8 @@ from tapeflow._src.ir.primitive import given
 from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.aliases import Source, Target
-from tapeflow._src.transforms.rules import Backward, transposed
+from tapeflow._src.transforms.probes import Backward
+from tapeflow._src.transforms.rule_derivatives import transpose_eagerly
 from tapeflow._src.transforms.singular.recorders import Trail
 from tapeflow._src.transforms.tape import (
     Unconnected,
@@ -112,7 +113,9 @@ class TangentRecorder(Trail):
         try:
             tangents = list(map(self.of, inputs))
             moving = bool(given(tangents))
-            found = transposed(backward, outputs, tangents) if moving else [None] * len(outputs)
+            found = (
+                transpose_eagerly(backward, outputs, tangents) if moving else [None] * len(outputs)
+            )
         finally:
             set_recorders(recorders)
         for output, tangent in zip(outputs, found, strict=True):

@@ -5,42 +5,46 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeGuard, TypeVar, overload
 
-from tapeflow._src._native import VariableBase, current_recorders, current_trace
+from tapeflow._src._native import (
+    Executable,
+    Hold,
+    Tape,
+    VariableBase,
+    current_recorders,
+    current_trace,
+)
+from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.dispatch.state import read_if_variable
-from tapeflow._src.dispatch.tracing import trace_function
+from tapeflow._src.dispatch.state import StreamBase, read_if_variable, write_variable
+from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import NO_PARAMS, Tangents, executable_for
+from tapeflow._src.ir.primitive import NO_PARAMS, Tangents, executable_for, given
 from tapeflow._src.ir.protocols import RandomStream, Recorder
+from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.sizes import Dims, compatible
-from tapeflow._src.ir.trace import recording, with_autograph
+from tapeflow._src.ir.trace import active_trace, recording, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import identity
+from tapeflow._src.ops.effects.callbacks import py_function
 from tapeflow._src.primitives import elementwise
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.reductions import sum_to
 from tapeflow._src.transforms.aliases import Source
-from tapeflow._src.transforms.rules import Backward, MarkerParams, custom, filled
+from tapeflow._src.transforms.probes import Backward
+from tapeflow._src.transforms.rewinding import Observer
+from tapeflow._src.transforms.rule_derivatives import apply_eagerly, filled
+from tapeflow._src.transforms.rules import MarkerParams, apply_rule, custom
+from tapeflow._src.transforms.stand_ins import stand_ins_for
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError, UnimplementedError
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 _GradientFunction = Callable[..., Nest["TensorLike | None"]]
-
-
-class Observer(Recorder):
-    """A recorder that only looks at the inputs of calls: its `watches` always answers False."""
-
-    def record(self, *call: object) -> None:
-        raise AssertionError("an observer watches nothing, so it is given nothing to record")
-
-    def record_rule(self, *call: object) -> None:
-        self.record(*call)
 
 
 class _VariableWatcher(Observer):
@@ -64,12 +68,12 @@ def _broadcasts(small: Dims, large: Dims) -> bool:
 def _custom_gradient(gradient: TensorLike, source: TensorLike) -> Tensor:
     """A gradient in its source's shape. Axes that broadcasting added are summed."""
     x = to_tensor(source)
-    given = to_tensor(gradient, x.dtype)
-    if len(given.dims) <= len(x.dims) and _broadcasts(given.dims, x.dims):
-        return broadcast(given, x.dims)
-    if len(given.dims) >= len(x.dims) and _broadcasts(x.dims, given.dims):
-        return sum_to(given, x.dims)
-    raise ShapeError(f"a gradient of type {given.type} does not fit an argument of type {x.type}")
+    found = to_tensor(gradient, x.dtype)
+    if len(found.dims) <= len(x.dims) and _broadcasts(found.dims, x.dims):
+        return broadcast(found, x.dims)
+    if len(found.dims) >= len(x.dims) and _broadcasts(x.dims, found.dims):
+        return sum_to(found, x.dims)
+    raise ShapeError(f"a gradient of type {found.type} does not fit an argument of type {x.type}")
 
 
 def _takes_variables(function: _GradientFunction) -> bool:
@@ -158,17 +162,62 @@ def _attach_eagerly(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequ
     with recording(()):
         outputs = list(map(identity, results))
     aliases = [(out, y) for out, y, is_own in zip(outputs, results, own, strict=True) if is_own]
-    record(current_recorders(), rule, rule.sources, outputs, aliases)
+    for recorder in current_recorders():
+        backward = functools.partial(_for_tapes, rule) if type(recorder) is Tape else rule
+        record([recorder], backward, rule.sources, outputs, aliases)
     return outputs
 
 
-def _captured_value(value: Source) -> Tensor:
-    """A capture's value. A backward pass cannot advance a random stream, so it gets its own."""
-    if not isinstance(value, RandomStream):
-        return read_if_variable(value)
-    state = value.split_stream(read_if_variable(value), 1)[0]
-    value.advance_stream()
-    return state
+def _for_tapes(rule: _Rule, cotangents: Tangents) -> Tangents:
+    """Applies a rule that was recorded eagerly. A Jacobian does so in a trace."""
+    if current_trace() is None:
+        return apply_eagerly(rule, cotangents)
+    upstream = filled(cotangents, given(rule.results))
+    traced = trace_function(lambda *values: rule(values), [c.type for c in upstream])
+    inputs = [*upstream, *traced.captured_values()]
+    if traced.writes:
+        return traced.finish(replay(traced.graph, inputs))
+    return traced.finish(apply_rule(traced.graph, inputs, range(len(upstream))))
+
+
+def _captured(value: Source) -> list[Tensor]:
+    """The operands that give a traced rule one of its captures: see `_chosen`."""
+    early = read_if_variable(value)
+    if isinstance(value, RandomStream):  # A backward pass cannot advance it, so it gets its own.
+        state = value.split_stream(early, 1)[0]
+        value.advance_stream()
+        return [state]
+    # In a tf.Graph a variable is read when a session runs, and reads have no order.
+    if isinstance(value, VariableBase) and active_trace().base is None:
+        if value.type.concrete and value.type.dtype is not dtypes.string:
+            return [early, *stand_ins_for(value)]
+    return [early]
+
+
+def _chosen(early: Tensor, *stand_ins: Tensor) -> Tensor:
+    """The value of a capture, given its operands."""
+    return elementwise.select(*stand_ins, early) if stand_ins else early
+
+
+def _call_assigning(traced: Traced, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Stages a rule that assigns variables as a callback, since a backward graph holds no state."""
+    if active_trace().base is not None:
+        raise UnimplementedError("in a tf.Graph, a custom gradient cannot assign variables")
+    count, executable = sum(traced.present), Executable(traced.graph)
+    assigned = {i: v for i, v in enumerate(traced.writes, count) if not isinstance(v, RandomStream)}
+    ids, first = set(map(id, assigned.values())), len(inputs) - len(traced.captures)
+    live = {i: x for i, x in enumerate(traced.captures, first) if id(x) in ids}
+
+    def custom_gradient(*values: Tensor) -> Sequence[Tensor]:
+        with Hold(*assigned.values()):
+            outputs = executable(*(live.get(i, x) for i, x in enumerate(values)))
+            for i, variable in assigned.items():
+                write_variable(variable, outputs[i])
+        return outputs[:count]
+
+    specs = [TensorSpec(y.shape, y.dtype) for y in traced.graph.outputs[:count]]
+    results = py_function(custom_gradient, inputs, specs)
+    return results if count else []
 
 
 def _backward_graph(
@@ -177,17 +226,21 @@ def _backward_graph(
     """The graph that a `custom` node holds, and that node's inputs after the results."""
     types, count = [y.type for y in results], len(results)
     traced = trace_function(lambda *cotangents: rule(cotangents), types)
-    if assigned := [v.name for v in traced.writes if not isinstance(v, RandomStream)]:
-        raise UnimplementedError(f"a traced custom gradient cannot assign variables: {assigned}")
     sources = [x for x, present in zip(rule.sources, traced.present, strict=True) if present]
-    rest = [*sources, *map(_captured_value, traced.captures)]
     # A captured tensor that is one of the results is read from the node's outputs instead.
     position = {y.serial: i for i, y in enumerate(results) if own[i]}
-    picks = [position.get(x.serial, i) for i, x in enumerate(rest, count)][len(sources) :]
+    rest, picks = list(sources), []
+    for operands in map(_captured, traced.captures):
+        picks.append([position.get(x.serial, i) for i, x in enumerate(operands, count + len(rest))])
+        rest += operands
 
-    def backward(*values: Tensor) -> list[Tensor]:
-        inputs = [*values[count + len(rest) :], *(values[i] for i in picks)]
-        return replay(traced.graph, inputs)[: len(sources)]
+    def backward(*values: Tensor) -> Sequence[Tensor]:
+        captures = [_chosen(*(values[i] for i in group)) for group in picks]
+        inputs = [*values[count + len(rest) :], *captures]
+        with hidden(traced.graph, [x for x in traced.captures if isinstance(x, StreamBase)]):
+            if all(isinstance(variable, RandomStream) for variable in traced.writes):
+                return replay(traced.graph, inputs)[: len(sources)]
+            return _call_assigning(traced, inputs)
 
     return build(backward, [*types, *(x.type for x in rest), *types]), rest
 
@@ -261,6 +314,9 @@ def custom_gradient(
     None for each positional argument. If `f` reads trainable variables, it also takes `variables`
     and returns a pair: those gradients, and a list with one for each variable. Forward mode,
     vectorization and higher orders all follow the rule.
+
+    The gradient function reads and assigns variables when it runs, in a trace too. Forward mode
+    and higher orders run it more than once unless its ops are all linear in the upstream gradients.
 
     Args:
         f: A function that returns `(result, gradient_function)`. Its keyword arguments, and the

@@ -24,6 +24,7 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import accumulate, add, identity, redirect_gradient
 from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.aliases import Source
+from tapeflow._src.transforms.stand_ins import present_value
 from tapeflow._src.transforms.tape import (
     Unconnected,
     UnconnectedGradients,
@@ -126,7 +127,9 @@ def _input_cotangents(node: Node, cotangents: Tangents, wanted: list[bool]) -> T
     found: Tangents
     if carries_derivatives(node):
         executable = executable_for(node.primitive, inputs, node.params)
-        found = call_backward(executable, inputs, node.outputs, cotangents, wanted)
+        found = call_backward(
+            executable, list(map(present_value, inputs)), node.outputs, cotangents, wanted
+        )
     else:
         found = _integer_backward(node, Call(inputs, node.outputs, node.params), cotangents, wanted)
     found = [g if w else None for g, w in zip(found, wanted, strict=True)]

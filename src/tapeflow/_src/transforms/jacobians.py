@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
@@ -12,17 +12,30 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import Dims, compatible
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import equal
+from tapeflow._src.primitives.arithmetic import absolute, equal, invert, less, maximum, mul, sub
+from tapeflow._src.primitives.complex import make_complex
 from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.reductions import reduce_max
 from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
 from tapeflow._src.util import nest
-from tapeflow._src.util.errors import ShapeError
+from tapeflow._src.util.errors import InvalidArgumentError, ShapeError
 
 Backward = Callable[[Tensor], Any]  # From a cotangent of the target to a nest of gradients.
 
 # Bytes of intermediate values. A Jacobian that would take more is computed in chunks of rows.
 MEMORY_BUDGET = 1 << 30
+
+_Result = TypeVar("_Result")
+_NOT_HOLOMORPHIC = (
+    "a complex result is not holomorphic in a complex input, so no one matrix is its Jacobian; "
+    "differentiate its real and imaginary parts apart, or in the two parts of the input"
+)
+
+
+class NotHolomorphicError(InvalidArgumentError, ValueError):
+    """A Jacobian would leave out the derivatives of an imaginary part."""
 
 
 def _positions(dims: Dims) -> Tensor:
@@ -32,12 +45,12 @@ def _positions(dims: Dims) -> Tensor:
 
 
 @op("target")
-def _row_numbers(target: TensorLike, shared_axes: int) -> Tensor:
+def row_numbers(target: TensorLike, shared_axes: int) -> Tensor:
     return _positions(to_tensor(target).dims[shared_axes:])
 
 
 @op("row", "target")
-def _unit(row: TensorLike, target: TensorLike, shared_axes: int) -> Tensor:
+def unit(row: TensorLike, target: TensorLike, shared_axes: int) -> Tensor:
     """The cotangent of one element of the target, which is the same along the shared axes."""
     y = to_tensor(target)
     dims = y.dims[shared_axes:]
@@ -63,23 +76,54 @@ def _with_same_batch(target: TensorLike, source: TensorLike) -> Tensor:
     return y
 
 
+@op("along_real", "along_imaginary")
+def _complex_block(along_real: TensorLike, along_imaginary: TensorLike) -> Tensor:
+    """One block of a Jacobian, from the passes that were seeded with 1 and with i."""
+    a, b = to_tensor(along_real), to_tensor(along_imaginary)
+    if not a.dtype.is_complex:
+        part = dtypes.float64 if a.dtype is dtypes.float64 else dtypes.float32
+        return make_complex(cast(a, part), cast(b, part))
+    # The second pass adds nothing if the Cauchy-Riemann equations hold, to rounding.
+    axes, rounding = range(1, len(a.dims)), math.sqrt(a.dtype.real_dtype.info.eps)
+    error = reduce_max(absolute(sub(b, mul(a, 1j))), axes)
+    scale = reduce_max(absolute(a), range(len(a.dims)))
+    check(invert(less(mul(maximum(scale, 0), rounding), error)), _NOT_HOLOMORPHIC)
+    return a
+
+
+def compiled_jacobians(staged: Callable[[], _Result]) -> _Result:
+    """Like `compiled`. A function that has no Jacobian is a ValueError too, where that can be."""
+    try:
+        result: _Result = compiled(staged)
+    except InvalidArgumentError as error:
+        if _NOT_HOLOMORPHIC not in str(error):
+            raise
+        raise NotHolomorphicError(_NOT_HOLOMORPHIC) from None
+    return result
+
+
 def _rows(
     backward: Backward, target: Tensor, shared_axes: int, use_pfor: bool, chunk: int | None
 ) -> Any:
     """The Jacobians, where the target and each source have `shared_axes` batch axes in common."""
     plan = Plan(chunk, MEMORY_BUDGET)
 
-    def row(number: Tensor) -> Any:
-        return backward(_unit(number, target, shared_axes))
+    def row(number: Tensor) -> list[Any]:
+        seed = unit(number, target, shared_axes)
+        return [backward(seed), backward(seed * 1j)] if seed.dtype.is_complex else [backward(seed)]
+
+    def block(rows: Tensor | None, imaginary: Tensor | None = None) -> Tensor | None:
+        if rows is None:
+            return None
+        rows = rows if imaginary is None else _complex_block(rows, imaginary)
+        return _arranged(rows, target, shared_axes)
 
     def staged() -> Any:
-        numbers = [_row_numbers(target, shared_axes)]
+        numbers = [row_numbers(target, shared_axes)]
         rows = map_at_once(row, numbers, plan) if use_pfor else map_in_turn(row, numbers)
-        return nest.map_structure(
-            lambda r: r if r is None else _arranged(r, target, shared_axes), rows
-        )
+        return nest.map_structure(block, *rows)
 
-    return compiled(staged)
+    return compiled_jacobians(staged)
 
 
 def jacobian(backward: Backward, target: Tensor, use_pfor: bool, chunk: int | None) -> Any:

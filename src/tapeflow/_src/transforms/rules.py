@@ -4,78 +4,39 @@ The function itself runs as ordinary ops. Its results then pass through an ident
 the rule: a node that holds a graph in a trace, and a recorder's entry that calls Python eagerly.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow._src._native import Tape, current_recorders
+from tapeflow._src.autodiff.dependence import links
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.autodiff.linearity import graph_is_linear
 from tapeflow._src.autodiff.vjp import pull_back
 from tapeflow._src.batching.vectorize import vectorize
-from tapeflow._src.dispatch.aliases import TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
-from tapeflow._src.dispatch.op import op
+from tapeflow._src.control_flow.bodies import without_effects
+from tapeflow._src.deferred.pending import Function, Pending, defer, present, spread
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.primitive import Primitive, Tangents
-from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.primitive import Primitive, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType, example_type
-from tapeflow._src.ops.array.creation import ones_like, zeros_like
-from tapeflow._src.primitives.arithmetic import equal
-from tapeflow._src.primitives.effects import barrier, check
+from tapeflow._src.primitives.effects import barrier
 from tapeflow._src.primitives.layout import with_batch
 from tapeflow._src.primitives.reductions import sum_to
-
-# From a cotangent for each result to a cotangent, or None, for each source.
-Backward = Callable[[Tangents], Tangents]
-
-
-def filled(cotangents: Tangents, results: Sequence[Tensor]) -> list[Tensor]:
-    """The cotangents, with zeros in place of those that are None."""
-    return [zeros_like(y) if c is None else c for c, y in zip(cotangents, results, strict=True)]
-
-
-@op("gradient")
-def _check_ignored(gradient: TensorLike) -> Tensor:
-    return check(
-        equal(to_tensor(gradient), 0),
-        "forward mode differentiates a custom gradient in its upstream gradient, but this one "
-        "has no such derivative; it may call NumPy, or leave the upstream gradient out",
-    )
-
-
-def transposed(backward: Backward, results: Sequence[Tensor], tangents: Tangents) -> Tangents:
-    """The tangents of the results, given only the function that pulls cotangents back.
-
-    `backward` is linear, so its own gradient, taken at cotangents of zero, is its transpose.
-    """
-    tape, seeds = Tape(False), [zeros_like(y) for y in results]
-    for seed in seeds:
-        if seed.dtype.differentiable:
-            tape.watch(seed)
-    with recording((*current_recorders(), tape)):
-        gradients = backward(seeds)
-    moved = {
-        i: (gradient, tangent)
-        for i, tangent in enumerate(tangents)
-        if tangent is not None and (gradient := gradients[i]) is not None
-    }
-    found = tape.gradient([g for g, _ in moved.values()], [t for _, t in moved.values()], seeds)
-    # A gradient that does not depend on the seeds may be a true zero, or the work of code that
-    # tapes cannot see. Running the rule again on ones tells which.
-    unconnected = all(t is None for t in found)
-    unseen = [i for i, (gradient, _) in moved.items() if unconnected or not tape.tracks(gradient)]
-    if unseen:
-        gradients = backward([ones_like(y) for y in results])
-        for i in unseen:
-            if (gradient := gradients[i]) is not None:
-                _check_ignored(gradient)
-    return [None if t is None else to_tensor(t) for t in found]
+from tapeflow._src.transforms.probes import Backward
+from tapeflow._src.transforms.rule_derivatives import (
+    filled,
+    transpose_checked,
+    transpose_linear,
+    transpose_once,
+    with_sound_derivatives,
+)
 
 
 class MarkerParams(NamedTuple):
     graph: Graph | Exception
     results: int  # How many of the operands are passed on.
+    cotangents: range = range(0)  # For an applied rule, which inputs of the graph are those.
 
 
 class _Marker(Primitive[MarkerParams]):
@@ -85,7 +46,7 @@ class _Marker(Primitive[MarkerParams]):
 
     def key(self, params: MarkerParams) -> Hashable:
         graph = params.graph
-        return graph.structure if isinstance(graph, Graph) else graph, params.results
+        return graph.structure if isinstance(graph, Graph) else graph, *params[1:]
 
     def infer(self, types: Sequence[TensorType], params: MarkerParams) -> Sequence[TensorType]:
         return types[: params.results]
@@ -116,6 +77,32 @@ def _on_batch(
     return build(mapped, types)
 
 
+def _graph_of(params: MarkerParams) -> Graph:
+    if isinstance(params.graph, Exception):
+        raise params.graph
+    return params.graph
+
+
+def _as_function(graph: Graph, operands: Sequence[Tensor]) -> Backward:
+    """A graph as a function of its last inputs, which are cotangents."""
+    return lambda cotangents: replay(graph, [*operands, *given(cotangents)])
+
+
+def _specialized(graph: Graph, inputs: Sequence[Tensor]) -> Graph:
+    """The graph for the shapes that its inputs have now."""
+    types = [x.type for x in inputs]
+    return graph if types == graph.input_types else build(lambda *xs: replay(graph, xs), types)
+
+
+def _later(
+    function: Function, inputs: Sequence[Tensor], types: Sequence[TensorType]
+) -> Sequence[Tensor]:
+    """Calls a function once the shapes are known, since only then can a rule be proved linear."""
+    moving = frozenset(i for i, x in enumerate(inputs) if x.dtype.differentiable)
+    depends = [moving if t.dtype.differentiable else frozenset() for t in types]
+    return defer(Pending(function, types, depends, name="a custom gradient"), inputs)
+
+
 class Custom(_Marker):
     """Takes results, the sources that they have gradients in, and what else `graph` reads.
 
@@ -125,24 +112,43 @@ class Custom(_Marker):
 
     name = "custom_gradient"
 
-    def _backward(self, call: Call[MarkerParams]) -> Backward:
-        graph, rest = call.params.graph, call.inputs[call.params.results :]
-        if isinstance(graph, Exception):
-            raise graph
-
-        def backward(cotangents: Tangents) -> Tangents:
-            gradients = replay(graph, [*call.outputs, *rest, *filled(cotangents, call.outputs)])
-            return [*gradients, *[None] * (len(rest) - len(gradients))]
-
-        return backward
+    def depends(self, call: Call[MarkerParams]) -> Sequence[Collection[int]]:
+        graph, count = call.params.graph, call.params.results
+        stop = count + len(graph.outputs) if isinstance(graph, Graph) else len(call.inputs)
+        return [range(count, stop)] * count
 
     def jvp(self, call: Call[MarkerParams], tangents: Tangents) -> Tangents:
-        return transposed(self._backward(call), call.outputs, tangents[len(call.outputs) :])
+        graph, count = _graph_of(call.params), call.params.results
+        operands = [*call.outputs, *call.inputs[count:]]
+        tangents = tangents[count : count + len(graph.outputs)]
+        if graph.has_barrier:
+            return transpose_once(_as_function(graph, operands), call.outputs, tangents)
+        moved = present(tangents)
+
+        def transposed(*values: Tensor) -> Tangents:
+            own, results = values[: len(operands)], values[:count]
+            directions = spread(values[len(operands) :], moved, len(tangents))
+            exact = _specialized(graph, [*own, *results])
+            backward = _as_function(exact, own)
+            if graph_is_linear(exact, [i >= len(own) for i in range(len(exact.inputs))]):
+                return transpose_linear(backward, results, directions)
+            quiet = _as_function(without_effects(exact), own)
+            return transpose_checked(backward, quiet, results, directions)
+
+        inputs = [*operands, *given(tangents)]
+        if all(x.type.concrete for x in inputs):
+            return transposed(*inputs)
+        types = [y.type for y in call.outputs]
+        found = _later(lambda *xs: filled(transposed(*xs), xs[:count]), inputs, types)
+        return [t if t.dtype.differentiable else None for t in found]
 
     def vjp(
         self, call: Call[MarkerParams], cotangents: Tangents, wanted: Sequence[bool]
     ) -> Tangents:
-        return [*[None] * len(cotangents), *self._backward(call)(cotangents)]
+        count = call.params.results
+        inputs = [*call.outputs, *call.inputs[count:], *filled(cotangents, call.outputs)]
+        gradients = apply_rule(_graph_of(call.params), inputs, range(len(call.inputs), len(inputs)))
+        return [*[None] * count, *gradients, *[None] * (len(wanted) - count - len(gradients))]
 
     def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> list[Tensor]:
         graph, count = call.params.graph, call.params.results
@@ -159,8 +165,70 @@ class Custom(_Marker):
         return list(self.bind_all([*results, *rest], MarkerParams(graph, count)))
 
 
-class Recompute(_Marker):
-    """Takes the outputs of `graph` and then its inputs, which are all that its gradient keeps."""
+class _OfGraph(_Marker):
+    """Takes the outputs of `graph`, and then its inputs."""
+
+    def depends(self, call: Call[MarkerParams]) -> Sequence[Collection[int]]:
+        count, rows = call.params.results, links(_graph_of(call.params))
+        return [{i, *(count + k for k in link.depends)} for i, link in enumerate(rows)]
+
+    def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> list[Tensor]:
+        graph, count = _graph_of(call.params), call.params.results
+        results, rest = with_batch(call.inputs[:count], batched[:count], size), call.inputs[count:]
+        graph = _on_batch(graph, [x.type for x in rest], batched[count:], size)
+        return list(self.bind_all([*results, *rest], call.params._replace(graph=graph)))
+
+
+class Applied(_OfGraph):
+    """Marks the gradients from a rule that may iterate, so that they have sound derivatives."""
+
+    name = "applied_gradient"
+
+    def _sound_graph(self, params: MarkerParams, types: Sequence[TensorType]) -> Graph:
+        graph, span = without_effects(_graph_of(params)), params.cotangents
+
+        def sound(*values: Tensor) -> Sequence[Tensor]:
+            exact = _specialized(graph, values)
+            if graph_is_linear(exact, [i in span for i in range(len(values))]):
+                return replay(exact, values)
+            before, after = values[: span.start], values[span.stop :]
+            return with_sound_derivatives(
+                lambda cotangents: replay(exact, [*before, *given(cotangents), *after]),
+                values[span.start : span.stop],
+            )
+
+        return build(lambda *values: _later(sound, values, graph.output_types), types)
+
+    def jvp(self, call: Call[MarkerParams], tangents: Tangents) -> Tangents:
+        count = call.params.results
+        if not given([tangents[count + i] for i in call.params.cotangents]):
+            return tangents[:count]
+        graph = self._sound_graph(call.params, [x.type for x in call.inputs[count:]])
+        return push_forward(graph, call.inputs[count:], None, tangents[count:])
+
+    def vjp(
+        self, call: Call[MarkerParams], cotangents: Tangents, wanted: Sequence[bool]
+    ) -> Tangents:
+        count = call.params.results
+        if not any(wanted[count + i] for i in call.params.cotangents):
+            return [*cotangents, *[None] * (len(wanted) - count)]
+        graph = self._sound_graph(call.params, [x.type for x in call.inputs[count:]])
+        found = pull_back(graph, call.inputs[count:], None, cotangents, wanted[count:])
+        return [*[None] * count, *found]
+
+
+def apply_rule(graph: Graph, inputs: Sequence[Tensor], cotangents: range) -> Sequence[Tensor]:
+    """Stages a rule's graph, of whose inputs those at `cotangents` are the upstream gradients."""
+    gradients = replay(graph, inputs)
+    moving = [i in cotangents for i in range(len(inputs))]
+    # A callback must not run again, so a rule that has one is differentiated as it is written.
+    if not gradients or graph.has_barrier or graph_is_linear(graph, moving):
+        return gradients
+    return applied.bind_all([*gradients, *inputs], MarkerParams(graph, len(gradients), cotangents))
+
+
+class Recompute(_OfGraph):
+    """Keeps only the inputs of `graph` for its gradient."""
 
     name = "recompute_grad"
 
@@ -170,19 +238,11 @@ class Recompute(_Marker):
     def vjp(
         self, call: Call[MarkerParams], cotangents: Tangents, wanted: Sequence[bool]
     ) -> Tangents:
-        graph, count = call.params.graph, call.params.results
-        assert isinstance(graph, Graph)
+        graph, count = _graph_of(call.params), call.params.results
         first = next(c for c in cotangents if c is not None)
         # The barriers keep the compiler from merging the second run with the first.
         inputs = [barrier(x, first) for x in call.inputs[count:]]
         return [*[None] * count, *pull_back(graph, inputs, None, cotangents, wanted[count:])]
 
-    def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> list[Tensor]:
-        graph, count = call.params.graph, call.params.results
-        results, rest = with_batch(call.inputs[:count], batched[:count], size), call.inputs[count:]
-        assert isinstance(graph, Graph)
-        graph = _on_batch(graph, [x.type for x in rest], batched[count:], size)
-        return list(self.bind_all([*results, *rest], MarkerParams(graph, count)))
 
-
-custom, recompute = Custom(), Recompute()
+custom, applied, recompute = Custom(), Applied(), Recompute()

@@ -327,6 +327,10 @@ class GradientTape:
     ) -> Any:
         """Computes the derivative of every element of `target` in every element of each source.
 
+        The Jacobian of a complex target in a real source is complex, where TensorFlow gives its
+        real part. In a complex source it is the conjugate of the derivative, as gradients are, and
+        a target that is not holomorphic is an error.
+
         Args:
             target: One tensor.
             sources: A watched tensor or variable, or a nest of them.
