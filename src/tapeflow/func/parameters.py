@@ -12,7 +12,7 @@ import tapeflow as tf
 from tapeflow._src._native import VariableBase
 from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.aliases import TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
 from tapeflow._src.dispatch.tracing import compiled, trace_function
@@ -97,7 +97,7 @@ class Parameters:
         def fresh(leaf: TensorLike | Module) -> Any:
             return leaf if isinstance(leaf, VariableBase | tf.Module) else tf.identity(leaf)
 
-        self.value = mapped(fresh, structure)
+        self.value = mapped(fresh, mapped(wrapped_source, structure))
         self._nest = mapped(_variables_of, self.value)
         self.leaves, self._spec = nest.split(self._nest)
         if not self.leaves:

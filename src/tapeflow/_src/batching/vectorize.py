@@ -55,11 +55,11 @@ def current_fallback() -> Fallback:
 
 
 def dependents(graph: Graph, sources: Iterable[Symbol]) -> set[Symbol]:
-    """The sources, and the values that are computed from them."""
+    """The values that differ by example, if the sources do."""
     found = set(sources)
     for node in graph.nodes:
         read = node.inputs[:1] if node.primitive is tie else node.inputs
-        if not found.isdisjoint(read):
+        if not found.isdisjoint(read) or node.primitive.runs_per_example(node.params):
             found.update(node.outputs)
     return found
 
@@ -75,11 +75,13 @@ def vectorize(
     values = dict(zip(graph.inputs, inputs, strict=True))
     mapped = {x for x, has_axis in zip(graph.inputs, batched, strict=True) if has_axis}
     for position, node in enumerate(graph.nodes):
-        if mapped.isdisjoint(node.inputs):
+        same_inputs = mapped.isdisjoint(node.inputs)
+        if same_inputs and not node.primitive.runs_per_example(node.params):
             replay_node(node, values)
         elif not _batch_node(node, values, mapped, size):
             what = node.origin or node.primitive.describe(node.params)
-            current_fallback().announce(str(what))
+            if not same_inputs:  # Otherwise it is the user's program that asks for a loop.
+                current_fallback().announce(str(what))
             # Where shapes differ by example, they only have to agree again at the end.
             if all(x.type.concrete and not holds(x.type, Contents.MIXED) for x in node.outputs):
                 _in_turn([node], node.outputs, values, mapped, size)

@@ -20,7 +20,7 @@ from tapeflow._src.control_flow.bodies import (
 )
 from tapeflow._src.control_flow.masks import any_active, by_example, from_active
 from tapeflow._src.control_flow.signature import cannot_fail
-from tapeflow._src.deferred.pending import present, spread
+from tapeflow._src.deferred.pending import dependencies, present, spread
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph, Symbol
 from tapeflow._src.ir.interpreter import build, interpret, replay
@@ -57,6 +57,9 @@ class Branch(Control[BranchParams]):
     def reference(self, arrays: Sequence[np.ndarray], params: BranchParams) -> Arrays:
         index, *operands = arrays
         return interpret(params.arms[int(index)], operands)
+
+    def depends(self, call: Call[BranchParams]) -> Sequence[frozenset[int]]:
+        return branch_dependencies(call.params.arms)
 
     def jvp(self, call: Call[BranchParams], tangents: Tangents) -> Tangents:
         def derive(arm: Graph) -> Tangents:
@@ -110,6 +113,14 @@ class Branch(Control[BranchParams]):
 
 
 branch = Branch()
+
+
+def branch_dependencies(arms: Sequence[Graph]) -> list[frozenset[int]]:
+    """For each output of a branch, the inputs that it has derivatives in. The index is input 0."""
+    return [
+        frozenset(1 + i for inputs in per_arm for i in inputs)
+        for per_arm in zip(*map(dependencies, arms), strict=True)
+    ]
 
 
 def trace_arms(functions: Sequence[Arm]) -> tuple[list[Graph], list[Tensor]]:

@@ -20,7 +20,13 @@ from tapeflow._src.control_flow.bodies import (
 )
 from tapeflow._src.control_flow.hoisting import hoist_transposes, movable_terms, stacking_factors
 from tapeflow._src.control_flow.loop_batching import BatchedLoop
-from tapeflow._src.control_flow.signature import LoopSignature, Step, hoist, live_outputs
+from tapeflow._src.control_flow.signature import (
+    LoopSignature,
+    Step,
+    hoist,
+    live_outputs,
+    loop_dependencies,
+)
 from tapeflow._src.control_flow.stacks import (
     COUNT,
     item_type,
@@ -84,6 +90,9 @@ class Loop(Control[LoopParams]):
             for i, t in enumerate(body.output_types[signature.carries :], signature.carries)
         ]
         return [len(rows), *carries[1:], *joined]
+
+    def depends(self, call: Call[LoopParams]) -> Sequence[frozenset[int]]:
+        return loop_dependencies(call.params.body, call.params.signature)
 
     def jvp(self, call: Call[LoopParams], tangents: Tangents) -> Tangents:
         """The same loop again, with tangents beside the values."""

@@ -10,14 +10,15 @@ import operator
 from collections.abc import Sequence
 
 from tapeflow._src._native import Executable
+from tapeflow._src.autodiff.dependence import links
 from tapeflow._src.control_flow.bodies import Closure, without_effects
-from tapeflow._src.control_flow.branch import Arm, bind_branch, trace_arms
+from tapeflow._src.control_flow.branch import Arm, bind_branch, branch_dependencies, trace_arms
 from tapeflow._src.control_flow.counting import known_steps, with_final_counts
 from tapeflow._src.control_flow.lists import put_item
 from tapeflow._src.control_flow.loop import bind_loop
 from tapeflow._src.control_flow.signature import LoopSignature, Step, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type, stack_type, widened
-from tapeflow._src.deferred.pending import Function, Pending, defer, dependencies, pending_of
+from tapeflow._src.deferred.pending import Function, Pending, defer, pending_of
 from tapeflow._src.deferred.splitting import call_specialized
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
@@ -36,6 +37,7 @@ from tapeflow._src.ir.types import (
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.ties import tie_all
 from tapeflow._src.util.errors import ShapeError
 
 
@@ -62,6 +64,12 @@ def _driven(pending: Pending, quiet: Function) -> Pending:
 def stage_branch(index: Tensor, functions: Sequence[Arm]) -> Sequence[Tensor]:
     """Stages functions[index]()."""
     arms, operands = trace_arms(functions)
+    # As in TensorFlow, what reaches one result has a gradient, if only of zeros, from the others.
+    reached = {i for arm in arms for link in links(arm) for i in link.depends | link.tied}
+    return tie_all(_stage_arms(index, arms, operands), [operands[i] for i in sorted(reached)])
+
+
+def _stage_arms(index: Tensor, arms: list[Graph], operands: list[Tensor]) -> Sequence[Tensor]:
     if _arms_agree(arms) and index.type.concrete:
         return bind_branch(index, arms, operands)
 
@@ -109,10 +117,7 @@ def _pending_branch(
     function: Function, arms: Sequence[Graph], static: frozenset[int] = frozenset()
 ) -> Pending:
     types = [functools.reduce(common_type, column) for column in _result_types(arms)]
-    depends = [
-        frozenset(1 + i for inputs in per_arm for i in inputs)
-        for per_arm in zip(*map(dependencies, arms), strict=True)
-    ]
+    depends = branch_dependencies(arms)
     effectful = any(arm.effectful for arm in arms)
     barrier = any(arm.has_barrier for arm in arms)
     return Pending(function, types, depends, static, effectful, barrier=barrier, name="a branch")
@@ -276,11 +281,13 @@ def stage_loop(
     )
     inputs = [*carries, *stacks, *body.captures]
     if _keeps_shapes(body.graph, signature) and all(x.type.concrete for x in inputs):
-        return _bind(body, dataclasses.replace(signature, length=length), carries, stacks)
+        results = _bind(body, dataclasses.replace(signature, length=length), carries, stacks)
+        # As in TensorFlow, all that enters a loop has a gradient, if only of zeros.
+        return tie_all(results, inputs)
     waiting = _Loop(body.graph, signature)
     static = frozenset(i for i in _deciding_inputs(body.graph) if i >= signature.varying)
     results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
-    return with_final_counts(body.graph, length, carries, results)
+    return tie_all(with_final_counts(body.graph, length, carries, results), inputs)
 
 
 def stage_map(function: Function, stacks: Sequence[Tensor]) -> Sequence[Tensor]:

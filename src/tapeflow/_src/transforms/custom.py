@@ -188,10 +188,10 @@ def _captured(value: Source) -> list[Tensor]:
         value.advance_stream()
         return [state]
     # In a tf.Graph a variable is read when a session runs, and reads have no order.
-    if isinstance(value, VariableBase) and active_trace().base is None:
-        if value.type.concrete and value.type.dtype is not dtypes.string:
-            return [early, *stand_ins_for(value)]
-    return [early]
+    if not isinstance(value, VariableBase) or active_trace().base is not None:
+        return [early]
+    fixed = value.type.concrete and value.type.dtype is not dtypes.string
+    return [early, *stand_ins_for(value)] if fixed else [early]
 
 
 def _chosen(early: Tensor, *stand_ins: Tensor) -> Tensor:

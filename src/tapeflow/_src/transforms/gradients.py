@@ -11,7 +11,7 @@ from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import to_tensor, wrapped_source
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import Tangents, executable_for
@@ -202,7 +202,8 @@ def _listed(values: Nest[TensorLike | None]) -> list[Any]:
 
 
 def _tensors(values: TensorLike) -> list[Source]:
-    return [x if isinstance(x, VariableBase) else to_tensor(x) for x in _listed(values)]
+    unwrapped = map(wrapped_source, _listed(values))
+    return [x if isinstance(x, VariableBase) else to_tensor(x) for x in unwrapped]
 
 
 def gradients(

@@ -135,7 +135,7 @@ def _places(roots: Iterable[object]) -> Iterator[_Place]:
 
 
 class Bindings:
-    """What the free names of some functions mean now, such as the variable of a loop around them."""
+    """What the free names of some functions mean now, such as the variable of a loop."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._values = [(place, _get(place)) for place in _places(roots)]

@@ -16,7 +16,7 @@ from tapeflow._src._native import (
     set_recorders,
 )
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir.indexed_slices import IndexedSlices
@@ -75,6 +75,7 @@ def tensors_in(structure: Nest[Source], what: str) -> tuple[Sequence[Source], _P
     if flat and all(map(isinstance, structure, itertools.repeat(_TENSORS))):
         return structure, type(structure)  # type: ignore[return-value]
     leaves, spec = nest.split(structure)
+    leaves = list(map(wrapped_source, leaves))
     for leaf in leaves:
         if not isinstance(leaf, _TENSORS):
             raise ValueError(f"{what} must be a tensor or a variable, not a {type(leaf).__name__}")
@@ -133,7 +134,9 @@ def _seeded(
     if len(given) != len(targets):
         raise ValueError(f"there are {len(targets)} targets but {len(given)} output gradients")
     roots, seeds = [], []
-    for y, seed in zip(targets, given, strict=True):
+    for y, seed in zip(map(wrapped_source, targets), given, strict=True):
+        if is_wrapper(y):
+            y = to_tensor(y)
         if type(y) is IndexedSlices:
             y, seed = y.values, None if seed is None else gather(conform(seed, y), y.indices)
         if not isinstance(y, _TENSORS):
@@ -388,6 +391,7 @@ class GradientTape:
 
 
 def _single(value: Target) -> Tensor:
+    value = wrapped_source(value)
     if not isinstance(value, Tensor | VariableBase | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
     return to_tensor(value)

@@ -154,7 +154,7 @@ def vectorized_map(
     `fn` is traced for one example at every call, and its ops are rewritten to work on the whole
     batch. So its Python runs once, on tensors that have no values. It may hold tapes, loops and
     branches. Each example has random draws of its own. What does not depend on the example is done
-    once, and that includes an assignment to a variable.
+    once, and that includes an assignment to a variable. But every example makes each callback.
 
     Args:
         fn: A function of one example, which is nested like `elems`. It returns a nest of tensors.

@@ -12,12 +12,14 @@ from tapeflow._src.control_flow.staging import stack_items
 from tapeflow._src.deferred.pending import zeros_like
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.primitive import given
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Contents, Tensor, TensorType, holds, is_unwritten
 from tapeflow._src.ops.array.shapes import concat, shape, stack
 from tapeflow._src.primitives.arithmetic import less, maximum
 from tapeflow._src.primitives.elementwise import add, select
 from tapeflow._src.primitives.layout import zeros
+from tapeflow._src.primitives.ties import anchor_for, tie
 from tapeflow._src.util.errors import InvalidArgumentError, OutOfRangeError
 
 
@@ -31,6 +33,8 @@ class Listed:
 
     items: list[Tensor | None]
     grows: bool
+    # In a trace, it stands for all that was written. What is never read has a gradient of zeros.
+    anchor: Tensor | None = None
 
     @property
     def length(self) -> int:
@@ -54,14 +58,17 @@ class Listed:
     def read(self, index: int, element: TensorType) -> Tensor:
         self._check(index, self.length)
         found = self.items[index]
-        return self._zeros(element) if found is None else found
+        x = self._zeros(element) if found is None else found
+        return x if self.anchor is None else tie(x, self.anchor)
 
     def write(self, index: int, x: Tensor) -> "Listed":
         self._check(index, math.inf if self.grows else self.length)
         items = list(self.items) if current_trace() else self.items
         items += [None] * (index + 1 - len(items))
         items[index] = x
-        return Listed(items, self.grows)
+        if current_trace() is None or not x.dtype.differentiable:
+            return Listed(items, self.grows)
+        return Listed(items, self.grows, anchor_for(given([self.anchor, x])))
 
     def stack(self, element: TensorType) -> Tensor:
         return stack(self._filled(element)) if self.items else stack_items([], element)
