@@ -8,7 +8,6 @@ from typing import Any, Generic, ParamSpec, TypeGuard, TypeVar, overload
 from tapeflow._src._native import (
     Executable,
     Hold,
-    Tape,
     VariableBase,
     current_recorders,
     current_trace,
@@ -36,7 +35,7 @@ from tapeflow._src.primitives.reductions import sum_to
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.probes import Backward
 from tapeflow._src.transforms.rewinding import Observer
-from tapeflow._src.transforms.rule_derivatives import apply_eagerly, filled
+from tapeflow._src.transforms.rule_derivatives import RecordedRule, apply_eagerly, filled
 from tapeflow._src.transforms.rules import MarkerParams, apply_rule, custom
 from tapeflow._src.transforms.stand_ins import stand_ins_for
 from tapeflow._src.util import nest
@@ -162,9 +161,8 @@ def _attach_eagerly(rule: _Rule, results: list[Tensor], own: list[bool]) -> Sequ
     with recording(()):
         outputs = list(map(identity, results))
     aliases = [(out, y) for out, y, is_own in zip(outputs, results, own, strict=True) if is_own]
-    for recorder in current_recorders():
-        backward = functools.partial(_for_tapes, rule) if type(recorder) is Tape else rule
-        record([recorder], backward, rule.sources, outputs, aliases)
+    recorded = RecordedRule(rule, functools.partial(_for_tapes, rule))
+    record(current_recorders(), recorded, rule.sources, outputs, aliases)
     return outputs
 
 

@@ -7,6 +7,7 @@ at a probe. One that bends, such as one that clips, is differentiated where it i
 forward mode is at zero.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 from tapeflow._src._native import Tape, current_recorders
@@ -49,6 +50,17 @@ _NO_TRANSPOSE = (
     "may not be linear in its upstream gradient, or may stop iterating too early; use reverse "
     "mode, or tighten its tolerance"
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordedRule:
+    """A rule in Python, as recorders are given it. A tape calls it."""
+
+    written: Backward
+    applied: Backward  # The same gradients, with sound derivatives.
+
+    def __call__(self, cotangents: Tangents) -> Tangents:
+        return self.applied(cotangents)
 
 
 def filled(cotangents: Tangents, results: Sequence[Tensor]) -> list[Tensor]:
@@ -123,7 +135,7 @@ def transpose_eagerly(
     backward: Backward, results: Sequence[Tensor], tangents: Tangents
 ) -> Tangents:
     """The same for a rule in Python, which runs only once if that shows it to be linear."""
-    rule = Repeatable(backward)
+    rule = Repeatable(backward.written if isinstance(backward, RecordedRule) else backward)
     line = _Linearized(rule.first, probes_like(results), tangents)
     line.check_seen(line.gradients)
     if not line.moved or (tape_is_linear(line.tape) and line.agrees()):

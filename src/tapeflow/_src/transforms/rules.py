@@ -112,6 +112,9 @@ class Custom(_Marker):
 
     name = "custom_gradient"
 
+    def has_eager_rule(self, params: MarkerParams) -> bool:
+        return isinstance(params.graph, Graph) and params.graph.has_barrier
+
     def depends(self, call: Call[MarkerParams]) -> Sequence[Collection[int]]:
         graph, count = call.params.graph, call.params.results
         stop = count + len(graph.outputs) if isinstance(graph, Graph) else len(call.inputs)
