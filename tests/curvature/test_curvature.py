@@ -159,6 +159,24 @@ def test_products_follow_variables_and_never_assign_them():
     assert float(operator.trace()) == 12 and calls.numpy() == 0
 
 
+def test_a_callback_in_the_loss_does_not_publish_its_assignments():
+    calls = tf.Variable(0)
+
+    def counting(w, x):
+        calls.assign_add(1)
+        tf.numpy_function(lambda: None, [], [])
+        return tf.reduce_mean(x * w**3)
+
+    operator = curvature.Hessian(counting, tf.Variable([1.0]), [tf.ones([2, 1])])
+
+    @tf.function
+    def step():
+        calls.assign_add(10)
+        return operator @ tf.ones([1])
+
+    assert float(operator.trace()) == 6 and float(step()[0]) == 6 and calls.numpy() == 10
+
+
 def test_what_would_not_be_one_matrix_is_refused():
     with pytest.raises(TypeError, match="one-shot"):
         curvature.Hessian(loss, PARAMS, iter(BATCHES))

@@ -4,38 +4,49 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
+from tapeflow.curvature.errors import ConvergenceError
+from tapeflow.curvature.vectors import Multiply, norm, split
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def quadrature(
-    multiply: Callable[[np.ndarray], np.ndarray], start: np.ndarray, steps: int, precision: float
+    multiply: Multiply, start: np.ndarray, steps: int, precision: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights, by `steps` Lanczos iterations, for the spectrum that `start` sees."""
     basis = np.zeros((min(steps, len(start)), len(start)), start.dtype)
     diagonal: list[float] = []
     off_diagonal: list[float] = []
-    vector = start / np.linalg.norm(start)
+    vector, scale, asymmetry = start / norm(start), 0.0, 0.0
     for step in range(len(basis)):
-        basis[step], known = vector, basis[: step + 1]
-        product = multiply(vector)
-        diagonal.append(float(vector @ product))
+        basis[step] = vector
         # Rounding brings back directions that were removed, and with them ghost eigenvalues.
-        rest = product - (known @ product) @ known
-        rest -= (known @ rest) @ known
-        off_diagonal.append(float(np.linalg.norm(rest)))
-        if off_diagonal[-1] <= 10 * precision * max(map(abs, diagonal + off_diagonal)):
+        coefficients, length, direction = split(multiply(vector[None])[0], basis[: step + 1])
+        if step:
+            asymmetry = max(asymmetry, abs(coefficients[-2] - off_diagonal[-1]))
+        diagonal.append(coefficients[-1])
+        off_diagonal.append(length)
+        scale = max(scale, abs(diagonal[-1]), length)
+        if direction is None or length <= np.finfo(start.dtype).eps * scale:
             break
-        vector = rest / off_diagonal[-1]
-    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, off_diagonal[:-1])
-    return nodes, vectors[0] ** 2
+        vector = direction
+    if asymmetry > 10 * math.sqrt(precision) * scale:
+        raise ConvergenceError(
+            "the products are not those of one symmetric matrix, as a custom gradient can cause",
+            asymmetry / scale,
+        )
+    scale = scale or 1.0
+    nodes, vectors = scipy.linalg.eigh_tridiagonal(
+        np.divide(diagonal, scale), np.divide(off_diagonal[:-1], scale), lapack_driver="stev"
+    )
+    return nodes * scale, vectors[0] ** 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +67,8 @@ class Density:
     weights: np.ndarray
 
     def _width(self, width: float | None) -> float:
+        if width is not None and not width >= 0:
+            raise ValueError(f"width must be positive, not {width}")
         return width or float(np.ptp(self.nodes) or np.abs(self.nodes).max() or 1) / 100
 
     def __call__(self, points: ArrayLike, width: float | None = None) -> np.ndarray:

@@ -14,15 +14,21 @@ from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.util import nest
-from tapeflow.curvature.matrices import (
-    example_count,
+from tapeflow.curvature.batches import example_count
+from tapeflow.curvature.progress import progress_bar
+from tapeflow.curvature.staging import (
     for_each_shape,
     on_one_example,
-    read_only,
+    refuse_randomness,
+    trace_read_only,
     with_control_flow,
 )
-from tapeflow.curvature.progress import progress_bar
-from tapeflow.func.parameters import arrays_as_tensors, mapped
+from tapeflow.func.parameters import Parameters, arrays_as_tensors, mapped
+
+_RANDOM_MODEL = (
+    "the model is random from call to call, so it has no one tangent kernel; turn dropout off "
+    "with training=False, or draw the noise beforehand and put it in the inputs"
+)
 
 
 def ntk(
@@ -34,6 +40,8 @@ def ntk(
     progress: bool = True,
 ) -> Tensor:
     """Computes the neural tangent kernel J(x1) J(x2)ᵀ, for a model's Jacobian J in `params`.
+
+    It has derivatives in the parameters, the inputs, and whatever else the model reads.
 
     Args:
         model: `model(params, batch)` returns one tensor, with a row for each example. It is given
@@ -78,8 +86,13 @@ def ntk(
         return tf.transpose(tf.add_n(terms), order)
 
     def staged(a: TensorNest, b: TensorNest) -> Tensor:
-        return read_only(lambda: block(a, b))
+        kernel: Tensor = trace_read_only(lambda: block(a, b), [], _RANDOM_MODEL)()
+        return kernel
 
+    def first_output() -> Tensor:
+        return output(Parameters(params).value, mapped(lambda x: x[0], x1))
+
+    refuse_randomness(first_output, _RANDOM_MODEL)
     if batch_size is None:
         return compiled(lambda: staged(x1, x2))
     return _in_blocks(for_each_shape(staged), x1, x2, batch_size, progress)

@@ -2,49 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse.linalg
 
 import tapeflow as tf
+from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util import nest
-from tapeflow._src.util.errors import ShapeError
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError, ShapeError
+from tapeflow.curvature import eigenpairs, lanczos, solving
 from tapeflow.curvature.density import Density, quadrature
+from tapeflow.curvature.errors import ConvergenceError as ConvergenceError
+from tapeflow.curvature.errors import warn
+from tapeflow.curvature.host import BLOCK, Matrix, counted_products, is_watched, require_finite
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.func.parameters import Parameters, joined, parted
-
-Multiply = Callable[[np.ndarray], np.ndarray]
-_BLOCK = 32  # The most columns that one pass over the data multiplies.
-# For each choice of eigenvalues, a key that sorts the wanted ones first.
-_SORT_KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "LA": np.negative,
-    "SA": np.positive,
-    "LM": lambda values: -abs(values),
-}
-
-
-class ConvergenceError(RuntimeError):
-    """A solver stopped before it reached its tolerance.
-
-    The error keeps `residual` and `result` as attributes.
-
-    Args:
-        message: What went wrong.
-        residual: The relative residual that the solver reached.
-        result: What it had found by then, in the form that it would have returned.
-    """
-
-    def __init__(self, message: str, residual: float = math.nan, result: Any = None) -> None:
-        super().__init__(message)
-        self.residual, self.result = residual, result
 
 
 class Estimate(NamedTuple):
@@ -74,9 +55,29 @@ class Operator:
         self.dtype, self.shape = dtypes.pop(), (size, size)
         self._precision = float(self.dtype.info.eps)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        """The product with a vector, or with each row of a matrix."""
+    def _matrix(self) -> tuple[Matrix, list[Tensor]]:
+        """The matrix as a function of some operands, and the values that they have now."""
         raise NotImplementedError
+
+    def _multiply(self, rows: Tensor) -> Tensor:
+        """The product with each row of a matrix."""
+        matrix, operands = self._matrix()
+        return matrix.multiply(rows, operands)
+
+    def _without_derivative(self, what: str) -> tuple[Matrix, list[Tensor]]:
+        """`_matrix`, for a result that leaves as NumPy arrays."""
+        if current_trace():
+            raise OperatorNotAllowedInGraphError(
+                f"{what} gives NumPy arrays, so it cannot be traced, vectorized or differentiated"
+            )
+        matrix, operands = self._matrix()
+        if is_watched(operands):
+            warn(
+                f"{what} gives NumPy arrays, which have no derivative, so any derivative taken "
+                "through them leaves this term out; use @, eigh, trace or solve, or call it "
+                "outside the tape"
+            )
+        return matrix, operands
 
     def _flat(self, value: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
         """A vector, block or nest as a tensor, and the function that gives a result its form."""
@@ -91,12 +92,12 @@ class Operator:
             return tf.reshape(tensor, [size]), lambda result: tf.reshape(result, tensor.dims)
         raise ShapeError(f"expected a vector or block of {size} rows, not shape {tensor.shape}")
 
-    def _times(self, block: Tensor) -> Tensor:
+    def _rows(self, value: TensorNest) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        """Like `_flat`, with each vector in a row."""
+        block, restore = self._flat(value)
         if len(block.dims) == 1:
-            return self._multiply(block)
-        rows = tf.transpose(block)
-        parts = [self._multiply(rows[i : i + _BLOCK]) for i in range(0, rows.dims[0], _BLOCK)]
-        return tf.transpose(tf.concat(parts, 0)) if parts else block
+            return block[None], lambda rows: restore(rows[0])
+        return tf.transpose(block), lambda rows: restore(tf.transpose(rows))
 
     def __matmul__(self, other: TensorNest) -> Any:
         """Multiplies by a vector, or by each column of a matrix.
@@ -107,52 +108,40 @@ class Operator:
         Returns:
             The product, in the form of `other`.
         """
-        block, restore = self._flat(other)
-        return restore(self._times(block))
+        rows, restore = self._rows(other)
+        return restore(self._multiply(rows) if rows.dims[0] else rows)
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
         return tf.transpose(self @ tf.transpose(tf.convert_to_tensor(other, self.dtype)))
 
     def _times_array(self, array: np.ndarray) -> np.ndarray:
-        product: np.ndarray = self._times(tf.constant(array, self.dtype)).numpy()
-        if not np.isfinite(product).all():
-            raise FloatingPointError(
-                f"a product with the {type(self).__name__} has NaN or infinite elements; "
-                "tf.debugging.enable_check_numerics() finds the op that made them"
-            )
+        matrix, operands = self._without_derivative("as_linear_operator()")
+        with eagerly():
+            rows, restore = self._rows(tf.constant(array, self.dtype))
+            if not np.isfinite(rows).all():
+                raise FloatingPointError("the vector to multiply has NaN or infinite elements")
+            product: np.ndarray = restore(matrix.multiply(rows, operands)).numpy()
+        matrix.refuse_non_finite(product)
         return product
-
-    @contextlib.contextmanager
-    def _counting(self, task: str, total: int | None = None) -> Iterator[Multiply]:
-        """The product with an array, which advances a progress bar."""
-        with progress_bar(f"{type(self).__name__}.{task}", "product", total, self._progress) as bar:
-
-            def multiply(array: np.ndarray) -> np.ndarray:
-                product = self._times_array(array)
-                bar.update(array.size // len(array))
-                return product
-
-            yield multiply
-
-    def _scipy(self, multiply: Multiply) -> scipy.sparse.linalg.LinearOperator:
-        products = dict.fromkeys(["matvec", "rmatvec", "matmat", "rmatmat"], multiply)
-        return scipy.sparse.linalg.LinearOperator(self.shape, dtype=self.dtype.numpy, **products)
 
     def as_linear_operator(self) -> scipy.sparse.linalg.LinearOperator:
         """Wraps the matrix for SciPy's iterative solvers.
 
+        Its products have no derivative, and warn if a tape is watching what they depend on.
+
         Returns:
             A `scipy.sparse.linalg.LinearOperator`, which takes and gives NumPy arrays.
         """
-        return self._scipy(self._times_array)
+        products = dict.fromkeys(["matvec", "rmatvec", "matmat", "rmatmat"], self._times_array)
+        return scipy.sparse.linalg.LinearOperator(self.shape, dtype=self.dtype.numpy, **products)
 
-    def _columns(self, task: str) -> Iterator[tuple[int, np.ndarray]]:
-        """All columns of the matrix, in blocks, each with the number of its first."""
-        size = self.shape[0]
-        with self._counting(task, size) as multiply:
-            for start in range(0, size, _BLOCK):
-                width = min(_BLOCK, size - start)
-                yield start, multiply(np.eye(size, width, -start, self.dtype.numpy))
+    def _blocks(self, task: str, total: int) -> Iterator[tuple[int, int]]:
+        """The start and length of each block of `total` products, under a progress bar."""
+        with progress_bar(f"{type(self).__name__}.{task}", "product", total, self._progress) as bar:
+            for start in range(0, total, BLOCK):
+                count = min(BLOCK, total - start)
+                yield start, count
+                bar.update(count)
 
     def dense(self) -> Tensor:
         """Forms the whole matrix, at the cost of a product for each parameter.
@@ -160,18 +149,47 @@ class Operator:
         Returns:
             A square tensor, whose rows are in the order of `tf.func.ravel(params)`.
         """
-        return tf.constant(np.hstack([block for _, block in self._columns("dense")]))
+        (matrix, operands), size = self._matrix(), self.shape[0]
+        columns = []
+        for start, count in self._blocks("dense", size):
+            units = tf.one_hot(tf.range(start, start + count), size, dtype=self.dtype)
+            columns.append(require_finite(matrix.multiply(units, operands), matrix))
+        return tf.transpose(tf.concat(columns, 0))
+
+    def _tolerance(self, name: str, given: float | None, maxiter: int) -> float:
+        if (given is not None and not 0 <= given < math.inf) or maxiter < 0:
+            raise ValueError(f"{name} and maxiter must be positive, not {given} and {maxiter}")
+        return float(given or math.sqrt(self._precision))
+
+    def _damping(self, damping: TensorLike) -> Tensor:
+        if isinstance(damping, Tensor | VariableBase):
+            tensor = tf.cast(damping, self.dtype)
+        else:
+            tensor = tf.constant(np.asarray(damping, self.dtype.numpy))
+        if tensor.dims not in ((), (1,), self.shape[:1]):
+            raise ShapeError(
+                f"damping must be a scalar or a vector of {self.shape[0]}, not {tensor.shape}"
+            )
+        if (value := static_value(tensor)) is not None and not np.isfinite(value).all():
+            raise FloatingPointError(f"damping is NaN or infinite in {self.dtype.name}")
+        return tensor
 
     def solve(
-        self, b: TensorNest, damping: float = 0.0, rtol: float | None = None, maxiter: int = 1000
+        self,
+        b: TensorNest,
+        damping: TensorLike = 0.0,
+        rtol: float | None = None,
+        maxiter: int = 1000,
     ) -> Any:
         """Solves `(A + damping I) x = b` for this matrix A, by conjugate gradients.
 
-        The damped matrix should be positive definite.
+        If the damped matrix turns out not to be positive definite, MINRES takes over. A fresh
+        product checks the answer. A derivative solves the system again, to the same `rtol`.
 
         Args:
-            b: A vector, a matrix of such columns, or a nest like the parameters.
-            damping: What to add to the diagonal.
+            b: A vector, a matrix of such columns, or a nest like the parameters. Columns share
+                their passes over the data.
+            damping: What to add to the diagonal: a scalar, or a vector.
             rtol: The relative residual to reach, by default the root of the dtype's epsilon.
             maxiter: The most iterations for one column. Each takes a product.
 
@@ -179,88 +197,51 @@ class Operator:
             `x`, in the form of `b`.
 
         Raises:
-            ConvergenceError: If the true residual is still above `rtol` at the end.
+            ConvergenceError: If the true residual is still above `rtol` at the end. It says whether
+                the matrix is singular or indefinite, or the solution is out of the dtype's range.
+            FloatingPointError: If `b`, `damping` or the matrix is not finite.
         """
-        block, restore = self._flat(b)
-        columns = block.numpy().reshape(self.shape[0], -1).T
-        rtol = rtol or math.sqrt(self._precision)
-        with self._counting("solve") as multiply:
-            damped = self._scipy(lambda x: multiply(x) + damping * x)
-            with np.errstate(all="ignore"):
-                runs = [
-                    scipy.sparse.linalg.cg(damped, c, rtol=rtol / 2, maxiter=maxiter)
-                    for c in columns
-                ]
-            solution = np.reshape([x for x, _ in runs], columns.shape)
-            # The residual that the solver keeps drifts away from the true one.
-            gaps = np.linalg.norm((damped @ solution.T).T - columns, axis=1)
-        residual = float(np.max(gaps / np.maximum(np.linalg.norm(columns, axis=1), 1e-30)))
-        result = restore(tf.constant(solution.T.reshape(block.dims), self.dtype))
-        if not residual <= rtol:
-            raise ConvergenceError(
-                f"conjugate gradients did not converge in {maxiter} iterations: the relative "
-                f"residual is {residual:.3g}, not {rtol:.3g}; try more damping or iterations",
-                residual,
-                result,
-            )
-        return result
+        rtol = self._tolerance("rtol", rtol, maxiter)
+        (rows, restore), (matrix, operands) = self._rows(b), self._matrix()
+        damped = solving.Damped(matrix)
+        params = solving.SolveParams(damped, rtol, maxiter, self._progress, "solve", restore)
+        return restore(solving.solve([rows, self._damping(damping), *operands], params)[0])
 
     def eigh(
         self, k: int = 1, which: str = "LA", tol: float | None = None, maxiter: int = 100
     ) -> tuple[Tensor, Tensor]:
         """Finds the eigenvalues at one end of the spectrum, by Lanczos iteration.
 
+        A repeated eigenvalue is given as often as it occurs. Fresh products check each residual,
+        and a search from a new random start checks that no eigenvalue was missed.
+
+        Values and vectors have derivatives of any order. One that depends on how a tie between
+        eigenvalues is broken gives a RuntimeWarning.
+
         Args:
             k: The number of eigenvalues.
             which: "LA" for the largest, "SA" for the smallest, or "LM" for the largest in
                 magnitude.
-            tol: The relative residual to reach, by default the root of the dtype's epsilon.
-            maxiter: The most restarts of the iteration.
+            tol: The residual to reach, relative to each eigenvalue, by default the root of the
+                dtype's epsilon. For one near zero, the rounding error of a product is enough.
+            maxiter: The most restarts of one search.
 
         Returns:
             A vector of `k` eigenvalues, the most extreme first, and a matrix with their
-            eigenvectors as columns.
+            orthonormal eigenvectors as columns.
 
         Raises:
-            ConvergenceError: If `tol` is not reached.
+            ConvergenceError: If `tol` is not reached, or a check fails.
+            FloatingPointError: If the matrix is not finite.
         """
-        size = self.shape[0]
-        if not 1 <= k <= size or which not in _SORT_KEYS:
-            raise ValueError(f"k must be from 1 to {size}, and which one of {list(_SORT_KEYS)}")
-        if size <= max(2 * k + 1, 20):  # Lanczos would take at least as many products.
-            values, vectors = scipy.linalg.eigh(self.dense().numpy())
-        else:
-            values, vectors = self._lanczos(k, which, tol or math.sqrt(self._precision), maxiter)
-        order = np.argsort(_SORT_KEYS[which](values))[:k]
-        return tf.constant(values[order]), tf.constant(vectors[:, order])
-
-    def _lanczos(
-        self, k: int, which: str, tol: float, maxiter: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        start = np.random.default_rng(0).standard_normal(self.shape[0], self.dtype.numpy)
-        with self._counting("eigh") as multiply:
-            matrix = self._scipy(multiply)
-            try:
-                return scipy.sparse.linalg.eigsh(
-                    matrix, k, which=which, v0=start, tol=tol, maxiter=maxiter
-                )
-            except scipy.sparse.linalg.ArpackNoConvergence:
-                # ARPACK only hands back what has converged, which at this tolerance is everything.
-                values, vectors = scipy.sparse.linalg.eigsh(
-                    matrix, k, which=which, v0=start, tol=1e30
-                )
-            except scipy.sparse.linalg.ArpackError:
-                if multiply(start).any():
-                    raise
-                return np.zeros(k, start.dtype), np.eye(len(start), k, dtype=start.dtype)
-            gaps = np.linalg.norm(multiply(vectors) - vectors * values, axis=0)
-        residual = float(np.max(gaps / np.maximum(np.abs(values), 1e-30)))
-        raise ConvergenceError(
-            f"Lanczos did not converge to {tol:.3g} in {maxiter} restarts: the relative residual "
-            f"of its first pass is {residual:.3g}; try a larger tol or maxiter",
-            residual,
-            (tf.constant(values), tf.constant(vectors)),
-        )
+        size, choices = self.shape[0], list(lanczos.SORT_KEYS)
+        if not 1 <= k <= size or which not in choices:
+            raise ValueError(f"k must be from 1 to {size}, and which one of {choices}")
+        tol, (matrix, operands) = self._tolerance("tol", tol, maxiter), self._matrix()
+        dtype = np.dtype(self.dtype.numpy)
+        problem = lanczos.Problem(size, dtype, matrix.precision, int(k), which, tol, int(maxiter))
+        found = eigenpairs.eigh(operands, eigenpairs.EighParams(matrix, problem, self._progress))
+        return found[0], tf.transpose(found[1])
 
     def _probes(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Rows of random signs."""
@@ -268,21 +249,20 @@ class Operator:
         return (2 * signs - 1).astype(self.dtype.numpy)
 
     def _estimate(
-        self, task: str, reduce: Callable[[np.ndarray], np.ndarray], samples: int, seed: int
+        self, task: str, reduce: Callable[[Tensor], Tensor], samples: int, seed: int
     ) -> Estimate:
         """The mean of reduce(z * Az) over vectors z of random signs (Hutchinson's estimator)."""
         if samples < 2:
             raise ValueError(f"a standard error needs at least 2 samples, not {samples}")
-        random = np.random.default_rng(seed)
-        total = squares = np.zeros(())
-        with self._counting(task, samples) as multiply:
-            for done in range(0, samples, _BLOCK):
-                probes = self._probes(min(_BLOCK, samples - done), random).T
-                terms = reduce((probes * multiply(probes)).astype(np.float64))
-                total, squares = total + terms.sum(-1), squares + (terms**2).sum(-1)
-        mean = total / samples
-        error = np.sqrt(np.maximum(squares / samples - mean**2, 0) / (samples - 1))
-        return Estimate(tf.constant(mean, self.dtype), tf.constant(error, self.dtype))
+        random, (matrix, operands) = np.random.default_rng(seed), self._matrix()
+
+        def terms(count: int) -> Tensor:
+            probes = tf.constant(self._probes(count, random))
+            products = require_finite(matrix.multiply(probes, operands), matrix)
+            return reduce(tf.cast(probes * products, tf.float64))
+
+        blocks = (terms(count) for _, count in self._blocks(task, samples))
+        return Estimate(*(tf.cast(x, self.dtype) for x in _mean_and_error(blocks, samples)))
 
     def diagonal(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
         """Computes or estimates the diagonal.
@@ -297,8 +277,10 @@ class Operator:
         """
         if samples is not None:
             return self._estimate("diagonal", lambda terms: terms, samples, seed)
-        parts = [block.diagonal(-start).copy() for start, block in self._columns("diagonal")]
-        return tf.constant(np.concatenate(parts))
+        matrix, operands = self._matrix()
+        blocks = self._blocks("diagonal", self.shape[0])
+        parts = [require_finite(matrix.diagonal(*block, operands), matrix) for block in blocks]
+        return tf.concat(parts, 0)
 
     def trace(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
         """Computes or estimates the sum of the diagonal.
@@ -312,11 +294,13 @@ class Operator:
             A scalar, or with `samples` an `Estimate` of one.
         """
         if samples is not None:
-            return self._estimate("trace", lambda terms: terms.sum(0), samples, seed)
-        return tf.reduce_sum(self.diagonal())
+            return self._estimate("trace", lambda terms: tf.reduce_sum(terms, 1), samples, seed)
+        return tf.cast(tf.reduce_sum(tf.cast(self.diagonal(), tf.float64)), self.dtype)
 
     def density(self, steps: int = 64, samples: int = 4, seed: int = 0) -> Density:
         """Estimates the density of the eigenvalues, by stochastic Lanczos quadrature.
+
+        It has no derivative, and warns if a tape is watching what it depends on.
 
         Args:
             steps: The number of products in one run, which keeps as many vectors in memory. More
@@ -329,10 +313,30 @@ class Operator:
         """
         if steps < 1 or samples < 1:
             raise ValueError(f"steps and samples must be positive, not {steps} and {samples}")
-        random = np.random.default_rng(seed)
-        with self._counting("density", steps * samples) as multiply:
+        random, total = np.random.default_rng(seed), steps * samples
+        matrix, operands = self._without_derivative("density()")
+        with counted_products(matrix, operands, "density", self._progress, total) as multiply:
             starts = (self._probes(1, random)[0] for _ in range(samples))
-            runs = [quadrature(multiply, start, steps, self._precision) for start in starts]
+            runs = [quadrature(multiply, start, steps, matrix.precision) for start in starts]
         nodes, weights = map(np.concatenate, zip(*runs, strict=True))
         order = np.argsort(nodes)
         return Density(nodes[order], weights[order] / samples)
+
+
+def _mean_and_error(blocks: Iterator[Tensor], count: int) -> tuple[Tensor, Tensor]:
+    """The mean of `count` rows that come in blocks, and its standard error."""
+    first = next(blocks)
+    # Raw squares would cancel where the spread is small, and leave the range at extreme scales.
+    center = tf.stop_gradient(first[0])
+    peak = tf.stop_gradient(tf.reduce_max(tf.abs(first), 0))
+    unit = tf.where(peak > 0, peak, tf.ones_like(peak))
+    total = squares = tf.zeros_like(center)
+    for block in itertools.chain([first], blocks):
+        deviations = (block - center) / unit
+        total += tf.reduce_sum(deviations, 0)
+        squares += tf.reduce_sum(deviations * deviations, 0)
+    mean = total / count
+    variance = (squares / count - mean * mean) / (count - 1)
+    varies = variance > 0  # Elsewhere the root would have an infinite slope.
+    root = tf.sqrt(tf.where(varies, variance, tf.ones_like(variance)))
+    return center + unit * mean, tf.where(varies, unit * root, tf.zeros_like(root))
