@@ -62,7 +62,8 @@ def _adds_rows(node: Node) -> bool:
 
 def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
     """The pairs of values and indices that a staged gradient adds to zeros, if that is all."""
-    found, pending = [], [gradient]
+    found: list[tuple[Tensor, Tensor]] = []
+    pending = [gradient]
     while pending:
         node = _producer(pending.pop())
         if node and node.primitive in (accumulate, identity):

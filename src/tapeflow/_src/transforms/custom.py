@@ -213,7 +213,7 @@ def _call_assigning(traced: Traced, inputs: Sequence[Tensor]) -> Sequence[Tensor
                 write_variable(variable, outputs[i])
         return outputs[:count]
 
-    specs = [TensorSpec(y.shape, y.dtype) for y in traced.graph.outputs[:count]]
+    specs = tuple(TensorSpec(y.shape, y.dtype) for y in traced.graph.outputs[:count])
     results = py_function(custom_gradient, inputs, specs)
     return results if count else []
 

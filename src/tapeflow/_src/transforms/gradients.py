@@ -202,8 +202,8 @@ def _listed(values: Nest[TensorLike | None]) -> list[Any]:
 
 
 def _tensors(values: TensorLike) -> list[Source]:
-    unwrapped = map(wrapped_source, _listed(values))
-    return [x if isinstance(x, VariableBase) else to_tensor(x) for x in unwrapped]
+    pairs = [(wrapped_source(x), x) for x in _listed(values)]
+    return [own if isinstance(own, Tensor | VariableBase) else to_tensor(x) for own, x in pairs]
 
 
 def gradients(

@@ -30,6 +30,7 @@ from tapeflow._src.transforms.custom import record
 from tapeflow._src.transforms.probes import precision
 from tapeflow._src.transforms.rewinding import Bindings, Observer, StateWatcher, rewound
 from tapeflow._src.transforms.rules import MarkerParams, recompute
+from tapeflow._src.transforms.singular.recorders import examined_gradient
 from tapeflow._src.util import nest
 
 _Params = ParamSpec("_Params")
@@ -101,7 +102,8 @@ def rerun_backward(
     with recording((*current_recorders(), tape)):
         results = run()
     given = {i: c for i, c in enumerate(cotangents) if c is not None and c.dtype.differentiable}
-    found = tape.gradient([results[i] for i in given], list(given.values()), sources)
+    query = [results[i] for i in given], list(given.values()), sources
+    found = examined_gradient(tape, *query) if tape.inquiries() else tape.gradient(*query)
     return [None if g is None else to_tensor(g) for g in found]
 
 

@@ -390,8 +390,8 @@ class GradientTape:
         )
 
 
-def _single(value: Target) -> Tensor:
-    value = wrapped_source(value)
+def _single(given: Target) -> Tensor:
+    value = wrapped_source(given)
     if not isinstance(value, Tensor | VariableBase | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
     return to_tensor(value)
