@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from support.scripts import check_script
 
 import tapeflow as tf
 from tapeflow._src.backends.cpu import target
@@ -68,3 +69,23 @@ def test_float32_rounds_to_float16_without_f16c():
     x = np.concatenate([x, -x])
     with np.errstate(over="ignore"):
         assert_same_numbers(cast_without_f16c(x, tf.float16), x.astype(np.float16))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("spare", [1 << 20, 3 << 20])
+def test_compiling_without_memory_raises_and_works_later(tmp_path, spare):
+    script = f"""
+        x = tf.ones([300, 300]) + 1
+        f = tf.function(lambda x: tf.reduce_sum(tf.tanh(x @ x)))
+        f.get_concrete_function(x)
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + {spare}, limits[1]))
+        try:
+            f(x)
+            sys.exit("there was enough memory")
+        except (MemoryError, tf.errors.ResourceExhaustedError):
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert f(x) == 300 * 300
+    """
+    check_script(tmp_path, script, TAPEFLOW_CACHE_DIR="")

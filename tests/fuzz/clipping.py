@@ -50,11 +50,11 @@ def loss_of(model):
     return lambda params, example: tf.reduce_sum(model(params, example[0]) * example[1])
 
 
-def clipped_sum(model, jit_compile):
+def clipped_sum(model, backend):
     def total(params, batch, limit):
         return tf.func.clipped_gradient(loss_of(model), params, batch, limit, batch_size=1)
 
-    return tf.function(total, autograph=False, jit_compile=jit_compile)
+    return tf.function(total, autograph=False, backend=backend)
 
 
 def hostile(rng, x, y, dtype):
@@ -79,7 +79,7 @@ def flat(tensors, *leading):
     return np.concatenate([np.asarray(x).astype(float).reshape(*leading, -1) for x in tensors], -1)
 
 
-def trial(seed, jit_compile=None) -> None:
+def trial(seed, backend=None) -> None:
     rng = np.random.default_rng(seed)
     model, dtype = list(MODELS)[seed % len(MODELS)], DTYPES[rng.integers(len(DTYPES))]
     tokens, limit = rng.choice([1, 2, 4]), 10 ** rng.uniform(-2, 2)
@@ -94,7 +94,7 @@ def trial(seed, jit_compile=None) -> None:
     # An example with no output weights has no gradient, and keeps the shapes the same.
     quiet_x, quiet_y = x.copy(), y.copy()
     quiet_x[place] = quiet_y[place] = 0
-    total, bound = clipped_sum(model, jit_compile), tf.constant(limit, tf.float64)
+    total, bound = clipped_sum(model, backend), tf.constant(limit, tf.float64)
     before, after = (flat(total(params, batch, bound)) for batch in ((quiet_x, quiet_y), (x, y)))
     eps = float(ml_dtypes.finfo(dtype).eps)
     rounding = limit * eps * (64 if x.itemsize > 2 else 4)

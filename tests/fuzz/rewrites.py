@@ -196,14 +196,14 @@ def errors(function, formula, inputs):
     return abs(np.asarray(function(*inputs)).astype(np.longdouble) - formula(np, *widened(inputs)))
 
 
-def check(name, inputs, rng, jit_compile):
+def check(name, inputs, rng, backend):
     case, info = CASES[name], ml_dtypes.finfo(inputs[0].dtype)
     formula, title = case.formula, f"{name} in {inputs[0].dtype}"
     graph = build(lambda *xs: [formula(tf, *xs)], [tf.constant(x).type for x in inputs])
     assert case.fired(optimize(graph)), f"{title} was not rewritten"
 
     plain = tf.function(lambda *xs: op_by_op(formula, *xs), autograph=False)
-    quick = tf.function(lambda *xs: formula(tf, *xs), autograph=False, jit_compile=jit_compile)
+    quick = tf.function(lambda *xs: formula(tf, *xs), autograph=False, backend=backend)
     # Where terms cancel, op by op may be exact by luck. So it also runs on inputs a step away.
     nearby = [nudged(rng, x) for x in inputs]
     usual = np.maximum(errors(plain, formula, inputs), errors(plain, formula, nearby))
@@ -216,12 +216,12 @@ def check(name, inputs, rng, jit_compile):
     assert np.all(error <= allowed), f"{title}: errors {error}, op by op {usual}"
 
 
-def trial(seed, jit_compile=None) -> None:
+def trial(seed, backend=None) -> None:
     rng = np.random.default_rng(seed)
     name = list(CASES)[seed % len(CASES)]
     with np.errstate(all="ignore"):
         inputs = CASES[name].inputs(rng, DTYPES[rng.integers(len(DTYPES))])
         try:
-            check(name, inputs, rng, jit_compile)
+            check(name, inputs, rng, backend)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error

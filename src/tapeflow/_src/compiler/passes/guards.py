@@ -95,16 +95,18 @@ def stays_in_range(
 ) -> Factor:
     """Where no partial product of `factors` overflowed, or lost to underflow what `result` shows.
 
-    An overflow leaves the result infinite or NaN. An underflow errs by eps times the smallest
-    normal number, in each of the `terms`, and only the factors above 1 magnify that. A result that
-    cannot exceed `negligible` passes too. The sizes are logarithms, which cannot overflow.
+    An overflow leaves the result infinite or NaN. An underflow errs by up to the smallest normal
+    number, since XLA flushes what is below. Each of the `terms` may have one, and only the factors
+    above 1 magnify it. A result that cannot exceed `negligible` passes too. The sizes are
+    logarithms, which cannot overflow.
     """
 
     def size(factor: Factor) -> Factor:
         return reduced(reduce_max, factor.map(absolute), kept).map(log)
 
     def holds(found: Tensor, *sizes: Tensor) -> Tensor:
-        error = math.log(terms) + math.log(smallest_normal(found.dtype))
+        info = ml_dtypes.finfo(found.dtype.numpy)
+        error = math.log(terms * float(info.tiny) / float(info.eps))
         gain = functools.reduce(add, [maximum(size, 0) for size in sizes])
         floor = math.log(negligible) - math.log(terms) if negligible else -math.inf
         vanishes = less_equal(functools.reduce(add, sizes), floor)

@@ -145,7 +145,10 @@ class Reordering:
     ) -> Tensor:
         inputs: dict[Tensor, Tensor] = {x: values[x] for x in self.reads}
         size = 1 if label is None else self.network.sizes[label]
-        result = Repair(self.as_written, inputs, label, size).where_needed(quick, trusted)
+        repair = Repair(self.as_written, inputs, label, size)
+        return self._as_result(repair.where_needed(quick, trusted))
+
+    def _as_result(self, result: Factor) -> Tensor:
         return cast(aligned(result, self.all_out), self.root.output.dtype)
 
 
@@ -223,6 +226,15 @@ class Sum(Reordering):
 class SumOfSquares(Reordering):
     """The Gram form: sum((A'B)^2) = sum(AA' * BB'). The one operand is what is squared."""
 
+    def __init__(self, network: Network, operands: list[Expression], out: Sequence[Label]) -> None:
+        super().__init__(network, operands, out)
+        # For the norm of an outer product, the quick form only reads each factor. In float64 that
+        # costs no more, and squares of narrower floats cannot leave the range.
+        separate = not self.sums and all(set(self.out) <= set(f.labels) for f in self.leaves)
+        self.has_room = separate and self.dtype is not dtypes.float64
+        if self.has_room:
+            self.dtype = dtypes.float64
+
     def quick_cost(self) -> int | None:
         factors = self._twice(self.leaves, self.operands[0])
         return product_cost(factors, self.out) if len(factors) <= MAX_FACTORS else None
@@ -245,10 +257,13 @@ class SumOfSquares(Reordering):
         doubled = self._twice(factors, self.operands[0])
         squares = product(doubled, self.out)
         quick, flags = self._finish(squares, factors)
-        flags.append(self._in_range(squares, doubled, label, self._negligible()))
+        if not self.has_room:
+            flags.append(self._in_range(squares, doubled, label, self._negligible()))
         if self.sums:
             of_terms = product([factor.map(_square) for factor in factors], self.out)
             flags.append(cancels_little(squares, of_terms, self.sums[0].value.tensor.dtype))
+        if not flags:
+            return self._as_result(quick)
         trusted = all_of(flags, _among(label, self.out))
         for part in self.sums:
             if part.node and (label is None or label in part.value.axes):
