@@ -15,6 +15,7 @@ import numpy as np
 import tapeflow as tf
 from tapeflow._src._native import VariableBase
 from tapeflow._src.batching.vectorize import dependents
+from tapeflow._src.deferred.barriers import drop_writes
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -99,9 +100,8 @@ def _forgetting(gradient: Loss) -> Loss:
         result, trace = gradient(params, example), active_trace()
         streams = [x for source, x in trace.captures.values() if isinstance(source, RandomStream)]
         private = dependents(Graph(trace.inputs, trace.nodes, []), [*trace.inputs, *streams])
-        for key, (variable, value) in list(trace.writes.items()):
-            if value in private and not isinstance(variable, RandomStream):
-                del trace.writes[key]
+        assigned = [variable for variable, value in trace.writes.values() if value in private]
+        drop_writes(trace, [v for v in assigned if not isinstance(v, RandomStream)])
         return result
 
     return forgetful

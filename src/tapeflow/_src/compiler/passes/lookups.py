@@ -42,13 +42,15 @@ def _by_example(x: Tensor) -> Tensor:
 
 
 def _scattered(node: Node[ScatterParams]) -> _Tables | None:
-    (start, indices, rows), dims = node.inputs, node.output.dims
+    start, given_indices, given_rows = node.inputs
+    dims = node.output.dims
     if node.params != ScatterParams("add", axis=1, batch=1) or uniform_value(start) != 0:
         return None
-    count, lookups, width = dims[0], math.prod(indices.dims[1:]), math.prod(dims[2:])
+    count, lookups, width = dims[0], math.prod(given_indices.dims[1:]), math.prod(dims[2:])
     if not 0 < lookups < dims[1] or lookups**2 >= ELEMENT_COST * dims[1] * width:
         return None
-    indices, rows = reshape(indices, (count, lookups)), reshape(rows, (count, lookups, width))
+    indices = reshape(given_indices, (count, lookups))
+    rows = reshape(given_rows, (count, lookups, width))
     meet = equal(insert_axes(indices, [1]), insert_axes(indices, [2]))
     first = reduce_min(select(meet, iota(lookups), lookups), [2])
     return _Tables(dims[1:], indices, scatter(zeros(rows.type), first, rows, "add", 1, 1))
