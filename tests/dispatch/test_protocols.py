@@ -99,6 +99,16 @@ class TestWrappers:
         data.data[0] = 5
         assert int(total(data)) == 7
 
+    @MODES
+    def test_a_wrapper_is_a_source_and_a_target(self, mode):
+        def slopes(x, v):
+            with tf.GradientTape() as tape:
+                tape.watch(Boxed(x))
+                y = x * x * v
+            return tape.gradient(Boxed(y), [Boxed(x), Boxed(v)])
+
+        assert list(map(float, mode(slopes)(tf.constant(3.0), tf.Variable(2.0)))) == [12, 9]
+
     def test_a_wrapper_of_unknown_size_defers_its_op(self):
         f = tf.function(lambda x: tf.cumsum(Boxed(x)), input_signature=[tf.TensorSpec([None])])
         assert f([1.0, 2.0]).numpy().tolist() == [1, 3]

@@ -22,6 +22,12 @@ assert tf.Graph and "tapeflow._src.graph_mode" in sys.modules
 """)
 
 
+def test_the_garbage_collector_is_left_as_it_was():
+    run("import gc\nassert gc.isenabled()")
+    code = "import gc; gc.disable(); import tapeflow; assert not gc.isenabled()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_function_converts_control_flow_as_the_first_thing_used(tmp_path):
     (tmp_path / "script.py").write_text("""
 from tapeflow import constant, function

@@ -28,6 +28,7 @@ class Literal:
 
 Operand: TypeAlias = TensorLike | Literal
 _Value = TypeVar("_Value")
+_NUMBERS = frozenset({float, int, bool})
 
 
 class ConversionError(DTypeError, ValueError):
@@ -36,7 +37,7 @@ class ConversionError(DTypeError, ValueError):
 
 def is_wrapper(value: object) -> TypeGuard[SupportsTensor]:
     """Whether a value is no tensor or variable, but makes a tensor with `__tf_tensor__`."""
-    return not isinstance(value, Tensor | VariableBase) and hasattr(type(value), "__tf_tensor__")
+    return not isinstance(value, (Tensor, VariableBase)) and hasattr(type(value), "__tf_tensor__")
 
 
 def _unwrap(wrapper: SupportsTensor, dtype: DType | None, hint: DType | None) -> Tensor:
@@ -80,11 +81,11 @@ def holds_tensor(value: Operand) -> bool:
 
 def _first_tensor(value: Operand) -> Operand | None:
     """The first item in nested lists that is more than plain data, or None."""
-    if isinstance(value, Tensor | VariableBase | Literal) or stands_for_tensor(value):
+    if type(value) not in (list, tuple) and (
+        isinstance(value, (Tensor, VariableBase, Literal)) or stands_for_tensor(value)
+    ):
         return value
-    if not isinstance(value, list | tuple):
-        return None
-    if set(map(type, value)) <= {float, int, bool}:
+    if not isinstance(value, (list, tuple)) or _NUMBERS.issuperset(map(type, value)):
         return None
     return next((found for item in value if (found := _first_tensor(item)) is not None), None)
 
