@@ -56,6 +56,7 @@ class Pending:
     eager: bool = False  # The function needs values: it is called at every run, outside any trace.
     quiet: Function | None = None  # An eager function without its effects, for recomputing.
     barrier: bool = False  # The function is a callback, or stages a graph that has one.
+    eager_rule: bool = False  # Its backward pass has a callback, in a custom gradient.
     name: str = ""
 
     @functools.cached_property
@@ -219,6 +220,8 @@ def _derivative(
     types, depends = [x.type for x in like.values()], [used] * len(like)
     name = f"the derivative of {pending}"
     derived = Pending(function, types, depends, pending.static, eager=pending.eager, name=name)
+    if pending.eager_rule:
+        derived = dataclasses.replace(derived, effectful=True, barrier=True, eager_rule=True)
     return dict(zip(like, defer(derived, inputs) if like else (), strict=True))
 
 
@@ -242,6 +245,9 @@ class Deferred(Primitive[DeferredParams]):
 
     def runs_per_example(self, params: DeferredParams) -> bool:
         return params.pending.barrier
+
+    def has_eager_rule(self, params: DeferredParams) -> bool:
+        return params.pending.eager_rule
 
     def bind_all(self, inputs: Sequence[Tensor], params: DeferredParams) -> Sequence[Tensor]:
         if not params.pending.barrier:

@@ -34,6 +34,11 @@ class Options:
     # Set for a piece of an eager derivative, which cannot tell alone whether a result is in doubt.
     piecewise: bool = False
 
+    def __setstate__(self, values: Sequence[bool | str | None]) -> None:
+        """An older pickle lacks the last fields, which get their defaults."""
+        for i, field in enumerate(dataclasses.fields(self)):
+            object.__setattr__(self, field.name, values[i] if i < len(values) else field.default)
+
 
 class SymbolOwner(Protocol):
     """What a symbol needs of its Trace, which is defined above the graph IR."""
@@ -138,6 +143,10 @@ class Graph:
     @functools.cached_property
     def has_barrier(self) -> bool:
         return self.effectful and any(n.primitive.is_barrier(n.params) for n in self.nodes)
+
+    @functools.cached_property
+    def has_eager_rule(self) -> bool:
+        return any(node.primitive.has_eager_rule(node.params) for node in self.nodes)
 
     def with_saved_results(self) -> "Graph":
         """The graph with more outputs: those of its barriers, which `recompute` must be given."""

@@ -73,7 +73,13 @@ def _stage_batched(
     # A deferred node has no ties, but gives zeros for all that it is said to depend on.
     depends, effectful = [link.depends | link.tied for link in links(graph)], graph.effectful
     pending = Pending(
-        batched, types, depends, effectful=effectful, barrier=graph.has_barrier, name="a map"
+        batched,
+        types,
+        depends,
+        effectful=effectful,
+        barrier=graph.has_barrier,
+        eager_rule=graph.has_eager_rule,
+        name="a map",
     )
     return defer(pending, inputs)
 
