@@ -273,3 +273,21 @@ class TestIndexedSlices:
         close(tf.ones([3, 1]) + -slices, [[1], [1], [-2]])
         with pytest.raises(ValueError, match="dense_shape"):
             tf.convert_to_tensor(tf.IndexedSlices(slices.values, slices.indices))
+
+
+def test_a_wrapper_stands_for_its_variable_as_a_source():
+    class Boxed:
+        def __tf_tensor__(self, dtype=None, name=None):
+            return tf.convert_to_tensor(variable, dtype)
+
+    variable, box = tf.Variable(3.0, trainable=False), Boxed()
+
+    def square(x):
+        return tf.convert_to_tensor(x) ** 2
+
+    with tf.GradientTape() as tape:
+        tape.watch(box)
+        y = square(box)
+    assert tape.gradient(y, box) == 6
+    assert tf.function(lambda: tf.gradients(square(box), box)[0])() == 6
+    assert tf.func.grad(square)(box) == 6
