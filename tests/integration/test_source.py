@@ -16,10 +16,11 @@ TREES = {
 DELAYED = {
     "_src/backends/xla/devices.py": ["backends.xla.pjrt"],  # jaxlib, which may not be installed.
     "_src/wiring/backends.py": ["backends.cpu.program", "backends.xla.devices"],  # LLVM and XLA.
-    "_src/wiring/hooks.py": [  # Large parts that eager programs do without.
+    "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
         "control_flow.examples",
         "graph_mode.operation",
         "transforms.autograph.conversion",
+        "transforms.singular.alarms",
     ],
 }
 # The table of public names imports by name, and so does the table for old pickles.
