@@ -136,6 +136,19 @@ def changed_in_one_arm_and_replaced_in_the_other(x, n):
 
 
 @program
+def replaced_and_then_changed(x, n):
+    state, a, b, log = {"u": x[0], "v": x[1]}, [x[0]], [x[1]], []
+    for i in tf.range(n):
+        if i > 0:
+            state = {**state, "u": state["u"] * x[2]}
+        state["v"] += state["u"]
+        a[0] *= x[2]
+        a, b = b, a
+        log.append("step")
+    return state, a, b, len(log)
+
+
+@program
 def numpy_arrays(x, n):
     a, b, holder = np.zeros(2), np.zeros(2), types.SimpleNamespace(c=np.ones(2))
     if n > 0:
@@ -223,9 +236,54 @@ def function_chosen_by_a_tensor(n):
     return options["op"](n)
 
 
+@refused
+def array_with_two_names_in_a_loop(n):
+    a = b = np.zeros(2)
+    for _ in tf.range(n):
+        a += 1
+    return b
+
+
+@refused
+def draws_from_numpy(n):
+    rng, total = np.random.default_rng(0), 0.0
+    for _ in tf.range(n):
+        total += rng.random()
+    return total
+
+
+@refused
+def list_chosen_by_a_tensor(n):
+    a, b = [1], [2]
+    chosen = a if n > 5 else b
+    chosen[0] = 7
+    return b[0] + 1
+
+
+@refused
+def swapped_buffers(n):
+    a, b = both = [1], [2]
+    for _ in tf.range(n):
+        a[0] += 1
+        a, b = b, a
+    return both
+
+
+@refused
+def shared_list_that_is_replaced(n):
+    first = rows = [n]
+    for i in tf.range(n):
+        rows.append(i)
+        if i == 0:
+            rows = [i]
+    return tf.add_n(first)
+
+
 @pytest.mark.parametrize("function", REFUSED)
 def test_a_change_that_no_graph_can_repeat_is_refused(function):
-    with pytest.raises(TypeError, match="changed in place|same kind of value|not callable"):
+    with pytest.raises(
+        TypeError, match="changed in place|same kind of value|not callable|two names"
+    ):
         tf.function(function)(tf.constant(2))
 
 

@@ -40,7 +40,7 @@ from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import interpret, recompute
 from tapeflow._src.ir.primitive import Arrays, Batched, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
-from tapeflow._src.primitives.elementwise import accumulate, add
+from tapeflow._src.primitives.elementwise import accumulate, add, cast
 from tapeflow._src.primitives.layout import or_zeros
 
 
@@ -170,11 +170,19 @@ class Loop(Control[LoopParams]):
         factors = range(len(used), len(used) + 2 * len(terms))
         results = bind_loop(stacking_factors(body, terms), signature, inputs, [*live, *factors])
         for term, i in zip(terms, factors[::2], strict=True):
-            results[term.carry] = add(results[term.carry], term.summed(*results[i : i + 2]))
+            total, left, right = map(_widened, (results[term.carry], *results[i : i + 2]))
+            results[term.carry] = add(total, term.summed(left, right))
+        for carry in {term.carry for term in terms}:
+            results[carry] = cast(results[carry], body.outputs[carry].dtype)
         return results[: len(used)]
 
 
 loop = Loop()
+
+
+def _widened(x: Tensor) -> Tensor:
+    """Terms that cancel at each step are summed over all steps apart, which takes room."""
+    return cast(x, dtypes.float32) if x.dtype in (dtypes.float16, dtypes.bfloat16) else x
 
 
 def bind_loop(

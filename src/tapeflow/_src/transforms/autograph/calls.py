@@ -7,13 +7,25 @@ call has itself assigned a place of such an object, what it reads there is its o
 import functools
 import threading
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
+from tapeflow._src.ir.trace import Trace
 from tapeflow._src.transforms.autograph.places import Address, Attribute, found, variables_of
+
+
+class Copy(Protocol):
+    """A container that stands for another, as long as the trace that made it lasts."""
+
+    pair: tuple[object, object]
+    trace: Trace
+
+    def spread_changes(self) -> None: ...
 
 
 class _Call(threading.local):
     roots: tuple[object, ...] = ()  # The function and its arguments. Empty between calls.
     assigned: dict[Address, object] = {}  # The places that it has assigned, with their owners.
+    copies: list[Copy] = []
 
 
 current = _Call()
@@ -26,18 +38,29 @@ def as_outermost(function: Callable[..., object]) -> Callable[..., object]:
     def call(*args: object, **kwargs: object) -> object:
         if current.roots:
             return function(*args, **kwargs)
-        current.roots, current.assigned = (function, args, kwargs), {}
+        current.roots, current.assigned, current.copies = (function, args, kwargs), {}, []
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            spread_changes()
+            return result
         finally:
-            current.roots, current.assigned = (), {}
+            current.roots, current.assigned, current.copies = (), {}, []
 
     return function if current.roots else call
+
+
+def spread_changes() -> None:
+    """Called before converted code uses a container, in case it has changed a copy of that."""
+    if current.copies:
+        current.copies = [copy for copy in current.copies if copy.trace.open]
+        for copy in current.copies:
+            copy.spread_changes()
 
 
 def note_assigned(
     variables: Callable[[], object], fields: Mapping[str, Callable[[], Attribute]]
 ) -> None:
+    spread_changes()
     if current.roots:
         for place in (*variables_of(variables).values(), *found(fields).values()):
             current.assigned[place.address] = place.owner

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.interpreter import static_value
@@ -12,6 +14,7 @@ from tapeflow._src.ops.control_flow.carries import Flat, StructureError, convert
 from tapeflow._src.ops.control_flow.loops import sweep, while_loop
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph.conditions import stage_if, truth
+from tapeflow._src.transforms.autograph.copies import note_copy
 from tapeflow._src.transforms.autograph.growth import Retrace
 from tapeflow._src.transforms.autograph.jumps import RESULT
 from tapeflow._src.transforms.autograph.outcomes import Outcome
@@ -46,6 +49,7 @@ class Carries:
         self._dims: dict[str, Dims | None] = {}  # Of the leaves whose first shapes need not last.
         self._first: Values = {}  # What the first step is to see in place of stand-ins.
         self._left: Values = {}  # What the loop leaves in optional places, whatever it carries.
+        self._last: Values = {}  # What the traced step left.
         self._flatten()
         self._discover()
 
@@ -70,7 +74,7 @@ class Carries:
 
         def step(*tensors: Tensor) -> None:
             count, carried = start.pack(tensors)
-            self.state.write(self._values(carried) | given)
+            self._enter(self._values(carried) | given)
             self._trial(count)
 
         types = [t for form in start.forms for t in form.types()]
@@ -79,6 +83,11 @@ class Carries:
     def _discover(self) -> None:
         """Learns from more traces of the step what the values are that have no type to start."""
         state, initial = self.state, self._initial
+        # Carried as a tensor, an array would hide that `+=` changes it under its other names too.
+        if arrays := {
+            k: x for k, x in initial.items() if k in state.extended and type(x) is np.ndarray
+        }:
+            self._try_step(arrays)
         names = [name for name in self._before if self._is_unset(name) or name == RESULT]
         if not names and not state.optional:
             return
@@ -146,11 +155,19 @@ class Carries:
             for name, (leaves, structure) in self._forms.items()
         }
 
+    def _enter(self, values: Values) -> None:
+        self.state.write(values)
+        self._note_copies(values)
+
+    def _note_copies(self, values: Values) -> None:
+        for name, value in values.items():
+            note_copy(title(name), value, [self._initial[name], self._last.get(name)])
+
     def _step(self, carried: Values, block: Callable[[], object]) -> tuple[object, Values]:
         """Stages a step. Returns what the block does, and the next carries."""
         state, entered = self.state, self._values(carried)
         state.watcher.undo_side_effects()
-        state.write({name: self._initial[name] for name in state.optional} | entered)
+        self._enter({name: self._initial[name] for name in state.optional} | entered)
 
         def first_step() -> object:
             state.write(self._first)
@@ -158,6 +175,7 @@ class Carries:
 
         result = stage_if(carried[_FIRST], first_step, block, state) if self._first else block()
         values, after = state.read(), {_FIRST: False}
+        self._last = values
         for name in self._forms:
             leaves = self._checked_leaves(name, values[name])
             is_same_object = values[name] is entered[name] and not can_vary(values[name])
@@ -193,7 +211,9 @@ class Carries:
         return {k: TensorShape(self._dims[k]) if k in self._dims else None for k in self._start}
 
     def _finish(self, carried: Values) -> None:
-        self.state.finish(self._values(carried) | self._left)
+        values = self._values(carried) | self._left
+        self.state.finish(values)
+        self._note_copies(values)
 
     def repeat(self, step: Step) -> None:
         """Stages step(count), which returns whether to go on, for as long as that holds."""

@@ -9,13 +9,15 @@ import types
 from collections.abc import Collection, Iterable, Mapping
 from typing import NoReturn
 
+import numpy as np
+
 from tapeflow._src._native import VariableBase
 from tapeflow._src.transforms.autograph import calls, lists
-from tapeflow._src.transforms.autograph.arrays import Copying, ways_to_reach
 from tapeflow._src.transforms.autograph.growth import Growth, Retrace, holds_traced, lists_in
 from tapeflow._src.transforms.autograph.heap import Change, Snapshot
 from tapeflow._src.transforms.autograph.libraries import is_foreign
 from tapeflow._src.transforms.autograph.places import Address, Attribute, Place
+from tapeflow._src.transforms.autograph.sharing import Copying, ways_to_reach
 from tapeflow._src.transforms.autograph.values import is_absent, is_stale
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
@@ -55,8 +57,10 @@ class Watcher:
         self._traces = 1
         self._arrays = {
             id(array): (array, array.copy())
-            for _, _, array in self._snapshot.arrays
-            if array.flags.writeable and (array.nbytes <= _SMALL_ARRAY or self._matters(array))
+            for _, _, array in self._snapshot.paths
+            if isinstance(array, np.ndarray)
+            and array.flags.writeable
+            and (array.nbytes <= _SMALL_ARRAY or self._matters(array))
         }
 
     # Whose an object is.
@@ -96,6 +100,8 @@ class Watcher:
 
     def check(self) -> None:
         """Raises Retrace if something has changed that has no place yet."""
+        calls.spread_changes()
+        self.growth.check_originals()
         changes = [x for x in self._snapshot.changes() if self._is_news(x)]
         noticed = [change for change in changes if self._notice(change)]
         # A flag may say that an attribute beside it is set, so they are put back together.
@@ -148,7 +154,8 @@ class Watcher:
             before = self._snapshot.items_before(items)
             name = self._list_name(change.label, items)
             has_grown = len(items) > len(before) or lists.is_open(items)
-            if has_grown and self.growth.watch(name, items, before, items):
+            is_log = not is_own and any(isinstance(x, str | bytes) for x in nest.flatten(items))
+            if has_grown and not is_log and self.growth.watch(name, items, before, items):
                 return True
         if is_own:
             _refuse(change.label, "keep what changes in tensors, or append only tensors to a list")
@@ -182,7 +189,7 @@ class Watcher:
             if not self._matters(array):
                 continue
             array[...] = before
-            label, place = next(x[:2] for x in self._snapshot.arrays if x[2] is array)
+            label, place = next(x[:2] for x in self._snapshot.paths if x[2] is array)
             if place is None or array.base is not None or len(ways_to_reach(array)) > 1:
                 _refuse(label, "it shares its memory, so give it a copy or make it a tensor")
             for name, other in list(self.assigned.items()):

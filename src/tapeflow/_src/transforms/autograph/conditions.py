@@ -14,6 +14,7 @@ from tapeflow._src.ops.control_flow.branches import cond, predicate
 from tapeflow._src.ops.control_flow.carries import StructureError, converted
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph import lists
+from tapeflow._src.transforms.autograph.copies import note_copy
 from tapeflow._src.transforms.autograph.jumps import FLAG, RESULT, RETURNED
 from tapeflow._src.transforms.autograph.outcomes import Outcome
 from tapeflow._src.transforms.autograph.places import MISSING, same
@@ -139,9 +140,10 @@ def stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -
         else:
             settled[name] = state.undecided(name, [b, a] if right[name] is start[name] else [a, b])
     settled |= _merge(test, arms, pairs)
-    value = settled.pop(VALUE)
-    state.finish(settled)
-    return value
+    state.finish({name: value for name, value in settled.items() if name != VALUE})
+    for name in pairs:
+        note_copy(title(name), settled[name], [left[name], right[name]])
+    return settled[VALUE]
 
 
 def _logical(first: object, second: Thunk, decides: bool) -> object:

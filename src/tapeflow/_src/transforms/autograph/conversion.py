@@ -44,6 +44,7 @@ def _callee(function: Function) -> Function:
     """What converted code calls in place of `function`."""
     if current_trace() is None:
         return function
+    calls.spread_changes()
     if lists.alive and (overload := taking_lists(function)):
         return overload
     if type(function) is Dispatcher:

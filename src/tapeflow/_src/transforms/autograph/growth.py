@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NoReturn
 
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.types import TensorType, common_type
@@ -10,8 +11,10 @@ from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.lists import Appended, Item
 from tapeflow._src.transforms.autograph.places import Attribute
+from tapeflow._src.transforms.autograph.sharing import ways_to_reach
 from tapeflow._src.transforms.autograph.values import is_stale, plain_type
 from tapeflow._src.util import nest
+from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
 # Up to this many items, a list whose length is known gets real ones. Each costs a node.
 _UNROLL_LIMIT = 128
@@ -19,6 +22,13 @@ _UNROLL_LIMIT = 128
 
 class Retrace(Exception):
     """The statement has to be traced again, with what was just learned of what it changes."""
+
+
+def _refuse_shared() -> NoReturn:
+    raise OperatorNotAllowedInGraphError(
+        "a traced loop or branch cannot both append to a list that has two names and assign "
+        "another list to one of them; give each name a list of its own"
+    )
 
 
 def lists_in(label: str, value: object) -> Iterator[tuple[str, list[Item]]]:
@@ -48,7 +58,7 @@ class ItemType:
         # Tensors come first, since Python's numbers take their dtype.
         for item in sorted(items, key=lambda item: not holds_traced([item])):
             leaves, structure = nest.split(item)
-            types = [None if isinstance(x, str | bytes) else plain_type(x) for x in leaves]
+            types = list(map(plain_type, leaves))
             if isinstance(item, Appended):
                 structure, types = item.structure, list(item.elements)
             elements = [t for t in types if t is not None]
@@ -71,6 +81,7 @@ class GrowingList:
     before: Sequence[Item]  # Its contents when the statement starts.
     item_type: ItemType
     holder: Attribute | None = None  # A variable for the list that the statement assigns too.
+    is_copy: bool = False  # Whether that variable has been given a list of its own.
 
     def __post_init__(self) -> None:
         # The earlier items stay in the list as they are, since it may outlive the trace.
@@ -80,6 +91,8 @@ class GrowingList:
         current = self.holder.get() if self.holder else self.items
         if not isinstance(current, list):
             lists.refuse("assign another kind of value in place of")
+        if current is not self.items and not self.is_copy and ways_to_reach(self.items):
+            _refuse_shared()
         run, assumed = self._as_one_run(current), self.item_type.elements
         self.item_type.elements = list(map(common_type, assumed, run.elements))
         if self.item_type.elements != assumed:
@@ -144,11 +157,17 @@ class Growth:
             holder = assigned.get(name)
             is_copied = name in self._rebound and name not in in_place
             items = list(place.items) if is_copied else place.items
-            places[name] = dataclasses.replace(place, items=items, holder=holder)
+            places[name] = dataclasses.replace(place, items=items, holder=holder, is_copy=is_copied)
             if holder:
                 holder.set(items)
         self._places = list(places.values())
         return places
+
+    def check_originals(self) -> None:
+        """A list that a variable has stopped standing for must stay as it was."""
+        for place, original in zip(self._places, self.growing.values(), strict=False):
+            if place.is_copy and list(map(id, original.items)) != list(map(id, original.before)):
+                _refuse_shared()
 
     def check_rebound(self, name: str, start: object, values: Sequence[object]) -> None:
         """Raises Retrace if a variable that starts as a list was given lists of other lengths."""

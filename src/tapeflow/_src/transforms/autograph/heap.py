@@ -4,11 +4,14 @@ The search goes through closures, the globals that functions name, containers, a
 of the user's objects and classes. Of a library's objects it only asks what they will call.
 """
 
+import array
 import collections
 import functools
 import gc
 import itertools
 import operator
+import pickle
+import random
 import types
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -37,6 +40,7 @@ _RECORDS = (
     collections.UserList,
     collections.ChainMap,
 )
+_PICKLED = bytearray, array.array, random.Random, np.random.Generator, np.random.RandomState
 Labelled = tuple[str, object]  # A value, and an expression for it that messages can use.
 
 
@@ -160,7 +164,8 @@ class Snapshot:
         self.objects: dict[int, object] = {}  # Keeps them alive, so that ids stay distinct.
         self.globals: list[Labelled] = []  # The values of the globals, and the classes.
         self.namespaces: set[int] = set()  # The ids of the dicts that hold globals.
-        self.arrays: list[tuple[str, Attribute | None, np.ndarray]] = []  # Each way to reach one.
+        # Each way to reach an array or a list.
+        self.paths: list[tuple[str, Attribute | None, object]] = []
         self._watched: list[_Members | _Whole] = []
         self._skipped = skipped
         self._variables: set[Address] = set()
@@ -183,9 +188,8 @@ class Snapshot:
         return any(issubclass(kind, Symbol | Composite | Appended) for kind in kinds)
 
     def _reach(self, label: str, value: object, place: Attribute | None = None) -> None:
-        if issubclass(type(value), np.ndarray):
-            assert isinstance(value, np.ndarray)
-            self.arrays.append((label, place, value))
+        if issubclass(type(value), np.ndarray | list):
+            self.paths.append((label, place, value))
         if id(value) not in self.objects and value is not MISSING:
             self.objects[id(value)] = value
             if type(value) not in _ATOMS:
@@ -210,7 +214,8 @@ class Snapshot:
             self._search_function(label, value)
         elif issubclass(kind, type):
             if not _is_foreign(value):
-                self.globals.append((label, value))
+                if "<locals>" not in value.__qualname__:
+                    self.globals.append((label, value))
                 self._watch(_Attributes(value.__name__, value))
                 self._reach_all(label, value.__bases__)
                 self._reach_all(label, list(vars(value).values()))
@@ -237,6 +242,8 @@ class Snapshot:
                 self._reach(f"{label}[{position}]", item)
         elif issubclass(kind, set):
             self._watched.append(_Whole(label, value, frozenset))
+        elif kind in _PICKLED:
+            self._watched.append(_Whole(label, value, pickle.dumps))
         elif kind.__module__ in ("builtins", "itertools") and issubclass(kind, Iterator):
             self._watched.append(_Whole(label, value, _position))
             inner = gc.get_referents(value)  # Such as what a `zip` or a generator draws from.

@@ -27,6 +27,7 @@ from tapeflow._src.ops.math.reductions import reduce_sum
 from tapeflow._src.primitives.arithmetic import less
 from tapeflow._src.primitives.elementwise import add, select
 from tapeflow._src.primitives.layout import flatten_axes, move_axis
+from tapeflow._src.transforms.autograph import calls
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
@@ -227,4 +228,5 @@ class _Subscripts:
 
 def subscripted(value: object) -> object:
     """What converted code subscripts in place of `value`."""
+    calls.spread_changes()
     return _Subscripts(value) if is_open(value) else value

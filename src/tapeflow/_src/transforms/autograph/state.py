@@ -52,6 +52,7 @@ class State:
     def __init__(self, statement: Statement, watcher: Watcher) -> None:
         self.watcher, self.growth = watcher, watcher.growth
         growing = self.growth.take_over(watcher.assigned, statement.extends)
+        self.extended = statement.extends
         self.places = watcher.places | growing
         variables = variables_of(statement.assigns).keys() & self.places.keys()
         self.local = variables - {*statement.shared, *growing}
@@ -80,7 +81,9 @@ class State:
         if name in self.local:
             return MISSING
         traced = Snapshot((name, value) for value in values).has_traced_values()
-        return values[-1] if name in self.watcher.lasting and not traced else out_of_scope(name)
+        if name in self.watcher.lasting and not traced:
+            return values[-1]
+        return out_of_scope(f"that does not always leave {name} the same kind of value")
 
     def outcome(
         self,

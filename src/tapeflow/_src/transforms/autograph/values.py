@@ -81,10 +81,10 @@ def agree(a: object, b: object) -> bool:
     return first == second and all(same(x, y) or _leaves_agree(x, y) for x, y in pairs)
 
 
-def out_of_scope(name: str) -> Tensor:
+def out_of_scope(reason: str) -> Tensor:
     """A value that raises an error when it is used, for a place that the graph does not carry."""
     with Trace() as trace:
-        trace.title = f"a loop or branch that does not always leave {name} one kind of value"
+        trace.title = f"a loop or branch {reason}"
         return trace.placeholder(TensorType(default_dtype(0.0), None))
 
 

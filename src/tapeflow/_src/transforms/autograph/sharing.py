@@ -1,4 +1,4 @@
-"""NumPy arrays that a traced statement changes in place."""
+"""Arrays and lists that a traced statement changes in place, and which may have other names."""
 
 import dataclasses
 import sys
@@ -37,8 +37,14 @@ def _converted_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def ways_to_reach(array: np.ndarray) -> list[str]:
-    """Expressions by which the functions that are running reach the memory of an array."""
+def _overlap(a: object, b: object) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.may_share_memory(a, b)
+    return a is b
+
+
+def ways_to_reach(target: object) -> list[str]:
+    """Expressions by which the functions that are running reach a list, or an array's memory."""
     # The blocks of a function have frames of their own, under its name and with its variables.
     variables = {
         (frame.f_code.co_qualname, name): value
@@ -47,9 +53,9 @@ def ways_to_reach(array: np.ndarray) -> list[str]:
         if name != RUNTIME
     }
     names = {name for _, name in variables}
-    reached = Snapshot((name, value) for (_, name), value in variables.items()).arrays
+    reached = Snapshot((name, value) for (_, name), value in variables.items()).paths
     return [
         label
         for label, place, other in reached
-        if np.may_share_memory(array, other) and not (place and label in names)
+        if _overlap(target, other) and not (place and label in names)
     ]
