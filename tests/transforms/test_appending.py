@@ -144,6 +144,8 @@ def after_other_items(x):
     rows = [x[1], *rows]
     for row in x:
         rows.append(row * rows[-1])
+    for row in x:
+        rows += [row + rows[-1]]
     return tf.stack(rows)
 
 

@@ -13,6 +13,7 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError, converted
 from tapeflow._src.ops.control_flow.loops import sweep, while_loop
 from tapeflow._src.primitives.effects import check
+from tapeflow._src.transforms.autograph import lists
 from tapeflow._src.transforms.autograph.conditions import stage_if, truth
 from tapeflow._src.transforms.autograph.copies import note_copy
 from tapeflow._src.transforms.autograph.growth import Retrace
@@ -46,6 +47,9 @@ class Carries:
         self.state, self._trial, self._runs = state, trial, to_tensor(runs)
         self._initial = {name: place.get() for name, place in state.places.items()}
         self._before = {name: self._initial[name] for name in sorted(state.needed)}
+        for name, value in self._before.items():
+            if lists.is_open(value):  # Its items cannot be carried one by one.
+                state.growth.check_rebound(name, value, [value])
         self._dims: dict[str, Dims | None] = {}  # Of the leaves whose first shapes need not last.
         self._first: Values = {}  # What the first step is to see in place of stand-ins.
         self._left: Values = {}  # What the loop leaves in optional places, whatever it carries.
