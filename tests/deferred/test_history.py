@@ -232,7 +232,7 @@ def test_a_custom_gradient_in_numpy_runs_each_function_once(form):
     assert calls.count("backward") == 2
 
 
-@pytest.mark.parametrize("form", [straight, vectorized])
+@pytest.mark.parametrize("form", [straight, looped, branched, mapped, vectorized, nested])
 def test_a_callback_in_the_gradient_of_a_body_that_has_none(form):
     calls = []
 

@@ -248,7 +248,7 @@ def test_a_rule_sees_the_weights_of_a_functional_call():
 
 
 @both_ways
-@pytest.mark.parametrize("place", ["plain", "function", "twice", "unknown_size"])
+@pytest.mark.parametrize("place", [place for place in PLACES if place != "map"])
 def test_the_assignments_of_a_rule_are_kept(wrap, place):
     count, (around, uses) = tf.Variable(np.float64(0), trainable=False), PLACES[place]
     f = around(tf.custom_gradient(lambda x: (x, lambda upstream: upstream * count.assign_add(1))))

@@ -53,7 +53,8 @@ def _deciding_inputs(graph: Graph) -> set[int]:
 
 
 def _is_static(graph: Graph) -> bool:
-    return not graph.dynamic and all(t.concrete for t in graph.input_types)
+    compiles = not graph.dynamic and not graph.has_eager_rule
+    return compiles and all(t.concrete for t in graph.input_types)
 
 
 def _driven(pending: Pending, quiet: Function) -> Pending:
@@ -120,7 +121,17 @@ def _pending_branch(
     depends = branch_dependencies(arms)
     effectful = any(arm.effectful for arm in arms)
     barrier = any(arm.has_barrier for arm in arms)
-    return Pending(function, types, depends, static, effectful, barrier=barrier, name="a branch")
+    eager_rule = any(arm.has_eager_rule for arm in arms)
+    return Pending(
+        function,
+        types,
+        depends,
+        static,
+        effectful,
+        barrier=barrier,
+        eager_rule=eager_rule,
+        name="a branch",
+    )
 
 
 def _drive_branch(arms: Sequence[Executable], index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
@@ -159,6 +170,7 @@ class _Loop:
             static,
             body.effectful,
             barrier=body.has_barrier,
+            eager_rule=body.has_eager_rule,
             name="a loop",
         )
 
