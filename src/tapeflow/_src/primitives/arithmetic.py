@@ -34,10 +34,10 @@ def _comparison(name: str, function: Callable[..., np.ndarray], kinds: str) -> E
     return Elementwise(name, function, kinds, result=lambda _: dtypes.bool)
 
 
-equal = _comparison("equal", np.equal, ANY)
-not_equal = _comparison("not_equal", np.not_equal, ANY)
-less = _comparison("less", np.less, REALS)
-less_equal = _comparison("less_equal", np.less_equal, REALS)
+equal: Elementwise = _comparison("equal", np.equal, ANY)
+not_equal: Elementwise = _comparison("not_equal", np.not_equal, ANY)
+less: Elementwise = _comparison("less", np.less, REALS)
+less_equal: Elementwise = _comparison("less_equal", np.less_equal, REALS)
 
 
 def _shift(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -74,7 +74,7 @@ class Subtract(Elementwise[NoParams]):
         return super().jvp(call, tangents)
 
 
-sub = Subtract(
+sub: Elementwise = Subtract(
     "sub",
     np.subtract,
     NUMBERS,
@@ -96,10 +96,12 @@ def _product(name: str, function: Callable[..., np.ndarray]) -> Elementwise:
     return primitive
 
 
-mul = _product("mul", np.multiply)
+mul: Elementwise = _product("mul", np.multiply)
 # A product that is 0 where either factor is, even if the other is infinite or NaN. Derivative rules
 # multiply with it, so a branch that was not taken adds nothing to a gradient, however singular.
-mul_no_nan = _product("mul_no_nan", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y))
+mul_no_nan: Elementwise = _product(
+    "mul_no_nan", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y)
+)
 
 
 def past_pole(tangent: Tensor, at: Tensor) -> Tensor:
@@ -174,8 +176,8 @@ def _extremum(
     )
 
 
-maximum = _extremum("maximum", np.maximum, lambda x, y: less_equal(y, x))
-minimum = _extremum("minimum", np.minimum, less_equal)
+maximum: Elementwise = _extremum("maximum", np.maximum, lambda x, y: less_equal(y, x))
+minimum: Elementwise = _extremum("minimum", np.minimum, less_equal)
 # Unlike maximum(x, 0), its slope at 0 is 0, and its derivative needs only its result.
 relu = Elementwise(
     "relu",
@@ -198,7 +200,7 @@ def _absolute_partial(tangent: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return cast(mul_no_nan(tangent, conj(kink(div(x, length), x))), out.dtype)
 
 
-absolute = Elementwise(
+absolute: Elementwise = Elementwise(
     "abs",
     np.abs,
     NUMBERS,

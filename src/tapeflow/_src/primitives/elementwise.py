@@ -58,7 +58,8 @@ class Elementwise(Primitive[Params]):
     ) -> None:
         self.singularity = singularity
         self.name, self.function, self.kinds, self.libm = name, function, kinds, libm
-        self.partials, self.adjoints, self.result = partials, adjoints, result
+        self.partials: Sequence[Rule | None] = partials
+        self.adjoints, self.result = adjoints, result
         self.differentiable = bool(partials)
 
     def __call__(self, *operands: Operand) -> Tensor:
@@ -113,7 +114,7 @@ def _same(tangent: Tensor, *_: Tensor) -> Tensor:
     return tangent
 
 
-add = Elementwise("add", np.add, NUMBERS + "S", _same, _same, adjoints=(_same, _same))
+add: Elementwise = Elementwise("add", np.add, NUMBERS + "S", _same, _same, adjoints=(_same, _same))
 
 
 class Select(Elementwise[NoParams]):
