@@ -160,7 +160,7 @@ def _in_place_of_it(replacement: object) -> Description:
 def _describe_operand(value: Any) -> Description:
     is_subclass = type(value) not in (list, tuple) and isinstance(value, list | tuple)
     if is_subclass and not is_wrapper(value):
-        return (type(value),), None, list(value), tuple
+        return "sequence", None, list(value), tuple
     try:
         if holds_tensor(value):
             return _in_place_of_it(_converted(value))
