@@ -62,7 +62,9 @@ def hostile(rng, x, y, dtype):
     reach = np.log10(float(ml_dtypes.finfo(dtype).max))
     ways = rng.choice(["cancel", "cancel", "large", "scaled", "apart", "not finite"], 2).tolist()
     if "cancel" in ways:
-        x, y = x[0] + rng.choice([0, 10 ** rng.uniform(-8, -1)]) * x, y - y.mean(0)
+        # The Gram form fails at gaps near the root of eps. What is left must be worth clipping.
+        gap = float(ml_dtypes.finfo(dtype).eps) ** rng.uniform(0.3, 1)
+        x, y = x[0] + rng.choice([0, gap, gap]) * x, 10 * (y - y.mean(0)) / gap
     if "large" in ways:
         y = y * 10 ** rng.uniform(0, min(reach, 12))
     if "scaled" in ways:
