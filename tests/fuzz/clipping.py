@@ -103,6 +103,16 @@ def trial(seed, backend=None) -> None:
     moved = np.linalg.norm(after - before)
     assert moved <= limit + rounding, f"{title}: the sum moved by {moved}"
 
+    # Dropping every hard example would keep the bound too. A large finite one must reach it.
+    stored = flat(tf.func.per_example_gradients(loss_of(model), params, (x, y)), BATCH + 1)[place]
+    largest = float(ml_dtypes.finfo(dtype).max)
+    if (
+        x.itemsize > 2
+        and 2 * limit < abs(stored).max() < largest**0.5
+        and np.ptp(x[place], 0).any()
+    ):
+        assert moved >= 0.99 * limit, f"{title}: the sum moved by only {moved}"
+
     found = tf.func.per_example_gradients(loss_of(model), params, (quiet_x, quiet_y))
     gradients = flat(found, BATCH + 1)
     expected = (limit / np.maximum(np.linalg.norm(gradients, axis=1), limit)) @ gradients
