@@ -87,3 +87,13 @@ def test_a_sum_that_is_taken_before_a_product_does_not_overflow_float16():
     a, b = np.full((4, 100), 1000, np.float16), np.full((1, 5), 1e-2, np.float16)
     found = tf.function(lambda a, b: a @ tf.broadcast_to(b, [100, 5]))(a, b)
     assert_allclose(found, np.full((4, 5), 1000), rtol=2e-3)
+
+
+def test_products_that_cancel_at_each_step_of_a_loop_do_not_overflow_float16():
+    def step(total, pair):
+        x, y = pair
+        return total + tf.einsum("i,j->ij", x, x) + tf.einsum("i,j->ij", x, y)
+
+    x = np.full((20, 16), 100, np.float16)  # Each product alone sums to 200,000.
+    f = tf.function(lambda x, y: tf.foldl(step, (x, y), tf.zeros([16, 16], tf.float16)))
+    assert_allclose(f(x, -x), np.zeros((16, 16)))
