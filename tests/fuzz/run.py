@@ -7,6 +7,8 @@ import argparse
 import ast
 import dataclasses
 import faulthandler
+import functools
+import importlib
 import itertools
 import os
 import random
@@ -53,7 +55,15 @@ def bad_arguments(seed):
     return str(call), call.check
 
 
+def from_module(name, seed):
+    """The `trial` of one of the modules here, which names its own inputs if it fails."""
+    module = importlib.import_module(f"fuzz.{name}")
+    return name, functools.partial(module.trial, seed)
+
+
+MODULES = ["rewrites", "clipping", "python_programs", "state", "spectra", "checkpoints"]
 TRIALS = {"programs": random_program, "arguments": bad_arguments}
+TRIALS |= {name: functools.partial(from_module, name) for name in MODULES}
 
 
 def work(kind, seeds, deadline):
@@ -109,7 +119,7 @@ def fuzz(kind, first, trials, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", nargs="?", choices=TRIALS, help="by default, both in turn")
+    parser.add_argument("kind", nargs="?", choices=TRIALS, help="by default, all in turn")
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first")
     parser.add_argument("--trials", type=int, default=10**9, help="at most so many of each kind")
