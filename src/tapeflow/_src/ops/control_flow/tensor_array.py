@@ -328,10 +328,6 @@ class TensorArray(Composite):
         array = cls(element.dtype, 0, dynamic_size=True, infer_shape=False)
         return array._loosened(element)
 
-    @classmethod
-    def _of_rows(cls, table: Tensor) -> "TensorArray":
-        return cls._for_appending(item_type(table.type)).unstack(table)
-
     def _loosened(self, element: TensorType) -> "TensorArray":
         """The same array, which promises no more of its elements than that they fit `element`."""
         array = copy.copy(self)

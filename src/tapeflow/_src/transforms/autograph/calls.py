@@ -64,3 +64,9 @@ def note_assigned(
     if current.roots:
         for place in (*variables_of(variables).values(), *found(fields).values()):
             current.assigned[place.address] = place.owner
+
+
+def subscripted(value: object) -> object:
+    """What converted code subscripts passes through here, so that it reads no outdated item."""
+    spread_changes()
+    return value

@@ -153,7 +153,7 @@ class Watcher:
         if isinstance(items, list):
             before = self._snapshot.items_before(items)
             name = self._list_name(change.label, items)
-            has_grown = len(items) > len(before) or lists.is_open(items)
+            has_grown = lists.is_open(items) or len(items) > len(before)
             is_log = not is_own and any(isinstance(x, str | bytes) for x in nest.flatten(items))
             if has_grown and not is_log and self.growth.watch(name, items, before, items):
                 return True

@@ -116,7 +116,7 @@ def choose(test: object, then: Thunk, otherwise: Thunk) -> object:
 def _may_differ_in_length(a: object, b: object) -> bool:
     if not (isinstance(a, list) and isinstance(b, list)):
         return False
-    return len(a) != len(b) or lists.is_open(a) or lists.is_open(b)
+    return lists.is_open(a) or lists.is_open(b) or len(a) != len(b)
 
 
 def stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -> object:

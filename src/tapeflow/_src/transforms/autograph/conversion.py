@@ -14,8 +14,8 @@ from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import calls, conditions, lists, loops, places, state
 from tapeflow._src.transforms.autograph.jumps import RUNTIME
 from tapeflow._src.transforms.autograph.libraries import is_library
-from tapeflow._src.transforms.autograph.list_calls import taking_lists
-from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
+from tapeflow._src.transforms.autograph.list_calls import REPLACEMENTS
+from tapeflow._src.transforms.autograph.overloads import Function
 from tapeflow._src.transforms.autograph.rewrite import rewrite
 from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
 
@@ -45,11 +45,15 @@ def _callee(function: Function) -> Function:
     if current_trace() is None:
         return function
     calls.spread_changes()
-    if lists.alive and (overload := taking_lists(function)):
-        return overload
-    if type(function) is Dispatcher:
-        return function
-    return OVERLOADS.get(id(function)) or _callable(function)
+    if replacement := REPLACEMENTS.get(id(function)):
+        return replacement
+    if type(function) is types.BuiltinMethodType and function.__name__ == "extend":
+        return (
+            functools.partial(lists.extend, function)
+            if type(function.__self__) is list
+            else function
+        )
+    return function if type(function) is Dispatcher else _callable(function)
 
 
 def _function(function: FunctionType) -> FunctionType:
@@ -131,7 +135,7 @@ def why_not_converted(code: CodeType) -> str:
 _CALLS: list[Function] = [
     *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
-    *(state.Statement, places.Attribute, places.Item, lists.subscripted, lists.unrolled),
+    *(state.Statement, places.Attribute, places.Item, calls.subscripted, lists.held, lists.copy_of),
     *(conditions.result_of_loops, calls.note_assigned),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))

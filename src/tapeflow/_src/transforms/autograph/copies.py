@@ -26,7 +26,7 @@ class Copy:
 
     def _read(self) -> list[dict[Hashable, object]]:
         return [
-            dict(enumerate(x[: self._length])) if isinstance(x, list) else dict(x)
+            dict(enumerate(list.copy(x)[: self._length])) if isinstance(x, list) else dict(x)
             for x in self.pair
             if isinstance(x, list | dict)
         ]

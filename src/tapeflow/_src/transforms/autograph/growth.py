@@ -9,7 +9,7 @@ from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.types import TensorType, common_type
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.transforms.autograph import lists
-from tapeflow._src.transforms.autograph.lists import Appended, Item
+from tapeflow._src.transforms.autograph.appended import Appended, Item, pieces, refuse
 from tapeflow._src.transforms.autograph.places import Attribute
 from tapeflow._src.transforms.autograph.sharing import ways_to_reach
 from tapeflow._src.transforms.autograph.values import is_stale, plain_type
@@ -41,7 +41,9 @@ def lists_in(label: str, value: object) -> Iterator[tuple[str, list[Item]]]:
 
 
 def holds_traced(items: Sequence[Item]) -> bool:
-    return any(isinstance(leaf, Symbol | Appended) for leaf in nest.flatten(list(items)))
+    return any(
+        isinstance(leaf, Symbol | Appended) for leaf in nest.flatten(list(lists.held(items)))
+    )
 
 
 @dataclasses.dataclass
@@ -56,7 +58,7 @@ class ItemType:
         """None if a graph cannot hold these items in one list."""
         found: ItemType | None = None
         # Tensors come first, since Python's numbers take their dtype.
-        for item in sorted(items, key=lambda item: not holds_traced([item])):
+        for item in sorted(lists.held(items), key=lambda item: not holds_traced([item])):
             leaves, structure = nest.split(item)
             types = list(map(plain_type, leaves))
             if isinstance(item, Appended):
@@ -90,7 +92,7 @@ class GrowingList:
     def get(self) -> tuple[TensorArray, ...]:
         current = self.holder.get() if self.holder else self.items
         if not isinstance(current, list):
-            lists.refuse("assign another kind of value in place of")
+            refuse("assign another kind of value in place of")
         if current is not self.items and not self.is_copy and ways_to_reach(self.items):
             _refuse_shared()
         run, assumed = self._as_one_run(current), self.item_type.elements
@@ -104,12 +106,13 @@ class GrowingList:
         return arrays
 
     def set(self, arrays: tuple[TensorArray, ...]) -> None:
-        self.items[:] = [*self._earlier, Appended(self.item_type.structure, arrays, self._earlier)]
+        run = Appended(self.item_type.structure, arrays, self._earlier)
+        lists.refill(self.items, [*self._earlier, run])
         if self.holder:
             self.holder.set(self.items)
 
     def _as_one_run(self, items: Sequence[Item]) -> Appended:
-        found = lists.pieces(items)
+        found = pieces(list(lists.held(items)))
         if found and isinstance(found[0], Appended):
             return found[0].extended(found[1:])
         return Appended.empty(self.item_type.structure, self.item_type.elements).extended(found)
@@ -118,7 +121,7 @@ class GrowingList:
         """Makes it an ordinary list again, if it can be."""
         count = lists.length(self.items)
         if isinstance(count, int) and count <= _UNROLL_LIMIT:
-            self.items[:] = lists.unrolled(self.items)
+            lists.refill(self.items, list(self.items))
 
 
 class Growth:
@@ -140,7 +143,9 @@ class Growth:
         self, name: str, items: list[Item], before: Sequence[Item], grown: Sequence[Item]
     ) -> bool:
         """Gives a list a place, unless a graph cannot hold its items."""
-        item_type = None if is_stale(list(before)) else ItemType.of([*before, *grown])
+        if type(items) is not list and not lists.is_open(items):
+            return False  # A subclass cannot become a TracedList.
+        item_type = None if is_stale(list(before)) else ItemType.of([*before, *lists.held(grown)])
         if item_type:
             self.growing[name] = GrowingList(items, before, item_type)
         return item_type is not None
@@ -156,7 +161,7 @@ class Growth:
         for name, place in self.growing.items():
             holder = assigned.get(name)
             is_copied = name in self._rebound and name not in in_place
-            items = list(place.items) if is_copied else place.items
+            items = lists.copy_of(place.items) if is_copied else place.items
             places[name] = dataclasses.replace(place, items=items, holder=holder, is_copy=is_copied)
             if holder:
                 holder.set(items)
@@ -166,7 +171,9 @@ class Growth:
     def check_originals(self) -> None:
         """A list that a variable has stopped standing for must stay as it was."""
         for place, original in zip(self._places, self.growing.values(), strict=False):
-            if place.is_copy and list(map(id, original.items)) != list(map(id, original.before)):
+            if place.is_copy and list(map(id, list.copy(original.items))) != list(
+                map(id, original.before)
+            ):
                 _refuse_shared()
 
     def check_rebound(self, name: str, start: object, values: Sequence[object]) -> None:
@@ -174,14 +181,16 @@ class Growth:
         ends = [x for x in values if isinstance(x, list)]
         if not isinstance(start, list) or len(ends) < len(values) or name in self.growing:
             return
-        if self.watch(name, start, tuple(start), [x for end in ends for x in end]):
+        if self.watch(
+            name, start, tuple(lists.held(start)), [x for end in ends for x in lists.held(end)]
+        ):
             self._rebound.add(name)
             raise Retrace
 
     def rewind(self) -> None:
         """Puts the lists back as they were before the statement."""
         for place in self.growing.values():
-            place.items[:] = place.before
+            lists.refill(place.items, place.before)
 
     def finish(self) -> None:
         for place in self._places:

@@ -22,9 +22,10 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.tracking import Trackable
+from tapeflow._src.transforms.autograph.appended import Appended
 from tapeflow._src.transforms.autograph.jumps import RUNTIME
 from tapeflow._src.transforms.autograph.libraries import is_foreign
-from tapeflow._src.transforms.autograph.lists import Appended
+from tapeflow._src.transforms.autograph.lists import held
 from tapeflow._src.transforms.autograph.places import MISSING, Address, Attribute, Item, same
 from tapeflow._src.transforms.autograph.source import nested_code
 from tapeflow._src.util.nest import Composite
@@ -80,13 +81,14 @@ class _Members:
 
 class _Sequence(_Members):
     def read(self) -> dict[int, object]:
-        return dict(enumerate(list(self.owner)))
+        return dict(enumerate(list(held(self.owner))))
 
     def changes(self) -> Iterator[Change]:
-        if len(self.owner) == len(self.before):
+        items = list(held(self.owner))
+        if len(items) == len(self.before):
             yield from super().changes()
         else:
-            yield Change(self.label, self.owner, None, [*self.before.values()], list(self.owner))
+            yield Change(self.label, self.owner, None, [*self.before.values()], items)
 
 
 class _Attributes(_Members):

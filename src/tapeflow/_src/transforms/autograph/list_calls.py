@@ -1,84 +1,57 @@
-"""Calls that are given a list to which a traced loop or branch has appended."""
+"""Calls in converted code that take a list whose length only the graph knows."""
 
-import types
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 
-from tapeflow._src._native import Dispatcher
-from tapeflow._src.dispatch.convert import convert_to_tensor, to_tensor
-from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import to_axis
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import concat, stack
 from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n
-from tapeflow._src.primitives.layout import move_axis
-from tapeflow._src.transforms.autograph import lists
-from tapeflow._src.transforms.autograph.lists import Item
+from tapeflow._src.transforms.autograph import appended, lists
+from tapeflow._src.transforms.autograph.appended import Item
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
+from tapeflow._src.util import nest
 
 
-@op("table")
-def _with_first_axis_at(table: Tensor, axis: int) -> Tensor:
-    table = to_tensor(table)
-    return move_axis(table, 0, to_axis(axis, len(table.dims)))
+def _stack(values: list[Item], axis: int = 0, name: str | None = None) -> Tensor:
+    return appended.moved(appended.stacked(list.copy(values)), 0, axis)
 
 
-def _stack(values: Sequence[Item], axis: int = 0, name: str | None = None) -> Tensor:
-    table = lists.stacked(values)
-    return table if isinstance(axis, int) and axis == 0 else _with_first_axis_at(table, axis)
+def _concat(values: list[Item], axis: int, name: str | None = None) -> Tensor:
+    return appended.concatenated(list.copy(values), axis)
 
 
-def _concat(values: Sequence[Item], axis: int, name: str | None = None) -> Tensor:
-    return lists.concatenated(values, axis)
+def _add_n(inputs: list[Item], *hints: object, **named_hints: object) -> Tensor:
+    return appended.summed(list.copy(inputs))
 
 
-def _add_n(inputs: Sequence[Item], *hints: object, **named_hints: object) -> Tensor:
-    return lists.summed(inputs)
+def _sum(items: list[Item], /, start: Item = 0) -> Tensor:
+    return start + appended.summed(list.copy(items))
 
 
-def _sum(items: Sequence[Item], /, start: Item = 0) -> Tensor:
-    return start + lists.summed(items)
+def _leaves(structure: list[Item], expand_composites: bool = False) -> Sequence[Item]:
+    return nest.leaves_by_key(list(structure), expand_composites)
 
 
-def _with_arguments(change: Callable[[Sequence[Item]], object], function: Function) -> Function:
-    def call(*args: object, **kwargs: object) -> object:
-        def changed(x: object) -> object:
-            return change(x) if lists.is_open(x) else x
-
-        return function(*map(changed, args), **{k: changed(x) for k, x in kwargs.items()})
-
-    return call
+def _call(function: Function, on_list: Function, /, *args: object, **kwargs: object) -> object:
+    is_for_list = any(map(lists.is_open, args[:1] or kwargs.values()))
+    return (on_list if is_for_list else function)(*args, **kwargs)
 
 
-_OWN_FORMS: dict[int, Function] = {
-    id(stack): _stack,
-    id(concat): _concat,
-    id(add_n): _add_n,
-    id(accumulate_n): _add_n,
-    id(sum): _sum,
-    id(len): lists.length,
-    id(bool): lambda items: lists.length(items) > 0,
-    id(convert_to_tensor): _with_arguments(lists.stacked, convert_to_tensor),
-    **{
-        id(function): _with_arguments(lists.unrolled, OVERLOADS.get(id(function), function))
-        for function in (zip, enumerate, reversed, map, filter, iter, max, min, sorted, any, all)
-    },
+_ON_LISTS: list[tuple[Function, Function]] = [
+    (stack, _stack),
+    (concat, _concat),
+    (add_n, _add_n),
+    (accumulate_n, _add_n),
+    (nest.leaves_by_key, _leaves),
+    (sum, _sum),
+    (len, lists.length),
+    (bool, lambda items: lists.length(items) > 0),
+    (list, lists.copy_of),
+    (tuple, lists.copy_of),
+    (reversed, lambda items: items[::-1]),
+]
+# What converted code calls in place of a function, by its id.
+REPLACEMENTS = OVERLOADS | {
+    id(function): functools.partial(_call, OVERLOADS.get(id(function), function), on_list)
+    for function, on_list in _ON_LISTS
 }
-
-
-def taking_lists(function: Function) -> Function | None:
-    """What to call in place of `function`, if it could be given such a list and misread it."""
-    if isinstance(function, types.BuiltinMethodType) and lists.is_open(function.__self__):
-        if function.__name__ not in ("append", "extend", "copy", "clear"):
-            lists.refuse(f"call {function.__name__}() of")
-        return None
-    own_form = _OWN_FORMS.get(id(function))
-    if own_form is None and type(function) is not Dispatcher:
-        return None
-
-    def call(*args: object, **kwargs: object) -> object:
-        if not any(map(lists.is_open, (*args, *kwargs.values()))):
-            return OVERLOADS.get(id(function), function)(*args, **kwargs)
-        # Any other op takes a list as the tensor that it converts to.
-        return (own_form or _with_arguments(lists.stacked, function))(*args, **kwargs)
-
-    return call

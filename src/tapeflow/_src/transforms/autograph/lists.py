@@ -1,232 +1,173 @@
 """Python lists to which a traced loop or branch has appended.
 
-Such a list is changed in place, so that every name for it sees the items. They are stood for by one
-`Appended`, and converted code reaches them through the functions here. Where their number is known
-while tracing and is small, the list gets real items instead, and is an ordinary list again.
+Such a list is changed in place, so that every name for it sees the items. One `Appended` stands for
+them, and meanwhile the list's class is `TracedList`, so that no code mistakes that for one item.
+Where their number is known while tracing and is small, the list gets real items and its own class.
 """
 
-import dataclasses
 import functools
 import operator
-import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn, TypeGuard
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import BuiltinMethodType
+from typing import Any, NoReturn, Self, SupportsIndex, TypeGuard
 
-from tapeflow._src.dispatch.convert import to_tensor
-from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.sizes import to_axis
-from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.ops.array.shapes import concat, stack
-from tapeflow._src.ops.control_flow.carries import StructureError
-from tapeflow._src.ops.control_flow.loops import while_loop
-from tapeflow._src.ops.control_flow.tensor_array import TensorArray
-from tapeflow._src.ops.math.arithmetic import cast
-from tapeflow._src.ops.math.reductions import reduce_sum
-from tapeflow._src.primitives.arithmetic import less
-from tapeflow._src.primitives.elementwise import add, select
-from tapeflow._src.primitives.layout import flatten_axes, move_axis
-from tapeflow._src.transforms.autograph import calls
-from tapeflow._src.util import nest
-from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
-
-Item = Any  # A nest of tensors, or of what converts to them.
+from tapeflow._src._native import current_trace, set_list_class
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.array import creation
+from tapeflow._src.transforms.autograph import appended
+from tapeflow._src.transforms.autograph.appended import Appended, Item, refuse
 
 
-def refuse(action: str) -> NoReturn:
-    raise OperatorNotAllowedInGraphError(
-        f"cannot {action} a list to which a traced loop or branch has appended; "
-        "make a tensor of it first, with tf.stack, tf.concat or tf.add_n"
-    )
+def is_open(value: object) -> "TypeGuard[TracedList]":
+    """Whether a value is a list that holds an `Appended`."""
+    return type(value) is TracedList
 
 
-@dataclasses.dataclass(eq=False)
-class Appended:
-    """A run of items that only the graph has. It includes the `covered` ones just before it."""
-
-    structure: nest.Structure  # That of each item.
-    arrays: tuple[TensorArray, ...]  # One for each leaf of an item.
-    covered: tuple[Item, ...]
-
-    def __post_init__(self) -> None:
-        alive.add(self)
-
-    @classmethod
-    def empty(cls, structure: nest.Structure, elements: Sequence[TensorType]) -> "Appended":
-        return cls(structure, tuple(map(TensorArray._for_appending, elements)), ())
-
-    @property
-    def elements(self) -> list[TensorType]:
-        return [array._element for array in self.arrays]
-
-    @property
-    def count(self) -> Tensor:
-        return self.arrays[0]._count()
-
-    def extended(self, items: Iterable[Item]) -> "Appended":
-        arrays = self.arrays
-        for item in items:
-            if isinstance(item, Appended):
-                arrays = dataclasses.replace(self, arrays=arrays)._followed_by(item)
-                continue
-            leaves, structure = nest.split(item)
-            if structure != self.structure:
-                raise StructureError(
-                    "the items that a traced loop or branch appends to a list must have one "
-                    f"structure, not {self.structure} and {structure}"
-                )
-            arrays = tuple(map(TensorArray._appended, arrays, leaves))
-        return self if arrays is self.arrays else dataclasses.replace(self, arrays=arrays)
-
-    def _followed_by(self, other: "Appended") -> tuple[TensorArray, ...]:
-        def step(position: Tensor, arrays: tuple[TensorArray, ...]) -> tuple[Tensor, object]:
-            run = dataclasses.replace(self, arrays=arrays)
-            return position + 1, run.extended([other.read(position)]).arrays
-
-        start = to_tensor(0, dtypes.int64), self.arrays
-        return while_loop(lambda position, _: position < other.count, step, start)[1]
-
-    def read(self, position: int | Tensor) -> Item:
-        return self.structure.unflatten([array.read(position) for array in self.arrays])
-
-    def stacked(self) -> Tensor:
-        table = self.structure.unflatten([array.stack() for array in self.arrays])
-        return _stacked_along(table, 1)
-
-    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse("return or convert")
-
-    def __repr__(self) -> str:
-        return f"<the items that a traced loop or branch appended: {self.elements}>"
+def held(items: Iterable[Item]) -> Iterable[Item]:
+    """What a list really holds, with an `Appended` as one item. Other values stay as they are."""
+    return list.copy(items) if is_open(items) else items
 
 
-# While there is none, converted code need not look at the arguments of its calls.
-alive: "weakref.WeakSet[Appended]" = weakref.WeakSet()
+def refill(items: list[Item], contents: Iterable[Item]) -> list[Item]:
+    """Gives a list other contents, and the class that goes with them."""
+    list.__setitem__(items, slice(None), held(contents))
+    cls = TracedList if Appended in map(type, list.copy(items)) else list
+    if type(items) is not cls:
+        set_list_class(items, cls)
+    return items
 
 
-def _stacked_along(tables: Item, axis: int) -> Tensor:
-    """A table of nested sequences, from nested sequences of tables."""
-    if isinstance(tables, Tensor):
-        return tables
-    if not isinstance(tables, list | tuple):
-        raise TypeError(f"cannot stack items that are of type {type(tables).__name__}")
-    return stack([_stacked_along(one, axis) for one in tables], axis)
+def copy_of(contents: Iterable[Item]) -> list[Item]:
+    return refill([], contents)
 
 
-def is_open(value: object) -> TypeGuard[Sequence[Item]]:
-    """Whether a value is a list or tuple that holds an `Appended`."""
-    return bool(alive) and isinstance(value, list | tuple) and Appended in map(type, value)
+def extend(method: BuiltinMethodType, more: Iterable[Item]) -> None:
+    """The `extend` of an ordinary list, which becomes a TracedList if it is given one."""
+    method(held(more))
+    if is_open(more) and isinstance(items := method.__self__, list):
+        refill(items, list.copy(items))
 
 
-def pieces(items: Sequence[Item]) -> list[Item]:
-    """The items of a list, without those that an `Appended` among them covers."""
-    found: list[Item] = []
-    for item in items:
-        if isinstance(item, Appended) and item.covered:
-            count = len(item.covered)
-            if len(found) < count or not all(map(operator.is_, found[-count:], item.covered)):
-                refuse("change the earlier items of")
-            del found[-count:]
-        found.append(item)
-    return found
+def length(items: list[Item]) -> int | Tensor:
+    return appended.length(list.copy(items))
 
 
-def length(items: Sequence[Item]) -> int | Tensor:
-    counts = [x.count if isinstance(x, Appended) else 1 for x in pieces(items)]
-    total = to_tensor(sum(counts))
-    known = static_value(total)
-    return cast(total, dtypes.int32) if known is None else int(known)
+def check_unchanged(items: list[Item], before: Sequence[Item]) -> None:
+    now = list.copy(items)
+    if len(now) != len(before) or not all(map(operator.is_, now, before)):
+        refuse("both loop over and change")
 
 
-def unrolled(items: Iterable[Item]) -> Iterable[Item]:
-    """What to iterate over in Python in place of `items`."""
-    if not is_open(items):
-        return items
-    found: list[Item] = []
-    for piece in pieces(items):
-        if not isinstance(piece, Appended):
-            found.append(piece)
-        elif (count := static_value(piece.count)) is None:
-            refuse("unroll")
-        else:
-            found += [*piece.covered, *map(piece.read, range(len(piece.covered), int(count)))]
-    return found
+def _while_tracing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A list that outlives its trace is an ordinary one again, with an item that cannot be used."""
+
+    @functools.wraps(method)
+    def call(items: list[Item], *args: object, **kwargs: object) -> object:
+        if current_trace():
+            return method(items, *args, **kwargs)
+        set_list_class(items, list)
+        return getattr(items, method.__name__)(*args, **kwargs)
+
+    return call
 
 
-def _hinted(items: Sequence[Item]) -> Iterator[Item]:
-    """The pieces, with Python's numbers in the dtype of what the graph appended."""
-    dtype = next(x for x in items if isinstance(x, Appended)).elements[0].dtype
-    return (x if isinstance(x, Appended) else to_tensor(x, hint=dtype) for x in pieces(items))
+def _refusing(name: str, action: str) -> Callable[..., Any]:
+    def method(*args: object, **kwargs: object) -> NoReturn:
+        refuse(action)
+
+    method.__name__ = name
+    return _while_tracing(method)
 
 
-def stacked(items: Sequence[Item]) -> Tensor:
-    found = list(_hinted(items))
-    run = next(x for x in found if isinstance(x, Appended))
-    if run.structure.is_leaf() and not run.elements[0].concrete:
-        # An empty run cannot tell the shape of its items, so it has to be one with the others.
-        if found[0] is run:
-            return run.extended(found[1:]).stacked()
-        return Appended.empty(run.structure, run.elements).extended(found).stacked()
-    tables = [x.stacked() if isinstance(x, Appended) else x[None] for x in found]
-    return concat(tables, 0) if len(tables) > 1 else tables[0]
+def _unrolling(name: str) -> Callable[..., Any]:
+    def method(items: list[Item], *args: object) -> object:
+        others = (list(x) if is_open(x) else x for x in args)
+        return getattr(list(items), name)(*others)
+
+    method.__name__ = name
+    return _while_tracing(method)
 
 
-@op("table")
-def _joined_rows(table: Tensor, axis: int) -> Tensor:
-    table = to_tensor(table)
-    axis = to_axis(axis, len(table.dims) - 1)
-    return flatten_axes(move_axis(table, 0, axis), axis, axis + 2)
+class TracedList(list[Item]):
+    """A list that answers for the items that the graph has, or says that it cannot."""
 
+    __slots__ = ()
 
-def concatenated(items: Sequence[Item], axis: int) -> Tensor:
-    def joined(run: Appended) -> Tensor:
-        if run.structure.is_leaf() and isinstance(axis, int) and axis == 0:
-            return run.arrays[0].concat()  # Along this axis, the items may differ in size.
-        return _joined_rows(run.stacked(), axis)
+    @_while_tracing
+    def __len__(self) -> int:
+        count = length(self)
+        if not isinstance(count, int):
+            refuse("let code that AutoGraph does not convert take the length of")
+        return count
 
-    return concat([joined(x) if isinstance(x, Appended) else x for x in _hinted(items)], axis)
+    @_while_tracing
+    def __iter__(self) -> Iterator[Item]:
+        before = list.copy(self)
+        items = appended.unrolled(before)
 
+        def in_turn() -> Iterator[Item]:
+            for item in items:
+                yield item
+                check_unchanged(self, before)
 
-def summed(items: Sequence[Item]) -> Tensor:
-    terms = (reduce_sum(x.stacked(), 0) if isinstance(x, Appended) else x for x in _hinted(items))
-    return functools.reduce(operator.add, terms)
+        return in_turn()
 
+    @_while_tracing
+    def __reversed__(self) -> Iterator[Item]:
+        return reversed(list(self))
 
-def read(items: Sequence[Item], index: int | Tensor) -> Item:
-    first, *rest = found = pieces(items)
-    if isinstance(index, int):
-        edge = found[: index + 1] if index >= 0 else found[index:]
-        if Appended not in map(type, edge):
-            return found[index]
-    if not isinstance(first, Appended) or Appended in map(type, rest):
-        return stacked(items)[index]
-    run, position = first.extended(rest), cast(to_tensor(index), dtypes.int64)
-    return run.read(select(less(position, 0), add(position, run.count), position))
-
-
-@dataclasses.dataclass
-class _Subscripts:
-    items: Sequence[Item]
-
+    @_while_tracing
     def __getitem__(self, key: int | Tensor | slice) -> Item:
         if not isinstance(key, slice):
-            return read(self.items, key)
-        if isinstance(length(self.items), int):
-            return list(unrolled(self.items))[key]
-        table = stacked(self.items)[key]
-        if not next(x for x in self.items if isinstance(x, Appended)).structure.is_leaf():
-            refuse("slice")
-        return [Appended(nest.split(table)[1], (TensorArray._of_rows(table),), ())]
+            return appended.read(list.copy(self), key)
+        if isinstance(count := length(self), int):
+            return list(self)[key]
+        return copy_of([appended.picked(list.copy(self), creation.range(count)[key])])
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        refuse("assign to an item of")
+    def __add__(self, other: object) -> list[Item]:
+        return copy_of([*held(self), *held(other)]) if isinstance(other, list) else NotImplemented
 
-    def __delitem__(self, key: object) -> NoReturn:
-        refuse("delete an item of")
+    def __radd__(self, other: object) -> list[Item]:
+        return copy_of([*held(other), *held(self)]) if isinstance(other, list) else NotImplemented
 
+    def __iadd__(self, other: Iterable[Item]) -> Self:  # type: ignore[override]
+        self.extend(other)
+        return self
 
-def subscripted(value: object) -> object:
-    """What converted code subscripts in place of `value`."""
-    calls.spread_changes()
-    return _Subscripts(value) if is_open(value) else value
+    def __mul__(self, times: SupportsIndex) -> list[Item]:
+        return copy_of(list.copy(self) * times)
+
+    __rmul__ = __mul__
+
+    def extend(self, items: Iterable[Item]) -> None:
+        list.extend(self, held(items))
+
+    def copy(self) -> list[Item]:
+        return copy_of(self)
+
+    __copy__ = copy
+
+    def clear(self) -> None:
+        refill(self, ())
+
+    def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
+        return appended.stacked(list.copy(self))
+
+    def __tf_flatten__(self) -> tuple[None, list[Item]]:
+        return None, list.copy(self)
+
+    @classmethod
+    def __tf_unflatten__(cls, static: None, parts: Sequence[Item]) -> list[Item]:
+        return copy_of(parts)
+
+    __contains__, count, index = map(_unrolling, ("__contains__", "count", "index"))
+    __eq__, __ne__, __lt__ = map(_unrolling, ("__eq__", "__ne__", "__lt__"))
+    __le__, __gt__, __ge__ = map(_unrolling, ("__le__", "__gt__", "__ge__"))
+    __setitem__ = _refusing("__setitem__", "assign to an item of")
+    __delitem__ = _refusing("__delitem__", "delete an item of")
+    insert = _refusing("insert", "insert into")
+    pop = _refusing("pop", "pop from")
+    remove = _refusing("remove", "remove from")
+    reverse = _refusing("reverse", "reverse")
+    sort = _refusing("sort", "sort")

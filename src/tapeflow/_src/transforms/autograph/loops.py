@@ -51,9 +51,7 @@ def for_(
     items: Iterable[object], step: Step, stop: Thunk | None, describe: Callable[[], Statement]
 ) -> None:
     if lists.is_open(items):
-        run = tuple(items)
-        positions = creation.range(lists.length(run))
-        for_(positions, lambda position: step(lists.read(run, position)), stop, describe)
+        _for_list(items, step, stop, describe)
         return
     if isinstance(items, Tensor | VariableBase) and current_trace():
         run_traced(describe(), [step], functools.partial(_for_tensor, to_tensor(items), step, stop))
@@ -72,6 +70,18 @@ def for_(
             )
         if stop and stop() is True:
             break
+
+
+def _for_list(
+    items: lists.TracedList, step: Step, stop: Thunk | None, describe: Callable[[], Statement]
+) -> None:
+    before = list.copy(items)
+
+    def at_position(position: Tensor) -> None:
+        step(items[position])
+        lists.check_unchanged(items, before)
+
+    for_(creation.range(lists.length(items)), at_position, stop, describe)
 
 
 def _between_steps(describe: Callable[[], Statement], stop: Thunk) -> Statement:

@@ -226,27 +226,15 @@ class _Rewriter(ast.NodeTransformer):
         node.value = _through("subscripted", node.value)
         return node
 
-    def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
-        self.generic_visit(node)
-        node.iter = _through("unrolled", node.iter)
-        return node
-
-    def visit_Starred(self, node: ast.Starred) -> ast.Starred:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = _through("unrolled", node.value)
-        return node
-
-    def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
+    def visit_List(self, node: ast.List) -> ast.expr:
         """`[x, *xs]` takes the items as they are, so their number need not be known."""
-        for i, element in enumerate(node.elts):
-            if isinstance(element, ast.Starred):
-                element.value = self.visit(element.value)
-            else:
-                node.elts[i] = self.visit(element)
-        return node
-
-    visit_Tuple = visit_List  # noqa: N815
+        self.generic_visit(node)
+        starred = [x for x in node.elts if isinstance(x, ast.Starred)]
+        if not starred or not isinstance(node.ctx, ast.Load):
+            return node
+        for element in starred:
+            element.value = _through("held", element.value)
+        return _through("copy_of", node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
@@ -273,12 +261,6 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         """`a < b < c` is `a < b and b < c`, with `b` computed once."""
         self.generic_visit(node)
-        operands = [node.left, *node.comparators]
-        is_search = any(isinstance(x, ast.In | ast.NotIn) for x in node.ops)
-        by_identity = any(isinstance(x, ast.Is | ast.IsNot) for x in node.ops)
-        if not by_identity and (is_search or ast.Constant not in map(type, operands)):
-            # Python compares lists item by item.
-            node.left, *node.comparators = (_through("unrolled", x) for x in operands)
         if len(node.ops) == 1 or _binds(node):
             return node
         call: Any = _expression(f"{RUNTIME}.compare(X)", node, X=node.left)

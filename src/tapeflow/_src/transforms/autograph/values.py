@@ -14,8 +14,8 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.forms import Composite
+from tapeflow._src.transforms.autograph.appended import Appended
 from tapeflow._src.transforms.autograph.jumps import RESULT
-from tapeflow._src.transforms.autograph.lists import Appended
 from tapeflow._src.transforms.autograph.places import MISSING, same
 from tapeflow._src.util import nest
 
