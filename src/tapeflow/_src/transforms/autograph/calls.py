@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from tapeflow._src.ir.trace import Trace
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.autograph.places import Address, Attribute, found, variables_of
 
 
@@ -26,6 +27,9 @@ class _Call(threading.local):
     roots: tuple[object, ...] = ()  # The function and its arguments. Empty between calls.
     assigned: dict[Address, object] = {}  # The places that it has assigned, with their owners.
     copies: list[Copy] = []
+    maybe_missing: list[object] = []  # What stands in attributes that a tensor may leave unset.
+    # Places of outside objects, the tensors that they hold for now, and what to leave in them.
+    effects: list[tuple[Attribute, object, object]] = []
 
 
 current = _Call()
@@ -39,14 +43,25 @@ def as_outermost(function: Callable[..., object]) -> Callable[..., object]:
         if current.roots:
             return function(*args, **kwargs)
         current.roots, current.assigned, current.copies = (function, args, kwargs), {}, []
+        current.maybe_missing, current.effects = [], []
         try:
             result = function(*args, **kwargs)
             spread_changes()
             return result
         finally:
+            for place, carried, value in current.effects:
+                if place.get() is carried:
+                    place.set(value)
             current.roots, current.assigned, current.copies = (), {}, []
+            current.maybe_missing, current.effects = [], []
 
     return function if current.roots else call
+
+
+def note_effect(place: Attribute, value: object) -> None:
+    """If the place still holds what it does now when the call ends, `value` replaces that."""
+    if current.roots and isinstance(place.get(), Tensor):
+        current.effects.append((place, place.get(), value))
 
 
 def spread_changes() -> None:

@@ -14,6 +14,7 @@ from tapeflow._src.ops.control_flow.carries import Flat, StructureError, convert
 from tapeflow._src.ops.control_flow.loops import sweep, while_loop
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph import lists
+from tapeflow._src.transforms.autograph.changes import refuse_whole
 from tapeflow._src.transforms.autograph.conditions import stage_if, truth
 from tapeflow._src.transforms.autograph.copies import note_copy
 from tapeflow._src.transforms.autograph.growth import Retrace
@@ -27,6 +28,7 @@ from tapeflow._src.transforms.autograph.values import (
     can_vary,
     described,
     is_absent,
+    is_python_scalar,
     is_stale,
     labelled,
     title,
@@ -56,6 +58,7 @@ class Carries:
         self._last: Values = {}  # What the traced step left.
         self._flatten()
         self._discover()
+        self._check_sets()
 
     def _flatten(self) -> None:
         self._forms = {name: labelled(name, value) for name, value in self._before.items()}
@@ -125,6 +128,12 @@ class Carries:
         is_observed = bool(later) and not outcome.does_the_same(self._try_step(later))
         always_runs = bool(static_value(self._runs))
         for name, value in found.items():
+            is_constant = name in later and not is_observed and is_python_scalar(value)
+            if is_constant and always_runs:
+                # Every step leaves this same value, such as a size, so it need not be a tensor.
+                self._left[name] = value
+                self._before.pop(name, None)
+                continue
             if name not in state.optional:
                 if name != RESULT and name in state.after:
                     check(self._runs, f"{name} is assigned only in a loop that made no step")
@@ -141,6 +150,20 @@ class Carries:
             self._first = {}
         state.needed |= self._first.keys()
         self._flatten()
+
+    def _check_sets(self) -> None:
+        """A step may change sets that are not carried, if the next step does the same anyway."""
+        watcher = self.state.watcher
+        if not watcher.dropped:
+            return
+        first = self._try_step({})
+        changes = watcher.redo_dropped()
+        second = self._try_step({})
+        is_same = not self._first and first.does_the_same(second)
+        for key, change in changes.items():
+            again = watcher.dropped[key]
+            if not is_same or again is change or again.new != change.new:
+                refuse_whole(change)
 
     def _widen(self, name: str, value: object) -> None:
         """Lets the leaves of a place have the shapes of those of `value`, and any they had."""
@@ -218,6 +241,8 @@ class Carries:
         values = self._values(carried) | self._left
         self.state.finish(values)
         self._note_copies(values)
+        for name, value in self._last.items():
+            self.state.note_effect(name, value)
 
     def repeat(self, step: Step) -> None:
         """Stages step(count), which returns whether to go on, for as long as that holds."""

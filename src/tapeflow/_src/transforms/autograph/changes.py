@@ -6,7 +6,7 @@ are undone, and it is traced again with those places among the ones that it carr
 
 import functools
 import types
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -16,8 +16,9 @@ from tapeflow._src.transforms.autograph import calls, lists
 from tapeflow._src.transforms.autograph.growth import Growth, Retrace, holds_traced, lists_in
 from tapeflow._src.transforms.autograph.heap import Change, Snapshot
 from tapeflow._src.transforms.autograph.libraries import is_foreign
-from tapeflow._src.transforms.autograph.places import Address, Attribute, Place
+from tapeflow._src.transforms.autograph.places import MISSING, Address, Attribute, Place
 from tapeflow._src.transforms.autograph.sharing import Copying, ways_to_reach
+from tapeflow._src.transforms.autograph.unread import live_values, put_back, reachable
 from tapeflow._src.transforms.autograph.values import is_absent, is_stale
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
@@ -37,10 +38,21 @@ def _refuse(label: str, advice: str) -> NoReturn:
     )
 
 
+def refuse_whole(change: Change) -> NoReturn:
+    _refuse(change.label, "keep what changes in tensors, or append only tensors to a list")
+
+
 class Watcher:
     """Keeps the places that a statement changes, by name. `blocks` are its inner functions."""
 
-    def __init__(self, blocks: Iterable[object], assigned: Mapping[str, Attribute]) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[object],
+        assigned: Mapping[str, Attribute],
+        unread: Collection[str],
+        is_loop: bool,
+    ) -> None:
+        self._blocks, self._unread, self._is_loop = blocks, unread, is_loop
         assigned = {name: place for name, place in assigned.items() if not _is_computed(place)}
         self.assigned = dict(assigned)
         self.places: dict[str, Place] = dict(assigned)
@@ -48,6 +60,12 @@ class Watcher:
         # Places that need not be carried: nothing says that their values will be read.
         self.optional: set[str] = set()
         self.lasting: set[str] = set()  # Of those, the ones whose owners outlive the call.
+        # Attributes that a called function adds. One arm may leave them unset.
+        self.new_attributes: set[str] = set()
+        # The latest changes that were undone since nothing reads their owners, by the owner's id.
+        self.dropped: dict[int, Change] = {}
+        self._spent: list[Change] = []  # Like those, but of iterators, which cannot be put back.
+        self._live: Collection[int] | None = None
         self.growth = Growth()
         self._snapshot = Snapshot(("a called function", block) for block in blocks)
         self._assigned_before = dict(calls.current.assigned)
@@ -80,6 +98,16 @@ class Watcher:
         """The objects that outlive the call, and that it did not itself put where they are."""
         return {*self._outside(self._assigned_before).objects, *self._snapshot.namespaces}
 
+    def _is_unread(self, owner: object) -> bool:
+        """Whether no code after the statement can reach an object."""
+        if not self._unread:
+            return False
+        if self._live is None:
+            roots = [*live_values(self._unread), *self.start.values()]
+            self._live = reachable([*roots, *self._outside(()).objects.values()])
+        # The variables of the running functions are reached by name, and not through their cells.
+        return id(owner) not in self._live and type(owner) is not types.CellType
+
     def _matters(self, owner: object) -> bool:
         """Whether a change to an object is more than an effect of tracing."""
         return id(owner) not in self._inherited or any(x is owner for x in self.start.values())
@@ -101,6 +129,7 @@ class Watcher:
     def check(self) -> None:
         """Raises Retrace if something has changed that has no place yet."""
         calls.spread_changes()
+        self._live = None
         self.growth.check_originals()
         changes = [x for x in self._snapshot.changes() if self._is_news(x)]
         noticed = [change for change in changes if self._notice(change)]
@@ -142,8 +171,11 @@ class Watcher:
             not is_own
             or is_stale(change.new)
             or not any(map(is_absent, (self.start[name], change.new)))
+            or self._is_unread(change.owner)
         ):
             self.optional.add(name)
+        elif type(change.place) is Attribute and change.old is MISSING:
+            self.new_attributes.add(name)
         if not is_own:
             self.lasting.add(name)
         return True
@@ -157,9 +189,28 @@ class Watcher:
             is_log = not is_own and any(isinstance(x, str | bytes) for x in nest.flatten(items))
             if has_grown and not is_log and self.growth.watch(name, items, before, items):
                 return True
-        if is_own:
-            _refuse(change.label, "keep what changes in tensors, or append only tensors to a list")
+        return is_own and self._drop(change)
+
+    def _drop(self, change: Change) -> bool:
+        """Refuses a change unless nothing would see it. Returns whether to trace again."""
+        key = id(change.owner)
+        if not self._is_unread(change.owner) or (self._is_loop and type(change.owner) is not set):
+            refuse_whole(change)
+        if put_back(change):
+            is_first = key not in self.dropped
+            self.dropped[key] = change
+            return is_first and self._is_loop
+        if self._is_loop or all(key in _seen_from(block) for block in self._blocks):
+            refuse_whole(change)
+        self._spent.append(change)
         return False
+
+    def redo_dropped(self) -> dict[int, Change]:
+        """Makes the dropped changes again, for a trace of the step after them, and returns them."""
+        changes = dict(self.dropped)
+        for change in changes.values():
+            put_back(change._replace(old=change.new))
+        return changes
 
     def _list_name(self, label: str, items: list[object]) -> str:
         names = (name for name, value in self.start.items() if value is items)
@@ -229,10 +280,16 @@ class Watcher:
 
     def rewind(self) -> None:
         """Puts every place back as it was before the statement."""
+        if self._spent:
+            refuse_whole(self._spent[0])
         self._traces += 1
         self.growth.rewind()
         for name, value in self.start.items():
             self.places[name].set(value)
+
+
+def _seen_from(block: object) -> set[int]:
+    return {*reachable([block]), *Snapshot([("", block)]).objects}
 
 
 def _is_computed(place: Attribute) -> bool:

@@ -135,7 +135,9 @@ def stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -
         if name in state.needed and _may_differ_in_length(a, b):
             state.growth.check_rebound(name, start[name], [a, b])
         is_usable = name not in arms[0].stale | arms[1].stale
-        if name == VALUE or name in state.needed or (is_usable and agree(a, b)):
+        is_one_sided = name in state.watcher.new_attributes and (a is MISSING or b is MISSING)
+        is_needed = name in state.needed and not is_one_sided
+        if name == VALUE or is_needed or (is_usable and agree(a, b)):
             pairs[name] = a, b
         else:
             settled[name] = state.undecided(name, [b, a] if right[name] is start[name] else [a, b])
@@ -143,6 +145,8 @@ def stage_if(test: bool | Tensor, then: Thunk, otherwise: Thunk, state: State) -
     state.finish({name: value for name, value in settled.items() if name != VALUE})
     for name in pairs:
         note_copy(title(name), settled[name], [left[name], right[name]])
+        if name in start and not any(map(is_traced, pairs[name])):
+            state.note_effect(name, left[name] if right[name] is start[name] else right[name])
     return settled[VALUE]
 
 

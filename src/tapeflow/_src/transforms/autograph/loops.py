@@ -42,9 +42,11 @@ def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], 
             return
         goes_on = advance()
     runs = truth(goes_on)
-    run_traced(
-        describe(), [test, step], lambda state: Carries(state, advance, runs).repeat(advance)
-    )
+
+    def stage(state: State) -> None:
+        Carries(state, advance, runs).repeat(advance)
+
+    run_traced(describe(), [test, step], stage, is_loop=True)
 
 
 def for_(
@@ -54,7 +56,8 @@ def for_(
         _for_list(items, step, stop, describe)
         return
     if isinstance(items, Tensor | VariableBase) and current_trace():
-        run_traced(describe(), [step], functools.partial(_for_tensor, to_tensor(items), step, stop))
+        stage = functools.partial(_for_tensor, to_tensor(items), step, stop)
+        run_traced(describe(), [step], stage, is_loop=True)
         return
     undecided = itertools.count()
     for item in items:
@@ -87,7 +90,7 @@ def _for_list(
 def _between_steps(describe: Callable[[], Statement], stop: Thunk) -> Statement:
     """A loop that Python drives, in which the next step needs the flag as well."""
     statement = describe()
-    return statement._replace(within=[*statement.within, *stop.__code__.co_freevars])
+    return statement._replace(within=[*statement.within, *stop.__code__.co_freevars], unread=())
 
 
 def _for_tensor(items: Tensor, step: Step, stop: Thunk | None, state: State) -> None:

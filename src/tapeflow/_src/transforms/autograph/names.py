@@ -68,6 +68,25 @@ def reads(node: Code | None) -> Names:
     return found
 
 
+def _held_by(node: ast.For | ast.With) -> Names:
+    if isinstance(node, ast.For):
+        return reads(node.iter)
+    return reads(node.items) | writes(node.items)
+
+
+def _read_by_escaping(body: Code, captures: Mapping[ast.AST, Names]) -> Names:
+    """The names read by inner functions that are not only called, and so may be kept anywhere."""
+    nodes = list(walk(body))
+    callees = {x.func for x in nodes if isinstance(x, ast.Call)}
+    passed = {x.id for x in nodes if isinstance(x, ast.Name) and x not in callees}
+    found = NOTHING
+    for node, names in captures.items():
+        is_plain = isinstance(node, ast.FunctionDef) and not node.decorator_list
+        if not (is_plain and passed.isdisjoint(writes(node))):
+            found |= names
+    return found
+
+
 class Flow:
     """The data flow of one function's body, which must have no jumps left in it."""
 
@@ -84,8 +103,23 @@ class Flow:
                 effects = reads(function), declared(function.body, (ast.Nonlocal,))
                 self._closures.update(dict.fromkeys(writes(node), effects))
         # What each piece of code that may run later reads.
-        self._captures = {node: reads(node) for node in walk(body) if isinstance(node, _DEFERRED)}
+        self._captures: dict[ast.AST, Names] = {
+            node: reads(node) for node in walk(body) if isinstance(node, _DEFERRED)
+        }
+        self._variables = writes(body) - self.shared
+        self._escaping = _read_by_escaping(body, self._captures)
+        # A `for` and a `with` keep objects that no name need hold.
+        self._holders = [
+            (set(walk(node.body)), _held_by(node))
+            for node in walk(body)
+            if isinstance(node, ast.For | ast.With)
+        ]
         self._block(body, NOTHING, self.shared)
+
+    def unread_after(self, statement: ast.stmt, own: Names) -> Names:
+        """Of the variables and the parameters in `own`, those that no later code can read."""
+        held = (names for inside, names in self._holders if statement in inside)
+        return (self._variables | own).difference(self.after[statement], self._escaping, *held)
 
     def captured_outside(self, statement: ast.stmt) -> Names:
         """The names that closures read which are made elsewhere than in a statement."""

@@ -10,8 +10,11 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array import creation
 from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.control_flow.carries import StructureError
 from tapeflow._src.ops.math import arithmetic
+from tapeflow._src.transforms.autograph import calls
 from tapeflow._src.transforms.autograph.conditions import is_traced, truth
+from tapeflow._src.transforms.autograph.places import MISSING
 
 Function = Callable[..., object]
 
@@ -49,6 +52,20 @@ def _overloaded(builtin: Function, overload: Function) -> Function:
     return call
 
 
+def _getattr(owner: object, name: str, /, *default: object) -> object:
+    value = getattr(owner, name, *default)
+    if default and any(value is x for x in calls.current.maybe_missing):
+        raise StructureError(
+            f"a tensor decides whether the attribute {name} has been set; "
+            "give it the same kind of value before the loop or branch"
+        )
+    return value
+
+
+def _hasattr(owner: object, name: str, /) -> bool:
+    return _getattr(owner, name, MISSING) is not MISSING
+
+
 _ON_TENSORS: list[tuple[Function, Function]] = [
     (bool, truth),
     (float, lambda x: x if x.dtype.is_floating else arithmetic.cast(x, dtypes.float32)),
@@ -59,3 +76,4 @@ _ON_TENSORS: list[tuple[Function, Function]] = [
     (range, _range),
 ]
 OVERLOADS = {id(builtin): _overloaded(builtin, overload) for builtin, overload in _ON_TENSORS}
+OVERLOADS |= {id(hasattr): _hasattr, id(getattr): _getattr}

@@ -104,6 +104,9 @@ class _Rewriter(ast.NodeTransformer):
         self.flow, self.globals = Flow(body, stops), names.declared(body, (ast.Global,))
         self.first_parameter = names.parameters(function)[:1]
         self.class_name = class_name
+        # The caller may hold any argument, but not the dict of the keywords.
+        self.keywords = frozenset([function.args.kwarg.arg] if function.args.kwarg else [])
+        self.parameters = frozenset(names.parameters(function)) - self.keywords
 
     def block(self, block: Block) -> Block:
         self.generic_visit(module := ast.Module(block, []))
@@ -147,7 +150,9 @@ class _Rewriter(ast.NodeTransformer):
         groups = after, within, self.flow.shared, self.flow.captured_outside(node)
         arguments = [f"lambda: [{', '.join(sorted(written))}]", self._fields(node, written)]
         arguments += [repr(tuple(map(self._mangled, written & group))) for group in groups]
-        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)}, {_extended(node)!r})"
+        unread = self.flow.unread_after(node, self.keywords) - self.parameters
+        arguments += [repr(_extended(node)), repr(tuple(map(self._mangled, sorted(unread))))]
+        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)})"
 
     def visit_Assign(self, node: ast.Assign) -> Block:
         """Tells the runtime of a place that may outlive the call, and now has a fresh value."""

@@ -29,7 +29,7 @@ def _copied(value: object) -> object:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _converted_frames() -> Iterator[FrameType]:
+def converted_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame:
         if RUNTIME in frame.f_code.co_freevars:
@@ -48,7 +48,7 @@ def ways_to_reach(target: object) -> list[str]:
     # The blocks of a function have frames of their own, under its name and with its variables.
     variables = {
         (frame.f_code.co_qualname, name): value
-        for frame in _converted_frames()
+        for frame in converted_frames()
         for name, value in frame.f_locals.items()
         if name != RUNTIME
     }

@@ -1,15 +1,16 @@
 """The places that a traced statement changes, and tracing a block over them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.transforms.autograph import calls
 from tapeflow._src.transforms.autograph.changes import Watcher
 from tapeflow._src.transforms.autograph.growth import Retrace
 from tapeflow._src.transforms.autograph.heap import Snapshot
 from tapeflow._src.transforms.autograph.outcomes import Outcome
 from tapeflow._src.transforms.autograph.places import MISSING, Attribute, found, variables_of
-from tapeflow._src.transforms.autograph.values import Values, out_of_scope
+from tapeflow._src.transforms.autograph.values import Values, is_python_scalar, out_of_scope
 
 Result = TypeVar("Result")
 VALUE = "the value"  # What a block returns has this name among its values.
@@ -25,13 +26,18 @@ class Statement(NamedTuple):
     shared: Sequence[str] = ()  # and after the function has returned,
     captured: Sequence[str] = ()  # and those that a closure might read at any time.
     extends: Sequence[str] = ()  # What it appends to, or applies `+=` to.
+    unread: Sequence[str] = ()  # The function's variables that no later code reads.
 
 
 def run_traced(
-    statement: Statement, blocks: Iterable[object], stage: "Callable[[State], Result]"
+    statement: Statement,
+    blocks: Sequence[object],
+    stage: "Callable[[State], Result]",
+    is_loop: bool = False,
 ) -> Result:
     """Calls stage(state), and again whenever that shows more of what the blocks change."""
-    watcher = Watcher(blocks, variables_of(statement.assigns) | found(statement.fields))
+    assigned = variables_of(statement.assigns) | found(statement.fields)
+    watcher = Watcher(blocks, assigned, statement.unread, is_loop)
     while True:
         try:
             result = stage(State(statement, watcher))
@@ -83,7 +89,16 @@ class State:
         traced = Snapshot((name, value) for value in values).has_traced_values()
         if name in self.watcher.lasting and not traced:
             return values[-1]
-        return out_of_scope(f"that does not always leave {name} the same kind of value")
+        unusable = out_of_scope(f"that does not always leave {name} the same kind of value")
+        may_be_missing = any(x is MISSING for x in (self.watcher.start.get(name), *values))
+        if may_be_missing and name not in self.watcher.lasting and calls.current.roots:
+            calls.current.maybe_missing.append(unusable)
+        return unusable
+
+    def note_effect(self, name: str, value: object) -> None:
+        """Has a place that outlives the call end up with the Python value that tracing gave it."""
+        if name in self.watcher.lasting and is_python_scalar(value):
+            calls.note_effect(self.watcher.assigned[name], value)
 
     def outcome(
         self,

@@ -34,6 +34,10 @@ def is_absent(value: object) -> bool:
     return value is MISSING or value is None
 
 
+def is_python_scalar(value: object) -> bool:
+    return type(value) in (bool, int, float, str)
+
+
 def is_stale(value: object) -> bool:
     """Whether a nest holds a tensor of a trace that has ended."""
     tensors = (x for leaf in nest.flatten(value) for x in _tensors_in(leaf))
