@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -81,7 +82,24 @@ class Ref {
   PyObject* object_ = nullptr;
 };
 
-using Refs = std::vector<Ref>;
+// Python's allocator of small blocks, which is quicker than malloc. It needs the GIL, as Ref does.
+template <class T>
+struct PythonAllocator {
+  using value_type = T;
+  PythonAllocator() = default;
+  template <class Other>
+  PythonAllocator(const PythonAllocator<Other>&) {}
+
+  T* allocate(size_t count) {
+    if (void* block = PyMem_Malloc(count * sizeof(T))) return static_cast<T*>(block);
+    throw std::bad_alloc();
+  }
+  void deallocate(T* block, size_t) { PyMem_Free(block); }
+  bool operator==(const PythonAllocator&) const { return true; }
+  bool operator!=(const PythonAllocator&) const { return false; }
+};
+
+using Refs = std::vector<Ref, PythonAllocator<Ref>>;
 
 inline Ref none() { return Ref::borrow(Py_None); }
 

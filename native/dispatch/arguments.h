@@ -100,7 +100,10 @@ inline bool counts_by_identity(PyObject* object) {
 // `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
 class Walker {
  public:
-  explicit Walker(PyObject* replace = nullptr) : replace_(replace) { inputs.reserve(4); }
+  explicit Walker(PyObject* replace = nullptr) : replace_(replace) {
+    inputs.reserve(4);
+    bytes_.reserve(64);
+  }
 
   Ref walk(PyObject* object, Role role, int depth = 0) {
     if (depth > kMaxDepth) raise(PyExc_ValueError, "arguments are nested more than 100 deep");
@@ -227,7 +230,7 @@ class Walker {
   }
 
   PyObject* replace_;
-  std::string bytes_;
+  std::basic_string<char, std::char_traits<char>, PythonAllocator<char>> bytes_;
   Refs tokens_;
 };
 
