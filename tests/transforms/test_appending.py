@@ -1,5 +1,7 @@
 """Python lists that grow in traced loops and branches, against the same code run eagerly."""
 
+import gc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -254,3 +256,127 @@ def test_what_needs_a_known_length_says_so(use):
 
     with pytest.raises(TypeError, match="traced loop or branch has appended"):
         f(X)
+
+
+def positive_rows(x):
+    rows = []
+    for row in x:
+        if row[0] > 0:
+            rows.append(row)
+    return rows
+
+
+def prefixes(x):
+    found = []
+    for i in tf.range(tf.shape(x)[0]):
+        if x[i, 0] > 0:
+            found.append(x[: i + 1])
+    return found
+
+
+def extended(x):
+    rows = [x[1]]
+    rows.extend(positive_rows(x))
+    return tf.stack(rows)
+
+
+def backwards(x):
+    records, total = [], x[0]
+    for row in positive_rows(x):
+        records.append({"row": row})
+    for record in reversed(records[1:]):
+        total = 2 * total + record["row"]
+    return total
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: tf.cast(len(positive_rows(x)), x.dtype) * x,
+        lambda x: tf.stack([x[1], *positive_rows(x)] + positive_rows(-x)),
+        lambda x: tf.reduce_mean(positive_rows(x), 0),
+        lambda x: tf.concat(prefixes(x)[1:], -2),
+        extended,
+        backwards,
+    ],
+    ids=["len", "joined", "operand", "ragged slice", "extended", "backwards"],
+)
+def test_a_list_that_another_function_made(program, mode):
+    gc.collect()  # Nothing may depend on what earlier traces left behind.
+    x = tf.constant(X)
+    pairs = zip(mode(with_gradient(program))(x), with_gradient(program)(x), strict=True)
+    for found, expected in pairs:
+        assert_allclose(found, expected, rtol=1e-10, strict=True)
+
+
+class History:
+    def __init__(self, rows):
+        self.rows = rows
+
+    @property
+    def is_empty(self):
+        return not self.rows
+
+
+def work_queue(rows):
+    for row in rows:
+        if row[0] > 1:
+            rows.append(row / 2)
+
+
+def edit_an_item(rows):
+    records = []
+    for row in rows:
+        records.append({"row": row})
+    records[-1]["row"] *= 2
+    return records[-1]["row"]
+
+
+def unpack(rows):
+    _, *rest = rows
+    return len(rest)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows: History(rows).is_empty,
+        lambda rows: list(map(len, [rows])),
+        lambda rows: any(rows),
+        lambda rows: rows == [],
+        lambda rows: len(tf.nest.flatten(rows)),
+        work_queue,
+        edit_an_item,
+        unpack,
+    ],
+    ids=["property", "map", "any", "equal", "flatten", "queue", "edit", "unpack"],
+)
+def test_no_code_takes_the_appended_items_for_one(use):
+    with pytest.raises(TypeError, match="traced loop or branch has appended"):
+        tf.function(lambda x: use(positive_rows(x)))(X)
+
+
+def test_a_list_from_outside_is_an_ordinary_one_after_the_trace():
+    seen = [1.0]
+
+    @tf.function
+    def f(x):
+        for value in x:
+            if value > 0:
+                seen.append(value)
+
+    f(X[0])
+    assert seen[0] == 1.0 and type(seen) is list
+
+
+def test_a_write_whose_result_is_dropped_warns():
+    @tf.function
+    def f(x):
+        array = tf.TensorArray(x.dtype, 1)
+        array.write(0, x)
+        return array.stack()
+
+    with pytest.warns(RuntimeWarning, match="write is lost") as caught:
+        f(X)
+    assert caught[0].filename == __file__

@@ -14,7 +14,7 @@ from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import calls, conditions, lists, loops, places, state
 from tapeflow._src.transforms.autograph.jumps import RUNTIME
 from tapeflow._src.transforms.autograph.libraries import is_library
-from tapeflow._src.transforms.autograph.list_calls import REPLACEMENTS
+from tapeflow._src.transforms.autograph.list_calls import REPLACEMENTS, dropped
 from tapeflow._src.transforms.autograph.overloads import Function
 from tapeflow._src.transforms.autograph.rewrite import rewrite
 from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
@@ -135,7 +135,15 @@ def why_not_converted(code: CodeType) -> str:
 _CALLS: list[Function] = [
     *(conditions.if_, conditions.choose, conditions.compare, conditions.holds),
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
-    *(state.Statement, places.Attribute, places.Item, calls.subscripted, lists.held, lists.copy_of),
+    *(
+        state.Statement,
+        places.Attribute,
+        places.Item,
+        calls.subscripted,
+        lists.held,
+        lists.copy_of,
+        dropped,
+    ),
     *(conditions.result_of_loops, calls.note_assigned),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))

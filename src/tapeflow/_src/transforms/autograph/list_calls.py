@@ -1,10 +1,14 @@
-"""Calls in converted code that take a list whose length only the graph knows."""
+"""Calls in converted code that take a list whose length only the graph knows, or write to one."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 
+from tapeflow._src._native import current_trace
+from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import concat, stack
+from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n
 from tapeflow._src.transforms.autograph import appended, lists
 from tapeflow._src.transforms.autograph.appended import Item
@@ -55,3 +59,13 @@ REPLACEMENTS = OVERLOADS | {
     id(function): functools.partial(_call, OVERLOADS.get(id(function), function), on_list)
     for function, on_list in _ON_LISTS
 }
+
+
+def dropped(result: object) -> None:
+    """Takes the result of a call that is a whole statement."""
+    if isinstance(result, TensorArray) and current_trace():
+        message = (
+            "this write is lost, because in a trace it leaves the TensorArray as it was; "
+            "go on with the array that it returns: array = array.write(i, x)"
+        )
+        warnings.warn_explicit(message, RuntimeWarning, *user_line())

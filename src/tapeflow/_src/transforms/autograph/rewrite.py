@@ -22,6 +22,7 @@ from tapeflow._src.transforms.autograph.names import Flow, Names, Stops
 from tapeflow._src.transforms.autograph.source import Definition, Unconvertible
 
 _KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp
+_ARRAY_WRITES = "write", "unstack", "scatter", "split"
 
 
 def _expression(text: str, place: Located, **parts: ast.expr) -> ast.expr:
@@ -224,6 +225,15 @@ class _Rewriter(ast.NodeTransformer):
             return node
         self.generic_visit(node)
         node.func = _through("callee", node.func)  # The call itself stays in the user's frame.
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        """Eagerly a TensorArray changes in place, so code that drops the result seems to work."""
+        call = node.value
+        is_write = isinstance(call, ast.Call) and getattr(call.func, "attr", "") in _ARRAY_WRITES
+        self.generic_visit(node)
+        if is_write:
+            node.value = _through("dropped", node.value)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
