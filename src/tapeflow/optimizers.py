@@ -461,3 +461,7 @@ class AdamW(Adam):
         super().__init__(
             learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay=weight_decay, **kwargs
         )
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,7 @@
 """Benchmarks, and running a file of them or of tests."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import re

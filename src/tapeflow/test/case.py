@@ -1,5 +1,7 @@
 """A base class for tests of numerical code."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import operator
@@ -83,7 +85,7 @@ def _to_array(value: TensorLike) -> np.ndarray:
 def _comparison(
     holds: Callable[[np.ndarray, np.ndarray], np.ndarray], relation: str
 ) -> Callable[..., None]:
-    def check(self: "TestCase", a: TensorLike, comparison_target: TensorLike) -> None:
+    def check(self: TestCase, a: TensorLike, comparison_target: TensorLike) -> None:
         a, target = _to_array(a), _to_array(comparison_target)
         self.assertTrue(holds(a, target).all(), f"not all of {a} are {relation} {target}")
 

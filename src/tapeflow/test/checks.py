@@ -1,5 +1,7 @@
 """Checks of derivatives and of the machine."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Sequence
 

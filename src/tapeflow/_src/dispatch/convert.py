@@ -1,5 +1,7 @@
 """Making tensors of whatever users pass."""
 
+from __future__ import annotations
+
 import contextlib
 from typing import TypeAlias, TypeGuard, TypeVar
 

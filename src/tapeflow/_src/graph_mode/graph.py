@@ -1,5 +1,7 @@
 """The public tf.Graph (not the IR graph of `ir/graph.py`), and which one is the default."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from collections.abc import Hashable, Iterable, Iterator
@@ -36,7 +38,7 @@ class Graph:
         self._collections: dict[Hashable, list[Any]] = {}
 
     @contextlib.contextmanager
-    def as_default(self) -> Iterator["Graph"]:
+    def as_default(self) -> Iterator[Graph]:
         """Adds the ops that this thread calls in a `with` block to this graph.
 
         Returns:

@@ -1,5 +1,7 @@
 """Operations: the nodes of a graph, grouped as the user made them."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -22,14 +24,14 @@ Feeds: TypeAlias = Mapping[Any, Nest[TensorLike]]
 class Runner(Protocol):
     """What operations and tensors need of a session."""
 
-    def run(self, fetches: "Nest[Fetch]", feed_dict: Feeds | None = None) -> Any: ...
+    def run(self, fetches: Nest[Fetch], feed_dict: Feeds | None = None) -> Any: ...
 
 
 class _Records(Protocol):
     """What operations read of their graph's trace."""
 
     sources: dict[Node, Sequence[Source]]
-    producers: dict[Symbol, "Operation"]
+    producers: dict[Symbol, Operation]
 
 
 class Owner(TfGraph, Protocol):
@@ -75,7 +77,7 @@ class Operation:
         name: str,
         type: str,
         scope: Scope | None,
-        control_inputs: list["Operation"],
+        control_inputs: list[Operation],
         effects: list[Node],
     ) -> None:
         self.graph, self.name, self.type, self.control_inputs = graph, name, type, control_inputs

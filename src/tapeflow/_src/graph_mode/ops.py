@@ -1,5 +1,7 @@
 """The ops that only a tf.Graph needs: placeholders, dependencies and initialization."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterable
 

@@ -1,5 +1,7 @@
 """Sessions: they run graphs, and hold the values of their variables."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -182,7 +184,7 @@ class Session:
         return cell
 
     @contextlib.contextmanager
-    def as_default(self) -> Iterator["Session"]:
+    def as_default(self) -> Iterator[Session]:
         """Makes `Tensor.eval` and `Operation.run` use this session in a `with` block.
 
         The session stays open afterwards, and the default graph does not change.
@@ -202,7 +204,7 @@ class Session:
         self._cells.clear()
         self._plans.clear()
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Session:
         self._defaults.enter_context(self.graph.as_default())
         return self._defaults.enter_context(self.as_default())
 

@@ -1,5 +1,7 @@
 """Static shapes and tensor signatures, as users see them."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import math
@@ -67,7 +69,7 @@ class TensorShape:
             self._sizes = tuple(map(_to_size, sizes.as_vector(dims)))
 
     @classmethod
-    def _of(cls, tensor_type: TensorType) -> "TensorShape":
+    def _of(cls, tensor_type: TensorType) -> TensorShape:
         if not tensor_type.concrete:
             return cls(tensor_type.dims)
         shape = object.__new__(cls)  # These sizes need no checks, and `x.shape` is asked often.
@@ -87,7 +89,7 @@ class TensorShape:
     ndims = rank
 
     @property
-    def dims(self) -> list["Dimension"] | None:
+    def dims(self) -> list[Dimension] | None:
         """The sizes as objects with a `value`, or None if the rank is unknown."""
         return None if self._sizes is None else list(map(Dimension, self._sizes))
 
@@ -110,7 +112,7 @@ class TensorShape:
         """Returns the product of the sizes, or None unless all are known."""
         return math.prod(self.as_list()) if self.is_fully_defined() else None
 
-    def merge_with(self, other: PartialShape) -> "TensorShape":
+    def merge_with(self, other: PartialShape) -> TensorShape:
         """Combines what two shapes say of one tensor.
 
         Args:
@@ -124,7 +126,7 @@ class TensorShape:
         """
         return TensorShape(sizes.merge_dims(dims_of(self), dims_of(other)))
 
-    def most_specific_compatible_shape(self, other: PartialShape) -> "TensorShape":
+    def most_specific_compatible_shape(self, other: PartialShape) -> TensorShape:
         """Keeps what two shapes have in common.
 
         Args:
@@ -135,7 +137,7 @@ class TensorShape:
         """
         return TensorShape(sizes.common_dims(dims_of(self), dims_of(other)))
 
-    def most_specific_common_supertype(self, others: Iterable[PartialShape]) -> "TensorShape":
+    def most_specific_common_supertype(self, others: Iterable[PartialShape]) -> TensorShape:
         """Keeps what this shape has in common with several others.
 
         Args:
@@ -169,7 +171,7 @@ class TensorShape:
         a, b = dims_of(self), dims_of(other)
         return a is None or b is None or (len(a) == len(b) and all(map(sizes.compatible, a, b)))
 
-    def with_rank(self, rank: int | None) -> "TensorShape":
+    def with_rank(self, rank: int | None) -> TensorShape:
         """Adds a known rank to the shape.
 
         Args:
@@ -185,7 +187,7 @@ class TensorShape:
             raise ValueError(f"shape {self} must have rank {rank}")
         return self if rank is None else self.merge_with([None] * rank)
 
-    def with_rank_at_least(self, rank: int) -> "TensorShape":
+    def with_rank_at_least(self, rank: int) -> TensorShape:
         """Checks a lower bound on the rank.
 
         Args:
@@ -201,7 +203,7 @@ class TensorShape:
             raise ValueError(f"shape {self} must have rank at least {rank}")
         return self
 
-    def with_rank_at_most(self, rank: int) -> "TensorShape":
+    def with_rank_at_most(self, rank: int) -> TensorShape:
         """Checks an upper bound on the rank.
 
         Args:
@@ -246,7 +248,7 @@ class TensorShape:
         if not self.is_fully_defined():
             raise ValueError(f"shape {self} is not fully defined")
 
-    def concatenate(self, other: PartialShape) -> "TensorShape":
+    def concatenate(self, other: PartialShape) -> TensorShape:
         """Joins two shapes, as `+` does.
 
         Args:
@@ -260,7 +262,7 @@ class TensorShape:
 
     __add__ = concatenate
 
-    def __radd__(self, other: PartialShape) -> "TensorShape":
+    def __radd__(self, other: PartialShape) -> TensorShape:
         return TensorShape(other).concatenate(self)
 
     def __len__(self) -> int:
@@ -342,7 +344,7 @@ class TensorSpec:
         return TensorType(self.dtype, dims_of(self.shape))
 
     @classmethod
-    def from_tensor(cls, tensor: Shaped, name: str | None = None) -> "TensorSpec":
+    def from_tensor(cls, tensor: Shaped, name: str | None = None) -> TensorSpec:
         """Describes a tensor.
 
         Args:
@@ -355,7 +357,7 @@ class TensorSpec:
         return cls(tensor.shape, tensor.dtype, name)
 
     @classmethod
-    def from_spec(cls, spec: "TensorSpec", name: str | None = None) -> "TensorSpec":
+    def from_spec(cls, spec: TensorSpec, name: str | None = None) -> TensorSpec:
         """Copies a spec.
 
         Args:
@@ -379,7 +381,7 @@ class TensorSpec:
         same_dtype = self.dtype == spec_or_tensor.dtype
         return bool(same_dtype) and self.shape.is_compatible_with(spec_or_tensor.shape)
 
-    def is_subtype_of(self, other: "TensorSpec") -> bool:
+    def is_subtype_of(self, other: TensorSpec) -> bool:
         """Tells whether every tensor that fits this spec fits `other`.
 
         Args:
@@ -390,7 +392,7 @@ class TensorSpec:
         """
         return self.dtype is other.dtype and self.shape.is_subtype_of(other.shape)
 
-    def most_specific_common_supertype(self, others: Iterable["TensorSpec"]) -> "TensorSpec | None":
+    def most_specific_common_supertype(self, others: Iterable[TensorSpec]) -> TensorSpec | None:
         """Finds the narrowest spec that covers this one and others.
 
         Args:

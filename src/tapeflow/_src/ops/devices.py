@@ -1,5 +1,7 @@
 """Placing ops and tensors on devices."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator
 

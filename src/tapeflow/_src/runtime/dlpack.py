@@ -1,5 +1,7 @@
 """Sharing memory with other libraries through DLPack."""
 
+from __future__ import annotations
+
 from typing import Protocol, runtime_checkable
 
 import tapeflow._src._native as _native

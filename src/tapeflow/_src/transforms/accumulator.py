@@ -1,5 +1,7 @@
 """Forward mode: ForwardAccumulator."""
 
+from __future__ import annotations
+
 import operator
 import weakref
 from collections.abc import Sequence
@@ -166,7 +168,7 @@ class ForwardAccumulator:
             if primal.type.dtype.differentiable:
                 self._tangents.add(primal, tangent if fits else conform(tangent, primal))
 
-    def __enter__(self) -> "ForwardAccumulator":
+    def __enter__(self) -> ForwardAccumulator:
         if self._tangents in current_recorders():
             raise ValueError("this accumulator is already recording")
         set_recorders((*current_recorders(), self._tangents))

@@ -1,5 +1,7 @@
 """tf.gradients and tf.hessians: reverse mode over what a trace has already staged."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 from collections.abc import Sequence

@@ -3,6 +3,8 @@
 Each is a rewrite of the graphs that are about to be compiled, so neither costs anything while off.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
 import tapeflow._src._native as _native

@@ -1,5 +1,7 @@
 """The functions of tf.parallel_for."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Reverse mode: GradientTape, over the native tape."""
 
+from __future__ import annotations
+
 import contextlib
 import enum
 import functools
@@ -179,7 +181,7 @@ class GradientTape:
         self._persistent = persistent
         self._spent = False
 
-    def __enter__(self) -> "GradientTape":
+    def __enter__(self) -> GradientTape:
         recorders = current_recorders()
         if self._tape in recorders:
             raise ValueError("this tape is already recording")

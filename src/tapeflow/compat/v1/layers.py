@@ -1,5 +1,7 @@
 """Version 1's names for the layers."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from tapeflow._src.dispatch.aliases import TensorLike

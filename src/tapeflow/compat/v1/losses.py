@@ -1,5 +1,7 @@
 """Version 1's weighted losses."""
 
+from __future__ import annotations
+
 import tapeflow as tf
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor

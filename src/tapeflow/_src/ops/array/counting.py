@@ -1,5 +1,7 @@
 """Counting how often integers occur."""
 
+from __future__ import annotations
+
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op

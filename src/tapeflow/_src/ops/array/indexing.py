@@ -1,5 +1,7 @@
 """Picking slices by index."""
 
+from __future__ import annotations
+
 import operator
 
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike

@@ -1,5 +1,7 @@
 """Choosing elements by a condition, and taking tensors apart and together by labels."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

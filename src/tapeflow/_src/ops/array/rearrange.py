@@ -1,5 +1,7 @@
 """Repeating, rolling, reversing and padding."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 

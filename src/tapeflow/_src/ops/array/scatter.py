@@ -1,5 +1,7 @@
 """Reading and writing at coordinates: the last axis of `indices` indexes several axes at once."""
 
+from __future__ import annotations
+
 import math
 from typing import Protocol
 

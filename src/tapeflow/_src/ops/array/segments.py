@@ -1,5 +1,7 @@
 """Reductions over the rows that share a segment id."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Protocol
 

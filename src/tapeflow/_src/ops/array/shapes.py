@@ -1,5 +1,7 @@
 """Reading and changing shapes; joining and splitting."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Sequence

@@ -4,6 +4,8 @@ A slice at a known place is built into the program. One whose place is only know
 keeps changing, is a gather, so that all places share one program.
 """
 
+from __future__ import annotations
+
 import builtins
 import functools
 from collections.abc import Sequence

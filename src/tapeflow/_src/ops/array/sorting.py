@@ -1,5 +1,7 @@
 """Sorting, searching and counting."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike

@@ -1,5 +1,7 @@
 """TensorArray."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import dataclasses
@@ -146,7 +148,7 @@ class TensorArray(Composite):
             self._store = Listed(self._store.unpacked(self._element), self.dynamic_size)
         return self._store if isinstance(self._store, Listed) else None
 
-    def _changed(self, store: Listed | Packed, dims: Dims | None) -> "TensorArray":
+    def _changed(self, store: Listed | Packed, dims: Dims | None) -> TensorArray:
         # Eagerly, as in TensorFlow, the array itself changes.
         array = copy.copy(self) if current_trace() or not isinstance(store, Listed) else self
         array._store, array._dims, array._has_unknown_rank = store, dims, dims is None
@@ -194,7 +196,7 @@ class TensorArray(Composite):
             return listed.read(index, self._element)
         return self._packed().read(index, self._element)
 
-    def write(self, index: TensorLike, value: TensorLike, name: str | None = None) -> "TensorArray":
+    def write(self, index: TensorLike, value: TensorLike, name: str | None = None) -> TensorArray:
         """Writes one element, in place of any that was there.
 
         Args:
@@ -249,7 +251,7 @@ class TensorArray(Composite):
         """
         return self._store.concat(self._element)
 
-    def unstack(self, value: TensorLike, name: str | None = None) -> "TensorArray":
+    def unstack(self, value: TensorLike, name: str | None = None) -> TensorArray:
         """Replaces the elements by the slices of a tensor along its first axis.
 
         Args:
@@ -274,7 +276,7 @@ class TensorArray(Composite):
 
     def scatter(
         self, indices: TensorLike, value: TensorLike, name: str | None = None
-    ) -> "TensorArray":
+    ) -> TensorArray:
         """Writes the slices of a tensor at some positions. Of repeated positions, the last wins.
 
         Args:
@@ -290,7 +292,7 @@ class TensorArray(Composite):
 
     def split(
         self, value: TensorLike, lengths: Sequence[int] | Tensor, name: str | None = None
-    ) -> "TensorArray":
+    ) -> TensorArray:
         """Replaces the elements by pieces of a tensor, which undoes `concat`.
 
         Args:
@@ -310,7 +312,7 @@ class TensorArray(Composite):
         dims = functools.reduce(sizes.common_dims, [x.dims for x in pieces])
         return self._changed(Listed(list(pieces), self.dynamic_size), self._dims_with(dims))
 
-    def identity(self) -> "TensorArray":
+    def identity(self) -> TensorArray:
         """Returns the array itself: effects keep their order without its help."""
         return self
 
@@ -324,17 +326,17 @@ class TensorArray(Composite):
     # The Python lists that traced loops append to are kept in arrays too.
 
     @classmethod
-    def _for_appending(cls, element: TensorType) -> "TensorArray":
+    def _for_appending(cls, element: TensorType) -> TensorArray:
         array = cls(element.dtype, 0, dynamic_size=True, infer_shape=False)
         return array._loosened(element)
 
-    def _loosened(self, element: TensorType) -> "TensorArray":
+    def _loosened(self, element: TensorType) -> TensorArray:
         """The same array, which promises no more of its elements than that they fit `element`."""
         array = copy.copy(self)
         array._dims = element.dims
         return array
 
-    def _appended(self, value: TensorLike) -> "TensorArray":
+    def _appended(self, value: TensorLike) -> TensorArray:
         x = self._converted(value)
         element = common_type(self._element, x.type)
         return self._changed(self._packed().append(x, element), element.dims)
@@ -350,11 +352,11 @@ class TensorArray(Composite):
             else [x for x in store.items if x is not None]
         )
 
-    def _carried_form(self) -> "_ArrayForm":
+    def _carried_form(self) -> _ArrayForm:
         return _ArrayForm(self._layout, self._has_unknown_rank)
 
     @property
-    def _layout(self) -> "_Layout":
+    def _layout(self) -> _Layout:
         return _Layout(self.dtype, self.dynamic_size, self._infers_shape, self._dims, self._length)
 
     def __getstate__(self) -> dict[str, object]:
@@ -365,7 +367,7 @@ class TensorArray(Composite):
         if isinstance(store := state["_store"], PickledTable | PickledRagged):
             self._store = Listed(store.items(), self.dynamic_size)
 
-    def __copy__(self) -> "TensorArray":
+    def __copy__(self) -> TensorArray:
         array = object.__new__(TensorArray)
         vars(array).update(vars(self))
         return array
@@ -373,7 +375,7 @@ class TensorArray(Composite):
     def __repr__(self) -> str:
         return f"<tf.TensorArray dtype={self.dtype.name} element_shape={self.element_shape}>"
 
-    def _take_apart(self) -> tuple[list[Tensor], "_Layout"]:
+    def _take_apart(self) -> tuple[list[Tensor], _Layout]:
         # An eager argument is taken apart again inside the trace, and must stay eager there.
         items = self._store.items if isinstance(self._store, Listed) else ()
         traced = any(type(x) is Symbol for x in items)
@@ -382,7 +384,7 @@ class TensorArray(Composite):
         return parts, self._layout
 
     @classmethod
-    def _put_together(cls, static: "_Layout", parts: Sequence[Tensor]) -> "TensorArray":
+    def _put_together(cls, static: _Layout, parts: Sequence[Tensor]) -> TensorArray:
         array = cls(static.dtype, 0, static.grows, infer_shape=static.infers_shape)
         array._dims = static.dims
         array._has_unknown_rank = static.dims is None and not is_unwritten(parts[0].type)

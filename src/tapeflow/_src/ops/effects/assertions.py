@@ -1,5 +1,7 @@
 """Assertions about the values of tensors."""
 
+from __future__ import annotations
+
 from typing import Protocol
 
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike

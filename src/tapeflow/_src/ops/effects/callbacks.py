@@ -1,5 +1,7 @@
 """Calling Python from compiled code."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias

@@ -1,5 +1,7 @@
 """Printing and asserting, from eager and compiled code alike."""
 
+from __future__ import annotations
+
 import pprint
 import sys
 from typing import TextIO

@@ -1,5 +1,7 @@
 """Factorizations, spectra and functions of the matrices in the last two axes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Transposes, diagonals and bands of the matrices in the last two axes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

@@ -1,5 +1,7 @@
 """Einstein summation, as a sequence of two-operand contractions."""
 
+from __future__ import annotations
+
 import collections
 import re
 from collections.abc import Sequence

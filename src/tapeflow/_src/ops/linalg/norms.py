@@ -1,5 +1,7 @@
 """Norms of vectors and matrices."""
 
+from __future__ import annotations
+
 import math
 
 from tapeflow._src.dispatch.aliases import Axis, TensorLike

@@ -1,5 +1,7 @@
 """Linear systems, inverses and determinants, of the matrices in the last two axes."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from tapeflow._src.dispatch.aliases import TensorLike

@@ -1,5 +1,7 @@
 """Arithmetic, comparisons and the commonest elementwise functions."""
 
+from __future__ import annotations
+
 import builtins
 import functools
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,5 +1,7 @@
 """Changes of dtype other than a plain cast, and the parts of complex numbers."""
 
+from __future__ import annotations
+
 import math
 
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike

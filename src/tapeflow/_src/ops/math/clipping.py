@@ -4,6 +4,8 @@ As in TensorFlow, an IndexedSlices stays one, and counts as the rows that it hol
 index are not added up first.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence

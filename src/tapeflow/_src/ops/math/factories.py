@@ -1,5 +1,7 @@
 """What families of ops are made with: factories, their signatures and their shared docstrings."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence

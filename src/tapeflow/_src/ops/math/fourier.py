@@ -1,5 +1,7 @@
 """Fourier transforms."""
 
+from __future__ import annotations
+
 from typing import Protocol
 
 from tapeflow._src.dispatch.aliases import Axis, ShapeLike, TensorLike

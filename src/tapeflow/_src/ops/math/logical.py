@@ -1,5 +1,7 @@
 """Logic on bools, operations on the bits of integers, and tests of values."""
 
+from __future__ import annotations
+
 import math
 
 from tapeflow._src.dispatch.aliases import TensorLike

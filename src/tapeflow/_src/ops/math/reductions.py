@@ -1,5 +1,7 @@
 """Reductions over axes, and their cumulative forms."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Protocol

@@ -1,5 +1,7 @@
 """Trigonometric and special functions."""
 
+from __future__ import annotations
+
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op

@@ -1,5 +1,7 @@
 """Activation functions, and the other small layers that act on each element."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 

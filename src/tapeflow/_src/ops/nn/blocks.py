@@ -1,5 +1,7 @@
 """Moving blocks of pixels to the batch axis or the channels, and back."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence, Sized
 

@@ -1,5 +1,7 @@
 """Convolutions, as contractions of sliding windows with a filter."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 
 from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike

@@ -1,5 +1,7 @@
 """Looking up rows of a table."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

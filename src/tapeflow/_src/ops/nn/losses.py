@@ -1,5 +1,7 @@
 """Losses, in forms whose values and derivatives stay finite for any finite logits."""
 
+from __future__ import annotations
+
 import math
 
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike

@@ -1,5 +1,7 @@
 """Normalization by statistics of the input."""
 
+from __future__ import annotations
+
 import math
 
 from tapeflow._src.dispatch.aliases import Axis, TensorLike

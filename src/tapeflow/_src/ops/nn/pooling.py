@@ -1,5 +1,7 @@
 """Pooling, as reductions of sliding windows."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 

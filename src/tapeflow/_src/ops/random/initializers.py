@@ -1,5 +1,7 @@
 """Objects that make the first values of variables."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Self, TypedDict, Unpack
 

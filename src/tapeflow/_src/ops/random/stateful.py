@@ -1,5 +1,7 @@
 """Random ops that continue a stream, which `set_seed` restarts."""
 
+from __future__ import annotations
+
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor

@@ -1,5 +1,7 @@
 """Random ops that are pure functions of a seed, which is a pair of integers."""
 
+from __future__ import annotations
+
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op

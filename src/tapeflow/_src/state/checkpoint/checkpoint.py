@@ -1,5 +1,7 @@
 """Saving and restoring the variables of models, optimizers and random generators."""
 
+from __future__ import annotations
+
 import json
 import os
 import zlib
@@ -23,7 +25,7 @@ _LATEST = "checkpoint"  # The file that names the latest checkpoint of a directo
 class Status:
     """What a restoration has done so far, as `Checkpoint.restore` and `read` return it."""
 
-    def __init__(self, checkpoint: "Checkpoint", restoration: Restoration) -> None:
+    def __init__(self, checkpoint: Checkpoint, restoration: Restoration) -> None:
         self._checkpoint, self._restoration = checkpoint, restoration
 
     def _variables(self) -> dict[str, bool]:
@@ -32,7 +34,7 @@ class Status:
         restored = self._restoration.restored
         return {path: x.serial in restored for path, x in found.items() if path != "save_counter"}
 
-    def assert_consumed(self) -> "Status":
+    def assert_consumed(self) -> Status:
         """Checks that every variable has been restored, and every saved value used.
 
         Returns:
@@ -46,7 +48,7 @@ class Status:
             raise AssertionError(f"these saved values have no variable: {unused}")
         return self.assert_existing_objects_matched()
 
-    def assert_existing_objects_matched(self) -> "Status":
+    def assert_existing_objects_matched(self) -> Status:
         """Checks that every variable has been restored. Saved values may be left over.
 
         Returns:
@@ -59,7 +61,7 @@ class Status:
             raise AssertionError(f"these variables were not restored: {missing}")
         return self
 
-    def assert_nontrivial_match(self) -> "Status":
+    def assert_nontrivial_match(self) -> Status:
         """Checks that some variable other than the save counter has been restored.
 
         Returns:
@@ -72,7 +74,7 @@ class Status:
             raise AssertionError("no variable was restored")
         return self
 
-    def expect_partial(self) -> "Status":
+    def expect_partial(self) -> Status:
         """Does nothing: unlike in TensorFlow, unused values never cause a warning.
 
         Returns:

@@ -1,5 +1,7 @@
 """tf.function: trace once for each signature, and run compiled."""
 
+from __future__ import annotations
+
 import functools
 import sys
 import weakref
@@ -21,7 +23,7 @@ from tapeflow._src.transforms.function.tracer import Settings, Tracer
 _Result = TypeVar("_Result")
 _Decorated = TypeVar("_Decorated")  # The result of a function that is given later, to a decorator.
 
-_functions: "weakref.WeakSet[Function[Any]]" = weakref.WeakSet()
+_functions: weakref.WeakSet[Function[Any]] = weakref.WeakSet()
 
 
 def run_functions_eagerly(run_eagerly: bool) -> None:
@@ -57,7 +59,7 @@ class Function(Compiled, Generic[_Result]):
     """
 
     staged: Tracer
-    _watcher: "weakref.ref[object]"  # Of a method: forgets it when its instance dies.
+    _watcher: weakref.ref[object]  # Of a method: forgets it when its instance dies.
 
     if TYPE_CHECKING:  # The call is native. It takes more than `func` does, such as arrays.
 
@@ -79,7 +81,7 @@ class Function(Compiled, Generic[_Result]):
         _functions.add(self)
         return self
 
-    def _method_of(self, instance: object) -> "Function[_Result]":
+    def _method_of(self, instance: object) -> Function[_Result]:
         """Native code asks for this when it binds the function to a new instance."""
         if not type(instance).__weakrefoffset__:
             return self

@@ -1,5 +1,7 @@
 """Running a cell over sequences."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import tapeflow as tf

@@ -1,5 +1,7 @@
 """Version 1's recurrent cells, in which one kernel takes the input and the state side by side."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
