@@ -131,7 +131,7 @@ class TracedList(list[Item]):
     def __radd__(self, other: object) -> list[Item]:
         return copy_of([*held(other), *held(self)]) if isinstance(other, list) else NotImplemented
 
-    def __iadd__(self, other: Iterable[Item]) -> Self:  # type: ignore[override]
+    def __iadd__(self, other: Iterable[Item]) -> Self:  # type: ignore[override, misc]
         self.extend(other)
         return self
 
