@@ -347,3 +347,41 @@ def test_layers_may_be_made_and_built_inside():
 
     x = tf.ones([1, 2])
     assert_allclose(f(x, tf.constant(2)), model.dense(model.dense(x)), 1e-6)
+
+
+@pytest.mark.parametrize("kind", [dict, collections.Counter, collections.OrderedDict])
+def test_counts_in_outside_objects_are_carried_after_a_call_has_reset_them(kind):
+    cleared, updated, record = kind(), {"steps": 0}, types.SimpleNamespace(steps=0)
+
+    def tick():
+        cleared["steps"] = cleared.get("steps", 0) + 1
+        updated["steps"] += 1
+        record.steps += 1
+
+    @tf.function
+    def count(n):
+        cleared.clear()
+        updated.update(steps=0)
+        for name in vars(record):
+            setattr(record, name, 0)
+        for _ in tf.range(3):
+            tick()
+        return n + cleared["steps"], n + updated["steps"], n + record.steps
+
+    assert list(map(int, count(tf.constant(1)))) == [4, 4, 4]
+
+
+def test_a_count_of_traces_that_is_kept_by_update_stays_a_number():
+    stats = {"traces": 0}
+
+    def tick():
+        stats.update(traces=stats["traces"] + 1)
+
+    @tf.function
+    def run(n):
+        tick()
+        for _ in tf.range(n):
+            tick()
+
+    run(tf.constant(5))
+    assert stats == {"traces": 2}

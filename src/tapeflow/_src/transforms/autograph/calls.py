@@ -6,12 +6,20 @@ call has itself assigned a place of such an object, what it reads there is its o
 
 import functools
 import threading
+import types
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.transforms.autograph.places import Address, Attribute, found, variables_of
+from tapeflow._src.transforms.autograph.places import (
+    MISSING,
+    Address,
+    Attribute,
+    Item,
+    found,
+    variables_of,
+)
 
 
 class Copy(Protocol):
@@ -78,7 +86,42 @@ def note_assigned(
     spread_changes()
     if current.roots:
         for place in (*variables_of(variables).values(), *found(fields).values()):
-            current.assigned[place.address] = place.owner
+            _note(place)
+
+
+def _note(place: Attribute) -> None:
+    current.assigned[place.address] = place.owner
+
+
+def was_emptied(owner: object) -> bool:
+    """Whether the call has cleared a dict, so that whatever it holds is the call's own doing."""
+    return Item(owner, MISSING).address in current.assigned
+
+
+def _set_attribute(owner: object, name: str, value: object, /) -> None:
+    setattr(owner, name, value)
+    _note(Attribute(owner, name))
+
+
+def _update(owner: dict[Any, object], /, *args: Any, **kwargs: object) -> None:
+    items = dict(*args, **kwargs)
+    owner.update(items)
+    for key in items:
+        _note(Item(owner, key))
+
+
+def assigning(function: Callable[..., object]) -> Callable[..., object]:
+    """`setattr`, or a dict's `update` or `clear`, made to note what it assigns. Others stay."""
+    if not current.roots or type(function) is not types.BuiltinFunctionType:
+        return function
+    if function is setattr:
+        return _set_attribute
+    owner = function.__self__
+    if isinstance(owner, dict) and function == owner.clear:
+        _note(Item(owner, MISSING))
+    elif isinstance(owner, dict) and function == owner.update:
+        return functools.partial(_update, owner)
+    return function
 
 
 def subscripted(value: object) -> object:

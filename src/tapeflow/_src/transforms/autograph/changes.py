@@ -110,7 +110,9 @@ class Watcher:
 
     def _matters(self, owner: object) -> bool:
         """Whether a change to an object is more than an effect of tracing."""
-        return id(owner) not in self._inherited or any(x is owner for x in self.start.values())
+        if id(owner) not in self._inherited or calls.was_emptied(owner):
+            return True
+        return any(x is owner for x in self.start.values())
 
     def _is_effect(self, change: Change) -> bool:
         """Whether a change of Python values is to happen while tracing only."""

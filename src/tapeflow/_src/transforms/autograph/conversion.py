@@ -144,6 +144,6 @@ _CALLS: list[Function] = [
         lists.copy_of,
         dropped,
     ),
-    *(conditions.result_of_loops, calls.note_assigned),
+    *(conditions.result_of_loops, calls.note_assigned, calls.assigning),
 ]
 _RUNTIME = CellType(types.SimpleNamespace(callee=_callee, **{x.__name__: x for x in _CALLS}))

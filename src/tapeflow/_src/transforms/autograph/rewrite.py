@@ -43,6 +43,18 @@ def _is_update(node: ast.Assign) -> bool:
     return not inputs.isdisjoint(map(ast.unparse, owners))
 
 
+def _may_reset(node: ast.Call) -> bool:
+    """Whether a call may give places fresh values, which do not come from those of their owner."""
+    if isinstance(node.func, ast.Attribute) and node.func.attr in ("clear", "update"):
+        owner, values = node.func.value, [*node.args, *node.keywords]
+    elif getattr(node.func, "id", "") == "setattr" and node.args:
+        owner, values = node.args[0], [*node.args[2:]]
+    else:
+        return False
+    parts = (x for value in values for x in ast.walk(value) if isinstance(x, _KEYS))
+    return ast.unparse(owner) not in map(ast.unparse, parts)
+
+
 def _extended(statement: ast.stmt) -> tuple[str, ...]:
     """The variables and attributes that hold the lists which a statement may extend."""
     found = set()
@@ -223,8 +235,11 @@ class _Rewriter(ast.NodeTransformer):
         if getattr(node.func, "id", "") == "super" and not node.args and self.first_parameter:
             node.args = [_expression(name, node) for name in ("__class__", *self.first_parameter)]
             return node
+        may_reset = _may_reset(node)
         self.generic_visit(node)
         node.func = _through("callee", node.func)  # The call itself stays in the user's frame.
+        if may_reset:
+            node.func = _through("assigning", node.func)
         return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.Expr:
