@@ -77,3 +77,13 @@ def test_a_complex_direction_for_a_real_value_is_refused(imaginary):
         tf.func.jvp(tf.square, (X,), (imaginary,))
     with pytest.raises(TypeError):
         tf.func.vjp(tf.square, X)[1](imaginary)
+
+
+@pytest.mark.parametrize("jacobian", [tf.func.jacrev, tf.func.jacfwd])
+@pytest.mark.parametrize("dtype, large", [(tf.complex64, 1e4), (tf.complex128, 1e10)])
+def test_a_large_entry_does_not_hide_one_that_is_not_holomorphic(jacobian, dtype, large):
+    z = tf.constant([1 + 2j, 3 - 1j], dtype)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not holomorphic"):
+        jacobian(lambda z: tf.stack([large * z[0], tf.math.conj(z[1])]))(z)
+    cancelling = jacobian(lambda z: tf.stack([z[0], tf.exp(z[1]) * tf.exp(-z[1])]))(z)
+    np.testing.assert_allclose(cancelling, [[1, 0], [0, 0]], atol=1e-5)

@@ -84,10 +84,13 @@ def _complex_block(along_real: TensorLike, along_imaginary: TensorLike) -> Tenso
         part = dtypes.float64 if a.dtype is dtypes.float64 else dtypes.float32
         return make_complex(cast(a, part), cast(b, part))
     # The second pass adds nothing if the Cauchy-Riemann equations hold, to rounding.
-    axes, rounding = range(1, len(a.dims)), math.sqrt(a.dtype.real_dtype.info.eps)
+    axes, eps = range(1, len(a.dims)), float(a.dtype.real_dtype.info.eps)
     error = reduce_max(absolute(sub(b, mul(a, 1j))), axes)
-    scale = reduce_max(absolute(a), range(len(a.dims)))
-    check(invert(less(mul(maximum(scale, 0), rounding), error)), _NOT_HOLOMORPHIC)
+    # Each row is held to its own size, so that a large one hides no other. A row that cancels to
+    # nothing is still allowed the rounding of the largest.
+    sizes = maximum(reduce_max(absolute(a), axes), 0)
+    allowed = maximum(mul(sizes, math.sqrt(eps)), mul(reduce_max(sizes, [0]), 100 * eps))
+    check(invert(less(allowed, error)), _NOT_HOLOMORPHIC)
     return a
 
 
