@@ -25,7 +25,8 @@ if [ "${2:-address}" = address ]; then
     run address address,undefined libasan.so \
     tests/runtime/test_{concurrency,dlpack,asynchronous}.py tests/state/test_variables.py \
     tests/transforms/test_{tape,function}.py tests/fuzz/test_random_programs.py \
-    tests/control_flow/test_{control_flow,tensor_array}.py tests/backends/test_kernels.py
+    tests/control_flow/test_{control_flow,tensor_array,lists}.py \
+    tests/transforms/test_appending.py tests/backends/test_kernels.py
 fi
 if [ "${2:-thread}" = thread ]; then
   TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 \
