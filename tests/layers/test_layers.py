@@ -281,7 +281,7 @@ class TestFiles:
         assert_array_equal(model(draw(1, 2, 4)), self.expected)
         with safe_open(path, "numpy") as file:
             assert file.get_tensor("layers/0/kernel").shape == (4, 3)
-            assert file.metadata()["tapeflow.version"] == "1"
+            assert file.metadata()["tapeflow.version"] == "2"
 
     def test_a_graph_loads_into_its_session(self, path):
         with tf.Graph().as_default(), v1.Session():

@@ -185,6 +185,8 @@ def _converted(value: Any) -> Any:
 
 def _static_data(value: object) -> object:
     """What an op reads from a static argument that may change while it stays the same object."""
+    if isinstance(value, type):  # `np.int32` has the protocols of its instances, and no data
+        return value
     if is_wrapper(value):
         return _converted(value)
     if is_array_like(value):
