@@ -217,3 +217,18 @@ def test_ranks_share_the_work():
     command = [mpiexec, "-n", "2", sys.executable, script]
     job = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize("complex_output", [True, False])
+def test_the_tangent_kernel_of_a_complex_model_is_hermitian(complex_output):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, 2)) + 1j * rng.normal(size=(3, 2))
+
+    def model(params, x):
+        y = tf.reduce_sum(params["w"] * x, 1) + tf.cast(params["b"], tf.complex128)
+        return y if complex_output else tf.math.real(y)
+
+    params = {"w": tf.constant([1 + 2j, 3j]), "b": tf.constant(0.5, tf.float64)}
+    expected = x @ x.conj().T + 1
+    kernel = tf.curvature.ntk(model, params, x).numpy()
+    np.testing.assert_allclose(kernel, expected if complex_output else expected.real)

@@ -41,7 +41,8 @@ def ntk(
 ) -> Tensor:
     """Computes the neural tangent kernel J(x1) J(x2)ᵀ, for a model's Jacobian J in `params`.
 
-    It has derivatives in the parameters, the inputs, and whatever else the model reads.
+    It has derivatives in the parameters, the inputs, and whatever else the model reads. For a
+    complex output the transpose is conjugate, so the kernel is Hermitian.
 
     Args:
         model: `model(params, batch)` returns one tensor, with a row for each example. It is given
@@ -76,12 +77,15 @@ def ntk(
 
     def block(a: TensorNest, b: TensorNest) -> Tensor:
         jacobians = func.vmap(func.jacrev(output), (None, 0))
-        rank = len(output(params, mapped(lambda x: x[0], a)).dims)
+        y = output(params, mapped(lambda x: x[0], a))
+        rank = len(y.dims)
         pairs = zip(*(nest.flatten(jacobians(params, x)) for x in (a, b)), strict=True)
         terms = []  # One for each parameter, summed over that parameter's axes.
         for j, k in pairs:
             axes = list(range(rank + 1, len(j.dims)))
-            terms.append(tf.tensordot(j, k, [axes, axes]))
+            term = tf.tensordot(j, tf.math.conj(k), [axes, axes])
+            # To a real output, a complex parameter is two real ones.
+            terms.append(term if y.dtype.is_complex else tf.math.real(term))
         order = [0, rank + 1, *range(1, rank + 1), *range(rank + 2, 2 * rank + 2)]
         return tf.transpose(tf.add_n(terms), order)
 
