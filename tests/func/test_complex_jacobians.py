@@ -87,3 +87,23 @@ def test_a_large_entry_does_not_hide_one_that_is_not_holomorphic(jacobian, dtype
         jacobian(lambda z: tf.stack([large * z[0], tf.math.conj(z[1])]))(z)
     cancelling = jacobian(lambda z: tf.stack([z[0], tf.exp(z[1]) * tf.exp(-z[1])]))(z)
     np.testing.assert_allclose(cancelling, [[1, 0], [0, 0]], atol=1e-5)
+
+
+@both_ways
+@both_modes
+@pytest.mark.parametrize(
+    "f", [lambda z: tf.exp(z) * tf.exp(-z), lambda z: tf.sin(z) ** 2 + tf.cos(z) ** 2]
+)
+def test_a_holomorphic_function_whose_terms_all_cancel_has_a_jacobian(wrap, jacobian, f):
+    close(wrap(jacobian(f))(tf.constant(Z)), np.zeros((2, 2), complex))
+
+
+@pytest.mark.parametrize("use_pfor", [True, False])
+def test_a_tape_refuses_a_conjugate_with_or_without_pfor(use_pfor):
+    z = tf.constant(Z)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(z)
+        square, mixed = z * z, z * tf.math.conj(z)
+    close(tape.jacobian(square, z, experimental_use_pfor=use_pfor), np.diag(2 * Z.conj()))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not holomorphic"):
+        tape.jacobian(mixed, z, experimental_use_pfor=use_pfor)

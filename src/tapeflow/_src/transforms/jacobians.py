@@ -10,6 +10,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import Dims, compatible
+from tapeflow._src.ir.trace import active_trace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import absolute, equal, invert, less, maximum, mul, sub
@@ -18,6 +19,7 @@ from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.reductions import reduce_max
+from tapeflow._src.transforms.holomorphy import is_complex_linear
 from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import InvalidArgumentError, ShapeError
@@ -113,7 +115,11 @@ def _rows(
 
     def row(number: Tensor) -> list[Any]:
         seed = unit(number, target, shared_axes)
-        return [backward(seed), backward(seed * 1j)] if seed.dtype.is_complex else [backward(seed)]
+        along_real = backward(seed)
+        # A proof spares the second pass, and a numerical test that fails where all terms cancel.
+        if not seed.dtype.is_complex or is_complex_linear(seed, active_trace().nodes):
+            return [along_real]
+        return [along_real, backward(seed * 1j)]
 
     def block(rows: Tensor | None, imaginary: Tensor | None = None) -> Tensor | None:
         if rows is None:
