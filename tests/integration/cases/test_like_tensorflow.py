@@ -159,11 +159,10 @@ def test_value_first_assigned_in_a_loop_may_change_size(loop):
 
 
 def test_while_loop_may_hold_the_only_return():
-    @tf.function
-    def first_step(n):  # noqa: RET503
+    @tf.function  # noqa: RET503
+    def first_step(n):
         while n > 0:
             return n + 5
-        return None
 
     assert int(first_step(tf.constant(1))) == 6
 
