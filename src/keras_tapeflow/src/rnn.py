@@ -1,0 +1,227 @@
+"""The loops of recurrent layers.
+
+`rnn` runs any cell. Keras first offers its own two cells to `lstm` and `gru`, which multiply the
+inputs of all steps by the kernel at once.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn, TypeAlias
+
+from keras.src import tree
+
+import tapeflow as tf
+from keras_tapeflow.src.aliases import Nest, TensorLike
+from keras_tapeflow.src.ops.control_flow import scan
+from keras_tapeflow.src.tensors import convert_to_tensor, shape
+
+Activation: TypeAlias = Callable[[tf.Tensor], tf.Tensor]
+Step: TypeAlias = Callable[..., tuple[Nest[tf.Tensor], Nest[tf.Tensor]]]
+# The last output, the outputs of all steps, and the last states.
+Results: TypeAlias = tuple[Nest[tf.Tensor], Nest[tf.Tensor], Nest[tf.Tensor]]
+
+
+def _swap_batch_and_time(x: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(x, [1, 0, *range(2, len(x.shape))])
+
+
+def _where(present: tf.Tensor, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    """Chooses by a mask that lines up with the first axes."""
+    return tf.where(present[(..., *[None] * (len(new.shape) - len(present.shape)))], new, old)
+
+
+def _unrolled(
+    step: Step, carry: Nest[tf.Tensor], stacks: Nest[tf.Tensor]
+) -> tuple[Nest[tf.Tensor], Nest[tf.Tensor]]:
+    """What `scan` returns, with no loop in the graph."""
+    length = tree.flatten(stacks)[0].shape[0]
+    if not length:
+        raise ValueError("Unrolling requires a fixed number of timesteps.")
+    rows = []
+    for slices in zip(*map(tf.unstack, tree.flatten(stacks)), strict=True):
+        carry, row = step(carry, tree.pack_sequence_as(stacks, slices))
+        rows.append(row)
+    return carry, tree.map_structure(lambda *column: tf.stack(column), *rows)
+
+
+def _held(present: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+    """Gives each masked step the output of the latest step that was not, or else zeros."""
+
+    def step(before: tf.Tensor, now: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        output = _where(*now, before)
+        return output, output
+
+    return scan(step, tf.zeros(shape(outputs)[1:], outputs.dtype), (present, outputs))[1]
+
+
+def rnn(
+    step_function: Step,
+    inputs: Nest[TensorLike],
+    initial_states: Sequence[Nest[TensorLike]],
+    go_backwards: bool = False,
+    mask: TensorLike | None = None,
+    constants: Sequence[TensorLike] | None = None,
+    unroll: bool = False,
+    input_length: int | None = None,
+    time_major: bool = False,
+    zero_output_for_mask: bool = False,
+    return_all_outputs: bool = True,
+) -> Results:
+    """Runs `step_function(input, states)` along time. A masked step leaves the states alone."""
+
+    def in_order(value: TensorLike) -> tf.Tensor:
+        x = convert_to_tensor(value)
+        x = x if time_major else _swap_batch_and_time(x)
+        return tf.reverse(x, [0]) if go_backwards else x
+
+    def step(states: list[Nest[tf.Tensor]], now: list[tf.Tensor]) -> tuple[list, Nest[tf.Tensor]]:
+        output, returned = step_function(now[0], (*states, *(constants or ())))
+        pairs = zip(tree.flatten(returned), tree.flatten(states), strict=True)
+        after = [(convert_to_tensor(new, old.dtype), old) for new, old in pairs]
+        kept = [new if mask is None else _where(now[1], new, old) for new, old in after]
+        return tree.pack_sequence_as(states, kept), output
+
+    stacks = [tree.map_structure(in_order, inputs)]
+    if mask is not None:
+        present = in_order(convert_to_tensor(mask, "bool"))
+        stacks.append(present[..., 0] if present.shape[2:] == (1,) else present)
+    start = tree.map_structure(convert_to_tensor, list(initial_states))
+    states, outputs = (_unrolled if unroll else scan)(step, start, stacks)
+
+    def finished(x: tf.Tensor) -> tf.Tensor:
+        if mask is not None:
+            x = (
+                _where(stacks[1], x, tf.zeros_like(x))
+                if zero_output_for_mask
+                else _held(stacks[1], x)
+            )
+        return x if return_all_outputs else x[-1:]
+
+    outputs = tree.map_structure(finished, outputs)
+    last = tree.map_structure(lambda x: x[-1], outputs)
+    return (
+        last,
+        outputs if time_major else tree.map_structure(_swap_batch_and_time, outputs),
+        states,
+    )
+
+
+def _cell_loop(
+    step: Step,
+    projected: tf.Tensor,
+    states: list[tf.Tensor],
+    return_sequences: bool,
+    go_backwards: bool,
+) -> Results:
+    """Runs a cell whose output is its first state, on inputs that have time as their first axis."""
+    ordered = tf.reverse(projected, [0]) if go_backwards else projected
+    last, outputs = scan(step, states, ordered)
+    first = tree.flatten(last)[0]
+    return first, _swap_batch_and_time(outputs) if return_sequences else first[:, None], last
+
+
+def _affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    product = tf.tensordot(x, kernel, 1)
+    return product if bias is None else product + bias
+
+
+def _operands(
+    mask: TensorLike | None, unroll: bool, inputs: TensorLike, *others: TensorLike | None
+) -> list[tf.Tensor | None]:
+    """Tensors of one dtype, or the error that makes Keras call `rnn` instead."""
+    if mask is not None or unroll:
+        raise NotImplementedError
+    x = convert_to_tensor(inputs)
+    return [x, *(None if y is None else convert_to_tensor(y, x.dtype) for y in others)]
+
+
+def _lstm(
+    operands: list[tf.Tensor],
+    activation: Activation,
+    gate: Activation,
+    return_sequences: bool,
+    go_backwards: bool,
+) -> Results:
+    inputs, h, c, kernel, recurrent_kernel, bias = operands
+
+    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        h, c = states
+        write, forget, candidate, read = tf.split(projected + h @ recurrent_kernel, 4, -1)
+        c = gate(forget) * c + gate(write) * activation(candidate)
+        h = gate(read) * activation(c)
+        return [h, c], h
+
+    projected = _affine(_swap_batch_and_time(inputs), kernel, bias)
+    return _cell_loop(step, projected, [h, c], return_sequences, go_backwards)
+
+
+def _gru(
+    operands: list[tf.Tensor],
+    activation: Activation,
+    gate: Activation,
+    return_sequences: bool,
+    go_backwards: bool,
+) -> Results:
+    inputs, h, kernel, recurrent_kernel, biases = operands
+    bias, recurrent_bias = (None, None) if biases is None else tf.unstack(biases)
+
+    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        (h,) = states
+        x_keep, x_reset, x_new = tf.split(projected, 3, -1)
+        h_keep, h_reset, h_new = tf.split(_affine(h, recurrent_kernel, recurrent_bias), 3, -1)
+        keep = gate(x_keep + h_keep)
+        h = keep * h + (1 - keep) * activation(x_new + gate(x_reset + h_reset) * h_new)
+        return [h], h
+
+    projected = _affine(_swap_batch_and_time(inputs), kernel, bias)
+    return _cell_loop(step, projected, [h], return_sequences, go_backwards)
+
+
+def lstm(
+    inputs: TensorLike,
+    initial_state_h: TensorLike,
+    initial_state_c: TensorLike,
+    mask: TensorLike | None,
+    kernel: TensorLike,
+    recurrent_kernel: TensorLike,
+    bias: TensorLike | None,
+    activation: Activation,
+    recurrent_activation: Activation,
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    unroll: bool = False,
+) -> Results:
+    operands = _operands(
+        mask, unroll, inputs, initial_state_h, initial_state_c, kernel, recurrent_kernel, bias
+    )
+    return _lstm(operands, activation, recurrent_activation, return_sequences, go_backwards)
+
+
+def gru(
+    inputs: TensorLike,
+    initial_state: TensorLike,
+    mask: TensorLike | None,
+    kernel: TensorLike,
+    recurrent_kernel: TensorLike,
+    bias: TensorLike | None,
+    activation: Activation,
+    recurrent_activation: Activation,
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    unroll: bool = False,
+    reset_after: bool = True,
+) -> Results:
+    if not reset_after:
+        raise NotImplementedError
+    operands = _operands(mask, unroll, inputs, initial_state, kernel, recurrent_kernel, bias)
+    return _gru(operands, activation, recurrent_activation, return_sequences, go_backwards)
+
+
+def _one_direction_at_a_time(*args: object, **kwargs: object) -> NoReturn:
+    raise NotImplementedError
+
+
+bidirectional_lstm = bidirectional_gru = _one_direction_at_a_time
+
+
+def cudnn_ok(*args: object, **kwargs: object) -> bool:
+    return False
