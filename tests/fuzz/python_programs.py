@@ -2,7 +2,7 @@
 
 They use closures, containers, objects, variables, draws and callbacks inside loops and branches
 that tensors control. A trace must give the same results, gradient and counts of effects. It may
-refuse a program only if that has one of the statements in `DOUBTFUL`.
+refuse a program, or warn of it, only if that has one of the statements in `DOUBTFUL`.
 """
 
 import collections
@@ -10,6 +10,7 @@ import functools
 import itertools
 import linecache
 import random
+import warnings
 
 import numpy as np
 
@@ -210,8 +211,10 @@ def trial(seed):
     program, about = compiled(source), f"seed {seed}:\n{source.removeprefix(SETUP)}"
     expected = observations(program, lambda f: f, with_gradient)
     try:
-        found = observations(program, tf.function, with_gradient)
-    except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "a loop or branch")
+            found = observations(program, tf.function, with_gradient)
+    except (TypeError, ValueError, RuntimeWarning, tf.errors.InvalidArgumentError) as error:
         assert writer.is_doubtful, f"refused with {error!r}, {about}"
         return
     for (values, calls), (right_values, right_calls) in zip(found, expected, strict=True):

@@ -10,11 +10,16 @@ from numpy.testing import assert_allclose
 
 import tapeflow as tf
 
-PROGRAMS, REFUSED = [], []
+PROGRAMS, REFUSED, DOUBTFUL = [], [], []
 
 
 def program(function):
     PROGRAMS.append(function)
+    return function
+
+
+def doubtful(function):
+    DOUBTFUL.append(function)
     return function
 
 
@@ -179,7 +184,7 @@ def test_a_change_is_carried(function, size):
             assert_allclose(found, expected, rtol=1e-5, strict=True)
 
 
-@refused
+@doubtful
 def shrinking_list(n):
     stack = [1, 2, 3]
     for _ in tf.range(n):
@@ -187,7 +192,7 @@ def shrinking_list(n):
     return len(stack)
 
 
-@refused
+@doubtful
 def growing_set(n):
     seen = set()
     if n > 5:
@@ -195,7 +200,7 @@ def growing_set(n):
     return len(seen)
 
 
-@refused
+@doubtful
 def advancing_iterator(n):
     numbers, total = enumerate(k * k for k in range(9)), 0
     for _ in tf.range(n):
@@ -220,7 +225,7 @@ def array_with_a_view(n):
     return view
 
 
-@refused
+@doubtful
 def key_in_one_arm(n):
     options = {}
     if n > 5:
@@ -228,7 +233,7 @@ def key_in_one_arm(n):
     return options.get("scale", 1)
 
 
-@refused
+@doubtful
 def function_chosen_by_a_tensor(n):
     options = {"op": tf.square}
     if n > 5:
@@ -279,6 +284,13 @@ def shared_list_that_is_replaced(n):
     return tf.add_n(first)
 
 
+@pytest.mark.parametrize("function", DOUBTFUL)
+def test_a_change_that_may_be_a_cache_a_name_or_a_log_warns(function):
+    with pytest.warns(RuntimeWarning, match="while it is traced"):
+        tf.function(function).get_concrete_function(tf.constant(2))
+
+
+@pytest.mark.filterwarnings("ignore:a loop or branch")
 @pytest.mark.parametrize("function", REFUSED)
 def test_a_change_that_no_graph_can_repeat_is_refused(function):
     with pytest.raises(

@@ -9,11 +9,16 @@ from numpy.testing import assert_allclose
 
 import tapeflow as tf
 
-PROGRAMS, REFUSED = [], []
+PROGRAMS, REFUSED, DOUBTFUL = [], [], []
 
 
 def program(function):
     PROGRAMS.append(function)
+    return function
+
+
+def doubtful(function):
+    DOUBTFUL.append(function)
     return function
 
 
@@ -127,7 +132,7 @@ def _take(items, n):
     return total
 
 
-@refused
+@doubtful
 def iterator_in_both_arms(n):
     items = iter([1, 2])
     if n > 5:
@@ -153,13 +158,13 @@ def iterator_in_a_loop(n):
     return n
 
 
-@refused
+@doubtful
 def iterator_of_the_caller(n):
     items = iter([1, 2])
     return _take(items, n) + next(items)
 
 
-@refused
+@doubtful
 def iterator_inside_another(n):
     items = iter([1, 2])
     doubled = (2 * x for x in items)
@@ -168,7 +173,7 @@ def iterator_inside_another(n):
     return n + next(doubled)
 
 
-@refused
+@doubtful
 def iterator_that_drives_a_loop(n):
     items = iter([1, 2, 3])
     for x in items:
@@ -196,7 +201,7 @@ def set_that_the_next_step_reads(n):
     return n
 
 
-@refused
+@doubtful
 def set_that_keeps_growing(n):
     seen = set()
     for _ in tf.range(n):
@@ -205,7 +210,7 @@ def set_that_keeps_growing(n):
     return n
 
 
-@refused
+@doubtful
 def set_that_a_closure_reads(n):
     seen = set()
 
@@ -235,9 +240,16 @@ def asking_for_it_in_the_next_step(n):
     return n
 
 
+@pytest.mark.parametrize("function", DOUBTFUL)
+def test_a_change_that_may_be_a_cache_a_name_or_a_log_warns(function):
+    with pytest.warns(RuntimeWarning, match="while it is traced"):
+        tf.function(function).get_concrete_function(tf.constant(2))
+
+
+@pytest.mark.filterwarnings("ignore:a loop or branch")
 @pytest.mark.parametrize("function", REFUSED)
 def test_a_change_that_is_read_is_still_refused(function):
-    with pytest.raises(TypeError, match="changed in place|same kind of value"):
+    with pytest.raises(TypeError, match="changed in place|same kind of value|out of scope"):
         tf.function(function)(tf.constant(2))
 
 

@@ -13,6 +13,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.branches import as_block
 from tapeflow._src.ops.control_flow.scans import conformed
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.transforms import jacobians
@@ -84,7 +85,7 @@ def for_loop(
     """
 
     def step(i: Tensor) -> Any:
-        return conformed(nest.flatten(with_autograph(loop_fn)(i)), nest.flatten(loop_fn_dtypes))
+        return conformed(nest.flatten(as_block(loop_fn)(i)), nest.flatten(loop_fn_dtypes))
 
     return nest.pack_sequence_as(loop_fn_dtypes, map_in_turn(step, [_indices(iters)]))
 

@@ -85,6 +85,8 @@ class Hooks:
     stack: Callable[[Sequence[Tensor]], Tensor]  # Converts a list that holds tensors.
     densify: Callable[[IndexedSlices], Tensor]  # Converts an IndexedSlices.
     convert: Callable[[Callable[..., Any]], Callable[..., Any]]  # AutoGraph.
+    # Converts a branch or the body of a loop, and makes it warn of objects that it changes.
+    watch_block: Callable[[Callable[..., object]], Callable[..., object]]
     why_not_converted: Callable[[CodeType], str]  # A remark on code that AutoGraph left alone.
     # Stages a loop over the examples, for what cannot be vectorized.
     map_examples: Callable[

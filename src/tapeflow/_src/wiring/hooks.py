@@ -38,11 +38,17 @@ def _origin_here(executable: object) -> Origin:
     return _native.backward_origin() or Origin(name, *user_line())
 
 
-# The modules behind the next four are slow to import, and eager programs need none of them.
+# The modules behind the next five are slow to import, and eager programs need none of them.
 def _convert(function: Callable[..., Any]) -> Callable[..., Any]:
     from tapeflow._src.transforms.autograph.conversion import convert
 
     return convert(function)
+
+
+def _watch_block(function: Callable[..., object]) -> Callable[..., object]:
+    from tapeflow._src.transforms.autograph.blocks import watched
+
+    return watched(function)
 
 
 def _why_not_converted(code: CodeType) -> str:
@@ -119,6 +125,7 @@ HOOKS = Hooks(
     stack=stack,
     densify=densify,
     convert=_convert,
+    watch_block=_watch_block,
     why_not_converted=_why_not_converted,
     map_examples=_map_examples,
     evaluate=_evaluate,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tapeflow._src._native import current_trace
+from tapeflow._src._native import current_hooks, current_trace
 from tapeflow._src.control_flow.staging import stage_branch
 from tapeflow._src.deferred.barriers import refreshed
 from tapeflow._src.deferred.pending import with_shape
@@ -45,14 +45,19 @@ def check_callable(**functions: object) -> None:
             raise TypeError(f"{name} must be callable, not a {type(function).__name__}")
 
 
+def as_block(function: Callable[..., Result]) -> Callable[..., Result]:
+    """A user's function as a branch or a step, which in a trace warns of objects it changes."""
+    if current_trace() is None:
+        return function
+    return current_hooks().watch_block(function)
+
+
 def _choose(index: Tensor, functions: Sequence[Thunk[Result]], names: Sequence[str]) -> Result:
     """Stages functions[index](), with the variables that any of them assigns."""
     results: list[Flat] = []
 
     def flat(function: Thunk[Result]) -> list[Tensor]:
-        results.append(
-            Flat(with_autograph(function)(), results[0] if results else None, "the branches")
-        )
+        results.append(Flat(as_block(function)(), results[0] if results else None, "the branches"))
         return results[-1].tensors()
 
     traces = [trace_function(functools.partial(flat, function), []) for function in functions]
@@ -239,7 +244,7 @@ def case(
 
 def _unwrapping(function: Thunk[object]) -> Thunk[object]:
     def call() -> object:
-        result = with_autograph(function)()
+        result = as_block(function)()
         return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 
     return call

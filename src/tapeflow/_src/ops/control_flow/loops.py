@@ -17,9 +17,9 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
 from tapeflow._src.ir.sizes import Dims
-from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.ops.control_flow.branches import check_callable, predicate
+from tapeflow._src.ops.control_flow.branches import as_block, check_callable, predicate
+from tapeflow._src.ops.control_flow.branches import cond as branch_on
 from tapeflow._src.ops.control_flow.carries import (
     Flat,
     State,
@@ -168,7 +168,7 @@ def _stage_while(
 ) -> Any:
     fix = "keep its shape, or put None in shape_invariants for each size that changes"
     state = _Carried(start, "loop_vars", fix, invariants)
-    cond, body = with_autograph(cond), with_autograph(body)
+    cond, body = as_block(cond), as_block(body)
 
     def stage() -> list[Tensor]:
         holds = trace_function(
@@ -176,8 +176,11 @@ def _stage_while(
         )
 
         def goes_on(steps: Tensor, tensors: Sequence[Tensor]) -> Tensor:
-            result = holds(*tensors)
-            return result if limit is None else bitwise_and(less(steps, limit), result)
+            if limit is None:
+                return holds(*tensors)
+            if holds.graph.effectful or holds.writes:  # At the limit, it must not be called.
+                return branch_on(less(steps, limit), lambda: holds(*tensors), lambda: False)
+            return bitwise_and(less(steps, limit), holds(*tensors))
 
         def step(carries: list[Tensor], _: list[Tensor]) -> list[Tensor]:
             before, steps = carries[2:], add(carries[1], 1)

@@ -8,10 +8,9 @@ from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import concat
-from tapeflow._src.ops.control_flow.branches import check_callable
+from tapeflow._src.ops.control_flow.branches import as_block, check_callable
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError
 from tapeflow._src.ops.control_flow.loops import same_structure, sweep, without_gradient
 from tapeflow._src.util import nest
@@ -67,7 +66,7 @@ def map_fn(
     signature = dtype if fn_output_signature is None else fn_output_signature
 
     def step(state: tuple[()], element: Nest[Tensor]) -> tuple[tuple[()], object]:
-        result = with_autograph(fn)(element)
+        result = as_block(fn)(element)
         return state, result if signature is None else conformed(result, signature)
 
     return without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
@@ -112,7 +111,7 @@ def _fold(
 ) -> Any:
     check_callable(fn=fn)
     start, rest = _seeded(elems, initializer, reverse)
-    last, _ = sweep(lambda a, x: (with_autograph(fn)(a, x), ()), start, rest, reverse)
+    last, _ = sweep(lambda a, x: (as_block(fn)(a, x), ()), start, rest, reverse)
     return without_gradient(last, back_prop)
 
 
@@ -226,7 +225,7 @@ def scan(
     start, rest = _seeded(elems, initializer, reverse)
 
     def step(before: object, element: Nest[Tensor]) -> tuple[object, object]:
-        result = with_autograph(fn)(before, element)
+        result = as_block(fn)(before, element)
         after = Flat(result, Flat(before), "the accumulator before and after a step")
         return after.value, nest.pack_sequence_as(before, after.leaves)
 

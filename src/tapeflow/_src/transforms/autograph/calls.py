@@ -38,6 +38,12 @@ class _Call(threading.local):
     maybe_missing: list[object] = []  # What stands in attributes that a tensor may leave unset.
     # Places of outside objects, the tensors that they hold for now, and what to leave in them.
     effects: list[tuple[Attribute, object, object]] = []
+    appended: dict[int, object] = {}  # The lists that converted code has appended to, by id.
+    reported: dict[Address, object] = {}  # The places that have had a warning, with their owners.
+
+    def reset(self, roots: tuple[object, ...]) -> None:
+        self.roots, self.assigned, self.appended, self.reported = roots, {}, {}, {}
+        self.copies, self.maybe_missing, self.effects = [], [], []
 
 
 current = _Call()
@@ -50,8 +56,7 @@ def as_outermost(function: Callable[..., object]) -> Callable[..., object]:
     def call(*args: object, **kwargs: object) -> object:
         if current.roots:
             return function(*args, **kwargs)
-        current.roots, current.assigned, current.copies = (function, args, kwargs), {}, []
-        current.maybe_missing, current.effects = [], []
+        current.reset((function, args, kwargs))
         try:
             result = function(*args, **kwargs)
             spread_changes()
@@ -60,8 +65,7 @@ def as_outermost(function: Callable[..., object]) -> Callable[..., object]:
             for place, carried, value in current.effects:
                 if place.get() is carried:
                     place.set(value)
-            current.roots, current.assigned, current.copies = (), {}, []
-            current.maybe_missing, current.effects = [], []
+            current.reset(())
 
     return function if current.roots else call
 
@@ -91,6 +95,11 @@ def note_assigned(
 
 def _note(place: Attribute) -> None:
     current.assigned[place.address] = place.owner
+
+
+def note_appended(owner: object) -> None:
+    if current.roots and isinstance(owner, list):
+        current.appended[id(owner)] = owner
 
 
 def was_emptied(owner: object) -> bool:

@@ -13,11 +13,11 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError, converted
 from tapeflow._src.ops.control_flow.loops import sweep, while_loop
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.transforms.autograph import lists
-from tapeflow._src.transforms.autograph.changes import refuse_whole
+from tapeflow._src.transforms.autograph import lists, uncarried
 from tapeflow._src.transforms.autograph.conditions import stage_if, truth
 from tapeflow._src.transforms.autograph.copies import note_copy
 from tapeflow._src.transforms.autograph.growth import Retrace
+from tapeflow._src.transforms.autograph.heap import Change
 from tapeflow._src.transforms.autograph.jumps import RESULT
 from tapeflow._src.transforms.autograph.outcomes import Outcome
 from tapeflow._src.transforms.autograph.places import MISSING
@@ -58,7 +58,7 @@ class Carries:
         self._last: Values = {}  # What the traced step left.
         self._flatten()
         self._discover()
-        self._check_sets()
+        self._compare_steps()
 
     def _flatten(self) -> None:
         self._forms = {name: labelled(name, value) for name, value in self._before.items()}
@@ -125,11 +125,16 @@ class Carries:
         state = self.state
         # A step may ask whether a place has a value yet, as `totals.get(key, 0)` does.
         later = {name: found[name] for name in self._first}
-        is_observed = bool(later) and not outcome.does_the_same(self._try_step(later))
+        is_observed = bool(later) and not outcome.does_the_same(
+            self._try_step(later), outcome.objects
+        )
         always_runs = bool(static_value(self._runs))
         for name, value in found.items():
             is_constant = name in later and not is_observed and is_python_scalar(value)
-            if is_constant and always_runs:
+            lazy = None if is_observed else self._first_value(name, outcome)
+            if lazy and not always_runs:
+                uncarried.warn(lazy, "give it its value before the loop")
+            if lazy or (is_constant and always_runs):
                 # Every step leaves this same value, such as a size, so it need not be a tensor.
                 self._left[name] = value
                 self._before.pop(name, None)
@@ -151,19 +156,25 @@ class Carries:
         state.needed |= self._first.keys()
         self._flatten()
 
-    def _check_sets(self) -> None:
-        """A step may change sets that are not carried, if the next step does the same anyway."""
-        watcher = self.state.watcher
-        if not watcher.dropped:
+    def _first_value(self, name: str, outcome: Outcome) -> Change | None:
+        """The change by which a step gives a Python value to a place that has none yet."""
+        change = None if name in self.state.optional else self.state.watcher.lazy.get(name)
+        return None if not change or change._replace(new=outcome.value(name)).is_traced else change
+
+    def _compare_steps(self) -> None:
+        """A step may make changes that are not carried, if the next step does the same anyway."""
+        changes = self.state.watcher.uncarried
+        if not changes.can_compare_steps:
             return
-        first = self._try_step({})
-        changes = watcher.redo_dropped()
-        second = self._try_step({})
-        is_same = not self._first and first.does_the_same(second)
-        for key, change in changes.items():
-            again = watcher.dropped[key]
-            if not is_same or again is change or again.new != change.new:
-                refuse_whole(change)
+
+        def agree(between: Callable[[], None]) -> bool:
+            first = self._try_step({})
+            between()
+            return first.does_the_same(self._try_step({}), self.state.needed)
+
+        changes.compare_steps(agree)
+        if self._first:  # Then both traces were of a first step.
+            changes.doubt_all()
 
     def _widen(self, name: str, value: object) -> None:
         """Lets the leaves of a place have the shapes of those of `value`, and any they had."""

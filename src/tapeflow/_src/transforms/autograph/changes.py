@@ -4,42 +4,25 @@ The statement is traced as if it changed nothing else. If a snapshot shows that 
 are undone, and it is traced again with those places among the ones that it carries.
 """
 
-import functools
 import types
 from collections.abc import Collection, Mapping, Sequence
-from typing import NoReturn
 
 import numpy as np
 
-from tapeflow._src._native import VariableBase
-from tapeflow._src.transforms.autograph import calls, lists
+from tapeflow._src.transforms.autograph import attempts, calls, lists
 from tapeflow._src.transforms.autograph.growth import Growth, Retrace, holds_traced, lists_in
 from tapeflow._src.transforms.autograph.heap import Change, Snapshot
 from tapeflow._src.transforms.autograph.libraries import is_foreign
+from tapeflow._src.transforms.autograph.ownership import Ownership
 from tapeflow._src.transforms.autograph.places import MISSING, Address, Attribute, Place
 from tapeflow._src.transforms.autograph.sharing import Copying, ways_to_reach
-from tapeflow._src.transforms.autograph.unread import live_values, put_back, reachable
+from tapeflow._src.transforms.autograph.uncarried import ADVICE, Uncarried, is_spent, refuse
+from tapeflow._src.transforms.autograph.unread import live_values, reachable
 from tapeflow._src.transforms.autograph.values import is_absent, is_stale
 from tapeflow._src.util import nest
-from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
 _SMALL_ARRAY = 1 << 16  # Bytes. Copying one is cheaper than finding out whether it matters.
 _TRACE_LIMIT = 32  # A cache whose keys differ in every trace would never stop showing new places.
-
-
-class UncarriedChangeError(OperatorNotAllowedInGraphError, ValueError):
-    """A traced statement changes an object in a way that no graph can repeat."""
-
-
-def _refuse(label: str, advice: str) -> NoReturn:
-    raise UncarriedChangeError(
-        f"{label} is changed in place by a loop or branch that a tensor controls, which would "
-        f"happen once, while tracing, whatever that tensor holds; {advice}"
-    )
-
-
-def refuse_whole(change: Change) -> NoReturn:
-    _refuse(change.label, "keep what changes in tensors, or append only tensors to a list")
 
 
 class Watcher:
@@ -62,13 +45,12 @@ class Watcher:
         self.lasting: set[str] = set()  # Of those, the ones whose owners outlive the call.
         # Attributes that a called function adds. One arm may leave them unset.
         self.new_attributes: set[str] = set()
-        # The latest changes that were undone since nothing reads their owners, by the owner's id.
-        self.dropped: dict[int, Change] = {}
-        self._spent: list[Change] = []  # Like those, but of iterators, which cannot be put back.
+        self.lazy: dict[str, Change] = {}  # Places that it gives their first, Python value.
+        self.uncarried = Uncarried(is_loop)
         self._live: Collection[int] | None = None
         self.growth = Growth()
         self._snapshot = Snapshot(("a called function", block) for block in blocks)
-        self._assigned_before = dict(calls.current.assigned)
+        self._ownership = Ownership(self._snapshot, self.start)
         self._known = {place.address for place in assigned.values()}
         self._adopted: dict[Address, object] = {}  # Containers made for lists that grow.
         self._side_effects: dict[Address, Change] = {}
@@ -78,25 +60,8 @@ class Watcher:
             for _, _, array in self._snapshot.paths
             if isinstance(array, np.ndarray)
             and array.flags.writeable
-            and (array.nbytes <= _SMALL_ARRAY or self._matters(array))
+            and (array.nbytes <= _SMALL_ARRAY or self._ownership.matters(array))
         }
-
-    # Whose an object is.
-
-    def _outside(self, skipped: Collection[Address]) -> Snapshot:
-        function, *arguments = calls.current.roots or [None]
-        # The lists and dicts among the arguments are the call's own copies.
-        roots = [("", x) for x in (function, *nest.flatten(arguments))]
-        return Snapshot([*roots, *self._snapshot.globals], skipped)
-
-    @functools.cached_property
-    def _outliving(self) -> set[int]:
-        return {*self._outside(()).objects, *self._snapshot.namespaces}
-
-    @functools.cached_property
-    def _inherited(self) -> set[int]:
-        """The objects that outlive the call, and that it did not itself put where they are."""
-        return {*self._outside(self._assigned_before).objects, *self._snapshot.namespaces}
 
     def _is_unread(self, owner: object) -> bool:
         """Whether no code after the statement can reach an object."""
@@ -104,27 +69,9 @@ class Watcher:
             return False
         if self._live is None:
             roots = [*live_values(self._unread), *self.start.values()]
-            self._live = reachable([*roots, *self._outside(()).objects.values()])
+            self._live = reachable([*roots, *self._ownership.outside_objects()])
         # The variables of the running functions are reached by name, and not through their cells.
         return id(owner) not in self._live and type(owner) is not types.CellType
-
-    def _matters(self, owner: object) -> bool:
-        """Whether a change to an object is more than an effect of tracing."""
-        if id(owner) not in self._inherited or calls.was_emptied(owner):
-            return True
-        return any(x is owner for x in self.start.values())
-
-    def _is_effect(self, change: Change) -> bool:
-        """Whether a change of Python values is to happen while tracing only."""
-        place = change.place
-        if not (self._matters(change.owner) or (place and place.address in self._assigned_before)):
-            return True
-        if type(place) is Attribute and _is_internal(change.owner, place.key):
-            return True
-        # An object that makes its variables at its first call does that once.
-        return _has_new_variables(
-            change.owner if type(place) is Attribute else change.new, self._snapshot
-        )
 
     # Noticing.
 
@@ -134,10 +81,11 @@ class Watcher:
         self._live = None
         self.growth.check_originals()
         changes = [x for x in self._snapshot.changes() if self._is_news(x)]
+        changes.sort(key=is_spent, reverse=True)  # Those may rule out another trace.
         noticed = [change for change in changes if self._notice(change)]
         # A flag may say that an attribute beside it is set, so they are put back together.
         owners = (change.owner for change in noticed if type(change.place) is Attribute)
-        holding = {id(x) for x in owners if not _has_new_variables(x, self._snapshot)}
+        holding = {id(x) for x in owners if not self._ownership.has_new_variables(x)}
         for change in changes:
             if change.place and id(change.owner) in holding and self._is_news(change):
                 self._side_effects[change.place.address] = change
@@ -156,14 +104,18 @@ class Watcher:
         """Gives a change a place and undoes it, unless it is an effect of tracing."""
         if not self._is_news(change):  # Another change of the same list came first.
             return False
-        traced = Snapshot([("", change.new)]).has_traced_values()
-        if not traced and self._is_effect(change):
+        traced = change.is_traced
+        if not traced and self._ownership.is_effect(change):
             return False
-        is_own = id(change.owner) not in self._outliving
+        is_own = self._ownership.is_own(change.owner)
         if self._traces > _TRACE_LIMIT:
-            return _refuse(change.label, "keep its keys the same") if is_own else False
+            return refuse(change.label, "keep its keys the same") if is_own else False
+        if not self.uncarried.can_trace_again or (attempts.current.failure and not traced):
+            # A tensor that is left in an outside object raises an error if it is used.
+            return (is_own or not traced) and self._leave_uncarried(change)
         if change.place is None or lists.is_open(change.owner):
             return self._notice_whole(change, is_own)
+        attempts.current.has_carried |= not traced
         if self._adopt(change, change.place):
             return True
         change.place.set(change.old)
@@ -178,6 +130,8 @@ class Watcher:
             self.optional.add(name)
         elif type(change.place) is Attribute and change.old is MISSING:
             self.new_attributes.add(name)
+        if is_absent(change.old) and not traced:
+            self.lazy[name] = change
         if not is_own:
             self.lasting.add(name)
         return True
@@ -190,29 +144,18 @@ class Watcher:
             has_grown = lists.is_open(items) or len(items) > len(before)
             is_log = not is_own and any(isinstance(x, str | bytes) for x in nest.flatten(items))
             if has_grown and not is_log and self.growth.watch(name, items, before, items):
+                attempts.current.has_carried |= not change.is_traced
                 return True
-        return is_own and self._drop(change)
+        return is_own and self._leave_uncarried(change)
 
-    def _drop(self, change: Change) -> bool:
-        """Refuses a change unless nothing would see it. Returns whether to trace again."""
-        key = id(change.owner)
-        if not self._is_unread(change.owner) or (self._is_loop and type(change.owner) is not set):
-            refuse_whole(change)
-        if put_back(change):
-            is_first = key not in self.dropped
-            self.dropped[key] = change
-            return is_first and self._is_loop
-        if self._is_loop or all(key in _seen_from(block) for block in self._blocks):
-            refuse_whole(change)
-        self._spent.append(change)
-        return False
-
-    def redo_dropped(self) -> dict[int, Change]:
-        """Makes the dropped changes again, for a trace of the step after them, and returns them."""
-        changes = dict(self.dropped)
-        for change in changes.values():
-            put_back(change._replace(old=change.new))
-        return changes
+    def _leave_uncarried(self, change: Change) -> bool:
+        """Lets a change happen only while tracing. Returns whether to trace again."""
+        if lists.is_open(change.owner):
+            refuse(change.label)
+        is_seen = not self._is_unread(change.owner)
+        if is_spent(change) and not is_seen:
+            is_seen = all(id(change.owner) in _seen_from(block) for block in self._blocks)
+        return self.uncarried.add(change, is_seen)
 
     def _list_name(self, label: str, items: list[object]) -> str:
         names = (name for name, value in self.start.items() if value is items)
@@ -223,7 +166,12 @@ class Watcher:
         found = list(lists_in(change.label, change.new))
         if not is_absent(change.old) or place.address in self._adopted or not found:
             return False
-        if not all(holds_traced(items) or not self._is_effect(change) for _, items in found):
+        # A list that is made whole, as one in a cache is, would be empty in the next trace.
+        if calls.current.roots and not any(map(_may_grow, (items for _, items in found))):
+            return False
+        if not all(
+            holds_traced(items) or not self._ownership.is_effect(change) for _, items in found
+        ):
             return False
         if sum(len(nest.flatten(items)) for _, items in found) < len(nest.flatten(change.new)):
             return False
@@ -239,12 +187,12 @@ class Watcher:
         found = False
         for array, before in changed:
             del self._arrays[id(array)]
-            if not self._matters(array):
+            if not self._ownership.matters(array):
                 continue
             array[...] = before
             label, place = next(x[:2] for x in self._snapshot.paths if x[2] is array)
             if place is None or array.base is not None or len(ways_to_reach(array)) > 1:
-                _refuse(label, "it shares its memory, so give it a copy or make it a tensor")
+                refuse(label, "it shares its memory, so give it a copy or make it a tensor")
             for name, other in list(self.assigned.items()):
                 if other.owner is array:  # Its elements go with it.
                     self.release(name)
@@ -273,6 +221,11 @@ class Watcher:
         self.places.pop(name).set(self.start.pop(name))
         self._known.discard(self.assigned.pop(name).address)
 
+    def finish(self) -> None:
+        self.growth.finish()
+        failure = attempts.current.failure
+        self.uncarried.finish(f"as a tensor, it led to this: {failure}" if failure else ADVICE)
+
     # Undoing.
 
     def undo_side_effects(self) -> None:
@@ -282,12 +235,15 @@ class Watcher:
 
     def rewind(self) -> None:
         """Puts every place back as it was before the statement."""
-        if self._spent:
-            refuse_whole(self._spent[0])
+        self.uncarried.check_can_trace_again()
         self._traces += 1
         self.growth.rewind()
         for name, value in self.start.items():
             self.places[name].set(value)
+
+
+def _may_grow(items: list[object]) -> bool:
+    return lists.is_open(items) or id(items) in calls.current.appended
 
 
 def _seen_from(block: object) -> set[int]:
@@ -299,24 +255,4 @@ def _is_computed(place: Attribute) -> bool:
     homes = (cls for cls in type(place.owner).__mro__ if not is_foreign(cls.__module__))
     return type(place) is Attribute and any(
         isinstance(vars(cls).get(place.key), property) for cls in homes
-    )
-
-
-def _is_internal(owner: object, name: str) -> bool:
-    """Whether an attribute is the cache of a property, or a base class of a library sets it up."""
-    for cls in type(owner).__mro__:
-        if isinstance(vars(cls).get(name), functools.cached_property):
-            return True
-        start = vars(cls).get("__init__")
-        names = start.__code__.co_names if isinstance(start, types.FunctionType) else ()
-        if name in names and is_foreign(cls.__module__):
-            return True
-    return False
-
-
-def _has_new_variables(owner: object, before: Snapshot) -> bool:
-    """Whether an object has variables that are newer than a snapshot."""
-    reached = Snapshot([("", owner)]).objects
-    return any(
-        isinstance(reached[key], VariableBase) for key in reached.keys() - before.objects.keys()
     )

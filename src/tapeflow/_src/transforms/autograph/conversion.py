@@ -47,12 +47,10 @@ def _callee(function: Function) -> Function:
     calls.spread_changes()
     if replacement := REPLACEMENTS.get(id(function)):
         return replacement
-    if type(function) is types.BuiltinMethodType and function.__name__ == "extend":
-        return (
-            functools.partial(lists.extend, function)
-            if type(function.__self__) is list
-            else function
-        )
+    if type(function) is types.BuiltinMethodType and function.__name__ in ("append", "extend"):
+        calls.note_appended(function.__self__)
+        extends = function.__name__ == "extend" and type(function.__self__) is list
+        return functools.partial(lists.extend, function) if extends else function
     return function if type(function) is Dispatcher else _callable(function)
 
 

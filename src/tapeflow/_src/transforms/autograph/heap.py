@@ -52,6 +52,15 @@ class Change(NamedTuple):
     old: object
     new: object
 
+    @property
+    def address(self) -> Address:
+        return self.place.address if self.place else (id(self.owner), MISSING)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the new value holds something that only the graph has."""
+        return Snapshot([("", self.new)]).has_traced_values()
+
 
 class _Members:
     """The items or attributes of one object."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tapeflow._src.control_flow.stacks import least_type
 from tapeflow._src.deferred.pending import zeros_like
@@ -76,15 +76,15 @@ class Outcome:
         leaves, structure = self._split[name]
         return structure.unflatten([found.get(id(leaf), leaf) for leaf in leaves])
 
-    def does_the_same(self, other: "Outcome") -> bool:
-        """Whether two traces of one function staged the same ops, and gave the same numbers."""
+    def does_the_same(self, other: "Outcome", names: Iterable[str]) -> bool:
+        """Whether two traces staged the same ops, and gave `names` the same numbers."""
         a, b = self._traced, other._traced
         if list(map(id, a.captures)) != list(map(id, b.captures)):
             return False
         return _outline(a.graph) == _outline(b.graph) and all(
             len(left := self._numbers(name)) == len(right := other._numbers(name))
             and all(map(same, left, right))
-            for name in self._split
+            for name in names
         )
 
     def _numbers(self, name: str) -> list[object]:
@@ -106,7 +106,7 @@ def _outline(graph: Graph) -> list[object]:
     nodes = [
         (
             node.primitive,
-            node.origin,
+            node.origin and (node.origin.op, node.origin.file, node.origin.line),
             [number[x] for x in node.inputs],
             node.primitive.key(node.params) if node.primitive.cacheable else None,
             list(map(_outline, node.graphs)),

@@ -44,7 +44,7 @@ def run_traced(
             break
         except Retrace:
             watcher.rewind()
-    watcher.growth.finish()
+    watcher.finish()
     return result
 
 

@@ -50,9 +50,11 @@ def reachable(roots: Iterable[object]) -> dict[int, object]:
 
 
 def put_back(change: Change) -> bool:
-    """Undoes a change to a whole object, and says whether that could be done."""
+    """Undoes a change, and says whether that could be done."""
     owner, old = change.owner, change.old
-    if type(owner) is set and isinstance(old, frozenset):
+    if change.place:
+        change.place.set(old)
+    elif type(owner) is set and isinstance(old, frozenset):
         owner.clear()
         owner.update(old)
     elif (type(owner) is list or type(owner) is collections.deque) and isinstance(old, list):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import inspect
 import types
 import warnings
@@ -20,6 +21,8 @@ from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import Trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.transforms.autograph.attempts import with_second_attempt
+from tapeflow._src.transforms.autograph.calls import as_outermost
 from tapeflow._src.transforms.function import signatures
 from tapeflow._src.transforms.function.concrete import Specialization, Stager
 from tapeflow._src.transforms.function.edits import Snapshot
@@ -193,10 +196,10 @@ class Tracer(Stager):
 
     def _trace_checked(self, arguments: Arguments, wanted: Types) -> Traced:
         """A function that makes variables is traced again, to see that it does so only once."""
-        first = not self.count
-        traced, created = self._trace(arguments, wanted)
+        first, trace = not self.count, functools.partial(self._trace, arguments, wanted)
+        traced, created = with_second_attempt(trace)
         if created and first:
-            traced, created = self._trace(arguments, wanted)
+            traced, created = with_second_attempt(trace)
         if created:
             raise ValueError(
                 "tf.function only supports singleton tf.Variables created on the first call, but "
@@ -211,7 +214,7 @@ class Tracer(Stager):
             trace.scope, created = outer and outer.scope, trace.created
             trace.title = f"the tf.function {self.name}"
             trace.autograph = self.settings.autograph
-            function = with_autograph(self.function)
+            function = as_outermost(with_autograph(self.function))
             symbols = list(map(trace.placeholder, wanted))
             pairs = zip(symbols, arguments.inputs, strict=True)
             trace.arguments = {symbol: x for symbol, x in pairs if isinstance(x, Tensor)}
