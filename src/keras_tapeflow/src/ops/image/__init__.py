@@ -1,0 +1,1 @@
+"""The functions behind `keras.ops.image`, whose docstrings say what they do."""
