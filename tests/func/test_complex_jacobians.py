@@ -98,6 +98,29 @@ def test_a_holomorphic_function_whose_terms_all_cancel_has_a_jacobian(wrap, jaco
     close(wrap(jacobian(f))(tf.constant(Z)), np.zeros((2, 2), complex))
 
 
+def undone_in_a_loop(z):
+    return tf.foldl(lambda y, sign: y * tf.exp(sign * z), np.array([1, -1 + 0j]), tf.ones_like(z))
+
+
+def undone_by_a_solve(z):
+    matrix = tf.linalg.diag(z) + 1
+    return tf.linalg.solve(matrix, tf.linalg.matvec(matrix, Z)[:, None])[:, 0]
+
+
+def undone_by_transforms(z):
+    return tf.signal.ifft(tf.signal.fft(tf.math.conj(tf.math.conj(tf.sin(z))))) / tf.sin(z)
+
+
+@both_modes
+@pytest.mark.parametrize("f", [undone_in_a_loop, undone_by_a_solve, undone_by_transforms])
+def test_terms_may_all_cancel_in_ops_that_prove_nothing(jacobian, f):
+    right = tf.function(jacobian(f))
+    for z in np.random.default_rng(0).normal(size=(50, 2, 2)) @ [1, 1j]:
+        np.testing.assert_allclose(right(tf.constant(z)), 0, atol=1e-10)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not holomorphic"):
+        tf.function(jacobian(lambda z: f(z) + 1e-9 * tf.math.conj(z)))(tf.constant(Z))
+
+
 @pytest.mark.parametrize("use_pfor", [True, False])
 def test_a_tape_refuses_a_conjugate_with_or_without_pfor(use_pfor):
     z = tf.constant(Z)

@@ -1,5 +1,7 @@
 """Derivatives of custom gradients that iterate, bend or hold state."""
 
+import warnings
+
 import numpy as np
 import pytest
 from support.derivatives import grad
@@ -117,6 +119,64 @@ def test_second_order_in_the_matrix(wrap):
     close(second(tf.constant(0.5, tf.float64)), 2 * inverse @ inverse @ inverse @ B, 1e-6)
 
 
+def solve_for_matrix(matrix):
+    @tf.custom_gradient
+    def solve(matrix):
+        x = tf.stop_gradient(conjugate_gradients(matrix, tf.constant(B)))
+        return x, lambda upstream: -conjugate_gradients(matrix, upstream)[:, None] * x
+
+    return tf.reduce_sum(solve(matrix) * V)
+
+
+@both_ways
+@pytest.mark.parametrize("modes", ["reverse twice", "forward over reverse", "forward twice"])
+def test_steps_whose_derivative_in_the_matrix_has_not_converged_warn(wrap, modes):
+    direction = HALF + HALF.T
+    first = along(solve_for_matrix, direction)
+    if modes != "forward twice":
+        first = lambda a: tf.reduce_sum(grad(solve_for_matrix)(a) * direction)  # noqa: E731
+    second = wrap(grad(first) if modes == "reverse twice" else along(first, direction))
+    with warnings.catch_warnings(action="error"):
+        found = second(tf.constant(SPD))
+    if modes != "reverse twice":
+        step = np.linalg.solve(SPD, direction)
+        close(found, 2 * V @ step @ step @ np.linalg.solve(SPD, B), 1e-6)
+    with pytest.warns(RuntimeWarning, match="has not converged"):
+        second(tf.constant(np.diag([1.0, 1, 3, 3])))
+
+
+@both_ways
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_rule_that_takes_no_step_for_ordinary_gradients_is_refused(wrap, order):
+    solve = solver(conjugate_gradients, SPD, tolerance=100.0)
+    f = solve if order == 1 else grad(lambda b: tf.reduce_sum(solve(b) ** 2))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="tighten its tolerance"):
+        wrap(along(f, V))(tf.constant(B))
+
+
+def test_a_rule_that_is_rightly_zero_is_not():
+    f = tf.custom_gradient(lambda x: (x * x / 2, lambda u: tf.clip_by_value(u * x, -1, 1)))
+    close(along(f, V)(0 * B), 0 * V)
+
+
+@pytest.mark.parametrize("is_on_the_side", [False, True])
+def test_a_traced_rule_with_a_callback_warns_at_second_order(is_on_the_side):
+    def rule(upstream):
+        if is_on_the_side:
+            tf.py_function(lambda u: None, [upstream], [])
+            return upstream
+        return tf.py_function(tf.identity, [upstream], tf.TensorSpec([4], tf.float64))
+
+    slope = grad(lambda x: tf.custom_gradient(lambda x: (x, rule))(x) ** 2 / 2)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        close(tf.function(slope)(tf.constant(B)), B)
+        assert not caught
+        close(tf.function(grad(slope))(tf.constant(B)), np.ones(4))
+    assert ["cannot be run again" in str(x.message) for x in caught] == (
+        [] if is_on_the_side else [True]
+    )
+
+
 def test_forward_mode_inside_a_py_function():
     solve = solver(conjugate_gradients, SPD)
     f = tf.function(lambda b: tf.py_function(solve, [b], tf.TensorSpec([4], tf.float64)))
@@ -161,8 +221,15 @@ def test_a_part_of_a_linear_rule_that_tapes_cannot_see(wrap):
     "rule", [lambda u: u**3, tf.sign, lambda u: conjugate_gradients(SPD, u, tolerance=1.0)]
 )
 def test_a_rule_that_has_no_transpose_is_refused(wrap, rule):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="forward mode"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="may not be linear"):
         wrap(along(tf.custom_gradient(lambda x: (x, rule)), V))(tf.constant(B))
+
+
+@pytest.mark.parametrize("around", [tf.function, lambda f: lambda x: tf.vectorized_map(f, x)])
+def test_so_is_one_whose_node_a_trace_repeats(around):
+    f = around(tf.custom_gradient(lambda x: (x, lambda u: u**3)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="may not be linear"):
+        tf.function(along(f, V))(tf.constant(B))
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.float32, tf.complex64])

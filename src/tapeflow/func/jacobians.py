@@ -8,6 +8,7 @@ from typing import Any
 
 import tapeflow as tf
 from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir.interpreter import replay
@@ -75,6 +76,7 @@ def jacfwd(
         outputs = replay(graph, inputs)
         result, aux = traced.finish(outputs[: len(traced.graph.outputs)])
         results = nest.flatten(result)
+        check_closures(results, chosen.leaves)
 
         def column(position: int | None, tangent: Tensor) -> list[Tensor]:
             tangents = [tangent if i == position else None for i in range(len(inputs))]

@@ -45,6 +45,8 @@ class Running:
         self.written = {variable.serial: self.cell(variable) for variable in written}
         self.hold = Hold(*self.written.values())
         self.hidden: collections.Counter[int] = collections.Counter()
+        # By serial number, what callbacks have read from their closures, and which one did.
+        self.closed_over: dict[int, str] = {}
 
     def cell(self, variable: VariableBase) -> VariableBase:
         return self.cells.get(variable.serial, variable)
@@ -63,6 +65,10 @@ class Running:
 
 
 _running: contextvars.ContextVar[Running | None] = contextvars.ContextVar("running", default=None)
+
+
+def running_call() -> Running | None:
+    return _running.get()
 
 
 def run_as(

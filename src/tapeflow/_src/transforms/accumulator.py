@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tapeflow._src._native import Executable, current_recorders, set_recorders
+from tapeflow._src._native import Executable, current_recorders, current_trace, set_recorders
 from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.jvp import forward_executable
+from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
-from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.graph import Origin, Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.primitive import given
 from tapeflow._src.ir.protocols import Recorder
@@ -32,6 +33,18 @@ from tapeflow._src.transforms.tape import (
 from tapeflow._src.util import nest
 
 _SERIAL = operator.attrgetter("serial")
+
+
+def _with_effects(derivative: Executable, *arguments: Tensor) -> Sequence[Tensor]:
+    """Calls a derivative with its checks, even while a trace repeats a node that has no effects."""
+    trace = current_trace()
+    if trace is None or not trace.pure:
+        return derivative(*arguments)
+    trace.pure = False
+    try:
+        return derivative(*arguments)
+    finally:
+        trace.pure = True
 
 
 class TangentRecorder(Trail):
@@ -84,7 +97,8 @@ class TangentRecorder(Trail):
             # `picks` chooses among these, and never a tangent that is None.
             values: tuple[Any, ...] = (*inputs, *outputs, *tangents)
             arguments = [values[i] for i in picks]
-            results = derived(*arguments) if targets else ()
+            call = _with_effects if targets and derived.graph.effectful else operator.call
+            results = call(derived, *arguments) if targets else ()
         finally:
             set_recorders(recorders)
         for target, tangent in zip(targets, results, strict=True):
@@ -159,6 +173,8 @@ class ForwardAccumulator:
         leaves, directions = tensors_in(primals, "a primal")[0], nest.flatten(tangents)
         if len(leaves) != len(directions):
             raise ValueError(f"there are {len(leaves)} primals but {len(directions)} tangents")
+        # A callback could read these, if they are used in a trace.
+        self._outside = leaves if current_trace() else ()
         for primal, tangent in zip(leaves, directions, strict=True):
             if primal.serial in self._tangents.by_serial:
                 raise ValueError("a tensor was given as a primal more than once")
@@ -200,6 +216,8 @@ class ForwardAccumulator:
                 rows = tangent(x.values)
                 return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)
             tensors_in(x, "what a jvp is asked of")
+            if type(x) is Symbol:
+                check_closures([x], self._outside)
             found = self._tangents.of(x)
             if found is not None:
                 self._tangents.report(found)

@@ -13,6 +13,7 @@ from tapeflow._src._native import (
     current_trace,
 )
 from tapeflow._src.deferred.barriers import hidden
+from tapeflow._src.deferred.closures import Observer
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -34,7 +35,6 @@ from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.reductions import sum_to
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.probes import Backward
-from tapeflow._src.transforms.rewinding import Observer
 from tapeflow._src.transforms.rule_derivatives import RecordedRule, apply_eagerly, filled
 from tapeflow._src.transforms.rules import MarkerParams, apply_rule, custom
 from tapeflow._src.transforms.stand_ins import stand_ins_for

@@ -11,6 +11,7 @@ from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.autodiff.dependence import anchors_of, moved_outputs
 from tapeflow._src.autodiff.jvp import carries_derivatives
 from tapeflow._src.autodiff.vjp import call_backward, node_vjp
+from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, wrapped_source
@@ -260,6 +261,7 @@ def gradients(
     stops = set() if stop_gradients is None else {x.serial for x in _tensors(stop_gradients)}
     # As in TensorFlow 1, integers have gradients only inside a tf.Graph.
     integers = trace.base is not None and any(x.type.dtype.is_integer for x in sources)
+    check_closures(targets, sources)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
     tied = _tied_to(targets, stops) if any(g is None for g in found) else set()
     return [

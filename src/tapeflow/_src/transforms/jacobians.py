@@ -17,7 +17,7 @@ from tapeflow._src.primitives.arithmetic import absolute, equal, invert, less, m
 from tapeflow._src.primitives.complex import make_complex
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.primitives.elementwise import cast
+from tapeflow._src.primitives.elementwise import add, cast
 from tapeflow._src.primitives.reductions import reduce_max
 from tapeflow._src.transforms.holomorphy import is_complex_linear
 from tapeflow._src.transforms.vectorized import Plan, map_at_once, map_in_turn
@@ -28,6 +28,9 @@ Backward = Callable[[Tensor], Any]  # From a cotangent of the target to a nest o
 
 # Bytes of intermediate values. A Jacobian that would take more is computed in chunks of rows.
 MEMORY_BUDGET = 1 << 30
+
+_OBLIQUE = complex(math.cos(1), math.sin(1))  # A seed that rounds unlike 1 and i.
+_NOISE_MARGIN = 1000  # One measure of the rounding may be far below another, by chance.
 
 _Result = TypeVar("_Result")
 _NOT_HOLOMORPHIC = (
@@ -78,9 +81,11 @@ def _with_same_batch(target: TensorLike, source: TensorLike) -> Tensor:
     return y
 
 
-@op("along_real", "along_imaginary")
-def _complex_block(along_real: TensorLike, along_imaginary: TensorLike) -> Tensor:
-    """One block of a Jacobian, from the passes that were seeded with 1 and with i."""
+@op("along_real", "along_imaginary", "oblique")
+def _complex_block(
+    along_real: TensorLike, along_imaginary: TensorLike, oblique: TensorLike
+) -> Tensor:
+    """One block of a Jacobian, from the passes that were seeded with 1, i and `_OBLIQUE`."""
     a, b = to_tensor(along_real), to_tensor(along_imaginary)
     if not a.dtype.is_complex:
         part = dtypes.float64 if a.dtype is dtypes.float64 else dtypes.float32
@@ -92,6 +97,11 @@ def _complex_block(along_real: TensorLike, along_imaginary: TensorLike) -> Tenso
     # nothing is still allowed the rounding of the largest.
     sizes = maximum(reduce_max(absolute(a), axes), 0)
     allowed = maximum(mul(sizes, math.sqrt(eps)), mul(reduce_max(sizes, [0]), 100 * eps))
+    # Where all terms cancel, the size says nothing of the rounding. The third pass measures that,
+    # since it is a combination of the others whether or not the function is holomorphic.
+    expected = add(mul(a, _OBLIQUE.real), mul(b, _OBLIQUE.imag))
+    noise = reduce_max(absolute(sub(to_tensor(oblique), expected)), axes)
+    allowed = maximum(allowed, mul(noise, _NOISE_MARGIN))
     check(invert(less(allowed, error)), _NOT_HOLOMORPHIC)
     return a
 
@@ -116,15 +126,15 @@ def _rows(
     def row(number: Tensor) -> list[Any]:
         seed = unit(number, target, shared_axes)
         along_real = backward(seed)
-        # A proof spares the second pass, and a numerical test that fails where all terms cancel.
+        # A proof spares the other passes.
         if not seed.dtype.is_complex or is_complex_linear(seed, active_trace().nodes):
             return [along_real]
-        return [along_real, backward(seed * 1j)]
+        return [along_real, backward(seed * 1j), backward(seed * _OBLIQUE)]
 
-    def block(rows: Tensor | None, imaginary: Tensor | None = None) -> Tensor | None:
+    def block(rows: Tensor | None, *others: Tensor) -> Tensor | None:
         if rows is None:
             return None
-        rows = rows if imaginary is None else _complex_block(rows, imaginary)
+        rows = _complex_block(rows, *others) if others else rows
         return _arranged(rows, target, shared_axes)
 
     def staged() -> Any:

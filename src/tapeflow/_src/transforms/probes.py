@@ -138,7 +138,7 @@ class Response:
         small = 2.0**-10 if any(x.dtype is dtypes.float16 for x in like) else 2.0**-20
         if near_zero:
             points += [combined(p, small, p, 0) for p in (first, second)]
-        start, middle, end, *rest = _at_each(backward, points)
+        start, middle, end, *rest = at_each(backward, points)
         change = combined(middle, 1, start, -1)
         bend = _ratio(norm(combined(combined(end, 1, middle, -1), 1, change, -1)), norm(change))
         scaled = combined(rest[1], 1 / small, rest[0], -1 / small) if near_zero else None
@@ -149,7 +149,9 @@ class Response:
         return self.bend <= LINEAR_WITHIN
 
 
-def _at_each(backward: Backward, points: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+def at_each(backward: Backward, points: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    """The gradients at each of several points, with no derivatives."""
+
     def gradients(*cotangents: Tensor) -> list[Tensor]:
         return list(map(stop_gradient, given(backward(cotangents))))
 

@@ -7,24 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tapeflow._src._native import Hold, VariableBase, current_recorders
+from tapeflow._src.deferred.closures import Observer
 from tapeflow._src.dispatch.state import read_variable, write_variable
-from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.trace import PACKAGE, recording
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.aliases import Source
 
 _Argument = TypeVar("_Argument")
 _Result = TypeVar("_Result")
-
-
-class Observer(Recorder):
-    """A recorder that only looks at the inputs of calls: its `watches` always answers False."""
-
-    def record(self, *call: object) -> None:
-        raise AssertionError("an observer watches nothing, so it is given nothing to record")
-
-    def record_rule(self, *call: object) -> None:
-        self.record(*call)
 
 
 class StateWatcher(Observer):
@@ -62,6 +52,7 @@ class Repeatable(Generic[_Argument, _Result]):
 
     def __init__(self, function: Callable[[_Argument], _Result]) -> None:
         self._function, self._watcher = function, StateWatcher()
+        self.has_repeated = False
 
     def first(self, argument: _Argument) -> _Result:
         # Outermost, since a recorder that watches a call spares the later ones the question.
@@ -69,6 +60,7 @@ class Repeatable(Generic[_Argument, _Result]):
             return self._function(argument)
 
     def again(self, argument: _Argument) -> _Result:
+        self.has_repeated = True
         with rewound(self._watcher.state.values()):
             return self._function(argument)
 

@@ -8,10 +8,11 @@ forward mode is at zero.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tapeflow._src._native import Tape, current_recorders
 from tapeflow._src.autodiff.linearity import tape_is_linear
+from tapeflow._src.deferred.closures import ClosureWatcher, Observer
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -40,10 +41,10 @@ from tapeflow._src.transforms.probes import (
     probes_like,
 )
 from tapeflow._src.transforms.rewinding import Repeatable
+from tapeflow._src.transforms.rule_checks import SLACK, check_closure_derivative, check_takes_steps
 from tapeflow._src.transforms.vectorized import map_in_turn
 
-# A tangent may be this many times less exact than its rule, up to the largest error.
-_SLACK, _LARGEST_ERROR = 100, 0.1
+_LARGEST_ERROR = 0.1  # In a tangent, however inexact its rule is.
 _ELEMENT_LIMIT = 4096  # The most runs of a rule that are spent on one tangent.
 _NO_TRANSPOSE = (
     "forward mode transposes a custom gradient, but the result does not agree with this one; it "
@@ -113,7 +114,7 @@ class _Linearized:
         tangents = filled(self.tangents, self.point)
         error = mismatch(tangents, self.point, self.directions, self.gradients)
         rounding = precision([*self.point, *self.gradients])
-        return ~(error > min(_SLACK * rounding, _LARGEST_ERROR))  # A NaN speaks for itself.
+        return ~(error > min(SLACK * rounding, _LARGEST_ERROR))  # A NaN speaks for itself.
 
 
 def transpose_linear(backward: Backward, results: Sequence[Tensor], tangents: Tangents) -> Tangents:
@@ -131,15 +132,46 @@ def transpose_once(backward: Backward, results: Sequence[Tensor], tangents: Tang
     return line.tangents
 
 
+def _observed(backward: Backward, watcher: ClosureWatcher) -> Backward:
+    def observed(cotangents: Tangents) -> Tangents:
+        with recording((watcher, *current_recorders())):
+            return backward(cotangents)
+
+    return observed
+
+
+def _check_watched_closure(
+    backward: Backward, cotangents: Sequence[Tensor], watcher: ClosureWatcher
+) -> None:
+    """Checks a rule in Python, in those values of its closure that are being differentiated."""
+    recorders = current_recorders()
+    if closure := [x for x in watcher.found.values() if any(r.watches([x]) for r in recorders)]:
+        check_closure_derivative(backward, cotangents, closure)
+
+
+def _in_present(backward: Backward, cotangents: Tangents) -> Callable[[Tangents], list[Tensor]]:
+    """A rule as a map between the cotangents and the gradients that are not None."""
+
+    def at(values: Tangents) -> list[Tensor]:
+        rest = iter(values)
+        return given(backward([None if c is None else next(rest) for c in cotangents]))
+
+    return at
+
+
 def transpose_eagerly(
     backward: Backward, results: Sequence[Tensor], tangents: Tangents
 ) -> Tangents:
     """The same for a rule in Python, which runs only once if that shows it to be linear."""
     rule = Repeatable(backward.written if isinstance(backward, RecordedRule) else backward)
-    line = _Linearized(rule.first, probes_like(results), tangents)
+    point = probes_like(results)
+    watcher = ClosureWatcher(point)
+    line = _Linearized(_observed(rule.first, watcher), point, tangents)
     line.check_seen(line.gradients)
-    if not line.moved or (tape_is_linear(line.tape) and line.agrees()):
+    # With no tangent at all, a loop that NumPy controls may have taken no step.
+    if not line.moved or (given(line.tangents) and tape_is_linear(line.tape) and line.agrees()):
         return line.tangents
+    _check_watched_closure(rule.again, probes_like(results, negative=True), watcher)
     return transpose_checked(rule.again, rule.again, results, tangents)
 
 
@@ -154,17 +186,20 @@ def transpose_checked(
 
     with recording(()):
         response = Response.of(moved, results, near_zero=True)
+    check_takes_steps(moved, response)
     assert response.change_near_zero is not None
     linear = response.is_linear
     line = _Linearized(
         backward, [where(linear, p, zeros_like(p)) for p in response.start], tangents
     )
-    line.check_seen(response.at_start)
+    # A solver that is too inexact to count as linear shows no ops at zero, but not for hiding them.
+    line.check_seen([where(linear, g, zeros_like(g)) for g in response.at_start])
     if not given(line.tangents):
+        check(~(norm(response.at_start) > 0), _NO_TRANSPOSE)
         return line.tangents
     pairs = zip(response.change, response.change_near_zero, strict=True)
     change = [where(linear, far, near) for far, near in pairs]
-    inexact = (response.bend + precision([*results, *change])) * _SLACK
+    inexact = (response.bend + precision([*results, *change])) * SLACK
     tolerance = where(linear, minimum(inexact, _LARGEST_ERROR), _LARGEST_ERROR / 10)
 
     def fits(found: Sequence[Tensor]) -> Tensor:
@@ -220,14 +255,10 @@ def _by_element(
 def with_sound_derivatives(backward: Backward, cotangents: Tangents) -> list[Tensor]:
     """The gradients that are not None, computed so that they can be differentiated anywhere."""
     moving = given(cotangents)
-    fixed = list(map(stop_gradient, moving))
-
-    def at(values: Tangents) -> list[Tensor]:
-        rest = iter(values)
-        return given(backward([None if c is None else next(rest) for c in cotangents]))
-
+    fixed, at = list(map(stop_gradient, moving)), _in_present(backward, cotangents)
     with recording(()):
         response = Response.of(at, fixed, near_zero=False)
+    check_takes_steps(at, response)
     linear = response.is_linear
     point = [where(linear, p, c) for p, c in zip(response.start, fixed, strict=True)]
     gradients = at(fixed)
@@ -238,15 +269,19 @@ def with_sound_derivatives(backward: Backward, cotangents: Tangents) -> list[Ten
 
 def apply_eagerly(backward: Backward, cotangents: Tangents) -> Tangents:
     """Calls a rule in Python. It only runs again if it is being differentiated, and may bend."""
-    moving = given(cotangents)
-    if not any(recorder.watches(moving) for recorder in current_recorders()):
+    if all(isinstance(recorder, Observer) for recorder in current_recorders()):
         return backward(cotangents)
-    rule = Repeatable(backward)
-    tape, gradients = _taped(rule.first, cotangents)
+    moving = given(cotangents)
+    rule, watcher = Repeatable(backward), ClosureWatcher(moving)
+    tape, gradients = _taped(_observed(rule.first, watcher), cotangents)
     # At zero, a loop that NumPy controls leaves no sign of itself on the tape.
     if tape_is_linear(tape) and (all(map(tape.tracks, given(gradients))) or norm(moving) > 0):
         return gradients
-    sound = iter(with_sound_derivatives(rule.again, cotangents))
-    with recording(()):
-        rule.again(cotangents)  # So that what it assigns without reading comes from this call.
-    return [None if g is None else redirect_gradient(g, next(sound)) for g in gradients]
+    _check_watched_closure(_in_present(rule.again, cotangents), moving, watcher)
+    if any(recorder.watches(moving) for recorder in current_recorders()):
+        sound = iter(with_sound_derivatives(rule.again, cotangents))
+        gradients = [None if g is None else redirect_gradient(g, next(sound)) for g in gradients]
+    if rule.has_repeated:
+        with recording(()):
+            rule.again(cotangents)  # So that what it assigns without reading comes from this call.
+    return gradients

@@ -4,6 +4,7 @@ The function itself runs as ordinary ops. Its results then pass through an ident
 the rule: a node that holds a graph in a trace, and a recorder's entry that calls Python eagerly.
 """
 
+import warnings
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
@@ -19,17 +20,26 @@ from tapeflow._src.deferred.pending import Function, Pending, defer, present, sp
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import Primitive, Tangents, given
+from tapeflow._src.ir.trace import recording, user_line
 from tapeflow._src.ir.types import Tensor, TensorType, example_type
 from tapeflow._src.primitives.effects import barrier
 from tapeflow._src.primitives.layout import with_batch
 from tapeflow._src.primitives.reductions import sum_to
-from tapeflow._src.transforms.probes import Backward
+from tapeflow._src.transforms.probes import Backward, probes_like
+from tapeflow._src.transforms.rule_checks import check_closure_derivative
 from tapeflow._src.transforms.rule_derivatives import (
     filled,
     transpose_checked,
     transpose_linear,
     transpose_once,
     with_sound_derivatives,
+)
+
+_UNCHECKED = (
+    "this higher derivative passes through a traced custom gradient that has a callback or assigns "
+    "variables, which cannot be run again to check it. If the rule iterates to a tolerance or "
+    "calls NumPy, the result may be wrong; take the derivative eagerly, or keep the upstream "
+    "gradient out of callbacks and loops."
 )
 
 
@@ -94,6 +104,10 @@ def _specialized(graph: Graph, inputs: Sequence[Tensor]) -> Graph:
     return graph if types == graph.input_types else build(lambda *xs: replay(graph, xs), types)
 
 
+def _around(values: Sequence[Tensor], span: range) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    return values[: span.start], values[span.stop :]
+
+
 def _later(
     function: Function, inputs: Sequence[Tensor], types: Sequence[TensorType]
 ) -> Sequence[Tensor]:
@@ -136,7 +150,10 @@ class Custom(_Marker):
             if graph_is_linear(exact, [i >= len(own) for i in range(len(exact.inputs))]):
                 return transpose_linear(backward, results, directions)
             quiet = _as_function(without_effects(exact), own)
-            return transpose_checked(backward, quiet, results, directions)
+            found = transpose_checked(backward, quiet, results, directions)
+            point = [*own, *probes_like(results, negative=True)]
+            marked = iter(_iterated(given(found), exact, point, range(len(own), len(point))))
+            return [None if t is None else next(marked) for t in found]
 
         inputs = [*operands, *given(tangents)]
         if all(x.type.concrete for x in inputs):
@@ -194,7 +211,7 @@ class Applied(_OfGraph):
             exact = _specialized(graph, values)
             if graph_is_linear(exact, [i in span for i in range(len(values))]):
                 return replay(exact, values)
-            before, after = values[: span.start], values[span.stop :]
+            before, after = _around(values, span)
             return with_sound_derivatives(
                 lambda cotangents: replay(exact, [*before, *given(cotangents), *after]),
                 values[span.start : span.stop],
@@ -220,14 +237,90 @@ class Applied(_OfGraph):
         return [*[None] * count, *found]
 
 
+class _Examining(_Marker):
+    """Leaves derivatives as they are, but is told which of its other inputs they are taken in."""
+
+    def examine(self, call: Call[MarkerParams], moving: Sequence[bool]) -> None:
+        raise NotImplementedError
+
+    def depends(self, call: Call[MarkerParams]) -> Sequence[Collection[int]]:
+        count = call.params.results
+        return [{i, *range(count, len(call.inputs))} for i in range(count)]
+
+    def jvp(self, call: Call[MarkerParams], tangents: Tangents) -> Tangents:
+        count = call.params.results
+        self.examine(call, [t is not None for t in tangents[count:]])
+        return tangents[:count]
+
+    def vjp(
+        self, call: Call[MarkerParams], cotangents: Tangents, wanted: Sequence[bool]
+    ) -> Tangents:
+        count = call.params.results
+        self.examine(call, wanted[count:])
+        return [*cotangents, *[None] * (len(wanted) - count)]
+
+
+class Iterated(_Examining, _OfGraph):
+    """Marks what comes from a rule that may iterate, and checks its derivative in its closure."""
+
+    name = "iterated_gradient"
+
+    def examine(self, call: Call[MarkerParams], moving: Sequence[bool]) -> None:
+        graph, span = without_effects(_graph_of(call.params)), call.params.cotangents
+        closure = [i for i, moves in enumerate(moving) if moves and i not in span]
+
+        def checked(*values: Tensor) -> list[Tensor]:
+            exact, (before, after) = _specialized(graph, values), _around(values, span)
+            if not graph_is_linear(exact, [i in span for i in range(len(values))]):
+                check_closure_derivative(
+                    lambda cotangents: replay(exact, [*before, *given(cotangents), *after]),
+                    values[span.start : span.stop],
+                    [values[i] for i in closure],
+                )
+            return []
+
+        if closure:
+            pending = Pending(checked, [], [], effectful=True, name="a custom gradient")
+            with recording(()):
+                defer(pending, call.inputs[call.params.results :])
+
+
+class Unchecked(_Examining):
+    """Takes the gradients and the cotangents of a rule that has a callback, and so runs only once.
+
+    In place of a graph it holds the warning that its derivative in those is not known to be sound.
+    """
+
+    name = "unchecked_gradient"
+
+    def examine(self, call: Call[MarkerParams], moving: Sequence[bool]) -> None:
+        if any(moving):
+            warnings.warn_explicit(str(call.params.graph), RuntimeWarning, *user_line())
+
+    def batch(self, call: Call[MarkerParams], batched: Sequence[bool], size: int) -> list[Tensor]:
+        count = call.params.results
+        results = with_batch(call.inputs[:count], batched[:count], size)
+        return list(self.bind_all([*results, *call.inputs[count:]], call.params))
+
+
+def _iterated(
+    results: Sequence[Tensor], graph: Graph, inputs: Sequence[Tensor], cotangents: range
+) -> Sequence[Tensor]:
+    params = MarkerParams(graph, len(results), cotangents)
+    return iterated.bind_all([*results, *inputs], params) if results else results
+
+
 def apply_rule(graph: Graph, inputs: Sequence[Tensor], cotangents: range) -> Sequence[Tensor]:
     """Stages a rule's graph, of whose inputs those at `cotangents` are the upstream gradients."""
     gradients = replay(graph, inputs)
     moving = [i in cotangents for i in range(len(inputs))]
-    # A callback must not run again, so a rule that has one is differentiated as it is written.
-    if not gradients or graph.has_barrier or graph_is_linear(graph, moving):
+    if not gradients or graph_is_linear(graph, moving):
         return gradients
-    return applied.bind_all([*gradients, *inputs], MarkerParams(graph, len(gradients), cotangents))
+    if graph.has_barrier:
+        params = MarkerParams(RuntimeWarning(_UNCHECKED), len(gradients))
+        return unchecked.bind_all([*gradients, *(inputs[i] for i in cotangents)], params)
+    params = MarkerParams(graph, len(gradients), cotangents)
+    return _iterated(applied.bind_all([*gradients, *inputs], params), graph, inputs, cotangents)
 
 
 class Recompute(_OfGraph):
@@ -249,3 +342,4 @@ class Recompute(_OfGraph):
 
 
 custom, applied, recompute = Custom(), Applied(), Recompute()
+iterated, unchecked = Iterated(), Unchecked()

@@ -17,6 +17,7 @@ from tapeflow._src._native import (
     current_trace,
     set_recorders,
 )
+from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
@@ -104,6 +105,7 @@ def sweep(
         roots, seeds = [target], [ones_like(target)]
     else:
         roots, seeds = _seeded(target, output_gradients)
+        check_closures(roots, sources)
     gradient = functools.partial(examined_gradient, tape) if tape.inquiries() else tape.gradient
     found = gradient(roots, seeds, sources)
     if type(None) not in map(type, found):

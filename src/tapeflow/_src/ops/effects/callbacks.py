@@ -10,6 +10,7 @@ import numpy as np
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.deferred.barriers import call_outside
+from tapeflow._src.deferred.closures import call_noting_closure
 from tapeflow._src.deferred.history import call_once
 from tapeflow._src.deferred.pending import Pending, defer
 from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
@@ -79,6 +80,8 @@ def _call(
     staged = functools.partial(call_once, function) if stateful else function
     if stateful and current_trace():
         staged = functools.partial(call_outside, staged)
+        if differentiable and any(t.dtype.differentiable for t in types):
+            staged = functools.partial(call_noting_closure, staged, label)
     pending = Pending(
         staged, types, depends, effectful=stateful, eager=True, barrier=stateful, name=label
     )
@@ -150,7 +153,9 @@ def py_function(
     """Calls a Python function on eager tensors, each time that the program reaches this point.
 
     It sees the assignments made before it, and what follows sees its own. The ops that it runs are
-    differentiable in `inp`. They are saved for that, so a derivative never calls it again.
+    differentiable in `inp`. They are saved for that, so a derivative never calls it again. A
+    derivative that is taken inside a trace does not reach the variables in its closure, and warns
+    of that when it runs: pass those in `inp`.
 
     Args:
         func: A function that takes the tensors in `inp`, and returns a tensor for each item of
