@@ -17,6 +17,7 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import eagerly, recording, with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.foreign import own
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.state.tracking import SlotOwner, Slots
 from tapeflow._src.state.variables import Variable
@@ -119,7 +120,7 @@ class Optimizer(tf.Module, SlotOwner):
             variables: The variables. Those that already have state keep it.
         """
         new = []
-        for variable in variables:
+        for variable in map(own, variables):
             if not isinstance(variable, tf.Variable):
                 raise TypeError(f"an optimizer updates variables, not {variable!r}")
             if variable.ref() not in self._positions:
@@ -168,7 +169,7 @@ class Optimizer(tf.Module, SlotOwner):
         Raises:
             ValueError: If every gradient is None, or one has another shape than its variable.
         """
-        given = [(g, variable) for g, variable in grads_and_vars]
+        given = [(g, own(variable)) for g, variable in grads_and_vars]
         with Hold(self.iterations):
             self.build(variable for _, variable in given)
         pairs = [(_checked(g, variable), variable) for g, variable in given if g is not None]

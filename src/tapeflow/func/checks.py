@@ -11,6 +11,8 @@ import tapeflow as tf
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.state.foreign import ForeignModule, own
+from tapeflow._src.state.module import trainable_in
 from tapeflow._src.util import nest
 from tapeflow.func.derivatives import jvp, vjp
 from tapeflow.func.parameters import substituted
@@ -101,14 +103,14 @@ def _sources(args: Sequence[object]) -> tuple[list[Any], dict[str, Tensor | Vari
     leaves = [
         tf.convert_to_tensor(x, dtype_hint=tf.float64 if type(x) is float else None)
         if isinstance(x, converts)
-        else x
+        else own(x)
         for x in leaves
     ]
     named: dict[str, Tensor | VariableBase] = {}
     for path, leaf in zip(spec.paths(), leaves, strict=True):
         name = "args" + "".join(f"[{key!r}]" for key in path)
-        if isinstance(leaf, tf.Module):
-            variables = enumerate(leaf.trainable_variables)
+        if isinstance(leaf, tf.Module | ForeignModule):
+            variables = enumerate(trainable_in(leaf))
             named.update((f"{name}.trainable_variables[{i}]", v) for i, v in variables)
         elif isinstance(leaf, Tensor | VariableBase) and leaf.type.dtype.differentiable:
             named[name] = leaf

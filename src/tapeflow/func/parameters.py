@@ -23,7 +23,8 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state.checkpoint.object_graph import variables_by_path
-from tapeflow._src.state.module import Module
+from tapeflow._src.state.foreign import ForeignModule
+from tapeflow._src.state.module import Module, trainable_in
 from tapeflow._src.state.nests import ParameterNest
 from tapeflow._src.transforms.stand_ins import withdrawn
 from tapeflow._src.util import nest
@@ -95,7 +96,11 @@ class Parameters:
 
     def __init__(self, structure: object) -> None:
         def fresh(leaf: TensorLike | Module) -> Any:
-            return leaf if isinstance(leaf, VariableBase | tf.Module) else tf.identity(leaf)
+            return (
+                leaf
+                if isinstance(leaf, VariableBase | Module | ForeignModule)
+                else tf.identity(leaf)
+            )
 
         self.value = mapped(fresh, mapped(wrapped_source, structure))
         self._nest = mapped(_variables_of, self.value)
@@ -119,7 +124,7 @@ class Parameters:
 
 
 def _variables_of(leaf: object) -> Any:
-    return list(leaf.trainable_variables) if isinstance(leaf, tf.Module) else leaf
+    return trainable_in(leaf) if isinstance(leaf, Module | ForeignModule) else leaf
 
 
 def select(
@@ -258,7 +263,7 @@ def functional_call(
         }
         weights = dict(zip(like, weights.values(), strict=True))
     else:
-        like = list(module.trainable_variables)
+        like = trainable_in(module)
     values = matching(like, weights, "the weights")
     if not callable(module):
         raise TypeError(f"a {type(module).__name__} is not callable")

@@ -3,16 +3,16 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tapeflow._src.ir.names import name_scope
 from tapeflow._src.ir.trace import with_autograph
+from tapeflow._src.state.foreign import ForeignModule, ForeignVariable, own
 from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
-Member = TypeVar("Member")
 Result = TypeVar("Result")
 
 
@@ -20,7 +20,8 @@ class Module(Trackable):
     """A base for layers and models, which collects the variables and modules that they hold.
 
     Attributes are searched in order of name, into lists, tuples and dicts. A module's own variables
-    come before those of its submodules.
+    come before those of its submodules. The variables of Keras's layers, metrics and optimizers
+    count as its own, and stay Keras variables.
 
     Args:
         name: A Python identifier. By default it is the class's name in snake case.
@@ -58,22 +59,22 @@ class Module(Trackable):
     @property
     def variables(self) -> tuple[Variable, ...]:
         """The variables of this module and of its submodules, each once."""
-        return _held(self, Variable)
+        return _variables(self)
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
         """Those of `variables` that are trainable."""
-        return tuple(x for x in _held(self, Variable) if x.trainable)
+        return tuple(x for x in _variables(self) if x.trainable)
 
     @property
     def non_trainable_variables(self) -> tuple[Variable, ...]:
         """Those of `variables` that are not trainable."""
-        return tuple(x for x in _held(self, Variable) if not x.trainable)
+        return tuple(x for x in _variables(self) if not x.trainable)
 
     @property
     def submodules(self) -> tuple["Module", ...]:
         """The modules that this one holds, directly or through others."""
-        return _held(self, Module)
+        return tuple(x for x in _members(self, {id(self)}) if isinstance(x, Module))
 
     @classmethod
     def with_name_scope(cls, method: Callable[..., Result]) -> Callable[..., Result]:
@@ -94,16 +95,31 @@ class Module(Trackable):
         return scoped
 
 
-def _held(module: Module, kind: type[Member]) -> tuple[Member, ...]:
-    return tuple(x for x in _members(module, {id(module)}) if isinstance(x, kind))
+def trainable_in(module: Module | ForeignModule) -> list[Variable]:
+    """A module's `trainable_variables`, with our own in the place of foreign ones."""
+    if isinstance(module, Module):
+        return [own(x) for x in module.trainable_variables]
+    held = (own(x) for x in module.variables if x.trainable)
+    return [x for x in held if isinstance(x, Variable)]
 
 
-def _members(module: Module, seen: set[int]) -> Iterator[Variable | Module]:
+def _variables(module: Module) -> tuple[Variable, ...]:
+    # A foreign variable does most of what ours do, so callers need not tell them apart.
+    found = (x for x in _members(module, {id(module)}) if not isinstance(x, Module))
+    return cast(tuple[Variable, ...], tuple(found))
+
+
+def _leaves(attribute: object) -> Iterator[object]:
+    for leaf in nest.leaves_by_key(attribute):
+        yield from leaf.variables if isinstance(leaf, ForeignModule) else [leaf]
+
+
+def _members(module: Module, seen: set[int]) -> Iterator[Variable | ForeignVariable | Module]:
     """The variables and modules in `module` that are not in `seen`, and then theirs."""
     children = []
     for _, attribute in sorted(vars(module).items()):
-        for leaf in nest.leaves_by_key(attribute):
-            if isinstance(leaf, Variable | Module) and id(leaf) not in seen:
+        for leaf in _leaves(attribute):
+            if isinstance(leaf, Variable | ForeignVariable | Module) and id(leaf) not in seen:
                 seen.add(id(leaf))
                 yield leaf
                 if isinstance(leaf, Module):

@@ -105,8 +105,8 @@ class Checkpoint(Trackable):
         7
     """
 
-    def __init__(self, root: Trackable | None = None, **kwargs: Holder) -> None:
-        if root is not None and not isinstance(root, Trackable):
+    def __init__(self, root: object_graph.Owner | None = None, **kwargs: Holder) -> None:
+        if root is not None and not isinstance(root, object_graph.Owner):
             raise ValueError(f"root must be a module or a checkpoint, not {type(root).__name__}")
         for name, value in kwargs.items():
             if not object_graph.is_holder(value):
@@ -139,7 +139,8 @@ class Checkpoint(Trackable):
         _check_call(options)
         root = vars(self).get("root")
         own = {name: value for name, value in vars(self).items() if name != "root"}
-        graph = object_graph.describe({**({} if root is None else vars(root)), **own}, root)
+        inherited = {} if root is None else object_graph.attributes(root)
+        graph = object_graph.describe({**inherited, **own}, root)
         arrays = {path: x.read_value().__array__() for path, x in graph.variables.items()}
         metadata = object_graph.encode_edges(graph.edges) | object_graph.encode_ties(graph.ties)
         storage.write(os.fspath(file_prefix) + _SUFFIX, arrays, metadata)

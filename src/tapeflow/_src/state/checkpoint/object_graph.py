@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from tapeflow._src.state.foreign import ForeignModule, ForeignVariable, own, saved_attributes
 from tapeflow._src.state.tracking import SlotOwner, Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
@@ -11,7 +12,8 @@ from tapeflow._src.util import nest
 # From the path of each holder of variables to its members: the name of each, and its path.
 Edges = dict[str, dict[str, str]]
 
-Holder: TypeAlias = Variable | Trackable | Mapping[Any, Any] | list[Any] | tuple[Any, ...]
+Owner: TypeAlias = Trackable | ForeignModule  # It holds variables in its attributes.
+Holder: TypeAlias = Variable | Owner | Mapping[Any, Any] | list[Any] | tuple[Any, ...]
 _COMMON_HOLDERS = Variable | Trackable | Mapping | list | tuple
 _EDGES_KEY, _TIES_KEY = "tapeflow.objects", "tapeflow.slots"
 
@@ -35,21 +37,26 @@ class ObjectGraph(NamedTuple):
 
 def is_holder(value: object) -> bool:
     """Whether a value is a variable, or may hold one."""
-    return isinstance(value, _COMMON_HOLDERS) or nest.children(value) is not None
+    is_known = isinstance(value, _COMMON_HOLDERS | ForeignVariable | ForeignModule)
+    return is_known or nest.children(value) is not None
+
+
+def attributes(owner: Owner) -> Mapping[str, Any]:
+    return vars(owner) if isinstance(owner, Trackable) else saved_attributes(owner)
 
 
 def members(holder: Holder) -> list[tuple[Any, Holder]]:
     """The key and value of each member that is a variable or may hold one."""
     items: Iterable[tuple[Any, Any]]
-    if isinstance(holder, Trackable):
-        items = sorted(vars(holder).items())
+    if isinstance(holder, Owner):
+        items = sorted(attributes(holder).items())
     elif isinstance(holder, Mapping):
         items = holder.items()
     elif isinstance(holder, list | tuple):
         items = enumerate(holder)
     else:
         items = (nest.children(holder) or {}).items()
-    return [(key, value) for key, value in items if is_holder(value)]
+    return [(key, own(value)) for key, value in items if is_holder(own(value))]
 
 
 def parents_of(edges: Edges) -> dict[str, list[tuple[str, str]]]:

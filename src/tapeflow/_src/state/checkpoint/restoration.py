@@ -11,11 +11,12 @@ import numpy as np
 
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state import tracking
+from tapeflow._src.state import foreign, tracking
 from tapeflow._src.state.checkpoint import stand_ins
 from tapeflow._src.state.checkpoint.object_graph import (
     Edges,
     Holder,
+    Owner,
     Tie,
     Ties,
     is_holder,
@@ -81,13 +82,15 @@ class Restoration:
             waiting = (self._waiting | affected) - finished
             self._warn_of_unwatched(places, waiting)
         self._waiting = waiting
-        substitutes = self._wait_for_the_rest([(x, at) for x, at in places if at in self._edges])
+        holders = self._outside_foreign([(x, at) for x, at in places if at in self._edges])
+        substitutes = self._wait_for_the_rest(holders)
         self._release(finished)
         return [stand_ins.substituted(x, lambda y: substitutes.get(id(y), y)) for x, _ in roots]
 
     def _places(self, roots: Places) -> Places:
         """Each object that was saved, but for slots. Parents come first."""
-        places, seen = list(roots), {id(root) for root, _ in roots}
+        places: Places = [(foreign.own(root), at) for root, at in roots]
+        seen = {id(root) for root, _ in places}
         for holder, at in places:
             for key, value in members(holder):
                 child = self._edges.get(at, {}).get(str(key))
@@ -219,6 +222,25 @@ class Restoration:
 
     # Waiting for what is made later
 
+    def _outside_foreign(self, places: Places) -> Places:
+        """The places that can be watched. A foreign module is searched again instead."""
+        inside: set[int] = set()
+        outside = []
+        for holder, at in places:
+            is_foreign = isinstance(holder, foreign.ForeignModule)
+            if isinstance(holder, Trackable) or not (is_foreign or id(holder) in inside):
+                outside.append((holder, at))
+                continue
+            if isinstance(holder, foreign.ForeignModule):
+                waits = at in self._waiting and id(holder) not in inside
+                search = functools.partial(self._search_again, at)
+                foreign.search_later(holder, search if waits else None)
+            inside.update(id(x) for key, x in members(holder) if str(key) in self._edges[at])
+        return outside
+
+    def _search_again(self, at: str, module: foreign.ForeignModule) -> None:
+        self.apply([(module, at)])
+
     def _wait_for_the_rest(self, places: Places) -> dict[int, Any]:
         """Watches the holders that lack a variable. Returns the substitutes of containers."""
         substitutes: dict[int, Any] = {}
@@ -246,9 +268,9 @@ class Restoration:
     def _warn_of_unwatched(self, places: Places, waiting: set[str]) -> None:
         """A read-only mapping or an attrs object can neither be watched nor take a stand-in."""
         for holder, at in places:
-            if at not in waiting or isinstance(holder, (Trackable, Variable, tuple, *_CONTAINERS)):
+            if at not in waiting or isinstance(holder, (Owner, Variable, tuple, *_CONTAINERS)):
                 continue
-            watched = {str(key) for key, x in members(holder) if isinstance(x, Trackable)}
+            watched = {str(key) for key, x in members(holder) if isinstance(x, Owner)}
             children = self._edges.get(at, {})
             if any(child in waiting and name not in watched for name, child in children.items()):
                 warnings.warn(
