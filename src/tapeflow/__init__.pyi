@@ -223,6 +223,10 @@ from tapeflow._src.transforms.recompute import recompute_grad as recompute_grad
 from tapeflow._src.transforms.tape import GradientTape as GradientTape
 from tapeflow._src.transforms.tape import UnconnectedGradients as UnconnectedGradients
 from tapeflow._src.transforms.vectorized import vectorized_map as vectorized_map
+from tapeflow import initializers as initializers
+from tapeflow import keras as keras
+from tapeflow import losses as losses
+from tapeflow import metrics as metrics
 
 __version__: str
 

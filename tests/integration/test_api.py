@@ -78,7 +78,8 @@ def test_dir_lists_the_public_names_and_namespaces_only():
 
 def test_each_module_at_the_top_is_a_namespace():
     modules = {module.name for module in pkgutil.iter_modules(tf.__path__)}
-    assert modules == {"_src", *namespaces.children("tapeflow")}
+    keras = (namespace.removeprefix("tapeflow.") for namespace in table.KERAS_MODULES)
+    assert modules == {"_src", *namespaces.children("tapeflow"), *keras}
 
 
 @pytest.mark.parametrize("namespace", table.PICKLED)
@@ -88,9 +89,7 @@ def test_what_pickles_hold_has_a_public_path(namespace):
         assert (value.__module__, value.__qualname__) == (namespace, export.name)
 
 
-@pytest.mark.parametrize(
-    "name", ["data", "keras", "sparse", "linalg.LinearOperator", "nn.ctc_loss"]
-)
+@pytest.mark.parametrize("name", ["data", "sparse", "linalg.LinearOperator", "nn.ctc_loss"])
 def test_a_name_that_is_left_out_points_to_the_manual(name):
     with pytest.raises(AttributeError, match="leaves out.*docs/differences.md"):
         op_table.resolve(tf, name)

@@ -23,8 +23,12 @@ DELAYED = {
         "transforms.singular.alarms",
     ],
 }
-# The table of public names imports by name, and so does the table for old pickles.
-IMPORT_BY_NAME = {"_src/exports/namespaces.py", "_src/exports/old_pickles.py"}
+# The table of public names imports by name, and so do those for old pickles and for Keras.
+IMPORT_BY_NAME = {
+    "_src/exports/keras_namespaces.py",
+    "_src/exports/namespaces.py",
+    "_src/exports/old_pickles.py",
+}
 IMPORTING_CALLS = ("import_module", "resolve_name", "__import__")
 
 

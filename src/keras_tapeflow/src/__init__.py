@@ -8,7 +8,7 @@ from keras_tapeflow.src.distribution_lib import device_scope
 from keras_tapeflow.src.symbolic import compute_output_spec
 from keras_tapeflow.src.variable import Variable
 
-IS_THREAD_SAFE = True
+IS_THREAD_SAFE = False  # Keras would run callbacks on a thread, which costs more than a small step.
 SUPPORTS_COMPLEX_DTYPES = True
 SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False

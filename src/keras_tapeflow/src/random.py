@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from keras.src.random.seed_generator import SeedGenerator, draw_seed
+from keras.src.random.seed_generator import SeedGenerator as SeedGenerator
+from keras.src.random.seed_generator import draw_seed
+from keras.src.random.seed_generator import make_default_seed as make_default_seed
 
 import tapeflow as tf
 from keras_tapeflow.src import tensors

@@ -106,7 +106,7 @@ def rnn(
 
 
 def _cell_loop(
-    step: Step,
+    step: Callable[[list[tf.Tensor], tf.Tensor], tuple[list[tf.Tensor], tf.Tensor]],
     projected: tf.Tensor,
     states: list[tf.Tensor],
     return_sequences: bool,
@@ -115,65 +115,19 @@ def _cell_loop(
     """Runs a cell whose output is its first state, on inputs that have time as their first axis."""
     ordered = tf.reverse(projected, [0]) if go_backwards else projected
     last, outputs = scan(step, states, ordered)
-    first = tree.flatten(last)[0]
+    first = last[0]
     return first, _swap_batch_and_time(outputs) if return_sequences else first[:, None], last
 
 
-def _affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+def _affine(x: tf.Tensor, kernel: tf.Tensor, bias: TensorLike | None) -> tf.Tensor:
     product = tf.tensordot(x, kernel, 1)
-    return product if bias is None else product + bias
+    return product if bias is None else product + convert_to_tensor(bias, x.dtype)
 
 
-def _operands(
-    mask: TensorLike | None, unroll: bool, inputs: TensorLike, *others: TensorLike | None
-) -> list[tf.Tensor | None]:
-    """Tensors of one dtype, or the error that makes Keras call `rnn` instead."""
-    if mask is not None or unroll:
-        raise NotImplementedError
-    x = convert_to_tensor(inputs)
-    return [x, *(None if y is None else convert_to_tensor(y, x.dtype) for y in others)]
-
-
-def _lstm(
-    operands: list[tf.Tensor],
-    activation: Activation,
-    gate: Activation,
-    return_sequences: bool,
-    go_backwards: bool,
-) -> Results:
-    inputs, h, c, kernel, recurrent_kernel, bias = operands
-
-    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        h, c = states
-        write, forget, candidate, read = tf.split(projected + h @ recurrent_kernel, 4, -1)
-        c = gate(forget) * c + gate(write) * activation(candidate)
-        h = gate(read) * activation(c)
-        return [h, c], h
-
-    projected = _affine(_swap_batch_and_time(inputs), kernel, bias)
-    return _cell_loop(step, projected, [h, c], return_sequences, go_backwards)
-
-
-def _gru(
-    operands: list[tf.Tensor],
-    activation: Activation,
-    gate: Activation,
-    return_sequences: bool,
-    go_backwards: bool,
-) -> Results:
-    inputs, h, kernel, recurrent_kernel, biases = operands
-    bias, recurrent_bias = (None, None) if biases is None else tf.unstack(biases)
-
-    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        (h,) = states
-        x_keep, x_reset, x_new = tf.split(projected, 3, -1)
-        h_keep, h_reset, h_new = tf.split(_affine(h, recurrent_kernel, recurrent_bias), 3, -1)
-        keep = gate(x_keep + h_keep)
-        h = keep * h + (1 - keep) * activation(x_new + gate(x_reset + h_reset) * h_new)
-        return [h], h
-
-    projected = _affine(_swap_batch_and_time(inputs), kernel, bias)
-    return _cell_loop(step, projected, [h], return_sequences, go_backwards)
+def _operands(kernel: TensorLike, *others: TensorLike) -> list[tf.Tensor]:
+    """Tensors of the dtype in which the layer computes. Its inputs may be integers."""
+    w = convert_to_tensor(kernel)
+    return [w, *(convert_to_tensor(x, w.dtype) for x in others)]
 
 
 def lstm(
@@ -190,10 +144,20 @@ def lstm(
     go_backwards: bool = False,
     unroll: bool = False,
 ) -> Results:
-    operands = _operands(
-        mask, unroll, inputs, initial_state_h, initial_state_c, kernel, recurrent_kernel, bias
-    )
-    return _lstm(operands, activation, recurrent_activation, return_sequences, go_backwards)
+    if mask is not None or unroll:
+        raise NotImplementedError  # Keras then calls `rnn`.
+    w, u, x, *start = _operands(kernel, recurrent_kernel, inputs, initial_state_h, initial_state_c)
+    gate = recurrent_activation
+
+    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        h, c = states
+        write, forget, candidate, read = tf.split(projected + h @ u, 4, -1)
+        c = gate(forget) * c + gate(write) * activation(candidate)
+        h = gate(read) * activation(c)
+        return [h, c], h
+
+    projected = _affine(_swap_batch_and_time(x), w, bias)
+    return _cell_loop(step, projected, start, return_sequences, go_backwards)
 
 
 def gru(
@@ -210,10 +174,22 @@ def gru(
     unroll: bool = False,
     reset_after: bool = True,
 ) -> Results:
-    if not reset_after:
+    if mask is not None or unroll or not reset_after:
         raise NotImplementedError
-    operands = _operands(mask, unroll, inputs, initial_state, kernel, recurrent_kernel, bias)
-    return _gru(operands, activation, recurrent_activation, return_sequences, go_backwards)
+    w, u, x, *start = _operands(kernel, recurrent_kernel, inputs, initial_state)
+    x_bias, h_bias = (None, None) if bias is None else tf.unstack(convert_to_tensor(bias))
+    gate = recurrent_activation
+
+    def step(states: list[tf.Tensor], projected: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        (h,) = states
+        x_keep, x_reset, x_new = tf.split(projected, 3, -1)
+        h_keep, h_reset, h_new = tf.split(_affine(h, u, h_bias), 3, -1)
+        keep = gate(x_keep + h_keep)
+        h = keep * h + (1 - keep) * activation(x_new + gate(x_reset + h_reset) * h_new)
+        return [h], h
+
+    projected = _affine(_swap_batch_and_time(x), w, x_bias)
+    return _cell_loop(step, projected, start, return_sequences, go_backwards)
 
 
 def _one_direction_at_a_time(*args: object, **kwargs: object) -> NoReturn:

@@ -52,6 +52,8 @@ def _holds_tensor(x: object) -> bool:
 
 
 def convert_to_numpy(x: TensorLike) -> np.ndarray:
+    if type(x) is tf.Tensor:
+        return np.array(x)
     return np.array(convert_to_tensor(x) if is_tensor(x) else x)
 
 

@@ -22,6 +22,13 @@ def _tensors(values: object) -> list[tf.Tensor | None]:
     return [None if x is None else convert_to_tensor(x) for x in tree.flatten(values)]
 
 
+def _loop_variables(values: object) -> list[tf.Tensor | int | None]:
+    """An int stays one, so that it takes the dtype of the tensors that it meets."""
+    return [
+        x if x is None or type(x) is int else convert_to_tensor(x) for x in tree.flatten(values)
+    ]
+
+
 def cond(pred: TensorLike, true_fn: Callable[[], Result], false_fn: Callable[[], Result]) -> Result:
     known = tf.get_static_value(convert_to_tensor(pred)) if is_tensor(pred) else pred
     if known is None:
@@ -50,8 +57,8 @@ def while_loop(
     state = tuple(loop_vars) if isinstance(loop_vars, tuple | list) else (loop_vars,)
     last = tf.while_loop(
         lambda *leaves: cond(*tree.pack_sequence_as(state, leaves)),
-        lambda *leaves: _tensors(body(*tree.pack_sequence_as(state, leaves))),
-        _tensors(state),
+        lambda *leaves: _loop_variables(body(*tree.pack_sequence_as(state, leaves))),
+        _loop_variables(state),
         maximum_iterations=maximum_iterations,
     )
     result = tree.pack_sequence_as(state, last)
@@ -64,33 +71,36 @@ def fori_loop(
     body_fun: Callable[[tf.Tensor, State], State],
     init_val: State,
 ) -> State:
-    first, end = tf.unstack(convert_to_tensor([lower, upper]))
+    first = lower if type(lower) is type(upper) is int else convert_to_tensor([lower, upper])[0]
 
     def step(index: tf.Tensor, value: State) -> tuple[tf.Tensor, State]:
         return index + 1, body_fun(index, value)
 
-    return while_loop(lambda index, _: index < end, step, (first, init_val))[1]
+    return while_loop(lambda index, _: index < upper, step, (first, init_val))[1]
 
 
 def scan(
-    f: Callable[..., tuple[State, object]],
+    f: Callable[..., tuple[State, Result]],
     init: State,
     xs: Nest[TensorLike] | None = None,
     length: int | None = None,
     reverse: bool = False,
     unroll: bool | int = 1,
-) -> tuple[State, Nest[tf.Tensor]]:
+) -> tuple[State, Result]:
     """`unroll` is a hint to a compiler, which ours does not need."""
     if not callable(f):
         raise TypeError(f"`f` should be a callable, not {f!r}")
     if not isinstance(unroll, bool) and not (isinstance(unroll, int) and unroll > 0):
         raise ValueError(f"`unroll` must be an positive integer or boolean, not {unroll!r}")
-    if xs is None and length is None:
+    if xs is not None:
+        stacks = [convert_to_tensor(x) for x in tree.flatten(xs)]
+    elif length is not None:
+        stacks = [tf.range(length)]
+    else:
         raise ValueError("Got no `xs` to scan over and `length` not provided.")
-    stacks = [tf.range(length)] if xs is None else [convert_to_tensor(x) for x in tree.flatten(xs)]
     if length is not None and stacks[0].shape[0] not in (None, length):
         raise ValueError(f"`length` is {length}, but `xs` has {stacks[0].shape[0]} items")
-    rows = []
+    rows: list[Result] = []
 
     def step(carry: list[tf.Tensor | None], slices: list[tf.Tensor]) -> tuple[list, list]:
         element = None if xs is None else tree.pack_sequence_as(xs, slices)
@@ -102,7 +112,7 @@ def scan(
     return tree.pack_sequence_as(init, last), tree.pack_sequence_as(rows[0], stacked)
 
 
-def map(f: Callable[..., object], xs: Nest[TensorLike]) -> Nest[tf.Tensor]:
+def map(f: Callable[..., Result], xs: Nest[TensorLike]) -> Result:
     return scan(lambda nothing, x: (nothing, f(x)), (), xs)[1]
 
 

@@ -17,7 +17,9 @@ def stop_gradient(variable: TensorLike) -> tf.Tensor:
     return tf.stop_gradient(convert_to_tensor(variable))
 
 
-def custom_gradient(fun: Callable[..., object]) -> Callable[..., object]:
+def custom_gradient(
+    fun: Callable[..., tuple[Result, Callable[..., Nest[TensorLike | None]]]],
+) -> Callable[..., Result]:
     return tf.custom_gradient(fun)
 
 

@@ -1,6 +1,6 @@
 """Reading and replacing parts of a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tapeflow as tf
 from keras_tapeflow.src import tensors
@@ -29,7 +29,7 @@ def _scatter_mul(x: tf.Tensor, indices: tf.Tensor, updates: tf.Tensor) -> tf.Ten
     return x * tf.reshape(tf.math.unsorted_segment_prod(updates, numbers, count), sizes)
 
 
-_SCATTERS = {
+_SCATTERS: dict[str | None, Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]] = {
     None: tf.tensor_scatter_nd_update,
     "add": tf.tensor_scatter_nd_add,
     "max": tf.tensor_scatter_nd_max,

@@ -2,7 +2,6 @@
 
 _LEFT_OUT = {
     "input pipelines and files": "data io queue",
-    "Keras": "keras initializers losses metrics",
     "sparse, ragged and quantized tensors": (
         "sparse SparseTensor SparseTensorSpec ragged RaggedTensor RaggedTensorSpec sets "
         "quantization qint8 qint16 qint32 quint8 quint16"

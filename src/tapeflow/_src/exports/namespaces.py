@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapeflow._src.exports.absent import absent
-from tapeflow._src.exports.table import EXPORTS, PICKLED, PLAIN_MODULES, Table
+from tapeflow._src.exports.table import EXPORTS, KERAS_MODULES, PICKLED, PLAIN_MODULES, Table
 
 NAMESPACES = (*EXPORTS, *PLAIN_MODULES)
 
@@ -57,7 +57,7 @@ def fill(namespace: str, lazy: bool = True) -> None:
     inner, public = children(namespace), public_names(namespace)
 
     def load(name: str) -> object:
-        if name in inner:
+        if name in inner or f"{namespace}.{name}" in KERAS_MODULES:
             return importlib.import_module(f"{namespace}.{name}")
         if name not in entries:
             raise absent(namespace, name)

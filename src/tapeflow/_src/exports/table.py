@@ -316,6 +316,15 @@ PLAIN_MODULES = (
     "tapeflow.optimizers",
 )
 
+# These stand for modules of Keras, the ones that TensorFlow hands on. Keras may not be installed,
+# so they are left out of `dir`, and tools that walk a module do not import it.
+KERAS_MODULES = {
+    "tapeflow.initializers": "keras.initializers",
+    "tapeflow.keras": "keras._tf_keras.keras",
+    "tapeflow.losses": "keras._tf_keras.keras.losses",
+    "tapeflow.metrics": "keras._tf_keras.keras.metrics",
+}
+
 # What pickles hold besides the names above. These get a lasting path in a public namespace, so that
 # a pickle never depends on where a file is, but are left out of `__all__`, `dir` and the reference.
 PICKLED: Table = {

@@ -9,6 +9,9 @@ from collections.abc import Mapping
 
 from tapeflow._src._native import Dispatcher
 
+# These are written to be traced as they are, and converting them takes seconds for a large model.
+_KERAS = frozenset({"keras", "keras_hub", "keras_tapeflow"})
+
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
@@ -17,7 +20,9 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_library(file: str, namespace: Mapping[str, object]) -> bool:
-    """Whether code was installed, and its module makes no use of tapeflow."""
+    """Whether code is Keras's, or was installed and its module makes no use of tapeflow."""
+    if str(namespace.get("__name__")).partition(".")[0] in _KERAS:
+        return True
     if not file.startswith(_library_folders()) and "site-packages" not in file:
         return False
     kinds = types.ModuleType, types.FunctionType, Dispatcher, type

@@ -1,0 +1,87 @@
+"""Reading what `fit`, `evaluate` and `predict` are given, a batch of tensors at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse
+from keras.src import tree
+from keras.src.trainers.data_adapters import data_adapter_utils, raise_unsupported_arg
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+from keras.src.trainers.epoch_iterator import EpochIterator
+
+import tapeflow as tf
+from keras_tapeflow.src.aliases import Nest, TensorLike
+from keras_tapeflow.src.tensors import convert_to_tensor
+
+Arrays: TypeAlias = Nest[TensorLike | None]
+Batch: TypeAlias = Nest[tf.Tensor | None]
+
+
+def as_tensors(batch: Arrays) -> Batch:
+    return tree.map_structure(_as_tensor, batch, none_is_leaf=False)
+
+
+def _as_tensor(x: TensorLike) -> TensorLike:
+    if type(x) is np.ndarray:
+        return tf.convert_to_tensor(x)
+    if isinstance(x, scipy.sparse.sparray | scipy.sparse.spmatrix):
+        return tf.convert_to_tensor(x.toarray())
+    return x if tf.is_tensor(x) else convert_to_tensor(x)
+
+
+def weighted_by_class(batch: Arrays, class_weight: Mapping[int, float]) -> Arrays:
+    """The batch, with the weight of each example's class as its sample weight."""
+    x, y, sample_weight = data_adapter_utils.unpack_x_y_sample_weight(batch)
+    if sample_weight is not None:
+        raise ValueError(
+            "Arguments `sample_weight` and `class_weight` cannot be specified at the same time."
+        )
+    if tree.is_nested(y):
+        raise ValueError("`class_weight` is only supported for Models with a single output.")
+    return x, y, data_adapter_utils.class_weight_to_sample_weights(y, class_weight)
+
+
+class _DatasetAdapter(DataAdapter):
+    """Shows Keras a `tf.data.Dataset` of ours, which it does not know."""
+
+    def __init__(
+        self, dataset: "tf.data.Dataset", class_weight: Mapping[int, float] | None
+    ) -> None:
+        self._dataset, self._class_weight = dataset, class_weight
+
+    def get_numpy_iterator(self) -> Iterator[Arrays]:
+        for batch in self._dataset:
+            yield weighted_by_class(batch, self._class_weight) if self._class_weight else batch
+
+    @property
+    def num_batches(self) -> int | None:
+        count = int(self._dataset.cardinality())
+        return None if count < 0 else count
+
+
+class Epochs(EpochIterator):
+    """A pass over it is an epoch. It gives the first step, last step and batches of executions."""
+
+    def __init__(
+        self,
+        x: object,
+        y: Arrays = None,
+        sample_weight: Arrays = None,
+        class_weight: Mapping[int, float] | None = None,
+        **options: object,
+    ) -> None:
+        if isinstance(x, tf.data.Dataset):
+            if y is not None:
+                raise_unsupported_arg("y", "the targets", "tf.data.Dataset")
+            if sample_weight is not None:
+                raise_unsupported_arg("sample_weight", "the sample weights", "tf.data.Dataset")
+            x = _DatasetAdapter(x, class_weight)
+        else:
+            # Keras slices arrays well, and would index a tensor by a Python list.
+            x, y, sample_weight = tree.map_structure(_as_array, (x, y, sample_weight))
+        super().__init__(x, y, sample_weight, class_weight=class_weight, **options)
+
+
+def _as_array(x: object) -> object:
+    return np.asarray(x) if isinstance(x, tf.Tensor | tf.Variable) else x

@@ -1,0 +1,5 @@
+"""Keras's metrics."""
+
+from tapeflow._src.exports import keras_namespaces as _keras_namespaces
+
+_keras_namespaces.replace(__name__)

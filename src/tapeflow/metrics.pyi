@@ -1,0 +1,8 @@
+# Written by `make stubs` from _src/exports/table.py. Do not edit.
+# ruff: noqa
+# fmt: off
+
+from typing import Any
+from keras._tf_keras.keras.metrics import *
+
+def __getattr__(name: str) -> Any: ...
