@@ -32,7 +32,7 @@ from tapeflow._src.dispatch.scopes import executing_eagerly as executing_eagerly
 from tapeflow._src.dispatch.scopes import init_scope as init_scope
 from tapeflow._src.dispatch.scopes import inside_function as inside_function
 from tapeflow._src.exports.table import newaxis as newaxis
-from tapeflow._src.graph_mode.graph import Graph as Graph
+from tapeflow._src.graph_mode.graph import OperationGraph as Graph
 from tapeflow._src.graph_mode.operation import Operation as Operation
 from tapeflow._src.graph_mode.ops import control_dependencies as control_dependencies
 from tapeflow._src.graph_mode.ops import group as group

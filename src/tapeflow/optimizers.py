@@ -149,10 +149,14 @@ class Optimizer(tf.Module, SlotOwner):
     def _new_slots(self, variable: Variable) -> Slots:
         return {name: self._slot(variable, name) for name in self._slot_names}
 
+    def _slot_dtype(self, dtype: tf.DType) -> tf.DType:
+        return dtype
+
     def _slot(self, variable: Variable, name: str) -> Variable:
+        dtype = self._slot_dtype(variable.dtype)
         with tf.init_scope(), self.name_scope:
             path = f"{variable.name.removesuffix(':0')}/{name}"
-            return tf.Variable(lambda: tf.zeros(variable.shape, variable.dtype), False, name=path)
+            return tf.Variable(lambda: tf.zeros(variable.shape, dtype), False, name=path)
 
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[TensorLike | IndexedSlices | None, Variable]]
@@ -350,6 +354,10 @@ class SGD(Optimizer):
             variable.assign(_descend(variable, g, rate))
 
 
+def _at_least_float32(dtype: tf.DType) -> tf.DType:
+    return tf.float32 if dtype in (tf.float16, tf.bfloat16) else dtype
+
+
 @op("x", "g", "*moments", "rate", "step", "*settings")
 def _adam(
     x: TensorLike,
@@ -360,7 +368,8 @@ def _adam(
     settings: Sequence[TensorLike],
 ) -> tuple[Tensor, ...]:
     """The new value and moments: the mean, the mean square and, for AMSGrad, its peak."""
-    x, g, m, v, *peak = to_tensors(x, g, *moments)
+    before = [*to_tensors(x, g), *to_tensors(*moments)]
+    x, g, m, v, *peak = (tf.cast(value, _at_least_float32(value.dtype)) for value in before)
     # The corrections are differences of numbers near 1, which float32 would ruin.
     beta_1, beta_2, epsilon = to_tensors(*settings, dtype=tf.float64)
     step, rate = tf.cast(step, tf.float64), tf.cast(rate, tf.float64)
@@ -377,11 +386,15 @@ def _adam(
     m, v = m + (g - m) * gain_1, v + (square - v) * gain_2
     squares = [v, *(tf.maximum(highest, v) for highest in peak)]
     root = tf.cast(tf.sqrt(squares[-1]) + epsilon, x.dtype)
-    return x - size * m / root, m, *(tf.cast(moment, x.dtype) for moment in squares)
+    # In a pickle of the first release, the slots of a 16-bit variable have its dtype.
+    kept = [tf.cast(moment, before[-1].dtype) for moment in (m, *squares)]
+    return tf.cast(x - size * m / root, before[0].dtype), *kept
 
 
 class Adam(Optimizer):
     """Steps by a moving mean of the gradient, over the root of its moving mean square.
+
+    For a 16-bit variable these are kept in float32, since they would underflow or stop changing.
 
     Args:
         learning_rate: A number, which may be assigned later, a variable, or a function of the
@@ -416,6 +429,9 @@ class Adam(Optimizer):
         self.epsilon = epsilon
         self._slot_names = ("m", "v", "peak") if amsgrad else ("m", "v")
         super().__init__(learning_rate, **kwargs)
+
+    def _slot_dtype(self, dtype: tf.DType) -> tf.DType:
+        return _at_least_float32(dtype)
 
     def _update(
         self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor

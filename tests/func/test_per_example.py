@@ -1,6 +1,7 @@
 """Statistics of per-example gradients on hard values, and what clipping guarantees."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -176,3 +177,20 @@ def test_statistics_have_derivatives_and_can_be_mapped(statistic):
     curvature = tf.reduce_sum(func.grad(slope)(x) * direction)
     assert_allclose(curvature, (slope(x + step) - slope(x - step)) / 2e-6, rtol=1e-5)
     assert_allclose(func.vmap(f)(np.stack([x, direction])), [f(x), f(direction)])
+
+
+def test_a_norm_beyond_float16_warns():
+    def norms(value):
+        w, x = tf.ones([4], tf.float16), tf.fill([1, 4], np.float16(value))
+        return tf.func.per_example_norms(lambda w, x: tf.reduce_sum(w * x), w, x).numpy().tolist()
+
+    with warnings.catch_warnings(action="error"):
+        assert norms(16384) == [32768]
+    with pytest.warns(RuntimeWarning, match="too large for the dtype"):
+        assert norms(40000) == [np.inf]
+
+
+def test_the_variance_of_complex_gradients():
+    x = np.random.default_rng(0).normal(size=(5, 3, 2)) @ [1, 1j]
+    found = tf.func.per_example_variance(lambda w, x: tf.math.real(tf.reduce_sum(w * x)), x[0], x)
+    np.testing.assert_allclose(found, x.conj().var(0), strict=True)

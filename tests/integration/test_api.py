@@ -82,6 +82,13 @@ def test_each_module_at_the_top_is_a_namespace():
     assert modules == {"_src", *namespaces.children("tapeflow"), *keras}
 
 
+def test_no_stage_is_an_attribute():
+    for module in pkgutil.iter_modules(tf._src.__path__):
+        stage = importlib.import_module(f"tapeflow._src.{module.name}")
+        assert getattr(tf, module.name, None) is not stage
+    assert "_src" not in tf.__all__ and tf.Graph.__name__ == "Graph"
+
+
 @pytest.mark.parametrize("namespace", table.PICKLED)
 def test_what_pickles_hold_has_a_public_path(namespace):
     for export in namespaces.exports(namespace, table.PICKLED):

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -219,3 +220,11 @@ def test_random_initializers_repeat_only_with_a_seed(kind, law):
     np.testing.assert_array_equal(fixed([3]), kind.from_config(fixed.get_config())([3]))
     for initializer in (fresh, fixed):
         assert stats.kstest(initializer([MANY]), law.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("draw", [tf.random.normal, tf.random.truncated_normal, tf.random.uniform])
+def test_draws_that_broadcasting_repeats_warn(draw):
+    with pytest.warns(RuntimeWarning, match="share one draw"):
+        assert len(set(draw([1], tf.zeros([7]), 1.0).numpy())) == 1  # As in TensorFlow.
+    with warnings.catch_warnings(action="error"):
+        assert len(set(draw([7], tf.zeros([7]), 1.0).numpy())) == 7

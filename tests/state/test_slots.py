@@ -197,3 +197,19 @@ def test_a_copied_layer_lists_its_weights_in_the_same_order(clone):
     _, twin = clone(clone((optimizer, model)))
     for ours, theirs in zip(twin.get_weights(), model.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_adam_moves_a_16_bit_variable_as_it_does_a_wider_one(dtype):
+    x, optimizer = tf.Variable(tf.zeros([3], dtype)), tf.optimizers.Adam(0.125, epsilon=1e-12)
+    for _ in range(4):
+        optimizer.apply_gradients([(tf.constant([1e-4, -1, 1000], dtype), x)])
+    assert tf.cast(x, tf.float32).numpy().tolist() == [-0.5, 0.5, -0.5]
+
+
+def test_the_float16_moments_of_the_first_release_are_widened():
+    x, optimizer = tf.Variable(tf.zeros([2], tf.float16)), tf.optimizers.Adam()
+    optimizer.build([x])
+    path = Path(__file__).parent / "fixtures" / "adam_float16"
+    tf.train.Checkpoint(x=x, optimizer=optimizer).read(str(path)).assert_consumed()
+    np.testing.assert_allclose(optimizer.slots[0]["m"], np.float32([0.1, 0.2]), 1e-3, strict=True)

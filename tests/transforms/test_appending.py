@@ -236,14 +236,13 @@ def assign_last(rows):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda rows: rows,
         lambda rows: rows.pop(),
         lambda rows: [2 * row for row in rows],
-        lambda rows: list(zip(rows, rows, strict=True)),
+        lambda rows: zip(rows, iter([1]), strict=False),
         assign_last,
         lambda rows: rows == [],
     ],
-    ids=["return", "pop", "comprehension", "zip", "assign", "compare"],
+    ids=["pop", "comprehension", "zip", "assign", "compare"],
 )
 def test_what_needs_a_known_length_says_so(use):
     @tf.function
@@ -308,6 +307,42 @@ def test_a_list_that_another_function_made(program, mode):
     pairs = zip(mode(with_gradient(program))(x), with_gradient(program)(x), strict=True)
     for found, expected in pairs:
         assert_allclose(found, expected, rtol=1e-10, strict=True)
+
+
+def test_a_list_of_unknown_length_may_be_returned():
+    def records(x):
+        found = [{"rows": x[:1]}]
+        for i in tf.range(tf.shape(x)[0]):
+            if x[i, 0] > 0:
+                found.append({"rows": x[: i + 1] ** 2})
+        return [*found, {"rows": x}]
+
+    traced = tf.function(records)
+    nested = tf.function(lambda x: traced(x)[-2]["rows"])
+    for x in map(tf.constant, (X, -abs(X))):
+        slopes = []
+        for function in (traced, records):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                found = function(x)
+            assert type(found) is list and len(found) == 2 + sum(x.numpy()[:, 0] > 0)
+            slopes.append([*tf.nest.flatten(found), tape.gradient(found, x)])
+        for actual, expected in zip(*slopes, strict=True):
+            assert_allclose(actual, expected, strict=True)
+        assert_allclose(nested(x), found[-2]["rows"], strict=True)
+
+
+def test_lists_of_unknown_length_may_be_zipped_and_enumerated():
+    def run(x, strict=False):
+        rows, total = positive_rows(x), x[0]
+        for i, (weight, row, other) in enumerate(zip(x, rows, rows[::-1], strict=strict), 1):
+            total += tf.cast(i, x.dtype) * weight * row - other
+        return total
+
+    x = tf.constant(X)
+    assert_allclose(tf.function(run)(x), run(x))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="lengths .* differ"):
+        tf.function(run)(x, strict=True)
 
 
 class History:

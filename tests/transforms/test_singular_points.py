@@ -214,6 +214,24 @@ def test_an_examination_repeats_no_effect(capsys):
     assert calls == [1] and capsys.readouterr().err.count("once") == 1
 
 
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_a_weight_that_a_trace_computes_is_a_mask_unless_it_follows_the_point(mode):
+    def slope(weights, point):
+        def total(p):
+            squares = (p[:, None] - p) ** 2
+            return tf.reduce_sum(tf.sqrt(squares) * weights(squares))
+
+        if mode == "forward":
+            return tf.function(lambda p: tf.func.jvp(total, (p,), (f64([1, 0]),))[1])(f64(point))
+        return tf.function(tf.func.grad(total))(f64(point))[0]
+
+    with caught() as found:
+        assert slope(lambda _: 1 - tf.eye(2, dtype=tf.float64), [1, 3]) == -2
+    assert not found
+    with pytest.warns(RuntimeWarning, match="singular point"):
+        slope(tf.sqrt, [1, 1])
+
+
 def test_xla_warns_too():
     pytest.importorskip("jaxlib")
     with pytest.warns(RuntimeWarning, match="singular point"), tf.device("XLA_CPU:0"):

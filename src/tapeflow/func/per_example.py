@@ -7,6 +7,7 @@ loss of one slice of `batch`, which is a nest of arrays with one first size.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.protocols import RandomStream
-from tapeflow._src.ir.trace import active_trace
+from tapeflow._src.ir.trace import active_trace, user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import (
     absolute,
@@ -39,6 +40,7 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import cast, select, stop_gradient
 from tapeflow._src.primitives.layout import concat, insert_axes
+from tapeflow._src.primitives.numerics import AlarmParams, alarm
 from tapeflow._src.primitives.statistics import norm, variance
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.state.variables import Variable
@@ -67,7 +69,17 @@ def _norms(gradients: Sequence[Tensor]) -> Tensor:
 
 @op("gradients")
 def _variance(gradients: Tensor) -> Tensor:
+    if gradients.dtype.is_complex:
+        return variance(tf.math.real(gradients), [0]) + variance(tf.math.imag(gradients), [0])
     return variance(gradients, [0])
+
+
+def _warn_of_overflow() -> None:
+    message = (
+        "the norm of an example's gradient is too large for the dtype of the parameters, and comes "
+        "out as infinity; scale the loss down, or give the parameters a wider dtype"
+    )
+    warnings.warn_explicit(message, RuntimeWarning, *user_line())
 
 
 @op("gradients", "norms", "limit")
@@ -131,7 +143,8 @@ def per_example_gradients(loss: Loss, params: ParameterNest, batch: TensorNest) 
 def per_example_norms(loss: Loss, params: ParameterNest, batch: TensorNest) -> Tensor:
     """Computes the Euclidean norm of each example's gradient, over all the parameters together.
 
-    A norm that fits its dtype is right even if its square does not.
+    A norm that fits its dtype is right even if its square does not. One that is too large for
+    float16 is infinite, with a RuntimeWarning.
 
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
@@ -151,7 +164,12 @@ def per_example_norms(loss: Loss, params: ParameterNest, batch: TensorNest) -> T
     def summarize(gradients: TensorNest) -> Tensor:
         leaves = nest.flatten(gradients)
         widest = max((g.dtype.real_dtype for g in leaves), key=lambda dtype: dtype.size)
-        return tf.cast(_norms(leaves), widest)
+        norms = _norms(leaves)
+        narrowed = tf.cast(norms, widest)
+        if widest is tf.float16:  # Its range ends at 65504, which ordinary gradients reach.
+            fits = tf.math.is_finite(narrowed) | ~tf.math.is_finite(norms)
+            alarm.bind(fits, params=AlarmParams(_warn_of_overflow))
+        return narrowed
 
     norms: Tensor = _statistic(summarize, grad(loss), params, batch)
     return norms
@@ -161,7 +179,8 @@ def per_example_variance(loss: Loss, params: ParameterNest, batch: TensorNest) -
     """Computes the variance, over the examples, of each element of the gradient.
 
     This is the mean squared deviation: the divisor is the number of examples, not one less. It
-    stays accurate where the mean dwarfs the spread.
+    stays accurate where the mean dwarfs the spread. For complex gradients it is real: the mean
+    squared magnitude of the deviations.
 
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tapeflow._src.graph_mode.graph import Graph
+from tapeflow._src.graph_mode.graph import OperationGraph
 from tapeflow._src.graph_mode.ops import group
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
@@ -39,7 +39,7 @@ def _assign(pairs: list[tuple[Variable, np.ndarray]]) -> None:
     graph = pairs[0][0].graph if pairs and isinstance(pairs[0][0], GraphVariable) else None
     # All are converted first, since that may run out of memory, or warn of an overflow.
     values = [(v, from_numpy(array.astype(v.dtype.numpy, copy=False))) for v, array in pairs]
-    with graph.as_default() if isinstance(graph, Graph) else eagerly():
+    with graph.as_default() if isinstance(graph, OperationGraph) else eagerly():
         done = group([variable.assign(value) for variable, value in values])
     if done is not None:
         done.run()

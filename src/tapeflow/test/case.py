@@ -17,7 +17,7 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor
 from tapeflow._src.dispatch.scopes import executing_eagerly
-from tapeflow._src.graph_mode.graph import Graph, reset_default_graph
+from tapeflow._src.graph_mode.graph import OperationGraph, reset_default_graph
 from tapeflow._src.graph_mode.operation import Feeds, Fetch, graph_of
 from tapeflow._src.graph_mode.session import Session
 from tapeflow._src.ir import arrays, dtypes
@@ -137,7 +137,7 @@ class TestCase(unittest.TestCase):
         return self._temp_dir
 
     def session(
-        self, graph: Graph | None = None, config: object = None, use_gpu: bool = True
+        self, graph: OperationGraph | None = None, config: object = None, use_gpu: bool = True
     ) -> Session:
         """Makes a new session, for a `with` block in which it and its graph are the defaults.
 
@@ -153,7 +153,7 @@ class TestCase(unittest.TestCase):
 
     @contextlib.contextmanager
     def cached_session(
-        self, graph: Graph | None = None, config: object = None, use_gpu: bool = True
+        self, graph: OperationGraph | None = None, config: object = None, use_gpu: bool = True
     ) -> Iterator[Session]:
         """Like `session`, but the session and its variables last as long as this test.
 

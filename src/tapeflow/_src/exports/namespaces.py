@@ -101,4 +101,6 @@ def _give_public_paths() -> None:
             value = members[export.attribute]
             if callable(value) and value.__module__ not in NAMESPACES:
                 value.__module__, value.__qualname__ = export.namespace, export.name
+                if isinstance(value, type):
+                    value.__name__ = export.name
         _without_public_paths.pop(home, None)

@@ -14,7 +14,7 @@ EXPORTS: Table = {
         "_src.dispatch.convert": "convert_to_tensor",
         "_src.dispatch.scopes": "executing_eagerly init_scope inside_function",
         "_src.exports.table": "newaxis",
-        "_src.graph_mode.graph": "Graph",
+        "_src.graph_mode.graph": "Graph=OperationGraph",
         "_src.graph_mode.operation": "Operation",
         "_src.graph_mode.ops": "control_dependencies group no_op",
         "_src.ir.dtypes": """

@@ -17,7 +17,7 @@ from tapeflow._src.ir.trace import within
 from tapeflow._src.state.variables import Variable
 
 
-class Graph:
+class OperationGraph:
     """Collects operations instead of running them. A `tf.compat.v1.Session` runs them later.
 
     This is the programming model of TensorFlow 1. New code is better served by `tf.function`.
@@ -38,7 +38,7 @@ class Graph:
         self._collections: dict[Hashable, list[Any]] = {}
 
     @contextlib.contextmanager
-    def as_default(self) -> Iterator[Graph]:
+    def as_default(self) -> Iterator[OperationGraph]:
         """Adds the ops that this thread calls in a `with` block to this graph.
 
         Returns:
@@ -224,10 +224,10 @@ class Graph:
         return GraphDef(nodes, Library(self._trace.functions[:]))
 
 
-_global = [Graph()]  # The default outside every `as_default` block.
+_global = [OperationGraph()]  # The default outside every `as_default` block.
 
 
-def get_default_graph() -> Graph:
+def get_default_graph() -> OperationGraph:
     """Finds the graph that operations are added to.
 
     Returns:
@@ -249,7 +249,7 @@ def reset_default_graph() -> None:
         AssertionError: Inside a `tf.function`, or the `as_default` block of another graph.
     """
     _only_at_top_level("reset the default graph")
-    _global[0] = Graph()
+    _global[0] = OperationGraph()
     if current_trace():
         set_trace(_global[0]._trace)
 

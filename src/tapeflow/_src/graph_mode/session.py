@@ -10,7 +10,7 @@ import numpy as np
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
-from tapeflow._src.graph_mode.graph import Graph, get_default_graph
+from tapeflow._src.graph_mode.graph import OperationGraph, get_default_graph
 from tapeflow._src.graph_mode.operation import (
     Element,
     Feeds,
@@ -85,10 +85,12 @@ class Session:
         [2. 6.]
     """
 
-    def __init__(self, target: str = "", graph: Graph | None = None, config: object = None) -> None:
+    def __init__(
+        self, target: str = "", graph: OperationGraph | None = None, config: object = None
+    ) -> None:
         if target:
             raise ValueError(f"a session runs in this process, so its target cannot be {target!r}")
-        if graph is not None and not isinstance(graph, Graph):
+        if graph is not None and not isinstance(graph, OperationGraph):
             raise TypeError(f"expected a tf.Graph, got {graph!r}")
         self.graph = graph or get_default_graph()
         self._cells: dict[int, VariableBase] = {}  # By the serial number of each variable.

@@ -55,6 +55,9 @@ def norm(
     The gradient at the origin is zero, where TensorFlow's is NaN. It comes with a RuntimeWarning,
     since a smooth function that is written with a norm gets wrong derivatives there.
 
+    As in TensorFlow and NumPy, the squares are not scaled first. A float32 norm above about 1e19
+    is infinite, and one below about 1e-19 loses digits; cast to float64 for those.
+
     Args:
         tensor: A float or complex tensor.
         ord: For vectors, "euclidean" or any positive order, including inf. For matrices,

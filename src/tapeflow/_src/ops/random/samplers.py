@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
@@ -9,6 +10,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.sizes import to_shape
+from tapeflow._src.ir.trace import active_trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.math.factories import of_kind
@@ -77,7 +79,15 @@ def _open_fraction(bits: Tensor, dtype: DType) -> Tensor:
 
 
 def _located(unit: Tensor, mean: TensorLike, stddev: TensorLike, dtype: DType) -> Tensor:
-    return add(mul(cast(unit, dtype), to_tensor(stddev, dtype)), to_tensor(mean, dtype))
+    draws = add(mul(cast(unit, dtype), to_tensor(stddev, dtype)), to_tensor(mean, dtype))
+    # Sizes that are guessed, to find a static shape, need not fit each other.
+    if not active_trace().probe and math.prod(draws.dims) > math.prod(unit.dims):
+        message = (
+            "the parameters of this distribution have more elements than `shape`, so several "
+            "elements of the result share one draw; give the shape of the whole result"
+        )
+        warnings.warn_explicit(message, RuntimeWarning, *user_line())
+    return draws
 
 
 def _integers(bits: Tensor, low: Tensor, high: Tensor) -> Tensor:

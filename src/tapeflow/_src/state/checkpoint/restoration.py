@@ -24,7 +24,7 @@ from tapeflow._src.state.checkpoint.object_graph import (
     members,
     parents_of,
 )
-from tapeflow._src.state.checkpoint.slots import SlotGuesser, type_of
+from tapeflow._src.state.checkpoint.slots import SlotGuesser, type_of, was_narrower
 from tapeflow._src.state.tracking import SlotOwner, Slots, Trackable
 from tapeflow._src.state.variables import Variable
 
@@ -134,6 +134,7 @@ class Restoration:
     def _assign(self, variables: list[tuple[Variable, str]]) -> None:
         arrays = [self.unused.get(at, self._guessed.get(at)) for _, at in variables]
         found = [(x, at, a) for (x, at), a in zip(variables, arrays, strict=True) if a is not None]
+        found = [(x, at, _widened_slot(a, x, at)) for x, at, a in found]
         for variable, at, array in found:
             _check_fit(variable, array, at)
         for variable, at, array in found:
@@ -330,6 +331,11 @@ class Restoration:
 
 def _are_slots(holder: Holder, key: object) -> bool:
     return key == "slots" and isinstance(holder, SlotOwner)
+
+
+def _widened_slot(array: np.ndarray, variable: Variable, path: str) -> np.ndarray:
+    is_widened = "slots" in path.split("/") and was_narrower(type_of(array), variable.type)
+    return array.astype(np.float32) if is_widened else array
 
 
 def _check_fit(variable: Variable, array: np.ndarray, path: str) -> None:

@@ -23,6 +23,13 @@ def warn_of_guess(optimizer: str, problem: str) -> None:
     )
 
 
+def was_narrower(saved: TensorType | None, slot: TensorType) -> bool:
+    """Whether a float32 slot was saved in 16 bits, as Adam's were by the first release."""
+    if saved is None or slot.dtype is not dtypes.float32:
+        return False
+    return saved.dtype in (dtypes.float16, dtypes.bfloat16) and saved.dims == slot.dims
+
+
 class SlotGuesser:
     """Matches the slots that one optimizer saved by their types, then names, then order."""
 
@@ -44,7 +51,10 @@ class SlotGuesser:
     def _fits(self, tie: Tie, slots: Slots) -> bool:
         saved = self._edges.get(tie.slots, {})
         shared = saved.keys() & slots.keys()
-        return bool(shared) and all(self._types.get(saved[k]) is slots[k].type for k in shared)
+        return bool(shared) and all(
+            (t := self._types.get(saved[k])) is slots[k].type or was_narrower(t, slots[k].type)
+            for k in shared
+        )
 
     def guess(
         self,

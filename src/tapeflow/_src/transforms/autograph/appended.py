@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import trace_function
@@ -29,6 +30,7 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
 Item = Any  # A nest of tensors, or of what converts to them.
+_IN_THE_LIST = object()
 
 
 def refuse(action: str) -> NoReturn:
@@ -39,7 +41,7 @@ def refuse(action: str) -> NoReturn:
 
 
 @dataclasses.dataclass(eq=False)
-class Appended:
+class Appended(nest.Composite):
     """A run of items that only the graph has. It includes the `covered` ones just before it."""
 
     structure: nest.Structure  # That of each item.
@@ -100,8 +102,19 @@ class Appended:
         table = self.structure.unflatten([array.stack() for array in self.arrays])
         return _stacked_along(table, 1)
 
+    def _take_apart(self) -> tuple[Sequence[TensorArray], tuple[nest.Structure, int]]:
+        self.check_lent()
+        return self.arrays, (self.structure, len(self.covered))
+
+    @classmethod
+    def _put_together(
+        cls, static: tuple[nest.Structure, int], parts: Sequence[TensorArray]
+    ) -> "Appended":
+        """The list around it has the items that it covers: see `rebuilt`."""
+        return cls(static[0], tuple(parts), (_IN_THE_LIST,) * static[1])
+
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        refuse("return or convert")
+        refuse("convert")
 
     def __repr__(self) -> str:
         return f"<the items that a traced loop or branch appended: {self.elements}>"
@@ -150,6 +163,22 @@ def unrolled(items: Sequence[Item]) -> list[Item]:
             later = map(piece.read, range(len(piece.covered), int(count)))
             found += [*piece.covered, *map(piece.lend, later)]
     return found
+
+
+def rebuilt(items: Sequence[Item]) -> list[Item]:
+    """The items of a list that has been through a call. Once that has run, they are all real."""
+    found = list(items)
+    for position, item in enumerate(found):
+        if isinstance(item, Appended) and item.covered and item.covered[0] is _IN_THE_LIST:
+            item.covered = tuple(found[position - len(item.covered) : position])
+    arrays = (array for x in found if isinstance(x, Appended) for array in x.arrays)
+    has_values = all(type(x) is Tensor for array in arrays for x in array._tensors())
+    return unrolled(found) if has_values and current_trace() is None else found
+
+
+def zipped(count: Tensor, readers: Sequence[Callable[[Tensor], Item]]) -> Appended:
+    """The run of tuples that hold what each reader gives for a position."""
+    return _collected(count, lambda position: tuple(read(position) for read in readers))
 
 
 def _hinted(items: Sequence[Item]) -> Iterator[Item]:

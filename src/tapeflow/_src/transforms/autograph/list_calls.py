@@ -2,14 +2,18 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from tapeflow._src._native import current_trace
+import numpy as np
+
+from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.array.shapes import concat, stack
+from tapeflow._src.ops.array.shapes import concat, shape, stack
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
-from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n
+from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n, minimum
+from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph import appended, lists
 from tapeflow._src.transforms.autograph.appended import Item
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
@@ -36,8 +40,34 @@ def _leaves(structure: list[Item], expand_composites: bool = False) -> Sequence[
     return nest.leaves_by_key(list(structure), expand_composites)
 
 
+def _column(items: object) -> tuple[Tensor, Callable[[Tensor], Item]]:
+    """The length of a list or a tensor, and the function that reads it at a traced position."""
+    if lists.is_open(items):
+        return to_tensor(lists.length(items)), items.__getitem__
+    if not isinstance(items, Tensor | VariableBase | np.ndarray | list | tuple | range):
+        appended.refuse(f"zip a {type(items).__name__} with")
+    table = to_tensor(list(items) if isinstance(items, range) else items)
+    return shape(table)[0], table.__getitem__
+
+
+def _zip(*columns: Iterable[Item], strict: bool = False) -> Iterable[Item]:
+    if all(isinstance(lists.length(x), int) for x in columns if lists.is_open(x)):
+        return zip(*columns, strict=strict)
+    lengths, readers = zip(*map(_column, columns), strict=True)
+    for length in lengths[1:] if strict else ():
+        check(length == lengths[0], "zip: the lengths ", lengths[0], " and ", length, " differ")
+    return lists.copy_of([appended.zipped(functools.reduce(minimum, lengths), readers)])
+
+
+def _enumerate(iterable: lists.TracedList, start: int = 0) -> Iterable[Item]:
+    if isinstance(count := lists.length(iterable), int):
+        return enumerate(iterable, start)
+    return lists.copy_of([appended.zipped(count, [lambda i: i + start, iterable.__getitem__])])
+
+
 def _call(function: Function, on_list: Function, /, *args: object, **kwargs: object) -> object:
-    is_for_list = any(map(lists.is_open, args[:1] or kwargs.values()))
+    operands = args if on_list is _zip else args[:1] or kwargs.values()
+    is_for_list = any(map(lists.is_open, operands))
     return (on_list if is_for_list else function)(*args, **kwargs)
 
 
@@ -49,6 +79,8 @@ _ON_LISTS: list[tuple[Function, Function]] = [
     (nest.leaves_by_key, _leaves),
     (sum, _sum),
     (len, lists.length),
+    (zip, _zip),
+    (enumerate, _enumerate),
     (bool, lambda items: lists.length(items) > 0),
     (list, lists.copy_of),
     (tuple, lists.copy_of),

@@ -159,7 +159,7 @@ class TracedList(list[Item]):
 
     @classmethod
     def __tf_unflatten__(cls, static: None, parts: Sequence[Item]) -> list[Item]:
-        return copy_of(parts)
+        return copy_of(appended.rebuilt(parts))
 
     __contains__, count, index = map(_unrolling, ("__contains__", "count", "index"))
     __eq__, __ne__, __lt__ = map(_unrolling, ("__eq__", "__ne__", "__lt__"))

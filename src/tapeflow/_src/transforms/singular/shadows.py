@@ -76,6 +76,15 @@ def _upstream_operands(node: Node, inner: Graph, found: set[Symbol]) -> list[Sym
     return [x for x, parameter in zip(operands, inner.inputs, strict=True) if parameter in inside]
 
 
+def _independent_of(graph: Graph, coordinates: Collection[Symbol]) -> set[Symbol]:
+    """The values that stay the same near the singular point, such as the weights `1 - eye`."""
+    fixed = {x for x in graph.inputs if x not in coordinates}
+    for node in graph.nodes:
+        if fixed.issuperset(node.inputs) and not node.graphs:
+            fixed.update(y for y in node.outputs if y not in coordinates)
+    return fixed
+
+
 def _tensors(shadows: Shadows) -> list[Tensor]:
     return [s.tensor for s in shadows if s]
 
@@ -108,6 +117,7 @@ class Examination:
         """
         values = {**dict(zip(graph.inputs, inputs, strict=True)), **(saved or {})}
         found = dict(zip(graph.inputs, shadows, strict=True))
+        fixed = _independent_of(graph, coordinates) if coordinates else set()
         for node in graph.nodes:
             given = [found[x] for x in node.inputs]
             if saved and not saved.keys().isdisjoint(node.outputs):
@@ -119,6 +129,8 @@ class Examination:
             else:
                 replay_node(node, values, pure=True)
                 made = self._step(node, values, given, coordinates)
+                if fixed.issuperset(node.outputs):
+                    made = self._given([values[y] for y in node.outputs], masks=True)
             found.update(zip(node.outputs, made, strict=True))
         return [values[y] for y in graph.outputs], [found[y] for y in graph.outputs]
 
