@@ -22,8 +22,10 @@ from tapeflow import nn as nn
 from tapeflow import optimizers as optimizers
 from tapeflow import parallel_for as parallel_for
 from tapeflow import profiler as profiler
+from tapeflow import ragged as ragged
 from tapeflow import random as random
 from tapeflow import signal as signal
+from tapeflow import sparse as sparse
 from tapeflow import test as test
 from tapeflow import train as train
 from tapeflow import xla as xla
@@ -37,6 +39,7 @@ from tapeflow._src.graph_mode.operation import Operation as Operation
 from tapeflow._src.graph_mode.ops import control_dependencies as control_dependencies
 from tapeflow._src.graph_mode.ops import group as group
 from tapeflow._src.graph_mode.ops import no_op as no_op
+from tapeflow._src.ir.composites import type_spec_from_value as type_spec_from_value
 from tapeflow._src.ir.dtypes import DType as DType
 from tapeflow._src.ir.dtypes import as_dtype as as_dtype
 from tapeflow._src.ir.dtypes import bfloat16 as bfloat16
@@ -61,6 +64,7 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices as IndexedSlices
 from tapeflow._src.ir.names import name_scope as name_scope
 from tapeflow._src.ir.shapes import TensorShape as TensorShape
 from tapeflow._src.ir.shapes import TensorSpec as TensorSpec
+from tapeflow._src.ir.specs import TypeSpec as TypeSpec
 from tapeflow._src.ir.types import Tensor as Tensor
 from tapeflow._src.ops.array.creation import constant as constant
 from tapeflow._src.ops.array.creation import eye as eye
@@ -205,11 +209,15 @@ from tapeflow._src.ops.math.special import sinh as sinh
 from tapeflow._src.ops.math.special import tan as tan
 from tapeflow._src.ops.nn.blocks import batch_to_space as batch_to_space
 from tapeflow._src.ops.nn.blocks import space_to_batch as space_to_batch
+from tapeflow._src.ops.ragged.tensor import RaggedTensor as RaggedTensor
+from tapeflow._src.ops.ragged.tensor import RaggedTensorSpec as RaggedTensorSpec
 from tapeflow._src.ops.random.initializers import constant_initializer as constant_initializer
 from tapeflow._src.ops.random.initializers import ones_initializer as ones_initializer
 from tapeflow._src.ops.random.initializers import random_normal_initializer as random_normal_initializer
 from tapeflow._src.ops.random.initializers import random_uniform_initializer as random_uniform_initializer
 from tapeflow._src.ops.random.initializers import zeros_initializer as zeros_initializer
+from tapeflow._src.ops.sparse.tensor import SparseTensor as SparseTensor
+from tapeflow._src.ops.sparse.tensor import SparseTensorSpec as SparseTensorSpec
 from tapeflow._src.state.module import Module as Module
 from tapeflow._src.state.variables import Variable as Variable
 from tapeflow._src.state.variables import VariableAggregation as VariableAggregation
@@ -238,10 +246,15 @@ __all__ = [
     "IndexedSlices",
     "Module",
     "Operation",
+    "RaggedTensor",
+    "RaggedTensorSpec",
+    "SparseTensor",
+    "SparseTensorSpec",
     "Tensor",
     "TensorArray",
     "TensorShape",
     "TensorSpec",
+    "TypeSpec",
     "UnconnectedGradients",
     "Variable",
     "VariableAggregation",
@@ -413,6 +426,7 @@ __all__ = [
     "truediv",
     "truncatediv",
     "truncatemod",
+    "type_spec_from_value",
     "uint16",
     "uint32",
     "uint64",

@@ -56,6 +56,8 @@ from tapeflow._src.ops.nn.pooling import max_pool1d as max_pool1d
 from tapeflow._src.ops.nn.pooling import max_pool2d as max_pool2d
 from tapeflow._src.ops.nn.pooling import max_pool3d as max_pool3d
 from tapeflow._src.ops.nn.pooling import pool as pool
+from tapeflow._src.ops.ragged.bags import embedding_lookup_sparse as embedding_lookup_sparse
+from tapeflow._src.ops.ragged.bags import safe_embedding_lookup_sparse as safe_embedding_lookup_sparse
 
 __all__ = [
     "atrous_conv2d",
@@ -79,6 +81,7 @@ __all__ = [
     "dropout",
     "elu",
     "embedding_lookup",
+    "embedding_lookup_sparse",
     "gelu",
     "in_top_k",
     "l2_loss",
@@ -96,6 +99,7 @@ __all__ = [
     "pool",
     "relu",
     "relu6",
+    "safe_embedding_lookup_sparse",
     "selu",
     "separable_conv2d",
     "sigmoid",

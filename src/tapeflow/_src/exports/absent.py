@@ -2,10 +2,7 @@
 
 _LEFT_OUT = {
     "input pipelines and files": "data io queue",
-    "sparse, ragged and quantized tensors": (
-        "sparse SparseTensor SparseTensorSpec ragged RaggedTensor RaggedTensorSpec sets "
-        "quantization qint8 qint16 qint32 quint8 quint16"
-    ),
+    "sets and quantized tensors": "sets quantization qint8 qint16 qint32 quint8 quint16",
     "ops on text, images and sound": "strings as_string lookup feature_column image audio",
     "exporting models": "saved_model lite graph_util import_graph_def",
     "TensorBoard": "summary",

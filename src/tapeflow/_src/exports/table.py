@@ -17,6 +17,7 @@ EXPORTS: Table = {
         "_src.graph_mode.graph": "Graph=OperationGraph",
         "_src.graph_mode.operation": "Operation",
         "_src.graph_mode.ops": "control_dependencies group no_op",
+        "_src.ir.composites": "type_spec_from_value",
         "_src.ir.dtypes": """
             DType as_dtype bfloat16 bool complex64 complex128 float16 float32 float64 int8 int16
             int32 int64 string uint8 uint16 uint32 uint64 half=float16 double=float64
@@ -24,6 +25,7 @@ EXPORTS: Table = {
         "_src.ir.indexed_slices": "IndexedSlices",
         "_src.ir.names": "name_scope",
         "_src.ir.shapes": "TensorShape TensorSpec",
+        "_src.ir.specs": "TypeSpec",
         "_src.ir.types": "Tensor",
         "_src.ops.array.creation": """
             constant eye fill identity identity_n linspace meshgrid one_hot ones ones_like range
@@ -70,10 +72,12 @@ EXPORTS: Table = {
         """,
         "_src.ops.math.special": "acos acosh asin asinh atan atan2 atanh cosh sinh tan",
         "_src.ops.nn.blocks": "batch_to_space space_to_batch",
+        "_src.ops.ragged.tensor": "RaggedTensor RaggedTensorSpec",
         "_src.ops.random.initializers": """
             constant_initializer ones_initializer random_normal_initializer
             random_uniform_initializer zeros_initializer
         """,
+        "_src.ops.sparse.tensor": "SparseTensor SparseTensorSpec",
         "_src.state.module": "Module",
         "_src.state.variables": "Variable VariableAggregation VariableSynchronization",
         "_src.transforms.custom": "custom_gradient grad_pass_through",
@@ -267,12 +271,17 @@ EXPORTS: Table = {
         "_src.ops.nn.pooling": """
             avg_pool avg_pool1d avg_pool2d avg_pool3d max_pool max_pool1d max_pool2d max_pool3d pool
         """,
+        "_src.ops.ragged.bags": "embedding_lookup_sparse safe_embedding_lookup_sparse",
     },
     "tapeflow.parallel_for": {
         "_src.transforms.parallel_for": "batch_jacobian for_loop jacobian pfor",
     },
     "tapeflow.profiler": {
         "_src.backends.cpu.profile": "Profile",
+    },
+    "tapeflow.ragged": {
+        "_src.ops.ragged.functions": "boolean_mask constant map_flat_values range stack",
+        "_src.ops.ragged.partitions": "row_splits_to_segment_ids segment_ids_to_row_splits",
     },
     "tapeflow.random": {
         "_src.ops.random.stateful": """
@@ -290,6 +299,18 @@ EXPORTS: Table = {
             fft fft2d fft3d fftshift ifft ifft2d ifft3d ifftshift irfft irfft2d irfft3d rfft rfft2d
             rfft3d
         """,
+    },
+    "tapeflow.sparse": {
+        "_src.ops.sparse.arithmetic": """
+            add map_values maximum minimum reduce_max reduce_sum softmax
+        """,
+        "_src.ops.sparse.conversion": "eye from_dense from_scipy to_dense to_scipy",
+        "_src.ops.sparse.products": "segment_mean segment_sqrt_n segment_sum sparse_dense_matmul",
+        "_src.ops.sparse.rearrange": """
+            concat expand_dims fill_empty_rows reorder reset_shape reshape retain slice split
+            transpose
+        """,
+        "_src.ops.sparse.tensor": "SparseTensor",
     },
     "tapeflow.test": {
         "test.benchmark": "Benchmark main",
@@ -336,6 +357,7 @@ PICKLED: Table = {
         "_src.ops.control_flow.stores": """
             TensorArrayItems=Listed TensorArrayTable=PickledTable TensorArrayRagged=PickledRagged
         """,
+        "_src.ops.ragged.tensor": "ragged_from_components=restored",
         "_src.runtime.tensor": "Reference",
         "_src.state.variables": "blank_variable=_blank",
         "_src.transforms.custom": "CustomGradient=_CustomGradient",

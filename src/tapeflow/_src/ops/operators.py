@@ -28,6 +28,11 @@ from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.util.errors import ShapeError
 
 Operator = Callable[..., Tensor]
+# The elementwise ops that serve operators, and have no name of their own.
+bitwise_and_op = binary("and", bitwise_and, "Returns x & y.")
+bitwise_or_op = binary("or", bitwise_or, "Returns x | y.")
+bitwise_xor_op = binary("xor", bitwise_xor, "Returns x ^ y.")
+invert_op = unary("invert", invert, "Returns ~x.")
 
 
 def _is_foreign(value: TensorLike) -> bool:
@@ -89,10 +94,8 @@ def _pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         return _second_try(arithmetic.pow, "__rpow__", x, y, error)
 
 
-def _equality(
-    name: str, primitive: Elementwise, method: str, if_unlike: bool
-) -> Callable[..., Any]:
-    """Unlike the op, the operator has an answer for None and for shapes that do not broadcast."""
+def _equality(name: str, primitive: Elementwise, if_unlike: bool) -> Operator:
+    """Unlike `tf.equal`, the operator has an answer for shapes that do not broadcast."""
 
     def compute(x: Tensor, y: Tensor) -> Tensor:
         try:
@@ -100,7 +103,10 @@ def _equality(
         except ShapeError:
             return constant(if_unlike, dtypes.bool)
 
-    return _operator(binary(name, compute, ""), method, if_none=if_unlike)
+    return binary(name, compute, "")
+
+
+equal_op, not_equal_op = _equality("equal", equal, False), _equality("not_equal", not_equal, True)
 
 
 def _round(x: Tensor, ndigits: int | None = None) -> Tensor:
@@ -134,19 +140,21 @@ class Operators:
     __mod__, __rmod__ = _both_ways(arithmetic.floormod, "__rmod__")
     __pow__, __rpow__ = _pow, _reflected(arithmetic.pow)
     __matmul__, __rmatmul__ = _both_ways(matmul, "__rmatmul__")
-    __and__, __rand__ = _both_ways(binary("and", bitwise_and, "Returns x & y."), "__rand__")
-    __or__, __ror__ = _both_ways(binary("or", bitwise_or, "Returns x | y."), "__ror__")
-    __xor__, __rxor__ = _both_ways(binary("xor", bitwise_xor, "Returns x ^ y."), "__rxor__")
+    __and__, __rand__ = _both_ways(bitwise_and_op, "__rand__")
+    __or__, __ror__ = _both_ways(bitwise_or_op, "__ror__")
+    __xor__, __rxor__ = _both_ways(bitwise_xor_op, "__rxor__")
     __neg__: Operator = arithmetic.negative
     __abs__: Operator = arithmetic.abs
     __round__: Operator = _round
-    __invert__: Operator = unary("invert", invert, "Returns ~x.")
+    __invert__: Operator = invert_op
     __lt__: Operator = _operator(arithmetic.less, "__gt__")
     __le__: Operator = _operator(arithmetic.less_equal, "__ge__")
     __gt__: Operator = _operator(arithmetic.greater, "__lt__")
     __ge__: Operator = _operator(arithmetic.greater_equal, "__le__")
-    __eq__ = _equality("equal", equal, "__eq__", False)  # Which also takes away the hash.
-    __ne__ = _equality("not_equal", not_equal, "__ne__", True)
+    __eq__: Callable[..., Any] = _operator(
+        equal_op, "__eq__", if_none=False
+    )  # It takes away the hash.
+    __ne__: Callable[..., Any] = _operator(not_equal_op, "__ne__", if_none=True)
     __getitem__: Operator = getitem
 
     def __tf_tensor__(self: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -13,13 +14,23 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.math.arithmetic import divide
-from tapeflow._src.ops.math.factories import OPERANDS, docstring, in_float32, named, of_kind
+from tapeflow._src.ops.math.factories import OPERANDS, docstring, in_float32, named, of_kind, widen
 from tapeflow._src.ops.math.logical import is_non_decreasing
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import equal, less, less_equal, maximum, mul, quotient
+from tapeflow._src.primitives.arithmetic import (
+    div,
+    equal,
+    less,
+    less_equal,
+    maximum,
+    mul,
+    quotient,
+    sub,
+)
 from tapeflow._src.primitives.cumulative import delay, doublings
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import (
+    FLOATS,
     INEXACT,
     INTEGERS,
     NUMBERS,
@@ -27,10 +38,11 @@ from tapeflow._src.primitives.elementwise import (
     add,
     cast,
     select,
+    stop_gradient,
 )
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min
-from tapeflow._src.primitives.transcendental import rsqrt
+from tapeflow._src.primitives.transcendental import exp, log, rsqrt
 from tapeflow._src.util.errors import ShapeError
 
 # From rows, a vector of their ids and the number of segments to a row for each segment.
@@ -139,6 +151,17 @@ def _combined(
     if count is not UNKNOWN and count < 0:
         raise ShapeError(f"the number of segments must not be negative, but is {count}")
     return combine(layout.flatten_axes(rows, 0, rank), layout.flatten_axes(ids, 0, rank), count)
+
+
+@op("logits", "ids")
+def segment_softmax(logits: Tensor, ids: Tensor, count: IntLike, logarithm: bool = False) -> Tensor:
+    """The softmax over the rows of each segment, or its logarithm."""
+    wide = widen(of_kind(logits, FLOATS))
+    sizes.merge_dims(wide.dims[:1], ids.dims)
+    peaks = _scattered(stop_gradient(wide), ids, sizes.to_size(count), "max", -math.inf)
+    shifted = sub(wide, gather(peaks, ids))
+    totals = gather(_sum(exp(shifted), ids, peaks.dims[0]), ids)
+    return cast(sub(shifted, log(totals)) if logarithm else div(exp(shifted), totals), logits.dtype)
 
 
 # An op of its own, so that a number of segments that is only known at run time becomes static.

@@ -8,6 +8,7 @@ import numpy as np
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import is_partial, partial_value, static_value
@@ -36,7 +37,7 @@ def is_tensor(x: object) -> bool:
         >>> tf.is_tensor(tf.constant(1)), tf.is_tensor(np.ones(2))
         (True, False)
     """
-    return isinstance(x, Tensor | VariableBase | IndexedSlices)
+    return isinstance(x, Tensor | VariableBase | IndexedSlices | CompositeTensor)
 
 
 def get_static_value(tensor: object, partial: bool = False) -> Any:

@@ -9,6 +9,7 @@ from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.indexing import gather
@@ -16,6 +17,7 @@ from tapeflow._src.ops.array.masks import dynamic_partition, dynamic_stitch
 from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.array.sorting import searchsorted
 from tapeflow._src.ops.math.clipping import clip_by_norm
+from tapeflow._src.ops.math.factories import TensorOrSlices
 from tapeflow._src.ops.math.reductions import cumsum
 from tapeflow._src.primitives.arithmetic import sub
 from tapeflow._src.primitives.constants import iota
@@ -24,14 +26,17 @@ from tapeflow._src.primitives.layout import reshape
 
 
 def embedding_lookup(
-    params: TensorLike, ids: TensorLike, max_norm: TensorLike | None = None, name: str | None = None
-) -> Tensor:
+    params: TensorLike,
+    ids: TensorLike | CompositeTensor,
+    max_norm: TensorLike | None = None,
+    name: str | None = None,
+) -> TensorOrSlices:
     """Returns the rows of a table at `ids`, each shortened to a length of at most `max_norm`.
 
     Args:
         params: The table, a tensor or variable of shape [rows, ...]. A list or tuple is taken for
             shards, each of which holds the next run of the rows.
-        ids: Integer row numbers, in any shape.
+        ids: Integer row numbers, in any shape. Ragged ones give a ragged result.
         max_norm: If given, a row whose Euclidean norm is larger is scaled down to this norm.
         name: A name for the operation.
 
@@ -48,6 +53,8 @@ def embedding_lookup(
     shards = params if isinstance(params, list | tuple) else [params]
     if params is None or not shards:
         raise ValueError("embedding_lookup: there is no table")
+    if isinstance(ids, CompositeTensor):
+        return ids._with_entries(embedding_lookup(shards, ids._entries, max_norm))
     rows = gather(shards[0], ids) if len(shards) == 1 else _from_shards(shards, ids)
     return rows if max_norm is None else _clipped(rows, ids, max_norm)
 

@@ -1,0 +1,1 @@
+"""Sparse tensors: a list of entries, each with its coordinates."""

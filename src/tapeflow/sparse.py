@@ -1,0 +1,5 @@
+"""Sparse tensors."""
+
+from tapeflow._src.exports import namespaces as _namespaces
+
+_namespaces.fill(__name__)
