@@ -3,6 +3,7 @@
 # fmt: off
 
 from tapeflow import autodiff as autodiff
+from tapeflow import autograph as autograph
 from tapeflow import bitwise as bitwise
 from tapeflow import compat as compat
 from tapeflow import config as config
@@ -13,6 +14,7 @@ from tapeflow import dtypes as dtypes
 from tapeflow import errors as errors
 from tapeflow import experimental as experimental
 from tapeflow import func as func
+from tapeflow import image as image
 from tapeflow import layers as layers
 from tapeflow import linalg as linalg
 from tapeflow import math as math
@@ -30,6 +32,7 @@ from tapeflow import test as test
 from tapeflow import train as train
 from tapeflow import xla as xla
 from tapeflow._src.dispatch.convert import convert_to_tensor as convert_to_tensor
+from tapeflow._src.dispatch.registered import register_tensor_conversion_function as register_tensor_conversion_function
 from tapeflow._src.dispatch.scopes import executing_eagerly as executing_eagerly
 from tapeflow._src.dispatch.scopes import init_scope as init_scope
 from tapeflow._src.dispatch.scopes import inside_function as inside_function
@@ -109,6 +112,7 @@ from tapeflow._src.ops.array.shapes import expand_dims as expand_dims
 from tapeflow._src.ops.array.shapes import rank as rank
 from tapeflow._src.ops.array.shapes import reshape as reshape
 from tapeflow._src.ops.array.shapes import shape as shape
+from tapeflow._src.ops.array.shapes import shape_n as shape_n
 from tapeflow._src.ops.array.shapes import size as size
 from tapeflow._src.ops.array.shapes import split as split
 from tapeflow._src.ops.array.shapes import squeeze as squeeze
@@ -135,8 +139,13 @@ from tapeflow._src.ops.control_flow.scans import map_fn as map_fn
 from tapeflow._src.ops.control_flow.scans import scan as scan
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray as TensorArray
 from tapeflow._src.ops.devices import device as device
+from tapeflow._src.ops.effects.assertions import assert_equal as assert_equal
+from tapeflow._src.ops.effects.assertions import assert_greater as assert_greater
+from tapeflow._src.ops.effects.assertions import assert_less as assert_less
+from tapeflow._src.ops.effects.assertions import assert_rank as assert_rank
 from tapeflow._src.ops.effects.callbacks import numpy_function as numpy_function
 from tapeflow._src.ops.effects.callbacks import py_function as py_function
+from tapeflow._src.ops.effects.clock import timestamp as timestamp
 from tapeflow._src.ops.effects.printing import Assert as Assert
 from tapeflow._src.ops.effects.printing import print as print
 from tapeflow._src.ops.linalg.decompositions import eig as eig
@@ -270,6 +279,10 @@ __all__ = [
     "as_dtype",
     "asin",
     "asinh",
+    "assert_equal",
+    "assert_greater",
+    "assert_less",
+    "assert_rank",
     "atan",
     "atan2",
     "atanh",
@@ -382,6 +395,7 @@ __all__ = [
     "reduce_min",
     "reduce_prod",
     "reduce_sum",
+    "register_tensor_conversion_function",
     "repeat",
     "reshape",
     "reverse",
@@ -395,6 +409,7 @@ __all__ = [
     "searchsorted",
     "sequence_mask",
     "shape",
+    "shape_n",
     "sigmoid",
     "sign",
     "sin",
@@ -422,6 +437,7 @@ __all__ = [
     "tensor_scatter_nd_update",
     "tensordot",
     "tile",
+    "timestamp",
     "transpose",
     "truediv",
     "truncatediv",

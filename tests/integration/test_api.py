@@ -23,13 +23,26 @@ PUBLIC = {
     if not inspect.ismodule(getattr(module, name))
 }
 
-OP_NAMESPACES = {"", "bitwise", "dtypes", "linalg", "math", "nn", "random", "signal"}
+OP_NAMESPACES = {
+    "",
+    "image",
+    "nn.experimental",
+    "bitwise",
+    "dtypes",
+    "linalg",
+    "math",
+    "nn",
+    "random",
+    "signal",
+}
 # The other functions there take functions, have effects, or give no tensor.
 NOT_OPS = """
     case cond foldl foldr map_fn scan switch_case vectorized_map while_loop
     custom_gradient function grad_pass_through gradients hessians recompute_grad
     Assert control_dependencies group no_op numpy_function print py_function random.set_seed
     as_dtype broadcast_static_shape convert_to_tensor get_static_value is_tensor
+    register_tensor_conversion_function random.get_global_generator random.set_global_generator
+    assert_equal assert_greater assert_less assert_rank timestamp signal.inverse_stft_window_fn
     device executing_eagerly init_scope inside_function
 """
 
@@ -96,7 +109,7 @@ def test_what_pickles_hold_has_a_public_path(namespace):
         assert (value.__module__, value.__qualname__) == (namespace, export.name)
 
 
-@pytest.mark.parametrize("name", ["data", "sets", "linalg.LinearOperator", "nn.ctc_loss"])
+@pytest.mark.parametrize("name", ["data", "sets", "linalg.LinearOperator", "nn.nce_loss"])
 def test_a_name_that_is_left_out_points_to_the_manual(name):
     with pytest.raises(AttributeError, match="leaves out.*docs/differences.md"):
         op_table.resolve(tf, name)

@@ -16,6 +16,7 @@ TREES = {
 DELAYED = {
     "_src/backends/xla/devices.py": ["backends.xla.pjrt"],  # jaxlib, which may not be installed.
     "_src/wiring/backends.py": ["backends.cpu.program", "backends.xla.devices"],  # LLVM and XLA.
+    "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
         "control_flow.examples",
         "graph_mode.operation",

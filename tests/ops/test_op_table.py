@@ -15,7 +15,7 @@ from tapeflow import nest
 
 OPS = op_table.load()
 # These make complex numbers of their arguments, and no complex dtype has 16-bit parts.
-NO_HALVES = ("complex", "signal.rfft")
+NO_HALVES = ("complex", "signal.rfft", "signal.stft")
 
 
 class Case:

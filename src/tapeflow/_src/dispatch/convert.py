@@ -6,6 +6,7 @@ import contextlib
 from typing import TypeAlias, TypeGuard, TypeVar
 
 from tapeflow._src._native import VariableBase, current_hooks
+from tapeflow._src.dispatch import registered
 from tapeflow._src.dispatch.aliases import DTypeLike, SupportsTensor, TensorLike
 from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
@@ -38,15 +39,29 @@ class ConversionError(DTypeError, ValueError):
 
 
 def is_wrapper(value: object) -> TypeGuard[SupportsTensor]:
-    """Whether a value is no tensor or variable, but makes a tensor with `__tf_tensor__`."""
-    return not isinstance(value, (Tensor, VariableBase)) and hasattr(type(value), "__tf_tensor__")
+    """Whether a value is no tensor or variable, but makes a tensor with `__tf_tensor__` or with a
+    registered function."""
+    if isinstance(value, (Tensor, VariableBase)):
+        return False
+    if hasattr(type(value), "__tf_tensor__"):
+        return True
+    return bool(registered.conversions and registered.functions_for(value))
+
+
+def _made_by(wrapper: SupportsTensor, dtype: DType | None) -> TensorLike:
+    for function in registered.functions_for(wrapper):
+        if (made := function(wrapper, dtype=dtype, name=None, as_ref=False)) is not NotImplemented:
+            return made
+    if hasattr(type(wrapper), "__tf_tensor__"):
+        return wrapper.__tf_tensor__(dtype, None)
+    return constant(arrays.to_array(wrapper, dtype))
 
 
 def _unwrap(wrapper: SupportsTensor, dtype: DType | None, hint: DType | None) -> Tensor:
     if dtype is None and hint is not None:
         with contextlib.suppress(TypeError, ValueError):
             return _unwrap(wrapper, hint, None)
-    made = wrapper.__tf_tensor__(dtype, None)
+    made = _made_by(wrapper, dtype)
     if is_wrapper(made) and type(made) is type(wrapper):
         raise TypeError(f"{type(wrapper).__name__}.__tf_tensor__ must return a tensor")
     return to_tensor(made, dtype)

@@ -3,7 +3,7 @@
 _LEFT_OUT = {
     "input pipelines and files": "data io queue",
     "sets and quantized tensors": "sets quantization qint8 qint16 qint32 quint8 quint16",
-    "ops on text, images and sound": "strings as_string lookup feature_column image audio",
+    "ops on text and sound": "strings as_string lookup feature_column audio",
     "exporting models": "saved_model lite graph_util import_graph_def",
     "TensorBoard": "summary",
     "raw and custom ops": "raw_ops load_library load_op_library RegisterGradient",

@@ -12,6 +12,7 @@ newaxis = None
 EXPORTS: Table = {
     "tapeflow": {
         "_src.dispatch.convert": "convert_to_tensor",
+        "_src.dispatch.registered": "register_tensor_conversion_function",
         "_src.dispatch.scopes": "executing_eagerly init_scope inside_function",
         "_src.exports.table": "newaxis",
         "_src.graph_mode.graph": "Graph=OperationGraph",
@@ -40,7 +41,7 @@ EXPORTS: Table = {
         """,
         "_src.ops.array.shapes": """
             broadcast_dynamic_shape broadcast_static_shape broadcast_to concat ensure_shape
-            expand_dims rank reshape shape size split squeeze stack transpose unstack
+            expand_dims rank reshape shape shape_n size split squeeze stack transpose unstack
         """,
         "_src.ops.array.slicing": "slice strided_slice",
         "_src.ops.array.sorting": """
@@ -52,7 +53,9 @@ EXPORTS: Table = {
         "_src.ops.control_flow.scans": "foldl foldr map_fn scan",
         "_src.ops.control_flow.tensor_array": "TensorArray",
         "_src.ops.devices": "device",
+        "_src.ops.effects.assertions": "assert_equal assert_greater assert_less assert_rank",
         "_src.ops.effects.callbacks": "numpy_function py_function",
+        "_src.ops.effects.clock": "timestamp",
         "_src.ops.effects.printing": "Assert print",
         "_src.ops.linalg.decompositions": "eig eigvals",
         "_src.ops.linalg.einsum": "einsum",
@@ -92,6 +95,10 @@ EXPORTS: Table = {
         "_src.transforms.numerics": "set_zero_factor_rule",
         "_src.transforms.tape": "GradientTape",
     },
+    "tapeflow.autograph": {},
+    "tapeflow.autograph.experimental": {
+        "_src.transforms.autograph.directives": "do_not_convert set_loop_options",
+    },
     "tapeflow.bitwise": {
         "_src.ops.math.logical": "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift",
     },
@@ -116,8 +123,20 @@ EXPORTS: Table = {
         "compat.v1.nn._rnn": "dynamic_rnn",
     },
     "tapeflow.config": {
-        "_src.runtime.devices": "list_logical_devices list_physical_devices",
+        "_src.runtime.devices": """
+            get_visible_devices list_logical_devices list_physical_devices set_visible_devices
+        """,
+        "_src.runtime.settings": "get_soft_device_placement set_soft_device_placement",
         "_src.transforms.function.function": "functions_run_eagerly run_functions_eagerly",
+    },
+    "tapeflow.config.experimental": {
+        "_src.runtime.devices": """
+            get_visible_devices list_logical_devices list_physical_devices set_visible_devices
+        """,
+        "_src.runtime.settings": """
+            enable_op_determinism enable_tensor_float_32_execution get_memory_growth
+            set_memory_growth tensor_float_32_execution_enabled
+        """,
     },
     "tapeflow.config.threading": {
         "_src.runtime.threads": "get_intra_op_parallelism_threads set_intra_op_parallelism_threads",
@@ -154,9 +173,9 @@ EXPORTS: Table = {
     },
     "tapeflow.errors": {
         "_src.util.errors": """
-            DataLossError FailedPreconditionError InvalidArgumentError NotFoundError
-            OperatorNotAllowedInGraphError OpError OutOfRangeError ResourceExhaustedError
-            UnimplementedError
+            DataLossError FailedPreconditionError InternalError InvalidArgumentError NotFoundError
+            OperatorNotAllowedInGraphError OpError OutOfRangeError PermissionDeniedError
+            ResourceExhaustedError UnimplementedError UnknownError
         """,
     },
     "tapeflow.experimental": {
@@ -175,6 +194,22 @@ EXPORTS: Table = {
         "func.per_example": """
             clipped_gradient per_example_gradients per_example_norms per_example_variance
         """,
+    },
+    "tapeflow.image": {
+        "_src.ops.image.augmentation": """
+            random_brightness random_contrast random_crop random_flip_left_right random_flip_up_down
+            random_hue random_saturation
+        """,
+        "_src.ops.image.color": """
+            adjust_brightness adjust_contrast adjust_hue adjust_saturation convert_image_dtype
+            grayscale_to_rgb hsv_to_rgb per_image_standardization rgb_to_grayscale rgb_to_hsv
+        """,
+        "_src.ops.image.geometry": """
+            central_crop crop_to_bounding_box extract_patches flip_left_right flip_up_down
+            pad_to_bounding_box resize_with_crop_or_pad rot90 transpose
+        """,
+        "_src.ops.image.measures": "image_gradients psnr sobel_edges ssim total_variation",
+        "_src.ops.image.resizing": "ResizeMethod resize resize_with_pad",
     },
     "tapeflow.layers": {
         "layers.base": "Layer",
@@ -271,7 +306,11 @@ EXPORTS: Table = {
         "_src.ops.nn.pooling": """
             avg_pool avg_pool1d avg_pool2d avg_pool3d max_pool max_pool1d max_pool2d max_pool3d pool
         """,
+        "_src.ops.signal.ctc": "ctc_loss",
         "_src.ops.ragged.bags": "embedding_lookup_sparse safe_embedding_lookup_sparse",
+    },
+    "tapeflow.nn.experimental": {
+        "_src.ops.nn.activations": "general_dropout stateless_dropout",
     },
     "tapeflow.parallel_for": {
         "_src.transforms.parallel_for": "batch_jacobian for_loop jacobian pfor",
@@ -288,17 +327,20 @@ EXPORTS: Table = {
             categorical gamma normal poisson shuffle truncated_normal uniform
         """,
         "_src.ops.random.stateless": """
-            fold_in split stateless_categorical stateless_gamma stateless_normal stateless_poisson
-            stateless_truncated_normal stateless_uniform
+            fold_in split stateless_binomial stateless_categorical stateless_gamma stateless_normal
+            stateless_poisson stateless_truncated_normal stateless_uniform
         """,
         "_src.ops.random.streams": "set_seed",
-        "_src.state.generator": "Generator",
+        "_src.state.generator": "Generator get_global_generator set_global_generator",
     },
     "tapeflow.signal": {
         "_src.ops.math.fourier": """
             fft fft2d fft3d fftshift ifft ifft2d ifft3d ifftshift irfft irfft2d irfft3d rfft rfft2d
             rfft3d
         """,
+        "_src.ops.signal.frames": "frame overlap_and_add",
+        "_src.ops.signal.spectra": "inverse_stft inverse_stft_window_fn stft",
+        "_src.ops.signal.tapers": "hamming_window hann_window kaiser_window",
     },
     "tapeflow.sparse": {
         "_src.ops.sparse.arithmetic": """

@@ -19,6 +19,8 @@ from tapeflow._src.runtime.devices import (
     find_device,
     placing,
 )
+from tapeflow._src.runtime.settings import settings
+from tapeflow._src.util.errors import NotFoundError
 
 
 @contextlib.contextmanager
@@ -36,14 +38,20 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
         A context manager.
 
     Raises:
-        NotFoundError: If this machine has no such device.
+        NotFoundError: If this machine has no such device, unless
+            `tf.config.set_soft_device_placement` has made the CPU stand in for it.
 
     Examples:
         >>> with tf.device("CPU:0"):
         ...     tf.ones([2]).device
         '/job:localhost/replica:0/task:0/device:CPU:0'
     """
-    found = find_device(device_name)
+    try:
+        found = find_device(device_name)
+    except NotFoundError:
+        if not settings.soft_placement:
+            raise
+        found = CPU
     if isinstance(found, Accelerator) and current_trace():
         run_on(found)
     with placing(found):

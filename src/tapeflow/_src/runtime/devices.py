@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import tapeflow._src._native as _native
@@ -23,7 +23,7 @@ class Device:
     """A place where tensors live and programs run. There is one instance for each."""
 
     kind: str
-    index: int
+    index: int  # Among the visible devices of its kind.
 
     @property
     def name(self) -> str:
@@ -68,6 +68,7 @@ def wait_for_accelerators() -> None:
 
 accelerators_in_use: list[Accelerator] = []
 CPU = Device("CPU", 0)
+_hidden: set[Device] = set()  # By `set_visible_devices`.
 
 
 @contextlib.contextmanager
@@ -104,7 +105,9 @@ def find_device(name: "str | Device | LogicalDevice | None") -> Device | None:
     kinds = _native.current_hooks().device_kinds
     if kind not in kinds:
         raise NotFoundError(f"there is no device of kind {kind}; the kinds are {list(kinds)}")
-    found = kinds[kind].discover()
+    found = _visible(kind)
+    if index >= len(found) and len(found) < len(kinds[kind].discover()):
+        raise NotFoundError(f"there is no device {kind}:{index}: set_visible_devices left {found}")
     if index >= len(found):
         reason = f"this machine has {list(found)}" if found else kinds[kind].advice
         raise NotFoundError(f"there is no device {kind}:{index}: {reason}")
@@ -125,10 +128,25 @@ class LogicalDevice(NamedTuple):
     device_type: str
 
 
-def _devices(device_type: str | None) -> list[Device]:
-    kinds = _native.current_hooks().device_kinds
-    wanted = [kind for name, kind in kinds.items() if device_type in (None, name)]
-    return [device for kind in wanted for device in kind.discover()]
+def _devices(device_type: str | None) -> dict[PhysicalDevice, Device]:
+    return {
+        PhysicalDevice(f"/physical_device:{name}:{i}", name): device
+        for name, kind in _native.current_hooks().device_kinds.items()
+        if device_type in (None, name)
+        for i, device in enumerate(kind.discover())
+    }
+
+
+def _visible(device_type: str | None) -> list[Device]:
+    return [device for device in _devices(device_type).values() if device not in _hidden]
+
+
+def device_of(physical: PhysicalDevice) -> Device:
+    """The device that an item of `list_physical_devices` stands for."""
+    found = _devices(physical.device_type) if isinstance(physical, PhysicalDevice) else {}
+    if physical not in found:
+        raise ValueError(f"{physical!r} is not among tf.config.list_physical_devices()")
+    return found[physical]
 
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
@@ -144,11 +162,11 @@ def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice
         >>> tf.config.list_physical_devices("CPU")
         [PhysicalDevice(name='/physical_device:CPU:0', device_type='CPU')]
     """
-    return [PhysicalDevice(f"/physical_device:{d}", d.kind) for d in _devices(device_type)]
+    return list(_devices(device_type))
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    """Lists the devices that `tf.device` takes, one for each physical device.
+    """Lists the devices that `tf.device` takes, one for each visible device.
 
     Args:
         device_type: "CPU", "XLA_CPU" or "GPU", or None for all of them.
@@ -156,4 +174,51 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     Returns:
         A named tuple of `name` and `device_type` for each. The list may be empty.
     """
-    return [LogicalDevice(f"/device:{d}", d.kind) for d in _devices(device_type)]
+    return [LogicalDevice(f"/device:{d}", d.kind) for d in _visible(device_type)]
+
+
+def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
+    """Lists the physical devices that `set_visible_devices` has not hidden.
+
+    Args:
+        device_type: "CPU", "XLA_CPU" or "GPU", or None for all of them.
+
+    Returns:
+        Some of the items of `list_physical_devices`.
+    """
+    return [name for name, device in _devices(device_type).items() if device not in _hidden]
+
+
+def set_visible_devices(
+    devices: PhysicalDevice | Iterable[PhysicalDevice], device_type: str | None = None
+) -> None:
+    """Hides all devices but some from `tf.device` and `list_logical_devices`.
+
+    Those that are left are numbered anew, so the first visible GPU is "GPU:0". The CPU always stays
+    visible, since it runs what other devices cannot.
+
+    Args:
+        devices: An item of `list_physical_devices`, or a list of them.
+        device_type: The only kind of device to change, or None for all kinds.
+
+    Raises:
+        ValueError: If this machine has no such device.
+        RuntimeError: If a device that is already in use would be hidden or get another number.
+
+    Examples:
+        >>> tf.config.set_visible_devices([], "GPU")
+        >>> tf.config.get_visible_devices("GPU")
+        []
+    """
+    given = [devices] if isinstance(devices, PhysicalDevice | str) else devices
+    kept, affected = {CPU, *map(device_of, given)}, list(_devices(device_type).values())
+    numbers: dict[Device, int] = {}
+    for device in filter(kept.__contains__, affected):
+        numbers[device] = sum(other.kind == device.kind for other in numbers)
+    for device in affected:
+        if device in accelerators_in_use and numbers.get(device) != device.index:
+            raise RuntimeError(f"{device} is already in use; set the visible devices first")
+    _hidden.update(set(affected) - kept)
+    for device, number in numbers.items():
+        _hidden.discard(device)
+        device.index = number

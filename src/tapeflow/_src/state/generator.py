@@ -12,6 +12,7 @@ from tapeflow._src._native import Hold
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.scopes import init_scope
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.random import samplers
@@ -21,6 +22,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.elementwise import add, cast
 from tapeflow._src.primitives.random import random_bits
+from tapeflow._src.runtime.settings import settings
 from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import ShapeError
@@ -354,3 +356,41 @@ class Generator(Trackable):
         """
         states = self.uniform_full_int([count, _state_size(self._algorithm)], dtypes.int64)
         return [type(self)(state=state, alg=self._algorithm) for state in states]
+
+
+_global_generator: Generator | None = None
+
+
+def get_global_generator() -> Generator:
+    """Returns the generator that the process shares, which starts from an unpredictable state.
+
+    `tf.random.set_seed` does not affect it. Call its `reset_from_seed` for repeatable draws.
+
+    Raises:
+        RuntimeError: If op determinism is on and no generator has been set.
+
+    Examples:
+        >>> tf.random.get_global_generator().normal([2]).shape
+        TensorShape([2])
+    """
+    global _global_generator
+    if _global_generator is None:
+        if settings.deterministic:
+            raise RuntimeError("op determinism needs a seed: call tf.random.set_global_generator")
+        with init_scope():
+            _global_generator = Generator.from_non_deterministic_state()
+    return _global_generator
+
+
+def set_global_generator(generator: Generator) -> None:
+    """Replaces the generator that `get_global_generator` returns.
+
+    A function that has been traced goes on drawing from the generator that it found then.
+
+    Args:
+        generator: A `tf.random.Generator`.
+    """
+    global _global_generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"expected a tf.random.Generator, not a {type(generator).__name__}")
+    _global_generator = generator

@@ -30,6 +30,12 @@ class OpError(Exception):
         return str(self)
 
 
+class UnknownError(OpError):
+    """Something failed for a reason that no other class names."""
+
+    error_code = 2
+
+
 class InvalidArgumentError(OpError):
     """An op was given a value that it cannot work on."""
 
@@ -40,6 +46,12 @@ class NotFoundError(OpError):
     """A file, device or other named thing does not exist."""
 
     error_code = 5
+
+
+class PermissionDeniedError(OpError):
+    """The process may not read or write a file."""
+
+    error_code = 7
 
 
 class ResourceExhaustedError(OpError):
@@ -64,6 +76,12 @@ class UnimplementedError(OpError):
     """The request is valid, but tapeflow does not support it."""
 
     error_code = 12
+
+
+class InternalError(OpError):
+    """The runtime broke one of its own rules."""
+
+    error_code = 13
 
 
 class DataLossError(OpError):

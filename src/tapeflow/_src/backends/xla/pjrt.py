@@ -16,6 +16,7 @@ import numpy as np
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.dlpack import from_dlpack
+from tapeflow._src.runtime.settings import settings
 from tapeflow._src.util.errors import FailedPreconditionError, OpError, ResourceExhaustedError
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # XLA would log each client that it starts.
@@ -76,6 +77,8 @@ class Engine:
         options.device_assignment = xla_client.DeviceAssignment.create(
             np.array([[self._device.id]])
         )
+        if settings.deterministic:
+            options.env_option_overrides = [("xla_gpu_deterministic_ops", True)]
         return self._call(self._client.compile_and_load, module, [self._device], options)
 
     def compile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
@@ -62,6 +62,22 @@ def shape(input: TensorLike, out_type: DTypeLike | None = None, name: str | None
         [2, 3]
     """
     return _sizes(to_tensor(input).dims, out_type)
+
+
+def shape_n(
+    input: Iterable[TensorLike], out_type: DTypeLike = dtypes.int32, name: str | None = None
+) -> list[Tensor]:
+    """Returns the shapes of several tensors, as `tf.shape` does for one.
+
+    Args:
+        input: A list of tensors.
+        out_type: The integer dtype of the results.
+        name: A name for the op.
+
+    Returns:
+        A list with a vector for each tensor.
+    """
+    return [shape(x, out_type, name) for x in input]
 
 
 @op("input")

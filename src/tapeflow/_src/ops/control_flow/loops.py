@@ -233,7 +233,7 @@ def without_gradient(value: State, back_prop: bool) -> State:
     return nest.map_structure(stopped, value)
 
 
-def _iteration_limit(maximum_iterations: TensorLike | None) -> Tensor | None:
+def iteration_limit(maximum_iterations: TensorLike | None) -> Tensor | None:
     if maximum_iterations is None:
         return None
     limit = to_tensor(maximum_iterations)
@@ -289,7 +289,7 @@ def while_loop(
         raise TypeError(f"loop_vars must be a list or a tuple, not a {type(loop_vars).__name__}")
     if parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be positive, not {parallel_iterations}")
-    limit = _iteration_limit(maximum_iterations)
+    limit = iteration_limit(maximum_iterations)
     if current_trace():
         result = _stage_while(cond, body, Flat(loop_vars), shape_invariants, limit)
     else:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
@@ -13,9 +15,11 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_scalar
+from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.math.factories import of_kind, widen
 from tapeflow._src.ops.nn.channels import channels_first
 from tapeflow._src.ops.random import samplers
+from tapeflow._src.ops.random.stateless import seed_key
 from tapeflow._src.ops.random.streams import next_key
 from tapeflow._src.primitives import arithmetic, layout
 from tapeflow._src.primitives.arithmetic import div, less, less_equal, maximum, mul, neg, sub
@@ -317,28 +321,112 @@ def dropout(
         >>> all(row in ([0.0, 0.0], [2.0, 2.0]) for row in rows)
         True
     """
+    rate, checks_rate = _to_rate(rate)
+    return _dropout(x, rate, next_key(seed), noise_shape, checks_rate)
+
+
+def stateless_dropout(
+    x: TensorLike,
+    rate: float | Tensor | VariableBase,
+    seed: TensorLike,
+    rng_alg: str | int | None = None,
+    noise_shape: _NoiseShape | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Like `tf.nn.dropout`, but drops the same elements for the same seed.
+
+    Args:
+        x: A float tensor.
+        rate: The probability of dropping an element, a scalar in [0, 1).
+        seed: A pair of integers, which decides the choices. They differ from TensorFlow's.
+        rng_alg: None, or an `alg` of `tf.random.stateless_uniform`. All give the same choices.
+        noise_shape: The shape of the random choices, as for `tf.nn.dropout`.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    Examples:
+        >>> x = tf.ones([8])
+        >>> first, again = (tf.nn.experimental.stateless_dropout(x, 0.5, [1, 2]) for _ in range(2))
+        >>> bool(tf.reduce_all(first == again))
+        True
+    """
+    rate, checks_rate = _to_rate(rate)
+    key = seed_key(seed, "auto_select" if rng_alg is None else rng_alg)
+    return _dropout(x, rate, key, noise_shape, checks_rate)
+
+
+def general_dropout(
+    x: TensorLike,
+    rate: float | Tensor | VariableBase,
+    uniform_sampler: Callable[..., TensorLike],
+    noise_shape: _NoiseShape | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Like `tf.nn.dropout`, but takes its random numbers from a function.
+
+    Args:
+        x: A float tensor.
+        rate: The probability of dropping an element, a scalar in [0, 1).
+        uniform_sampler: Called with the keywords `shape` and `dtype`, it returns draws from [0, 1),
+            as `tf.random.Generator.uniform` does. An element is dropped where its draw is below
+            `rate`. It is not called if `rate` is the number 0.
+        noise_shape: The shape of the random choices, as for `tf.nn.dropout`.
+        name: A name for the operation.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+    """
+    rate, checks_rate = _to_rate(rate)
+    x = _droppable(x)
+    if not checks_rate and rate == 0:
+        return x
+    draws = uniform_sampler(shape=_noise_shape(x, noise_shape), dtype=x.dtype)
+    return _dropped(x, rate, draws, checks_rate)
+
+
+def _to_rate(rate: TensorLike) -> tuple[TensorLike, bool]:
+    """The rate of dropout, and whether it is a tensor, whose range is checked when it runs."""
     rate = unwrapped(rate)
     if isinstance(rate, Tensor | VariableBase):
-        return _dropout(x, rate, next_key(seed), noise_shape, checks_rate=True)
-    if not 0 <= rate < 1:
-        raise ValueError(f"dropout: rate must be in [0, 1), but is {rate}")
-    return _dropout(x, rate, next_key(seed), noise_shape, checks_rate=False)
+        return rate, True
+    if not 0 <= (number := np.asarray(rate)) < 1:
+        raise ValueError(f"dropout: rate must be in [0, 1), but is {number}")
+    return rate, False
+
+
+def _droppable(value: TensorLike) -> Tensor:
+    if not (x := to_tensor(value)).dtype.is_floating:
+        raise ValueError(f"dropout: x must hold floats, not {x.dtype.name}")
+    return x
 
 
 @op("x", "rate", "key")
 def _dropout(
     x: TensorLike, rate: TensorLike, key: Tensor, noise_shape: _NoiseShape | None, checks_rate: bool
 ) -> Tensor:
-    if not (x := to_tensor(x)).dtype.is_floating:
-        raise ValueError(f"dropout: x must hold floats, not {x.dtype.name}")
+    x = _droppable(x)
+    dims = x.dims if noise_shape is None else _noise_dims(noise_shape, x.dims)
+    draws = samplers.uniform(key, dims, None, None, widen(x).dtype, None)
+    return _dropped(x, rate, draws, checks_rate)
+
+
+@op("x", "rate", "draws")
+def _dropped(x: Tensor, rate: TensorLike, draws: TensorLike, checks_rate: bool) -> Tensor:
     wide = widen(x)
     chance = to_scalar(cast(to_tensor(rate, hint=wide.dtype), wide.dtype), "rate")
     if checks_rate:
         in_range = arithmetic.bitwise_and(less_equal(0, chance), less_equal(chance, 1))
         check(in_range, "dropout: rate must be in [0, 1], but is ", chance)
-    dims = x.dims if noise_shape is None else _noise_dims(noise_shape, x.dims)
-    kept = less_equal(chance, samplers.uniform(key, dims, None, None, wide.dtype, None))
+    kept = less_equal(chance, cast(to_tensor(draws), wide.dtype))
     return select(kept, cast(mul(wide, div(1, sub(1, chance))), x.dtype), 0)
+
+
+@op("x")
+def _noise_shape(x: Tensor, noise_shape: _NoiseShape | None) -> Tensor:
+    dims = x.dims if noise_shape is None else _noise_dims(noise_shape, x.dims)
+    return shape(layout.full(dims, False, dtypes.bool))
 
 
 def _noise_dims(noise_shape: _NoiseShape, dims: Dims) -> Dims:

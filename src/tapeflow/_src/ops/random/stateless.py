@@ -35,7 +35,7 @@ def hashed(words: Tensor) -> Tensor:
 
 
 @op("seed")
-def _seed(seed: TensorLike, alg: str | int = "auto_select") -> Tensor:
+def seed_key(seed: TensorLike, alg: str | int = "auto_select") -> Tensor:
     algorithm_number(alg)
     pair = of_kind(to_tensor(seed), INTEGERS)
     if len(pair.dims) != 1 or not sizes.compatible(pair.dims[0], 2):
@@ -60,7 +60,7 @@ def split(seed: TensorLike, num: IntLike = 2, alg: str | int = "auto_select") ->
         >>> bool(tf.random.stateless_normal([], first) == tf.random.stateless_normal([], second))
         False
     """
-    return samplers.uniform(_seed(seed, alg), (num, 2), None, None, to_tensor(seed).dtype)
+    return samplers.uniform(seed_key(seed, alg), (num, 2), None, None, to_tensor(seed).dtype)
 
 
 @op("seed", "data")
@@ -80,7 +80,7 @@ def fold_in(seed: TensorLike, data: TensorLike, alg: str | int = "auto_select") 
         TensorShape([2])
     """
     number = of_kind(to_tensor(data), INTEGERS)
-    key = threefry(_seed(seed, alg), layout.reshape(cast(number, dtypes.uint64), ()))
+    key = threefry(seed_key(seed, alg), layout.reshape(cast(number, dtypes.uint64), ()))
     return samplers.uniform(key, (2,), None, None, number.dtype)
 
 
@@ -111,7 +111,7 @@ def stateless_uniform(
     Returns:
         A tensor of `shape` and `dtype`.
     """
-    return samplers.uniform(_seed(seed, alg), shape, minval, maxval, dtype, name=name)
+    return samplers.uniform(seed_key(seed, alg), shape, minval, maxval, dtype, name=name)
 
 
 def stateless_normal(
@@ -145,7 +145,7 @@ def stateless_normal(
         >>> bool(first == again)
         True
     """
-    return samplers.normal(_seed(seed, alg), shape, mean, stddev, dtype, name=name)
+    return samplers.normal(seed_key(seed, alg), shape, mean, stddev, dtype, name=name)
 
 
 def stateless_truncated_normal(
@@ -172,7 +172,7 @@ def stateless_truncated_normal(
     Returns:
         A tensor of `shape` and `dtype`.
     """
-    return samplers.truncated_normal(_seed(seed, alg), shape, mean, stddev, dtype, name=name)
+    return samplers.truncated_normal(seed_key(seed, alg), shape, mean, stddev, dtype, name=name)
 
 
 def stateless_categorical(
@@ -197,7 +197,9 @@ def stateless_categorical(
     Returns:
         Indices of classes, of shape [batch, num_samples].
     """
-    return samplers.categorical(_seed(seed), logits, num_samples, dtype or dtypes.int64, name=name)
+    return samplers.categorical(
+        seed_key(seed), logits, num_samples, dtype or dtypes.int64, name=name
+    )
 
 
 def stateless_gamma(
@@ -228,7 +230,7 @@ def stateless_gamma(
         >>> tf.random.stateless_gamma([5, 2], seed=[1, 2], alpha=[1.0, 2.0]).shape
         TensorShape([5, 2])
     """
-    return samplers.gamma(_seed(seed), shape, alpha, beta, dtype, False, name=name)
+    return samplers.gamma(seed_key(seed), shape, alpha, beta, dtype, False, name=name)
 
 
 def stateless_poisson(
@@ -250,4 +252,28 @@ def stateless_poisson(
     Returns:
         A tensor of `shape` and `dtype`.
     """
-    return samplers.poisson(_seed(seed), shape, lam, dtype, False, name=name)
+    return samplers.poisson(seed_key(seed), shape, lam, dtype, False, name=name)
+
+
+def stateless_binomial(
+    shape: ShapeLike,
+    seed: TensorLike,
+    counts: TensorLike,
+    probs: TensorLike,
+    output_dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
+) -> Tensor:
+    """Draws how many of `counts` independent trials succeed, the same for the same seed.
+
+    Args:
+        shape: The whole shape of the result. The parameters must broadcast to it.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        counts: The numbers of trials, which must be whole.
+        probs: The chance that one trial succeeds.
+        output_dtype: The float or integer dtype of the result.
+        name: A name for the operation.
+
+    Returns:
+        A tensor of `shape` and `output_dtype`.
+    """
+    return samplers.binomial(seed_key(seed), shape, counts, probs, output_dtype, name=name)

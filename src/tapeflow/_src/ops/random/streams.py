@@ -20,6 +20,7 @@ from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import add
 from tapeflow._src.primitives.random import random_bits
+from tapeflow._src.runtime.settings import settings
 from tapeflow._src.util.cache import remember
 
 _STREAM_LIMIT = 1 << 16
@@ -99,6 +100,8 @@ class Seeds:
         each seeded op in a graph has a sequence of its own.
         """
         if seed is None:
+            if self.seed is None and settings.deterministic:
+                raise RuntimeError("op determinism needs a seed: call tf.random.set_seed first")
             return self._global
         if current_trace():
             return self._create(seed)

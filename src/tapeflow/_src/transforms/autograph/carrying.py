@@ -7,11 +7,11 @@ import numpy as np
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError, converted
-from tapeflow._src.ops.control_flow.loops import sweep, while_loop
+from tapeflow._src.ops.control_flow.loops import iteration_limit, sweep, while_loop
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.transforms.autograph import lists, uncarried
 from tapeflow._src.transforms.autograph.conditions import stage_if, truth
@@ -42,11 +42,16 @@ _FIRST = "whether the step is the first"  # The label of a carry.
 class Carries:
     """Stages a loop over a statement's places, whose leaves it carries in a dict by label.
 
-    `trial` stages the step of a given number, and `runs` says whether there will be any.
+    `trial` stages the step of a given number, and `runs` says whether there will be any. `taken`
+    counts the steps that Python made before the loop came to depend on a tensor.
     """
 
-    def __init__(self, state: State, trial: Step, runs: bool | Tensor) -> None:
+    def __init__(self, state: State, trial: Step, runs: bool | Tensor, taken: int = 0) -> None:
         self.state, self._trial, self._runs = state, trial, to_tensor(runs)
+        self.limit = iteration_limit(state.options.maximum_iterations)
+        if self.limit is not None:
+            self.limit -= taken
+            self._runs &= self.limit > 0
         self._initial = {name: place.get() for name, place in state.places.items()}
         self._before = {name: self._initial[name] for name in sorted(state.needed)}
         for name, value in self._before.items():
@@ -59,6 +64,7 @@ class Carries:
         self._flatten()
         self._discover()
         self._compare_steps()
+        self._declare_shapes()
 
     def _flatten(self) -> None:
         self._forms = {name: labelled(name, value) for name, value in self._before.items()}
@@ -185,6 +191,15 @@ class Carries:
                     leaf.dims, old.dims if isinstance(old, Tensor) else None
                 )
 
+    def _declare_shapes(self) -> None:
+        """Gives the shapes of `set_loop_options` to the carries that start as those tensors."""
+        carried = {k: x for leaves, _ in self._forms.values() for k, x in leaves.items()}
+        for value, shapes in self.state.options.shape_invariants or ():
+            given = nest.flatten(shapes) if nest.is_nested(value) else [shapes]
+            for leaf, shape in zip(nest.flatten(value), given, strict=True):
+                dims = dims_of(shape.shape if isinstance(shape, TensorSpec) else shape)
+                self._dims.update((label, dims) for label, x in carried.items() if x is leaf)
+
     # Steps.
 
     def _values(self, carried: Values) -> Values:
@@ -264,7 +279,10 @@ class Carries:
 
         start = self._runs, to_tensor(0, dtypes.int64), self._start
         invariants = None, None, self._invariants()
-        self._finish(while_loop(lambda goes_on, *_: goes_on, body, start, invariants)[2])
+        last = while_loop(
+            lambda goes_on, *_: goes_on, body, start, invariants, maximum_iterations=self.limit
+        )
+        self._finish(last[2])
 
     def sweep(self, step: Step, items: Tensor) -> None:
         """Stages step(item) for each item along the first axis."""

@@ -12,6 +12,7 @@ from typing import Any
 from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
 from tapeflow._src.transforms.autograph import calls, conditions, lists, loops, places, state
+from tapeflow._src.transforms.autograph.directives import LoopOptions
 from tapeflow._src.transforms.autograph.jumps import RUNTIME
 from tapeflow._src.transforms.autograph.libraries import is_library
 from tapeflow._src.transforms.autograph.list_calls import REPLACEMENTS, dropped
@@ -135,6 +136,7 @@ _CALLS: list[Function] = [
     *(conditions.and_, conditions.or_, conditions.not_, loops.for_, loops.while_),
     *(
         state.Statement,
+        LoopOptions,
         places.Attribute,
         places.Item,
         calls.subscripted,

@@ -36,15 +36,15 @@ def while_(test: Thunk, step: Thunk, stop: Thunk | None, describe: Callable[[], 
         step()
         return and_(not_(stop()), test) if stop else test()
 
-    goes_on = test()
+    goes_on, taken = test(), 0
     while not is_traced(goes_on := as_condition(goes_on)):
         if not goes_on:
             return
-        goes_on = advance()
+        goes_on, taken = advance(), taken + 1
     runs = truth(goes_on)
 
     def stage(state: State) -> None:
-        Carries(state, advance, runs).repeat(advance)
+        Carries(state, advance, runs, taken).repeat(advance)
 
     run_traced(describe(), [test, step], stage, is_loop=True)
 
@@ -106,7 +106,7 @@ def _for_tensor(items: Tensor, step: Step, stop: Thunk | None, state: State) -> 
         step(item_at(count))
         return (count + 1 < length) & truth(not_(stop())) if stop else count + 1 < length
 
-    if stop or counted:
+    if stop or counted or carries.limit is not None:
         carries.repeat(indexed)
     else:
         carries.sweep(step, items)

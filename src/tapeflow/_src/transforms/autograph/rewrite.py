@@ -23,6 +23,7 @@ from tapeflow._src.transforms.autograph.source import Definition, Unconvertible
 
 _KEYS = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.UnaryOp
 _ARRAY_WRITES = "write", "unstack", "scatter", "split"
+_OPTIONS = "set_loop_options"
 
 
 def _expression(text: str, place: Located, **parts: ast.expr) -> ast.expr:
@@ -80,6 +81,17 @@ def _through(function: str, value: ast.expr) -> ast.expr:
     runtime = ast.copy_location(ast.Name(RUNTIME, ast.Load()), value)
     callee = ast.copy_location(ast.Attribute(runtime, function, ast.Load()), value)
     return ast.copy_location(ast.Call(callee, [value], []), value)
+
+
+def _take_options(body: Block) -> str:
+    """Takes `set_loop_options` out of a loop's body, and returns source that evaluates it."""
+    for position, node in enumerate(body):
+        call = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == _OPTIONS:
+            body[position : position + 1] = template("pass", node)
+            arguments = ", ".join(map(ast.unparse, [*call.args, *call.keywords]))
+            return f"lambda: {RUNTIME}.LoopOptions({arguments})"
+    return f"{RUNTIME}.LoopOptions"
 
 
 def _check(function: Definition) -> None:
@@ -156,7 +168,7 @@ class _Rewriter(ast.NodeTransformer):
                     fields[ast.unparse(target)] = f"lambda: {RUNTIME}.{kind}({owner}, {key})"
         return "{" + ", ".join(f"{label!r}: {place}" for label, place in fields.items()) + "}"
 
-    def _state(self, node: ast.stmt) -> str:
+    def _state(self, node: ast.stmt, *options: str) -> str:
         """Source for a function that describes a statement; see `Statement`."""
         written = self.flow.writes(node)
         after, within = self.flow.after[node], self.flow.within.get(node, names.NOTHING)
@@ -165,7 +177,7 @@ class _Rewriter(ast.NodeTransformer):
         arguments += [repr(tuple(map(self._mangled, written & group))) for group in groups]
         unread = self.flow.unread_after(node, self.keywords) - self.parameters
         arguments += [repr(_extended(node)), repr(tuple(map(self._mangled, sorted(unread))))]
-        return f"lambda: {RUNTIME}.Statement({', '.join(arguments)})"
+        return f"lambda: {RUNTIME}.Statement({', '.join([*arguments, *options])})"
 
     def visit_Assign(self, node: ast.Assign) -> Block:
         """Tells the runtime of a place that may outlive the call, and now has a fresh value."""
@@ -189,7 +201,8 @@ class _Rewriter(ast.NodeTransformer):
     def _loop(self, node: ast.stmt, kind: str, head: ast.expr, body: Block, header: str) -> Block:
         flag = self.flow.stops[node]
         stop = f"lambda: {flag}" if flag else None
-        call = f"{RUNTIME}.{kind}(HEAD, _tf_step, {stop}, {self._state(node)})"
+        state = self._state(node, _take_options(body))
+        call = f"{RUNTIME}.{kind}(HEAD, _tf_step, {stop}, {state})"
         return [self._function(header, body, node), *template(call, node, HEAD=self.visit(head))]
 
     def visit_While(self, node: ast.While) -> Block:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.transforms.autograph import calls
 from tapeflow._src.transforms.autograph.changes import Watcher
+from tapeflow._src.transforms.autograph.directives import LoopOptions
 from tapeflow._src.transforms.autograph.growth import Retrace
 from tapeflow._src.transforms.autograph.heap import Snapshot
 from tapeflow._src.transforms.autograph.outcomes import Outcome
@@ -27,6 +28,7 @@ class Statement(NamedTuple):
     captured: Sequence[str] = ()  # and those that a closure might read at any time.
     extends: Sequence[str] = ()  # What it appends to, or applies `+=` to.
     unread: Sequence[str] = ()  # The function's variables that no later code reads.
+    options: Callable[[], LoopOptions] = LoopOptions  # Evaluates a loop's `set_loop_options`.
 
 
 def run_traced(
@@ -57,6 +59,7 @@ class State:
 
     def __init__(self, statement: Statement, watcher: Watcher) -> None:
         self.watcher, self.growth = watcher, watcher.growth
+        self.options = statement.options()
         growing = self.growth.take_over(watcher.assigned, statement.extends)
         self.extended = statement.extends
         self.places = watcher.places | growing

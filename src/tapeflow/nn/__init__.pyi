@@ -2,6 +2,7 @@
 # ruff: noqa
 # fmt: off
 
+from tapeflow.nn import experimental as experimental
 from tapeflow._src.ops.array.sorting import in_top_k as in_top_k
 from tapeflow._src.ops.array.sorting import top_k as top_k
 from tapeflow._src.ops.math.arithmetic import sigmoid as sigmoid
@@ -56,6 +57,7 @@ from tapeflow._src.ops.nn.pooling import max_pool1d as max_pool1d
 from tapeflow._src.ops.nn.pooling import max_pool2d as max_pool2d
 from tapeflow._src.ops.nn.pooling import max_pool3d as max_pool3d
 from tapeflow._src.ops.nn.pooling import pool as pool
+from tapeflow._src.ops.signal.ctc import ctc_loss as ctc_loss
 from tapeflow._src.ops.ragged.bags import embedding_lookup_sparse as embedding_lookup_sparse
 from tapeflow._src.ops.ragged.bags import safe_embedding_lookup_sparse as safe_embedding_lookup_sparse
 
@@ -76,12 +78,14 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "crelu",
+    "ctc_loss",
     "depth_to_space",
     "depthwise_conv2d",
     "dropout",
     "elu",
     "embedding_lookup",
     "embedding_lookup_sparse",
+    "experimental",
     "gelu",
     "in_top_k",
     "l2_loss",

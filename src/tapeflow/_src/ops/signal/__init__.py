@@ -1,0 +1,1 @@
+"""Signals in time: their frames, windows and short-time spectra."""
