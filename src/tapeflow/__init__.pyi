@@ -8,6 +8,7 @@ from tapeflow import bitwise as bitwise
 from tapeflow import compat as compat
 from tapeflow import config as config
 from tapeflow import curvature as curvature
+from tapeflow import data as data
 from tapeflow import debugging as debugging
 from tapeflow import distribute as distribute
 from tapeflow import dtypes as dtypes

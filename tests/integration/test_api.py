@@ -109,7 +109,7 @@ def test_what_pickles_hold_has_a_public_path(namespace):
         assert (value.__module__, value.__qualname__) == (namespace, export.name)
 
 
-@pytest.mark.parametrize("name", ["data", "sets", "linalg.LinearOperator", "nn.nce_loss"])
+@pytest.mark.parametrize("name", ["queue", "sets", "linalg.LinearOperator", "nn.nce_loss"])
 def test_a_name_that_is_left_out_points_to_the_manual(name):
     with pytest.raises(AttributeError, match="leaves out.*docs/differences.md"):
         op_table.resolve(tf, name)

@@ -147,6 +147,17 @@ EXPORTS: Table = {
         "curvature.matrices": "EmpiricalFisher GaussNewton Hessian",
         "curvature.operator": "ConvergenceError Estimate",
     },
+    "tapeflow.data": {
+        "data.dataset": "Dataset DatasetSpec",
+        "data.iterators": "Iterator IteratorSpec NumpyIterator",
+        "data.nodes": "AUTOTUNE INFINITE_CARDINALITY UNKNOWN_CARDINALITY",
+        "data.options": "Options",
+    },
+    "tapeflow.data.experimental": {
+        "data.dataset": "assert_cardinality cardinality",
+        "data.nodes": "AUTOTUNE INFINITE_CARDINALITY UNKNOWN_CARDINALITY",
+        "data.options": "AutoShardPolicy",
+    },
     "tapeflow.debugging": {
         "_src.ops.effects.assertions": """
             assert_equal assert_greater assert_greater_equal assert_less assert_less_equal
@@ -180,6 +191,7 @@ EXPORTS: Table = {
     },
     "tapeflow.experimental": {
         "_src.runtime.asynchronous": "async_clear_error async_scope",
+        "data.iterators": "Optional",
     },
     "tapeflow.experimental.dlpack": {
         "_src.runtime.dlpack": "from_dlpack to_dlpack",

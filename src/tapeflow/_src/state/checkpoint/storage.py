@@ -10,9 +10,9 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, BinaryIO, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -57,14 +57,15 @@ class Contents(NamedTuple):
     version: int | None  # None if another library wrote the file.
 
 
-def replace_file(path: PathLike, contents: bytes) -> None:
-    """Writes a new file, which takes the place of `path` only once it is whole."""
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Opens a new file, which takes the place of `path` only once it is whole."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(contents)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -76,6 +77,11 @@ def replace_file(path: PathLike, contents: bytes) -> None:
             os.fsync(directory)
         finally:
             os.close(directory)
+
+
+def replace_file(path: PathLike, contents: bytes) -> None:
+    with replacing(path) as file:
+        file.write(contents)
 
 
 def _checksum(array: np.ndarray) -> int:
@@ -116,6 +122,11 @@ def write(
     path: PathLike, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None
 ) -> None:
     """Writes a file atomically: if this fails or is killed, what was at `path` is still there."""
+    replace_file(path, dumps(arrays, metadata))
+
+
+def dumps(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None) -> bytes:
+    """The contents of a file of these arrays."""
     from safetensors.numpy import save
 
     if _METADATA in arrays:
@@ -124,7 +135,7 @@ def write(
     entries = json.dumps({name: entry for name, (_, entry) in encoded.items()})
     header = {**(metadata or {}), _VERSION_KEY: str(VERSION), _ARRAYS_KEY: entries}
     header[_CHECKSUM_KEY] = _metadata_checksum(header)
-    replace_file(path, save({name: array for name, (array, _) in encoded.items()}, header))
+    return save({name: array for name, (array, _) in encoded.items()}, header)
 
 
 def _header(contents: bytes) -> tuple[dict[str, Any], dict[str, str], int]:
@@ -189,11 +200,15 @@ def _parse(path: PathLike, contents: bytes) -> Contents:
 
 def read(path: PathLike) -> Contents:
     """What is in a file from `write`, or in any other safetensors file."""
-    from safetensors import SafetensorError
-
     if not os.path.isfile(path):
         raise NotFoundError(f"there is no file {path}")
-    contents = Path(path).read_bytes()
+    return loads(Path(path).read_bytes(), path)
+
+
+def loads(contents: bytes, path: PathLike) -> Contents:
+    """Undoes `dumps`. Errors name `path` as the place of the contents."""
+    from safetensors import SafetensorError
+
     try:
         return _parse(path, contents)
     except (SafetensorError, *_MALFORMED) as error:

@@ -14,7 +14,7 @@ from tapeflow._src.ops.array.shapes import concat, shape, stack
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.ops.math.arithmetic import accumulate_n, add_n, minimum
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.transforms.autograph import appended, lists
+from tapeflow._src.transforms.autograph import appended, datasets, lists
 from tapeflow._src.transforms.autograph.appended import Item
 from tapeflow._src.transforms.autograph.overloads import OVERLOADS, Function
 from tapeflow._src.util import nest
@@ -91,6 +91,7 @@ REPLACEMENTS = OVERLOADS | {
     id(function): functools.partial(_call, OVERLOADS.get(id(function), function), on_list)
     for function, on_list in _ON_LISTS
 }
+REPLACEMENTS = datasets.with_overloads(REPLACEMENTS)
 
 
 def dropped(result: object) -> None:

@@ -24,6 +24,7 @@ from tapeflow._src.transforms.autograph.conditions import (
     not_,
     truth,
 )
+from tapeflow._src.transforms.autograph.datasets import Source
 from tapeflow._src.transforms.autograph.state import State, Statement, run_traced
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
@@ -54,6 +55,10 @@ def for_(
 ) -> None:
     if lists.is_open(items):
         _for_list(items, step, stop, describe)
+        return
+    if isinstance(items, Source) and current_trace():
+        reader = items._reader()
+        while_(reader._has_next, lambda: step(reader.get_next()), stop, describe)
         return
     if isinstance(items, Tensor | VariableBase) and current_trace():
         stage = functools.partial(_for_tensor, to_tensor(items), step, stop)
