@@ -28,7 +28,7 @@ def gaussian_blur(
     def compute(x: tf.Tensor) -> tf.Tensor:
         wide = operand(x, precise)
         sizes, sigmas = as_dtype(kernel_size, tf.int32), as_dtype(sigma, wide.dtype)
-        return restore_dtype(blur(wide, sizes[::-1], sigmas[::-1]), x.dtype)
+        return restore_dtype(blur(wide, sizes, sigmas), x.dtype)
 
     return on_batch(compute, images, data_format)
 

@@ -6,8 +6,8 @@ from keras_tapeflow.src.ops.promotion import inexact, operand
 from keras_tapeflow.src.ops.shapes import size_of, sizes_of, smaller
 
 
-def cholesky(a: TensorLike, upper: bool = False) -> tf.Tensor:
-    factor = tf.linalg.cholesky(operand(a, inexact))
+def cholesky(x: TensorLike, upper: bool = False) -> tf.Tensor:
+    factor = tf.linalg.cholesky(operand(x, inexact))
     # The factor of such a matrix is NaN, and Keras promises an error.
     tf.debugging.Assert(
         tf.reduce_all(tf.equal(factor, factor)), ["The matrix is not positive definite."]
@@ -16,7 +16,8 @@ def cholesky(a: TensorLike, upper: bool = False) -> tf.Tensor:
 
 
 def eig(x: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.linalg.eig(operand(x, inexact))
+    values, vectors = tf.linalg.eig(operand(x, inexact))
+    return values, vectors
 
 
 def eigh(x: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
@@ -36,7 +37,7 @@ def qr(x: TensorLike, mode: str = "reduced") -> tuple[tf.Tensor, tf.Tensor]:
 
 def svd(
     x: TensorLike, full_matrices: bool = True, compute_uv: bool = True
-) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+) -> tf.Tensor | tuple[tf.Tensor, ...]:
     if not compute_uv:
         return tf.linalg.svd(operand(x, inexact), compute_uv=False)
     s, u, v = tf.linalg.svd(operand(x, inexact), full_matrices)

@@ -8,12 +8,12 @@ from keras_tapeflow.src.ops.promotion import as_dtype, inexact, operand, promote
 from keras_tapeflow.src.ops.shapes import larger, size_of
 
 
-def det(a: TensorLike) -> tf.Tensor:
-    return tf.linalg.det(operand(a, inexact))
+def det(x: TensorLike) -> tf.Tensor:
+    return tf.linalg.det(operand(x, inexact))
 
 
-def inv(a: TensorLike) -> tf.Tensor:
-    return tf.linalg.inv(operand(a, inexact))
+def inv(x: TensorLike) -> tf.Tensor:
+    return tf.linalg.inv(operand(x, inexact))
 
 
 def pinv(x: TensorLike, rcond: TensorLike | None = None) -> tf.Tensor:
@@ -33,14 +33,14 @@ def _identity_like(a: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(tf.eye(size_of(a, -1), dtype=a.dtype), tf.shape(a))
 
 
-def cholesky_inverse(a: TensorLike, upper: bool = False) -> tf.Tensor:
-    factor = operand(a, inexact)
+def cholesky_inverse(x: TensorLike, upper: bool = False) -> tf.Tensor:
+    factor = operand(x, inexact)
     lower = tf.linalg.adjoint(factor) if upper else factor
     return tf.linalg.cholesky_solve(lower, _identity_like(lower))
 
 
-def matrix_power(a: TensorLike, n: int) -> tf.Tensor:
-    base = inv(a) if n < 0 else operand(a)
+def matrix_power(x: TensorLike, n: int) -> tf.Tensor:
+    base = inv(x) if n < 0 else operand(x)
     if not n:
         return _identity_like(base)
     result = base

@@ -32,7 +32,8 @@ def to_complex(x: Sequence[TensorLike]) -> tf.Tensor:
             "At least one tensor in input `x` is not of type float. "
             f"Received: {real.dtype.name} and {imag.dtype.name}"
         )
-    return tf.complex(*promote(real, imag, rule=precise))
+    real, imag = promote(real, imag, rule=precise)
+    return tf.complex(real, imag)
 
 
 def _parts(z: tf.Tensor) -> _Parts:

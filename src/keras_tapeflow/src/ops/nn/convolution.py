@@ -8,7 +8,7 @@ import tapeflow as tf
 from keras_tapeflow.src.aliases import TensorLike
 from keras_tapeflow.src.ops.channels import from_channels_last, to_channels_last
 from keras_tapeflow.src.ops.promotion import promote
-from keras_tapeflow.src.ops.shapes import per_axis, size_of, sizes_of
+from keras_tapeflow.src.ops.shapes import Size, larger, per_axis, size_of, sizes_of, smaller
 
 
 def _operands(
@@ -82,10 +82,10 @@ def separable_conv(
     return conv(x, pointwise_kernel, data_format=data_format)
 
 
-def _overhang(span: int, stride: int, padding: str, output_padding: int | None) -> int:
+def _overhang(span: Size, stride: int, padding: str, output_padding: int | None) -> Size:
     """By how much an uncropped transposed convolution is longer than the one that Keras wants."""
     if padding == "valid":
-        return min(span - stride, 0) if output_padding is None else -output_padding
+        return smaller(span - stride, 0) if output_padding is None else -output_padding
     if padding == "same":
         return span - stride if output_padding is None else span - span % 2 - output_padding
     raise ValueError(f'Argument `padding` must be "valid" or "same". Received: {padding!r}')
@@ -107,9 +107,9 @@ def conv_transpose(
     extras = [None] * count if output_padding is None else per_axis(output_padding, count)
     sizes, crops, margins = [], [], []
     for axis, stride in enumerate(strides):
-        span = (w.shape[axis] - 1) * dilations[axis] + 1
+        span = (size_of(w, axis) - 1) * dilations[axis] + 1
         overhang = _overhang(span, stride, padding, extras[axis])
-        crop = max(overhang, 0)
+        crop = larger(overhang, 0)
         sizes.append((size_of(x, axis + 1) - 1) * stride + span - crop)
         crops.append([crop // 2, crop - crop // 2])
         margins.append([0, crop - overhang])

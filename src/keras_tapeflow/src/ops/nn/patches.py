@@ -25,14 +25,14 @@ def _patch_pixels(
 
 
 def unfold(
-    input: TensorLike,
+    x: TensorLike,
     kernel_size: _Pair,
     dilation: _Pair = 1,
     padding: _Pair = 0,
     stride: _Pair = 1,
 ) -> tf.Tensor:
     top, left = per_axis(padding, 2)
-    x = tf.pad(operand(input), [[0, 0], [0, 0], [top, top], [left, left]])
+    x = tf.pad(operand(x), [[0, 0], [0, 0], [top, top], [left, left]])
     pixels = _patch_pixels(size_of(x, 2), size_of(x, 3), kernel_size, dilation, stride)
     patches = tf.gather(merge_last(x, [2, 3]), pixels, axis=2)
     batch, channels, taps, count = sizes_of(patches)

@@ -120,7 +120,8 @@ def clip(x: TensorLike, x_min: TensorLike | None, x_max: TensorLike | None) -> t
         elif isinstance(bound, int):  # It may lie beyond the range of the dtype.
             result = limit(result, min(max(bound, result.dtype.min), result.dtype.max))
         else:
-            result = limit(*promote(result, bound))
+            result, bound = promote(result, bound)
+            result = limit(result, bound)
     return result
 
 
@@ -152,7 +153,8 @@ def nan_to_num(
 ) -> tf.Tensor:
     x = operand(x)
     if x.dtype.is_complex:
-        return tf.complex(*[nan_to_num(part, nan, posinf, neginf) for part in (real(x), imag(x))])
+        parts = [nan_to_num(part, nan, posinf, neginf) for part in (real(x), imag(x))]
+        return tf.complex(parts[0], parts[1])
     if not x.dtype.is_floating:
         return x
     result = x

@@ -62,7 +62,8 @@ def where(
 ) -> tf.Tensor | tuple[tf.Tensor, ...]:
     if x1 is None or x2 is None:
         return nonzero(condition)
-    return tf.where(truth(condition), *promote(x1, x2))
+    if_true, if_false = promote(x1, x2)
+    return tf.where(truth(condition), if_true, if_false)
 
 
 def select(

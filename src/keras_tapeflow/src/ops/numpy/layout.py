@@ -126,7 +126,7 @@ def roll(x: TensorLike, shift: Size | Sequence[int], axis: Axes = None) -> tf.Te
 def tile(x: TensorLike, repeats: Shape) -> tf.Tensor:
     x, counts = operand(x), to_shape(repeats)
     if isinstance(counts, tf.Tensor):
-        counts = tf.unstack(tf.cast(counts, tf.int32))
+        counts = [*tf.unstack(tf.cast(counts, tf.int32))]
     extra = len(counts) - len(x.shape)
     return tf.tile(insert_axes(x, range(extra)), [1] * max(-extra, 0) + list(counts))
 

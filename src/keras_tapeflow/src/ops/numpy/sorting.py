@@ -84,7 +84,8 @@ def histogram(
     # The last bin includes its right edge.
     index = tf.minimum(digitize(x, edges) - 1, bins - 1)
     inside = tf.cast((x >= edges[0]) & (x <= edges[-1]), tf.int32)
-    return tf.math.unsorted_segment_sum(inside, tf.maximum(index, 0), bins), edges
+    counts = tf.math.unsorted_segment_sum(inside, tf.maximum(index, 0), bins)
+    return operand(counts, inexact), edges
 
 
 def _row_order(rows: tf.Tensor) -> tf.Tensor:
@@ -99,11 +100,10 @@ def _row_order(rows: tf.Tensor) -> tf.Tensor:
 
 
 def _group_numbers(rows: tf.Tensor) -> tf.Tensor:
-    """For each row of a matrix, its place among the sorted distinct rows. NaNs count as equal."""
+    """For each row of a matrix, its place among the sorted distinct rows. No NaN equals another."""
     order = _row_order(rows)
     ordered = tf.gather(rows, order)
-    previous = tf.roll(ordered, 1, 0)
-    differs = tf.not_equal(ordered, previous) & ~(isnan(ordered) & isnan(previous))
+    differs = tf.not_equal(ordered, tf.roll(ordered, 1, 0))
     starts = tf.reduce_any(differs, 1) & (tf.range(size_of(rows, 0)) > 0)
     return tf.gather(tf.cumsum(tf.cast(starts, tf.int32)), tf.math.invert_permutation(order))
 
