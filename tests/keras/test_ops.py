@@ -147,6 +147,8 @@ def test_a_softmax_along_another_axis_does_not_lend_its_logits():
     [
         (lambda: ops.take(A, [3], axis=0), "out of range|not in"),
         (lambda: ops.take(A, [-4], axis=0), "out of range|not in"),
+        (lambda: ops.take(A, np.uint32([2**32 - 1]), axis=0), "out of range|not in"),
+        (lambda: ops.take(A, [0.5]), "integers"),
         (lambda: ops.max(A[:0], axis=0), "empty"),
         (lambda: ops.quantile(A, 0.5, method="best"), "Unknown `method`"),
         (lambda: ops.cholesky(-np.eye(2)), "positive definite"),

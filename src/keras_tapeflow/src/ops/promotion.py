@@ -56,6 +56,11 @@ def accumulated(dtype: tf.DType) -> tf.DType:
     return tf.uint32 if dtype.is_unsigned else tf.int32
 
 
+def indexing(dtype: tf.DType) -> tf.DType:
+    """The rule of indices and class numbers: signed integers that are wide enough not to wrap."""
+    return tf.int64 if dtype.size == 8 or dtype is tf.uint32 else tf.int32
+
+
 def precise(dtype: tf.DType) -> tf.DType:
     """The rule for the steps of a formula: floats of at least 32 bits."""
     dtype = inexact(dtype)

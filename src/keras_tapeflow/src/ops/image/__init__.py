@@ -6,6 +6,7 @@ from keras_tapeflow.src.ops.image.sampling import map_coordinates
 from keras_tapeflow.src.ops.image.scaling import resize, scale_and_translate
 from keras_tapeflow.src.ops.image.warps import (
     affine_transform,
+    compute_homography_matrix,
     elastic_transform,
     perspective_transform,
 )

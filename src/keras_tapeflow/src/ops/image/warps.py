@@ -8,7 +8,7 @@ from keras_tapeflow.src.aliases import TensorLike
 from keras_tapeflow.src.ops.image.batches import on_batch
 from keras_tapeflow.src.ops.image.filters import blur
 from keras_tapeflow.src.ops.image.sampling import sample
-from keras_tapeflow.src.ops.promotion import as_dtype, operand, precise
+from keras_tapeflow.src.ops.promotion import as_dtype, operand, precise, promote
 from keras_tapeflow.src.ops.shapes import size_of, sizes_of
 
 
@@ -66,8 +66,10 @@ def _corners(points: TensorLike, name: str) -> tf.Tensor:
     return corners
 
 
-def _homography(start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
-    """The projective transform that sends four `end` points back to their `start`."""
+def compute_homography_matrix(start_points: TensorLike, end_points: TensorLike) -> tf.Tensor:
+    """The projective transforms, as rows of 8, that send four end points back to their start."""
+    dtype = promote(start_points, end_points, rule=precise)[0].dtype
+    start, end = _corners(start_points, "start_points"), _corners(end_points, "end_points")
     start, end = start + tf.zeros_like(end), end + tf.zeros_like(start)
     affine = tf.concat([end, tf.ones_like(end[..., :1])], -1)
     unused = tf.zeros_like(affine)
@@ -75,7 +77,8 @@ def _homography(start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
     for_x = tf.concat([affine, unused, -start[..., :1] * end], -1)
     for_y = tf.concat([unused, affine, -start[..., 1:] * end], -1)
     targets = tf.concat([start[..., :1], start[..., 1:]], -2)
-    return tf.linalg.solve(tf.concat([for_x, for_y], -2), targets)[..., 0]
+    transforms = tf.linalg.solve(tf.concat([for_x, for_y], -2), targets)
+    return as_dtype(tf.reshape(transforms, [-1, 8]), dtype)
 
 
 def perspective_transform(
@@ -87,8 +90,7 @@ def perspective_transform(
     data_format: str | None = None,
 ) -> tf.Tensor:
     def compute(x: tf.Tensor) -> tf.Tensor:
-        start, end = _corners(start_points, "start_points"), _corners(end_points, "end_points")
-        sources = _projected(x, as_dtype(_homography(start, end), precise(x.dtype)))
+        sources = _projected(x, compute_homography_matrix(start_points, end_points))
         return sample(x, sources, _is_linear(interpolation), "constant", fill_value)
 
     return on_batch(compute, images, data_format)

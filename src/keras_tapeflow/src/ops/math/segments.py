@@ -6,7 +6,7 @@ from typing import Protocol
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import TensorLike
-from keras_tapeflow.src.ops.promotion import as_dtype, operand
+from keras_tapeflow.src.ops.promotion import indexing, operand
 from keras_tapeflow.src.ops.shapes import Size, spread
 
 
@@ -31,7 +31,7 @@ def _segment_op(
         num_segments: Size | None = None,
         sorted: bool = False,
     ) -> tf.Tensor:
-        rows, ids = operand(data), as_dtype(segment_ids, tf.int32)
+        rows, ids = operand(data), operand(segment_ids, indexing)
         if num_segments is None:
             num_segments = tf.reduce_max(tf.concat([ids + 1, [0]], 0))
         result = reduce(rows, ids, num_segments)

@@ -2,7 +2,7 @@
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import DTypeLike, TensorLike
-from keras_tapeflow.src.ops.promotion import operand
+from keras_tapeflow.src.ops.promotion import indexing, operand
 from keras_tapeflow.src.ops.shapes import to_axis
 from keras_tapeflow.src.tensors import to_dtype
 
@@ -16,7 +16,7 @@ def one_hot(
 ) -> tf.Tensor:
     if sparse:
         raise ValueError("Unsupported value `sparse=True` with the tapeflow backend.")
-    classes = operand(x, lambda dtype: dtype if dtype is tf.int64 else tf.int32)
+    classes = operand(x, indexing)
     return tf.one_hot(
         classes, num_classes, axis=to_axis(axis, len(classes.shape) + 1), dtype=to_dtype(dtype)
     )

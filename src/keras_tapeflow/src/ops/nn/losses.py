@@ -7,7 +7,7 @@ from keras.src.backend import config
 import tapeflow as tf
 from keras_tapeflow.src.aliases import TensorLike
 from keras_tapeflow.src.ops.nn.logits import recall_logits
-from keras_tapeflow.src.ops.promotion import as_dtype, inexact, operand, precise, promote
+from keras_tapeflow.src.ops.promotion import as_dtype, indexing, inexact, operand, precise, promote
 from keras_tapeflow.src.ops.shapes import move_axes, to_axis
 
 
@@ -53,7 +53,7 @@ def sparse_categorical_crossentropy(
 ) -> tf.Tensor:
     output = operand(output, inexact)
     axis = _class_axis(output, axis)
-    labels = operand(target, lambda dtype: dtype if dtype is tf.int64 else tf.int32)
+    labels = operand(target, indexing)
     if len(labels.shape) == len(output.shape) and labels.shape[axis] == 1:
         labels = tf.squeeze(labels, axis)
     logits = output if from_logits else recall_logits(output, axis)

@@ -6,7 +6,7 @@ import tapeflow as tf
 from keras_tapeflow.src.aliases import TensorLike
 from keras_tapeflow.src.ops.numpy.creation import diagonal_offsets
 from keras_tapeflow.src.ops.numpy.logic import truth
-from keras_tapeflow.src.ops.promotion import as_dtype, operand, promote
+from keras_tapeflow.src.ops.promotion import as_dtype, indexing, is_inexact, operand, promote
 from keras_tapeflow.src.ops.shapes import (
     Shape,
     Size,
@@ -22,7 +22,10 @@ from keras_tapeflow.src.ops.shapes import (
 
 def _positions(indices: TensorLike, size: Size) -> tf.Tensor:
     """Indices that count from the start. One out of range stays so, for `gather` to refuse."""
-    indices = operand(indices, lambda dtype: dtype if dtype is tf.int64 else tf.int32)
+    indices = operand(indices)
+    if is_inexact(indices.dtype) and 0 not in indices.shape:
+        raise ValueError(f"Indices must be integers. Received: dtype={indices.dtype.name}")
+    indices = operand(indices, indexing)
     return tf.where(indices < 0, indices + tf.cast(size, indices.dtype), indices)
 
 
