@@ -113,6 +113,8 @@ def as_dtype(value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     """Makes a tensor of `dtype`. Python's numbers are rounded once, straight to that."""
     if isinstance(value, tf.Tensor):
         return value if value.dtype is dtype else tf.cast(value, dtype)
+    if isinstance(value, int | float) and dtype.is_floating:  # Native code converts these.
+        return tf.convert_to_tensor(value, dtype)
     return convert_to_tensor(value, dtype)
 
 
