@@ -52,7 +52,7 @@ def _with_hidden(graph: Graph, variables: Sequence[VariableBase]) -> Graph:
     return build(call, graph.input_types, graph.options)
 
 
-def all_nodes(graph: Graph) -> Iterator[Node[Any]]:
+def all_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes of a graph, with those in its loops and branches."""
     for node in graph.nodes:
         yield node
@@ -80,7 +80,7 @@ def refuse_randomness(call: Callable[[], TensorNest], if_random: str) -> Traced:
     return traces[0]
 
 
-def _is_plain(node: Node[Any]) -> bool:
+def _is_plain(node: Node) -> bool:
     """Whether the node's parameters say all that it does, as those of a callback do not."""
     return bool(node.primitive.cacheable) and not node.dynamic
 

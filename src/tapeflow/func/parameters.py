@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from tapeflow._src.transforms.stand_ins import withdrawn
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
+_Result = TypeVar("_Result")
 Argnums = int | Sequence[int]
 Path = list[Hashable]  # The keys and positions that lead to a part of a nest.
 
@@ -95,7 +96,7 @@ class Parameters:
     """
 
     def __init__(self, structure: object) -> None:
-        def fresh(leaf: TensorLike | Module) -> Any:
+        def fresh(leaf: TensorLike | Module) -> ParameterNest:
             return (
                 leaf
                 if isinstance(leaf, VariableBase | Module | ForeignModule)
@@ -123,13 +124,16 @@ class Parameters:
         return matching(self._nest, given, what)
 
 
-def _variables_of(leaf: object) -> Any:
+def _variables_of(leaf: ParameterNest) -> ParameterNest:
     return trainable_in(leaf) if isinstance(leaf, Module | ForeignModule) else leaf
 
 
 def select(
-    f: Callable[..., Any], argnums: Argnums, args: Sequence[object], kwargs: Mapping[str, object]
-) -> tuple[Parameters, Callable[[], Any]]:
+    f: Callable[..., _Result],
+    argnums: Argnums,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> tuple[Parameters, Callable[[], _Result]]:
     """The arguments at `argnums`, and the call of `f` on them and the others."""
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
     if not all(-len(args) <= i < len(args) for i in positions):
@@ -144,12 +148,13 @@ def select(
     return chosen, lambda: with_autograph(f)(*args, **kwargs)
 
 
-def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+def split_aux(result: object, has_aux: bool) -> tuple[Any, Any]:
     """A function's result as a nest of tensors, and what it returned beside that."""
-    if has_aux and not (isinstance(result, list | tuple) and len(result) == 2):
+    if not has_aux:
+        return mapped(to_tensor, result), None
+    if not (isinstance(result, list | tuple) and len(result) == 2):
         raise TypeError("with has_aux, the function must return a pair: its result, and the rest")
-    result, aux = result if has_aux else (result, None)
-    return mapped(to_tensor, result), aux
+    return mapped(to_tensor, result[0]), result[1]
 
 
 @op("*parts")
@@ -201,12 +206,12 @@ def ravel(structure: ParameterNest) -> tuple[Tensor, Callable[[TensorLike], Any]
 
 
 def substituted(
-    call: Callable[[], Any], variables: Sequence[VariableBase], values: Sequence[Tensor]
-) -> Any:
+    call: Callable[[], _Result], variables: Sequence[VariableBase], values: Sequence[Tensor]
+) -> _Result:
     """Makes a call in which variables have other values. They themselves stay as they are."""
     replaced = {id(variable): value for variable, value in zip(variables, values, strict=True)}
 
-    def staged() -> Any:
+    def staged() -> _Result:
         traced = trace_function(call, [])
         others = replaced | withdrawn(variables)
         inputs = [read_if_variable(others.get(id(x), x)) for x in traced.captures]

@@ -108,7 +108,7 @@ def _checked_limit(limit: Tensor) -> Tensor:
 def _forgetting(gradient: Loss) -> Loss:
     """`gradient`, as `vmap` traces it, without the assignments that differ by example."""
 
-    def forgetful(params: ParameterNest, example: TensorNest) -> Any:
+    def forgetful(params: ParameterNest, example: TensorNest) -> Tensor:
         result, trace = gradient(params, example), active_trace()
         streams = [x for source, x in trace.captures.values() if isinstance(source, RandomStream)]
         private = dependents(Graph(trace.inputs, trace.nodes, []), [*trace.inputs, *streams])

@@ -25,7 +25,7 @@ from tapeflow._src.util.errors import ShapeError
 
 
 @op()
-def _indices(iters: Any) -> Tensor:
+def _indices(iters: IntLike | Tensor) -> Tensor:
     """`iters` is static, so it arrives as the Python value of whatever the user gave."""
     if isinstance(iters, float | list) or (isinstance(iters, int) and iters < 0):
         raise ShapeError(f"iters must be an integer that is not negative, not {iters}")

@@ -8,7 +8,7 @@ from __future__ import annotations  # Evaluating them would slow `import tapeflo
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,13 @@ from tapeflow._src.runtime.devices import Device, DeviceKind
 _Interpreter = Callable[
     [Executable, Sequence[Tensor | VariableBase], Origin | None], Sequence[Tensor]
 ]
+_Result = TypeVar("_Result")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[..., _Result], /) -> Callable[..., _Result]: ...
+
+
 _Rows = Sequence[tuple[Tensor, Tensor]]  # Pairs of values and indices.
 
 
@@ -86,7 +93,7 @@ class Hooks:
     densify: Callable[[IndexedSlices], Tensor]  # Converts an IndexedSlices.
     convert: Callable[[Callable[..., Any]], Callable[..., Any]]  # AutoGraph.
     # Converts a branch or the body of a loop, and makes it warn of objects that it changes.
-    watch_block: Callable[[Callable[..., object]], Callable[..., object]]
+    watch_block: _Decorator
     why_not_converted: Callable[[CodeType], str]  # A remark on code that AutoGraph left alone.
     # Stages a loop over the examples, for what cannot be vectorized.
     map_examples: Callable[

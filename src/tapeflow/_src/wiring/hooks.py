@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from tapeflow._src.util import nest
 from tapeflow._src.wiring.backends import BACKENDS, DEVICE_KINDS, STAGES
 from tapeflow._src.wiring.hook_types import Hooks
 
+_Result = TypeVar("_Result")
+
 
 def _origin_here(executable: object) -> Origin:
     """What an eager tape notes of a call. One that a sweep makes belongs to the forward op."""
@@ -45,7 +47,7 @@ def _convert(function: Callable[..., Any]) -> Callable[..., Any]:
     return convert(function)
 
 
-def _watch_block(function: Callable[..., object]) -> Callable[..., object]:
+def _watch_block(function: Callable[..., _Result]) -> Callable[..., _Result]:
     from tapeflow._src.transforms.autograph.blocks import watched
 
     return watched(function)

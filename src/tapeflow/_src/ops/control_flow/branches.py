@@ -245,6 +245,8 @@ def case(
 def _unwrapping(function: Thunk[object]) -> Thunk[object]:
     def call() -> object:
         result = as_block(function)()
-        return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
+        if (type(result) is list or type(result) is tuple) and len(result) == 1:
+            return result[0]
+        return result
 
     return call

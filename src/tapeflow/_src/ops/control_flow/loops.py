@@ -179,7 +179,9 @@ def _stage_while(
             if limit is None:
                 return holds(*tensors)
             if holds.graph.effectful or holds.writes:  # At the limit, it must not be called.
-                return branch_on(less(steps, limit), lambda: holds(*tensors), lambda: False)
+                return branch_on(
+                    less(steps, limit), lambda: holds(*tensors), lambda: to_tensor(False)
+                )
             return bitwise_and(less(steps, limit), holds(*tensors))
 
         def step(carries: list[Tensor], _: list[Tensor]) -> list[Tensor]:

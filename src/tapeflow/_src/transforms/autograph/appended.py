@@ -29,7 +29,7 @@ from tapeflow._src.primitives.layout import flatten_axes, move_axis
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError
 
-Item = Any  # A nest of tensors, or of what converts to them.
+Item = Any  # What a user's list holds, which can be anything.
 _IN_THE_LIST = object()
 
 

@@ -41,8 +41,9 @@ def watched(function: Callable[_Params, _Result]) -> Callable[_Params, _Result]:
 
 def _is_ours(function: object) -> bool:
     """Whether tapeflow stages a loop or branch of its own, as AutoGraph does for a statement."""
-    is_plain = type(function) is types.FunctionType and "__wrapped__" not in vars(function)
-    return is_plain and function.__code__.co_filename.startswith(PACKAGE)
+    if type(function) is not types.FunctionType or "__wrapped__" in vars(function):
+        return False
+    return function.__code__.co_filename.startswith(PACKAGE)
 
 
 def _collects_tensors(change: Change) -> bool:

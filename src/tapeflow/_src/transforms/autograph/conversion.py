@@ -7,7 +7,6 @@ import functools
 import types
 import weakref
 from types import CellType, CodeType, FunctionType, MethodType
-from typing import Any
 
 from tapeflow._src._native import Dispatcher, current_trace
 from tapeflow._src.ir.trace import PACKAGE
@@ -93,13 +92,14 @@ def _compiled(code: CodeType, namespace: dict[str, object]) -> CodeType:
     rewrite(definition, class_name)
     # The function is compiled, but never run, inside one that provides its free variables.
     free = ", ".join([RUNTIME, *code.co_freevars])
-    module: Any = ast.parse(f"class {class_name}:\n def _tf_outer({free}): pass")
+    module = ast.parse(f"class {class_name}:\n def _tf_outer({free}): pass")
     definition.args.defaults = []
     definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
     if isinstance(definition, ast.FunctionDef):
         definition.name, definition.decorator_list = "_tf_converted", []
     statement = definition if isinstance(definition, ast.FunctionDef) else ast.Expr(definition)
-    module.body[0].body[0].body = [ast.copy_location(statement, definition)]
+    provider = next(x for x in ast.walk(module) if isinstance(x, ast.FunctionDef))
+    provider.body = [ast.copy_location(statement, definition)]
     flags = code.co_flags & __future__.annotations.compiler_flag
     outer = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     inner = next(x for x in nested_code(outer) if x.co_name in ("_tf_converted", "<lambda>"))

@@ -8,7 +8,6 @@ import ast
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from tapeflow._src.transforms.autograph.names import Code, Stops, walk
 
@@ -23,8 +22,9 @@ Located = ast.stmt | ast.expr
 def template(text: str, place: Located, **parts: ast.expr) -> Block:
     """Statements on the first line of `place`, with `parts` in place of those names."""
     module = ast.parse(text)
-    node: Any
     for node in ast.walk(module):
+        if not isinstance(node, ast.stmt | ast.expr | ast.arg | ast.keyword):
+            continue
         node.lineno = node.end_lineno = place.lineno
         node.col_offset = place.col_offset
         node.end_col_offset = place.end_col_offset if place.end_lineno == place.lineno else 1 << 10

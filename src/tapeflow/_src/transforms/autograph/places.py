@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from tapeflow._src.ir.types import Tensor
 
-MISSING: Any = object()  # The value of a place that has none.
+MISSING = object()  # The value of a place that has none.
 Address = tuple[int, Hashable]  # The id of a place's owner, and its key.
 
 

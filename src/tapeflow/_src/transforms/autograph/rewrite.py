@@ -7,7 +7,6 @@ in the user's file, and tracebacks follow.
 
 import ast
 import contextlib
-from typing import Any
 
 from tapeflow._src.transforms.autograph import names
 from tapeflow._src.transforms.autograph.jumps import (
@@ -306,9 +305,13 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if len(node.ops) == 1 or _binds(node):
             return node
-        call: Any = _expression(f"{RUNTIME}.compare(X)", node, X=node.left)
+        call = _expression(f"{RUNTIME}.compare(X)", node, X=node.left)
+        assert isinstance(call, ast.Call)
         for operator, operand in zip(node.ops, node.comparators, strict=True):
-            link: Any = _expression("(lambda a, b: a < b, lambda: X)", node, X=operand)
-            link.elts[0].body.ops = [operator]
-            call.args.append(link)
+            test = _expression("a < b", node)
+            assert isinstance(test, ast.Compare)
+            test.ops = [operator]
+            call.args.append(
+                _expression("(lambda a, b: TEST, lambda: X)", node, TEST=test, X=operand)
+            )
         return call

@@ -40,8 +40,8 @@ def _definitions(node: ast.AST, line: int) -> Iterator[Definition]:
 def _spans(node: ast.Lambda, code: CodeType) -> bool:
     """Whether the body of a lambda holds every instruction of the code."""
     body = node.body
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    places: Any = [place for place in code.co_positions() if place[3]]
+    start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    places = [[number or 0 for number in place] for place in code.co_positions() if place[3]]
     return all(start <= (line, left) and (last, right) <= end for line, last, left, right in places)
 
 
