@@ -54,6 +54,13 @@ def test_a_derivative_in_a_trace_warns_unless_the_variable_is_passed(derivative)
         assert tf.function(lambda: derivative(passing))() == 3
 
 
+@pytest.mark.filterwarnings("ignore:cannot vectorize")
+@pytest.mark.parametrize("transform", [tf.func.jacfwd, tf.func.laplacian])
+def test_so_do_the_transforms_that_always_trace(transform):
+    with pytest.warns(RuntimeWarning, match="reads w:0 from its closure"):
+        transform(lambda w: closing(X) * w)(W)
+
+
 def test_so_does_one_in_a_watched_tensor():
     with pytest.warns(RuntimeWarning, match="reads a watched tensor"):
         tf.function(lambda: taped(lambda x: tf.py_function(lambda: X * X, [], SCALAR) + x, X))()

@@ -18,6 +18,7 @@ from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.dependence import moved_outputs
 from tapeflow._src.autodiff.jvp import Forward, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import Pending, apply, defer, repeated
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph, Node, Symbol
@@ -175,6 +176,7 @@ def _staged(chosen: Parameters, call: Callable[[], TensorNest], full_output: boo
         function, types, depends, effectful=effectful, barrier=barrier, name="laplacian"
     )
     found = defer(pending, operands)
+    check_closures(found[:count], chosen.leaves)
     value, rest = traced.finish(found[: len(own)]), found[len(own) :]
     total = nest.split(value)[1].unflatten(rest[:count])
     if not full_output:

@@ -11,6 +11,7 @@ from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.sizes import to_shape
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.branches import as_block
@@ -29,7 +30,7 @@ def _indices(iters: IntLike | Tensor) -> Tensor:
     """`iters` is static, so it arrives as the Python value of whatever the user gave."""
     if isinstance(iters, float | list) or (isinstance(iters, int) and iters < 0):
         raise ShapeError(f"iters must be an integer that is not negative, not {iters}")
-    return iota(iters)
+    return iota(*to_shape([iters]))
 
 
 def pfor(
