@@ -20,6 +20,7 @@ DELAYED = {
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
         "control_flow.examples",
         "graph_mode.operation",
+        "transforms.autograph.blocks",
         "transforms.autograph.conversion",
         "transforms.singular.alarms",
     ],
