@@ -265,6 +265,71 @@ def embedding_lookup_grad(c, n):
     return idiom(c, tf=slices, F=sparse)
 
 
+# Sparse tensors, which only TensorFlow has in this form.
+
+
+def _sparse(c, tf, rows, columns, per_row, values):
+    """A matrix in row-major order, with a few entries in each row."""
+    rng = Data(c).rng
+    picked = [np.sort(rng.choice(columns, min(per_row, columns), False)) for _ in range(rows)]
+    indices = [[row, column] for row, some in enumerate(picked) for column in some]
+    return tf.SparseTensor(indices, values(rng, len(indices)), [rows, columns])
+
+
+def _bags(c, tf, n):
+    """A table, and the function that averages 32 weighted bags of 8 of its rows."""
+    ids = _sparse(c, tf, 32, 8, 8, lambda rng, count: rng.integers(n(10_000), size=count))
+    weights = ids.with_values(np.linspace(0.5, 2, 256, dtype=np.float32))
+    table = Data(c).normal(n(10_000), 64)
+    return table, lambda table: tf.nn.embedding_lookup_sparse(table, ids, weights, "mean")
+
+
+@overhead
+def embedding_lookup_sparse(c, n):
+    def make(tf):
+        table, lookup = _bags(c, tf, n)
+        return lambda: lookup(table)
+
+    return idiom(c, tf=make)
+
+
+@overhead
+def embedding_lookup_sparse_grad(c, n):
+    """TensorFlow merges the rows of equal ids, so the result is what the gradient's rows sum to."""
+
+    def make(tf):
+        table, lookup = _bags(c, tf, n)
+        f = c.grad(lambda p: c.sum(c.tanh(lookup(p[0]))))
+        return lambda: c.sum(f([table])[0].values, 0)
+
+    return idiom(c, tf=make)
+
+
+def _graph(c, tf, n):
+    """The weighted edges of a graph with 4 for each node, and 16 features of each node."""
+    edges = _sparse(c, tf, n(256), n(256), 4, lambda rng, count: rng.random(count, np.float32))
+    return edges, Data(c).normal(n(256), 16)
+
+
+@overhead
+def sparse_dense_matmul(c, n):
+    def make(tf):
+        edges, features = _graph(c, tf, n)
+        return lambda: tf.sparse.sparse_dense_matmul(edges, features)
+
+    return idiom(c, tf=make)
+
+
+@overhead
+def sparse_dense_matmul_grad(c, n):
+    def make(tf):
+        edges, features = _graph(c, tf, n)
+        f = c.grad(lambda p: c.sum(c.tanh(tf.sparse.sparse_dense_matmul(edges, p[1]))))
+        return lambda: f([edges.values, features])
+
+    return idiom(c, tf=make)
+
+
 # Variables. Every update leaves the same value, however often it is timed.
 
 

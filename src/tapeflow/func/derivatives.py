@@ -44,7 +44,7 @@ def _pull_back(
     cotangents: Tensor | list[Tensor],
 ) -> Any:
     found = tape.gradient(result, chosen.leaves, cotangents, _ZERO)
-    return chosen.pack([to_tensor(g) for g in found])
+    return chosen.pack_gradient([to_tensor(g) for g in found])
 
 
 @op("result")

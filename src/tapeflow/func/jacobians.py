@@ -11,6 +11,7 @@ from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import Traced, trace_function
+from tapeflow._src.ir.composites import entries_in
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import permute
@@ -70,7 +71,7 @@ def jacfwd(
 
     def staged(chosen: Parameters, call: Callable[[], Any]) -> Any:
         # One trace serves every column, so that they all see the same random draws.
-        traced, positions = trace_with(chosen, lambda: split_aux(call(), has_aux))
+        traced, positions = trace_with(chosen, lambda: entries_in(split_aux(call(), has_aux)))
         inputs = traced.captured_values()
         graph = traced.graph.with_saved_results()
         outputs = replay(graph, inputs)

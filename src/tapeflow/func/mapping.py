@@ -6,13 +6,16 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tapeflow._src.batching.vectorize import Fallback
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.composites import holds_composite
 from tapeflow._src.ir.sizes import compatible, to_axis
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.rows import from_pieces, in_pieces, map_composites
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, equal, not_equal
 from tapeflow._src.primitives.effects import check
@@ -108,13 +111,25 @@ def vmap(
             values = spec.unflatten([given.get(i, x) for i, x in enumerate(leaves)])
             return with_autograph(f)(*values, **kwargs)
 
+        if holds_composite(rows := [leaves[i] for i in mapped_at]):
+            if out_axes != 0 or any(axes[i] != 0 for i in mapped_at):
+                raise ValueError("with sparse or ragged arguments, vmap maps the first axes only")
+            Fallback().announce("a map over sparse or ragged rows")
+            return map_composites(lambda row: one(*row), rows)
+
+        def dense(*examples: Tensor) -> Any:
+            result = one(*examples)
+            if out_axes != 0 and holds_composite(result):
+                raise ValueError("with sparse or ragged results, out_axes must be 0")
+            return in_pieces(result)
+
         def staged() -> Any:
             batches = _vmap([leaves[i] for i in mapped_at], tuple(axes[i] for i in mapped_at))
-            result = map_at_once(one, batches, Plan(chunk_size))
+            result = map_at_once(dense, batches, Plan(chunk_size))
             outputs, structure = nest.split(result)
             pairs = zip(outputs, _axes_of(out_axes, result, "out_axes"), strict=True)
             return structure.unflatten([y if y is None else _vmap_result(y, a) for y, a in pairs])
 
-        return compiled(staged)
+        return from_pieces(compiled(staged))
 
     return vectorized

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -16,9 +17,17 @@ from tapeflow._src.dispatch.convert import to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
 from tapeflow._src.dispatch.tracing import compiled, trace_function
+from tapeflow._src.ir.composites import (
+    CompositeTensor,
+    entries_for,
+    entries_in,
+    entries_of,
+    in_form_of,
+)
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.rows import through_components
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.runtime.tensor import Reference
@@ -72,6 +81,7 @@ def matching(like: ParameterNest, given: object, what: str) -> list[Tensor]:
         ours, theirs = nest.children(like), nest.children(given)
         place = f"{what} differ from what they belong to{_at(path)}"
         if ours is None and (theirs is None or _is_plain_data(given)):
+            like, given = entries_of(like), entries_for(like, given)
             tensor = to_tensor(given, hint=like.dtype)
             if tensor.dtype is not like.dtype:
                 raise TypeError(f"{place}: {tensor.type} is not {like.type}")
@@ -105,19 +115,23 @@ class Parameters:
 
         self.value = mapped(fresh, mapped(wrapped_source, structure))
         self._nest = mapped(_variables_of, self.value)
-        self.leaves, self._spec = nest.split(self._nest)
+        self.leaves, self._spec = nest.split(entries_in(self._nest))
         if not self.leaves:
             raise ValueError("there is nothing to differentiate in; has the module been built?")
         for path, leaf in _with_paths(self._nest):
             if not leaf.dtype.differentiable:
                 raise TypeError(
                     f"only floats and complex numbers have derivatives, but the input"
-                    f"{_at(path)} is {leaf.type}"
+                    f"{_at(path)} is {entries_of(leaf).type}"
                 )
 
     def pack(self, leaves: Sequence[Tensor]) -> Any:
         """A nest like the parameters, in which each module has become a list."""
         return self._spec.unflatten(leaves)
+
+    def pack_gradient(self, leaves: Sequence[Tensor]) -> Any:
+        """Like `pack`, but a sparse or ragged parameter gives its structure to its gradient."""
+        return self._spec.unflatten(map(in_form_of, nest.flatten(self._nest), leaves))
 
     def matching(self, given: object, what: str) -> list[Tensor]:
         """The leaves of `given`, a nest like the parameters. `what` names it in errors."""
@@ -151,10 +165,14 @@ def select(
 def split_aux(result: object, has_aux: bool) -> tuple[Any, Any]:
     """A function's result as a nest of tensors, and what it returned beside that."""
     if not has_aux:
-        return mapped(to_tensor, result), None
+        return mapped(_result, result), None
     if not (isinstance(result, list | tuple) and len(result) == 2):
         raise TypeError("with has_aux, the function must return a pair: its result, and the rest")
-    return mapped(to_tensor, result[0]), result[1]
+    return mapped(_result, result[0]), result[1]
+
+
+def _result(leaf: TensorLike | CompositeTensor) -> Tensor | CompositeTensor:
+    return leaf if isinstance(leaf, CompositeTensor) else to_tensor(leaf)
 
 
 @op("*parts")
@@ -273,4 +291,5 @@ def functional_call(
     if not callable(module):
         raise TypeError(f"a {type(module).__name__} is not callable")
     args, named = arrays_as_tensors((args if isinstance(args, tuple) else (args,), kwargs or {}))
-    return substituted(lambda: with_autograph(module)(*args, **named), nest.flatten(like), values)
+    run = functools.partial(substituted, variables=nest.flatten(like), values=values)
+    return through_components(run, lambda: with_autograph(module)(*args, **named))

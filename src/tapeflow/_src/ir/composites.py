@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.ir import arrays
@@ -25,7 +25,6 @@ _Leaf = TypeVar("_Leaf")
 class StagedOp(Protocol):
     """An op, as it is called inside a trace."""
 
-    name: str
     function: Callable[..., Any]  # The Python function that it was made from.
 
 
@@ -60,7 +59,7 @@ class CompositeTensor(nest.Composite, Described):
     def _entries(self) -> Tensor:
         raise NotImplementedError
 
-    def _with_entries(self, entries: Any) -> Self:
+    def _with_entries(self, entries: Any, /) -> CompositeTensor:
         """The same structure with other entries, which may be anything that converts."""
         raise NotImplementedError
 
@@ -71,6 +70,14 @@ class CompositeTensor(nest.Composite, Described):
     def _apply(self, op: StagedOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         """Serves a call of an op that has this among its arguments. It runs in a trace."""
         raise NotImplementedError
+
+    def _printed(self) -> list[str | Tensor]:
+        """What `tf.print` shows: pieces of text, and the tensors between them."""
+        raise NotImplementedError
+
+    def _spec_for_rows(self, result: Tensor) -> CompositeSpec | None:
+        """How to stack the dense results of a map over the rows, if they may differ in length."""
+        return None
 
     def _row_count(self) -> int | Tensor:
         """The size of the first axis."""
@@ -111,6 +118,10 @@ class CompositeSpec(TypeSpec, nest.Composite):
     @abc.abstractmethod
     def _conform(self, value: Any) -> Any:
         """`value` with exactly this static data. What is not known yet is checked when it runs."""
+
+    def _as_row(self, value: Any) -> Any:
+        """Like `_conform`, for one of the rows that are to be stacked."""
+        return self._conform(value)
 
     @abc.abstractmethod
     def _batched(self, size: int | None) -> CompositeSpec:
@@ -190,6 +201,12 @@ def entries_of(leaf: _Leaf | CompositeTensor) -> _Leaf | Tensor:
     return leaf._entries if isinstance(leaf, CompositeTensor) else leaf
 
 
+def entries_in(structure: object) -> Any:
+    """A nest with the entries in place of each composite tensor."""
+    leaves, containers = nest.split(structure)
+    return containers.unflatten(map(entries_of, leaves))
+
+
 def in_form_of(leaf: object, derivative: _Leaf) -> _Leaf | CompositeTensor:
     """A derivative that belongs to `entries_of(leaf)`, with the leaf's structure if it has one."""
     if derivative is None or not isinstance(leaf, CompositeTensor):
@@ -211,7 +228,8 @@ def describe_composite(
 ) -> tuple[Hashable, None, list[Any], Callable[[Sequence[Any]], Any]]:
     """A composite argument for the native dispatcher: its components are the program's inputs."""
     (components, static), cls = value._take_apart(), type(value)
-    return (cls, static), None, list(components), lambda parts: cls._put_together(static, parts)
+    key: Hashable = (cls, static)  # type: ignore[assignment]  # A class is hashable.
+    return key, None, list(components), lambda parts: cls._put_together(static, parts)
 
 
 def described(value: object) -> str:

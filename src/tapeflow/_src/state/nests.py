@@ -8,11 +8,14 @@ from typing import TypeAlias
 
 from tapeflow._src._native import VariableBase
 from tapeflow._src.dispatch.aliases import Nest, Scalar, SupportsArray, SupportsTensor
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.foreign import ForeignModule
 from tapeflow._src.state.module import Module
 
-_Leaf: TypeAlias = Tensor | VariableBase | SupportsArray | SupportsTensor | Scalar | None
+_Leaf: TypeAlias = (
+    Tensor | VariableBase | CompositeTensor | SupportsArray | SupportsTensor | Scalar | None
+)
 TensorNest: TypeAlias = Nest[_Leaf]
 # What can be differentiated in. A module stands for the list of its trainable variables.
 ParameterNest: TypeAlias = Nest[_Leaf | Module | ForeignModule]

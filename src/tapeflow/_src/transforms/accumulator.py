@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import weakref
 from collections.abc import Sequence
@@ -13,12 +14,13 @@ from tapeflow._src.autodiff.jvp import forward_executable
 from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
+from tapeflow._src.ir.composites import CompositeTensor, entries_for, in_form_of
 from tapeflow._src.ir.graph import Origin, Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.primitive import given
 from tapeflow._src.ir.protocols import Recorder
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.transforms.aliases import Source, Target
+from tapeflow._src.transforms.aliases import Source, Target, Watched
 from tapeflow._src.transforms.probes import Backward
 from tapeflow._src.transforms.rule_derivatives import transpose_eagerly
 from tapeflow._src.transforms.singular.recorders import Trail
@@ -168,13 +170,17 @@ class ForwardAccumulator:
         [2.0, 2.0]
     """
 
-    def __init__(self, primals: Nest[Source], tangents: Nest[TensorLike]) -> None:
+    def __init__(
+        self, primals: Nest[Watched], tangents: Nest[TensorLike | CompositeTensor]
+    ) -> None:
         self._tangents = TangentRecorder()
         leaves, directions = tensors_in(primals, "a primal")[0], nest.flatten(tangents)
         if len(leaves) != len(directions):
             raise ValueError(f"there are {len(leaves)} primals but {len(directions)} tangents")
         # A callback could read these, if they are used in a trace.
         self._outside = leaves if current_trace() else ()
+        if not all(map(isinstance, directions, itertools.repeat(Tensor))):
+            directions = list(map(entries_for, nest.flatten(primals), directions))
         for primal, tangent in zip(leaves, directions, strict=True):
             if primal.serial in self._tangents.by_serial:
                 raise ValueError("a tensor was given as a primal more than once")
@@ -211,7 +217,9 @@ class ForwardAccumulator:
         """
         zeros = wants_zeros(unconnected_gradients)
 
-        def tangent(x: Target) -> Tensor | IndexedSlices | None:
+        def tangent(x: Target) -> Target | None:
+            if isinstance(x, CompositeTensor):
+                return in_form_of(x, tangent(x._entries))
             if isinstance(x, IndexedSlices):
                 rows = tangent(x.values)
                 return None if rows is None else IndexedSlices(rows, x.indices, x.dense_shape)

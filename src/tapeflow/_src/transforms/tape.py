@@ -22,6 +22,7 @@ from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import read_if_variable
+from tapeflow._src.ir.composites import entries_for, entries_in, entries_of, in_form_of
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.protocols import Recorder
@@ -33,7 +34,7 @@ from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.ties import tie
 from tapeflow._src.transforms import jacobians
-from tapeflow._src.transforms.aliases import Source, Target
+from tapeflow._src.transforms.aliases import Source, Target, Watched
 from tapeflow._src.transforms.explain import explain
 from tapeflow._src.transforms.singular.recorders import examined_gradient
 from tapeflow._src.util import nest
@@ -69,20 +70,21 @@ def wants_zeros(choice: Unconnected) -> bool:
         ) from None
 
 
-def tensors_in(structure: Nest[Source], what: str) -> tuple[Sequence[Source], _Pack]:
+def tensors_in(structure: Nest[Watched], what: str) -> tuple[Sequence[Source], _Pack]:
     """The leaves of a nest, and the function that puts others in their place."""
     # Walking a nest takes as long as a small gradient, so the common ones are not walked.
     if isinstance(structure, _TENSORS):
         return (structure,), _FIRST
-    flat = type(structure) is list or type(structure) is tuple
-    if flat and all(map(isinstance, structure, itertools.repeat(_TENSORS))):
+    if (type(structure) is list or type(structure) is tuple) and all(
+        map(isinstance, structure, itertools.repeat(_TENSORS))
+    ):
         return structure, type(structure)  # type: ignore[return-value]
-    leaves, spec = nest.split(structure)
-    leaves = list(map(wrapped_source, leaves))
+    given, spec = nest.split(structure)
+    leaves: list[Any] = [wrapped_source(entries_of(x)) for x in given]
     for leaf in leaves:
         if not isinstance(leaf, _TENSORS):
             raise ValueError(f"{what} must be a tensor or a variable, not a {type(leaf).__name__}")
-    return leaves, spec.unflatten
+    return leaves, lambda found: spec.unflatten(map(in_form_of, given, found))
 
 
 @op("value", "like")
@@ -139,6 +141,7 @@ def _seeded(
         raise ValueError(f"there are {len(targets)} targets but {len(given)} output gradients")
     roots, seeds = [], []
     for y, seed in zip(map(wrapped_source, targets), given, strict=True):
+        y, seed = entries_of(y), entries_for(y, seed)
         if is_wrapper(y):
             y = to_tensor(y)
         if type(y) is IndexedSlices:
@@ -201,7 +204,7 @@ class GradientTape:
             return recorders[:-1]
         return tuple(r for r in recorders if r is not self._tape)
 
-    def watch(self, tensor: Nest[Source]) -> None:
+    def watch(self, tensor: Nest[Watched]) -> None:
         """Records what is computed from `tensor` from now on.
 
         Args:
@@ -261,7 +264,7 @@ class GradientTape:
     def gradient(
         self,
         target: Nest[Target],
-        sources: Nest[Source],
+        sources: Nest[Watched],
         output_gradients: Nest[TensorLike | None] = None,
         unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
     ) -> Any:
@@ -279,7 +282,8 @@ class GradientTape:
 
         Returns:
             A nest like `sources`. Each gradient has the shape and dtype of its source, and may be
-            an IndexedSlices if the source was only read by `gather`.
+            an IndexedSlices if the source was only read by `gather`. That of a sparse or ragged
+            source has the source's structure.
 
         Raises:
             RuntimeError: If the tape is not persistent and has already answered.
@@ -313,9 +317,9 @@ class GradientTape:
         return explain(self._tape, target, source)
 
     def _backward(
-        self, target: Target, sources: Nest[Source], unconnected_gradients: Unconnected
+        self, target: Target, sources: Nest[Watched], unconnected_gradients: Unconnected
     ) -> jacobians.Backward:
-        leaves, pack = tensors_in(sources, "a source")
+        leaves, pack = tensors_in(entries_in(sources), "a source")
         zeros = wants_zeros(unconnected_gradients)
 
         def backward(seed: Tensor) -> Any:
@@ -327,7 +331,7 @@ class GradientTape:
     def jacobian(
         self,
         target: Target,
-        sources: Nest[Source],
+        sources: Nest[Watched],
         unconnected_gradients: Unconnected = UnconnectedGradients.NONE,
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
@@ -395,7 +399,7 @@ class GradientTape:
 
 
 def _single(given: Target) -> Tensor:
-    value = wrapped_source(given)
+    value = wrapped_source(entries_of(given))
     if not isinstance(value, Tensor | VariableBase | IndexedSlices):
         raise TypeError(f"a Jacobian needs one tensor here, not a {type(value).__name__}")
     return to_tensor(value)

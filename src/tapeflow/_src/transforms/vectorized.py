@@ -18,12 +18,14 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import StreamBase, write_variable
 from tapeflow._src.dispatch.tracing import compiled, trace_function
+from tapeflow._src.ir.composites import CompositeTensor, holds_composite
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.control_flow.loops import sweep
+from tapeflow._src.ops.control_flow.rows import from_pieces, in_pieces, map_composites
 from tapeflow._src.ops.control_flow.scans import as_elements
 from tapeflow._src.primitives.layout import broadcast, reshape
 from tapeflow._src.util import nest
@@ -151,7 +153,7 @@ def map_in_turn(function: Callable[..., _Result], batches: Sequence[Tensor]) -> 
 
 def vectorized_map(
     fn: Callable[..., _Result],
-    elems: Nest[TensorLike],
+    elems: Nest[TensorLike | CompositeTensor],
     fallback_to_while_loop: bool = True,
     warn: bool = True,
 ) -> _Result:
@@ -165,7 +167,7 @@ def vectorized_map(
     Args:
         fn: A function of one example, which is nested like `elems`. It returns a nest of tensors.
         elems: A tensor, or a nest of tensors with the same first size. One whose first size is 1
-            serves every example.
+            serves every example. The rows of a sparse or ragged one run in a loop.
         fallback_to_while_loop: Whether what cannot be vectorized, such as a callback or an
             assignment that differs by example, runs in a loop. If not, it is an error.
         warn: Whether such a loop gives a RuntimeWarning that names its cause.
@@ -181,10 +183,13 @@ def vectorized_map(
         >>> tf.vectorized_map(lambda row: tf.tensordot(row, row, 1), rows).numpy().tolist()
         [5.0, 25.0]
     """
-    batches, spec = nest.split(as_elements(elems))
     plan = Plan(fallback=Fallback(fallback_to_while_loop, warn))
+    if holds_composite(elems):
+        plan.fallback.announce("a map over sparse or ragged rows")
+        return map_composites(lambda row: with_autograph(fn)(row), elems)
+    batches, spec = nest.split(as_elements(elems))
 
     def one_example(*items: Tensor) -> _Result:
-        return with_autograph(fn)(spec.unflatten(items))
+        return in_pieces(with_autograph(fn)(spec.unflatten(items)))
 
-    return compiled(lambda: map_at_once(one_example, batches, plan))
+    return from_pieces(compiled(lambda: map_at_once(one_example, batches, plan)))

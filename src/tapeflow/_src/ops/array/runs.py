@@ -64,7 +64,9 @@ def check_equal_sizes(a: Extent, b: Extent, what: str) -> None:
 
 def as_index(value: TensorLike, what: str) -> Tensor:
     """Integers of any dtype as int64."""
-    x = to_indices(to_tensor(value, hint=INDEX), what)
+    x = to_tensor(value, hint=INDEX)
+    if x.dims is None or 0 not in x.dims:  # An empty list has no dtype of its own.
+        to_indices(x, what)
     return x if x.dtype is INDEX else arithmetic.cast(x, INDEX)
 
 

@@ -8,7 +8,7 @@ from tapeflow._src.ir.types import Tensor, TensorType, common_type
 from tapeflow._src.ops.control_flow.forms import Composite, Form, Leaf
 
 
-class CarriedTensor(CompositeTensor, Composite):  # type: ignore[misc]  # Its dtype is read-only.
+class CarriedTensor(CompositeTensor, Composite):  # type: ignore[override]  # Its dtype is read-only.
     """A composite tensor that loops and branches can carry."""
 
     def _tensors(self) -> Sequence[Tensor]:

@@ -13,6 +13,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.state import write_variable
 from tapeflow._src.dispatch.tracing import trace_function, trace_step
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec, dims_of
@@ -230,6 +231,8 @@ def without_gradient(value: State, back_prop: bool) -> State:
             return IndexedSlices(
                 stop_gradient(to_tensor(leaf.values)), leaf.indices, leaf.dense_shape
             )
+        if isinstance(leaf, CompositeTensor):
+            return leaf._with_entries(stop_gradient(leaf._entries))
         return stop_gradient(leaf) if isinstance(leaf, Tensor) else leaf
 
     return nest.map_structure(stopped, value)
@@ -269,7 +272,7 @@ def while_loop(
         cond: Takes the loop variables, and returns a scalar.
         body: Takes the loop variables, and returns their next values. A single one may come bare.
         loop_vars: A list or tuple of the first values: nests of tensors, `TensorArray`s,
-            `IndexedSlices`, None, and what converts to tensors.
+            `IndexedSlices`, sparse and ragged tensors, None, and what converts to tensors.
         shape_invariants: A `TensorShape` or `TensorSpec` for each leaf of `loop_vars`, which holds
             at every step. None means the first shape.
         parallel_iterations: Ignored, but must be positive. Steps run in order.
@@ -302,6 +305,11 @@ def while_loop(
 def _row(value: object, like: Flat | None = None) -> Flat:
     """What a step gives to be stacked, which an IndexedSlices can only be as a tensor."""
     leaves, structure = nest.split(value)
+    if any(isinstance(x, CompositeTensor) for x in leaves):
+        raise TypeError(
+            "to stack sparse or ragged results, use tf.map_fn with their spec as its "
+            "fn_output_signature"
+        )
     dense = [to_tensor(x) if isinstance(x, IndexedSlices) else x for x in leaves]
     return Flat(structure.unflatten(dense), like, "the results of all steps")
 

@@ -7,12 +7,14 @@ in TensorArrays and joined at the end: see `CompositeSpec`.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
-from tapeflow._src.dispatch.tracing import trace_function
+from tapeflow._src.dispatch.tracing import compiled, trace_function
 from tapeflow._src.ir.composites import CompositeSpec, CompositeTensor, holds_composite
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -67,12 +69,29 @@ def _outermost_pieces(node: object) -> list[Pieces]:
     return [x for item in (nest.children(node) or {}).values() for x in _outermost_pieces(item)]
 
 
+def through_components(run: Callable[[Callable[[], Any]], Any], function: Callable[[], Any]) -> Any:
+    """Returns run(function), where `run` can only hand on nests of dense tensors."""
+    structures: list[nest.Structure | None] = []
+
+    def dense() -> Any:
+        result = function()
+        leaves, structure = nest.split(result, expand_composites=True)
+        structures.append(structure if holds_composite(result) else None)
+        return result if structures[-1] is None else leaves
+
+    result = run(dense)
+    return result if structures[-1] is None else structures[-1].unflatten(result)
+
+
 def map_rows(
-    function: Callable[[Any], object], elems: object, specs: Callable[[object], object]
+    function: Callable[[Any], object],
+    elems: object,
+    spec_of: Callable[[int, Tensor], CompositeSpec | None],
 ) -> Any:
     """Applies `function` to each row of a nest, and stacks the results.
 
-    `specs` gives, for a result, a nest with a CompositeSpec for each leaf that stacks as one.
+    `spec_of(i, x)` says how to stack leaf i of a result if it is a dense tensor: by a ragged spec,
+    or for None as a dense tensor again.
     """
     leaves, structure = nest.split(elems)
     sources = [x if isinstance(x, CompositeTensor) else to_tensor(x) for x in leaves]
@@ -87,7 +106,7 @@ def map_rows(
         rows = [x._row(index) if isinstance(x, CompositeTensor) else x[index] for x in sources]
         result = function(structure.unflatten(rows))
         values, outer = nest.split(result)
-        columns = list(map(_Column.of, values, nest.flatten(specs(result))))
+        columns = [_Column.of(x, functools.partial(spec_of, i)) for i, x in enumerate(values)]
         found[:] = [(outer, _widened(columns, found[0][1]) if found else columns)]
         return [piece for column in columns for piece in column.pieces]
 
@@ -98,6 +117,17 @@ def map_rows(
     )
 
 
+def map_composites(function: Callable[[Any], object], elems: object) -> Any:
+    """A map in one compiled loop. A dense result is ragged if its first size is not known."""
+    composites = [x for x in nest.flatten(elems) if isinstance(x, CompositeTensor)]
+
+    def spec_of(_: int, x: Tensor) -> CompositeSpec | None:
+        specs = (one._spec_for_rows(x) for one in composites if x.dims and x.dims[0] is UNKNOWN)
+        return next(filter(None, specs), None)
+
+    return through_components(compiled, lambda: map_rows(function, elems, spec_of))
+
+
 @dataclasses.dataclass
 class _Column:
     """One leaf of a row's result."""
@@ -106,12 +136,18 @@ class _Column:
     pieces: list[Tensor]
 
     @classmethod
-    def of(cls, value: Any, spec: object) -> _Column:
-        if not isinstance(spec, CompositeSpec):
-            spec = value._type_spec if isinstance(value, CompositeTensor) else None
-        if spec is not None:
-            return cls(spec, spec._pieces(value))
-        return cls(None, [] if value is None else [to_tensor(value)[None]])
+    def of(
+        cls,
+        value: TensorLike | CompositeTensor | None,
+        spec_of: Callable[[Tensor], CompositeSpec | None],
+    ) -> _Column:
+        if value is None:
+            return cls(None, [])
+        if isinstance(value, CompositeTensor):
+            return cls(value._type_spec, value._type_spec._pieces(value))
+        dense = to_tensor(value)
+        spec = spec_of(dense)
+        return cls(spec, [dense[None]] if spec is None else spec._pieces(dense))
 
     def whole(self, joined: Sequence[Tensor]) -> Tensor | CompositeTensor | None:
         if self.spec is not None:

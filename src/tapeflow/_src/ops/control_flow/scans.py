@@ -7,19 +7,21 @@ from tapeflow._src.control_flow.staging import common_length
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import DTypeLike, Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.ir.composites import CompositeSpec, CompositeTensor, holds_composite
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import concat
 from tapeflow._src.ops.control_flow.branches import as_block, check_callable
 from tapeflow._src.ops.control_flow.carries import Flat, StructureError
 from tapeflow._src.ops.control_flow.loops import same_structure, sweep, without_gradient
+from tapeflow._src.ops.control_flow.rows import map_rows
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
-Signature: TypeAlias = Nest[DTypeLike | TensorSpec]
+Signature: TypeAlias = Nest[DTypeLike | TensorSpec | CompositeSpec]
 
 
-def as_elements(elems: Nest[TensorLike]) -> Any:
+def as_elements(elems: object) -> Any:
     """A nest of tensors. A list of Python numbers is one tensor."""
     leaves, structure = nest.split(elems)
     if all(isinstance(leaf, bool | int | float | complex) for leaf in leaves):
@@ -29,7 +31,7 @@ def as_elements(elems: Nest[TensorLike]) -> Any:
 
 def map_fn(
     fn: Callable[..., object],
-    elems: Nest[TensorLike],
+    elems: Nest[TensorLike | CompositeTensor],
     dtype: Signature | None = None,
     parallel_iterations: int | None = None,
     back_prop: bool = True,
@@ -45,7 +47,8 @@ def map_fn(
     Args:
         fn: Takes a slice, in the structure of `elems`. Its results must have one shape for all
             slices.
-        elems: A tensor, or a nest of tensors that have the same first size.
+        elems: A tensor, or a nest of tensors that have the same first size. They may be sparse or
+            ragged.
         dtype: The older name of `fn_output_signature`.
         parallel_iterations: Ignored.
         back_prop: False stops the gradient at the result.
@@ -53,7 +56,9 @@ def map_fn(
         infer_shape: Ignored.
         name: Ignored.
         fn_output_signature: The dtypes or `TensorSpec`s of a result of `fn`, in its structure. It
-            is checked if it is given, but unlike in TensorFlow it is never needed.
+            is checked if it is given. Unlike in TensorFlow it is needed only for sparse or ragged
+            results of dense `elems`, which take a `SparseTensorSpec` or a `RaggedTensorSpec`.
+            Without it, a result with the rank of a ragged row is stacked as a ragged tensor.
 
     Returns:
         The results of `fn`, each leaf stacked along a new first axis.
@@ -65,11 +70,31 @@ def map_fn(
     check_callable(fn=fn)
     signature = dtype if fn_output_signature is None else fn_output_signature
 
+    if holds_composite((elems, signature)):
+        return without_gradient(_map_composites(as_block(fn), elems, signature), back_prop)
+
     def step(state: tuple[()], element: Nest[Tensor]) -> tuple[tuple[()], object]:
         result = as_block(fn)(element)
         return state, result if signature is None else conformed(result, signature)
 
     return without_gradient(sweep(step, (), as_elements(elems))[1], back_prop)
+
+
+def _map_composites(fn: Callable[..., object], elems: object, signature: Signature | None) -> Any:
+    """`map_fn` over sparse or ragged rows, or with such results."""
+    specs = nest.flatten(signature)
+    composites = [x for x in nest.flatten(elems) if isinstance(x, CompositeTensor)]
+
+    def spec_of(position: int, x: Tensor) -> CompositeSpec | None:
+        if signature is not None:
+            return specs[position] if isinstance(specs[position], CompositeSpec) else None
+        alike = (one for one in composites if one.shape[1:].rank == x.ndim)
+        return next(filter(None, (one._spec_for_rows(x) for one in alike)), None)
+
+    if signature is None:
+        return map_rows(fn, elems, spec_of)
+    rows = elems if composites else as_elements(elems)
+    return map_rows(lambda row: conformed(fn(row), signature), rows, spec_of)
 
 
 def conformed(result: object, signature: Signature) -> Any:
@@ -80,9 +105,11 @@ def conformed(result: object, signature: Signature) -> Any:
     if not same_structure(result, signature):
         raise StructureError(f"the function returned {nest.split(result)[1]}, not {structure}")
 
-    def convert(value: TensorLike | None, spec: DTypeLike | TensorSpec) -> Tensor | None:
+    def convert(value: TensorLike | None, spec: DTypeLike | TensorSpec | CompositeSpec) -> object:
         if value is None:
             return None
+        if isinstance(spec, CompositeSpec):
+            return spec._as_row(value)
         spec = spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec)
         return with_shape(to_tensor(value, spec.dtype), spec.type.dims)
 

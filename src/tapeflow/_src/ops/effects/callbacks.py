@@ -17,6 +17,7 @@ from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.composites import CompositeSpec, CompositeTensor, holds_composite
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.shapes import TensorSpec
@@ -24,6 +25,7 @@ from tapeflow._src.ir.sizes import merge_dims
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.effects.printing import staged_operation
+from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError
 
 # What `Tout` declares: one result, a list of results, or none.
@@ -89,6 +91,37 @@ def _call(
     if not types:
         return staged_operation()
     return outputs if isinstance(Tout, list | tuple) else outputs[0]
+
+
+def _call_on_components(
+    func: Callable[..., Any],
+    inp: Sequence[TensorLike | CompositeTensor],
+    Tout: ResultTypes,  # noqa: N803
+) -> Any:
+    """`py_function`, where sparse or ragged tensors are among the inputs or the results."""
+    given = [x if isinstance(x, CompositeTensor) else to_tensor(x) for x in inp]
+    components, arguments = nest.split(given, expand_composites=True)
+    specs = [] if Tout is None else list(Tout) if isinstance(Tout, list | tuple) else [Tout]
+    declared, results = nest.split(specs, expand_composites=True)
+
+    def run(*tensors: Tensor) -> list[object]:
+        answer = func(*arguments.unflatten(tensors))
+        values = answer if isinstance(answer, list | tuple) and specs != [Tout] else [answer]
+        if specs and len(values) != len(specs):
+            raise InvalidArgumentError(f"got {len(values)} results, but Tout lists {len(specs)}")
+        flat: list[object] = []
+        for value, spec in zip(values, specs, strict=False):
+            if isinstance(spec, CompositeSpec):
+                flat += nest.flatten(spec._conform(value), expand_composites=True)
+            else:
+                flat.append(value)
+        return flat
+
+    outputs = _call(func, run, components, declared, differentiable=True, stateful=True)
+    if not isinstance(outputs, list):
+        return outputs
+    values = results.unflatten(outputs)
+    return values if isinstance(Tout, list | tuple) else values[0]
 
 
 def _decorator(
@@ -178,4 +211,6 @@ def py_function(
     """
     if func is None:
         return _decorator(py_function, Tout=Tout, name=name)
+    if holds_composite((inp, Tout)):
+        return _call_on_components(func, inp or [], Tout)
     return _call(func, func, inp, Tout, differentiable=True, stateful=True)

@@ -12,6 +12,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.effects import WriteParams, check, write
@@ -19,6 +20,7 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 _MARK = "\0"
+_TENSORS = Tensor | VariableBase | CompositeTensor
 
 
 def staged_operation() -> Operation | None:
@@ -38,13 +40,16 @@ def _parts(value: object) -> list[str | Tensor]:
     """A value as pieces of text and the tensors between them."""
     if isinstance(value, Tensor | VariableBase):
         return [to_tensor(value)]
+    if isinstance(value, CompositeTensor):
+        return value._printed()
     if isinstance(value, str):
         return [value]
     leaves, spec = nest.split(value)
-    tensors = [to_tensor(x) for x in leaves if isinstance(x, Tensor | VariableBase)]
-    holed = spec.unflatten([_Hole() if isinstance(x, Tensor | VariableBase) else x for x in leaves])
-    first, *texts = pprint.pformat(holed).split(_MARK, len(tensors))
-    return [first, *(part for pair in zip(tensors, texts, strict=True) for part in pair)]
+    shown = [_parts(x) for x in leaves if isinstance(x, _TENSORS)]
+    holed = spec.unflatten([_Hole() if isinstance(x, _TENSORS) else x for x in leaves])
+    first, *texts = pprint.pformat(holed).split(_MARK, len(shown))
+    pairs = zip(shown, texts, strict=True)
+    return [first, *(part for parts, text in pairs for part in (*parts, text))]
 
 
 def _stream_name(stream: TextIO | str | None) -> str:

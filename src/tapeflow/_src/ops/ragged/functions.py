@@ -61,7 +61,7 @@ def _levels(data: object) -> tuple[list[list[int]], list[Any]]:
     lengths: list[list[int]] = []
     items: list[Any] = [data]
     while items:
-        items = [x.numpy() if isinstance(x, Tensor | VariableBase) else x for x in items]
+        items = [to_tensor(x).numpy() if isinstance(x, Tensor | VariableBase) else x for x in items]
         rows = sum(map(_is_row, items))
         if not rows:
             break
@@ -75,8 +75,7 @@ def _levels(data: object) -> tuple[list[list[int]], list[Any]]:
 def _flat_scalars(scalars: list[Any], dtype: DType | None) -> Tensor:
     if len({isinstance(x, str | bytes) for x in scalars}) > 1:
         raise ValueError("a ragged tensor cannot hold both strings and numbers")
-    from_numpy = scalars and all(isinstance(x, np.generic) for x in scalars)
-    return to_tensor(np.array(scalars) if from_numpy else scalars, dtype)
+    return to_tensor(scalars, dtype)
 
 
 def constant(
@@ -115,8 +114,9 @@ def constant(
     lengths, scalars = _levels(pylist)
     depth = ragged_rank
     if depth is None:
-        least = 0 if scalars else 1
-        depth = max(len(lengths) - 1 - len(inner_shape or ()), least)
+        depth = max(
+            len(lengths) - 1 - len(inner_shape or ()), 1 if inner_shape and not scalars else 0
+        )
     if depth < 0 or (scalars and depth >= max(len(lengths), 1)):
         raise ValueError(f"ragged_rank {depth} does not fit scalars at depth {len(lengths)}")
     flat = _flat_scalars(scalars, None if dtype is None else dtypes.as_dtype(dtype))
@@ -220,13 +220,15 @@ def stack(values: Sequence[RaggedLike], axis: int = 0, name: str | None = None) 
         name: Ignored.
 
     Returns:
-        A RaggedTensor with one more axis. Scalars give a dense vector.
+        A RaggedTensor with one more axis. It is dense for scalars, and for dense tensors of one
+        shape if `axis` is one of the last two, and not the first.
 
     Examples:
         >>> tf.ragged.stack([[1, 2], [3]])
         <tf.RaggedTensor [[1, 2], [3]]>
     """
-    values = values if isinstance(values, list | tuple) else [values]
+    if isinstance(values, RaggedTensor | Tensor):
+        values = [values]
     if not values:
         raise ValueError("there is nothing to stack")
     parts = of_one_dtype([to_nested(x) if isinstance(x, RaggedTensor) else x for x in values])

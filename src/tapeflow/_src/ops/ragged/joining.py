@@ -68,7 +68,8 @@ def stack(parts: Sequence[Nested], axis: int) -> Nested:
     """The parts may differ in the sizes of their first two axes, even if they are dense."""
     rank = _common_rank(parts)
     axis = to_axis(axis, rank + 1)
-    if rank == 0 or (rank == 1 and axis == 1):
+    alike = all(not x.partitions and x.shape.is_compatible_with(parts[0].shape) for x in parts)
+    if alike and axis >= min(rank, max(rank - 1, 1)):
         return Nested(shapes.stack([x.flat for x in parts], axis))
     ragged = [_loosened(x.deepened(1)) if rank > 1 and not x.partitions else x for x in parts]
     grown = [expand_dims(x, axis).deepened(1) for x in ragged]

@@ -37,7 +37,7 @@ class Partition(NamedTuple):
         return cls(runs.positions(count + 1) * length, known(length))
 
     @property
-    def count(self) -> Extent:
+    def nrows(self) -> Extent:
         return size_of(self.splits) - 1
 
     @property
@@ -47,7 +47,7 @@ class Partition(NamedTuple):
     @property
     def total(self) -> Extent:
         """The number of items in all rows, where no shape tells it."""
-        return runs.total_of(self.splits) if self.uniform is None else self.count * self.uniform
+        return runs.total_of(self.splits) if self.uniform is None else self.nrows * self.uniform
 
 
 class Nested(NamedTuple):
@@ -72,7 +72,7 @@ class Nested(NamedTuple):
 
     def items(self, level: int = 0) -> Extent:
         """The number of items of a level."""
-        return self.partitions[level].count if level < self.depth else size_of(self.flat)
+        return self.partitions[level].nrows if level < self.depth else size_of(self.flat)
 
     def row_ids(self, level: int = 0) -> Tensor:
         """For each item of the next level, the item of this one that it lies in."""
@@ -103,7 +103,7 @@ class Nested(NamedTuple):
         """Undoes `deepened`, as far as the last partitions are uniform."""
         x = self
         while x.depth > depth and (last := x.partitions[-1]).uniform is not None:
-            x = Nested(refolded(x.flat, 0, 1, [last.count, last.uniform]), x.partitions[:-1])
+            x = Nested(refolded(x.flat, 0, 1, [last.nrows, last.uniform]), x.partitions[:-1])
         return x
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import has_data
@@ -19,7 +19,7 @@ from tapeflow._src.ops.math.logical import is_non_decreasing
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_and, equal, less, less_equal
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.util.errors import DTypeError, ShapeError
+from tapeflow._src.util.errors import ShapeError
 
 
 def splits_dtype(dtype: DTypeLike) -> DType:
@@ -36,8 +36,8 @@ def in_dtype(x: Tensor, dtype: DType) -> Tensor:
 def read_vector(value: TensorLike, what: str) -> tuple[Tensor, DType]:
     """A vector that describes rows, as int64, and the dtype that the result is to show."""
     x = to_tensor(value) if has_data(value) else to_tensor(value, hint=INDEX)
-    if not x.dtype.is_integer:
-        raise DTypeError(f"{what} must be integers, not {x.dtype.name}")
+    if not x.dtype.is_integer and x.dims != (0,):
+        raise ConversionError(f"{what} must be integers, not {x.dtype.name}")
     if x.dims is not None and len(x.dims) != 1:
         raise ShapeError(f"{what} must be a vector, not {x.type}")
     shown = dtypes.int32 if x.dtype is dtypes.int32 else INDEX

@@ -207,6 +207,8 @@ def _split(
     op: Op, value: Nested, num_or_size_splits: Axis, axis: IntLike = 0, **_: object
 ) -> list[Nested]:
     axis, how = to_axis(_static(axis, "axis"), value.rank), _static(num_or_size_splits, "a split")
+    if axis == 0:
+        return [nested.take_rows(value, rows) for rows in op(runs.positions(value.items()), how)]
     if (size := value.shape[axis]) is None:
         raise ShapeError(f"axis {axis} cannot be split, since it is ragged or its size is unknown")
     ends = itertools.accumulate(len(part) for part in op(runs.positions(size), how))
@@ -227,7 +229,7 @@ def _squeeze(op: Op, input: Nested, axis: Axis = None, **_: object) -> Nested:
             x = x.with_flat(op(x.flat, one - x.depth))
             continue
         rows = x.partitions[one - 1] if one else nested.Partition.even(1, x.items())
-        nested.check_same_rows(rows.splits, runs.positions(rows.count + 1))
+        nested.check_same_rows(rows.splits, runs.positions(rows.nrows + 1))
         x = x.below(one).under(*x.partitions[: one - 1]) if one else x.below()
     return x
 
@@ -279,7 +281,7 @@ _UNARY = [
     *_named(activations, "elu gelu leaky_relu relu relu6 selu silu"),
     operators.invert_op,
 ]
-_BROADCASTING = [
+_BROADCASTING: list[Op] = [
     *_named(arithmetic, "add subtract multiply divide truediv realdiv floordiv floormod"),
     *_named(arithmetic, "truncatediv truncatemod maximum minimum squared_difference _general_pow"),
     *_named(arithmetic, "divide_no_nan multiply_no_nan xdivy xlogy xlog1py"),

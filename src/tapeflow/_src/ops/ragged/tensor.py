@@ -11,7 +11,7 @@ import numpy as np
 
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.composites import (
@@ -32,6 +32,7 @@ from tapeflow._src.ops.array.runs import INDEX, Extent, as_extent, size_of, vect
 from tapeflow._src.ops.array.slicing import Item
 from tapeflow._src.ops.array.static import entries
 from tapeflow._src.ops.control_flow.composites import CarriedTensor
+from tapeflow._src.ops.effects.callbacks import numpy_function
 from tapeflow._src.ops.linalg.matmul import matmul
 from tapeflow._src.ops.math import arithmetic
 from tapeflow._src.ops.ragged import nested, padding, partitions, slicing
@@ -246,7 +247,9 @@ class RaggedTensor(CarriedTensor):
             raise ShapeError(f"uniform_row_length must not be negative, but is {length}")
         divisor = arithmetic.maximum(length, 1) if isinstance(length, Tensor) else max(length, 1)
         rows = Partition.even(total // divisor if nrows is None else as_extent(nrows), length)
-        return _cut(values, rows, INDEX, "uniform_row_length", validate)
+        if validate:
+            runs.check_equal_sizes(rows.nrows * length, total, "the rows' size and the values'")
+        return _cut(values, rows, INDEX, "uniform_row_length", validate=False)
 
     @classmethod
     def from_nested_row_splits(
@@ -688,7 +691,7 @@ class RaggedTensor(CarriedTensor):
             return f"tf.RaggedTensor(values={self.values!r}, row_splits={self.row_splits!r})"
         return f"<tf.RaggedTensor {rows_text(list(map(to_numpy, self._tensors())))}>"
 
-    def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., RaggedTensor], tuple[object, ...]]:
         return restored, (self._flat, self._splits, self._uniforms)
 
     def _take_apart(self) -> tuple[Sequence[Tensor], Uniforms]:
@@ -722,8 +725,8 @@ class RaggedTensor(CarriedTensor):
 
     def _apply(self, op: StagedOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         if (rule := RULES.get(op.function)) is None:
-            raise TypeError(
-                f"{op.name} does not take a RaggedTensor; use its flat_values, bounding_shape() or "
+            raise ConversionError(
+                "this op does not take a RaggedTensor; use its flat_values, bounding_shape() or "
                 "to_tensor(), or tf.ragged.map_flat_values"
             )
         named = inspect.signature(op.function).bind(*args, **kwargs).arguments
@@ -731,6 +734,15 @@ class RaggedTensor(CarriedTensor):
         if isinstance(result, list):
             return list(map(self._like, result))
         return self._like(result) if isinstance(result, Nested) else result
+
+    def _printed(self) -> list[str | Tensor]:
+        text = numpy_function(lambda *xs: rows_text(xs), self._tensors(), dtypes.string, False)
+        return ["<tf.RaggedTensor ", with_shape(text, ()), ">"]
+
+    def _spec_for_rows(self, result: Tensor) -> CompositeSpec | None:
+        if not result.dims:
+            return None
+        return RaggedTensorSpec([None] + result.shape[1:], result.dtype, 0, self._splits_dtype)
 
     def _row_count(self) -> Extent:
         return size_of(self._splits[0]) - 1
@@ -962,7 +974,7 @@ class RaggedTensorSpec(CompositeSpec):
             raise TypeError(f"expected a value of {self!r}, got {described(value)}")
         for rows, length in zip(to_nested(value).partitions, self._take_apart()[1], strict=True):
             if length not in (None, rows.uniform):
-                nested.check_same_rows(rows.splits, Partition.even(rows.count, length).splits)
+                nested.check_same_rows(rows.splits, Partition.even(rows.nrows, length).splits)
         parts = [value] if isinstance(value, Tensor) else value._tensors()
         pairs = zip(parts, self._component_types, strict=True)
         return self._from_components([with_shape(x, t.dims) for x, t in pairs])
@@ -975,12 +987,15 @@ class RaggedTensorSpec(CompositeSpec):
         depth = self._ragged_rank - 1
         return RaggedTensorSpec(self._shape[1:], self._dtype, depth, self._splits_dtype)
 
-    def _pieces(self, row: RaggedLike) -> list[Tensor]:
+    def _as_row(self, row: RaggedLike) -> RaggedOrDense:
         # A dense row may stand for a ragged one, as where `fn` makes a matrix for each row.
         if not isinstance(row, CompositeTensor):
             dense = Nested(to_tensor(row, self._dtype)).deepened(self._ragged_rank)
             row = wrapped(dense, self._splits_dtype)
-        x = to_nested(self._conform(row))
+        return self._conform(row)
+
+    def _pieces(self, row: RaggedLike) -> list[Tensor]:
+        x = to_nested(self._as_row(row))
         return [vector_of([x.items()]), *(p.lengths for p in x.partitions), x.flat]
 
     def _from_pieces(self, joined: Sequence[Tensor]) -> RaggedTensor:

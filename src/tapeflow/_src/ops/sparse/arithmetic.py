@@ -164,8 +164,7 @@ def map_values(op: Callable[..., Any], *args: object, **kwargs: object) -> Spars
 def _reduced(
     x: SparseTensor, axis: TensorLike | None, keepdims: bool, sparse: bool, combine: _Combine
 ) -> Tensor | SparseTensor:
-    # As in TensorFlow, an empty list of axes stands for all of them.
-    axes = to_axes((axis is not None and static_axes(axis, "axis")) or None, x._rank)
+    axes = to_axes(None if axis is None else static_axes(axis, "axis"), x._rank)
     kept = [None if i in axes else i for i in range(x._rank) if keepdims or i not in axes]
     indices, whole = columns(x._checked_indices(), kept), x._sizes()
     sizes = [1 if i is None else whole[i] for i in kept]
@@ -186,7 +185,7 @@ def reduce_sum(
 
     Args:
         sp_input: A SparseTensor.
-        axis: An axis, or a list of them. None and an empty list stand for all.
+        axis: An axis, or a list of them. None stands for all.
         keepdims: Whether the reduced axes stay, with size 1.
         output_is_sparse: Whether to return a SparseTensor.
         name: Ignored.
@@ -221,7 +220,7 @@ def reduce_max(
 
     Args:
         sp_input: A SparseTensor.
-        axis: An axis, or a list of them. None and an empty list stand for all.
+        axis: An axis, or a list of them. None stands for all.
         keepdims: Whether the reduced axes stay, with size 1.
         output_is_sparse: Whether to return a SparseTensor.
         name: Ignored.

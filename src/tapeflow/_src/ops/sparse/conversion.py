@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
@@ -94,7 +93,7 @@ def _dense(
     indices: Tensor,
     values: Tensor,
     default: TensorLike | None,
-    sizes: Sequence[IntLike],
+    sizes: ShapeLike,
     validate: bool,
 ) -> Tensor:
     dims = to_shape(sizes)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Protocol
 
-from tapeflow._src.dispatch.aliases import IntLike, TensorLike
+from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir.sizes import merge, merge_dims, to_shape
@@ -78,6 +77,8 @@ def sparse_dense_matmul(
         [[3, 4], [1, 2]]
     """
     if isinstance(sp_a, SparseTensor):
+        if isinstance(b, SparseTensor):
+            raise TypeError("only one of the two matrices may be sparse")
         x = sp_a
         return _matmul(x._indices, x._values, b, x._static_sizes(), adjoint_a, adjoint_b, False)
     x = to_sparse(b, "sp_a or b")
@@ -89,7 +90,7 @@ def _matmul(
     indices: Tensor,
     values: Tensor,
     dense: TensorLike,
-    sizes: Sequence[IntLike],
+    sizes: ShapeLike,
     adjoint: bool,
     adjoint_dense: bool,
     dense_first: bool,

@@ -327,7 +327,7 @@ def fill_empty_rows(
         A SparseTensor with its entries sorted by row, and for each row whether it was empty.
     """
     x = to_sparse(sp_input)
-    is_empty = runs.tally(column(x._checked_indices(), 0), x._row_count()) == 0
+    is_empty = arithmetic.equal(runs.tally(column(x._checked_indices(), 0), x._row_count()), 0)
     new = columns(where(is_empty), [0, *[None] * (x._rank - 1)])
     default = creation.to_scalar(default_value, "default_value", x.dtype)
     values = shapes.concat([x.values, creation.fill([runs.size_of(new)], default)], 0)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from tapeflow._src.deferred.pending import with_shape
-from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
+from tapeflow._src.dispatch.convert import ConversionError, to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
@@ -139,7 +139,7 @@ class SparseTensor(CarriedTensor):
         static = self._static or [None] * self._rank
         return [self._dense_shape[i] if n is None else n for i, n in enumerate(static)]
 
-    def _static_sizes(self) -> StaticShape | Tensor:
+    def _static_sizes(self) -> ShapeLike:
         """The shape, as a static argument of an op."""
         static = self._static
         return self._dense_shape if static is None or None in static else static
@@ -167,8 +167,8 @@ class SparseTensor(CarriedTensor):
         return self.with_values(arithmetic.abs(self._values))
 
     def __repr__(self) -> str:
-        parts = f"indices={self._indices}, values={self._values}, dense_shape={self._dense_shape}"
-        return f"SparseTensor({parts})"
+        indices, values, dense_shape = map(str, self._tensors())
+        return f"SparseTensor(indices={indices}, values={values}, dense_shape={dense_shape})"
 
     def __reduce__(self) -> tuple[type[Self], tuple[Tensor, Tensor, Tensor]]:
         return type(self), (self._indices, self._values, self._dense_shape)
@@ -207,17 +207,21 @@ class SparseTensor(CarriedTensor):
 
     def _apply(self, op: StagedOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         if (rule := _RULES.get(op.function)) is None:
-            raise TypeError(
-                f"{op.name} does not take a SparseTensor; use a function of tf.sparse, such as "
+            raise ConversionError(
+                "this op does not take a SparseTensor; use a function of tf.sparse, such as "
                 "map_values or to_dense"
             )
         bound = inspect.signature(op.function).bind(*args, **kwargs)
         return rule(op.function, *bound.args, **bound.kwargs)
 
+    def _printed(self) -> list[str | Tensor]:
+        indices, values, shape = self._tensors()
+        return ["SparseTensor(indices=", indices, ", values=", values, ", shape=", shape, ")"]
+
     def _row_count(self) -> Extent:
         if self._static == ():
             raise ShapeError("a scalar has no rows")
-        count = self._static and self._static[0]
+        count = None if self._static is None else self._static[0]
         return self._dense_shape[0] if count is None else count
 
     def _row(self, index: Extent) -> SparseTensor:

@@ -8,6 +8,7 @@ from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.pending import deferred
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array import creation
 from tapeflow._src.ops.array.shapes import shape
@@ -63,6 +64,10 @@ def for_(
     if isinstance(items, Tensor | VariableBase) and current_trace():
         stage = functools.partial(_for_tensor, to_tensor(items), step, stop)
         run_traced(describe(), [step], stage, is_loop=True)
+        return
+    if isinstance(items, CompositeTensor) and current_trace():
+        positions = creation.range(items._row_count(), dtype=dtypes.int64)
+        for_(positions, lambda position: step(items._row(position)), stop, describe)
         return
     undecided = itertools.count()
     for item in items:
