@@ -23,6 +23,7 @@ constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {
     {"sum_rows", &Hooks::sum_rows},
     {"origin_here", &Hooks::origin_here},
     {"name_call_site", &Hooks::name_call_site},
+    {"graph_of_instance", &Hooks::graph_of_instance},
     {"cpu", &Hooks::cpu},
     {"unknown", &Hooks::unknown},
     {"float32", &Hooks::float32},
@@ -36,6 +37,7 @@ constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {
     {"array_dtypes", &Hooks::array_dtypes},
     {"composite_types", &Hooks::composite_types},
     {"package_folder", &Hooks::package_folder},
+    {"symbolic_size", &Hooks::symbolic_size},
 };
 static_assert(std::size(kFields) * sizeof(PyObject*) == sizeof(Hooks), "a field is not listed");
 

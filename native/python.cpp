@@ -34,8 +34,9 @@ int64_t to_int(PyObject* number) {
 }
 
 std::vector<int64_t> to_ints(PyObject* sequence) {
-  std::vector<int64_t> values;
-  for (const Ref& item : to_refs(sequence)) values.push_back(to_int(item.get()));
+  Refs items = to_refs(sequence);
+  std::vector<int64_t> values(items.size());
+  for (size_t i = 0; i < items.size(); ++i) values[i] = to_int(items[i].get());
   return values;
 }
 

@@ -101,6 +101,20 @@ struct PythonAllocator {
 
 using Refs = std::vector<Ref, PythonAllocator<Ref>>;
 
+// The items of a list or tuple, borrowed, for a reader that runs no Python code meanwhile.
+class Items {
+ public:
+  explicit Items(PyObject* sequence)
+      : fast_(Ref::steal(PySequence_Fast(sequence, "expected a sequence"))) {}
+  size_t size() const { return PySequence_Fast_GET_SIZE(fast_.get()); }
+  PyObject* const* begin() const { return PySequence_Fast_ITEMS(fast_.get()); }
+  PyObject* const* end() const { return begin() + size(); }
+  PyObject* operator[](size_t i) const { return begin()[i]; }
+
+ private:
+  Ref fast_;
+};
+
 inline Ref none() { return Ref::borrow(Py_None); }
 
 template <class... Args>

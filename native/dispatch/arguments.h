@@ -20,6 +20,7 @@ enum Role : char {
   kNest,    // An argument of tf.function: tensors and arrays in it are inputs, the rest is static.
   kLeaves,  // A nest in which every leaf is an operand.
   kInstance,  // The object that a method is called on, which counts by identity.
+  kSizes,     // Static, but its integers are sizes, so that one template can serve many values.
 };
 
 template <class T>
@@ -98,9 +99,13 @@ inline bool counts_by_identity(PyObject* object) {
 
 // Walks the arguments of a call, and collects their signature and the executable's inputs. Given
 // `replace`, it also rebuilds them with replace(tensor, original) in place of each input.
+//
+// Given `sizes`, the signature is that of a family of calls: each size above 1 is left out of it,
+// and goes into `sizes`. One that is a static argument is replaced too, by replace(size, size).
 class Walker {
  public:
-  explicit Walker(PyObject* replace = nullptr) : replace_(replace) {
+  explicit Walker(PyObject* replace = nullptr, Refs* sizes = nullptr)
+      : replace_(replace), sizes_(sizes) {
     inputs.reserve(4);
     bytes_.reserve(64);
   }
@@ -109,7 +114,8 @@ class Walker {
     if (depth > kMaxDepth) raise(PyExc_ValueError, "arguments are nested more than 100 deep");
     if (role == kInstance) return leaf('w', object, object);
     bool takes_values = role == kOperand || role == kOperands || role == kLeaves;
-    if (is_eager(object) && role != kStatic) return input('T', Ref::borrow(object), object);
+    bool is_static = role == kStatic || role == kSizes;
+    if (is_eager(object) && !is_static) return input('T', Ref::borrow(object), object);
     if (PyFloat_CheckExact(object)) {
       double value = PyFloat_AS_DOUBLE(object);
       return takes_values ? input('F', scalar_tensor(hooks.float_type, value), object)
@@ -119,6 +125,9 @@ class Walker {
       int overflow;
       int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
       if (overflow) return describe(object, role);
+      if (sizes_ && role == kSizes && value != INT64_MIN && std::abs(value) > 1) {
+        return static_size(value, object);
+      }
       if (!takes_values) return leaf('i', value, object);
       return input(value == int32_t(value) ? 'I' : 'L', scalar_tensor(hooks.int_type, value),
                    object);
@@ -136,13 +145,8 @@ class Walker {
         return input('T', Ref::borrow(object), object);
       if (role == kNest) return leaf('v', serial_of(object), object);
     }
-    if (PySlice_Check(object)) {
-      auto* slice = reinterpret_cast<PySliceObject*>(object);
-      for (PyObject* part : {slice->start, slice->stop, slice->step})
-        walk(part, kStatic, depth + 1);
-      return leaf('s', char(), object);
-    }
-    if (Ref tensor = role == kStatic ? Ref() : array_tensor(object)) {
+    if (PySlice_Check(object)) return slice(object, takes_values ? kSizes : kStatic, depth);
+    if (Ref tensor = is_static ? Ref() : array_tensor(object)) {
       return input('N', std::move(tensor), object);
     }
     if (role == kNest || role == kLeaves) {
@@ -179,8 +183,38 @@ class Walker {
   Ref input(char tag, Ref source, PyObject* original) {
     Ref tensor = value_of(source.get());
     inputs.push_back(std::move(source));
-    leaf(tag, tensor.as<Tensor>()->type->id, original);
+    TensorType* type = tensor.as<Tensor>()->type;
+    if (sizes_ && !type->opaque) {
+      outline(tag, type);
+    } else {
+      leaf(tag, type->id, original);
+    }
     return replace_ ? call_python(replace_, tensor.get(), original) : Ref();
+  }
+
+  // Notes a type without its sizes above 1.
+  void outline(char tag, TensorType* type) {
+    leaf(tag, type->dtype, nullptr);
+    bytes_.push_back(char(type->rank));
+    for (Py_ssize_t i = 0; i < type->rank; ++i) {
+      bytes_.push_back(char(std::min<Py_ssize_t>(type->extents[i], 2)));
+      if (type->extents[i] > 1) sizes_->push_back(Ref::borrow(PyTuple_GET_ITEM(type->dims, i)));
+    }
+  }
+
+  Ref static_size(int64_t value, PyObject* object) {
+    sizes_->push_back(Ref::steal(PyLong_FromLongLong(std::abs(value))));
+    leaf('n', value < 0, object);
+    return replace_ ? call_python(replace_, object, object) : Ref();
+  }
+
+  Ref slice(PyObject* object, Role bounds, int depth) {
+    auto* parts = reinterpret_cast<PySliceObject*>(object);
+    Ref start = walk(parts->start, bounds, depth + 1), stop = walk(parts->stop, bounds, depth + 1);
+    walk(parts->step, kStatic, depth + 1);
+    Ref same = leaf('s', char(), object);
+    if (!replace_ || !sizes_) return same;
+    return Ref::steal(PySlice_New(start.get(), stop.get(), parts->step));
   }
 
   Ref sequence(PyObject* object, Role role, int depth) {
@@ -230,6 +264,7 @@ class Walker {
   }
 
   PyObject* replace_;
+  Refs* sizes_;
   std::basic_string<char, std::char_traits<char>, PythonAllocator<char>> bytes_;
   Refs tokens_;
 };

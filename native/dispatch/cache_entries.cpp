@@ -8,7 +8,7 @@
 namespace tapeflow {
 namespace {
 
-// A template is the index of an output, None, a list, tuple, named tuple or dict of templates, or
+// A pattern is the index of an output, None, a list, tuple, named tuple or dict of patterns, or
 // a function of all outputs.
 Ref fill(PyObject* pattern, const Refs& outputs) {
   if (PyLong_CheckExact(pattern)) return outputs.at(to_int(pattern));

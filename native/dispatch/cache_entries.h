@@ -5,7 +5,7 @@
 
 namespace tapeflow {
 
-// Runs (executable, captures, writes, template): assigns the variables, and arranges the results.
+// Runs (executable, captures, writes, pattern): assigns the variables, and arranges the results.
 Ref run_entry(PyObject* entry, Refs inputs);
 
 }  // namespace tapeflow

@@ -4,9 +4,12 @@
 #include "dispatch/arguments.h"
 #include "dispatch/cache_entries.h"
 #include "dispatch/executable.h"
+#include "dispatch/templates.h"
 
 namespace tapeflow {
 namespace {
+
+constexpr Py_ssize_t kSignatureLimit = 1024;  // As in dispatch/cache_entries.py.
 
 struct Dispatcher {
   PyObject_HEAD vectorcallfunc vectorcall;
@@ -14,6 +17,7 @@ struct Dispatcher {
   PyObject* roles;   // Bytes: the role of each position. The last one also serves all others.
   PyObject* keyword_roles;  // A dict from name to role.
   PyObject* cache;          // A dict from signature to an Entry of dispatch/cache_entries.py.
+  PyObject* templates;      // A dict from a family's signature to a list of templates of entries.
   PyObject* methods;        // A dict from an instance's address to its own dispatcher, or null.
   PyObject* dict;
   Py_ssize_t calls;
@@ -43,17 +47,61 @@ void walk_call(Dispatcher* self, Walker& walker, PyObject* const* args, Py_ssize
   if (total > count) walker.token(names, names);
 }
 
-// substitute(replace, values, names): the arguments of a call, with each input replaced.
+// substitute(replace, values, names, with_sizes): the arguments of a call, with each input
+// replaced, and optionally each static size.
 PyObject* dispatcher_substitute(Dispatcher* self, PyObject* args) {
   return guarded([&] {
     PyObject *replace, *values, *names;
-    check(PyArg_ParseTuple(args, "OO!O!", &replace, &PyTuple_Type, &values, &PyTuple_Type, &names));
-    Walker walker(replace);
-    Refs rebuilt;
+    int with_sizes;
+    check(PyArg_ParseTuple(args, "OO!O!p", &replace, &PyTuple_Type, &values, &PyTuple_Type, &names,
+                           &with_sizes));
+    Refs rebuilt, sizes;
+    Walker walker(replace, with_sizes ? &sizes : nullptr);
     walk_call(self, walker, PySequence_Fast_ITEMS(values),
               PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names), names, &rebuilt);
     return to_tuple(rebuilt);
   });
+}
+
+// The signature of a call's family, and a tuple of its sizes.
+std::pair<Ref, Ref> family_of(Dispatcher* self, PyObject* const* args, Py_ssize_t count,
+                              PyObject* names) {
+  Refs sizes;
+  Walker walker(nullptr, &sizes);
+  walk_call(self, walker, args, count, names, nullptr);
+  return {walker.signature(), to_tuple(sizes)};
+}
+
+// family(values, names)
+PyObject* dispatcher_family(Dispatcher* self, PyObject* args) {
+  return guarded([&] {
+    PyObject *values, *names;
+    check(PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &values, &PyTuple_Type, &names));
+    auto [signature, sizes] = family_of(self, PySequence_Fast_ITEMS(values),
+                                        PyTuple_GET_SIZE(values) - PyTuple_GET_SIZE(names), names);
+    return to_tuple({signature, sizes});
+  });
+}
+
+// Like `remember` in util/cache.py, but one entry at a time, so that no call pays for many.
+void remember(PyObject* cache, PyObject* signature, PyObject* entry) {
+  PyObject* oldest;
+  Py_ssize_t position = 0;
+  if (PyDict_GET_SIZE(cache) >= kSignatureLimit &&
+      PyDict_Next(cache, &position, &oldest, nullptr)) {
+    check(PyDict_DelItem(cache, Ref::borrow(oldest).get()) == 0);
+  }
+  check(PyDict_SetItem(cache, signature, entry) == 0);
+}
+
+// The entry for a new signature, if a template of its family gives one.
+Ref from_family(Dispatcher* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  if (PyDict_GET_SIZE(self->templates) == 0) return Ref();
+  auto [signature, sizes] = family_of(self, args, count, names);
+  Ref templates = Ref::borrow(PyDict_GetItemWithError(self->templates, signature.get()));
+  check(!PyErr_Occurred());
+  Ref entry = first_fit(templates.get(), sizes.get());
+  return entry.get() == Py_None ? Ref() : entry;
 }
 
 PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_count,
@@ -70,6 +118,10 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
     Ref entry = Ref::borrow(PyDict_GetItemWithError(self->cache, signature.get()));
     if (!entry) {
       check(!PyErr_Occurred());
+      entry = from_family(self, args, count, names);
+      if (entry) remember(self->cache, signature.get(), entry.get());
+    }
+    if (!entry) {
       if (self->borrows) {
         return Ref::steal(PyObject_Vectorcall(self->staged, args, flagged_count, names));
       }
@@ -83,14 +135,16 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
   });
 }
 
-// Dispatcher(staged, roles, keyword_roles[, borrowed cache])
+// Dispatcher(staged, roles, keyword_roles[, a dispatcher whose cache to borrow])
 PyObject* dispatcher_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
     PyObject *staged, *roles, *keyword_roles, *borrowed = nullptr;
-    check(PyArg_ParseTuple(args, "OSO!|O!", &staged, &roles, &PyDict_Type, &keyword_roles,
-                           &PyDict_Type, &borrowed));
+    check(PyArg_ParseTuple(args, "OSO!|O!", &staged, &roles, &PyDict_Type, &keyword_roles, cls,
+                           &borrowed));
     if (PyBytes_GET_SIZE(roles) == 0) raise(PyExc_ValueError, "roles must not be empty");
-    Ref cache = borrowed ? Ref::borrow(borrowed) : Ref::steal(PyDict_New());
+    auto* lender = reinterpret_cast<Dispatcher*>(borrowed);
+    Ref cache = lender ? Ref::borrow(lender->cache) : Ref::steal(PyDict_New());
+    Ref templates = lender ? Ref::borrow(lender->templates) : Ref::steal(PyDict_New());
     Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* self = result.as<Dispatcher>();
     self->vectorcall = dispatch;
@@ -98,6 +152,7 @@ PyObject* dispatcher_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     self->roles = Py_NewRef(roles);
     self->keyword_roles = Py_NewRef(keyword_roles);
     self->cache = cache.release();
+    self->templates = templates.release();
     self->borrows = borrowed;
     return result;
   });
@@ -119,14 +174,15 @@ PyObject* dispatcher_get(PyObject* self, PyObject* instance, PyObject*) {
 
 int dispatcher_traverse(Dispatcher* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  for (PyObject* field : {self->staged, self->cache, self->methods, self->dict}) Py_VISIT(field);
+  for (PyObject* field : {self->staged, self->cache, self->templates, self->methods, self->dict})
+    Py_VISIT(field);
   return 0;
 }
 
 void dispatcher_dealloc(Dispatcher* self) {
   PyObject_GC_UnTrack(self);
-  for (PyObject* field :
-       {self->staged, self->roles, self->keyword_roles, self->cache, self->methods, self->dict}) {
+  for (PyObject* field : {self->staged, self->roles, self->keyword_roles, self->cache,
+                          self->templates, self->methods, self->dict}) {
     Py_XDECREF(field);
   }
   free_object(reinterpret_cast<PyObject*>(self));
@@ -136,6 +192,7 @@ Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
       {"staged", T_OBJECT, offsetof(Dispatcher, staged), READONLY, nullptr},
       {"cache", T_OBJECT, offsetof(Dispatcher, cache), READONLY, nullptr},
+      {"templates", T_OBJECT, offsetof(Dispatcher, templates), READONLY, nullptr},
       {"_methods", T_OBJECT, offsetof(Dispatcher, methods), 0, nullptr},
       {"calls", T_PYSSIZET, offsetof(Dispatcher, calls), READONLY, nullptr},
       {"bypass", T_BOOL, offsetof(Dispatcher, bypass), 0, nullptr},
@@ -147,6 +204,7 @@ Extension extension([](PyObject* module) {
   static PyMethodDef methods[] = {
       {"substitute", reinterpret_cast<PyCFunction>(slot(dispatcher_substitute)), METH_VARARGS,
        nullptr},
+      {"family", reinterpret_cast<PyCFunction>(slot(dispatcher_family)), METH_VARARGS, nullptr},
       {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(dispatcher_new)},
                          {Py_tp_call, slot(PyVectorcall_Call)},

@@ -1,5 +1,6 @@
 #include "dispatch/executable.h"
 
+#include "dispatch/templates.h"
 #include "executor/program.h"
 #include "executor/queue.h"
 #include "hooks.h"
@@ -14,7 +15,9 @@ uint64_t generation = 1;  // Programs from before it are compiled again.
 
 Ref program_of(Executable* executable) {
   if (uint64_t now = generation; executable->generation != now) {
-    Ref program = call_python(hooks.compile, executable);
+    Ref key = Ref::steal(PyLong_FromUnsignedLongLong(now));
+    Ref program = from_templates(executable, key.get());
+    if (!program) program = call_python(hooks.compile, executable, key.get());
     Ref old =
         Ref::borrow(executable->program);  // Freeing it may run Python code, so that comes last.
     Py_XSETREF(executable->program, program.release());
@@ -78,7 +81,9 @@ bool anyone_watches(PyObject* recorders, const Refs& inputs) {
 // recorders.
 Refs call_recorded(Executable* executable, const Refs& inputs, Ref recorders, const Context& now) {
   if (!executable->recording) {
-    Ref recording = call_python(hooks.prepare_recording, executable);
+    static PyObject* key = PyUnicode_InternFromString("recording");
+    Ref recording = from_templates(executable, key);
+    if (!recording) recording = call_python(hooks.prepare_recording, executable, key);
     if (!executable->recording) executable->recording = recording.release();
   }
   PyObject* variant = PyTuple_GET_ITEM(executable->recording, 0);
@@ -101,10 +106,33 @@ Refs call_recorded(Executable* executable, const Refs& inputs, Ref recorders, co
   return outputs;
 }
 
+Ref new_instance(Executable* generic, PyObject* sizes) {
+  Ref derived = Ref::steal(PyDict_New());
+  Ref result = Ref::steal(executable_class->tp_alloc(executable_class, 0));
+  auto* instance = result.as<Executable>();
+  instance->generic = reinterpret_cast<Executable*>(Ref::borrow(generic).release());
+  instance->sizes = Py_NewRef(sizes);
+  instance->derived = derived.release();
+  instance->effectful = generic->effectful;
+  return result;
+}
+
+PyObject* executable_graph(Executable* self, void*) {
+  return guarded([&] {
+    if (!self->graph) {
+      Ref graph = call_python(hooks.graph_of_instance, self);
+      if (!self->graph) self->graph = graph.release();
+    }
+    return Ref::borrow(self->graph);
+  });
+}
+
+// Executable(graph), or Executable(generic, sizes)
 PyObject* executable_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
-    PyObject* graph;
-    check(PyArg_ParseTuple(args, "O", &graph));
+    PyObject *graph, *sizes = nullptr;
+    check(PyArg_ParseTuple(args, "O|O!", &graph, &PyTuple_Type, &sizes));
+    if (sizes) return new_instance(as_executable(graph), sizes);
     Ref dynamic = Ref::steal(PyObject_GetAttrString(graph, "dynamic"));
     Ref effectful = Ref::steal(PyObject_GetAttrString(graph, "effectful"));
     Ref derived = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
@@ -123,6 +151,7 @@ PyObject* executable_call(Executable* self, PyObject* args, PyObject*) {
 
 int executable_traverse(Executable* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
+  Py_VISIT(self->generic);
   for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
     Py_VISIT(field);
   return 0;
@@ -130,8 +159,9 @@ int executable_traverse(Executable* self, visitproc visit, void* arg) {
 
 void executable_dealloc(Executable* self) {
   PyObject_GC_UnTrack(self);
-  for (PyObject* field : {self->graph, self->program, self->recording, self->derived})
+  for (PyObject* field : {self->graph, self->sizes, self->program, self->recording, self->derived})
     Py_XDECREF(field);
+  Py_XDECREF(self->generic);
   free_object(reinterpret_cast<PyObject*>(self));
 }
 
@@ -163,10 +193,14 @@ PyObject* forget_programs(PyObject*, PyObject*) {
 
 Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
-      {"graph", T_OBJECT, offsetof(Executable, graph), READONLY, nullptr},
+      {"generic", T_OBJECT, offsetof(Executable, generic), READONLY, nullptr},
+      {"sizes", T_OBJECT, offsetof(Executable, sizes), READONLY, nullptr},
       {"derived", T_OBJECT, offsetof(Executable, derived), READONLY, nullptr},
       {}};
+  static PyGetSetDef properties[] = {
+      {"graph", reinterpret_cast<getter>(slot(executable_graph)), nullptr, nullptr, nullptr}, {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(executable_new)},
+                         {Py_tp_getset, properties},
                          {Py_tp_call, slot(executable_call)},
                          {Py_tp_traverse, slot(executable_traverse)},
                          {Py_tp_dealloc, slot(executable_dealloc)},
@@ -198,6 +232,13 @@ Context& context() {
 Executable* as_executable(PyObject* object) {
   if (!Py_IS_TYPE(object, executable_class)) raise(PyExc_TypeError, "expected an Executable");
   return reinterpret_cast<Executable*>(object);
+}
+
+Ref from_templates(Executable* executable, PyObject* key) {
+  if (!executable->generic) return Ref();
+  Ref templates = Ref::borrow(PyDict_GetItem(executable->generic->derived, key));
+  Ref found = first_fit(templates.get(), executable->sizes);
+  return found.get() == Py_None ? Ref() : found;
 }
 
 Refs call(Executable* executable, Refs inputs, PyObject* origin) {

@@ -17,8 +17,13 @@ Context& context();
 
 // A graph, with everything derived from it on demand. Ops, functions and backward passes all run
 // as executables, and a tape entry is one call of an executable.
+//
+// An instance is a generic executable, whose graph has symbolic sizes, with values for those. What
+// is derived from it comes from templates, which the generic one keeps in `derived`.
 struct Executable {
-  PyObject_HEAD PyObject* graph;
+  PyObject_HEAD PyObject* graph;  // Null in an instance, until Python asks for it.
+  Executable* generic;            // Null unless this is an instance.
+  PyObject* sizes;                // A tuple, in an instance.
   PyObject* program;    // A Program, or a callable from tensors to tensors; null until compiled.
   PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
   PyObject* derived;    // A dict of backward passes and other executables made from this one.
@@ -28,6 +33,10 @@ struct Executable {
 };
 
 Executable* as_executable(PyObject* object);
+
+// What the templates that are kept under `key` give for an instance. Empty if Python has to derive
+// it.
+Ref from_templates(Executable* executable, PyObject* key);
 
 // Runs an executable on tensors and variables, or stages it if there is a trace, and tells the
 // recorders. `origin` is the op that staged nodes are credited to.

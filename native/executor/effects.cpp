@@ -19,7 +19,7 @@ struct Check : Instruction {
     PyObject *place_list, *type_list;
     check(PyArg_ParseTuple(args, "OOLLO", &place_list, &type_list, &count, &target, &function));
     places = to_places(place_list);
-    for (const Ref& type : to_refs(type_list)) types.push_back(as_type(type.get()));
+    types = to_types(type_list);
     *passed.data() = 1;
   }
 

@@ -50,7 +50,7 @@ struct Kernel : Instruction {
   std::vector<int64_t> parameters;
   long long extent, grain, tasks;
   int parallel;
-  std::vector<std::string> messages;
+  std::vector<const char*> messages;
 
   explicit Kernel(PyObject* args) {
     unsigned long long address;
@@ -61,8 +61,8 @@ struct Kernel : Instruction {
     tasks = (extent + grain - 1) / grain;
     places = to_places(place_list);
     parameters = to_ints(parameter_list);
-    for (const Ref& message : to_refs(message_list)) {
-      const char* text = PyUnicode_AsUTF8(message.get());
+    for (PyObject* message : Items(message_list)) {
+      const char* text = PyUnicode_AsUTF8(message);
       check(text != nullptr);
       messages.emplace_back(text);
     }
@@ -92,8 +92,7 @@ struct Host : Instruction {
     check(PyArg_ParseTuple(args, "OOOOO", &function, &place_list, &inputs, &target_list, &results));
     places = to_places(place_list);
     targets = to_ints(target_list);
-    for (const Ref& type : to_refs(inputs)) input_types.push_back(as_type(type.get()));
-    for (const Ref& type : to_refs(results)) result_types.push_back(as_type(type.get()));
+    input_types = to_types(inputs), result_types = to_types(results);
   }
 
   void run(Buffer* slots) const override {

@@ -1,6 +1,8 @@
 #include "executor/program.h"
 
+#include <algorithm>
 #include <map>
+#include <string_view>
 
 namespace tapeflow {
 namespace {
@@ -12,19 +14,44 @@ struct ProgramObject {
 
 PyTypeObject* program_class;
 
-std::map<std::string, InstructionFactory>& factories() {
-  static std::map<std::string, InstructionFactory> table;
+using Factories = std::map<std::string, InstructionFactory, std::less<>>;
+using SharedInstruction = std::shared_ptr<const Instruction>;
+
+Factories& factories() {
+  static Factories table;
   return table;
 }
 
-std::unique_ptr<Instruction> make_instruction(PyObject* description) {
-  Ref name = Ref::steal(PySequence_GetItem(description, 0));
+SharedInstruction parse_instruction(PyObject* description) {
   Ref arguments = Ref::steal(PyTuple_GetSlice(description, 1, PY_SSIZE_T_MAX));
-  const char* text = PyUnicode_AsUTF8(name.get());
+  PyObject* name = PyTuple_GetItem(description, 0);
+  const char* text = name ? PyUnicode_AsUTF8(name) : nullptr;
   check(text != nullptr);
-  auto factory = factories().find(text);
+  auto factory = factories().find(std::string_view(text));
   if (factory == factories().end()) raise(PyExc_ValueError, "unknown instruction");
   return factory->second(arguments.get());
+}
+
+SharedInstruction* in_capsule(PyObject* capsule) {
+  return static_cast<SharedInstruction*>(PyCapsule_GetPointer(capsule, nullptr));
+}
+
+// prepare_instruction(name, *arguments) parses an instruction, so that many programs can share it.
+// It gives a capsule, beside the description from which the instruction borrows.
+PyObject* prepare_instruction(PyObject*, PyObject* description) {
+  return guarded([&] {
+    auto parsed = std::make_unique<SharedInstruction>(parse_instruction(description));
+    Ref capsule =
+        Ref::steal(PyCapsule_New(parsed.get(), nullptr, [](PyObject* c) { delete in_capsule(c); }));
+    parsed.release();
+    return Ref::steal(PyTuple_Pack(2, capsule.get(), description));
+  });
+}
+
+SharedInstruction make_instruction(PyObject* description) {
+  PyObject* first = PyTuple_GetItem(description, 0);
+  check(first != nullptr);
+  return PyCapsule_CheckExact(first) ? *in_capsule(first) : parse_instruction(description);
 }
 
 // Program(slot_count, input_types, constants, instructions, outputs, output_types, releases_gil)
@@ -39,12 +66,13 @@ PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     program->slot_count = slot_count;
     program->releases_gil = releases_gil;
     program->outputs = to_places(outputs);
-    for (Ref& type : to_refs(input_types)) program->input_types.push_back(as_type(type.get()));
-    for (Ref& type : to_refs(output_types)) program->output_types.push_back(as_type(type.get()));
+    program->input_types = to_types(input_types);
+    program->output_types = to_types(output_types);
     for (Ref& tensor : to_refs(constants))
       program->constants.push_back(as_eager(tensor.get())->buffer);
-    for (Ref& step : to_refs(instructions))
-      program->instructions.push_back(make_instruction(step.get()));
+    Items steps(instructions);
+    program->instructions.reserve(steps.size());
+    for (PyObject* step : steps) program->instructions.push_back(make_instruction(step));
 
     Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     result.as<ProgramObject>()->program = program.release();
@@ -81,6 +109,9 @@ Extension extension([](PyObject* module) {
                          {}};
   program_class = add_type(module, "tapeflow._src._native.Program", sizeof(ProgramObject),
                            Py_TPFLAGS_HAVE_GC, slots);
+  static PyMethodDef functions[] = {
+      {"prepare_instruction", prepare_instruction, METH_VARARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
 });
 
 }  // namespace
@@ -90,12 +121,22 @@ void register_instruction(const char* name, InstructionFactory factory) {
 }
 
 std::vector<Place> to_places(PyObject* sequence) {
+  Items pairs(sequence);
   std::vector<Place> places;
-  for (const Ref& item : to_refs(sequence)) {
-    std::vector<int64_t> pair = to_ints(item.get());
-    places.push_back({pair.at(0), pair.at(1)});
+  places.reserve(pairs.size());
+  for (PyObject* item : pairs) {
+    Items pair(item);
+    if (pair.size() != 2) raise(PyExc_ValueError, "a place is a slot and an offset");
+    places.push_back({to_int(pair[0]), to_int(pair[1])});
   }
   return places;
+}
+
+std::vector<TensorType*> to_types(PyObject* sequence) {
+  Items items(sequence);
+  std::vector<TensorType*> types(items.size());
+  std::transform(items.begin(), items.end(), types.begin(), as_type);
+  return types;
 }
 
 bool is_program(PyObject* object) { return Py_IS_TYPE(object, program_class); }

@@ -20,6 +20,7 @@ struct Place {
 
 // Reads a sequence of (slot, offset) pairs.
 std::vector<Place> to_places(PyObject* sequence);
+std::vector<TensorType*> to_types(PyObject* sequence);
 
 // Instructions may run without the GIL and on many threads at once, each with its own slots. They
 // may borrow Python objects from their description, which the program keeps alive.
@@ -30,14 +31,14 @@ struct Instruction {
 
 // A static InstructionKind<T>("name") lets Python write ("name", *arguments), built as
 // T(arguments).
-using InstructionFactory = std::unique_ptr<Instruction> (*)(PyObject* arguments);
+using InstructionFactory = std::shared_ptr<const Instruction> (*)(PyObject* arguments);
 void register_instruction(const char* name, InstructionFactory factory);
 
 template <class T>
 struct InstructionKind {
   explicit InstructionKind(const char* name) {
-    register_instruction(name, [](PyObject* arguments) -> std::unique_ptr<Instruction> {
-      return std::make_unique<T>(arguments);
+    register_instruction(name, [](PyObject* arguments) -> std::shared_ptr<const Instruction> {
+      return std::make_shared<T>(arguments);
     });
   }
 };
@@ -60,7 +61,7 @@ struct Program {
   size_t slot_count = 0;
   std::vector<TensorType*> input_types, output_types;
   std::vector<Buffer> constants;
-  std::vector<std::unique_ptr<Instruction>> instructions;
+  std::vector<std::shared_ptr<const Instruction>> instructions;
   std::vector<Place> outputs;
   bool releases_gil = false;
 

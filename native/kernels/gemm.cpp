@@ -1,31 +1,22 @@
 // The outer loops of a batch of matrix products, C = A B, around an emitted tile kernel. Each of
 // the batch, the rows, the columns and the summed axis is a nest of strided axes.
-// backends/cpu/gemm.py chooses the blocking.
+// gemm_plan.cpp chooses the blocking.
 #include <algorithm>
 #include <cstring>
 
 #include "executor/pool.h"
 #include "executor/program.h"
+#include "kernels/gemm_plan.h"
 #include "kernels/packing.h"
 
 namespace tapeflow {
 namespace {
 
-enum Operand { kA, kB, kC };
-
-struct Axis {
-  int64_t extent, strides[3];
-};
-
 class Axes {
  public:
   Axes() = default;
-  explicit Axes(PyObject* list) {
-    for (const Ref& item : to_refs(list)) {
-      std::vector<int64_t> numbers = to_ints(item.get());
-      axes_.push_back({numbers.at(0), {numbers.at(1), numbers.at(2), numbers.at(3)}});
-      size_ *= numbers[0];
-    }
+  explicit Axes(AxisList axes) : axes_(std::move(axes)) {
+    for (const Axis& axis : axes_) size_ *= axis.extent;
   }
 
   int64_t size() const { return size_; }
@@ -58,7 +49,7 @@ class Axes {
   }
 
  private:
-  std::vector<Axis> axes_;
+  AxisList axes_;
   int64_t size_ = 1;
 };
 
@@ -73,32 +64,28 @@ struct Tiles {
 
 using TileKernel = void (*)(const Tiles*);
 
-struct Blocking {
-  int64_t tile_rows, width;
-  int64_t rows, columns, depth;  // Of a block.
-  int64_t task_rows, task_columns;
-  int64_t packs_a, packs_b, direct_c, parallel;
-};
-
-int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
-
 thread_local Workspace workspace;
 
-// ("gemm32" or "gemm64", kernel, edge kernel, owner, lanes, places, axes, blocking)
+// ("gemm32" or "gemm64", kernels by tile shape and vectors, their owners, places, axes, machine)
 template <class T>
 class Gemm : public Instruction {
  public:
   explicit Gemm(PyObject* args) {
-    unsigned long long whole, edge;
-    PyObject *owner, *places, *batch, *m, *n, *k, *blocking;
-    check(PyArg_ParseTuple(args, "KKOLO(OOOO)O", &whole, &edge, &owner, &lanes_, &places, &batch,
-                           &m, &n, &k, &blocking));
-    whole_ = reinterpret_cast<TileKernel>(whole), edge_ = reinterpret_cast<TileKernel>(edge);
+    PyObject *kernels, *owners, *places, *axes, *machine;
+    check(PyArg_ParseTuple(args, "OOOOS", &kernels, &owners, &places, &axes, &machine));
+    GemmPlan plan = plan_gemm(axes, machine);
+    auto kernel = [&](int64_t vectors) {
+      Ref address =
+          Ref::steal(PySequence_GetItem(kernels, plan.shape * kMostVectors + vectors - 1));
+      if (!to_int(address.get())) raise(PyExc_ValueError, "a tile kernel was not loaded");
+      return reinterpret_cast<TileKernel>(to_int(address.get()));
+    };
+    whole_ = kernel(plan.whole_vectors), edge_ = kernel(plan.edge_vectors);
     places_ = to_places(places);
-    batch_ = Axes(batch), m_ = Axes(m), n_ = Axes(n), k_ = Axes(k);
-    std::vector<int64_t> numbers = to_ints(blocking);
-    if (numbers.size() * sizeof(int64_t) != sizeof block_) raise(PyExc_ValueError, "bad blocking");
-    std::memcpy(&block_, numbers.data(), sizeof block_);
+    if (plan.swapped) std::swap(places_.at(kA), places_.at(kB));
+    batch_ = Axes(std::move(plan.batch)), m_ = Axes(std::move(plan.m));
+    n_ = Axes(std::move(plan.n)), k_ = Axes(std::move(plan.k));
+    block_ = plan.blocking, lanes_ = plan.lanes;
     down_ = ceil_div(m_.size(), block_.task_rows),
     across_ = ceil_div(n_.size(), block_.task_columns);
   }
@@ -259,7 +246,7 @@ class Gemm : public Instruction {
   };
 
   TileKernel whole_, edge_;
-  long long lanes_;
+  int64_t lanes_;
   std::vector<Place> places_;
   Axes batch_, m_, n_, k_;
   Blocking block_;

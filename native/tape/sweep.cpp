@@ -27,9 +27,10 @@ class Links {
  public:
   explicit Links(const Entry& entry) : width_(entry.input_count) {
     if (entry.is_rule) return;
-    PyObject* derived = entry.executable.as<Executable>()->derived;
-    tables_ = Ref::borrow(PyDict_GetItem(derived, Py_None));
-    if (!tables_) tables_ = call_python(hooks.links_of, entry.executable.get());
+    Executable* executable = entry.executable.as<Executable>();
+    if (executable->generic) executable = executable->generic;
+    tables_ = Ref::borrow(PyDict_GetItem(executable->derived, Py_None));
+    if (!tables_) tables_ = call_python(hooks.links_of, executable);
   }
 
   // Nothing is known of a rule before it runs, so it may have any derivative.
@@ -148,7 +149,11 @@ class Sweep {
   static Ref backward_of(Executable* executable, const std::string& states) {
     Ref key = Ref::steal(PyBytes_FromStringAndSize(states.data(), states.size()));
     Ref known = Ref::borrow(PyDict_GetItem(executable->derived, key.get()));
-    return known ? known : call_python(hooks.derive_backward, executable, key.get());
+    if (known) return known;
+    known = from_templates(executable, key.get());
+    if (!known) return call_python(hooks.derive_backward, executable, key.get());
+    check(PyDict_SetItem(executable->derived, key.get(), known.get()) == 0);
+    return known;
   }
 
   // Takes the sum out of the table, so that the backward executable can add to it in place.

@@ -33,7 +33,9 @@ std::string key_of(const DType* dtype, Py_ssize_t rank, const Py_ssize_t* extent
   return key.append(reinterpret_cast<const char*>(extents), rank * sizeof *extents);
 }
 
-// Reads `dims` into `extents`, with -1 for an unknown size, and returns the rank.
+// Reads `dims` into `extents`, and returns the rank. An unknown size is -1. A symbolic one is minus
+// its address, unless it is under 2: those are pinned, so that no code has to ask for 0 and 1
+// again.
 Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
   if (dims == Py_None) return -1;
   if (!PyTuple_CheckExact(dims)) raise(PyExc_TypeError, "dims must be a tuple or None");
@@ -44,6 +46,12 @@ Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
     if (size == hooks.unknown) {
       extents[i] = -1;
       continue;
+    }
+    if (reinterpret_cast<PyObject*>(Py_TYPE(size)) == hooks.symbolic_size) {
+      int small = PyObject_RichCompareBool(size, Ref::steal(PyLong_FromLong(2)).get(), Py_LT);
+      check(small >= 0);
+      extents[i] = -reinterpret_cast<Py_ssize_t>(size);
+      if (!small) continue;
     }
     extents[i] = PyNumber_AsSsize_t(size, nullptr);
     check(!PyErr_Occurred());
@@ -58,9 +66,10 @@ Ref to_dims(Py_ssize_t rank, const Py_ssize_t* extents) {
   if (rank < 0) return none();
   Refs sizes;
   for (Py_ssize_t i = 0; i < rank; ++i) {
-    bool known = extents[i] >= 0;
-    sizes.push_back(known ? Ref::steal(PyLong_FromSsize_t(extents[i]))
-                          : Ref::borrow(hooks.unknown));
+    Py_ssize_t extent = extents[i];
+    sizes.push_back(extent >= 0    ? Ref::steal(PyLong_FromSsize_t(extent))
+                    : extent == -1 ? Ref::borrow(hooks.unknown)
+                                   : Ref::borrow(reinterpret_cast<PyObject*>(-extent)));
   }
   return to_tuple(sizes);
 }
@@ -79,6 +88,22 @@ Py_ssize_t lay_out(Py_ssize_t item_size, Py_ssize_t rank, Py_ssize_t* extents) {
   return size;
 }
 
+Ref product_of(PyObject* dims) {
+  Ref product = Ref::steal(PyLong_FromLong(1));
+  for (const Ref& size : to_refs(dims)) {
+    product = Ref::steal(PyNumber_Multiply(size.get(), product.get()));
+  }
+  return product;
+}
+
+PyObject* type_bytes(TensorType* self, void*) {
+  if (!self->symbolic || !self->known) return PyLong_FromSsize_t(self->bytes);
+  return guarded([&] {
+    Ref each = Ref::steal(PyLong_FromSsize_t(self->dtype->size));
+    return Ref::steal(PyNumber_Multiply(self->elements, each.get()));
+  });
+}
+
 PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
     DType* dtype;
@@ -88,14 +113,20 @@ PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     std::string key = key_of(dtype, rank, extents);
     if (auto found = interned.find(key); found != interned.end()) return Ref::borrow(found->second);
 
-    bool concrete = rank >= 0 && std::count(extents, extents + rank, -1) == 0;
+    bool known = rank >= 0 && std::count(extents, extents + rank, -1) == 0;
+    bool symbolic = rank > 0 && *std::min_element(extents, extents + rank) < -1;
+    bool concrete = known && !symbolic;
     Py_ssize_t size = concrete ? lay_out(dtype->size, rank, extents) : -1;
-    Ref dims = to_dims(rank, extents), result = Ref::steal(cls->tp_alloc(cls, 0));
+    Ref dims = to_dims(rank, extents);
+    Ref elements =
+        known && symbolic ? product_of(dims.get()) : Ref::steal(PyLong_FromSsize_t(size));
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* type = result.as<TensorType>();
     type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
     type->dims = dims.release();
     type->id = next_id++;
-    type->concrete = concrete;
+    type->concrete = concrete, type->symbolic = symbolic, type->known = known;
+    type->elements = elements.release();
     type->rank = rank, type->size = size, type->bytes = concrete ? size * dtype->size : -1;
     type->extents = new Py_ssize_t[2 * std::max<Py_ssize_t>(rank, 1)];
     std::copy_n(extents, std::max<Py_ssize_t>(concrete ? 2 * rank : rank, 0), type->extents);
@@ -115,7 +146,8 @@ PyObject* opaque_type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
     type->dims = none().release();
     type->id = next_id++;
-    type->concrete = concrete, type->opaque = true;
+    type->concrete = type->known = concrete, type->opaque = true;
+    type->elements = PyLong_FromLong(0);
     type->extents = new Py_ssize_t[2]();
     return result;
   });
@@ -127,6 +159,7 @@ void type_dealloc(TensorType* self) {
   if (self->weak_references) PyObject_ClearWeakRefs(reinterpret_cast<PyObject*>(self));
   delete[] self->extents;
   Py_DECREF(self->dims);
+  Py_DECREF(self->elements);
   Py_DECREF(self->dtype);
   free_object(reinterpret_cast<PyObject*>(self));
 }
@@ -143,12 +176,15 @@ Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
       {"dtype", T_OBJECT, offsetof(TensorType, dtype), READONLY, nullptr},
       {"dims", T_OBJECT, offsetof(TensorType, dims), READONLY, nullptr},
-      {"concrete", T_BOOL, offsetof(TensorType, concrete), READONLY, nullptr},
-      {"size", T_PYSSIZET, offsetof(TensorType, size), READONLY, nullptr},
-      {"bytes", T_PYSSIZET, offsetof(TensorType, bytes), READONLY, nullptr},
+      {"concrete", T_BOOL, offsetof(TensorType, known), READONLY, nullptr},
+      {"symbolic", T_BOOL, offsetof(TensorType, symbolic), READONLY, nullptr},
+      {"size", T_OBJECT, offsetof(TensorType, elements), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorType, weak_references), READONLY, nullptr},
       {}};
+  static PyGetSetDef properties[] = {
+      {"bytes", reinterpret_cast<getter>(slot(type_bytes)), nullptr, nullptr, nullptr}, {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(type_new)},
+                         {Py_tp_getset, properties},
                          {Py_tp_dealloc, slot(type_dealloc)},
                          {Py_tp_members, members},
                          {}};

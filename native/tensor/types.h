@@ -18,7 +18,10 @@ struct TensorType {
   PyObject* dims;  // A tuple, or None for an unknown rank.
   PyObject* weak_references;
   uint64_t id;
-  bool concrete;
+  bool concrete;                 // Each size is a number.
+  bool symbolic;                 // Some size is an expression.
+  bool known;                    // Each size is one or the other. Python calls this `concrete`.
+  PyObject* elements;            // `size` as an object, which may be an expression.
   bool opaque;                   // A list, which has no elements of its own. Python interns these.
   Py_ssize_t rank, size, bytes;  // Each is -1 when unknown.
   Py_ssize_t* extents;           // The shape, then the strides in bytes.

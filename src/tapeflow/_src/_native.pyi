@@ -24,7 +24,8 @@ class DType:
 class TensorType:
     dtype: _DType
     dims: Any  # A tuple of ints and UNKNOWN, or None for an unknown rank.
-    concrete: bool
+    concrete: bool  # Whether each size is known, as an int or as a symbolic size.
+    symbolic: bool
     size: int
     bytes: int
     def __new__(cls, dtype: _DType, dims: Dims | None) -> TensorType: ...
@@ -115,8 +116,27 @@ class Program:
 class Executable:
     graph: Graph
     derived: dict[Hashable, Any]
-    def __new__(cls, graph: Graph) -> Executable: ...
+    generic: Executable | None  # Of an instance: see native/dispatch/executable.h.
+    sizes: tuple[int, ...]
+    def __new__(cls, graph: Graph | Executable, sizes: tuple[int, ...] = ...) -> Executable: ...
     def __call__(self, *inputs: Tensor | VariableBase) -> tuple[Tensor, ...]: ...
+
+class Template:
+    notes: Any
+    def __new__(
+        cls,
+        arithmetic: Sequence[int],
+        steps: Sequence[Sequence[int]],
+        constants: tuple[object, ...],
+        result: int,
+        notes: object,
+    ) -> Template: ...
+
+def describe_gemm(
+    axes: Sequence[int], machine: bytes
+) -> tuple[bool, float, bool, int, int, int]: ...
+def prepare_instruction(name: str, *arguments: object) -> tuple[object, ...]: ...
+def first_fit(templates: list[Template], sizes: tuple[int, ...]) -> Any: ...
 
 class Tape:
     def __new__(cls, watches_variables: bool) -> Tape: ...
@@ -155,6 +175,7 @@ class Tape:
 class Dispatcher:
     staged: Callable[..., Any]
     cache: dict[Hashable, Entry]
+    templates: dict[Hashable, list[Template]]
     bypass: bool
     calls: int
     _methods: dict[int, Any]
@@ -163,15 +184,22 @@ class Dispatcher:
         staged: Callable[..., Any],
         roles: bytes,
         keyword_roles: dict[str, int],
-        cache: dict[Hashable, Entry] = ...,
+        lender: Dispatcher = ...,
     ) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
     def _miss(
         self, signature: Hashable, values: tuple[Any, ...], names: tuple[str, ...]
     ) -> Entry: ...
     def substitute(
-        self, replace: Callable[[Tensor, Any], Any], values: tuple[Any, ...], names: tuple[str, ...]
+        self,
+        replace: Callable[[Any, Any], object],
+        values: tuple[object, ...],
+        names: tuple[str, ...],
+        with_sizes: bool,
     ) -> tuple[Any, ...]: ...
+    def family(
+        self, values: tuple[object, ...], names: tuple[str, ...]
+    ) -> tuple[Hashable, tuple[int, ...]]: ...
 
 class Hold:
     active: bool

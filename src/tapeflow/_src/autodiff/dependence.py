@@ -63,6 +63,7 @@ def links_of(executable: Executable) -> tuple[bytes, bytes]:
     They are two tables, of `depends` and of `tied`, with a row for each output and a flag in it for
     each input. The second is empty if it would hold no flag that is set.
     """
+    executable = executable.generic or executable
     known: tuple[bytes, bytes] | None = executable.derived.get(None)
     if known is None:
         rows, inputs = links(executable.graph), range(len(executable.graph.inputs))

@@ -10,6 +10,7 @@ from tapeflow._src.ir.interpreter import attributed_to, build, recompute
 from tapeflow._src.ir.primitive import Primitive, Tangents, as_list, given
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.templates.instances import derive
 
 
 class Forward(NamedTuple):
@@ -62,9 +63,15 @@ def push_forward(
 def forward_executable(executable: Executable, present: tuple[bool, ...]) -> Forward:
     """The executable that gives a call's output tangents, when the inputs in `present` have one."""
     known: Forward | None = executable.derived.get(("forward", present))
-    if known is not None:
-        return known
-    graph = executable.graph
+    if known is None:
+        key = "forward", present
+        known = executable.derived[key] = derive(
+            executable, key, lambda x: _forward(x.graph, present)
+        )
+    return known
+
+
+def _forward(graph: Graph, present: tuple[bool, ...]) -> Forward:
     targets: list[int] = []
     count = len(graph.inputs)
 
@@ -76,5 +83,4 @@ def forward_executable(executable: Executable, present: tuple[bool, ...]) -> For
 
     types = graph.input_types + graph.output_types + graph.input_types
     derived, picks = build(jvp, types, graph.options).without_unused_inputs()
-    entry = executable.derived["forward", present] = Forward(Executable(derived), picks, targets)
-    return entry
+    return Forward(Executable(derived), picks, targets)

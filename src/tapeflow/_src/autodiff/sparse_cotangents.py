@@ -77,7 +77,7 @@ def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:
 
 def is_identity(executable: Executable) -> bool:
     """Whether an executable only returns its first input, so that rows can pass through it."""
-    graph = executable.graph
+    graph = (executable.generic or executable).graph
     if len(graph.outputs) != 1:
         return False
     x = graph.outputs[0]

@@ -15,6 +15,7 @@ from tapeflow._src.ir.primitive import Primitive, Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.elementwise import accumulate
+from tapeflow._src.templates.instances import derive
 
 # How the native sweep describes each input and output of a tape entry. An input that has a
 # cotangent already gets it back with the new part added, in place where that is possible.
@@ -128,8 +129,12 @@ def derive_backward(executable: Executable, key: bytes) -> Backward:
 
     In a trace cotangents stay dense, since their rows can still be found in the graph afterwards.
     """
-    graph, picks, targets = _backward_graph(executable.graph, key[:-1], bool(key[-1]))
-    entry = executable.derived[key] = Backward(Executable(graph), picks, targets)
+
+    def backward(forward: Executable) -> Backward:
+        graph, picks, targets = _backward_graph(forward.graph, key[:-1], bool(key[-1]))
+        return Backward(Executable(graph), picks, targets)
+
+    entry = executable.derived[key] = derive(executable, key, backward)
     return entry
 
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Self
 
 from tapeflow._src.control_flow.bodies import Item, pick
 from tapeflow._src.deferred.pending import dependencies
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import quotient, remainder
 from tapeflow._src.primitives.contraction import contract
@@ -19,7 +21,7 @@ Step = Callable[[list[Tensor], list[Tensor]], Sequence[Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
-class LoopSignature:
+class LoopSignature(HoldsSizes):
     """A loop takes carries, then stacks to slice, then constants, and so does its body.
 
     The body returns the carries and then items, and the loop the carries and then stacks. The
@@ -31,6 +33,9 @@ class LoopSignature:
     sliced: int = 0
     length: int | None = None  # The number of steps, if it is known while tracing.
     reverse: bool = False  # Read and fill the stacks from the last position to the first.
+
+    def with_sizes(self, substitute: Substitution) -> Self:
+        return dataclasses.replace(self, length=substitute(self.length))
 
     @property
     def varying(self) -> int:

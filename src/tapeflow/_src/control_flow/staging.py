@@ -19,7 +19,7 @@ from tapeflow._src.control_flow.loop import bind_loop
 from tapeflow._src.control_flow.signature import LoopSignature, Step, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type, stack_type, widened
 from tapeflow._src.deferred.pending import Function, Pending, defer, pending_of
-from tapeflow._src.deferred.splitting import call_specialized
+from tapeflow._src.deferred.specializing import call_specialized
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import holds_sizes, replay

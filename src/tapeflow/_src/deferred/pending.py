@@ -25,13 +25,13 @@ from tapeflow._src.ir import sizes
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.indexed_slices import IndexedSlices
-from tapeflow._src.ir.interpreter import build, recompute, replay, static_value
+from tapeflow._src.ir.interpreter import argument_value, build, recompute, replay
 from tapeflow._src.ir.primitive import Batched, Primitive, Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType, batch_type, example_type
-from tapeflow._src.primitives.constants import Frozen, constant
+from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.primitives.elementwise import identity
-from tapeflow._src.primitives.layout import as_batch, zeros
+from tapeflow._src.primitives.layout import as_batch, constant_of_sizes, zeros
 from tapeflow._src.util.cache import remember
 
 Function = Callable[..., Sequence[Tensor]]
@@ -80,15 +80,18 @@ class Pending:
         if self.eager:
             return current_trace() is None
         shapes_known = all(x.type.concrete for x in inputs)
-        return shapes_known and all(static_value(inputs[i]) is not None for i in self.static)
+        return shapes_known and all(argument_value(inputs[i]) is not None for i in self.static)
 
     def graph(self, inputs: Sequence[Tensor], types: Sequence[TensorType] | None = None) -> Graph:
         """The function's graph once it is ready, with the static values built in."""
-        fixed = {i: value for i in self.static if (value := static_value(inputs[i])) is not None}
+        fixed = {i: value for i in self.static if (value := argument_value(inputs[i])) is not None}
 
         def call(*values: Tensor) -> Sequence[Tensor]:
             return self.function(
-                *(constant(fixed[i]) if i in fixed else x for i, x in enumerate(values))
+                *(
+                    constant_of_sizes(fixed[i], x.dtype) if i in fixed else x
+                    for i, x in enumerate(values)
+                )
             )
 
         return build(call, types or [x.type for x in inputs])

@@ -12,15 +12,10 @@ from collections.abc import Sequence
 from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.deferred.barriers import exchange
 from tapeflow._src.deferred.pending import pending_of
-from tapeflow._src.ir.arrays import to_numpy
+from tapeflow._src.deferred.specializing import call_specialized, value_of
 from tapeflow._src.ir.graph import Graph, Node, Origin
-from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.primitives.constants import Frozen, constant
-from tapeflow._src.util.cache import remember
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import UnimplementedError
-
-_TAIL_LIMIT = 256
 
 
 def _cut(graph: Graph, start: int, stop: int) -> tuple[Graph, Graph]:
@@ -39,26 +34,13 @@ class _SplitAtSize:
     """Runs a graph whose first deferred node waits for the values of its static inputs."""
 
     def __init__(self, graph: Graph, position: int) -> None:
-        head, self.tail = _cut(graph, position, position)
-        node, self.head = graph.nodes[position], Executable(head)
+        head, tail = _cut(graph, position, position)
+        node, self.head, self.tail = graph.nodes[position], Executable(head), Executable(tail)
         deciding = {node.inputs[i] for i in node.params.pending.static}
-        self.static = [i for i, x in enumerate(self.tail.inputs) if x in deciding]
-        self.tails: dict[tuple[Frozen, ...], Executable] = {}
+        self.static = [i for i, x in enumerate(tail.inputs) if x in deciding]
 
     def __call__(self, inputs: Sequence[Tensor | VariableBase]) -> Sequence[Tensor]:
-        values = self.head(*inputs)
-        key = tuple(Frozen(to_numpy(values[i])) for i in self.static)
-        tail = self.tails.get(key) or remember(self.tails, key, self._specialize(key), _TAIL_LIMIT)
-        return tail(*values)
-
-    def _specialize(self, key: tuple[Frozen, ...]) -> Executable:
-        fixed = dict(zip(self.static, key, strict=True))
-
-        def call(*values: Tensor) -> list[Tensor]:
-            inputs = [constant(fixed[i].array) if i in fixed else x for i, x in enumerate(values)]
-            return replay(self.tail, inputs)
-
-        return Executable(build(call, self.tail.input_types, self.tail.options))
+        return call_specialized(self.tail, self.head(*inputs), self.static)
 
 
 def _is_eager(node: Node) -> bool:
@@ -67,7 +49,7 @@ def _is_eager(node: Node) -> bool:
 
 
 class _SplitAtCalls:
-    """Runs a graph whose first deferred node is eager, as are any that follow it directly."""
+    """Runs a graph around its first eager node, and any others that follow that directly."""
 
     def __init__(self, graph: Graph, position: int) -> None:
         self.nodes = list(itertools.takewhile(_is_eager, graph.nodes[position:]))
@@ -94,34 +76,21 @@ class _SplitAtCalls:
         return pending.run(inputs, node.effectful, saves)
 
 
-def _exact_type(value: Tensor | VariableBase) -> TensorType:
-    """A variable's own type may leave sizes open, which its present value does not."""
-    return (
-        value._value if isinstance(value, VariableBase) and value._value is not None else value
-    ).type
-
-
-def call_specialized(
-    executable: Executable, inputs: Sequence[Tensor | VariableBase]
-) -> Sequence[Tensor]:
-    """Calls an executable eagerly, on inputs whose types may be more exact than its graph's."""
-    types, graph = tuple(map(_exact_type, inputs)), executable.graph
-    if types == tuple(graph.input_types):
-        return executable(*inputs)
-    if (exact := executable.derived.get(types)) is None:
-        exact = Executable(build(lambda *values: replay(graph, values), types, graph.options))
-        remember(executable.derived, types, exact, _TAIL_LIMIT)
-    return exact(*inputs)
+def _split(graph: Graph) -> _SplitAtCalls | _SplitAtSize:
+    """Splitting at a callback comes first, so that the part before it can serve many sizes."""
+    eager = next((i for i, node in enumerate(graph.nodes) if _is_eager(node)), None)
+    if eager is not None:
+        return _SplitAtCalls(graph, eager)
+    return _SplitAtSize(graph, next(i for i, node in enumerate(graph.nodes) if node.dynamic))
 
 
 def run_dynamic(
     executable: Executable, inputs: Sequence[Tensor | VariableBase], origin: Origin | None
 ) -> Sequence[Tensor]:
     graph = executable.graph
-    if list(map(_exact_type, inputs)) != graph.input_types:
-        return call_specialized(executable, inputs)
     if (split := executable.derived.get("split")) is None:
-        first = next(i for i, node in enumerate(graph.nodes) if node.dynamic)
-        kind = _SplitAtCalls if _is_eager(graph.nodes[first]) else _SplitAtSize
-        split = executable.derived["split"] = kind(graph, first)
+        exact = [value_of(x).type for x in inputs] == graph.input_types
+        if not exact and not any(map(_is_eager, graph.nodes)):
+            return call_specialized(executable, inputs)
+        split = executable.derived["split"] = _split(graph)
     return split(inputs)

@@ -4,19 +4,20 @@ import dataclasses
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from tapeflow._src._native import Dispatcher
+from tapeflow._src._native import Dispatcher, Template
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.templates.instances import instantiate
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
 SIGNATURE_LIMIT = 1024  # For each op or function.
-# The call, its captures, the variables that it writes, the template of its result, and the weak
-# references that drop the entry. native/dispatch/cache_entries.cpp reads it.
+# The call, its captures, the variables that it writes, the arrangement of its result, and the
+# weak references that drop the entry. native/dispatch/cache_entries.cpp reads it.
 Entry = tuple[Transaction, tuple[Any, ...], tuple[Any, ...], Any, dict[int, weakref.ref]]
 
 
@@ -45,7 +46,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) is int
 
 
-def _template(traced: Traced) -> Any:
+def _arrangement(traced: Traced) -> Any:
     """How to arrange the outputs: by a nest of their positions, or else by a function."""
     pack = dataclasses.replace(traced, captures=[], writes=[]).pack
     # A structure has a namespace when it holds containers that only Python can rebuild.
@@ -54,13 +55,55 @@ def _template(traced: Traced) -> Any:
     return pack
 
 
+def _entry(traced: Traced, weak: dict[int, weakref.ref]) -> Entry:
+    transaction = plan_transaction(traced.graph, traced.captures, traced.writes, in_place=True)
+    captures = tuple(weak.get(id(x), x) for x in traced.captures)
+    written = tuple(weak.get(id(x), x) for x in traced.writes)
+    return transaction, captures, written, _arrangement(traced), weak
+
+
 def store(
     dispatcher: Dispatcher, signature: Hashable, traced: Traced, arguments: Iterable[object]
 ) -> Entry:
     """Caches a traced call for as long as the objects among its arguments live."""
     weak = weak_where_possible(arguments, forgetter(dispatcher.cache, signature))
-    transaction = plan_transaction(traced.graph, traced.captures, traced.writes, in_place=True)
-    captures = tuple(weak.get(id(x), x) for x in traced.captures)
-    written = tuple(weak.get(id(x), x) for x in traced.writes)
-    entry = transaction, captures, written, _template(traced), weak
-    return remember(dispatcher.cache, signature, entry, SIGNATURE_LIMIT)
+    return remember(dispatcher.cache, signature, _entry(traced, weak), SIGNATURE_LIMIT)
+
+
+def store_for_family(
+    dispatcher: Dispatcher,
+    signature: Hashable,
+    family: Hashable,
+    sizes: tuple[int, ...],
+    trace: Callable[[Sequence[int]], tuple[Traced, Iterable[object]] | None],
+) -> Entry | None:
+    """Like `store`, by way of a template that serves other sizes too, if the call can have one.
+
+    `trace` takes a size for each variable, and gives the traced call and its arguments.
+    """
+    cache, families = dispatcher.cache, dispatcher.templates
+    if not sizes:
+        return None
+
+    def work(variables: Sequence[int]) -> Entry | None:
+        if (found := trace(variables)) is None:
+            return None
+        weak = weak_where_possible(found[1], lambda dead: _forget(cache, families, family, dead))
+        return _entry(found[0], weak)
+
+    templates = families.get(family) or remember(families, family, [], SIGNATURE_LIMIT)
+    entry: Entry | None = instantiate(templates, sizes, work)
+    return entry and remember(cache, signature, entry, SIGNATURE_LIMIT)
+
+
+def _forget(
+    cache: dict[Hashable, Entry],
+    families: dict[Hashable, list[Template]],
+    family: Hashable,
+    dead: weakref.ref,
+) -> None:
+    """Drops the templates that were made for an object, and the entries that they gave."""
+    families.pop(family, None)
+    for signature, (*_, weak) in list(cache.items()):
+        if any(reference is dead for reference in weak.values()):
+            cache.pop(signature, None)

@@ -12,6 +12,7 @@ from tapeflow._src.dispatch.state import read_variable
 from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.indexed_slices import IndexedSlices
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import constant
@@ -99,7 +100,7 @@ def holds_tensor(value: Operand) -> bool:
 def _first_tensor(value: Operand) -> Operand | None:
     """The first item in nested lists that is more than plain data, or None."""
     if type(value) not in (list, tuple) and (
-        isinstance(value, (Tensor, VariableBase, Literal)) or stands_for_tensor(value)
+        isinstance(value, (Tensor, VariableBase, Literal, SymbolicSize)) or stands_for_tensor(value)
     ):
         return value
     if not isinstance(value, (list, tuple)) or _NUMBERS.issuperset(map(type, value)):
@@ -116,6 +117,8 @@ def default_dtype(value: Operand) -> DType:
         return found.type.dtype
     if isinstance(found, IndexedSlices):
         return found.dtype
+    if isinstance(found, SymbolicSize):
+        return dtypes.int32 if dtypes.int32.min <= found <= dtypes.int32.max else dtypes.int64
     return found.default if isinstance(found, Literal) else to_tensor(found).dtype
 
 
@@ -139,6 +142,8 @@ def to_tensor(value: Operand, dtype: DType | None = None, hint: DType | None = N
         if value.tensor.type.size and not allowed:
             raise DTypeError(f"cannot convert {value.default.name} data to dtype {dtype.name}")
         return cast(value.tensor, dtype)
+    if isinstance(value, SymbolicSize):
+        return constant(value, dtype or default_dtype(value))
     if isinstance(value, list | tuple):
         if _first_tensor(value) is not None:
             return current_hooks().stack(to_tensors(*value, dtype=dtype))

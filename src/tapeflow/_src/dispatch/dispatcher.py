@@ -12,7 +12,7 @@ import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import SupportsTensor
-from tapeflow._src.dispatch.cache_entries import Entry, store
+from tapeflow._src.dispatch.cache_entries import Entry, store, store_for_family
 from tapeflow._src.dispatch.convert import (
     Literal,
     Operand,
@@ -28,11 +28,12 @@ from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.trace import Trace, active_trace, eagerly, reject
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.util import nest
 
 _BY_VALUE = (bool, int, str, bytes, enum.Enum)
+_MOST_SIZES = 128  # More integers than the paddings of any tensor are data.
 
 
 class Role(enum.IntEnum):
@@ -44,6 +45,7 @@ class Role(enum.IntEnum):
     NEST = 3
     LEAVES = 4
     INSTANCE = 5
+    SIZES = 6
 
 
 class ByIdentity:
@@ -143,14 +145,26 @@ def describe_argument(value: Any, role: int) -> Description:
         return _describe_operand(value)
     if role == Role.NEST and isinstance(value, np.ndarray | np.generic):
         return None, arrays.from_numpy(np.asarray(value)), None, None
+    if role == Role.SIZES and (numbers := _plain_sizes(value)) is not None:
+        return _in_place_of_it(numbers)
     if type(value) is TensorShape:
         return (TensorShape, value._sizes), None, None, None
     leaves, structure = nest.split(value, expand_composites=role == Role.NEST)
     if not structure.is_leaf():
         return structure, None, leaves, structure.unflatten
-    if role == Role.STATIC and (data := _static_data(value)) is not value:
+    if role in (Role.STATIC, Role.SIZES) and (data := _static_data(value)) is not value:
         return _in_place_of_it(data)
     return static_key(value), None, None, None
+
+
+def _plain_sizes(value: object) -> int | list[int] | None:
+    """A shape or a size in another form, as Python's ints."""
+    if isinstance(value, TensorShape):
+        return value.as_list() if value.is_fully_defined() else None
+    if not isinstance(value, Tensor | np.ndarray | np.integer):
+        return None
+    array = np.asarray(value)
+    return array.tolist() if array.dtype.kind in "iu" and array.size <= _MOST_SIZES else None
 
 
 def _in_place_of_it(replacement: object) -> Description:
@@ -202,18 +216,31 @@ def _static_data(value: object) -> object:
 
 
 def with_placeholders(
-    dispatcher: Dispatcher, values: tuple[Any, ...], names: tuple[str, ...]
+    dispatcher: Dispatcher,
+    values: tuple[Any, ...],
+    names: tuple[str, ...],
+    sizes: Sequence[int] | None = None,
 ) -> tuple[Sequence[Any], dict[str, Any]]:
-    """The arguments of an eager call, with placeholders of the current trace for its inputs."""
-    trace = active_trace()
+    """The arguments of an eager call, with placeholders of the current trace for its inputs.
 
-    def replace(tensor: Tensor, original: Operand) -> Tensor | Literal:
-        symbol = trace.placeholder(tensor.type)
+    `sizes` take the places of the sizes that `Dispatcher.family` finds.
+    """
+    trace, rest = active_trace(), iter(sizes or ())
+
+    def resized(exact: TensorType) -> TensorType:
+        if sizes is None or is_list(exact):
+            return exact
+        return TensorType(exact.dtype, tuple([n if n < 2 else next(rest) for n in exact.dims]))
+
+    def replace(tensor: Tensor | int, original: Operand) -> Tensor | Literal | int:
+        if isinstance(tensor, int):
+            return next(rest) if tensor > 0 else -next(rest)
+        symbol = trace.placeholder(resized(tensor.type))
         trace.arguments[symbol] = tensor
         is_tensor = isinstance(original, Tensor | VariableBase)
         return symbol if is_tensor else Literal(symbol, default_dtype(original))
 
-    return split_arguments(dispatcher.substitute(replace, values, names), names)
+    return split_arguments(dispatcher.substitute(replace, values, names, sizes is not None), names)
 
 
 class DispatcherMethods(Dispatcher):
@@ -221,13 +248,17 @@ class DispatcherMethods(Dispatcher):
 
     def _miss(self, signature: Hashable, values: tuple[Any, ...], names: tuple[str, ...]) -> Entry:
         """Traces a call with a new signature, and caches what native code needs to repeat it."""
-        with Trace() as trace:
-            trace.shared = True
-            args, kwargs = with_placeholders(self, values, names)
-            traced = Traced.of(trace, self.staged(*args, **kwargs))
-        # A variable that is an operand is an input. Any other counts by identity, and is captured.
-        variables = [x for x in traced.captures if any(x is value for value in values)]
-        return store(self, signature, traced, variables)
+
+        def traced_at(sizes: Sequence[int] | None) -> tuple[Traced, list[object]]:
+            with Trace() as trace:
+                trace.shared = True
+                args, kwargs = with_placeholders(self, values, names, sizes)
+                traced = Traced.of(trace, self.staged(*args, **kwargs))
+            # A variable that is an operand is an input. Any other counts by identity.
+            return traced, [x for x in traced.captures if any(x is value for value in values)]
+
+        entry = store_for_family(self, signature, *self.family(values, names), traced_at)
+        return entry or store(self, signature, *traced_at(None))
 
     def __reduce__(self) -> str:
         """Pickles and copies an op as a Python function would be: by its name."""

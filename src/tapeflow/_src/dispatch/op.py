@@ -16,27 +16,33 @@ from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
-from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.interpreter import argument_value
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace, active_trace, user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow._src.util.nest import flatten, is_named_tuple
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_PLAIN = {int, float, bool, str, type(None)}
+_PLAIN = {int, float, bool, str, type(None), SymbolicSize}
+_STATIC = Role.STATIC, Role.SIZES
 
 
-def op(*operands: str) -> Callable[[Function], Function]:
+def op(*operands: str, sizes: Sequence[str] = ()) -> Callable[[Function], Function]:
     """Makes an op of a pure function, which is then written for known shapes only.
 
     `operands` names the parameters that take tensors, with a "*" before one that takes a list of
     them. The function must convert these with `to_tensor` before it looks at them. Every other
     parameter is static: a tensor passed there arrives as a Python value.
 
+    Any size may be a SymbolicSize, so that one template serves many shapes. So may the bounds of
+    slices among the operands, and the integers in the static parameters that `sizes` names.
+
     Eagerly, the op is one cached program and one tape entry. In a trace it stages its primitives,
     or one deferred node if a shape or a static value is not known yet.
     """
     roles = {name.lstrip("*"): Role.OPERANDS if "*" in name else Role.OPERAND for name in operands}
+    roles |= dict.fromkeys(sizes, Role.SIZES)
 
     def decorate(function: Function) -> Function:
         code = function.__code__
@@ -53,7 +59,7 @@ def shortcut(wrapper: Function, inner: Any) -> Function:
 
     The two must take the same arguments and agree on them. The wrapper's bytecode is then spared.
     """
-    dispatcher = Dispatcher(wrapper, inner.staged.roles, dict(inner.staged.named), inner.cache)
+    dispatcher = Dispatcher(wrapper, inner.staged.roles, dict(inner.staged.named), inner)
     return cast(Function, functools.update_wrapper(dispatcher, wrapper))
 
 
@@ -129,7 +135,9 @@ class _Staged:
         count, last = len(values) - len(names), len(self.roles) - 1
         roles = [self.roles[min(i, last)] for i in range(count)]
         roles += [self.named.get(name, Role.STATIC) for name in names]
-        return [_map_tensors(v, not role, visit) for v, role in zip(values, roles, strict=True)]
+        return [
+            _map_tensors(v, role in _STATIC, visit) for v, role in zip(values, roles, strict=True)
+        ]
 
     def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
         def resolve(value: Tensor | VariableBase | Literal, static: bool) -> Any:
@@ -138,7 +146,7 @@ class _Staged:
                 if not tensor.type.concrete and not trace.probe:
                     raise _NotYet
                 return value
-            known = None if isinstance(tensor, VariableBase) else static_value(tensor)
+            known = None if isinstance(tensor, VariableBase) else argument_value(tensor)
             if known is not None:
                 return known.tolist()
             if not trace.probe:

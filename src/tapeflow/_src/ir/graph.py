@@ -28,11 +28,13 @@ class Options:
     """How a graph is compiled. Graphs that are derived from it keep these."""
 
     optimize: bool = True  # False runs it op by op.
-    # Build extents into the kernels. That is faster to run, but serves one shape only.
+    # Tune the kernels for the extents that are known, and build those in. That is faster to run.
     specialize: bool = False
     backend: str | None = None  # None leaves the choice to the device.
     # Set for a piece of an eager derivative, which cannot tell alone whether a result is in doubt.
     piecewise: bool = False
+    symbolic: bool = False  # Its sizes may be symbolic, so what is compiled is a template.
+    shares_kernels: bool = False  # Pass the extents as arguments after all. No bit changes by this.
 
     def __setstate__(self, values: Sequence[bool | str | None]) -> None:
         """An older pickle lacks the last fields, which get their defaults."""

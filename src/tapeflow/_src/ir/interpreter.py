@@ -1,6 +1,6 @@
 """Running a graph's nodes again: in a new trace, eagerly, or on NumPy arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Graph, Node, Options, Params, Symbol
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.util.errors import OpError
@@ -104,7 +105,12 @@ def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def _foldable(node: Node) -> bool:
     simple = node.primitive.cacheable and not node.effectful and not node.dynamic
-    return simple and all(x.type.size <= _FOLD_LIMIT and not is_list(x.type) for x in node.outputs)
+    return simple and all(_has_at_most(x, _FOLD_LIMIT) for x in node.outputs)
+
+
+def _has_at_most(x: Tensor, elements: int) -> bool:
+    plain = x.type.concrete and not x.type.symbolic and not is_list(x.type)
+    return plain and x.type.size <= elements
 
 
 def _captured_value(symbol: Symbol) -> np.ndarray | None:
@@ -115,8 +121,7 @@ def _captured_value(symbol: Symbol) -> np.ndarray | None:
 
 def holds_sizes(x: Tensor) -> bool:
     """Whether a tensor could be a shape, whose elements are worth following one by one."""
-    small = x.type.concrete and x.type.size <= _SHAPE_LIMIT
-    return small and x.dtype.is_integer and not is_list(x.type)
+    return _has_at_most(x, _SHAPE_LIMIT) and x.dtype.is_integer
 
 
 def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
@@ -124,8 +129,16 @@ def is_partial(value: np.ndarray | None, like: Tensor) -> bool:
 
 
 def as_partial_value(value: np.ndarray | Sequence[object], like: Tensor) -> np.ndarray | None:
-    """An array of ints and UNKNOWN, in the form that `partial_value` returns."""
+    """An array of sizes of any kind, in the form that `partial_value` returns."""
     value = np.asarray(value, object)
+    if symbolic := [x for x in value.ravel() if isinstance(x, SymbolicSize)]:
+        # Arithmetic on sizes does not wrap around, as that on tensors does.
+        dtype = like.dtype
+        return (
+            value
+            if dtype.is_integer and all(dtype.min <= x <= dtype.max for x in symbolic)
+            else None
+        )
     unknown = sum(x is UNKNOWN for x in value.ravel())
     return (
         value.astype(like.dtype.numpy) if not unknown else value if unknown < value.size else None
@@ -144,6 +157,21 @@ def _partial_results(node: Node, arrays: Sequence[np.ndarray | None]) -> list[np
         return list(map(as_partial_value, results, node.outputs))
     except (ArithmeticError, AttributeError, IndexError, OpError, TypeError, ValueError):
         return [None] * len(node.outputs)
+
+
+def _is_decided(value: np.ndarray | None) -> bool:
+    """Whether each element is a number or a symbolic size."""
+    return value is not None and (
+        value.dtype != object or all(x is not UNKNOWN for x in value.flat)
+    )
+
+
+def _follows_sizes(
+    node: Node, gaps: Sequence[Tensor], known: Mapping[Tensor, np.ndarray | None]
+) -> bool:
+    """Whether to evaluate a node although `gaps` are no numbers. Symbolic sizes can be compared."""
+    compares = all(_is_decided(known[x]) for x in gaps) and node.output.dtype.is_bool
+    return all(map(holds_sizes, gaps if compares else (*gaps, *node.outputs)))
 
 
 def partial_value(tensor: Tensor) -> np.ndarray | None:
@@ -166,12 +194,13 @@ def partial_value(tensor: Tensor) -> np.ndarray | None:
             known[symbol] = None
         else:
             gaps = [x for x in node.inputs if x in known and is_partial(known[x], x)]
-            if gaps and not all(map(holds_sizes, (*gaps, *node.outputs))):
+            if gaps and not _follows_sizes(node, gaps, known):
                 known[symbol] = None
             elif missing := [x for x in node.inputs if x not in known]:
                 pending.append(missing[0])
             else:
-                evaluate = _partial_results if gaps else evaluate_node
+                of_sizes = gaps or node.primitive.yields_sizes
+                evaluate = _partial_results if of_sizes else evaluate_node
                 results = evaluate(node, [known[x] for x in node.inputs])
                 known.update(zip(node.outputs, results, strict=True))
     value: np.ndarray | None = known[tensor]
@@ -182,3 +211,9 @@ def static_value(tensor: Tensor) -> np.ndarray | None:
     """The value of a tensor if it is already decided, as by constants and known sizes."""
     value = partial_value(tensor)
     return None if is_partial(value, tensor) else value
+
+
+def argument_value(tensor: Tensor) -> np.ndarray | None:
+    """Like `static_value`, for a static argument of an op, which may hold symbolic sizes."""
+    value = partial_value(tensor)
+    return value if not is_partial(value, tensor) or _is_decided(value) else None

@@ -49,6 +49,7 @@ class Primitive(Generic[Params]):
     differentiable = True
     dynamic = False  # Never compiled: it stands for nodes that are not known yet.
     cacheable = True  # False if its parameters hold on to graphs or users' objects.
+    yields_sizes = False  # Its reference may give symbolic sizes.
     adds_in_place = False  # Whether it has `vjp_onto`.
 
     def infer(self, types: Sequence[TensorType], params: Params) -> Types:

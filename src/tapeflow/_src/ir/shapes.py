@@ -7,7 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 
 from tapeflow._src._native import TensorType
 from tapeflow._src.ir import dtypes, sizes
@@ -21,9 +21,9 @@ def _to_size(size: SupportsIndex | None) -> int | None:
     size = size.value if isinstance(size, Dimension) else size
     if size is None or size is UNKNOWN:
         return None
-    if (index := operator.index(size)) < 0:
+    if (index := sizes.to_size(size)) < 0:
         raise ValueError(f"a size must not be negative, got {index}")
-    return index
+    return cast(int, index)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

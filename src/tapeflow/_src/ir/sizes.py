@@ -1,9 +1,10 @@
-"""Sizes as ops and shape rules see them: tuples of ints, in which UNKNOWN may stand."""
+"""Sizes as ops and shape rules see them: tuples of ints, symbolic sizes and UNKNOWN."""
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar, cast
 
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, equal, same
 from tapeflow._src.util.errors import ShapeError, UnknownSizeError
 
 Indices = SupportsIndex | Iterable[SupportsIndex | None]  # A shape or axes, as an op is given them.
@@ -34,7 +35,7 @@ _Size = TypeVar("_Size", bound=Size)
 
 
 def compatible(a: Size, b: Size) -> bool:
-    return a is UNKNOWN or b is UNKNOWN or bool(a == b)
+    return a is UNKNOWN or b is UNKNOWN or a == b or equal(cast(int, a), cast(int, b))
 
 
 def merge(a: _Size, b: _Size, what: str = "sizes") -> _Size:
@@ -61,7 +62,7 @@ def common_dims(a: Dims | None, b: Dims | None) -> Dims | None:
 
 
 def broadcast_dims(a: Dims, b: Dims) -> Dims:
-    if a == b or not b:
+    if not b or a is b or (len(a) == len(b) and all(map(same, a, b))):
         return a
     rank = max(len(a), len(b))
     pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
@@ -71,8 +72,8 @@ def broadcast_dims(a: Dims, b: Dims) -> Dims:
 
 
 def to_size(value: SupportsIndex) -> Any:
-    """An integer argument of an op, which may be UNKNOWN."""
-    return value if value is UNKNOWN else operator.index(value)
+    """An integer argument of an op, which may be symbolic or UNKNOWN."""
+    return value if value is UNKNOWN or type(value) is SymbolicSize else operator.index(value)
 
 
 def as_vector(value: Indices) -> Dims:

@@ -146,15 +146,27 @@ def _checked(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return divide
 
 
+def _quotient(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if object in (x.dtype, y.dtype):  # Sizes that are no numbers yet.
+        return np.where((x < 0) == (y < 0), 1, -1) * (abs(x) // abs(y))
+    return (x - np.fmod(x, y)) // y
+
+
+def _remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if object in (x.dtype, y.dtype):
+        return np.where(x < 0, -1, 1) * (abs(x) % abs(y))
+    return np.fmod(x, y)
+
+
 floor = Elementwise("floor", np.floor, FLOATS)
 ceil = Elementwise("ceil", np.ceil, FLOATS)
 round_even = Elementwise("round_even", np.rint, FLOATS)
 trunc = Elementwise("trunc", np.trunc, FLOATS)
 # The quotient and remainder of a division that rounds toward zero.
-quotient = Elementwise("quotient", _checked(lambda x, y: (x - np.fmod(x, y)) // y), INTEGERS)
+quotient = Elementwise("quotient", _checked(_quotient), INTEGERS)
 remainder = Elementwise(
     "remainder",
-    _checked(np.fmod),
+    _checked(_remainder),
     REALS,
     lambda t, *_: t,
     # x / y may round up to a whole number that the quotient falls short of.
@@ -237,4 +249,4 @@ def floor_div(x: Tensor, y: Tensor) -> Tensor:
 
 def _rounded_up(rest: Tensor, divisor: Tensor) -> Tensor:
     """Where rounding a quotient toward zero, which left the remainder `rest`, moved it up."""
-    return bitwise_and(not_equal(rest, 0), not_equal(less(rest, 0), less(divisor, 0)))
+    return less(select(less(divisor, 0), neg(rest), rest), 0)

@@ -11,6 +11,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.primitive import Arrays, Primitive
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor, TensorType
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class Constant(Primitive[ConstantParams]):
 
     def __call__(self, value: "ArrayLike", dtype: DType | None = None) -> Tensor:
         """A tensor with a copy of `value`, whose own dtype it has unless `dtype` is given."""
+        if isinstance(value, SymbolicSize):
+            return size_constant.bind(params=SizeParams(value, dtype or dtypes.int64))
         array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_trace() is None:
             return placed(from_numpy(array))
@@ -61,6 +64,28 @@ class Constant(Primitive[ConstantParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: ConstantParams) -> Arrays:
         return params.value.array
+
+
+class SizeParams(NamedTuple):
+    size: int
+    dtype: DType
+
+
+class SizeConstant(Primitive[SizeParams]):
+    """A scalar whose value is a symbolic size."""
+
+    name = "size"
+    cheap = yields_sizes = True
+
+    def infer(self, types: Sequence[TensorType], params: SizeParams) -> TensorType:
+        return TensorType(params.dtype, ())
+
+    def reference(self, arrays: Sequence[np.ndarray], params: SizeParams) -> Arrays:
+        return np.array(params.size)
+
+    def expand(self, inputs: Sequence[Tensor], params: SizeParams) -> Tensor:
+        symbolic = isinstance(params.size, SymbolicSize)
+        return NotImplemented if symbolic else constant(params.size, params.dtype)
 
 
 class IotaParams(NamedTuple):
@@ -84,4 +109,4 @@ class Iota(Primitive[IotaParams]):
         return np.arange(params.length)
 
 
-constant, iota = Constant(), Iota()
+constant, size_constant, iota = Constant(), SizeConstant(), Iota()

@@ -21,8 +21,9 @@ from tapeflow._src.primitives.layout import move_axis, or_zeros, with_batch, zer
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError, ShapeError
 
 
-def out_of_range(table: Sequence[int], axis: int) -> str:
-    return f"an index is not in [0, {table[axis]}), for axis {axis} of shape {list(table)}"
+def out_of_range(table: Sequence[int | str], axis: int) -> str:
+    shape = ", ".join(map(str, table))
+    return f"an index is not in [0, {table[axis]}), for axis {axis} of shape [{shape}]"
 
 
 def _picked_type(table: TensorType, indices: TensorType, axis: int, batch: int) -> TensorType:

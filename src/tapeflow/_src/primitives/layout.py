@@ -3,7 +3,7 @@
 import builtins
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, Size
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, same
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.lists import empty_list, repeat_items
 from tapeflow._src.util.errors import DTypeError, ShapeError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike  # It would slow `import tapeflow`.
 
 
 class Layout(Primitive[Params]):
@@ -32,14 +36,14 @@ class Reshape(Layout[ShapeParams]):
     def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
         return (
             x
-            if x.dims == tuple(dims) and x.type.concrete
+            if same(x.dims, tuple(dims)) and x.type.concrete
             else self.bind(x, params=ShapeParams(tuple(dims)))
         )
 
     def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
         (x,) = types
         result = TensorType(x.dtype, params.dims)
-        if x.concrete and result.concrete and x.size != result.size:
+        if x.concrete and result.concrete and not sizes.compatible(x.size, result.size):
             raise ShapeError(f"cannot reshape {x.size} elements to {list(params.dims)}")
         return result
 
@@ -60,7 +64,7 @@ class Broadcast(Layout[ShapeParams]):
     name = "broadcast"
 
     def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
-        return x if x.dims == tuple(dims) else self.bind(x, params=ShapeParams(tuple(dims)))
+        return x if same(x.dims, tuple(dims)) else self.bind(x, params=ShapeParams(tuple(dims)))
 
     def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
         (x,) = types
@@ -158,7 +162,7 @@ class Slice(Layout[SliceParams]):
     ) -> Tensor:
         ones = (1,) * len(dims)
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
-        if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
+        if same((dims, starts, steps), (x.dims, (0,) * len(dims), ones)):
             return x
         return self.bind(x, params=SliceParams(dims, starts, steps))
 
@@ -193,7 +197,7 @@ class Pad(Layout[PadParams]):
     ) -> Tensor:
         ones = (1,) * len(dims)
         dims, starts, steps = tuple(dims), tuple(starts), tuple(steps or ones)
-        if (dims, starts, steps) == (x.dims, (0,) * len(dims), ones):
+        if same((dims, starts, steps), (x.dims, (0,) * len(dims), ones)):
             return x
         return self.bind(x, params=PadParams(dims, starts, steps, fill))
 
@@ -267,6 +271,14 @@ slice, pad, concat = Slice(), Pad(), Concat()
 
 def full(dims: Sequence[Size], value: complex | bytes, dtype: DType) -> Tensor:
     return broadcast(constant(value, dtype), dims)
+
+
+def constant_of_sizes(values: "ArrayLike", dtype: DType) -> Tensor:
+    """Like `constant`, for an array in which symbolic sizes may stand."""
+    array = np.asarray(values)
+    if array.dtype != object or not any(isinstance(x, SymbolicSize) for x in array.flat):
+        return constant(array, dtype)
+    return reshape(concat([reshape(constant(x, dtype), [1]) for x in array.flat], 0), array.shape)
 
 
 def zeros(tensor_type: TensorType) -> Tensor:

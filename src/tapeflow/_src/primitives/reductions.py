@@ -10,6 +10,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.symbolic_sizes import same
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, div, equal, mul, mul_no_nan, not_equal
@@ -148,8 +149,8 @@ def first_position(x: Tensor, extremum: Tensor, axes: Axes) -> Tensor:
 
 def sum_to(x: Tensor, dims: Sequence[int]) -> Tensor:
     """Undoes broadcasting: sums `x` down to the shape `dims`."""
-    if x.dims == dims:
+    if same(x.dims, dims):
         return x
     padded = (1,) * (len(x.dims) - len(dims)) + tuple(dims)
-    axes = [axis for axis, size in enumerate(padded) if size != x.dims[axis]]
+    axes = [axis for axis, size in enumerate(padded) if size == 1 and x.dims[axis] != 1]
     return reshape(reduce_sum(x, axes), dims)

@@ -11,6 +11,8 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.runtime.devices import CPU, Accelerator, Device, placing
+from tapeflow._src.templates.guards import GuardedScope
+from tapeflow._src.templates.instances import derive
 
 Program = Callable[..., Sequence[Tensor]]
 # Turns a graph of known shapes into a native Program, or any function from tensors to tensors.
@@ -19,6 +21,7 @@ Compiler = Callable[[Graph], Program]
 # Applied in order to each graph, before any back end sees it. See `forget_programs`.
 rewrites: list[Callable[[Graph], Graph]] = []
 watches_singular_points = True  # Off under `enable_check_numerics`, whose checks report them all.
+_SHORT = 12  # Nodes, in a program that may have many templates.
 _generation = 0
 _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
@@ -106,11 +109,24 @@ class _Placed:
         return [y if target is None else _native.transfer(y, target) for y, target in pairs]
 
 
-def compile_executable(executable: Executable) -> Program:
+def compile_executable(executable: Executable, generation: int) -> Program:
     """What runs an executable on host tensors, outside any scope."""
-    if any(isinstance(node.primitive, Placement) for node in executable.graph.nodes):
+    graph = (executable.generic or executable).graph
+    if any(isinstance(node.primitive, Placement) for node in graph.nodes):
         return _placed(executable)
-    return _compile_for(CPU, executable.graph)
+    if rewrites or (graph.options.backend or _DEFAULT) != "cpu":  # These need numbers for sizes.
+        return _compile_for(CPU, executable.graph)
+
+    def scope(sizes: tuple[int, ...]) -> GuardedScope:
+        made = GuardedScope(sizes)
+        made.structural, made.takes_chances = True, len(graph.nodes) <= _SHORT
+        return made
+
+    if executable.generic:
+        stale = [k for k in executable.generic.derived if type(k) is int and k < generation]
+        for key in stale:
+            executable.generic.derived.pop(key, None)
+    return derive(executable, generation, lambda x: _compile_for(CPU, x.graph), scope)
 
 
 def _placed(executable: Executable) -> Program:

@@ -19,6 +19,7 @@ from tapeflow._src.ir.graph import Graph, Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.protocols import Session
 from tapeflow._src.ir.sizes import Unknown
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.runtime.backend import Compiler, Program
 from tapeflow._src.runtime.devices import Device, DeviceKind
 
@@ -43,7 +44,7 @@ class Hooks:
     """
 
     # Native code calls these to run an executable.
-    compile: Callable[[Executable], Program]  # On its first run on the host.
+    compile: Callable[[Executable, int], Program]  # On its first run on the host in a generation.
     run_on_device: Callable[[Executable, Sequence[Tensor]], Sequence[Tensor]]  # Off the host.
     call_in_trace: _Interpreter  # Stages its nodes in the current trace.
     run_dynamic: _Interpreter  # Runs a graph that has unknown sizes.
@@ -53,11 +54,12 @@ class Hooks:
     ]
     describe: Callable[[Any, int], Description]  # An argument, by role, that it cannot read.
     reject: Callable[[object], NoReturn]  # Says why a value has no data.
+    graph_of_instance: Callable[[Executable], Graph]  # Gives a generic graph its sizes.
     name_call_site: Callable[[BaseException, str, int], None]  # Adds a line to a queued error.
 
     # The native tape calls these.
     # What to run under a recorder, and which values to keep.
-    prepare_recording: Callable[[Executable], tuple[Executable | None, bytes, int]]
+    prepare_recording: Callable[[Executable, str], tuple[Executable | None, bytes, int]]
     # The backward executable for the given states of the inputs and outputs.
     derive_backward: Callable[[Executable, bytes], tuple[Any, ...]]
     # Tables of the inputs that each output has derivatives in, and of those it is tied to.
@@ -81,6 +83,7 @@ class Hooks:
     scalar_class: type  # The base of NumPy's scalars.
     array_dtypes: dict[np.dtype, DType]  # The arrays that it can copy without Python.
     composite_types: set[type]  # Arguments of these classes do not count by identity.
+    symbolic_size: type[SymbolicSize]
     package_folder: str  # Frames in it are not the user's.
 
     # Only Python uses the rest.

@@ -19,6 +19,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Origin
 from tapeflow._src.ir.protocols import Session
 from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import PACKAGE, reject, user_line
 from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
 from tapeflow._src.ops.array.shapes import stack
@@ -26,6 +27,7 @@ from tapeflow._src.primitives.elementwise import accumulate
 from tapeflow._src.runtime.asynchronous import name_call_site
 from tapeflow._src.runtime.backend import Compiler, Program, compile_executable, run_on_device
 from tapeflow._src.runtime.devices import CPU
+from tapeflow._src.templates.instances import derive, graph_of_instance
 from tapeflow._src.util import nest
 from tapeflow._src.wiring.backends import BACKENDS, DEVICE_KINDS, STAGES
 from tapeflow._src.wiring.hook_types import Hooks
@@ -83,11 +85,11 @@ def _compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:
 
 
 def _prepare_recording(
-    executable: _native.Executable,
+    executable: _native.Executable, key: str
 ) -> tuple[_native.Executable | None, bytes, int]:
     from tapeflow._src.transforms.singular.alarms import prepare_recording
 
-    return prepare_recording(executable)
+    return derive(executable, key, prepare_recording)
 
 
 HOOKS = Hooks(
@@ -98,6 +100,7 @@ HOOKS = Hooks(
     run_with_barriers=run_with_barriers,
     describe=describe_argument,
     reject=reject,
+    graph_of_instance=graph_of_instance,
     name_call_site=name_call_site,
     prepare_recording=_prepare_recording,
     derive_backward=derive_backward,
@@ -119,6 +122,7 @@ HOOKS = Hooks(
     scalar_class=np.generic,
     array_dtypes={np.dtype(code): dtypes.as_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"},
     composite_types=nest.composite_types,
+    symbolic_size=SymbolicSize,
     package_folder=PACKAGE,
     compile_watched=_compile_watched,
     backends=BACKENDS,

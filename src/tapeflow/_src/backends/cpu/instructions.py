@@ -1,14 +1,17 @@
 """Nodes that run as one native instruction of their own, outside any fused kernel."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from tapeflow._src._native import Program
 from tapeflow._src.ir.graph import Graph, Node
 from tapeflow._src.ir.host_lists import from_host, to_host
 from tapeflow._src.ir.interpreter import run_reference
+from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.templates.patterns import Later
 
 Instruction = tuple[Any, ...]  # A name that native code registered, then its arguments.
 
@@ -21,15 +24,20 @@ class Site:
     inputs: list[tuple[int, int]]  # A slot and an offset in bytes.
     last_use: list[bool]  # Whether the instruction may empty that slot, and so own its buffer.
     results: list[int]  # The slots that the instruction must fill.
-    compile: Callable[[Graph], Program]  # For the graphs that the node holds.
+    compile: Callable[[Graph], Program | Later]  # For the graphs that the node holds.
 
 
-class HostCall:
+class HostCall(HoldsSizes):
     """Runs a primitive's NumPy reference from inside a program."""
 
     def __init__(self, node: Node) -> None:
         self.primitive, self.params = node.primitive, node.params
         self.types = [x.type for x in node.outputs]
+
+    def with_sizes(self, substitute: Substitution) -> Self:
+        resized = copy.copy(self)
+        resized.params, resized.types = substitute(self.params), substitute(self.types)
+        return resized
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         arrays = list(map(to_host, inputs))

@@ -33,12 +33,16 @@ from tapeflow._src.compiler.schedule.steps import (
     Index,
     Load,
     LoopNest,
+    Message,
     Place,
     Store,
     Term,
 )
 from tapeflow._src.ir.graph import Node
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, quotient
 from tapeflow._src.primitives.arithmetic import DIVISION_BY_ZERO
+from tapeflow._src.templates.buckets import divides
+from tapeflow._src.templates.patterns import Later
 
 Locate = Callable[[Buffer, int], tuple[int, int]]  # From an element to a slot and an offset.
 
@@ -52,7 +56,7 @@ class LoopLaunch:
     pointers: list[tuple[Buffer, int]]
     parameters: list[int]
     plan: LoopPlan
-    messages: list[str]
+    messages: list[Message]
     reads: list[Buffer]
     writes: list[Buffer]
     flops: int
@@ -68,7 +72,14 @@ class LoopLaunch:
     def instruction(self, code: dict[Kernel, Code], locate: Locate) -> Instruction:
         places, plan = [locate(*pointer) for pointer in self.pointers], self.plan
         split = plan.extents[plan.split], plan.grain, plan.parallel
-        return "kernel", *code[self.kernel], places, self.parameters, *split, self.messages
+        messages = list(map(_formatted, self.messages))
+        return "kernel", *code[self.kernel], places, self.parameters, *split, messages
+
+
+def _formatted(message: Message) -> str | Later:
+    if SymbolicSize in map(type, message.sizes):
+        return Later(message.text.format, *message.sizes)
+    return message.text.format(*message.sizes)
 
 
 class _Describer:
@@ -78,13 +89,15 @@ class _Describer:
         self.loop, self.plan, self.specialize = loop, plan, specialize
         self.pointers: dict[tuple[Buffer, int], int] = {}
         self.parameters: list[int] = []
-        self.messages = [DIVISION_BY_ZERO]
+        self.messages = [Message(DIVISION_BY_ZERO)]
         self.operations: dict[Operation, int] = {}
         self.numbers: dict[Term | Place, int] = {}  # Of terms, and of places held in a register.
         self.addresses: dict[Place, Address] = {}
 
     def number(self, value: int) -> Number:
-        return value if self.specialize else self.argument(value)
+        return (
+            value if self.specialize and type(value) is not SymbolicSize else self.argument(value)
+        )
 
     def argument(self, value: int) -> Argument:
         self.parameters.append(value)
@@ -150,11 +163,14 @@ class _Describer:
             place.access.offset,
             *(s for axis, s in enumerate(strides) if axis != plan.vector),
         ]
-        aligned = strides[plan.vector] == 1 and all(n % plan.lanes == 0 for n in others)
-        whole = (
-            plan.extents[plan.vector] % plan.width == 0 and plan.lanes * store.term.dtype.size >= 16
+        streaming = (
+            store.plain
+            and strides[plan.vector] == 1
+            and plan.lanes * store.term.dtype.size >= 16
+            and streams(place.buffer)
+            and all(divides(plan.lanes, n) for n in others)
+            and divides(plan.width, plan.extents[plan.vector])
         )
-        streaming = store.plain and aligned and whole and streams(place.buffer)
         in_registers = store.reduces and plan.in_registers
         value, address = self.term(store.term), self.address(place)
         return Output(value, address, store.combine, neutral, in_registers, block_stride, streaming)
@@ -171,12 +187,12 @@ class _Describer:
         kernel = LoopKernel(
             extents,
             plan.order.index(plan.split),
-            self.number(plan.grain) if plan.blocks > 1 else 1,
+            self.number(plan.grain) if plan.blocks != 1 else 1,
             plan.order.index(plan.vector),
             plan.lanes,
             plan.copies,
-            plan.extents[plan.vector] % plan.width == 0
-            and (self.specialize or any(o.streaming for o in outputs)),
+            any(output.streaming for output in outputs)
+            or (self.specialize and quotient(plan.extents[plan.vector], plan.width) is not None),
             inner[0] if inner and plan.in_registers else len(extents),
             tuple(self.operations),
             tuple(outputs),
@@ -201,11 +217,7 @@ class _Describer:
 def _results(store: Store) -> Access:
     """Where a reduction's results go, one after another."""
     at = store.place.access
-    return access(at.offset, [run for run in at.runs if run[1]])
-
-
-def _size(at: Access) -> int:
-    return max(at.cuts)
+    return access(at.offset, [run for run in at.runs if run[1] != 0])
 
 
 def _in_blocks(store: Store, blocks: int) -> Place:
@@ -215,20 +227,20 @@ def _in_blocks(store: Store, blocks: int) -> Place:
     dense = [
         (extent, stride and step) for (extent, stride), step in zip(runs, strides, strict=True)
     ]
-    return Place(Buffer(store.term.dtype, blocks * _size(_results(store))), access(0, dense))
+    return Place(Buffer(store.term.dtype, blocks * _results(store).size), access(0, dense))
 
 
 def _start(store: Store, place: Place) -> LoopNest:
     """Fills the results of a reduction with its neutral value."""
     assert store.neutral is not None
     term, at = Const(store.neutral, store.term.dtype), place.access
-    return LoopNest([Store(store.node, _size(at), at.cuts, term, place, [], 1)])
+    return LoopNest([Store(store.node, at.size, at.cuts, term, place, [], 1)])
 
 
 def _combine_blocks(store: Store, partial: Buffer) -> LoopNest:
     """Reduces the blocks of partial results to the final ones."""
     results, source = _results(store), Place(partial, in_order(partial.size))
-    at = access(results.offset, [(partial.size // _size(results), 0), *results.runs])
+    at = access(results.offset, [(partial.size // results.size, 0), *results.runs])
     term, place = Load(source), Place(store.place.buffer, at)
     final = dataclasses.replace(
         store, size=partial.size, cuts=at.cuts, term=term, place=place, loads=[source], cost=2
@@ -249,11 +261,12 @@ def loop_launches(
     after: list[LoopLaunch] = []
     for store in [store for store in places if store.reduces]:
         start = Place(store.place.buffer, _results(store))
-        if plan.blocks > 1:
+        if plan.blocks != 1:
             places[store] = _in_blocks(store, plan.blocks)
             partial = places[store].buffer
             start = Place(partial, in_order(partial.size))
             after += loop_launches(_combine_blocks(store, partial), general, lambda _: False)
         if not plan.in_registers:
             before += loop_launches(_start(store, start), general, lambda _: False)
-    return [*before, _Describer(loop, plan, tuning.specialize).launch(places, streams), *after]
+    describer = _Describer(loop, plan, tuning.specialize and not tuning.shares_kernels)
+    return [*before, describer.launch(places, streams), *after]

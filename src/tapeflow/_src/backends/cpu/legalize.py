@@ -1,12 +1,12 @@
 """What the CPU's kernels can do, and the rewrites that bring a graph within it."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from tapeflow._src.backends.cpu import operations
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
+from tapeflow._src.compiler.passes.matching import elements
 from tapeflow._src.compiler.passes.rewriting import Visitor, rewrite
 from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
 from tapeflow._src.compiler.schedule.storage import is_pointwise
@@ -22,11 +22,13 @@ from tapeflow._src.primitives.elementwise import Elementwise, cast
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.windows import overlap_add
+from tapeflow._src.templates.buckets import reaches, splits
 
 _SMALLEST_TILED = (
     256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.
 )
-_SUM_PARTS = 4
+_SUM_PARTS = (4, 2)
+_SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
 
 
 def kernel_cost(node: Node) -> int | None:
@@ -95,9 +97,13 @@ def _long_sum(node: Node) -> tuple[int, int] | None:
     label = next((a for a in left if a not in out), None)
     if label is None or set(left) & set(right) & set(out):
         return None
-    parts = math.gcd(x.dims[left.index(label)], _SUM_PARTS)
-    small = node.output.type.size * parts * 4 <= min(x.type.size, y.type.size)
-    return (label, parts) if parts > 1 and small and x.type.size + y.type.size > 1 << 18 else None
+    if not reaches(x.type.size + y.type.size, _SMALLEST_SPLIT):
+        return None
+    room = min(elements(x), elements(y)) // (4 * max(1, elements(node.output)))
+    if room < min(_SUM_PARTS):
+        return None
+    parts = next((n for n in _SUM_PARTS if splits(n, x.dims[left.index(label)])), None)
+    return (label, parts) if parts and parts <= room else None
 
 
 def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 import tapeflow._src._native as _native
 from tapeflow._src.backends.cpu.instructions import Instruction
 from tapeflow._src.compiler.schedule.memory import UsesBuffers
-from tapeflow._src.ir.graph import Node
+from tapeflow._src.ir.graph import Node, Options
+from tapeflow._src.ir.types import TensorType
 from tapeflow._src.runtime.backend import forget_programs
+from tapeflow._src.templates.patterns import Later
 
 _END = -1  # The label of the mark after a kernel.
 
@@ -97,12 +99,18 @@ class Profile:
         self._marks = np.frombuffer(_native.take_marks(), np.int64).reshape(-1, 3)
 
     def _around(
-        self, instruction: Instruction, node: Node, flops: int, size: int
+        self, instruction: Instruction, node: Node, flops: int, size: int, symbolic: bool
     ) -> list[Instruction]:
-        name = f"{node.primitive.name} {' '.join(str(x.type) for x in node.outputs[:2])}"
-        kernel = Kernel(name, str(node.origin or ""), flops, size)
-        label = self._labels.setdefault(kernel, len(self._labels))
+        types = [x.type for x in node.outputs[:2]]
+        details = node.primitive.name, types, str(node.origin or ""), flops, size
+        label = Later(self._label, *details) if symbolic else self._label(*details)
         return [("mark", label), instruction, ("mark", _END)]
+
+    def _label(
+        self, name: str, types: Sequence[TensorType], source: str, flops: int, size: int
+    ) -> int:
+        kernel = Kernel(f"{name} {' '.join(map(str, types))}", source, flops, size)
+        return self._labels.setdefault(kernel, len(self._labels))
 
     def _spans(self) -> Iterator[tuple[Kernel, int, int, int]]:
         """(kernel, thread, start, duration) in nanoseconds. A loop's span holds its body's."""
@@ -164,9 +172,11 @@ class _Step(UsesBuffers, Protocol):
     node: Node
 
 
-def marked(instruction: Instruction, step: _Step, flops: int = 0) -> list[Instruction]:
+def marked(
+    instruction: Instruction, step: _Step, options: Options, flops: int = 0
+) -> list[Instruction]:
     """A step's instruction, between marks if a profile is recording."""
     if not Profile.active:
         return [instruction]
     size = sum(buffer.bytes for buffer in {*step.reads, *step.writes})
-    return Profile.active._around(instruction, step.node, flops, size)
+    return Profile.active._around(instruction, step.node, flops, size, options.symbolic)

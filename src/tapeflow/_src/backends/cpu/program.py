@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from tapeflow._src._native import Program
+from tapeflow._src._native import Program, prepare_instruction
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
-from tapeflow._src.backends.cpu.gemm import MatmulLaunch, matmul_launch, transpose_once
+from tapeflow._src.backends.cpu.gemm import MatmulLaunch, transpose_once
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.backends.cpu.launches import LoopLaunch, loop_launches
@@ -31,13 +32,25 @@ from tapeflow._src.compiler.schedule.tiling import Machine, tile
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.graph import Graph, Options
+from tapeflow._src.ir.symbolic_sizes import LARGEST
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.runtime.threads import available_cores
+from tapeflow._src.templates.buckets import divides, reaches
+from tapeflow._src.templates.patterns import Later
 
 _CORES = available_cores()  # Not the thread count, on which no result may depend.
 
 _Launch = LoopLaunch | MatmulLaunch
 _Planned = _Launch | Opaque | Tiled
+
+
+def _program(options: Options, *description: Any) -> Program | Later:
+    """Takes the arguments of a Program. Its instances share the instructions that have no sizes."""
+    if not options.symbolic:
+        return Program(*description)
+    slots, inputs, constants, instructions, *rest = description
+    prepared = [Later(prepare_instruction, *instruction) for instruction in instructions]
+    return Later(Program, slots, inputs, constants, prepared, *rest)
 
 
 class _Body:
@@ -50,7 +63,7 @@ class _Body:
             if isinstance(step, LoopNest):
                 self.steps += loop_launches(step, tuning, streams)
             elif isinstance(step, Matmul):
-                self.steps.append(matmul_launch(step, tuning))
+                self.steps.append(MatmulLaunch(step, tuning))
             else:
                 self.steps.append(step)
             if isinstance(step, Tiled):
@@ -79,9 +92,9 @@ class _Body:
             if isinstance(step, Tiled):
                 result.append(self._tiled(step, code, options))
             elif isinstance(step, Opaque):
-                result += marked(self._opaque(step, dying, options), step)
+                result += marked(self._opaque(step, dying, options), step, options)
             else:
-                result += marked(step.instruction(code, self.locate), step, step.flops)
+                result += marked(step.instruction(code, self.locate), step, options, step.flops)
             if index < len(self.steps) - 1:
                 result += [("free", self.locate(buffer)[0]) for buffer in dying]
         return result + self._allocations(len(self.steps))
@@ -98,7 +111,7 @@ class _Body:
         if isinstance(step, Take):
             return "take", results[0], inputs[0][0], step.writes[0].bytes, last_use[0]
 
-        def compile_inner(graph: Graph) -> Program:
+        def compile_inner(graph: Graph) -> Program | Later:
             return compile_program(dataclasses.replace(graph, options=options))
 
         site = Site(step.node, inputs, last_use, results, compile_inner)
@@ -111,7 +124,9 @@ class _Body:
         parts = []
         for body, (_, size, count) in zip(self.tiles[step], step.parts, strict=True):
             instructions = body.instructions(code, options)
-            program = Program(body.memory.slot_count, untyped, [], instructions, [], [], False)
+            program = _program(
+                options, body.memory.slot_count, untyped, [], instructions, [], [], False
+            )
             parts.append((program, body.memory.arena_bytes, size, count))
         places = [self.locate(buffer) for buffer, _ in step.ports]
         return "tiles", places, [stride * b.dtype.size for b, stride in step.ports], parts
@@ -125,7 +140,7 @@ def _tile_body(
     read = {buffer for inner in part.steps for buffer in inner.reads}
     ports = zip(part.inputs, step.ports, strict=True)
     streamed = {
-        port for port, (b, stride) in ports if streams(b) and stride * b.dtype.size % line == 0
+        port for port, (b, stride) in ports if streams(b) and divides(line, stride * b.dtype.size)
     }
     return _Body(part, tuning._replace(threaded=False), (streamed - read).__contains__)
 
@@ -135,22 +150,27 @@ def _tiled(fused: Schedule, tuning: Tuning) -> Schedule:
 
     def work(step: KernelStep) -> int:
         return (
-            plan_loop(step, alone) if isinstance(step, LoopNest) else matmul_launch(step, alone)
-        ).work
+            plan_loop(step, alone) if isinstance(step, LoopNest) else MatmulLaunch(step, alone)
+        ).typical_work
 
     machine = Machine(_CORES, tuning.target.costs, work)
     return dataclasses.replace(fused, steps=tile(fused, machine))
 
 
 def _work(step: _Planned) -> int:
-    return (
-        sum(buffer.size for buffer in step.writes) if isinstance(step, Opaque) else int(step.work)
-    )
+    return sum(buffer.size for buffer in step.writes) if isinstance(step, Opaque) else step.work
 
 
-def compile_program(graph: Graph) -> Program:
+def _refuse_huge_values(graph: Graph) -> None:
+    """Types with numbers do this when they are made, even those of values that are never stored."""
+    for value_type in dict.fromkeys(x.type for node in graph.nodes for x in node.outputs):
+        if value_type.symbolic and value_type.bytes >= LARGEST:
+            raise OverflowError("a value is too large")
+
+
+def compile_program(graph: Graph) -> Program | Later:
     """Optimizes, fuses and tiles a graph of known shapes, and loads the kernels that it needs."""
-    tuning = Tuning(targets.current(), graph.options.specialize)
+    tuning = Tuning(targets.current(), graph.options.specialize, True, graph.options.shares_kernels)
     costs = tuning.target.costs
     fused = schedule(legalize(optimize(graph)), kernel_cost)
     has_chains = graph.options.optimize and len(fused.steps) > 2
@@ -160,18 +180,21 @@ def compile_program(graph: Graph) -> Program:
 
     def streams(buffer: Buffer) -> bool:
         """Whether the buffer would be out of the cache before anything reads it."""
-        return buffer.bytes >= costs.shared_cache // (1 if buffer in read else 4)
+        return reaches(buffer.bytes, costs.shared_cache // (1 if buffer in read else 4))
 
     body = _Body(_tiled(fused, tuning) if has_chains else fused, tuning, streams)
+    if graph.options.symbolic:
+        _refuse_huge_values(graph)
     memory, code = body.memory, jit.load(body.kernels(), tuning.target)
-    arena = [("allocate", memory.arena_slot, memory.arena_bytes)] if memory.arena_bytes else []
+    arena = [("allocate", memory.arena_slot, memory.arena_bytes)] if memory.arena_bytes != 0 else []
     holds_graphs = any(isinstance(s, Opaque) and not s.node.primitive.cacheable for s in body.steps)
-    return Program(
+    return _program(
+        graph.options,
         memory.slot_count,
         graph.input_types,
         list(map(from_numpy, memory.constants)),
         arena + body.instructions(code, graph.options),
         list(map(body.locate, fused.outputs)),
         graph.output_types,
-        holds_graphs or sum(map(_work, body.steps)) >= costs.long_work,
+        holds_graphs or sum(map(_work, body.steps)) // costs.long_work,
     )

@@ -38,8 +38,9 @@ class Tuning(NamedTuple):
     """What the plan of a kernel depends on, besides its step."""
 
     target: Target
-    specialize: bool  # Whether to build sizes into kernels, or pass them as arguments.
+    specialize: bool  # Whether to choose among more kinds of kernel, and build sizes into them.
     threaded: bool = True  # False inside a tile, which has one thread.
+    shares_kernels: bool = False  # Pass sizes as arguments even so. This does not change the plan.
 
 
 def _cache_sizes() -> dict[str, int]:

@@ -14,6 +14,7 @@ from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.templates.buckets import typical
 
 ELEMENT_COST = 8  # Of reading or writing one element, in multiply-adds of a large matmul.
 
@@ -139,5 +140,11 @@ def contraction_of_plain_operands(
     return broadcast(cast(product, result.dtype), result.dims)
 
 
-def volume(labels: Iterable[Label], sizes: dict[Label, int]) -> int:
+def count_of(labels: Iterable[Label], sizes: dict[Label, int]) -> int:
+    """The number of positions along all of `labels`."""
     return math.prod(sizes[label] for label in set(labels))
+
+
+def volume(labels: Iterable[Label], sizes: dict[Label, int]) -> int:
+    """Like `count_of`, as cost models take it."""
+    return math.prod(typical(sizes[label]) for label in set(labels))

@@ -20,6 +20,7 @@ from tapeflow._src.primitives.indexing import ScatterParams, scatter
 from tapeflow._src.primitives.layout import full, insert_axes, reshape, zeros
 from tapeflow._src.primitives.reductions import ReduceParams, reduce_min, reduce_sum
 from tapeflow._src.primitives.statistics import norm
+from tapeflow._src.templates.buckets import typical
 
 _MAX_DEPTH = 4  # Elementwise steps between the tables and their sum.
 
@@ -47,7 +48,8 @@ def _scattered(node: Node[ScatterParams]) -> _Tables | None:
     if node.params != ScatterParams("add", axis=1, batch=1) or uniform_value(start) != 0:
         return None
     count, lookups, width = dims[0], math.prod(given_indices.dims[1:]), math.prod(dims[2:])
-    if not 0 < lookups < dims[1] or lookups**2 >= ELEMENT_COST * dims[1] * width:
+    usual, length = typical(lookups), typical(dims[1])
+    if not 0 < usual < length or usual**2 >= ELEMENT_COST * length * typical(width):
         return None
     indices = reshape(given_indices, (count, lookups))
     rows = reshape(given_rows, (count, lookups, width))

@@ -10,6 +10,7 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.templates.buckets import typical
 
 # The distinct nodes that read each value, with None for being an output of the graph.
 Users = dict[Symbol, list[Node | None]]
@@ -55,6 +56,11 @@ def uniform_value(x: Symbol) -> np.generic | None:
     if node is None or node.primitive is not constant or x.type.size != 1:
         return None
     return node.params.value.array.ravel()[0]
+
+
+def elements(x: Tensor) -> int:
+    """The size of a value, as cost models take it."""
+    return typical(x.type.size)
 
 
 def users_of(graph: Graph) -> Users:

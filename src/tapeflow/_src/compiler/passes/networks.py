@@ -21,13 +21,14 @@ from tapeflow._src.compiler.passes.factors import (
     underlying,
     volume,
 )
-from tapeflow._src.compiler.passes.matching import Users, made_by, scope_of, uniform_value
+from tapeflow._src.compiler.passes.matching import Users, elements, made_by, scope_of, uniform_value
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.templates.buckets import typical
 
 MAX_FACTORS = 6  # The search for the best order of more would take too long.
 _WORTH_A_SEARCH = 1 << 14  # Elements.
@@ -40,8 +41,8 @@ def expands(node: Node) -> bool:
     """Whether a node is a contraction whose result is large, and larger than its operands."""
     if node.primitive is not contract:
         return False
-    size = node.output.type.size
-    return bool(size >= _WORTH_A_SEARCH and size > sum(x.type.size for x in node.inputs))
+    size = elements(node.output)
+    return bool(size >= _WORTH_A_SEARCH and size > sum(elements(x) for x in node.inputs))
 
 
 def masked(factors: Sequence[Factor], mask: Factor) -> list[Factor]:
@@ -117,7 +118,7 @@ class Network:
         factor = underlying(factor)
         x = factor.tensor
         node = made_by(x, mul, contract, cast, select)
-        large = x.type.size >= _WORTH_A_SEARCH and depth < _MAX_DEPTH
+        large = elements(x) >= _WORTH_A_SEARCH and depth < _MAX_DEPTH
         if not node or not large or scope_of(node) != scope_of(self.root):
             return Expression(factor)
         if node.primitive is mul:
@@ -157,7 +158,7 @@ class Network:
         if node not in self.opened:
             # It is only saved if its other users do without it too, so each counts a share.
             self.opened.add(node)
-            sizes, size = a.sizes | b.sizes, node.output.type.size
+            sizes, size = a.sizes | b.sizes, elements(node.output)
             making = volume(sizes, sizes) + ELEMENT_COST * size
             self.cost_of_opened += ELEMENT_COST * size + making / self._sharers(node.output)
         operands = self.open(a, depth + 1), self.open(b, depth + 1)
@@ -177,7 +178,7 @@ class _Step(NamedTuple):
 
 
 def _steps(factors: Sequence[Factor], out: Sequence[Label]) -> list[_Step]:
-    sizes = {label: size for factor in factors for label, size in factor.sizes.items()}
+    sizes = {label: typical(size) for factor in factors for label, size in factor.sizes.items()}
     return _search(tuple(f.labels for f in factors), tuple(out), tuple(sizes.items()))
 
 

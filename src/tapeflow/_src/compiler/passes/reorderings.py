@@ -13,6 +13,7 @@ from tapeflow._src.compiler.passes.factors import (
     aligned,
     combined,
     contracted,
+    count_of,
     labelled,
     operands_of,
     reduced,
@@ -27,7 +28,7 @@ from tapeflow._src.compiler.passes.guards import (
     smallest_normal,
     stays_in_range,
 )
-from tapeflow._src.compiler.passes.matching import Users, made_by, scope_of
+from tapeflow._src.compiler.passes.matching import Users, elements, made_by, scope_of
 from tapeflow._src.compiler.passes.networks import (
     MAX_FACTORS,
     Expression,
@@ -46,6 +47,7 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.statistics import norm, variance
 from tapeflow._src.primitives.transcendental import sqrt
+from tapeflow._src.templates.buckets import most
 
 _LARGEST_WHOLE = 1 << 22  # Elements. A larger product is repaired in slices, even with no batch.
 
@@ -126,18 +128,18 @@ class Reordering:
 
     def _slicing(self, labels: Sequence[Label]) -> Label | None:
         """Which of `labels` to repair along: that of the examples, if there is one."""
-        largest = max(self.opened, key=lambda part: part.value.tensor.type.size)
+        largest = max(self.opened, key=lambda part: elements(part.value.tensor))
         choices = [label for label in largest.value.labels if label in labels]
         counts = collections.Counter(label for leaf in largest.leaves for label in leaf.labels)
         best = max(choices, key=counts.__getitem__, default=None)
-        large = largest.value.tensor.type.size > _LARGEST_WHOLE
+        large = elements(largest.value.tensor) > _LARGEST_WHOLE
         return best if best is not None and (counts[best] > 1 or large) else None
 
     def _in_range(
         self, result: Factor, factors: list[Factor], label: Label | None, negligible: float
     ) -> Factor:
         labels = {a for factor in factors for a in factor.labels}
-        terms = volume(labels - set(self.out), self.network.sizes)
+        terms = most(count_of(labels - set(self.out), self.network.sizes))
         return stays_in_range(result, factors, terms, _among(label, self.out), negligible)
 
     def _repaired(
@@ -303,7 +305,7 @@ class Variance(SumOfSquares):
         return next((a for a in self.opened[0].value.labels if a in self.out), None)
 
     def _finish(self, squares: Factor, factors: list[Factor]) -> tuple[Factor, list[Factor]]:
-        count = volume(set(self.outer) - set(self.out), self.network.sizes)
+        count = count_of(set(self.outer) - set(self.out), self.network.sizes)
         mean, mean_square = (
             total.map(lambda x: div(x, count)) for total in (product(factors, self.out), squares)
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapeflow._src.compiler.passes.matching import made_by, uniform_value
+from tapeflow._src.compiler.passes.matching import elements, made_by, uniform_value
 from tapeflow._src.ir.graph import NoParams, Params, Symbol
 from tapeflow._src.ir.interpreter import run_reference
 from tapeflow._src.ir.primitive import Primitive
@@ -206,7 +206,7 @@ def add_scattered_rows_in_place(
             continue
         if math.prod(indices.dims[node.params.batch :]) == 1:
             return scatter.bind(total, indices, rows, params=node.params)
-        if _PASSES_OVER_ROWS * rows.type.size <= total.type.size:
+        if _PASSES_OVER_ROWS * elements(rows) <= elements(total):
             return _add_sums_of_rows(total, indices, rows, node.params)
     return None
 

@@ -3,7 +3,14 @@
 from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.factors import aligned, labelled, underlying
-from tapeflow._src.compiler.passes.matching import Users, made_by, may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import (
+    Users,
+    elements,
+    made_by,
+    may_fuse,
+    scope_of,
+    users_of,
+)
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor
@@ -27,7 +34,7 @@ def _share_read(x: Symbol, users: Users) -> float:
         if user and user.primitive in (layout.reshape, layout.permute):
             total += _share_read(user.output, users)
         elif user and user.primitive is layout.slice:
-            total += user.output.type.size / x.type.size
+            total += elements(user.output) / elements(x)
         else:
             total += 1
     return total

@@ -16,7 +16,14 @@ from tapeflow._src.compiler.passes.factors import (
     underlying,
     widened,
 )
-from tapeflow._src.compiler.passes.matching import Scope, made_by, may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import (
+    Scope,
+    elements,
+    made_by,
+    may_fuse,
+    scope_of,
+    users_of,
+)
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -59,7 +66,7 @@ class _Sums:
 
     def is_root(self, node: Node) -> bool:
         """Whether a node is the last addition of a sum that is large enough to look at."""
-        if node.primitive is not add or node.output.type.size < _SMALLEST_SUM:
+        if node.primitive is not add or elements(node.output) < _SMALLEST_SUM:
             return False
         user = self.users[node.output][0]
         if user and user.primitive is add and user.output.dims == node.output.dims:
@@ -75,7 +82,7 @@ class _Sums:
         if not node or not all(self._private(x, scope_of(root)) for x in (term, node.output)):
             return None
         # Stacking copies the operands, to save writing and reading the product.
-        if sum(x.type.size for x in node.inputs) * 2 > node.output.type.size:
+        if sum(elements(x) for x in node.inputs) * 2 > elements(node.output):
             return None
         return _Form(factor.axes, node.params, tuple(x.type for x in node.inputs)), node
 

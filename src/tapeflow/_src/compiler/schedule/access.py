@@ -5,12 +5,16 @@ costs nothing, and two accesses can share a kernel whenever their cuts nest.
 """
 
 import itertools
+import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tapeflow._src.ir.graph import Node
+from tapeflow._src.ir.symbolic_sizes import quotient
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.windows import Window, windows
+from tapeflow._src.templates.buckets import by_nesting
 
 VIEWS = frozenset([layout.reshape, layout.broadcast, layout.permute, layout.slice, windows])
 
@@ -24,13 +28,18 @@ class Access(NamedTuple):
         """The number of points inside each run and the ones nested in it."""
         return cuts_of([extent for extent, _ in self.runs])
 
+    @property
+    def size(self) -> int:
+        """The number of points in its domain."""
+        return math.prod(extent for extent, _ in self.runs)
+
     def strides(self, extents: Sequence[int]) -> tuple[int, ...]:
         """The stride along each axis of a domain that has at least this access's cuts."""
         found, runs = [], list(self.runs)
         for extent in reversed(extents):
             length, stride = runs.pop()
             found.append(stride)
-            if length > extent:
+            if length != extent:
                 runs.append((length // extent, stride * extent))
         return tuple(found[::-1])
 
@@ -59,15 +68,15 @@ def in_order(size: int) -> Access:
 
 
 def cuts_of(extents: Sequence[int]) -> set[int]:
-    return set(itertools.accumulate(reversed(extents), int.__mul__, initial=1))
+    return set(itertools.accumulate(reversed(extents), operator.mul, initial=1))
 
 
 def nest(cuts: set[int]) -> bool:
-    return all(outer % inner == 0 for inner, outer in itertools.pairwise(sorted(cuts)))
+    return all(quotient(b, a) is not None for a, b in itertools.pairwise(by_nesting(cuts)))
 
 
 def extents_of(cuts: set[int]) -> list[int]:
-    return [outer // inner for inner, outer in itertools.pairwise(sorted(cuts | {1}))][::-1]
+    return [outer // inner for inner, outer in itertools.pairwise(by_nesting(cuts | {1}))][::-1]
 
 
 def placement(
@@ -130,12 +139,12 @@ def through(
         if stride == 0:
             runs.append((extent, 0))
             continue
-        axis = next(i for i, unit in enumerate(units) if unit <= abs(stride))
-        step, rest = divmod(stride, units[axis])
-        fits = sizes[axis] // abs(step)
-        if rest or (abs(step) * (extent - 1) >= sizes[axis] and (fits < 2 or extent % fits)):
-            return None
+        axis = next(i for i, unit in enumerate(units) if quotient(stride, unit) is not None)
+        step = stride // units[axis]
         if abs(step) * (extent - 1) >= sizes[axis]:
+            fits = sizes[axis] // abs(step)
+            if fits in (0, 1) or quotient(extent, fits) is None:
+                return None
             pending.append((extent // fits, stride * fits))
             extent = fits
         (high if step > 0 else low)[axis] += step * (extent - 1)

@@ -12,6 +12,7 @@ from tapeflow._src.compiler.schedule.lowering import Item, Lowering
 from tapeflow._src.compiler.schedule.steps import Buffer, LoopNest, Schedule, Step, Store
 from tapeflow._src.compiler.schedule.storage import Cost
 from tapeflow._src.ir.graph import Graph
+from tapeflow._src.templates.buckets import typical
 
 # A kernel with more instructions, or more places to load from, would run out of registers.
 _MAX_COST, _MAX_STREAMS = 400, 28
@@ -23,7 +24,7 @@ def _reduced_runs(store: Store) -> Access:
     """Which parts of the domain a reduction sums over, however its result is laid out."""
     runs, stride = [], 1
     for extent, step in reversed(store.place.access.runs):
-        runs.append((extent, stride if step else 0))
+        runs.append((extent, stride if step != 0 else 0))
         stride *= extent
     return access(0, reversed(runs))
 
@@ -104,9 +105,11 @@ class _Grouping:
     @staticmethod
     def _related(loop: LoopNest, store: Store) -> bool:
         """Whether sharing a kernel saves a launch that matters, or a pass over a large buffer."""
-        if store.size < _SMALL:
+        if typical(store.size) < _SMALL:
             return all(s.reduces == store.reduces for s in loop.stores)
-        large = {load for load in store.loads if 4 * load.buffer.size >= store.size}
+        large = {
+            load for load in store.loads if 4 * typical(load.buffer.size) >= typical(store.size)
+        }
         return any(not large.isdisjoint(other.loads) for other in loop.stores)
 
     def _absorb(self, source: LoopNest, loop: LoopNest) -> None:

@@ -23,6 +23,7 @@ from tapeflow._src.compiler.schedule.steps import (
     Index,
     Load,
     Matmul,
+    Message,
     Opaque,
     Place,
     Store,
@@ -35,7 +36,7 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.primitives import layout, reductions
 from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.constants import constant, iota, size_constant
 from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import Elementwise, add
 from tapeflow._src.primitives.indexing import (
@@ -46,6 +47,7 @@ from tapeflow._src.primitives.indexing import (
     scatter,
 )
 from tapeflow._src.primitives.windows import OverlapParams, overlap_add
+from tapeflow._src.templates.buckets import typical
 
 # The elementwise primitive by which each reduction, and each kind of scatter, joins values.
 REDUCTIONS: dict[Primitive, Elementwise] = {
@@ -108,6 +110,8 @@ class _Domain:
             return Const(node.params.value.array.ravel()[0], x.dtype)
         if node.primitive is iota:
             return Index(at, x.dtype)
+        if node.primitive is size_constant:
+            return Index(access(node.params.size, [(self.size, 0)]), x.dtype)
         if node.primitive in VIEWS:
             inner = self._follow(at, x.dims, *accesses.view_of(node))
             return inner and self.term(node.inputs[0], inner)
@@ -231,7 +235,7 @@ def _pad(lowering: Lowering, node: Node[layout.PadParams]) -> list[Item]:
     """Fills the whole result, or only its margins if it is large, and copies the operand in."""
     x, params = node.inputs[0], node.params
     dims, starts, steps, fill = params.dims, params.starts, params.steps, params.fill
-    whole = node.output.type.size <= _FILL_WHOLE or set(steps) != {1}
+    whole = typical(node.output.type.size) <= _FILL_WHOLE or set(steps) != {1}
     items = lowering.fill(node, fill) if whole else []
     for axis in range(0 if whole else len(dims)):
         end = starts[axis] + x.dims[axis]
@@ -263,7 +267,8 @@ def _indexed(
     base = domain.strided(replace(strides, axis, *[0] * (len(own) - batch)))
     after = len(strides) - axis - 1
     at = domain.strided([*own[:batch], *[0] * (axis - batch), *own[batch:], *[0] * after])
-    index = Checked(domain.term(indices, at), table.dims[axis], out_of_range(table.dims, axis))
+    message = Message(out_of_range(["{}"] * len(strides), axis), (table.dims[axis], *table.dims))
+    index = Checked(domain.term(indices, at), table.dims[axis], message)
     return Place(buffer, base, index, strides[axis])
 
 

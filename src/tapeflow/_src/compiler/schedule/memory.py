@@ -7,13 +7,16 @@ instructions, each have a slot of their own.
 import bisect
 import collections
 import dataclasses
+import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from tapeflow._src.compiler.schedule.steps import Buffer, Opaque
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div, larger
+from tapeflow._src.templates.buckets import typical
 
 _ALIGNMENT = 64  # Bytes in the widest vector, to which streaming stores must be aligned.
 # Guard pages surround allocations, so under them no two buffers may share one.
@@ -61,6 +64,44 @@ class Arena:
             start = self._free.pop(index)[0]
         self._free.insert(index, (start, end))
 
+    def offsets(self) -> Callable[[int], int]:
+        """From what `take` gave to an offset in bytes."""
+        return lambda start: start
+
+
+class Bins:
+    """An arena for symbolic sizes, whose ranges cannot be compared. It reuses whole bins."""
+
+    def __init__(self) -> None:
+        self._sizes: list[int] = []  # Of each bin: the largest that it has held.
+        self._typical: list[int] = []
+        self._free: list[int] = []
+
+    @property
+    def size(self) -> int:
+        return sum(self._sizes)
+
+    def take(self, size: int) -> int:
+        """The smallest free bin that is large enough, or else the largest, which grows."""
+        usual = typical(size)
+        if not self._free:
+            self._free.append(len(self._sizes))
+            self._sizes.append(size)
+            self._typical.append(usual)
+        best = min(
+            self._free, key=lambda i: (self._typical[i] < usual, abs(self._typical[i] - usual))
+        )
+        self._free.remove(best)
+        self._sizes[best] = larger(self._sizes[best], size)
+        self._typical[best] = max(self._typical[best], usual)
+        return best
+
+    def give_back(self, taken: int, size: int) -> None:
+        self._free.append(taken)
+
+    def offsets(self) -> Callable[[int], int]:
+        return list(itertools.accumulate(self._sizes, initial=0)).__getitem__
+
 
 @dataclasses.dataclass
 class MemoryPlan:
@@ -78,7 +119,7 @@ class MemoryPlan:
 
 
 def _padded(buffer: Buffer) -> int:
-    return max(1, -(-buffer.bytes // _ALIGNMENT)) * _ALIGNMENT
+    return larger(1, ceil_div(buffer.bytes, _ALIGNMENT)) * _ALIGNMENT
 
 
 def _lifetimes(
@@ -114,7 +155,7 @@ def plan_memory(
             born[index].append(buffer)
         dying[last.get(buffer)].append(buffer)
 
-    arena = Arena()
+    arena = Bins() if any(type(buffer.size) is SymbolicSize for buffer in first) else Arena()
     for index in range(len(steps) + 1):
         for buffer in born[index]:
             if _USES_ARENA and buffer not in escaping and buffer not in self_made:
@@ -130,5 +171,8 @@ def plan_memory(
                 arena.give_back(offset, _padded(buffer))
             else:
                 plan.last_used.setdefault(index, []).append(buffer)
-    plan.arena_bytes = arena.size
+    offset_of, plan.arena_bytes = arena.offsets(), arena.size
+    for buffer, (slot, taken) in plan.places.items():
+        if slot == plan.arena_slot:
+            plan.places[buffer] = slot, offset_of(taken)
     return plan

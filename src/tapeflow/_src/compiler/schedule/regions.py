@@ -17,6 +17,8 @@ from tapeflow._src.compiler.schedule.steps import (
     Step,
     terms_under,
 )
+from tapeflow._src.ir.symbolic_sizes import quotient
+from tapeflow._src.templates.buckets import typical
 
 _PATIENCE = 24  # Steps in a row that may stay outside before a region ends.
 
@@ -45,8 +47,9 @@ def _unit_for(at: Access, stride: int, count: int) -> int | None:
     """The axis of the domain along which an access moves by `stride`, `count` times."""
     unit = 1
     for extent, step in reversed(at.runs):
-        if 0 < step <= stride and stride % step == 0 and (step * extent) % (stride * count) == 0:
-            return unit * stride // step
+        steps = quotient(stride, step) if step > 0 else None
+        if steps is not None and steps > 0 and quotient(extent, steps * count) is not None:
+            return unit * steps
         unit *= extent
     return None
 
@@ -54,9 +57,10 @@ def _unit_for(at: Access, stride: int, count: int) -> int | None:
 def _keeps_to_its_position(place: Place, parts: Cut, count: int) -> bool:
     """Whether no other axis of the domain moves the access to another position's elements."""
     period = parts.stride * count
-    if parts.stride <= 0 or place.buffer.size % period or place.shift:
+    if parts.stride <= 0 or quotient(place.buffer.size, period) is None or place.shift:
         return False
-    moves = [(n - 1) * step for n, step in parts.outer + parts.inner if step % period]
+    runs = parts.outer + parts.inner
+    moves = [(n - 1) * step for n, step in runs if quotient(step, period) is None]
     start = place.access.offset % period
     low, high = (start + sum(m for m in moves if (m > 0) == up) for up in (False, True))
     return low >= 0 and high < parts.stride
@@ -107,7 +111,7 @@ class Region:
         found: dict[Buffer, int] = {}
         for place in places_of(step):
             parts, buffer = cut(place.access, unit, self.count), place.buffer
-            if parts is None or (parts.stride == 0 and buffer.bytes > self.shared_limit):
+            if parts is None or (parts.stride == 0 and typical(buffer.bytes) > self.shared_limit):
                 return False
             if buffer in written or buffer in self.strides:
                 known = self.strides.get(buffer) or found.setdefault(buffer, parts.stride)

@@ -69,12 +69,19 @@ class Index(_Term):
         self.access, self.dtype, self.operands = access, dtype, ()
 
 
+class Message(NamedTuple):
+    """A text with "{}" in the place of each size."""
+
+    text: str
+    sizes: tuple[int, ...] = ()
+
+
 class Checked(_Term):
     """An index as an int64. The kernel fails with `message` unless it is in [0, bound)."""
 
     __slots__ = ("bound", "message")
 
-    def __init__(self, index: "Term", bound: int, message: str) -> None:
+    def __init__(self, index: "Term", bound: int, message: Message) -> None:
         self.bound, self.message = bound, message
         self.dtype, self.operands = dtypes.int64, (index,)
 

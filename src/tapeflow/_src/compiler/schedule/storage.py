@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from tapeflow._src.compiler.passes.matching import may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import elements, may_fuse, scope_of, users_of
 from tapeflow._src.compiler.schedule.access import VIEWS
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.constants import constant, iota, size_constant
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.primitives.indexing import gather, scatter
@@ -25,7 +25,9 @@ def is_pointwise(node: Node) -> bool:
     if node.primitive is constant:
         return bool(node.output.type.size == 1 and node.output.dtype.kind in "biuf")
     return (
-        node.primitive in VIEWS or node.primitive is iota or isinstance(node.primitive, Elementwise)
+        node.primitive in VIEWS
+        or node.primitive in (iota, size_constant)
+        or isinstance(node.primitive, Elementwise)
     )
 
 
@@ -62,17 +64,17 @@ class _Analysis:
                 self.store_base(x)
 
     def count_demand(self, node: Node) -> None:
-        size = node.output.type.size
+        size = elements(node.output)
         for x in dict.fromkeys(node.inputs):
             if node.primitive in VIEWS and node.output not in self.stored:
                 taken = self.demand.get(node.output, 0)
             else:
-                taken = size if is_pointwise(node) else x.type.size
+                taken = size if is_pointwise(node) else elements(x)
             self.demand[x] = self.demand.get(x, 0) + taken
 
     def worth_storing(self, x: Symbol, cost: int, reads: frozenset[Symbol]) -> bool:
         """Whether a buffer beats computing `x`, from the stored values `reads`, in each reader."""
-        size, demand = x.type.size, self.demand.get(x, 0)
+        size, demand = elements(x), self.demand.get(x, 0)
         if cost > _MAX_COST or len(reads) > _MAX_READS:
             return True
         if (
@@ -82,8 +84,8 @@ class _Analysis:
         ):
             return False
         # Recomputing must not read more than a stored copy would.
-        traffic = sum(source.type.size for source in reads)
-        repeated = any(u and u.outputs and u.output.type.size > size for u in self.users[x])
+        traffic = sum(elements(source) for source in reads)
+        repeated = any(u and u.outputs and elements(u.output) > size for u in self.users[x])
         return traffic > 1.25 * size or cost > (1 if repeated and reads else _CHEAP)
 
     def choose(self) -> None:

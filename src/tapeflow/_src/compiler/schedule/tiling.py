@@ -28,6 +28,8 @@ from tapeflow._src.compiler.schedule.steps import (
     Term,
     Tiled,
 )
+from tapeflow._src.ir.symbolic_sizes import ceil_div, quotient
+from tapeflow._src.templates.buckets import least, typical
 
 # The steps that read or write each buffer, with None for being an output of the program.
 _Users = dict[Buffer, set[Step | None]]
@@ -37,7 +39,9 @@ _Users = dict[Buffer, set[Step | None]]
 class Machine:
     cores: int
     costs: CostModel
-    work: Callable[[KernelStep], int]  # Of a step on one core, in vector instructions.
+    work: Callable[
+        [KernelStep], int
+    ]  # Of a step at typical sizes on one core, in vector instructions.
 
 
 class _Tile:
@@ -57,7 +61,9 @@ class _Tile:
         runs, offset = [*parts.outer, (self.size, parts.stride), *parts.inner], at.offset
         if period:
             smaller = parts.stride * self.size
-            runs = [(n, step if step % period else step // period * smaller) for n, step in runs]
+            periods = [quotient(step, period) for _, step in runs]
+            pairs = zip(runs, periods, strict=True)
+            runs = [(n, step if k is None else k * smaller) for (n, step), k in pairs]
             offset = offset // period * smaller + offset % period
         return access(offset, runs)
 
@@ -68,7 +74,7 @@ class _Tile:
             period = self.region.strides[buffer] * self.region.count
             return Place(self.private[buffer], self._access(place.access, period))
         stride = self.region.cut(self.step, place.access).stride
-        share = -(-buffer.size * self.size // self.region.count) if stride else buffer.size
+        share = ceil_div(buffer.size, self.region.count) * self.size if stride else buffer.size
         port = self.ports.setdefault((buffer, stride), Buffer(buffer.dtype, share))
         return Place(port, self._access(place.access), shift, place.step)
 
@@ -113,23 +119,27 @@ def _bytes_per_position(region: Region) -> int:
 
     def touched(step: KernelStep) -> int:
         moving = {p.buffer for p in places_of(step) if region.cut(step, p.access).stride}
-        return sum(buffer.bytes for buffer in moving & {*step.reads, *step.writes})
+        return sum(typical(buffer.bytes) for buffer in moving & {*step.reads, *step.writes})
 
-    return max(map(touched, region.steps)) // region.count + 1
+    return max(map(touched, region.steps)) // typical(region.count) + 1
 
 
 def _tiled(region: Region, private: set[Buffer], tiles: int, machine: Machine) -> Tiled:
     size, larger = divmod(region.count, tiles)
+    usual = typical(region.count) % tiles
     result = Tiled(region.steps[-1].node, [], [], [], [])
-    for positions, count in ((size + 1, larger), (size, tiles - larger)):
-        if count:
+    for positions, count, weight in (
+        (size + 1, larger, usual),
+        (size, tiles - larger, tiles - usual),
+    ):
+        if count != 0:
             tile = _Tile(region, private, positions)
             steps = list(map(tile.restated, region.steps))
             result.ports = list(tile.ports)
             result.parts.append(
                 (Schedule(list(tile.ports.values()), [*steps], []), positions, count)
             )
-            result.work += count * sum(
+            result.work += weight * sum(
                 machine.work(step) + machine.costs.launch_work for step in steps
             )
     outside = dict.fromkeys(buffer for buffer, _ in result.ports)
@@ -140,8 +150,8 @@ def _tiled(region: Region, private: set[Buffer], tiles: int, machine: Machine) -
 
 def _if_worthwhile(region: Region, users: _Users, machine: Machine) -> Tiled | None:
     """The region as a Tiled step, if that should be quicker than its steps one after another."""
-    costs = machine.costs
-    if len(region.steps) < 3 or region.count < machine.cores:
+    costs, count = machine.costs, typical(region.count)
+    if len(region.steps) < 3 or least(region.count) < machine.cores:
         return None
     each = _bytes_per_position(region)
     if each > 2 * costs.core_cache:
@@ -149,16 +159,16 @@ def _if_worthwhile(region: Region, users: _Users, machine: Machine) -> Tiled | N
     works = list(map(machine.work, region.steps))
     if sum(works) < costs.tiling_work:
         return None
-    rounds = -(-region.count * each // (machine.cores * costs.core_cache // 2))
-    tiles = min(region.count, rounds * machine.cores)
+    rounds = -(-count * each // (machine.cores * costs.core_cache // 2))
+    tiles = min(least(region.count), rounds * machine.cores)
     private = {b for b in region.strides if users[b] <= region.units.keys()}
     tiled = _tiled(region, private, tiles, machine)
 
     # Apart, a step runs on one core or makes them meet, and its results leave the cache.
     apart = sum(min(work, work / machine.cores + costs.wait_work) for work in works)
-    spilled = sum(b.bytes for b in private if users[b] and b.bytes > costs.core_cache)
+    spilled = sum(n for b in private if users[b] and (n := typical(b.bytes)) > costs.core_cache)
     # The share of the tiles' work that falls to the core with the most.
-    busiest = min(1, -(-tiles // machine.cores) * -(-region.count // tiles) / region.count)
+    busiest = min(1, -(-tiles // machine.cores) * -(-count // tiles) / count)
     uneven = busiest if tiles <= 2 * machine.cores else -(-tiles // machine.cores) / tiles
     return (
         tiled

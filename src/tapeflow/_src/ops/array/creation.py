@@ -116,7 +116,7 @@ def constant(
     return constants.constant(array)
 
 
-@op()
+@op(sizes=["shape"])
 def zeros(
     shape: ShapeLike,
     dtype: DTypeLike = dtypes.float32,
@@ -142,7 +142,7 @@ def zeros(
     return zeros_of(TensorType(dtypes.as_dtype(dtype), to_shape(shape)))
 
 
-@op()
+@op(sizes=["shape"])
 def ones(
     shape: ShapeLike,
     dtype: DTypeLike = dtypes.float32,
@@ -204,7 +204,7 @@ def ones_like(
     return ones(x.dims, x.dtype if dtype is None else dtype, layout=layout)
 
 
-@op("value")
+@op("value", sizes=["dims"])
 def fill(
     dims: ShapeLike, value: TensorLike, name: str | None = None, layout: None = None
 ) -> Tensor:
@@ -315,7 +315,7 @@ def _range_length(first: Tensor, end: Tensor, step: Tensor) -> Tensor:
     return select(still, -1, select(backward, -1, count))
 
 
-@op("first", "step")
+@op("first", "step", sizes=["length"])
 def _range(first: Tensor, step: Tensor, length: IntLike) -> Tensor:
     """An op of its own, so that a length which is only known at run time becomes static."""
     count = to_size(length)

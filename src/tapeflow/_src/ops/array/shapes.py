@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -24,13 +25,13 @@ from tapeflow._src.ir.sizes import (
     to_dims,
     to_shape,
 )
+from tapeflow._src.ir.symbolic_sizes import larger
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.ops.array.static import is_tensor
 from tapeflow._src.ops.math.reductions import position_dtype
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, conj, equal
-from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import select
 from tapeflow._src.util.errors import ShapeError
@@ -38,9 +39,11 @@ from tapeflow._src.util.errors import ShapeError
 
 def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     sizes = value if isinstance(value, tuple) else (value,)
-    largest = max((size for size in sizes if size is not UNKNOWN), default=0)
+    largest = functools.reduce(larger, [size for size in sizes if size is not UNKNOWN], 0)
     dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
-    return constant(value, dtype if dtype.differentiable else position_dtype(dtype, largest))
+    return layout.constant_of_sizes(
+        value, dtype if dtype.differentiable else position_dtype(dtype, largest)
+    )
 
 
 @op("input")
@@ -131,7 +134,7 @@ def ensure_shape(x: TensorLike, shape: ShapeLike | None, name: str | None = None
     return result
 
 
-@op("tensor")
+@op("tensor", sizes=["shape"])
 def reshape(tensor: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
     """Returns the same elements, in row-major order, in another shape.
 
@@ -238,7 +241,7 @@ def transpose(
     return layout.permute(conj(x) if conjugate else x, order)
 
 
-@op("input")
+@op("input", sizes=["shape"])
 def broadcast_to(input: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
     """Repeats a tensor along its axes of size 1, and along new leading ones, to fill a shape.
 

@@ -1,6 +1,7 @@
 """One trace of a function, and the native calls of traces."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import weakref
@@ -8,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from tapeflow._src._native import Dispatcher, VariableBase
-from tapeflow._src.dispatch.cache_entries import store, weak_where_possible
+from tapeflow._src.dispatch.cache_entries import Entry, store, store_for_family, weak_where_possible
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments, with_placeholders
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Graph, Options, Symbol
@@ -17,11 +18,19 @@ from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.transforms.aliases import Source
 from tapeflow._src.transforms.function.edits import Edited
-from tapeflow._src.transforms.function.signatures import Arguments, Bound, Conformer, role_for
+from tapeflow._src.transforms.function.signatures import (
+    Arguments,
+    Bound,
+    Conformer,
+    Types,
+    require_fit,
+    role_for,
+)
 from tapeflow._src.util import nest
 
 # How many signatures of a function get kernels with their sizes built in. Later ones share kernels.
 _SPECIALIZED = 4
+Call = tuple[tuple[object, ...], tuple[str, ...]]  # The values, and the names of the last ones.
 
 
 def _replaced(traced: Traced, replace: Callable[[Source], Any]) -> Traced:
@@ -100,6 +109,14 @@ class Stager:
         """The specialization that serves a call, and the call's arguments."""
         raise NotImplementedError
 
+    def arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
+        """The arguments that `find` gives, without looking for a specialization."""
+        return self.find(args, kwargs)[1]
+
+    def rivals(self, arguments: Arguments, chosen: Specialization) -> list[Types]:
+        """The types of the specializations that `find` prefers to `chosen`, where they fit."""
+        return []
+
     def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         """The caller's own objects, by the name of their parameter."""
         raise NotImplementedError
@@ -124,33 +141,57 @@ class Compiled(Dispatcher):
         self._editing = Dispatcher(stager, bytes([Role.NEST]), {})
         return self
 
-    def _exact(
-        self, values: tuple[object, ...], names: tuple[str, ...]
-    ) -> tuple[Traced, Arguments]:
+    def _exact(self, specialization: Specialization, arguments: Arguments) -> Traced:
         """The graph for an eager call, with its inputs in the order that native code finds them."""
-        with Trace() as trace:
-            specialization, arguments = self.staged.find(*with_placeholders(self, values, names))
-            traced, given = specialization.traced, arguments.inputs
-            graph, count = traced.graph, len(given)
-            untouched = set(map(id, given)) == set(map(id, trace.inputs))
-            if untouched and list(arguments.types) == graph.input_types[:count]:
-                inside = dict(zip(given, graph.inputs, strict=False))
-                inputs = [inside[x] for x in trace.inputs] + graph.inputs[count:]
-                traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
-            else:
-                traced = Traced.of(trace, traced(*given), expand_composites=True)
-        early = len(self.cache) + len(self._editing.cache) < _SPECIALIZED
-        specialize = early and all(t.concrete for t in specialization.types)
-        traced.graph.options = dataclasses.replace(self.staged.options, specialize=specialize)
-        return traced, arguments
+        trace, traced, given = active_trace(), specialization.traced, arguments.inputs
+        graph, count = traced.graph, len(given)
+        untouched = set(map(id, given)) == set(map(id, trace.inputs))
+        if untouched and list(arguments.types) == graph.input_types[:count]:
+            inside = dict(zip(given, graph.inputs, strict=False))
+            inputs = [inside[x] for x in trace.inputs] + graph.inputs[count:]
+            traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
+        else:
+            traced = Traced.of(trace, traced(*given), expand_composites=True)
+        traced.graph.options = dataclasses.replace(self.staged.options, specialize=True)
+        return traced
+
+    def _for_all_sizes(
+        self, specialization: Specialization, key: Hashable, args: Call, sizes: Sequence[int]
+    ) -> tuple[Traced, list[object]] | None:
+        """Like `_exact`, with symbolic sizes where the specialization has none."""
+        with Trace():
+            arguments = self.staged.arguments(*with_placeholders(self, *args, sizes))
+            if arguments.key != key:
+                return None
+            require_fit(
+                arguments.types, specialization.types, self.staged.rivals(arguments, specialization)
+            )
+            return self._exact(specialization, arguments), arguments.leaves
+
+    def _new_entry(self, signature: Hashable, args: Call) -> tuple[Entry, bool]:
+        """The entry for a call, and whether the call changes its arguments."""
+        with Trace():
+            specialization, arguments = self.staged.find(*with_placeholders(self, *args))
+            edits = specialization.edits_arguments
+            home, known = (
+                self._editing if edits else self,
+                all(t.concrete for t in specialization.types),
+            )
+            if not known:
+                trace = functools.partial(self._for_all_sizes, specialization, arguments.key, args)
+                if entry := store_for_family(home, signature, *self.family(*args), trace):
+                    return entry, edits
+            traced = self._exact(specialization, arguments)
+        shares = not known or len(self.cache) + len(self._editing.cache) >= _SPECIALIZED
+        traced.graph.options = dataclasses.replace(traced.graph.options, shares_kernels=shares)
+        return store(home, signature, traced, arguments.leaves), edits
 
     def _miss(self, signature: Hashable, values: tuple[object, ...], names: tuple[str, ...]) -> Any:
         entry = self._editing.cache.get(signature)
         if entry is None:
-            traced, arguments = self._exact(values, names)
-            if traced.structure.type is not Edited:
-                return store(self, signature, traced, arguments.leaves)
-            entry = store(self._editing, signature, traced, arguments.leaves)
+            entry, edits = self._new_entry(signature, (values, names))
+            if not edits:
+                return entry
         executable, captures, writes, pack, *rest = entry
         named = self.staged.by_name(*split_arguments(values, names))
         return executable, captures, writes, lambda outputs: pack(outputs).apply(named), *rest

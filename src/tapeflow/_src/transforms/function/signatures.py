@@ -15,8 +15,10 @@ from tapeflow._src.dispatch.convert import ConversionError, Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, static_key
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
 from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ShapeError
 
 Types = tuple[TensorType, ...]
 InputSignature = tuple[Nest[TensorSpec], ...]
@@ -91,6 +93,25 @@ def covers(general: Types, exact: Types) -> bool:
     """Whether a specialization for the `general` types serves tensors of the `exact` ones."""
     pairs = zip(general, exact, strict=True)
     return _alike(general, exact) and all(common_type(a, b) is a for a, b in pairs)
+
+
+def require_fit(symbolic: Types, chosen: Types, rivals: Sequence[Types]) -> None:
+    """Puts guards on symbolic sizes: they fit the `chosen` types, and none of the `rivals`."""
+    differences = _differences(symbolic, chosen) or []
+    if [size for size in differences if type(size) is SymbolicSize and size == 0]:
+        raise ShapeError("these sizes are known")  # So the work starts again, with their values.
+    for rival in rivals:
+        found = _differences(symbolic, rival)
+        if found is not None and not sum(size * size for size in found):
+            raise ShapeError("another trace is more exact")
+
+
+def _differences(exact: Types, general: Types) -> list[int] | None:
+    """How far each size is from the one that `general` has, or None if it cannot fit at all."""
+    pairs = [(a.dims, b.dims) for a, b in zip(exact, general, strict=True) if b.dims is not None]
+    if not _alike(exact, general) or any(len(a) != len(b) for a, b in pairs):
+        return None
+    return [m - n for a, b in pairs for m, n in zip(a, b, strict=True) if n is not sizes.UNKNOWN]
 
 
 def vagueness(types: Types) -> tuple[int, int]:

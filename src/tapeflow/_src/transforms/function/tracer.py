@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import types
 import warnings
 import weakref
@@ -19,7 +20,7 @@ from tapeflow._src.dispatch.dispatcher import is_array_like
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.trace import Trace, user_line, with_autograph
+from tapeflow._src.ir.trace import Trace, active_trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.autograph.attempts import with_second_attempt
 from tapeflow._src.transforms.autograph.calls import as_outermost
@@ -98,6 +99,14 @@ class Tracer(Stager):
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[Specialization, Arguments]:
         return self._find(self.by_name(args, kwargs), exact=False)
+
+    def arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
+        return self._conformed(self.by_name(args, kwargs), specs=False)[0]
+
+    def rivals(self, arguments: Arguments, chosen: Specialization) -> list[Types]:
+        family = self.families.get((arguments.key, active_trace().scope))
+        ranked = sorted(family.traces if family else (), key=signatures.vagueness)
+        return list(itertools.takewhile(lambda types: types != chosen.types, ranked))
 
     def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         # Native code passes the instance, which `function` binds again.

@@ -5,7 +5,6 @@ under a recorder tests its ops instead, so that the recorder is alerted before a
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,6 +14,7 @@ from tapeflow._src.autodiff import vjp
 from tapeflow._src.ir.graph import Graph, Node, Options, Origin
 from tapeflow._src.ir.host_lists import from_host
 from tapeflow._src.ir.interpreter import build
+from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.primitives.arithmetic import invert
@@ -131,15 +131,26 @@ class _Watch:
         return build(doubts, types, Options(piecewise=True))
 
 
+@dataclasses.dataclass(eq=False)
+class _Response(HoldsSizes):
+    """What an alarm calls."""
+
+    watch: _Watch
+    test: Test
+
+    def with_sizes(self, substitute: Substitution) -> "_Response":
+        return _Response(_Watch(substitute(self.watch.graph)), self.test)
+
+    def __call__(self, *arrays: np.ndarray) -> None:
+        types = self.watch.graph.input_types + [y.type for y in self.watch.saved]
+        self.watch.respond(self.test, list(map(from_host, arrays, types)))
+
+
 def _with_alarms(watch: _Watch, compiler: Compiler) -> Program:
     """A native program calls Python only when an alarm fires."""
-    types = watch.graph.input_types + [y.type for y in watch.saved]
-
-    def respond(test: Test, *arrays: np.ndarray) -> None:
-        watch.respond(test, list(map(from_host, arrays, types)))
 
     def sound(test: Test, flag: Tensor, evidence: list[Tensor]) -> list[Tensor]:
-        alarm.bind(invert(flag), *evidence, params=AlarmParams(functools.partial(respond, test)))
+        alarm.bind(invert(flag), *evidence, params=AlarmParams(_Response(watch, test)))
         return []
 
     return compiler(watch.staged(sound) or watch.graph)

@@ -1,0 +1,173 @@
+#include "dispatch/templates.h"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+namespace tapeflow {
+namespace {
+
+// These mirror the enums in templates/patterns.py.
+enum Opcode { kConstant, kMultiplyAdd, kFloorDiv, kMod, kMin, kMax, kWithin, kNonzero };
+enum Step { kNumber, kTuple, kCall };
+
+struct Instruction {
+  int64_t opcode, a, b, c;
+};
+
+using Registers = std::vector<int64_t, PythonAllocator<int64_t>>;
+
+struct Programs {
+  std::vector<Instruction> arithmetic;
+  std::vector<std::vector<int64_t>> steps;  // Each is a Step and then its operands.
+  int64_t result;
+};
+
+struct Template {
+  PyObject_HEAD Programs* programs;
+  PyObject* constants;  // A tuple.
+  PyObject* notes;
+};
+
+PyTypeObject* template_class;
+
+// Appends a register for each instruction. False if a guard fails, or if a value does not fit in 64
+// bits: the slow path then says what is wrong with these sizes.
+bool compute(const std::vector<Instruction>& code, Registers& r) {
+  for (auto [opcode, a, b, c] : code) {
+    int64_t value = a;
+    switch (opcode) {
+      case kMultiplyAdd:
+        if (__builtin_mul_overflow(r.at(a), r.at(b), &value)) return false;
+        if (__builtin_add_overflow(value, r.at(c), &value)) return false;
+        break;
+      case kFloorDiv:
+      case kMod: {
+        if (r.at(b) <= 0) return false;
+        int64_t rest = r.at(a) % r[b];
+        value = opcode == kMod ? rest + (rest < 0 ? r[b] : 0) : r[a] / r[b] - (rest < 0);
+        break;
+      }
+      case kMin:
+        value = std::min(r.at(a), r.at(b));
+        break;
+      case kMax:
+        value = std::max(r.at(a), r.at(b));
+        break;
+      case kWithin:
+        if (r.at(a) < b || r[a] > c) return false;
+        break;
+      case kNonzero:
+        if (r.at(a) == 0) return false;
+        break;
+    }
+    r.push_back(value);
+  }
+  return true;
+}
+
+Ref construct(const Template& source, const Registers& registers) {
+  Refs made;
+  made.reserve(source.programs->steps.size());
+  auto operand = [&](int64_t index) {
+    return Ref::borrow(index < 0 ? PyTuple_GET_ITEM(source.constants, ~index) : made[index].get());
+  };
+  for (const std::vector<int64_t>& step : source.programs->steps) {
+    if (step[0] == kNumber) {
+      made.push_back(Ref::steal(PyLong_FromLongLong(registers.at(step[1]))));
+      continue;
+    }
+    size_t first = step[0] == kCall ? 2 : 1;
+    Ref items = Ref::steal(PyTuple_New(step.size() - first));
+    for (size_t i = first; i < step.size(); ++i) {
+      PyTuple_SET_ITEM(items.get(), i - first, operand(step[i]).release());
+    }
+    if (step[0] == kCall) {
+      Ref function = operand(step[1]);
+      items =
+          Ref::steal(or_park([&] { return PyObject_Call(function.get(), items.get(), nullptr); }));
+    }
+    made.push_back(std::move(items));
+  }
+  return operand(source.programs->result);
+}
+
+// Template(arithmetic, steps, constants, result, notes)
+PyObject* template_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+  return guarded([&] {
+    PyObject *arithmetic, *steps, *constants, *notes;
+    long long last;
+    check(PyArg_ParseTuple(args, "OOO!LO", &arithmetic, &steps, &PyTuple_Type, &constants, &last,
+                           &notes));
+    auto programs = std::make_unique<Programs>();
+    programs->result = last;
+    std::vector<int64_t> code = to_ints(arithmetic);
+    for (size_t i = 0; i + 3 < code.size(); i += 4) {
+      programs->arithmetic.push_back({code[i], code[i + 1], code[i + 2], code[i + 3]});
+    }
+    for (const Ref& step : to_refs(steps)) programs->steps.push_back(to_ints(step.get()));
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
+    result.as<Template>()->programs = programs.release();
+    result.as<Template>()->constants = Py_NewRef(constants);
+    result.as<Template>()->notes = Py_NewRef(notes);
+    return result;
+  });
+}
+
+int template_traverse(Template* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  for (PyObject* field : {self->constants, self->notes}) Py_VISIT(field);
+  return 0;
+}
+
+void template_dealloc(Template* self) {
+  PyObject_GC_UnTrack(self);
+  delete self->programs;
+  for (PyObject* field : {self->constants, self->notes}) Py_XDECREF(field);
+  free_object(reinterpret_cast<PyObject*>(self));
+}
+
+// first_fit(templates, sizes), which gives NotImplemented if none fits.
+PyObject* first_fit_function(PyObject*, PyObject* args) {
+  return guarded([&] {
+    PyObject *templates, *sizes;
+    check(PyArg_ParseTuple(args, "O!O!", &PyList_Type, &templates, &PyTuple_Type, &sizes));
+    Ref found = first_fit(templates, sizes);
+    return found ? found : Ref::borrow(Py_NotImplemented);
+  });
+}
+
+Extension extension([](PyObject* module) {
+  static PyMemberDef members[] = {{"notes", T_OBJECT, offsetof(Template, notes), READONLY, nullptr},
+                                  {}};
+  PyType_Slot slots[] = {{Py_tp_new, slot(template_new)},
+                         {Py_tp_traverse, slot(template_traverse)},
+                         {Py_tp_dealloc, slot(template_dealloc)},
+                         {Py_tp_members, members},
+                         {}};
+  template_class = add_type(module, "tapeflow._src._native.Template", sizeof(Template),
+                            Py_TPFLAGS_HAVE_GC, slots);
+  static PyMethodDef functions[] = {{"first_fit", first_fit_function, METH_VARARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+});
+
+}  // namespace
+
+Ref first_fit(PyObject* templates, PyObject* sizes) {
+  if (!templates || !PyList_CheckExact(templates)) return Ref();
+  size_t count = PyTuple_GET_SIZE(sizes);
+  Registers registers;
+  registers.reserve(64);
+  for (size_t i = 0; i < count; ++i) registers.push_back(to_int(PyTuple_GET_ITEM(sizes, i)));
+  // No two templates share any sizes, and the latest is the likeliest.
+  for (Py_ssize_t i = PyList_GET_SIZE(templates); i-- > 0; registers.resize(count)) {
+    Ref candidate = Ref::borrow(PyList_GET_ITEM(templates, i));
+    if (!Py_IS_TYPE(candidate.get(), template_class)) raise(PyExc_TypeError, "expected a Template");
+    if (compute(candidate.as<Template>()->programs->arithmetic, registers)) {
+      return construct(*candidate.as<Template>(), registers);
+    }
+  }
+  return Ref();
+}
+
+}  // namespace tapeflow

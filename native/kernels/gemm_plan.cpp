@@ -1,0 +1,221 @@
+#include "kernels/gemm_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <tuple>
+
+#include "executor/pool.h"
+
+namespace tapeflow {
+namespace {
+
+// The axes that `belongs` picks, with those joined that follow each other in all three matrices.
+template <class Predicate>
+AxisList merged(const AxisList& axes, Predicate belongs) {
+  AxisList result;
+  for (Axis axis : axes) {
+    if (!belongs(axis.strides)) continue;
+    auto follows = [&](Operand x) {
+      return result.back().strides[x] == axis.extent * axis.strides[x];
+    };
+    if (!result.empty() && follows(kA) && follows(kB) && follows(kC)) {
+      axis.extent *= result.back().extent;
+      result.pop_back();
+    }
+    result.push_back(axis);
+  }
+  if (result.empty()) result.push_back({1, {0, 0, 0}});
+  return result;
+}
+
+int64_t size_of(const AxisList& axes) {
+  int64_t size = 1;
+  for (const Axis& axis : axes) size *= axis.extent;
+  return size;
+}
+
+int64_t round_up(int64_t n, int64_t unit) { return ceil_div(n, unit) * unit; }
+
+// A multiple of `unit`, at most about `limit`, that cuts `size` into nearly equal blocks.
+int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
+  return round_up(ceil_div(size, ceil_div(size, std::max(limit, unit))), unit);
+}
+
+// A product with one of its operands as A.
+class Layout {
+ public:
+  Layout(AxisList axes, bool swapped, const GemmMachine& machine) : machine_(machine) {
+    plan_.swapped = swapped, plan_.lanes = machine.lanes;
+    for (Axis& axis : axes) {
+      if (swapped) std::swap(axis.strides[kA], axis.strides[kB]);
+    }
+    std::stable_sort(axes.begin(), axes.end(), [](const Axis& x, const Axis& y) {
+      return std::pair(std::abs(x.strides[kC]), std::abs(x.strides[kA])) >
+             std::pair(std::abs(y.strides[kC]), std::abs(y.strides[kA]));
+    });
+    plan_.k = merged(axes, [](const int64_t* s) { return !s[kC]; });
+    plan_.m = merged(axes, [](const int64_t* s) { return s[kC] && !s[kB]; });
+    plan_.n = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && !s[kA]; });
+    plan_.batch = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && s[kA]; });
+    rows_ = size_of(plan_.m), columns_ = size_of(plan_.n), depth_ = size_of(plan_.k);
+    batch_ = size_of(plan_.batch);
+    const TileShape* best =
+        std::min_element(std::begin(machine.shapes), std::end(machine.shapes),
+                         [&](TileShape x, TileShape y) { return step_cost(x) < step_cost(y); });
+    plan_.shape = best - machine.shapes;
+    tile_ = *best, width_ = tile_.vectors * machine.lanes;
+  }
+
+  double cost() const {
+    double passes = direct_c() ? 0 : ceil_div(depth_, block_depth());
+    double each = plan_.n.back().strides[kC] == 1 ? machine_.c_copied : machine_.c_scattered;
+    double writing = passes * rows_ * columns_ * each;
+    return batch_ * (step_cost(tile_) * depth_ + moving_a() + moving_b() + writing);
+  }
+
+  bool transposes_small_b() const {
+    bool small = double(columns_) * depth_ * machine_.item <= machine_.core_cache / 2;
+    return small && batch_ == 1 && plan_.n.back().strides[kB] != 1 && direct_c();
+  }
+
+  GemmPlan finish() && {
+    Blocking& block = plan_.blocking;
+    block.tile_rows = tile_.rows, block.width = width_, block.depth = block_depth();
+    block.packs_a = packs_a(), block.packs_b = packs_b(), block.direct_c = direct_c();
+    block.parallel = machine_.threaded && cost() >= machine_.parallel_work;
+    std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel);
+    int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * machine_.item);
+    block.columns = even_block(block.task_columns, std::min<int64_t>(fitting, 2048), width_);
+    block.rows = tile_.rows * (block.packs_a || !block.direct_c ? 16 : 40);
+    int64_t edge = ceil_div(columns_ % width_, machine_.lanes);
+    plan_.edge_vectors = edge ? edge : tile_.vectors;
+    plan_.whole_vectors = columns_ >= width_ ? tile_.vectors : plan_.edge_vectors;
+    return std::move(plan_);
+  }
+
+ private:
+  // The cost of one step along the summed axis, for the whole result.
+  double step_cost(TileShape tile) const {
+    auto panel = [&](int64_t count) {  // Bound by arithmetic, by loads, or by latency.
+      double bound = std::max({double(tile.rows * count), machine_.gemm_load * (tile.rows + count),
+                               machine_.gemm_latency});
+      return count ? bound + machine_.gemm_fetch * count : 0;
+    };
+    int64_t width = tile.vectors * machine_.lanes,
+            rest = ceil_div(columns_ % width, machine_.lanes);
+    return ceil_div(rows_, tile.rows) * (columns_ / width * panel(tile.vectors) + panel(rest));
+  }
+
+  int64_t a_step_bytes() const { return std::abs(plan_.k.back().strides[kA]) * machine_.item; }
+
+  bool direct_c() const { return plan_.n.size() == 1 && plan_.n[0].strides[kC] == 1; }
+
+  // Long strides would map a tile of A to a few sets of the cache, and defeat prefetching.
+  bool packs_a() const {
+    return a_step_bytes() >= machine_.long_stride && columns_ > width_ && depth_ > 16;
+  }
+
+  bool packs_b() const {
+    if (plan_.n.size() > 1 || plan_.n[0].strides[kB] != 1 || plan_.k.size() > 1) return true;
+    int64_t step = std::abs(plan_.k[0].strides[kB]) * machine_.item;
+    return step > machine_.long_stride && depth_ * step > machine_.first_cache &&
+           rows_ > tile_.rows;
+  }
+
+  // A tile of A stays in the first cache while a block of B streams by from the second.
+  int64_t block_depth() const {
+    int64_t column = tile_.rows * machine_.item;
+    int64_t footprint = column * (a_step_bytes() > column ? 5 : 1);
+    return even_block(depth_, machine_.first_cache / 2 / footprint, 1);
+  }
+
+  double moving_a() const {
+    bool strided = a_step_bytes() >= machine_.long_stride;
+    return double(rows_) * depth_ * (strided ? machine_.a_strided : machine_.a_in_place);
+  }
+
+  double moving_b() const {
+    double each = packs_b() ? machine_.b_packed : machine_.b_in_place;
+    return double(columns_) * depth_ *
+           (plan_.n.back().strides[kB] == 1 ? each : machine_.b_transposed);
+  }
+
+  // Rows and columns for a task. Each moves its own operands, so more tasks cost more.
+  std::pair<int64_t, int64_t> task_shape(bool parallel) const {
+    int64_t threads = thread_count();
+    std::pair best(rows_, columns_);
+    if (!parallel || threads == 1 || batch_ >= 4 * threads) return best;
+    int64_t counts[] = {1, 2, 4, threads, 2 * threads, 4 * threads, 8 * threads};
+    std::sort(std::begin(counts), std::end(counts));
+    double one = cost() / batch_, a = moving_a(), b = moving_b(), least = INFINITY;
+    for (int64_t across : counts) {
+      for (int64_t down : counts) {
+        int64_t rows = round_up(ceil_div(rows_, down), tile_.rows);
+        int64_t columns = round_up(ceil_div(columns_, across), width_);
+        double height = std::min(1.0, double(rows) / rows_);
+        double breadth = std::min(1.0, double(columns) / columns_);
+        int64_t tasks = batch_ * ceil_div(rows_, rows) * ceil_div(columns_, columns);
+        double each = one * height * breadth + machine_.gemm_task;
+        each += a * height * (1 - breadth) + b * breadth * (1 - height);
+        // A late thread leaves the others waiting for part of a task.
+        double time = each * (ceil_div(tasks, threads) + 0.1);
+        if (time < least) least = time, best = {rows, columns};
+      }
+    }
+    return best;
+  }
+
+  const GemmMachine& machine_;
+  GemmPlan plan_{};
+  int64_t batch_, rows_, columns_, depth_, width_;
+  TileShape tile_;
+};
+
+GemmMachine read_machine(PyObject* bytes) {
+  GemmMachine machine;
+  if (PyBytes_Size(bytes) != sizeof machine) raise(PyExc_ValueError, "bad machine");
+  std::memcpy(&machine, PyBytes_AS_STRING(bytes), sizeof machine);
+  return machine;
+}
+
+Layout best_layout(PyObject* description, const GemmMachine& machine) {
+  std::vector<int64_t> numbers = to_ints(description);
+  AxisList axes;
+  for (size_t i = 0; i + 3 < numbers.size(); i += 4) {
+    if (numbers[i] > 1)
+      axes.push_back({numbers[i], {numbers[i + 1], numbers[i + 2], numbers[i + 3]}});
+  }
+  Layout straight(axes, false, machine), swapped(std::move(axes), true, machine);
+  return std::move(swapped.cost() < straight.cost() ? swapped : straight);
+}
+
+// describe_gemm(axes, machine): (swapped, cost, transposes a small B, tile shape, vectors of whole
+// panels, vectors of the last panel)
+PyObject* describe_gemm(PyObject*, PyObject* args) {
+  return guarded([&] {
+    PyObject *axes, *bytes;
+    check(PyArg_ParseTuple(args, "OS", &axes, &bytes));
+    GemmMachine machine = read_machine(bytes);
+    Layout layout = best_layout(axes, machine);
+    double cost = layout.cost();
+    bool transposes = layout.transposes_small_b();
+    GemmPlan plan = std::move(layout).finish();
+    return Ref::steal(Py_BuildValue("idiiii", plan.swapped, cost, transposes, plan.shape,
+                                    int(plan.whole_vectors), int(plan.edge_vectors)));
+  });
+}
+
+Extension extension([](PyObject* module) {
+  static PyMethodDef functions[] = {{"describe_gemm", describe_gemm, METH_VARARGS, nullptr}, {}};
+  check(PyModule_AddFunctions(module, functions) == 0);
+});
+
+}  // namespace
+
+GemmPlan plan_gemm(PyObject* axes, PyObject* bytes) {
+  GemmMachine machine = read_machine(bytes);
+  return best_layout(axes, machine).finish();
+}
+
+}  // namespace tapeflow

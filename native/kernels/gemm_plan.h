@@ -1,0 +1,57 @@
+// Choosing how a batch of matrix products, C = A B, is blocked. The plan follows from the extents
+// and strides alone, and is made here so that a new size needs no Python.
+#pragma once
+
+#include "python.h"
+
+namespace tapeflow {
+
+enum Operand { kA, kB, kC };
+
+struct Axis {
+  int64_t extent, strides[3];
+};
+
+using AxisList = std::vector<Axis>;
+
+// The rows and vectors of a tile whose sums fit in the registers beside its operands.
+struct TileShape {
+  int64_t rows, vectors;
+};
+
+constexpr int kTileShapes = 4, kMostVectors = 4;
+
+// Packed by backends/cpu/gemm.py. compiler/schedule/cost_model.py explains the costs.
+struct GemmMachine {
+  int64_t item, lanes, threaded;
+  TileShape shapes[kTileShapes];
+  int64_t first_cache, core_cache, long_stride, parallel_work;
+  double gemm_load, gemm_latency, gemm_fetch, gemm_task;
+  double a_in_place, a_strided, b_in_place, b_packed, b_transposed, c_copied, c_scattered;
+};
+
+struct Blocking {
+  int64_t tile_rows, width;
+  int64_t rows, columns, depth;  // Of a block.
+  int64_t task_rows, task_columns;
+  bool packs_a, packs_b;
+  bool direct_c;  // Whether tiles write straight into C, and not into a scratch block.
+  bool parallel;
+};
+
+struct GemmPlan {
+  bool swapped;  // Whether the second operand is A, whose elements are broadcast.
+  AxisList batch, m, n, k;
+  int shape;                            // Which of the machine's.
+  int64_t whole_vectors, edge_vectors;  // In the kernels for whole panels, and for the last one.
+  int64_t lanes;
+  Blocking blocking;
+};
+
+// `axes` is a flat sequence, with the extent of each axis and its strides in the two operands and
+// the result. `machine` is the bytes of a GemmMachine.
+GemmPlan plan_gemm(PyObject* axes, PyObject* machine);
+
+inline int64_t ceil_div(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+
+}  // namespace tapeflow

@@ -1,0 +1,1 @@
+"""Work that is done once for many sizes: guards, and the patterns that native code fills in."""

@@ -1,0 +1,131 @@
+"""Running code on symbolic sizes that have an example, and noting what it asked about them.
+
+The code is deterministic and sees the example only through the answers. So all sizes that give the
+same answers, which are the guards, would have led to the same result.
+"""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tapeflow._src.ir.symbolic_sizes import (
+    LARGEST,
+    Evaluation,
+    Operation,
+    Scope,
+    SymbolicSize,
+    variables_in,
+)
+
+
+class Relation(enum.Enum):
+    """How a guarded size compares with 0."""
+
+    ZERO = "=="
+    NONZERO = "!="
+    NEGATIVE = "<"
+    NOT_NEGATIVE = ">="
+
+
+class Guard(NamedTuple):
+    size: SymbolicSize
+    relation: Relation
+
+
+class Bucket(NamedTuple):
+    least: int
+    typical: int
+    most: int
+
+
+class GuardedScope(Scope):
+    """Variables with example values, all above 1: sizes of 0 and 1 are never symbolic.
+
+    The guards are the `ranges` of the variables, and `guards`.
+    """
+
+    # Whether a shortcut is worth a guard of its own, and so a second template. It is in a short
+    # program, and is not in a long one, whose templates would multiply.
+    takes_chances = False
+
+    def __init__(self, examples: Sequence[int]) -> None:
+        super().__init__([(2, LARGEST)] * len(examples))
+        self.examples, self.example = examples, Evaluation(examples)
+        self.guards: dict[Guard, None] = {}
+        self.buckets: dict[SymbolicSize, Bucket] = {}  # The memo of buckets.py.
+        # Each variable in terms of the others, as far as the sizes found equal allow.
+        self.solved = list(self.variables)
+        self.eliminated = 0  # How often that has changed.
+        self._dependent: set[int] = set()  # The variables whose solutions have other variables.
+
+    def is_zero(self, size: SymbolicSize) -> bool:
+        zero = self.example(size) == 0
+        guard = Guard(size, Relation.ZERO if zero else Relation.NONZERO)
+        if guard not in self.guards:
+            self.guards[guard] = None
+            if zero:
+                self._solve(Evaluation(self.solved)(size))
+        return zero
+
+    def is_negative(self, size: SymbolicSize) -> bool:
+        negative = self.example(size) < 0
+        positive = -size - 1 if negative else size
+        assert isinstance(positive, SymbolicSize)
+        if not self._narrows(positive):
+            self.guards[Guard(size, Relation.NEGATIVE if negative else Relation.NOT_NEGATIVE)] = (
+                None
+            )
+        return negative
+
+    def pin(self, size: SymbolicSize) -> int:
+        for variable in set(variables_in(size)):
+            self.narrow(variable, self.examples[variable], self.examples[variable])
+        return self.example(size)
+
+    def narrow(self, variable: int, low: int, high: int) -> None:
+        before = self.ranges[variable]
+        super().narrow(variable, low, high)
+        low, high = self.ranges[variable]
+        if low == high and before != (low, high):
+            self._solve(self.solved[variable] - low)
+
+    def _narrows(self, positive: SymbolicSize) -> bool:
+        """Notes that a size is not negative as a range, if it is linear in one variable."""
+        (monomial, factor), *rest = positive.terms
+        if len(monomial) != 1 or monomial[0] in self.atoms or any(m for m, _ in rest):
+            return False
+        offset = sum(c for _, c in rest)
+        if factor > 0:
+            self.narrow(monomial[0], -(offset // factor), LARGEST)
+        else:
+            self.narrow(monomial[0], 0, offset // -factor)
+        return True
+
+    def _solve(self, zero: int) -> None:
+        """Eliminates a variable, if a size that is zero tells what it is."""
+        if not isinstance(zero, SymbolicSize) or not (found := self._solution(zero)):
+            return
+        variable, value = found
+        values = list(self.variables)
+        values[variable] = value
+        evaluate = Evaluation(values)
+        for i in {variable, *self._dependent}:
+            self.solved[i] = evaluate(self.solved[i])
+        if isinstance(value, SymbolicSize):
+            self._dependent.add(variable)
+        self.eliminated += 1
+
+    def _solution(self, zero: SymbolicSize) -> tuple[int, int] | None:
+        occurrences, common = list(variables_in(zero)), math.gcd(*(c for _, c in zero.terms))
+        for monomial, factor in reversed(zero.terms):
+            alone = len(monomial) == 1 and occurrences.count(monomial[0]) == 1
+            if alone and abs(factor) == common:
+                return monomial[0], self.variables[monomial[0]] - zero // factor
+        # A variable that leaves no remainder is a multiple, which shows in the sizes made of it.
+        (monomial, _), *rest = zero.terms
+        atom = self.atoms.get(monomial[0]) if len(monomial) == 1 and not rest else None
+        if atom and atom.operation is Operation.MOD and not isinstance(atom.right, SymbolicSize):
+            numbers = [i for i in occurrences if self.variables[i] is atom.left]
+            return (numbers[0], atom.left // atom.right * atom.right) if numbers else None
+        return None

@@ -1,0 +1,102 @@
+"""Finding or making the template that serves some sizes."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from tapeflow._src._native import Executable, Template, first_fit
+from tapeflow._src.ir.graph import Graph
+from tapeflow._src.ir.substitution import Substitution
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
+from tapeflow._src.templates.guards import GuardedScope
+from tapeflow._src.templates.patterns import make_template
+from tapeflow._src.util.errors import ResourceExhaustedError
+
+TEMPLATE_LIMIT = 256  # For each family of calls, and each thing that is derived from a graph.
+_ATTEMPTS = 8
+_Result = TypeVar("_Result")
+# Does some work for these sizes, one for each variable. None leaves them to the slow path.
+Work = Callable[[Sequence[int]], object]
+
+
+@dataclasses.dataclass
+class Notes:
+    """What is kept of how a template came to be."""
+
+    scope: GuardedScope
+    failure: str | None = None  # Why it has no result, but sends its sizes to the slow path.
+
+
+def _attempts(scope: GuardedScope, work: Work) -> object:
+    """Does the work again for as long as it finds sizes to be equal that it took to differ.
+
+    Types with such sizes were not one object, so its result or its error does not count.
+    """
+    for _ in range(_ATTEMPTS):
+        sizes, before = list(scope.solved), scope.eliminated
+        if not any(isinstance(size, SymbolicSize) for size in sizes):
+            return None
+        try:
+            result = work(sizes)
+        except Exception:
+            if scope.eliminated == before:
+                raise
+        else:
+            if scope.eliminated == before:
+                return result
+    return None
+
+
+def _generalize(scope: GuardedScope, work: Work) -> Template:
+    try:
+        return make_template(scope, _attempts(scope, work), Notes(scope))
+    except (MemoryError, RecursionError, ResourceExhaustedError, Warning):
+        raise  # These do not follow from the guards.
+    except Exception as error:
+        # On plain ints the work may succeed. If not, its error tells of the user's own sizes.
+        return make_template(scope, None, Notes(scope, f"{type(error).__name__}: {error}"))
+    finally:
+        scope.open = False
+
+
+def instantiate(
+    templates: list[Template], sizes: tuple[int, ...], work: Work, scope: GuardedScope | None = None
+) -> Any:
+    """The result of `work` for these sizes, from a template that is added if none fits.
+
+    None means that the caller has to do the work on the sizes themselves.
+    """
+    found = first_fit(templates, sizes)
+    if found is not NotImplemented:
+        return found
+    template = _generalize(scope or GuardedScope(sizes), work)
+    if len(templates) >= TEMPLATE_LIMIT:
+        del templates[: TEMPLATE_LIMIT // 4]
+    templates.append(template)
+    found = first_fit([template], sizes)
+    return None if found is NotImplemented else found  # If so, some arithmetic overflowed.
+
+
+def derive(
+    executable: Executable,
+    key: Hashable,
+    function: Callable[[Executable], _Result],
+    scope: Callable[[tuple[int, ...]], GuardedScope] = GuardedScope,
+) -> _Result:
+    """`function(executable)`. For an instance, it is done once for all that pass its guards."""
+    generic = executable.generic
+    if generic is None:
+        return function(executable)
+    found: _Result | None = instantiate(
+        generic.derived.setdefault(key, []),
+        executable.sizes,
+        lambda sizes: function(Executable(Substitution(sizes)(generic.graph))),
+        scope(executable.sizes),
+    )
+    return function(executable) if found is None else found
+
+
+def graph_of_instance(executable: Executable) -> Graph:
+    """The graph of an instance, which is only made if Python asks for it."""
+    assert executable.generic
+    return Substitution(executable.sizes)(executable.generic.graph)
