@@ -12,7 +12,7 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.primitives.layout import constant_of_sizes
-from tapeflow._src.templates.instances import instantiate
+from tapeflow._src.templates.instances import family_in, instantiate
 from tapeflow._src.util.cache import remember
 
 _LIMIT = 256  # Of the exact executables of one graph, and of their families.
@@ -93,8 +93,8 @@ def call_specialized(
     known = executable.derived.setdefault("exact", {})
     key = *types, *fixed.values()
     if (exact := known.get(key)) is None:
-        call, families = _Call(graph, types, fixed), executable.derived.setdefault("families", {})
-        templates = families.get(call.family) or remember(families, call.family, [], _LIMIT)
+        call = _Call(graph, types, fixed)
+        templates = family_in(executable.derived.setdefault("families", {}), call.family, _LIMIT)
         exact = instantiate(templates, tuple(call.sizes), call.executable) if call.sizes else None
         exact = remember(known, key, exact or call.executable(call.sizes), _LIMIT)
     return exact(*inputs)

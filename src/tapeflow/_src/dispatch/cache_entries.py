@@ -11,7 +11,7 @@ from tapeflow._src._native import Dispatcher, Template
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.templates.instances import instantiate
+from tapeflow._src.templates.instances import family_in, instantiate
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
@@ -91,7 +91,7 @@ def store_for_family(
         weak = weak_where_possible(found[1], lambda dead: _forget(cache, families, family, dead))
         return _entry(found[0], weak)
 
-    templates = families.get(family) or remember(families, family, [], SIGNATURE_LIMIT)
+    templates = family_in(families, family, SIGNATURE_LIMIT)
     entry: Entry | None = instantiate(templates, sizes, work)
     return entry and remember(cache, signature, entry, SIGNATURE_LIMIT)
 

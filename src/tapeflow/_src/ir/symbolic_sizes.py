@@ -266,8 +266,8 @@ class SymbolicSize(_Integer):
     __rmod__ = _operator(_modulo, operator.mod, swap=True)
     __divmod__ = _operator(lambda a, b: (a // b, a % b), divmod)
     __rdivmod__ = _operator(lambda a, b: (a // b, a % b), divmod, swap=True)
-    __pow__ = _operator(_power, operator.pow)
-    __rpow__ = _operator(None, operator.pow, swap=True)
+    __pow__ = _operator(_power, operator.pow)  # type: ignore[assignment]
+    __rpow__ = _operator(None, operator.pow, swap=True)  # type: ignore[assignment]
     __truediv__ = _operator(None, operator.truediv)
     __rtruediv__ = _operator(None, operator.truediv, swap=True)
     __lt__ = _operator(_less, operator.lt)

@@ -10,6 +10,7 @@ from tapeflow._src.ir.substitution import Substitution
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.patterns import make_template
+from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import ResourceExhaustedError
 
 TEMPLATE_LIMIT = 256  # For each family of calls, and each thing that is derived from a graph.
@@ -57,6 +58,14 @@ def _generalize(scope: GuardedScope, work: Work) -> Template:
         return make_template(scope, None, Notes(scope, f"{type(error).__name__}: {error}"))
     finally:
         scope.open = False
+
+
+def family_in(
+    families: dict[Hashable, list[Template]], signature: Hashable, limit: int
+) -> list[Template]:
+    """The templates of the calls that differ only in their sizes."""
+    known = families.get(signature)
+    return remember(families, signature, [], limit) if known is None else known
 
 
 def instantiate(

@@ -113,10 +113,11 @@ class _Resizing:
 
     def __init__(self, function: HoldsSizes) -> None:
         self.function = function
-        self.resized: dict[tuple[int, ...], Any] = {}
+        self.resized: dict[tuple[int, ...], HoldsSizes] = {}
 
     def __call__(self, sizes: tuple[int, ...], *arguments: object) -> object:
-        if (function := self.resized.get(sizes)) is None:
+        function: Any = self.resized.get(sizes)
+        if function is None:
             function = Substitution(sizes)(self.function)
             remember(self.resized, sizes, function, _RESIZED_LIMIT)
         return function(*arguments)

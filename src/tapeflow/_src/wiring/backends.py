@@ -5,6 +5,7 @@ Each is imported on first use: loading LLVM takes as long as the rest of `import
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.runtime.backend import Compiler, Program
@@ -14,7 +15,8 @@ from tapeflow._src.runtime.devices import CPU, Device, DeviceKind
 def _compile_for_cpu(graph: Graph) -> Program:
     from tapeflow._src.backends.cpu.program import compile_program
 
-    return compile_program(graph)
+    # A symbolic graph gives a recipe in place of the program, which only its template looks at.
+    return cast(Program, compile_program(graph))
 
 
 def _compile_for_xla(graph: Graph) -> Program:
