@@ -16,6 +16,7 @@ from tapeflow import errors as errors
 from tapeflow import experimental as experimental
 from tapeflow import func as func
 from tapeflow import image as image
+from tapeflow import io as io
 from tapeflow import layers as layers
 from tapeflow import linalg as linalg
 from tapeflow import math as math

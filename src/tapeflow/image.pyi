@@ -36,6 +36,13 @@ from tapeflow._src.ops.image.measures import total_variation as total_variation
 from tapeflow._src.ops.image.resizing import ResizeMethod as ResizeMethod
 from tapeflow._src.ops.image.resizing import resize as resize
 from tapeflow._src.ops.image.resizing import resize_with_pad as resize_with_pad
+from tapeflow._src.ops.io.images import decode_bmp as decode_bmp
+from tapeflow._src.ops.io.images import decode_gif as decode_gif
+from tapeflow._src.ops.io.images import decode_image as decode_image
+from tapeflow._src.ops.io.images import decode_jpeg as decode_jpeg
+from tapeflow._src.ops.io.images import decode_png as decode_png
+from tapeflow._src.ops.io.images import encode_jpeg as encode_jpeg
+from tapeflow._src.ops.io.images import encode_png as encode_png
 
 __all__ = [
     "ResizeMethod",
@@ -46,6 +53,13 @@ __all__ = [
     "central_crop",
     "convert_image_dtype",
     "crop_to_bounding_box",
+    "decode_bmp",
+    "decode_gif",
+    "decode_image",
+    "decode_jpeg",
+    "decode_png",
+    "encode_jpeg",
+    "encode_png",
     "extract_patches",
     "flip_left_right",
     "flip_up_down",

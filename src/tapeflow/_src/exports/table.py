@@ -222,6 +222,15 @@ EXPORTS: Table = {
         """,
         "_src.ops.image.measures": "image_gradients psnr sobel_edges ssim total_variation",
         "_src.ops.image.resizing": "ResizeMethod resize resize_with_pad",
+        "_src.ops.io.images": """
+            decode_bmp decode_gif decode_image decode_jpeg decode_png encode_jpeg encode_png
+        """,
+    },
+    "tapeflow.io": {
+        "_src.ops.io.files": "read_file write_file",
+        "_src.ops.io.images": """
+            decode_bmp decode_gif decode_image decode_jpeg decode_png encode_jpeg encode_png
+        """,
     },
     "tapeflow.layers": {
         "layers.base": "Layer",
