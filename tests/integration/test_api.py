@@ -26,6 +26,7 @@ PUBLIC = {
 OP_NAMESPACES = {
     "",
     "image",
+    "io",
     "nn.experimental",
     "bitwise",
     "dtypes",
@@ -43,6 +44,7 @@ NOT_OPS = """
     as_dtype broadcast_static_shape convert_to_tensor get_static_value is_tensor
     register_tensor_conversion_function random.get_global_generator random.set_global_generator
     assert_equal assert_greater assert_less assert_rank timestamp signal.inverse_stft_window_fn
+    io.read_file io.write_file
     device executing_eagerly init_scope inside_function
 """
 

@@ -87,7 +87,7 @@ def observe(python, module, pattern):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="an interpreter that has TensorFlow and SciPy")
+    parser.add_argument("python", help="an interpreter that has TensorFlow, SciPy and Pillow")
     parser.add_argument("--only", default="", help="a pattern for the names of the ops")
     parser.add_argument("--verbose", action="store_true", help="also list what does not fail")
     options = parser.parse_args()

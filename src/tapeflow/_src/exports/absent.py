@@ -1,7 +1,7 @@
 """The error for a name that tapeflow does not have."""
 
 _LEFT_OUT = {
-    "queues and files": "io queue",
+    "queues": "queue",
     "sets and quantized tensors": "sets quantization qint8 qint16 qint32 quint8 quint16",
     "ops on text and sound": "strings as_string lookup feature_column audio",
     "exporting models": "saved_model lite graph_util import_graph_def",

@@ -58,13 +58,16 @@ def decode(data: bytes, channels: int, options: JpegOptions) -> np.ndarray:
     (width, height), ratio = image.size, options.ratio
     if width * height > max(_SMALL, _PIXELS_PER_BYTE * len(data)):
         raise ValueError(f"it has too little data for {height} x {width} pixels")
+    if not options.recover and data.rfind(_END) < image.fp.tell():  # That is past the header.
+        raise ValueError("the file is cut short")
     resolutions = [layer[1:3] for layer in image.layer]
     is_mixed = len(set(resolutions)) > 1 and (channels != 1 or image.mode == "CMYK")
     is_fast = not options.fancy_upscaling if is_mixed else not options.accurate
     mode = "L" if channels == 1 else None
     is_usual = resolutions in _HALVED and image.info.get("adobe_transform") != 0 and width > 4
-    if is_mixed and is_usual and ratio == 1 and options.fancy_upscaling and not options.accurate:
-        mode, is_fast = "YCbCr", True
+    if is_mixed and is_usual and options.fancy_upscaling and not options.accurate:
+        # At a smaller size, libjpeg gets the colors of 4:2:0 from the transform alone.
+        mode, is_fast = "YCbCr" if ratio == 1 else None, ratio == 1 or resolutions[0] == (2, 2)
     image.draft(mode, (max(width // ratio, 1), max(height // ratio, 1)))
     scale = image.decoderconfig[0]
     image.decoderconfig = scale, is_fast

@@ -17,10 +17,13 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.ops.array.creation import positions, to_indices
+from tapeflow._src.ops.array.creation import ones_like, positions, to_indices
+from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.control_flow.loops import sweep
 from tapeflow._src.ops.math.factories import of_kind, widen
 from tapeflow._src.ops.nn.activations import log_softmax
+from tapeflow._src.ops.sparse.conversion import to_dense
+from tapeflow._src.ops.sparse.tensor import SparseTensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, maximum
 from tapeflow._src.primitives.constants import constant
@@ -28,6 +31,7 @@ from tapeflow._src.primitives.cumulative import delay
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import FLOATS, add, cast, select, stop_gradient
 from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.transcendental import exp, log
 from tapeflow._src.util.errors import ShapeError
 
@@ -105,10 +109,22 @@ def _ctc_loss(
     return cast(select(total < _NEVER / 2, math.inf, -total), given.dtype)
 
 
+@op("values", "present")
+def _packed(values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves the labels of each row to its front, and counts them."""
+    absent = cast(~present, dtypes.int32)
+    return gather(values, argsort(absent), 1, 1), reduce_sum(1 - absent, [1])
+
+
+def _dense_labels(labels: SparseTensor) -> tuple[Tensor, Tensor]:
+    present = labels.with_values(ones_like(labels.values, dtypes.bool))
+    return _packed(to_dense(labels), to_dense(present))
+
+
 def ctc_loss(
-    labels: TensorLike,
+    labels: TensorLike | SparseTensor,
     logits: TensorLike,
-    label_length: TensorLike,
+    label_length: TensorLike | None,
     logit_length: TensorLike,
     logits_time_major: bool = True,
     unique: Sequence[TensorLike] | None = None,
@@ -121,13 +137,15 @@ def ctc_loss(
     are dropped. The loss is differentiable in `logits` to any order.
 
     Args:
-        labels: [batch, longest] integers, of which those past `label_length` are not read.
+        labels: [batch, longest] integers, of which those past `label_length` are not read. Or a
+            SparseTensor, whose entries in each row are the labels.
         logits: [frames, batch, classes] floats, before the softmax.
-        label_length: The number of labels in each example.
+        label_length: The number of labels in each example. Not used for sparse labels.
         logit_length: The number of frames in each example.
         logits_time_major: If false, `logits` is [batch, frames, classes].
         unique: Not used. It only makes TensorFlow's computation faster.
         blank_index: The class of the blank, by default 0. A negative one counts from the end.
+            With sparse labels it must be given.
         name: Not used.
 
     Returns:
@@ -142,5 +160,11 @@ def ctc_loss(
         >>> round(float(tf.exp(-loss)), 4)  # Three of the four alignments spell the label.
         0.75
     """
+    if isinstance(labels, SparseTensor):
+        if blank_index is None:
+            raise ValueError("ctc_loss: sparse labels need a blank_index")
+        labels, label_length = _dense_labels(labels)
+    elif label_length is None:
+        raise ValueError("ctc_loss: dense labels need a label_length")
     blank = 0 if blank_index is None else blank_index
     return _ctc_loss(labels, logits, label_length, logit_length, logits_time_major, blank)
