@@ -24,6 +24,7 @@ from tapeflow._src.dispatch.convert import (
 )
 from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import arrays
+from tapeflow._src.ir.composites import CompositeTensor, describe_composite
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorShape
 from tapeflow._src.ir.sizes import UNKNOWN
@@ -141,6 +142,8 @@ def describe_argument(value: Any, role: int) -> Description:
     """Reads an argument that the native walker does not know."""
     if isinstance(value, Symbol) or (isinstance(value, VariableBase) and value._value is None):
         reject(value)
+    if isinstance(value, CompositeTensor):
+        return describe_composite(value)
     if role in (Role.OPERAND, Role.OPERANDS) or (role == Role.LEAVES and not nest.is_nested(value)):
         return _describe_operand(value)
     if role == Role.NEST and isinstance(value, np.ndarray | np.generic):
@@ -253,7 +256,7 @@ class DispatcherMethods(Dispatcher):
             with Trace() as trace:
                 trace.shared = True
                 args, kwargs = with_placeholders(self, values, names, sizes)
-                traced = Traced.of(trace, self.staged(*args, **kwargs))
+                traced = Traced.of(trace, self.staged(*args, **kwargs), expand_composites=True)
             # A variable that is an operand is an input. Any other counts by identity.
             return traced, [x for x in traced.captures if any(x is value for value in values)]
 

@@ -13,6 +13,7 @@ from tapeflow._src.dispatch.dispatcher import Role, is_array_like, split_argumen
 from tapeflow._src.dispatch.probe import probe
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
@@ -39,7 +40,8 @@ def op(*operands: str, sizes: Sequence[str] = ()) -> Callable[[Function], Functi
     slices among the operands, and the integers in the static parameters that `sizes` names.
 
     Eagerly, the op is one cached program and one tape entry. In a trace it stages its primitives,
-    or one deferred node if a shape or a static value is not known yet.
+    or one deferred node if a shape or a static value is not known yet. A call with a sparse or
+    ragged argument is handed to that argument.
     """
     roles = {name.lstrip("*"): Role.OPERANDS if "*" in name else Role.OPERAND for name in operands}
     roles |= dict.fromkeys(sizes, Role.SIZES)
@@ -140,6 +142,9 @@ class _Staged:
         ]
 
     def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        if (composite := first_composite(values)) is not None:
+            return composite._apply(self, *split_arguments(values, names))
+
         def resolve(value: Tensor | VariableBase | Literal, static: bool) -> Any:
             tensor = value.tensor if isinstance(value, Literal) else value
             if not static:

@@ -8,12 +8,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
-from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.cache_entries import forgetter
 from tapeflow._src.dispatch.dispatcher import Role
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.interpreter import build, replay
-from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.runtime import backend as backends
 from tapeflow._src.transforms.function import signatures
@@ -186,7 +184,7 @@ class _Decorator(Protocol):
 @overload
 def function(
     func: Callable[..., _Result],
-    input_signature: Sequence[Nest[TensorSpec]] | None = None,
+    input_signature: Sequence[signatures.Specs] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
@@ -198,7 +196,7 @@ def function(
 @overload
 def function(
     func: None = None,
-    input_signature: Sequence[Nest[TensorSpec]] | None = None,
+    input_signature: Sequence[signatures.Specs] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
@@ -209,7 +207,7 @@ def function(
 ) -> _Decorator: ...
 def function(
     func: Callable[..., _Result] | None = None,
-    input_signature: Sequence[Nest[TensorSpec]] | None = None,
+    input_signature: Sequence[signatures.Specs] | None = None,
     autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,

@@ -14,6 +14,7 @@ from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.convert import ConversionError, Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, static_key
 from tapeflow._src.ir import sizes
+from tapeflow._src.ir.composites import CompositeSpec, described
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
@@ -21,7 +22,8 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 Types = tuple[TensorType, ...]
-InputSignature = tuple[Nest[TensorSpec], ...]
+Specs = Nest[TensorSpec | CompositeSpec]
+InputSignature = tuple[Specs, ...]
 
 
 class Leaf(NamedTuple):
@@ -128,16 +130,16 @@ def relaxed(types: Types, seen: Sequence[Types]) -> Types:
     )
 
 
-def check_input_signature(input_signature: Sequence[Nest[TensorSpec]]) -> InputSignature:
+def check_input_signature(input_signature: Sequence[Specs]) -> InputSignature:
     if not isinstance(input_signature, list | tuple):
         raise TypeError(f"input_signature must be a list or a tuple, not {input_signature!r}")
     for leaf in nest.flatten(input_signature):
-        if not isinstance(leaf, TensorSpec):
+        if not isinstance(leaf, TensorSpec | CompositeSpec):
             raise TypeError(f"input_signature may hold only TensorSpecs, in nests, not {leaf!r}")
     return tuple(input_signature)
 
 
-def role_for(specs: Nest[TensorSpec]) -> Role:
+def role_for(specs: Specs) -> Role:
     """How native code is to treat an argument: plain data given for a spec becomes an input."""
     if isinstance(specs, TensorSpec):
         return Role.OPERAND
@@ -184,6 +186,8 @@ class Conformer:
     name: str
 
     def __call__(self, expected: object, value: object, place: str) -> object:
+        if isinstance(expected, CompositeSpec):
+            return self._composite(expected, value, place)
         wanted = nest.children(expected, expand_composites=True)
         if wanted is None:
             return self._leaf(expected, value, place)
@@ -194,6 +198,14 @@ class Conformer:
             raise self._mismatch(place, expected, "has another class or other metadata")
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
+
+    def _composite(self, expected: CompositeSpec, value: object, place: str) -> object:
+        if isinstance(value, CompositeSpec) and expected.is_compatible_with(value):
+            return expected
+        try:
+            return expected._conform(value)
+        except (TypeError, ValueError):
+            raise self._mismatch(place, expected, f"is {described(value)}") from None
 
     def _leaf(self, expected: object, value: Any, place: str) -> object:
         if not isinstance(expected, TensorSpec):

@@ -13,13 +13,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from tapeflow._src._native import VariableBase, current_trace
-from tapeflow._src.dispatch.aliases import Nest, TensorLike
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, weak_where_possible
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor
 from tapeflow._src.dispatch.dispatcher import is_array_like
 from tapeflow._src.dispatch.tracing import Traced
+from tapeflow._src.ir.composites import general_types
 from tapeflow._src.ir.graph import Options
-from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.trace import Trace, active_trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.transforms.autograph.attempts import with_second_attempt
@@ -148,12 +148,12 @@ class Tracer(Stager):
         """The arguments, and the types to trace them with."""
         if self.settings.input_signature is None:
             arguments = Arguments(named, specs)
-            return arguments, arguments.types
+            return arguments, tuple(general_types(named, arguments.inputs))
         expected, conform = self._specs(), Conformer(self.name)
         given = {name: conform(one, named[name], name) for name, one in expected.items()}
         return Arguments(named | given, specs), Arguments(named | expected, specs=True).types
 
-    def _specs(self) -> dict[str, Nest[TensorSpec]]:
+    def _specs(self) -> dict[str, signatures.Specs]:
         """The input signature by parameter name."""
         try:
             return self.parameters.bind(*self.settings.input_signature or ()).arguments
