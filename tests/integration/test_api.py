@@ -33,8 +33,10 @@ OP_NAMESPACES = {
     "linalg",
     "math",
     "nn",
+    "ragged",
     "random",
     "signal",
+    "sparse",
 }
 # The other functions there take functions, have effects, or give no tensor.
 NOT_OPS = """
@@ -44,14 +46,18 @@ NOT_OPS = """
     as_dtype broadcast_static_shape convert_to_tensor get_static_value is_tensor
     register_tensor_conversion_function random.get_global_generator random.set_global_generator
     assert_equal assert_greater assert_less assert_rank timestamp signal.inverse_stft_window_fn
+<<<<<<< HEAD
     io.read_file io.write_file
+=======
+    sparse.from_scipy sparse.to_scipy type_spec_from_value
+>>>>>>> 8136af2 (Test and document sparse and ragged tensors)
     device executing_eagerly init_scope inside_function
 """
 
 
 def test_every_public_op_is_in_the_table():
     names = [entry.name for entry in op_table.load()] + NOT_OPS.split()
-    covered = {id(PUBLIC[name]) for name in names}
+    covered = {id(op_table.resolve(tf, name)) for name in names}
     functions = {name: x for name, x in PUBLIC.items() if callable(x) and not isinstance(x, type)}
     missing = [
         name
@@ -68,7 +74,9 @@ def test_the_table_has_each_op_once_and_its_aliases_are_the_same_function():
 
 
 def test_every_promised_name_exists():
-    assert [name for name in op_table.listed_names() if name not in PUBLIC] == []
+    classes = {name: x for name, x in PUBLIC.items() if inspect.isclass(x)}
+    members = {f"{name}.{member}" for name, cls in classes.items() for member in dir(cls)}
+    assert set(op_table.listed_names()) - PUBLIC.keys() - members == set()
 
 
 def test_the_stubs_are_current():

@@ -80,13 +80,17 @@ def sparse_dense_matmul(
         if isinstance(b, SparseTensor):
             raise TypeError("only one of the two matrices may be sparse")
         x = sp_a
-        return _matmul(x._indices, x._values, b, x._static_sizes(), adjoint_a, adjoint_b, False)
+        return _sparse_dense_matmul(
+            x._indices, x._values, b, x._static_sizes(), adjoint_a, adjoint_b, False
+        )
     x = to_sparse(b, "sp_a or b")
-    return _matmul(x._indices, x._values, sp_a, x._static_sizes(), adjoint_b, adjoint_a, True)
+    return _sparse_dense_matmul(
+        x._indices, x._values, sp_a, x._static_sizes(), adjoint_b, adjoint_a, True
+    )
 
 
 @op("indices", "values", "dense")
-def _matmul(
+def _sparse_dense_matmul(
     indices: Tensor,
     values: Tensor,
     dense: TensorLike,
