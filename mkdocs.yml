@@ -11,11 +11,7 @@ nav:
   - index.md
   - tutorial.md
   - Transforms: [derivatives.md, singular-points.md, curvature.md, function.md, control-flow.md, graph-mode.md]
-<<<<<<< HEAD
-  - Ops: [numbers.md, arrays.md, linalg.md, random.md, images.md]
-=======
-  - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md]
->>>>>>> 8136af2 (Test and document sparse and ragged tensors)
+  - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md, images.md]
   - Models: [models.md, checkpoints.md]
   - Running: [state.md, devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]
   - Project: [differences.md, architecture.md, CONTRIBUTING.md]
