@@ -30,6 +30,12 @@ def datasets(tf):
         spec = tf.TensorSpec([], tf.int64)
         return data.from_generator(lambda: range(count), output_signature=spec)
 
+    def nested():
+        return tf.ragged.constant([[[1, 2], []], [], [[3], [4, 5, 6]]])
+
+    def sparse():
+        return tf.SparseTensor([[0, 1], [2, 0], [2, 3]], [1.0, 2.0, 3.0], [3, 4])
+
     def collatz(x):
         steps = 0
         while x > 1:
@@ -152,6 +158,20 @@ def datasets(tf):
         "choose to the end": lambda: data.choose_from_datasets(
             [numbers(2), numbers(5, 9)], numbers(2).repeat(5), False
         ),
+        "ragged slices": lambda: slices((nested(), [1, 2, 3])),
+        "ragged rows": lambda: slices(tf.ragged.constant([["a"], [], ["b", "c"]])),
+        "ragged rows batched": lambda: slices(tf.ragged.constant([[1], [], [2, 3]])).batch(2),
+        "ragged slices batched": lambda: slices(nested()).map(lambda x: x + 1).batch(2),
+        "ragged unbatched": lambda: data.from_tensors(nested()).unbatch().unbatch(),
+        "ragged generated": lambda: data.from_generator(
+            lambda: nested(), output_signature=tf.RaggedTensorSpec([None, None], tf.int32)
+        ).batch(3),
+        "ragged_batch": lambda: data.zip(ragged(), slices(ROWS)).ragged_batch(3),
+        "sparse slices": lambda: slices({"s": sparse(), "d": [1, 2, 3]}),
+        "sparse batched": lambda: slices(sparse()).batch(2).map(lambda x: x * 2.0),
+        "sparse of other sizes": lambda: (
+            numbers(1, 4).map(lambda n: tf.SparseTensor([[n - 1]], [n], [n])).batch(3)
+        ),
         "an error": with_a_zero,
         "errors ignored": lambda: with_a_zero().ignore_errors(),
         "errors ignored in a zip": lambda: with_a_zero().enumerate().ignore_errors(),
@@ -173,8 +193,12 @@ def plain(tf, value):
         return ["dataset", *(plain(tf, item) for item in value)]
     if isinstance(value, tf.data.DatasetSpec):
         return ["dataset of", plain(tf, value.element_spec)]
-    if isinstance(value, tf.TensorSpec):
-        return f"{value.dtype.name}{value.shape}"
+    if isinstance(value, tf.TypeSpec):
+        return f"{type(value).__name__} {value.dtype.name}{value.shape}"
+    if isinstance(value, tf.RaggedTensor):
+        return f"ragged {value.ragged_rank} {value.row_splits.dtype.name} {value.to_list()}"
+    if isinstance(value, tf.SparseTensor):
+        return [plain(tf, x) for x in (value.indices, value.values, value.dense_shape)]
     return f"{value.dtype.name}{value.shape} {np.asarray(value).tolist()}"
 
 

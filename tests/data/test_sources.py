@@ -104,6 +104,13 @@ def test_a_cache_file_serves_later_datasets_unless_it_is_damaged_or_another_s(tm
             list(counted_words([]).cache(prefix))
 
 
+def test_ragged_batch_takes_several_axes_of_unknown_size():
+    arrays = [np.ones([n + 1, n, 2]) for n in range(3)]
+    dataset = Dataset.from_generator(lambda: arrays, tf.float32, [None, None, 2]).ragged_batch(3)
+    assert dataset.element_spec == tf.RaggedTensorSpec([None, None, None, 2], ragged_rank=2)
+    assert dataset.get_single_element().to_list() == [x.tolist() for x in arrays]
+
+
 def test_a_long_chain_of_concatenations_is_no_deep_recursion():
     dataset = Dataset.range(0)
     for i in range(1100):

@@ -22,7 +22,7 @@ from tapeflow._src.ops.math.arithmetic import cast
 from tapeflow._src.ops.random.streams import next_key
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import DTypeError, ShapeError
-from tapeflow.data.layouts import Layout
+from tapeflow.data.layouts import Layout, is_spec
 
 Paths: TypeAlias = os.PathLike[str] | TensorLike | Sequence[os.PathLike[str] | str]
 
@@ -153,7 +153,3 @@ def generator_layout(types: object, shapes: object, signature: object) -> Layout
         [None] * len(layout.specs) if shapes is None else layout.matched(shapes, "output_shapes")
     )
     return layout.with_specs(map(TensorSpec, given, layout.specs))
-
-
-def is_spec(value: object) -> bool:
-    return isinstance(value, TensorSpec)

@@ -567,7 +567,7 @@ class Dataset(Opaque[Node], Collection):
         size_func, method = window_size_func or (lambda key: window_size), "group_by_window"
         key = _scalar_function(key_func, self._layout, dtypes.int64, method)
         size = _scalar_function(size_func, Layout(_INDEX), dtypes.int64, method)
-        reduce, layout = _dataset_function(reduce_func, Layout((_INDEX, self._spec())), method)
+        reduce, layout = _dataset_function(reduce_func, Layout((_INDEX, self._type_spec)), method)
         return _made(layout, mapping.GroupByWindow, self, key, reduce, size)
 
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
@@ -646,6 +646,34 @@ class Dataset(Opaque[Node], Collection):
         )
         vectors = [vector for vector, _ in shapes]
         return _made(layout, batching.PaddedBatch, self, size, drops, vectors, fillers)
+
+    def ragged_batch(
+        self,
+        batch_size: IntLike,
+        drop_remainder: bool | Tensor = False,
+        row_splits_dtype: DTypeLike = dtypes.int64,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stacks consecutive elements, as ragged tensors where their sizes may differ.
+
+        Args:
+            batch_size: How many elements make a batch.
+            drop_remainder: Whether to leave out a last batch that is smaller.
+            row_splits_dtype: int32 or int64, for the parts that become ragged: those with a size
+                of None in `element_spec`.
+            name: Ignored.
+
+        Returns:
+            The dataset of batches.
+
+        Examples:
+            >>> tf.data.Dataset.range(3).map(tf.range).ragged_batch(3).get_single_element()
+            <tf.RaggedTensor [[], [0], [0, 1]]>
+        """
+        size, drops = integer(batch_size, "batch_size"), flag(drop_remainder)
+        length, splits = arguments.batch_length(size, drops), dtypes.as_dtype(row_splits_dtype)
+        layout = self._layout.mapped(lambda spec: stacking.ragged_spec(spec, length, splits))
+        return _made(layout, batching.Batch, self, [size], drops, self._layout, layout)
 
     def bucket_by_sequence_length(
         self,
@@ -964,8 +992,9 @@ class Dataset(Opaque[Node], Collection):
     def _zipped(self, *others: Collection) -> Dataset:
         return Dataset.zip((self, *others))
 
-    def _spec(self) -> DatasetSpec:
-        return DatasetSpec(self.element_spec)
+    @classmethod
+    def _spec_class(cls) -> type[DatasetSpec]:
+        return DatasetSpec
 
     def _then(self, build: Callable[..., Node], *operands: object) -> Dataset:
         """A transformation that keeps the layout."""
@@ -998,9 +1027,8 @@ class DatasetSpec(OpaqueSpec):
             raise ValueError(f"a dataset is a scalar, and has no shape {dataset_shape}")
         super().__init__(element_spec)
 
-    @property
-    def value_type(self) -> type[Dataset]:
-        """The class `Dataset`."""
+    @classmethod
+    def _value_class(cls) -> type[Dataset]:
         return Dataset
 
     @staticmethod
@@ -1013,7 +1041,7 @@ class DatasetSpec(OpaqueSpec):
         Returns:
             The spec with its `element_spec`.
         """
-        return _checked(value)._spec()
+        return DatasetSpec(_checked(value).element_spec)
 
 
 def cardinality(dataset: Dataset) -> Tensor:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.convert import convert_to_tensor
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.ops.ragged.tensor import RaggedTensor
 from tapeflow._src.transforms.autograph.datasets import Reader
 from tapeflow._src.util.errors import (
     InvalidArgumentError,
@@ -16,7 +18,7 @@ from tapeflow._src.util.errors import (
 )
 from tapeflow.data.cursors import Cursor
 from tapeflow.data.handles import HANDLE, call, handle_for
-from tapeflow.data.layouts import Element, Layout
+from tapeflow.data.layouts import Element, Layout, Leaf
 from tapeflow.data.opaque import Opaque, OpaqueSpec
 
 _BOOL = TensorType(dtypes.bool, ())
@@ -90,8 +92,9 @@ class Optional(Opaque[Element | None]):
         """
         return self._layout.pack(call(_value, [self], self._layout.types, "get_value"))
 
-    def _spec(self) -> OptionalSpec:
-        return OptionalSpec(self.element_spec)
+    @classmethod
+    def _spec_class(cls) -> type[OptionalSpec]:
+        return OptionalSpec
 
 
 def _has_value(optional: Optional) -> list[Tensor]:
@@ -162,8 +165,9 @@ class Iterator(Opaque[Cursor], Reader):
     def _has_next(self) -> Tensor:
         return call(_has_next, [self], [_BOOL], "has_next", effects=True)[0]
 
-    def _spec(self) -> IteratorSpec:
-        return IteratorSpec(self.element_spec)
+    @classmethod
+    def _spec_class(cls) -> type[IteratorSpec]:
+        return IteratorSpec
 
 
 def _next(iterator: Iterator) -> Element:
@@ -187,8 +191,10 @@ class NumpyIterator:
         dataset: The dataset to read.
     """
 
-    def __init__(self, dataset: Any) -> None:
-        self._iterator: Iterator = iter(dataset)
+    def __init__(self, dataset: Iterable[object]) -> None:
+        if not isinstance(iterator := iter(dataset), Iterator):
+            raise TypeError(f"expected a dataset, got a {type(dataset).__name__}")
+        self._iterator = iterator
 
     def __iter__(self) -> Self:
         return self
@@ -198,11 +204,16 @@ class NumpyIterator:
         if (element := self._iterator._target.take()) is None:
             raise StopIteration
         leaves = layout.leaves(element)
-        return layout.structure.unflatten([None if x is None else x.numpy() for x in leaves])
+        return layout.structure.unflatten(map(_as_numpy, leaves))
 
     def next(self) -> Any:
         """Returns the next element, as the built-in `next` does."""
         return next(self)
+
+
+def _as_numpy(leaf: Leaf) -> object:
+    """NumPy has no form for a sparse tensor, which stays as it is."""
+    return leaf.numpy() if isinstance(leaf, Tensor | RaggedTensor) else leaf
 
 
 class IteratorSpec(OpaqueSpec):
@@ -212,9 +223,8 @@ class IteratorSpec(OpaqueSpec):
         element_spec: A nest of specs.
     """
 
-    @property
-    def value_type(self) -> type[Iterator]:
-        """The class `Iterator`."""
+    @classmethod
+    def _value_class(cls) -> type[Iterator]:
         return Iterator
 
 
@@ -225,7 +235,6 @@ class OptionalSpec(OpaqueSpec):
         element_spec: A nest of specs.
     """
 
-    @property
-    def value_type(self) -> type[Optional]:
-        """The class `Optional`."""
+    @classmethod
+    def _value_class(cls) -> type[Optional]:
         return Optional

@@ -11,47 +11,48 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import convert_to_tensor
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.specs import Described, TypeSpec
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util import nest
 
 Element: TypeAlias = tuple[Tensor, ...]
-Spec: TypeAlias = Any
+Leaf: TypeAlias = Tensor | Described | None
+Spec: TypeAlias = TensorSpec | TypeSpec | None
 
 
-class Described(nest.Composite):
-    def _spec(self) -> Spec:
-        raise NotImplementedError
-
-
-def spec_of(leaf: Any) -> Spec:
+def spec_of(leaf: Leaf) -> Spec:
     if leaf is None:
         return None
-    return TensorSpec.from_tensor(leaf) if isinstance(leaf, Tensor) else leaf._spec()
+    return TensorSpec.from_tensor(leaf) if isinstance(leaf, Tensor) else leaf._type_spec
 
 
-def types_of(spec: Spec) -> list[TensorType]:
-    if spec is None:
-        return []
-    return [spec.type] if isinstance(spec, TensorSpec) else spec._types()
-
-
-def parts_of(leaf: Any) -> list[Tensor]:
+def parts_of(leaf: Leaf) -> list[Tensor]:
     return [] if leaf is None else nest.flatten(leaf, expand_composites=True)
 
 
-def whole(spec: Spec, parts: Sequence[Tensor]) -> Any:
-    if spec is None:
-        return None
-    return parts[0] if isinstance(spec, TensorSpec) else spec._whole(parts)
-
-
-def as_leaf(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Any:
+def as_leaf(
+    value: TensorLike | Leaf, dtype: DType | None = None, hint: DType | None = None
+) -> Leaf:
     if value is None or isinstance(value, Described):
         return value
     return convert_to_tensor(value, dtype, hint)
+
+
+def is_spec(value: object) -> bool:
+    """Whether a value describes something that is made of tensors."""
+    return all(isinstance(x, TensorSpec) for x in nest.flatten(value, expand_composites=True))
+
+
+def _parts(spec: Spec) -> tuple[list[TensorType], Callable[[Sequence[Tensor]], Leaf]]:
+    """The types of the tensors in a value, and what makes the value of them."""
+    if spec is None:
+        return [], lambda _: None
+    parts, structure = nest.split(spec, expand_composites=True)
+    return [part.type for part in parts], structure.unflatten
 
 
 def map_leaves(function: Callable[[Any], object], value: object, place: str = "") -> Any:
@@ -87,19 +88,23 @@ class Layout:
         return self.structure.unflatten(self.specs)
 
     @functools.cached_property
+    def _forms(self) -> list[tuple[list[TensorType], Callable[[Sequence[Tensor]], Leaf]]]:
+        return list(map(_parts, self.specs))
+
+    @functools.cached_property
     def types(self) -> list[TensorType]:
-        return [t for spec in self.specs for t in types_of(spec)]
+        return [t for types, _ in self._forms for t in types]
 
     @functools.cached_property
     def spans(self) -> list[slice]:
         """Where the tensors of each leaf are in an element."""
-        ends = itertools.accumulate((len(types_of(spec)) for spec in self.specs), initial=0)
+        ends = itertools.accumulate((len(types) for types, _ in self._forms), initial=0)
         return [slice(*bounds) for bounds in itertools.pairwise(ends)]
 
     def leaves(self, element: Sequence[Tensor]) -> Sequence[Any]:
         if self.is_dense:
             return element
-        return [whole(x, element[span]) for x, span in zip(self.specs, self.spans, strict=True)]
+        return [whole(element[at]) for (_, whole), at in zip(self._forms, self.spans, strict=True)]
 
     def pack(self, element: Sequence[Tensor]) -> Any:
         """The nest that users see."""
@@ -138,6 +143,10 @@ class Layout:
                 return None
         return self.with_specs(specs)
 
+    def covers(self, other: Layout) -> bool:
+        """Whether every element of the other layout is one of this."""
+        return self.joined(other) == self.joined(self)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Layout) and (
             self.structure == other.structure and self.specs == other.specs
@@ -161,9 +170,3 @@ def common_layout(layouts: Sequence[Layout]) -> Layout:
             )
         common = joined
     return common
-
-
-def fits(found: Spec, spec: Spec) -> bool:
-    """Whether every value of the spec `found` is one of `spec`."""
-    wanted = Layout(spec)
-    return wanted.joined(Layout(found)) == wanted.joined(wanted)

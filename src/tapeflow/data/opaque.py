@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.specs import Described, TypeSpec
 from tapeflow._src.ir.trace import reject
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.forms import Composite, Form, Leaf
+from tapeflow._src.util import nest
 from tapeflow.data.handles import HANDLE, handle_for, target_of
-from tapeflow.data.layouts import Described, Layout
+from tapeflow.data.layouts import Layout
 
 Target = TypeVar("Target")
 
@@ -49,8 +52,18 @@ class Opaque(Generic[Target], Composite, Described):
         return (self._handle(),), self._layout
 
     @classmethod
-    def _put_together(cls, static: Layout, parts: Sequence[Tensor]) -> Self:
-        return cls._of(static, parts[0])
+    def _put_together(cls, static: Layout, parts: Sequence[Tensor | TensorSpec]) -> nest.Composite:
+        if isinstance(handle := parts[0], TensorSpec):
+            return cls._spec_class()(static.element_spec)
+        return cls._of(static, handle)
+
+    @classmethod
+    def _spec_class(cls) -> type[OpaqueSpec]:
+        raise NotImplementedError
+
+    @property
+    def _type_spec(self) -> OpaqueSpec:
+        return self._spec_class()(self.element_spec)
 
     def _tensors(self) -> Sequence[Tensor]:
         return [self._held] if isinstance(self._held, Symbol) else []
@@ -87,7 +100,7 @@ class _HandleForm:
         return self.joined(other) == self
 
 
-class OpaqueSpec:
+class OpaqueSpec(TypeSpec, nest.Composite):
     """Stands for all datasets, or all iterators, whose elements fit a nest of specs."""
 
     def __init__(self, element_spec: object) -> None:
@@ -98,22 +111,55 @@ class OpaqueSpec:
         """The spec of each part of an element, in a nest like the element."""
         return self._layout.element_spec
 
-    def _types(self) -> list[TensorType]:
-        return [HANDLE]
+    @classmethod
+    def _value_class(cls) -> type[Opaque[Any]]:
+        raise NotImplementedError
 
-    def _whole(self, parts: Sequence[Tensor]) -> Any:
-        return self.value_type._of(self._layout, parts[0])
+    @property
+    def value_type(self) -> type:
+        """The class of the values that this spec describes."""
+        return self._value_class()
 
-    def most_specific_common_supertype(self, others: Any) -> Any:
-        """Returns it."""
-        layout = self._layout.joined(others[0]._layout)
-        return layout and type(self)(layout.element_spec)
+    def is_compatible_with(self, spec_or_value: object) -> bool:
+        """Tells whether one value could fit both this spec and another.
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._layout == other._layout
+        Args:
+            spec_or_value: A spec, or a value that stands for its own spec.
 
-    def __hash__(self) -> int:
-        return hash(self._layout)
+        Returns:
+            True if they are of one kind, and so are the parts of their elements.
+        """
+        other = spec_or_value._type_spec if isinstance(spec_or_value, Described) else spec_or_value
+        if not isinstance(other, type(self)) or self._layout.joined(other._layout) is None:
+            return False
+        pairs = zip(self._layout.specs, other._layout.specs, strict=True)
+        return all(a is None or a.is_compatible_with(b) for a, b in pairs)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._layout})"
+    def most_specific_common_supertype(self, others: Iterable[TypeSpec]) -> Self | None:
+        """Finds the narrowest spec that covers this one and others.
+
+        Args:
+            others: The other specs.
+
+        Returns:
+            A spec, or None if they differ in more than the shapes of their elements.
+        """
+        layout = self._layout
+        for other in others:
+            if not isinstance(other, type(self)) or not (joined := layout.joined(other._layout)):
+                return None
+            layout = joined
+        return type(self)(layout.element_spec)
+
+    def _serialize(self) -> tuple[Hashable, ...]:
+        return (self._layout,)
+
+    def _take_apart(self) -> tuple[Sequence[TensorSpec], Layout]:
+        return (TensorSpec([], HANDLE.dtype),), self._layout
+
+    @classmethod
+    def _put_together(cls, static: Layout, parts: Sequence[Tensor | TensorSpec]) -> nest.Composite:
+        return cls._value_class()._put_together(static, parts)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Hashable, ...]]:
+        return type(self), (self.element_spec,)

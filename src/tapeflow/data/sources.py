@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tapeflow._src.dispatch.aliases import IntLike
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.composites import CompositeSpec
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.types import Tensor
@@ -134,16 +135,21 @@ class Generated(Node):
         pairs = zip(leaves, self._layout.specs, strict=True)
         return tuple(x for leaf, spec in pairs for x in self._parts(leaf, spec))
 
-    def _parts(self, value: object, spec: layouts.Spec) -> list[Tensor]:
-        dtype = spec.dtype if isinstance(spec, TensorSpec) else None
+    def _parts(self, value: TensorLike | layouts.Leaf, spec: layouts.Spec) -> list[Tensor]:
+        dtype = spec.dtype if isinstance(spec, TensorSpec | CompositeSpec) else None
         try:
             if self._casts and dtype is not None and dtype is not dtypes.string:
                 value = np.asarray(value, dtype.numpy)
             leaf = layouts.as_leaf(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise DTypeError(f"the generator yielded a value that is no {spec}: {error}") from None
-        if isinstance(leaf, Tensor) and dtype is not None and leaf.type is spec.type:
+        if isinstance(leaf, Tensor) and type(spec) is TensorSpec and spec.is_compatible_with(leaf):
             return [leaf]
-        if not layouts.fits(found := layouts.spec_of(leaf), spec):
+        if isinstance(spec, CompositeSpec):
+            try:
+                return layouts.parts_of(spec._conform(leaf))
+            except TypeError as error:
+                raise DTypeError(f"the generator yielded another value: {error}") from None
+        if not Layout(spec).covers(found := Layout(layouts.spec_of(leaf))):
             raise DTypeError(f"the generator yielded {found} where {spec} was declared")
         return layouts.parts_of(leaf)
