@@ -29,7 +29,7 @@ def from_checkpoint(folder):
     return model
 
 
-@pytest.mark.parametrize("load", [saved_again])
+@pytest.mark.parametrize("load", [saved_again, from_checkpoint])
 def test_training_goes_on_as_it_does_in_tensorflow(load, tmp_path):
     model, expected = load(tmp_path), np.load(FILES / "mixed.npz")
     np.testing.assert_allclose(model.predict_on_batch(TOKENS), expected["before"], atol=1e-5)

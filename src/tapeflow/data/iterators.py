@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
+
 from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import convert_to_tensor
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.ragged.tensor import RaggedTensor
+from tapeflow._src.state.checkpoint.resumable import Resumable
+from tapeflow._src.state.variables import Variable
 from tapeflow._src.transforms.autograph.datasets import Reader
 from tapeflow._src.util.errors import (
     InvalidArgumentError,
@@ -107,12 +113,36 @@ def _value(optional: Optional) -> Element:
     return element
 
 
-class Iterator(Opaque[Cursor], Reader):
+class _Position(Variable):
+    """How far a cursor has read, for a checkpoint."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__(np.array(cursor.position, np.uint64), trainable=False, name="iterator")
+        self._cursor = cursor
+
+    def read_value(self) -> Tensor:
+        return convert_to_tensor(np.array(self._cursor.position, np.uint64))
+
+    def assign(
+        self,
+        value: TensorLike,
+        use_locking: bool | None = None,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Self:
+        self._cursor.move_to(np.asarray(value).tolist())
+        return self
+
+
+class Iterator(Opaque[Cursor], Reader, Resumable):
     """One pass through a dataset, as `iter(dataset)` starts it.
 
     It works eagerly and inside `tf.function`, which is traced once for all iterators with the same
     `element_spec`. Threads may share it, and each element goes to one of them. After an element has
     raised an error, it goes on with the next. Its own threads stop when it is dropped.
+
+    A `Checkpoint` saves how far it has read, and what decides its random choices. The first read
+    after a restore goes through the earlier elements again, to get to that place.
 
     Examples:
         >>> @tf.function
@@ -124,6 +154,7 @@ class Iterator(Opaque[Cursor], Reader):
     """
 
     _traced_reads = 0
+    _position: _Position | None = None
 
     def __init__(self) -> None:
         raise TypeError("make an Iterator with iter(dataset)")
@@ -161,6 +192,12 @@ class Iterator(Opaque[Cursor], Reader):
         """
         [handle] = call(_next_or_none, [self], [HANDLE], "get_next_as_optional", effects=True)
         return Optional._of(self._layout, handle)
+
+    def _as_variable(self) -> Variable:
+        if self._position is None:
+            with eagerly():
+                self._position = _Position(self._target)
+        return self._position
 
     def _has_next(self) -> Tensor:
         return call(_has_next, [self], [_BOOL], "has_next", effects=True)[0]

@@ -384,7 +384,10 @@ EXPORTS: Table = {
         "_src.runtime.asynchronous": "sync_devices",
     },
     "tapeflow.train": {
-        "_src.state.checkpoint.checkpoint": "Checkpoint latest_checkpoint",
+        "_src.state.checkpoint.checkpoint": "Checkpoint",
+        "_src.state.checkpoint.manager": "CheckpointManager",
+        "_src.state.checkpoint.reader": "list_variables load_checkpoint load_variable",
+        "_src.state.checkpoint.records": "get_checkpoint_state latest_checkpoint",
     },
     "tapeflow.xla": {},
     "tapeflow.xla.experimental": {
@@ -448,7 +451,9 @@ PICKLED: Table = {
     "tapeflow.profiler": {"_src.backends.cpu.profile": "Kernel Row"},
     "tapeflow.random": {"_src.state.generator": "GeneratorState=_State"},
     "tapeflow.train": {
+        "_src.state.checkpoint.by_name": "NameRestoration",
         "_src.state.checkpoint.checkpoint": "Status",
         "_src.state.checkpoint.restoration": "Restoration",
+        "_src.state.checkpoint.tensorflow.bundle": "CutOffError",
     },
 }

@@ -2,37 +2,51 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
-import zlib
-from pathlib import Path
+from collections.abc import Iterator
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state.checkpoint import object_graph, storage
+from tapeflow._src.state.checkpoint import locations, object_graph, records, storage
+from tapeflow._src.state.checkpoint.by_name import NameRestoration
+from tapeflow._src.state.checkpoint.locations import Location
 from tapeflow._src.state.checkpoint.object_graph import Holder, variables_by_path
 from tapeflow._src.state.checkpoint.restoration import Places, Restoration
+from tapeflow._src.state.checkpoint.resumable import Resumable
 from tapeflow._src.state.checkpoint.storage import PathLike
+from tapeflow._src.state.checkpoint.tensorflow import objects
+from tapeflow._src.state.checkpoint.tensorflow.bundle import Bundle
 from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import DataLossError, UnimplementedError
 
-_SUFFIX = ".safetensors"
-_LATEST = "checkpoint"  # The file that names the latest checkpoint of a directory.
+# TensorFlow does not save the state of the random draws in Keras's layers.
+_KERAS_SEEDS = "seed_generator_state"
 
 
 class Status:
     """What a restoration has done so far, as `Checkpoint.restore` and `read` return it."""
 
-    def __init__(self, checkpoint: Checkpoint, restoration: Restoration) -> None:
-        self._checkpoint, self._restoration = checkpoint, restoration
+    _is_ours = True  # For the pickles of the first release.
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        restoration: Restoration | NameRestoration,
+        is_ours: bool = True,
+    ) -> None:
+        self._checkpoint, self._restoration, self._is_ours = checkpoint, restoration, is_ours
 
     def _variables(self) -> dict[str, bool]:
-        """Whether each variable but the save counter has been restored."""
-        found = variables_by_path(self._checkpoint)
-        restored = self._restoration.restored
-        return {path: x.serial in restored for path, x in found.items() if path != "save_counter"}
+        """Whether each variable that the file should have has been restored."""
+        found, restored = variables_by_path(self._checkpoint), self._restoration.restored
+        return {
+            path: x.serial in restored
+            for path, x in found.items()
+            if path != "save_counter" and (self._is_ours or _KERAS_SEEDS not in x.name)
+        }
 
     def assert_consumed(self) -> Status:
         """Checks that every variable has been restored, and every saved value used.
@@ -44,7 +58,7 @@ class Status:
             AssertionError: If not. The message lists the paths.
         """
         self._variables()  # Finds those that were added to a container behind its stand-in's back.
-        if unused := sorted(self._restoration.unused):
+        if unused := sorted([*self._restoration.unused, *self._restoration.unreadable]):
             raise AssertionError(f"these saved values have no variable: {unused}")
         return self.assert_existing_objects_matched()
 
@@ -88,13 +102,13 @@ class Checkpoint(Trackable):
 
     Variables are matched by the path of attributes, keys and positions that leads to them, not by
     their names. An optimizer's slots are matched by the variables that they are kept for, so save
-    those with it. A checkpoint is one safetensors file, not TensorFlow's format. It is saved and
-    restored eagerly, never inside `tf.function` or a graph.
+    those with it. It writes one safetensors file, and reads TensorFlow's checkpoints too. It is
+    saved and restored eagerly, never inside `tf.function` or a graph.
 
     Args:
         root: A module or a checkpoint, whose attributes count as this one's own.
         **kwargs: The attributes. Each is a variable, a module, an optimizer, a random generator,
-            another checkpoint, or a nest of these.
+            a dataset's iterator, another checkpoint, or a nest of these.
 
     Examples:
         >>> step = tf.Variable(7)
@@ -105,7 +119,9 @@ class Checkpoint(Trackable):
         7
     """
 
-    def __init__(self, root: object_graph.Owner | None = None, **kwargs: Holder) -> None:
+    def __init__(
+        self, root: object_graph.Owner | None = None, **kwargs: Holder | Resumable
+    ) -> None:
         if root is not None and not isinstance(root, object_graph.Owner):
             raise ValueError(f"root must be a module or a checkpoint, not {type(root).__name__}")
         for name, value in kwargs.items():
@@ -136,14 +152,14 @@ class Checkpoint(Trackable):
         Returns:
             The prefix, as a string.
         """
-        _check_call(options)
+        check_call(options)
         root = vars(self).get("root")
         own = {name: value for name, value in vars(self).items() if name != "root"}
         inherited = {} if root is None else object_graph.attributes(root)
         graph = object_graph.describe({**inherited, **own}, root)
         arrays = {path: x.read_value().__array__() for path, x in graph.variables.items()}
         metadata = object_graph.encode_edges(graph.edges) | object_graph.encode_ties(graph.ties)
-        storage.write(os.fspath(file_prefix) + _SUFFIX, arrays, metadata)
+        storage.write(os.fspath(file_prefix) + locations.SUFFIX, arrays, metadata)
         return os.fspath(file_prefix)
 
     def save(self, file_prefix: PathLike, options: None = None) -> str:
@@ -156,24 +172,31 @@ class Checkpoint(Trackable):
         Returns:
             `<file_prefix>-<save_counter>`, which `restore` takes.
         """
-        _check_call(options)
+        check_call(options)
+        with self._counting() as number:
+            prefix = self.write(f"{os.fspath(file_prefix)}-{number}")
+            records.write(os.path.dirname(prefix), records.CheckpointState(prefix, [prefix]))
+        return prefix
+
+    @contextlib.contextmanager
+    def _counting(self) -> Iterator[int]:
+        """Counts a save, unless it fails."""
         number = int(self.save_counter.assign_add(1))
         try:
-            prefix = self.write(f"{os.fspath(file_prefix)}-{number}")
-            latest = json.dumps(_record_of(Path(prefix).name))
-            storage.replace_file(Path(prefix).with_name(_LATEST), latest.encode())
+            yield number
         except BaseException:
             self.save_counter.assign_sub(1)
             raise
-        return prefix
 
     def read(self, save_path: PathLike, options: None = None) -> Status:
         """Restores saved variables. If any value does not fit, no variable changes.
 
-        A variable that does not exist yet gets its value when it is put in its place.
+        A variable that does not exist yet gets its value when it is put in its place. A file that
+        TensorFlow 1's `Saver` wrote is matched by the names of the variables.
 
         Args:
-            save_path: What `save` or `write` returned, or the path of the file itself.
+            save_path: What `save` or `write` returned, in tapeflow or in TensorFlow. The path of
+                one of the files will do, and so will the directory of a SavedModel.
             options: Must be None.
 
         Returns:
@@ -184,8 +207,12 @@ class Checkpoint(Trackable):
             DataLossError: If the file is damaged, or is no checkpoint.
             ValueError: If a saved value has another dtype or shape than its variable.
         """
-        _check_call(options)
-        restoration, root = _load(save_path), vars(self).get("root")
+        check_call(options)
+        location, root = locations.locate(save_path), vars(self).get("root")
+        restoration = _load(location)
+        if isinstance(restoration, NameRestoration):
+            restoration.apply(self)
+            return Status(self, restoration, location.is_ours)
         roots: Places = [(self, "")] if root is None else [(self, ""), (root, "")]
         lacks_counter = "save_counter" not in vars(self)
         if "save_counter" in restoration.unused:
@@ -196,7 +223,7 @@ class Checkpoint(Trackable):
             if lacks_counter:
                 vars(self).pop("save_counter", None)
             raise
-        return Status(self, restoration)
+        return Status(self, restoration, location.is_ours)
 
     def restore(self, save_path: PathLike | None, options: None = None) -> Status:
         """Restores saved variables as `read` does, or nothing if there is no path.
@@ -216,55 +243,24 @@ class Checkpoint(Trackable):
         """Does nothing: `save` and `write` have finished by the time that they return."""
 
 
-def _check_call(options: None) -> None:
+def check_call(options: None) -> None:
     if options is not None:
         raise UnimplementedError("checkpoints take no options")
     if current_trace():
         raise NotImplementedError("checkpoints are saved and restored eagerly, not in a graph")
 
 
-def _load(prefix: PathLike) -> Restoration:
-    path = os.fspath(prefix)
-    if not (path.endswith(_SUFFIX) and os.path.isfile(path)):
-        path += _SUFFIX
+def _load(location: Location) -> Restoration | NameRestoration:
+    if not location.is_ours:
+        bundle = Bundle(location.prefix)
+        if objects.GRAPH_KEY in bundle.entries:
+            return objects.restoration(bundle)
+        names = (name for name, entry in bundle.entries.items() if entry.dtype is not None)
+        return NameRestoration({name: bundle.read(name) for name in names})
+    path = location.prefix + locations.SUFFIX
     arrays, metadata, _ = storage.read(path)
     try:
         edges = object_graph.decode_edges(metadata, arrays)
     except ValueError as error:
         raise DataLossError(f"{path} {error}") from None
     return Restoration(arrays, edges, object_graph.decode_ties(metadata))
-
-
-def _record_of(name: str) -> dict[str, str | int]:
-    """What names the latest checkpoint. One flipped bit in a number would name an older one."""
-    return {"latest": name, "crc32": zlib.crc32(os.fsencode(name))}
-
-
-def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """Finds the checkpoint that `Checkpoint.save` last wrote in a directory.
-
-    Args:
-        checkpoint_dir: The directory.
-        latest_filename: The file in it that names the latest checkpoint, by default "checkpoint".
-
-    Returns:
-        The prefix to pass to `Checkpoint.restore`, or None if there is no checkpoint.
-
-    Examples:
-        >>> tf.train.latest_checkpoint("run") is None
-        True
-        >>> _ = tf.train.Checkpoint(step=tf.Variable(7)).save("run/model")
-        >>> tf.train.latest_checkpoint("run")
-        'run/model-1'
-    """
-    record = Path(checkpoint_dir, latest_filename or _LATEST)
-    if not record.is_file():
-        return None
-    try:
-        stored = json.loads(record.read_bytes())
-        prefix = os.path.join(checkpoint_dir, name := stored["latest"])
-    except (LookupError, ValueError, TypeError):
-        raise DataLossError(f"{record} does not name a tapeflow checkpoint") from None
-    if stored not in (_record_of(name), {"latest": name}):  # Version 1 wrote no checksum.
-        raise DataLossError(f"{record} is damaged: it does not match its checksum")
-    return prefix if os.path.isfile(prefix + _SUFFIX) else None

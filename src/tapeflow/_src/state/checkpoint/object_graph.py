@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from tapeflow._src.state.checkpoint.resumable import Resumable
 from tapeflow._src.state.foreign import ForeignModule, ForeignVariable, own, saved_attributes
 from tapeflow._src.state.tracking import SlotOwner, Trackable
 from tapeflow._src.state.variables import Variable
@@ -37,8 +38,13 @@ class ObjectGraph(NamedTuple):
 
 def is_holder(value: object) -> bool:
     """Whether a value is a variable, or may hold one."""
-    is_known = isinstance(value, _COMMON_HOLDERS | ForeignVariable | ForeignModule)
+    is_known = isinstance(value, _COMMON_HOLDERS | ForeignVariable | ForeignModule | Resumable)
     return is_known or nest.children(value) is not None
+
+
+def saved_form(holder: Holder | Resumable) -> Holder:
+    """The variable that stands for something in a checkpoint. Any other holder stays as it is."""
+    return holder._as_variable() if isinstance(holder, Resumable) else own(holder)
 
 
 def attributes(owner: Owner) -> Mapping[str, Any]:
@@ -56,7 +62,7 @@ def members(holder: Holder) -> list[tuple[Any, Holder]]:
         items = enumerate(holder)
     else:
         items = (nest.children(holder) or {}).items()
-    return [(key, own(value)) for key, value in items if is_holder(own(value))]
+    return [(key, saved_form(value)) for key, value in items if is_holder(own(value))]
 
 
 def parents_of(edges: Edges) -> dict[str, list[tuple[str, str]]]:
@@ -79,7 +85,7 @@ def leading_to(parents: Mapping[str, list[tuple[str, str]]], targets: Collection
     return found
 
 
-def _joined(path: str, key: object) -> str:
+def joined(path: str, key: object) -> str:
     step = str(key).replace("%", "%25").replace("/", "%2F") or "%"
     return f"{path}/{step}" if path else step
 
@@ -100,7 +106,7 @@ def describe(root: Holder, merged: Trackable | None = None, version: int = 2) ->
             if version == 1 and not isinstance(value, _COMMON_HOLDERS):
                 continue
             if id(value) not in paths:
-                paths[id(value)] = _joined(path, key)
+                paths[id(value)] = joined(path, key)
                 queue.append(value)
             if not isinstance(key, str | int) or str(key) in edges[path]:
                 unnamed.append(paths[id(value)])
@@ -142,6 +148,11 @@ def encode_ties(ties: Ties) -> dict[str, str]:
     return {_TIES_KEY: json.dumps(ties)}
 
 
+def has_edges(metadata: Mapping[str, str]) -> bool:
+    """Whether a file is a checkpoint, and not just arrays."""
+    return _EDGES_KEY in metadata
+
+
 def decode_edges(metadata: Mapping[str, str], arrays: Collection[str]) -> Edges:
     """The edges in a file's metadata. Raises ValueError if they are missing or make no sense."""
     try:
@@ -151,7 +162,7 @@ def decode_edges(metadata: Mapping[str, str], arrays: Collection[str]) -> Edges:
         raise ValueError("is not a checkpoint: it does not list its objects") from None
     # Version 1 has no checksum of the edges. But each path spells out an edge, which must be there.
     parents, paths = parents_of(edges), {"", *edges, *arrays}
-    spelled = {at for at in parents if any(_joined(*edge) == at for edge in parents[at])}
+    spelled = {at for at in parents if any(joined(*edge) == at for edge in parents[at])}
     if wrong := (paths - spelled - {""}) | (parents.keys() - paths):
         raise ValueError(f"is damaged: its list of objects is wrong about {min(wrong)!r}")
     return edges

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from collections.abc import Callable, Collection, Iterator, MutableMapping, MutableSequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tapeflow._src.state.checkpoint.object_graph import (
     leading_to,
     members,
     parents_of,
+    saved_form,
 )
 from tapeflow._src.state.checkpoint.slots import SlotGuesser, type_of, was_narrower
 from tapeflow._src.state.tracking import SlotOwner, Slots, Trackable
@@ -35,11 +36,22 @@ _CONTAINERS = (MutableMapping, MutableSequence)
 class Restoration:
     """Hands saved arrays to the variables at their places, now and as those places are filled.
 
-    The model's watchers keep this alive, so it refers to the model only weakly.
+    The model's watchers keep this alive, so it refers to the model only weakly. In a file of
+    TensorFlow's, the numbers at the paths in `castable` may have another width than their
+    variables, and the objects at those in `unreadable` have state that is no variable.
     """
 
-    def __init__(self, arrays: dict[str, np.ndarray], edges: Edges, ties: Ties) -> None:
-        self.unused = arrays
+    unreadable: Collection[str] = ()  # For the pickles of the first release.
+
+    def __init__(
+        self,
+        arrays: dict[str, np.ndarray],
+        edges: Edges,
+        ties: Ties,
+        castable: Collection[str] = (),
+        unreadable: Collection[str] = (),
+    ) -> None:
+        self.unused, self.unreadable, self._castable = arrays, unreadable, castable
         self.restored: dict[int, str] = {}  # From the serial number of a variable to its path.
         self._edges, self._ties, self._parents = edges, ties, parents_of(edges)
         self._types = {at: type_of(array) for at, array in arrays.items()}
@@ -57,7 +69,7 @@ class Restoration:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy watches no model, so it needs only what its status reports."""
-        return {"unused": self.unused, "restored": self.restored}
+        return {"unused": self.unused, "restored": self.restored, "unreadable": self.unreadable}
 
     def apply(self, roots: Places, scope: str | None = None) -> list[Holder]:
         """Restores all that is below the `roots`, or nothing. Returns what takes their places.
@@ -81,6 +93,7 @@ class Restoration:
             finished = affected - self._still_waiting(affected)
             waiting = (self._waiting | affected) - finished
             self._warn_of_unwatched(places, waiting)
+            self._warn_of_unreadable(places)
         self._waiting = waiting
         holders = self._outside_foreign([(x, at) for x, at in places if at in self._edges])
         substitutes = self._wait_for_the_rest(holders)
@@ -89,7 +102,7 @@ class Restoration:
 
     def _places(self, roots: Places) -> Places:
         """Each object that was saved, but for slots. Parents come first."""
-        places: Places = [(foreign.own(root), at) for root, at in roots]
+        places: Places = [(saved_form(root), at) for root, at in roots]
         seen = {id(root) for root, _ in places}
         for holder, at in places:
             for key, value in members(holder):
@@ -135,8 +148,9 @@ class Restoration:
         arrays = [self.unused.get(at, self._guessed.get(at)) for _, at in variables]
         found = [(x, at, a) for (x, at), a in zip(variables, arrays, strict=True) if a is not None]
         found = [(x, at, _widened_slot(a, x, at)) for x, at, a in found]
+        found = [(x, at, _cast_if_exact(a, x) if at in self._castable else a) for x, at, a in found]
         for variable, at, array in found:
-            _check_fit(variable, array, at)
+            check_fit(variable, array, at)
         for variable, at, array in found:
             self._set(variable, array)
             self.unused.pop(at, None)
@@ -281,6 +295,12 @@ class Restoration:
                     stacklevel=2,
                 )
 
+    def _warn_of_unreadable(self, places: Places) -> None:
+        for _, at in places:
+            if at in self.unreadable:
+                message = f"{at!r} is not restored: only TensorFlow can read what it saved for that"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+
     def _watch(self, holder: Trackable, at: str) -> None:
         if at in self._waiting:
             tracking.watch(holder, functools.partial(self._attribute_arrives, at))
@@ -338,7 +358,15 @@ def _widened_slot(array: np.ndarray, variable: Variable, path: str) -> np.ndarra
     return array.astype(np.float32) if is_widened else array
 
 
-def _check_fit(variable: Variable, array: np.ndarray, path: str) -> None:
+def _cast_if_exact(array: np.ndarray, variable: Variable) -> np.ndarray:
+    saved, wanted = type_of(array).dtype, variable.dtype
+    if not (saved.is_floating and wanted.is_floating or saved.is_integer and wanted.is_integer):
+        return array
+    cast = array.astype(wanted.numpy)
+    return cast if np.array_equal(cast.astype(array.dtype), array, equal_nan=True) else array
+
+
+def check_fit(variable: Variable, array: np.ndarray, path: str) -> None:
     dtype = type_of(array).dtype
     if dtype is not variable.dtype or not variable.shape.is_compatible_with(array.shape):
         raise ValueError(
