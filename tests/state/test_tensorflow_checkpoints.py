@@ -1,5 +1,6 @@
 """Checkpoints that TensorFlow 2.22 wrote. record_tensorflow.py says what is in them."""
 
+import contextlib
 import shutil
 
 import numpy as np
@@ -105,7 +106,9 @@ def test_training_goes_on_from_the_slots_of_their_optimizers(library, name):
     status = tf.train.Checkpoint(model=model, optimizer=optimizer).read(
         FOLDER / f"{library}-{name}"
     )
-    found = train(tf, model, optimizer, 3, order=-1)
+    is_guess = library == "keras2"  # Its optimizers do not say which variable a slot is for.
+    with pytest.warns(RuntimeWarning, match="order") if is_guess else contextlib.nullcontext():
+        found = train(tf, model, optimizer, 3, order=1 if is_guess else -1)
     np.testing.assert_allclose(found, np.load(FOLDER / "later.npz")[f"{library}-{name}"], 1e-5)
     status.assert_existing_objects_matched()
     if library != "legacy":  # That saves its settings too, which are no variables here.

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -106,8 +106,8 @@ def shape_vector(shape: ShapeLike, spec: TensorSpec) -> tuple[Tensor, TensorShap
     if isinstance(shape, Tensor) and shape.dims != ():
         vector = cast(shape, dtypes.int64)
     else:
-        is_size = not isinstance(shape, list | tuple | TensorShape) and np.ndim(shape) == 0
-        sizes = [-1 if x is None else integer(x, "a size") for x in ([shape] if is_size else shape)]
+        given = shape if isinstance(shape, Iterable) and not isinstance(shape, Tensor) else [shape]
+        sizes = [-1 if x is None else integer(x, "a size") for x in given]
         wide = [cast(x, dtypes.int64) if isinstance(x, Tensor) else x for x in sizes]
         vector = convert_to_tensor(wide, dtypes.int64)
     known = partial_value(vector)

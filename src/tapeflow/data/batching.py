@@ -47,7 +47,8 @@ class _Grouping(Transformation):
 
     def _items(self, run: Run) -> Iterator[Item]:
         sizes = itertools.cycle(self._sizes)
-        size, elements = next(sizes), []
+        size = next(sizes)
+        elements: list[Element] = []
         for item in self.source.items(run):
             if isinstance(item, Failure):
                 elements = []  # As in TensorFlow, the batch fails as a whole.

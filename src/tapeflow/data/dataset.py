@@ -740,7 +740,7 @@ class Dataset(Opaque[Node], Collection):
 
     def rebatch(
         self,
-        batch_size: IntLike | Sequence[IntLike],
+        batch_size: TensorLike,
         drop_remainder: bool | Tensor = False,
         name: str | None = None,
     ) -> Dataset:

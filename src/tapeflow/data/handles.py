@@ -78,5 +78,5 @@ def call(
     if not effects:
         return defer(Pending(run, types, [frozenset()] * len(types), eager=True, name=name), inputs)
     run.__name__ = name
-    results = py_function(run, inputs, [TensorSpec(t.dims, t.dtype) for t in types])
+    results = py_function(run, inputs, tuple(TensorSpec(t.dims, t.dtype) for t in types))
     return results if types else ()

@@ -31,7 +31,10 @@ class Opaque(Generic[Target], Composite, Described):
     def _of(cls, layout: Layout, held: Target | Tensor) -> Self:
         self = object.__new__(cls)
         self._layout = layout
-        self._held = target_of(held) if type(held) is Tensor else held
+        if isinstance(held, Symbol) or not isinstance(held, Tensor):
+            self._held = held
+        else:
+            self._held = target_of(held)
         return self
 
     @property

@@ -126,6 +126,7 @@ def _stacked(tensors: Sequence[Tensor]) -> Tensor:
             )
     if first.dtype is dtypes.string:
         return tensor_of(np.stack(list(map(to_numpy, tensors))), first.dtype)
+    # Tensors are buffers, which only the types of Python 3.12 can say.
     data = np.frombuffer(bytearray().join(tensors), first.dtype.numpy)  # type: ignore[arg-type]
     return tensor_of(data.reshape(len(tensors), *first.dims), first.dtype)
 
@@ -140,7 +141,7 @@ def padded(tensors: Sequence[Tensor], shape: Sequence[int], filler: Tensor) -> T
         raise DataLossError(f"cannot pad elements with sizes up to {largest} to the shape {dims}")
     batch = np.full((len(tensors), *dims), to_numpy(filler), filler.dtype.numpy)
     for i, x in enumerate(tensors):
-        batch[(i, *map(slice, x.dims), ...)] = to_numpy(x)
+        batch[i : i + 1, *(slice(size) for size in x.dims)] = to_numpy(x)
     return tensor_of(batch, filler.dtype)
 
 

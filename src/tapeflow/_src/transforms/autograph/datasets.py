@@ -88,6 +88,6 @@ def with_overloads(replacements: dict[int, Function]) -> dict[int, Function]:
         return call
 
     return replacements | {
-        id(builtin): overloaded(replacements.get(id(builtin), builtin), *rest)
-        for builtin, *rest in _OVERLOADS
+        id(builtin): overloaded(replacements.get(id(builtin), builtin), overload, at, kind)
+        for builtin, overload, at, kind in _OVERLOADS
     }

@@ -137,8 +137,8 @@ class Bundle:
                 part = self._by_key.get(_slice_key(name, extents))
                 if part is None or part.elements != entry.elements:
                     raise ValueError(f"a slice of {name!r} is missing")
-                where = (slice(at, None if n == _WHOLE else at + n) for at, n in extents)
-                pieces.append(((*where, ...), self._array(name, part)))
+                spans = (slice(at, None if n == _WHOLE else at + n) for at, n in extents)
+                pieces.append((tuple(spans), self._array(name, part)))
             # Before any memory is taken for the shape that the index claims.
             if sum(array.size for _, array in pieces) != math.prod(entry.shape):
                 raise ValueError(f"the slices of {name!r} do not make up its shape")

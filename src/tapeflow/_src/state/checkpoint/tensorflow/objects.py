@@ -132,6 +132,8 @@ def restoration(bundle: Bundle) -> Restoration:
             edges[own] = {name: paths[node] for name, node in slots.items()}
             ties[at].append(Tie(own, None if variable is None else paths.get(variable)))
             castable.update(edges[own].values())
+        if not any(tie.variable for tie in ties[at]) and edges[listed]:
+            del ties[at]  # Keras 2 does not say whose a slot is, so that has to be guessed.
         castable.update(members[name] for name in members.keys() & {"_learning_rate", "iterations"})
     unreadable = {at for i, at in paths.items() if objects[i].has_other_state}
     return Restoration(arrays, edges, ties, castable, unreadable)
