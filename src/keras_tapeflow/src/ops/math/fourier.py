@@ -12,7 +12,7 @@ from keras_tapeflow.src.ops.shapes import larger, pad_axis, size_of
 
 _Parts: TypeAlias = tuple[tf.Tensor, tf.Tensor]
 _Window: TypeAlias = str | TensorLike | None
-# Each named window is a + (1 - a) * a cosine, with this a.
+# Each named window is level - (1 - level) * cos(angle). That of a single sample is 1.
 _WINDOW_LEVELS = {"hann": 0.5, "hamming": 0.54}
 
 
@@ -81,7 +81,7 @@ def _window(window: _Window, length: int, fft_length: int, dtype: tf.DType) -> t
             )
         # Keras's windows are periodic at odd lengths too, which those of `tf.signal` are not.
         level, turns = _WINDOW_LEVELS[window], tf.range(length, dtype=tf.float64) / length
-        window = level - (1 - level) * tf.cos(math.tau * turns)
+        window = level - (1 - level) * tf.cos(math.tau * turns) if length > 1 else [1.0]
     weights = as_dtype(window, dtype)
     if not weights.shape.is_compatible_with([length]):
         raise ValueError(
