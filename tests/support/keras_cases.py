@@ -308,7 +308,7 @@ NETWORKS = [
         A[None],
         np.array([2]),
         np.array([3]),
-        reference=lambda _, x, *lengths: [-np.log(_labelings(x[0])[2, 1])],
+        reference=lambda y, x, *lengths: [-np.log(_labelings(x[0])[tuple(y[0])])],
     ),
     case(
         "ctc_decode",
