@@ -12,7 +12,7 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import Nest, TensorLike
-from keras_tapeflow.src.tensors import convert_to_tensor
+from keras_tapeflow.src.tensors import convert_to_numpy, convert_to_tensor
 
 Arrays: TypeAlias = Nest[TensorLike | None]
 Batch: TypeAlias = Nest[tf.Tensor | None]
@@ -84,4 +84,6 @@ class Epochs(EpochIterator):
 
 
 def _as_array(x: object) -> object:
+    if isinstance(x, tf.SparseTensor):  # SciPy's matrices are made dense a batch at a time.
+        return tf.sparse.to_scipy(x) if x.shape.rank == 2 else convert_to_numpy(x)
     return np.asarray(x) if isinstance(x, tf.Tensor | tf.Variable) else x

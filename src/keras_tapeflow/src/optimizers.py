@@ -22,5 +22,5 @@ def counterpart(optimizer: tf.optimizers.Optimizer) -> optimizers.Optimizer:
             "a schedule of Keras's as its learning rate."
         )
     names = {*inspect.signature(kind).parameters, *_COMMON} - {"learning_rate", "kwargs"}
-    settings = {name: getattr(optimizer, name) for name in names}
-    return getattr(optimizers, kind.__name__)(rate, **settings)
+    settings = {"amsgrad": "peak" in optimizer._slot_names, **vars(optimizer)}
+    return getattr(optimizers, kind.__name__)(rate, **{name: settings[name] for name in names})

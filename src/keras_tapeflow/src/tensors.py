@@ -25,6 +25,10 @@ def convert_to_tensor(
         raise ValueError(f"`{kind}=True` is not supported by Keras on tapeflow")
     if isinstance(x, KerasVariable):
         x = x.value
+    elif isinstance(x, tf.SparseTensor):
+        x = tf.sparse.to_dense(tf.sparse.reorder(x))
+    elif isinstance(x, tf.RaggedTensor) and ragged is False:
+        x = x.to_tensor()
     wanted = None if dtype is None else to_dtype(dtype)
     tensor = tf.convert_to_tensor(x) if tf.is_tensor(x) else _from_data(x, wanted)
     return tensor if wanted is None or tensor.dtype is wanted else tf.cast(tensor, wanted)
@@ -54,7 +58,7 @@ def _holds_tensor(x: object) -> bool:
 def convert_to_numpy(x: TensorLike) -> np.ndarray:
     if type(x) is tf.Tensor:
         return np.array(x)
-    return np.array(convert_to_tensor(x) if is_tensor(x) else x)
+    return np.array(convert_to_tensor(x, ragged=False) if is_tensor(x) else x)
 
 
 def is_tensor(x: object) -> bool:

@@ -7,6 +7,7 @@ from keras.src.backend.common import KerasVariable
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import DTypeLike, TensorLike
+from keras_tapeflow.src.seeds import STATE_NAME, SeedState
 from keras_tapeflow.src.tensors import convert_to_tensor
 from tapeflow._src.state import foreign
 
@@ -15,7 +16,8 @@ class Variable(KerasVariable, foreign.ForeignVariable):
     _value: tf.Variable  # It is None for a while, if the variable is made in a stateless scope.
 
     def _initialize(self, value: TensorLike | Callable[[], TensorLike]) -> None:
-        self._value = tf.Variable(value, trainable=self.trainable, name=self.path)
+        kind = SeedState if self.name == STATE_NAME else tf.Variable
+        self._value = kind(value, trainable=self.trainable, name=self.path)
         self._value.constraint = self._constraint
         foreign.note_made()
 

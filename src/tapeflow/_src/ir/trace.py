@@ -25,6 +25,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
 PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
+_OUR_FOLDERS = PACKAGE, os.path.join(os.path.dirname(PACKAGE[:-1]), "keras_tapeflow", "")
 
 
 class Probe(Protocol):
@@ -177,7 +178,7 @@ def eagerly() -> contextlib.AbstractContextManager[None]:
 
 def _user_frame() -> FrameType:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FOLDERS):
         frame = frame.f_back
     return frame
 
