@@ -1,6 +1,6 @@
 """What a package must be able to do with only its required dependencies."""
 
-import importlib
+import importlib.util
 import pathlib
 import pkgutil
 import tempfile
@@ -8,9 +8,12 @@ import tempfile
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src.exports.table import KERAS_MODULES
 
 for module in pkgutil.iter_modules(tf.__path__):
-    importlib.import_module(f"tapeflow.{module.name}")
+    if f"tapeflow.{module.name}" not in KERAS_MODULES:
+        importlib.import_module(f"tapeflow.{module.name}")
+assert importlib.util.find_spec("keras_tapeflow.src")
 assert (pathlib.Path(tf.__file__).parent / "py.typed").exists()
 
 rng = np.random.default_rng(0)

@@ -86,6 +86,12 @@ def test_the_loops_for_keras_cells_agree_with_the_cells(kind):
     np.testing.assert_allclose(found, np.stack(expected, 1), atol=1e-5)
 
 
+def test_integer_inputs_do_not_round_the_weights_of_a_recurrent_layer():
+    layer, x = keras.layers.LSTM(2), np.int32(X * 2)
+    np.testing.assert_allclose(layer(x), layer(np.float32(x)), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Layer 'rnn")
 @pytest.mark.parametrize("unroll", [False, True])
 @pytest.mark.parametrize("zeros", [False, True])
 def test_a_masked_step_keeps_the_state_and_repeats_or_zeroes_the_output(unroll, zeros):

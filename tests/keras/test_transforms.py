@@ -1,7 +1,11 @@
 """Keras's models and variables in tapes, modules, `func` and `curvature`."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
+import scipy.special
 
 import tapeflow as tf
 from tapeflow import curvature, func, keras
@@ -74,6 +78,27 @@ def test_a_variable_that_is_unfrozen_gets_a_gradient():
     assert float(tape.gradient(square, variable)) == 6
 
 
+def test_each_example_and_each_call_gets_its_own_dropout():
+    layer = keras.layers.Dropout(0.5, seed=1)
+    masks = tf.function(func.vmap(lambda x: layer(x, training=True)))
+    rows = np.concatenate([masks(tf.ones([4, 64])), masks(tf.ones([4, 64]))])
+    assert len(np.unique(rows, axis=0)) == 8
+
+
+def test_recomputing_repeats_the_dropout():
+    layer, x = keras.layers.Dropout(0.5, seed=1), tf.ones([64])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = keras.remat(lambda x: layer(x, training=True))(x)
+    assert np.array_equal(tape.gradient(y, x), y) and 0 < np.count_nonzero(y) < 64
+
+
+def test_the_curvature_of_a_random_loss_is_refused(model):
+    layer = keras.layers.Dropout(0.5, seed=1)
+    with pytest.raises(ValueError, match="random"):
+        curvature.Hessian(lambda m, x: loss(m, layer(x, training=True)), model, [X]).trace()
+
+
 def test_autograph_leaves_keras_alone(model, monkeypatch):
     converted, rewrite = [], conversion.rewrite
     monkeypatch.setattr(
@@ -88,3 +113,17 @@ def test_autograph_leaves_keras_alone(model, monkeypatch):
 
     close(forward(X)[1], X @ W)
     assert converted == ["forward"]
+
+
+def test_the_example_finds_the_gradients_and_the_sharpness_of_a_softmax_regression():
+    pytest.importorskip("sklearn")
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/keras_sharpness.py"))
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, use_bias=False)])
+    model.set_weights([np.hstack([W, -W])])
+    (gradients,), top = example["analyze"](model, tf.constant(X))
+    p = scipy.special.softmax(X @ np.hstack([W, -W]), 1)
+    close(gradients, X[:, :, None] * (p - np.eye(2)[p.argmax(1)])[:, None])
+    blocks = [
+        np.kron(np.outer(x, x), np.diag(q) - np.outer(q, q)) for x, q in zip(X, p, strict=True)
+    ]
+    np.testing.assert_allclose(top, np.linalg.eigvalsh(np.mean(blocks, 0))[-1], rtol=1e-3)

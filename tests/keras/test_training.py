@@ -1,0 +1,164 @@
+"""`fit`, `evaluate` and `predict`, against gradient descent written in NumPy."""
+
+import numpy as np
+import pytest
+
+import tapeflow as tf
+from tapeflow import keras
+
+X = np.random.default_rng(0).normal(size=(10, 3)).astype(np.float32)
+Y = np.float32(X[:, :1] > 0)
+START = np.float32([[0.5], [-0.25], [1.0]])
+BATCHES = [(X[i : i + 4], Y[i : i + 4]) for i in (0, 4, 8)]
+
+
+def linear(kind=keras.Sequential, optimizer=None, **options):
+    model = kind([keras.Input((3,)), keras.layers.Dense(1, use_bias=False)])
+    model.set_weights([START])
+    model.compile(optimizer or keras.optimizers.SGD(0.1), "mse", **options)
+    return model
+
+
+def descent(epochs, weight_of_ones=1.0):
+    """The kernel at the end, and each epoch's loss."""
+    w, losses = START, np.zeros(epochs)
+    for epoch in range(epochs):
+        for x, y in BATCHES:
+            error, weights = x @ w - y, np.where(y, weight_of_ones, 1)
+            losses[epoch] += np.sum(weights * error**2) / len(X)
+            w = w - 0.1 * 2 * x.T @ (weights * error) / len(x)
+    return w, losses
+
+
+def assert_trains(model, expected, *data, **options):
+    history = model.fit(*data, epochs=2, verbose=0, shuffle=False, **options).history
+    np.testing.assert_allclose(model.get_weights()[0], expected[0], rtol=1e-4)
+    np.testing.assert_allclose(history["loss"], expected[1], rtol=1e-4)
+    return history
+
+
+def dataset():
+    return tf.data.Dataset.from_tensor_slices((X, Y)).batch(4)
+
+
+SOURCES = {
+    "arrays": lambda: ([X, Y], {"batch_size": 4}),
+    "tensors": lambda: ([tf.constant(X), tf.constant(Y)], {"batch_size": 4}),
+    "sparse tensors": lambda: ([tf.sparse.from_dense(X), Y], {"batch_size": 4}),
+    "sparse batches": lambda: (
+        [((tf.sparse.from_dense(x), y) for x, y in BATCHES * 2)],
+        {"steps_per_epoch": 3},
+    ),
+    "dataset": lambda: ([dataset()], {}),
+    "dataset of unknown length": lambda: ([dataset().filter(lambda x, y: True)], {}),
+    "endless dataset": lambda: ([dataset().repeat()], {"steps_per_epoch": 3}),
+    "generator": lambda: ([(batch for batch in BATCHES * 2)], {"steps_per_epoch": 3}),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_fit_reads_any_source(source):
+    data, options = SOURCES[source]()
+    assert_trains(linear(), descent(2), *data, **options)
+
+
+@pytest.mark.parametrize("options", [{"run_eagerly": True}, {"steps_per_execution": 2}], ids=str)
+def test_the_way_of_running_changes_no_result(options):
+    model = linear(**options)
+    history = assert_trains(model, descent(2), dataset(), validation_data=dataset())
+    predicted = X @ descent(2)[0]
+    np.testing.assert_allclose(model.predict(X, 4, verbose=0), predicted, atol=1e-5)
+    np.testing.assert_allclose(history["val_loss"][1], np.mean((predicted - Y) ** 2), rtol=1e-4)
+
+
+def test_class_weights_apply_to_a_dataset():
+    assert_trains(linear(), descent(2, 3.0), dataset(), class_weight={0: 1.0, 1: 3.0})
+
+
+def test_targets_beside_a_dataset_are_refused():
+    with pytest.raises(ValueError, match="`y` should not be passed"):
+        linear().fit(dataset(), Y)
+
+
+def test_a_step_written_for_tensorflow_is_traced_and_converted():
+    calls = []
+
+    class Custom(keras.Sequential):
+        def train_step(self, data):
+            calls.append(tf.executing_eagerly())
+            x, y = data
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(self(x, training=True) - y))
+            if loss > 0:
+                gradients = tape.gradient(loss, self.trainable_variables)
+            else:
+                gradients = [tf.zeros_like(v) for v in self.trainable_variables]
+            self.optimizer.apply_gradients(zip(gradients, self.trainable_variables, strict=True))
+            self.metrics[0].update_state(loss, sample_weight=tf.shape(x)[0])
+            return {metric.name: metric.result() for metric in self.metrics}
+
+    assert_trains(linear(Custom), descent(2), dataset())
+    assert len(calls) <= 3 and not any(calls)
+
+
+@pytest.mark.parametrize("wrap", [tf.function, lambda step: step], ids=["traced", "eager"])
+@pytest.mark.parametrize("optimizers", ["keras", "ours"])
+def test_a_loop_written_for_tensorflow(wrap, optimizers):
+    model, mean = linear(), tf.metrics.Mean()
+    optimizer = (keras.optimizers if optimizers == "keras" else tf.optimizers).SGD(0.1)
+
+    @wrap
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.losses.MeanSquaredError()(y, model(x, training=True))
+        weights = model.trainable_weights
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        mean(loss, len(x))
+
+    for x, y in dataset():
+        step(x, y)
+    np.testing.assert_allclose(model.get_weights()[0], descent(1)[0], rtol=1e-4)
+    np.testing.assert_allclose(mean.result(), descent(1)[1], rtol=1e-4)
+
+
+def test_a_keras_optimizer_updates_our_variables_from_sparse_gradients():
+    table = tf.Variable([1.0, 2.0, 3.0])
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(tf.gather(table, [0, 0, 2]))
+    keras.optimizers.SGD(0.5, 0.9, clipvalue=5).apply_gradients(
+        [(tape.gradient(total, table), table)]
+    )
+    assert table.numpy().tolist() == [0, 2, 2.5]
+
+
+def test_compile_replaces_a_fresh_optimizer_of_ours():
+    assert_trains(linear(optimizer=tf.optimizers.SGD(0.1)), descent(2), dataset())
+    made = linear(optimizer=tf.optimizers.AdamW(0.5, 0.25, beta_2=0.75, clipnorm=2.0)).optimizer
+    assert type(made) is keras.optimizers.AdamW
+    assert (made.learning_rate, made.weight_decay, made.beta_2, made.clipnorm) == (
+        0.5,
+        0.25,
+        0.75,
+        2,
+    )
+    with pytest.raises(ValueError, match="tf.keras.optimizers"):
+        linear(optimizer=tf.optimizers.SGD(lambda step: 0.1))
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_mixed_precision_computes_in_half_and_keeps_full_weights(half):
+    keras.mixed_precision.set_global_policy(f"mixed_{half}")
+    try:
+        model = linear(optimizer=keras.optimizers.SGD(0.1))
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    if half == "float16":
+        model.optimizer.initial_scale = 128.0  # The default overflows, and skips the first steps.
+    model.fit(X, Y, 4, verbose=0, shuffle=False)
+    assert model(X).dtype == half and model.weights[0].dtype == "float32"
+    np.testing.assert_allclose(model.get_weights()[0], descent(1)[0], atol=0.02)
+
+
+def test_a_float64_model_keeps_its_digits():
+    layer = keras.layers.Dense(1, dtype="float64", kernel_initializer="ones")
+    assert float(layer(np.float64([[1.0, 1e-12]]))) == 1 + 1e-12
