@@ -23,7 +23,7 @@ from tapeflow._src.primitives.arithmetic import (
     remainder,
     sub,
 )
-from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.cumulative import cumsum
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import add, cast, select
@@ -42,12 +42,12 @@ def _marked(mask: Tensor) -> tuple[Tensor, Tensor]:
     flags = _flat(cast(mask, dtypes.bool))
     counts, size = cast(flags, dtypes.int64), flags.dims[0]
     # The false ones all go to one spare place at the end.
-    ranks = select(flags, sub(cumsum(counts, 0), 1), int(size))
+    ranks = select(flags, sub(cumsum(counts, 0), 1), size)
     empty = layout.full([size + 1], 0, dtypes.int64)
     return scatter(empty, ranks, iota(size, dtypes.int64), "set"), reduce_sum(counts, [0])
 
 
-@op("x")
+@op("x", sizes=["count"])
 def _first(x: Tensor, count: IntLike) -> Tensor:
     return layout.narrow(x, 0, 0, to_size(count))
 
@@ -106,7 +106,7 @@ def where(
         return select(mask, *to_tensors(x, y))
     if not mask.dims:
         raise ShapeError("a scalar condition has no coordinates")
-    return _coordinates(true_positions(mask), [int(n) for n in mask.dims], 1)
+    return _coordinates(true_positions(mask), [constant(n, dtypes.int64) for n in mask.dims], 1)
 
 
 @op("indices", "dims")
@@ -144,7 +144,7 @@ def _merge_leading(x: Tensor, dims: Dims, axis: int = 0) -> Tensor:
     return layout.flatten_axes(x, axis, axis + len(dims))
 
 
-@op("x", "order")
+@op("x", "order", sizes=["count"])
 def _take_first(x: Tensor, order: Tensor, count: IntLike, axis: int = 0) -> Tensor:
     return gather(x, layout.narrow(order, 0, 0, to_size(count)), axis)
 

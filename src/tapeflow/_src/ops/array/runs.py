@@ -16,13 +16,14 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.sizes import UNKNOWN, merge, to_shape
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.math import arithmetic
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import maximum, sub
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.cumulative import cumsum
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import add, cast
@@ -49,7 +50,7 @@ def size_of(x: Tensor, axis: int = 0) -> Extent:
 
 
 def known(size: Extent) -> int | None:
-    """A size as static data."""
+    """A size as the static data of a composite tensor, in which it cannot stay symbolic."""
     return None if isinstance(size, Tensor) else operator.index(size)
 
 
@@ -72,7 +73,7 @@ def as_index(value: TensorLike, what: str) -> Tensor:
 
 def as_extent(value: TensorLike, what: str = "a size") -> Extent:
     """An integer scalar, as a number if its value is known."""
-    if type(value) is int:
+    if type(value) is int or isinstance(value, SymbolicSize):
         return value
     x = as_index(value, what)
     if x.dims:
@@ -92,13 +93,13 @@ def vector_of(sizes: Sequence[Extent]) -> Tensor:
     return shape_vector(sizes)
 
 
-@op()
+@op(sizes=["sizes"])
 def shape_vector(sizes: Sequence[IntLike]) -> Tensor:
     """Static sizes as a vector."""
-    return constant(to_shape(sizes), INDEX)
+    return layout.constant_of_sizes(to_shape(sizes), INDEX)
 
 
-@op()
+@op(sizes=["count"])
 def positions(count: IntLike) -> Tensor:
     """0, 1, ..., count - 1."""
     return iota(to_shape([count])[0], INDEX)
@@ -135,14 +136,14 @@ def total_of(splits: Tensor) -> Extent:
     return as_extent(splits[-1])
 
 
-@op("ids", "amounts")
+@op("ids", "amounts", sizes=["count"])
 def tally(ids: Tensor, count: IntLike, amounts: Tensor | None = None) -> Tensor:
     """For each number below `count`, how often it is among `ids`, or the sum of its `amounts`."""
     each = layout.full(ids.dims, 1, INDEX) if amounts is None else cast(amounts, INDEX)
     return scatter(layout.full(to_shape([count]), 0, INDEX), ids, each, "add")
 
 
-@op("splits")
+@op("splits", sizes=["total"])
 def run_ids(splits: Tensor, total: IntLike) -> Tensor:
     """For each of the `total` items, the number of its run."""
     (count,) = to_shape([total])
@@ -155,7 +156,7 @@ def offsets_in(splits: Tensor, ids: Tensor) -> Tensor:
     return sub(iota(ids.dims[0], INDEX), gather(splits, ids))
 
 
-@op("splits", "starts")
+@op("splits", "starts", sizes=["total"])
 def laid_from(splits: Tensor, starts: Tensor, total: IntLike) -> Tensor:
     """For each item, its position if each run is moved to begin at its number in `starts`."""
     merge(splits.dims[0] - 1, starts.dims[0], "the numbers of rows")
@@ -169,6 +170,12 @@ def take(table: Tensor, ids: Tensor) -> Tensor:
     return gather(table, ids)
 
 
+@op("x", "start", sizes=["count"])
+def window(x: Tensor, start: Extent, count: IntLike) -> Tensor:
+    """`count` rows from `start` on. Unlike a slice, one program serves all starts and counts."""
+    return gather(x, add(positions(count), to_tensor(start, INDEX)))
+
+
 @op("per_row", "rows")
 def beside(per_row: Tensor, rows: Tensor) -> Tensor:
     """A vector with an element for each of `rows`, in a shape that broadcasts with them."""
@@ -176,7 +183,7 @@ def beside(per_row: Tensor, rows: Tensor) -> Tensor:
     return layout.insert_axes(per_row, range(1, len(rows.dims)))
 
 
-@op("x")
+@op("x", sizes=["sizes"])
 def refolded(x: Tensor, start: int, stop: int, sizes: Sequence[IntLike] | None = None) -> Tensor:
     """`x` with `sizes` in place of its axes from `start` to `stop`, or else with one axis."""
     if len(x.dims) < stop:

@@ -153,7 +153,7 @@ def _combined(
     return combine(layout.flatten_axes(rows, 0, rank), layout.flatten_axes(ids, 0, rank), count)
 
 
-@op("logits", "ids")
+@op("logits", "ids", sizes=["count"])
 def segment_softmax(logits: Tensor, ids: Tensor, count: IntLike, logarithm: bool = False) -> Tensor:
     """The softmax over the rows of each segment, or its logarithm."""
     wide = widen(of_kind(logits, FLOATS))
@@ -165,7 +165,7 @@ def segment_softmax(logits: Tensor, ids: Tensor, count: IntLike, logarithm: bool
 
 
 # An op of its own, so that a number of segments that is only known at run time becomes static.
-_combined_later = op("data", "segment_ids")(_combined)
+_combined_later = op("data", "segment_ids", sizes=["count"])(_combined)
 
 
 def _unsorted(
@@ -188,7 +188,9 @@ def _unsorted(
         "`[num_segments, *data.shape[segment_ids.ndim:]]`.",
         example,
     )
-    return op("data", "segment_ids")(named(function, f"unsorted_segment_{kind}", doc))
+    return op("data", "segment_ids", sizes=["num_segments"])(
+        named(function, f"unsorted_segment_{kind}", doc)
+    )
 
 
 def _sorted(

@@ -157,7 +157,7 @@ def _between(
     return _run(x, first, axis, maximum(sub(last, first), 0))
 
 
-@op("tensor", "start")
+@op("tensor", "start", sizes=["length"])
 def _run(tensor: TensorLike, start: TensorLike, axis: int, length: IntLike) -> Tensor:
     """`length` positions along `axis`, from a start that is known at run time."""
     x = to_tensor(tensor)

@@ -96,7 +96,7 @@ def _looked_up(table: TensorLike, ids: Tensor | None) -> Tensor:
     return to_tensor(table) if ids is None else gather(to_tensor(table), ids, lookup=True)
 
 
-@op("table", "ids", "weights", "indices", "dense_shape")
+@op("table", "ids", "weights", "indices", "dense_shape", sizes=["count"])
 def _sparse_bags(
     table: TensorLike,
     ids: Tensor | None,
@@ -191,7 +191,7 @@ def _innermost_bags(ids: Bags) -> tuple[Tensor, Extent]:
     return flat_positions(leading, outer), functools.reduce(operator.mul, outer, 1)
 
 
-@op("rows", "weights", "bags", "default")
+@op("rows", "weights", "bags", "default", sizes=["count"])
 def _with_default(
     rows: Tensor,
     weights: Tensor | None,

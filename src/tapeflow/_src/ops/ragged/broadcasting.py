@@ -47,7 +47,7 @@ def _fits_an_item(x: Nested, other: Nested) -> bool:
 def _uniform_length(operands: Sequence[Nested], axis: int) -> int | None:
     """The static size of an axis of the result, counted from the end."""
     sizes = [x.shape[axis] for x in operands if x.rank >= -axis]
-    return None if None in sizes else next((size for size in sizes if size != 1), 1)
+    return None if None in sizes else runs.known(next((size for size in sizes if size != 1), 1))
 
 
 @dataclasses.dataclass

@@ -199,7 +199,7 @@ def _range_rows(
     return first, step, runs.splits_of(cast(maximum(counts, 0), INDEX))
 
 
-@op("first", "steps", "splits")
+@op("first", "steps", "splits", sizes=["total"])
 def _range_values(first: Tensor, steps: Tensor, splits: Tensor, total: runs.Extent) -> Tensor:
     ids = runs.run_ids(splits, total)
     offsets = cast(runs.offsets_in(splits, ids), first.dtype)

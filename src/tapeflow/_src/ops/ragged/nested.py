@@ -139,9 +139,9 @@ def take_rows(x: Nested, rows: Tensor, permutes: bool = False) -> Nested:
 def row_range(x: Nested, start: Extent, stop: Extent) -> Nested:
     """The items of level 0 from `start` to `stop`, which must be in range and in order."""
     if not x.partitions:
-        return Nested(x.flat[start:stop])
+        return Nested(runs.window(x.flat, start, stop - start))
     old = x.partitions[0]
-    splits = old.splits[start : stop + 1]
+    splits = runs.window(old.splits, start, stop - start + 1)
     first, last = runs.as_extent(splits[0]), runs.as_extent(splits[-1])
     return row_range(x.below(), first, last).under(Partition(splits - first, old.uniform))
 

@@ -34,7 +34,7 @@ def padded(x: Nested, default: TensorLike | None, sizes: Sequence[Extent]) -> Te
     return _padded(x.flat, from_columns(coordinates(x)), default, sizes)
 
 
-@op("flat", "indices", "default")
+@op("flat", "indices", "default", sizes=["sizes"])
 def _padded(
     flat: Tensor, indices: Tensor, default: TensorLike | None, sizes: Sequence[IntLike]
 ) -> Tensor:

@@ -56,7 +56,7 @@ def check_splits(splits: Tensor, total: Extent, what: str) -> Tensor:
     return check(equal(last, count), f"{what} covers ", last, " values, but there are ", count)
 
 
-@op("ids")
+@op("ids", sizes=["count"])
 def splits_of_ids(ids: Tensor, count: IntLike, what: str) -> Tensor:
     check(is_non_decreasing(ids), f"{what} must be sorted, but are ", ids)
     rows = runs.shape_vector([count])

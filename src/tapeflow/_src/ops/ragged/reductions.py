@@ -50,12 +50,12 @@ class Segments(NamedTuple):
         return Segments(ids, new.total, (*self.partitions, new))
 
 
-@op("lengths", "ids")
+@op("lengths", "ids", sizes=["count"])
 def _longest(lengths: Tensor, ids: Tensor, count: IntLike) -> Tensor:
     return maximum(segments.unsorted_segment_max(lengths, ids, count), 0)
 
 
-@op("old", "new", "ids")
+@op("old", "new", "ids", sizes=["total"])
 def _overlaid(old: Tensor, new: Tensor, ids: Tensor, total: IntLike) -> Tensor:
     """A row with a negative id is dropped, and so are its items."""
     merge(old.dims[0] - 1, ids.dims[0], "the numbers of rows and of segment ids")
@@ -89,7 +89,7 @@ def reduce(x: Nested, axes: Sequence[int], keepdims: bool, combine: Combine) -> 
     return result
 
 
-@op("flat", "ids")
+@op("flat", "ids", sizes=["count"])
 def _combined(
     flat: Tensor, ids: Tensor, count: IntLike, inner: Sequence[int], combine: Combine
 ) -> Tensor:

@@ -169,7 +169,7 @@ def _slice_of_rows(
     return layout.broadcast(first, lengths.dims), maximum(counts, 0)
 
 
-@op("splits", "starts", "step")
+@op("splits", "starts", "step", sizes=["total"])
 def _stepped(splits: Tensor, starts: Tensor, step: TensorLike, total: Extent) -> Tensor:
     merge(splits.dims[0] - 1, starts.dims[0])
     ids = runs.run_ids(splits, total)

@@ -53,7 +53,7 @@ def _union(a: SparseTensor, b: SparseTensor) -> tuple[SparseTensor, Tensor, Tens
     return assembled(indices, left, a._sizes()), right, both
 
 
-@op("a", "b", "ids")
+@op("a", "b", "ids", sizes=["count"])
 def _spread(a: Tensor, b: Tensor, ids: Tensor, count: IntLike) -> tuple[Tensor, Tensor, Tensor]:
     own = layout.narrow(ids, 0, 0, a.dims[0]), layout.narrow(ids, 0, a.dims[0], b.dims[0])
     both = (runs.tally(own[0], count) > 0) & (runs.tally(own[1], count) > 0)
@@ -98,7 +98,7 @@ def _added(dense: TensorLike, indices: Tensor, values: Tensor, dense_shape: Tens
     return x + _scattered(indices, values, x.dims, unsorted_segment_sum)
 
 
-@op("indices", "values")
+@op("indices", "values", sizes=["sizes"])
 def _scattered(
     indices: Tensor, values: Tensor, sizes: Sequence[IntLike], combine: _Combine
 ) -> Tensor:
@@ -201,7 +201,7 @@ def reduce_sum(
     return _reduced(x, axis, bool(keepdims), output_is_sparse, unsorted_segment_sum)
 
 
-@op("values", "ids")
+@op("values", "ids", sizes=["count"])
 def _largest_or_zero(values: Tensor, ids: Tensor, count: IntLike) -> Tensor:
     found = segments.unsorted_segment_max(values, ids, count)
     return select(equal(runs.tally(ids, count), 0), 0, found)

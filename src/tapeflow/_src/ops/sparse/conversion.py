@@ -88,7 +88,7 @@ def to_dense(
     return _dense(x.indices, x.values, default_value, x._static_sizes(), bool(validate_indices))
 
 
-@op("indices", "values", "default")
+@op("indices", "values", "default", sizes=["sizes"])
 def _dense(
     indices: Tensor,
     values: Tensor,

@@ -67,7 +67,7 @@ def from_columns(vectors: Sequence[Tensor]) -> Tensor:
     return layout.concat([layout.insert_axes(x, [1]) for x in vectors], 1)
 
 
-@op("indices")
+@op("indices", sizes=["dims"])
 def flat_positions(indices: Tensor, dims: Sequence[IntLike]) -> Tensor:
     """Where each entry lies in the flattened dense tensor."""
     merge(indices.dims[1], len(dims), "the ranks")
@@ -100,7 +100,7 @@ def groups(indices: Tensor) -> Tensor:
     return scatter(ranks, order, ranks, "set")
 
 
-@op("indices", "ids")
+@op("indices", "ids", sizes=["count"])
 def group_indices(indices: Tensor, ids: Tensor, count: IntLike) -> Tensor:
     """The position of each of the `count` groups."""
     return scatter(layout.full(to_shape([count, indices.dims[1]]), 0, INDEX), ids, indices, "set")

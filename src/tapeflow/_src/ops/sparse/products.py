@@ -89,7 +89,7 @@ def sparse_dense_matmul(
     )
 
 
-@op("indices", "values", "dense")
+@op("indices", "values", "dense", sizes=["sizes"])
 def _sparse_dense_matmul(
     indices: Tensor,
     values: Tensor,
@@ -128,7 +128,7 @@ class SparseSegmentOp(Protocol):
     ) -> Tensor: ...
 
 
-_combined_later = op("rows", "weights", "ids")(combined)
+_combined_later = op("rows", "weights", "ids", sizes=["count"])(combined)
 
 
 def _segment_op(kind: str, combiner: str, result: str, example: str = "") -> SparseSegmentOp:
@@ -161,7 +161,9 @@ def _segment_op(kind: str, combiner: str, result: str, example: str = "") -> Spa
         "A tensor with a row for each segment.",
         example,
     )
-    return op("data", "indices", "segment_ids")(named(function, f"segment_{kind}", doc))
+    return op("data", "indices", "segment_ids", sizes=["num_segments"])(
+        named(function, f"segment_{kind}", doc)
+    )
 
 
 segment_sum = _segment_op(

@@ -39,7 +39,8 @@ def _static_shape(dense_shape: Tensor) -> StaticShape:
     if not dense_shape.type.concrete:
         return None
     value = partial_value(dense_shape)
-    return tuple(TensorShape([None] * dense_shape.dims[0] if value is None else value.tolist()))
+    shape = TensorShape([None] * dense_shape.dims[0] if value is None else value.tolist())
+    return tuple(None if size is None else known(size) for size in shape)
 
 
 class SparseTensor(CarriedTensor):
