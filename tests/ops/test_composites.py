@@ -46,6 +46,13 @@ def test_text_and_arrays_of_ragged_tensors():
     assert tf.ragged.constant([[1, 2], [3, 4]]).numpy().shape == (2, 2)
 
 
+def test_the_shape_of_a_ragged_tensor_has_its_uniform_sizes():
+    shape = tf.shape(tf.one_hot(tf.ragged.constant(ROWS), 2))
+    assert (int(shape[0]), shape[2:].numpy().tolist(), shape.rank) == (3, [2], 3)
+    with pytest.raises(ValueError, match="no one size"):
+        shape[1]
+
+
 def test_operators_take_either_operand():
     x = tf.ragged.constant(ROWS)
     for ten in 10, np.int32(10), tf.constant(10), tf.Variable(10):

@@ -81,6 +81,29 @@ def test_the_number_of_entries_causes_no_new_trace(rows, matrix):
     assert f.experimental_get_tracing_count() == 1
 
 
+def test_reduce_retracing_opens_the_dense_shape():
+    f = tf.function(lambda x: x * 2.0, reduce_retracing=True)
+    assert [f(tf.sparse.eye(n)).shape for n in (2, 3, 4)] == [[2, 2], [3, 3], [4, 4]]
+    assert f.experimental_get_tracing_count() == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_a_custom_gradient_takes_and_gives_ragged_tensors(rows, wrap):
+    doubled = tf.custom_gradient(lambda x: (x * 2, lambda upstream: upstream * x))
+    with tf.GradientTape() as tape:
+        tape.watch(rows)
+        y = wrap(doubled)(rows)
+    assert tape.gradient(y, rows).to_list() == ROWS
+
+
+def test_a_graph_differentiates_and_fetches_them():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.ragged.constant(ROWS)
+        (gradient,), matrix = session.run([tf.gradients(x * x, x), x.to_sparse()])
+    tf.test.TestCase().assertAllEqual(gradient, [[6, 2, 8], [], [10]])
+    assert dense(matrix)[0] == ROWS[0]
+
+
 def test_a_signature_takes_what_fits_and_no_more(rows, matrix):
     f = tf.function(tf.square, [ANY_ROWS])
     assert f(rows).to_list() == SQUARES and f(rows[:1]).shape == [1, None]

@@ -21,7 +21,9 @@ from tapeflow._src.graph_mode.graph import OperationGraph, reset_default_graph
 from tapeflow._src.graph_mode.operation import Feeds, Fetch, graph_of
 from tapeflow._src.graph_mode.session import Session
 from tapeflow._src.ir import arrays, dtypes
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.ragged.tensor import RaggedTensor
 from tapeflow._src.ops.random.streams import set_seed
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
@@ -43,13 +45,20 @@ def evaluate(tensors: Nest[Fetch]) -> Any:
     Returns:
         The same nest, with NumPy values.
     """
-    if not executing_eagerly() and not all(type(x) is Tensor for x in nest.flatten(tensors)):
+    if not executing_eagerly() and not all(type(x) is Tensor for x in nest.flatten(tensors, True)):
         return session_or_new().run(tensors)
     return _as_numpy(tensors)
 
 
 def _as_numpy(tensors: Nest[Fetch]) -> Any:
-    return nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, tensors)
+    return nest.map_structure(_evaluated, tensors)
+
+
+def _evaluated(leaf: Any) -> object:
+    """A sparse or ragged tensor stays as it is, as in a session."""
+    return (
+        leaf.numpy() if hasattr(leaf, "numpy") and not isinstance(leaf, CompositeTensor) else leaf
+    )
 
 
 class _EagerSession(Session):
@@ -186,6 +195,7 @@ class TestCase(unittest.TestCase):
     ) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
         """The arrays to compare, found inside dicts and ragged lists, with a message for each."""
         a, b = (x._asdict() if hasattr(x, "_asdict") and _keyed(a, b) else x for x in (a, b))
+        a, b = (evaluate(x).to_list() if isinstance(x, RaggedTensor) else x for x in (a, b))
         where = f"{f'at {path} ' if path else ''}{msg or ''}"
         if isinstance(a, Mapping) or isinstance(b, Mapping):
             self.assertTrue(_keyed(a, b), f"only one of the two is a dict {where}")

@@ -22,6 +22,7 @@ from tapeflow._src.graph_mode.operation import (
 from tapeflow._src.graph_mode.plan import Plan, make_plan
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_array
+from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.protocols import GraphVariable
@@ -52,9 +53,19 @@ def _fed_value(target: Symbol, value: TensorLike) -> Tensor:
 
 def _parts(fetch: Fetch) -> list[Any]:
     """What is computed for a fetch. A user may have built an IndexedSlices of anything."""
+    if isinstance(fetch, CompositeTensor):
+        return list(fetch._take_apart()[0])
     if not isinstance(fetch, IndexedSlices):
         return [fetch]
     return [x for x in (fetch.values, fetch.indices, fetch.dense_shape) if x is not None]
+
+
+def _fetched(fetch: Fetch, values: Sequence[Tensor | None]) -> object:
+    """Undoes `_parts`, for their values."""
+    if isinstance(fetch, CompositeTensor):
+        return fetch._put_together(fetch._take_apart()[1], values)
+    arrays = [None if x is None else x.numpy() for x in values]
+    return IndexedSlices(*arrays) if isinstance(fetch, IndexedSlices) else arrays[0]
 
 
 class _Cell(VariableBase):
@@ -121,6 +132,7 @@ class Session:
 
         Returns:
             A nest like `fetches`, with a NumPy value for each tensor and None for each operation.
+            A sparse or ragged tensor comes as an eager one.
 
         Raises:
             InvalidArgumentError: If a placeholder that is needed was not fed.
@@ -135,13 +147,10 @@ class Session:
         wanted = [self.graph.as_graph_element(x) for leaf in leaves for x in _parts(leaf)]
         with eagerly():
             tensors = iter(self._execute(wanted, self._feeds(feed_dict or {})))
-            found = iter([None if type(x) is Operation else next(tensors).numpy() for x in wanted])
-        return structure.unflatten(
-            IndexedSlices(*(next(found) for _ in _parts(x)))
-            if isinstance(x, IndexedSlices)
-            else next(found)
-            for x in leaves
-        )
+            found = iter([None if type(x) is Operation else next(tensors) for x in wanted])
+            return structure.unflatten(
+                [_fetched(x, [next(found) for _ in _parts(x)]) for x in leaves]
+            )
 
     def _feeds(self, feed_dict: Feeds) -> dict[Symbol, Tensor]:
         feeds = {}

@@ -196,6 +196,20 @@ def general_types(structure: object, tensors: Sequence[Tensor | TensorSpec]) -> 
     return [general.get(id(x), x.type) for x in tensors]
 
 
+def relaxed_composites(structure: object, seen: dict[int, CompositeSpec]) -> Any:
+    """A nest in which each composite knows only the sizes that earlier ones in its place shared.
+
+    `seen` keeps their specs from call to call, by the number of the leaf.
+    """
+    leaves, containers = nest.split(structure)
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, CompositeTensor):
+            own = leaf._type_spec
+            seen[i] = own.most_specific_common_supertype([seen.get(i, own)]) or own
+            leaves[i] = seen[i]._from_components(leaf._take_apart()[0])
+    return containers.unflatten(leaves)
+
+
 def entries_of(leaf: _Leaf | CompositeTensor) -> _Leaf | Tensor:
     """What derivatives are taken of, and in: a composite's entries, or else the leaf itself."""
     return leaf._entries if isinstance(leaf, CompositeTensor) else leaf

@@ -12,6 +12,7 @@ from typing import Any, Protocol, SupportsIndex, TypeAlias, cast
 from tapeflow._src._native import TensorType
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.util import nest
 
 # What TensorShape takes: sizes of which any may be None, one size, or None for an unknown rank.
 PartialShape: TypeAlias = Iterable[SupportsIndex | None] | SupportsIndex | None
@@ -378,6 +379,8 @@ class TensorSpec:
         Returns:
             True if the dtypes are equal and the shapes do not contradict each other.
         """
+        if isinstance(spec_or_tensor, nest.Composite):  # It is made of tensors, but is none.
+            return False
         same_dtype = self.dtype == spec_or_tensor.dtype
         return bool(same_dtype) and self.shape.is_compatible_with(spec_or_tensor.shape)
 

@@ -20,6 +20,7 @@ from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.state import StreamBase, read_if_variable, write_variable
 from tapeflow._src.dispatch.tracing import Traced, trace_function
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.composites import CompositeTensor, entries_for, entries_of, in_form_of
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import NO_PARAMS, Tangents, executable_for, given
@@ -92,7 +93,7 @@ class _Rule:
         function: _GradientFunction,
         arguments: Sequence[object],
         variables: list[VariableBase],
-        results: Sequence[Tensor | None],
+        results: Sequence[Tensor | CompositeTensor | None],
     ) -> None:
         if variables and not _takes_variables(function):
             names = [v.name for v in variables]
@@ -100,13 +101,16 @@ class _Rule:
                 "the gradient function of a custom_gradient must accept the keyword argument "
                 f"'variables', since the function uses variables: {names}"
             )
-        self.function, self.variables, self.results = function, variables, results
+        self.function, self.variables = function, variables
+        self.returned, self.results = results, [entries_of(y) for y in results]
         self.given = [*arguments, *variables]
-        self.sources = [read_if_variable(x) for x in self.given if _has_gradient(x)]
+        self.sources = [
+            read_if_variable(x) for x in map(entries_of, self.given) if _has_gradient(x)
+        ]
 
     def __call__(self, cotangents: Tangents) -> Tangents:
         present = iter(filled(cotangents, [y for y in self.results if y is not None]))
-        upstream = [None if y is None else next(present) for y in self.results]
+        upstream = [None if y is None else in_form_of(y, next(present)) for y in self.returned]
         count = len(self.given) - len(self.variables)
         function = with_autograph(self.function)
         if self.variables:
@@ -120,7 +124,11 @@ class _Rule:
             gradients += _counted(answer[1], len(self.variables), "variable")
         else:
             gradients = _counted(function(*upstream), count, "argument")
-        wanted = [g for g, x in zip(gradients, self.given, strict=True) if _has_gradient(x)]
+        wanted = [
+            entries_for(x, g)
+            for g, x in zip(gradients, self.given, strict=True)
+            if _has_gradient(entries_of(x))
+        ]
         pairs = zip(wanted, self.sources, strict=True)
         return [None if g is None else _custom_gradient(g, x) for g, x in pairs]
 
@@ -265,17 +273,19 @@ def _call(
         if not isinstance(answer, list | tuple) or len(answer) != 2 or not callable(answer[1]):
             raise TypeError("a custom_gradient must return its result and a gradient function")
         leaves, spec = nest.split(answer[0])
-        leaves = [None if y is None else to_tensor(y) for y in leaves]
+        leaves = [
+            y if y is None or isinstance(y, CompositeTensor) else to_tensor(y) for y in leaves
+        ]
     arguments = nest.flatten(args)
     passed = {x.serial for x in arguments if isinstance(x, VariableBase)}
     variables = [v for serial, v in watcher.variables.items() if serial not in passed]
     rule = _Rule(answer[1], arguments, variables, leaves)
-    results = [y for y in leaves if y is not None]
+    results = [y for y in rule.results if y is not None]
     # Where the rule reads a result that the function made, higher orders follow the rule too.
     own = [y.serial > start and _has_gradient(y) for y in results]
     attach = _attach_in_trace if current_trace() else _attach_eagerly
     outputs = iter(attach(rule, results, own) if results else ())
-    return spec.unflatten([None if y is None else next(outputs) for y in leaves])
+    return spec.unflatten([None if y is None else in_form_of(y, next(outputs)) for y in leaves])
 
 
 class _CustomGradient(Generic[_Result]):

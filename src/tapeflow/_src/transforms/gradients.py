@@ -15,6 +15,7 @@ from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import Pending, defer, deferred, pending_of
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, wrapped_source
+from tapeflow._src.ir.composites import entries_for, entries_of, in_form_of
 from tapeflow._src.ir.graph import Call, Node, Origin, Symbol
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.primitive import Tangents, executable_for
@@ -205,7 +206,7 @@ def _listed(values: Nest[TensorLike | None]) -> list[Any]:
 
 
 def _tensors(values: TensorLike) -> list[Source]:
-    pairs = [(wrapped_source(x), x) for x in _listed(values)]
+    pairs = [(wrapped_source(x), x) for x in map(entries_of, _listed(values))]
     return [own if isinstance(own, Tensor | VariableBase) else to_tensor(x) for own, x in pairs]
 
 
@@ -258,18 +259,20 @@ def gradients(
     seeds = [None] * len(targets) if grad_ys is None else _listed(grad_ys)
     if len(seeds) != len(targets):
         raise ValueError(f"there are {len(targets)} ys but {len(seeds)} grad_ys")
+    seeds = list(map(entries_for, _listed(ys), seeds))
     stops = set() if stop_gradients is None else {x.serial for x in _tensors(stop_gradients)}
     # As in TensorFlow 1, integers have gradients only inside a tf.Graph.
     integers = trace.base is not None and any(x.type.dtype.is_integer for x in sources)
     check_closures(targets, sources)
     found = _differentiate(targets, seeds, sources, stops, name or "gradients", integers)
     tied = _tied_to(targets, stops) if any(g is None for g in found) else set()
-    return [
+    results = [
         missing_derivative(x, targets if x.serial in tied else (), zeros)
         if g is None
         else sparse_if_possible(g)
         for x, g in zip(sources, found, strict=True)
     ]
+    return [in_form_of(x, g) for x, g in zip(_listed(xs), results, strict=True)]
 
 
 def hessians(

@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 import tapeflow._src._native as _native
 from tapeflow._src.control_flow.bodies import without_effects
 from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.ir.composites import entries_of, in_form_of
 from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.ops.effects.assertions import checked
+from tapeflow._src.ops.math.factories import TensorOrSlices
 from tapeflow._src.primitives.arithmetic import bitwise_or, equal, mul, mul_no_nan, not_equal, sub
 from tapeflow._src.primitives.effects import barrier
 from tapeflow._src.primitives.elementwise import Accumulate, Identity
@@ -145,7 +147,7 @@ def disable_check_numerics() -> None:
     _switch(_with_checks, False)
 
 
-def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> TensorOrSlices:
     """Checks that a tensor, and the gradient that flows back through it, are finite.
 
     Args:
@@ -170,7 +172,8 @@ def check_numerics(tensor: TensorLike, message: str, name: str | None = None) ->
     def backward(upstream: Tensor) -> Tensor:
         return checked(upstream, f"Not a number (NaN) or infinity (Inf) in a gradient. {message}")
 
-    return custom_gradient(lambda x: (checked(x, message), backward))(tensor)
+    watched = custom_gradient(lambda x: (checked(x, message), backward))(entries_of(tensor))
+    return in_form_of(tensor, watched)
 
 
 def assert_all_finite(x: TensorLike, message: str, name: str | None = None) -> Tensor:

@@ -33,10 +33,11 @@ from tapeflow._src.ops.nn import activations, losses
 from tapeflow._src.ops.ragged import gathering, joining, nested, padding, reductions, slicing
 from tapeflow._src.ops.ragged.broadcasting import aligned
 from tapeflow._src.ops.ragged.nested import Nested
+from tapeflow._src.ops.ragged.shape import RaggedShape
 from tapeflow._src.util.errors import ShapeError
 
 Op: TypeAlias = Callable[..., Any]
-Rule: TypeAlias = Callable[..., Nested | Tensor | list[Nested]]
+Rule: TypeAlias = Callable[..., Nested | Tensor | list[Nested] | RaggedShape]
 Argument: TypeAlias = Nested | Operand
 
 
@@ -141,7 +142,7 @@ def _count_nonzero(
 ) -> Nested:
     ones = input.with_flat(op(input.flat, []))
     total = _reduction(segments.unsorted_segment_sum)(dense.reduce_sum, ones, axis, bool(keepdims))
-    assert not isinstance(total, list)
+    assert isinstance(total, Nested | Tensor)
     counts = as_nested(total)
     return counts.with_flat(_counts_as(counts.flat, dtype, input.flat))
 
@@ -256,6 +257,13 @@ def _matmul(op: Op, a: Argument, b: Argument, **options: object) -> Nested:
     return a.with_flat(op(a.flat, b, **options))
 
 
+def _shape(op: Op, input: Nested, out_type: DTypeLike | None = None, **_: object) -> RaggedShape:
+    x, dtype = input, dtypes.as_dtype(out_type or dtypes.int32)
+    outer = [op(x.partitions[0].lengths, dtype)[0]]
+    rows = [None if p.uniform is None else to_tensor(p.uniform, dtype) for p in x.partitions]
+    return RaggedShape([*outer, *rows, *shapes.unstack(op(x.flat, dtype), x.rank - x.depth)[1:]])
+
+
 def _size(op: Op, input: Nested, **options: object) -> Tensor:
     return op(input.flat, **options)
 
@@ -332,6 +340,7 @@ _BY_OP: dict[Op, Rule] = {
     shapes.split: _split,
     shapes.expand_dims: _expand_dims,
     shapes.squeeze: _squeeze,
+    shapes.shape: _shape,
     shapes.size: _size,
     shapes.rank: _rank,
 }

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import merge, merge_dims, to_shape
+from tapeflow._src.ir.sizes import UNKNOWN, merge, merge_dims, to_shape
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array import runs, segments
 from tapeflow._src.ops.array.creation import to_indices
@@ -76,41 +76,45 @@ def sparse_dense_matmul(
         >>> tf.sparse.sparse_dense_matmul(swap, [[1, 2], [3, 4]]).numpy().tolist()
         [[3, 4], [1, 2]]
     """
+    if isinstance(sp_a, SparseTensor) and isinstance(b, SparseTensor):
+        raise TypeError("only one of the two matrices may be sparse")
     if isinstance(sp_a, SparseTensor):
-        if isinstance(b, SparseTensor):
-            raise TypeError("only one of the two matrices may be sparse")
-        x = sp_a
-        return _sparse_dense_matmul(
-            x._indices, x._values, b, x._static_sizes(), adjoint_a, adjoint_b, False
-        )
-    x = to_sparse(b, "sp_a or b")
-    return _sparse_dense_matmul(
-        x._indices, x._values, sp_a, x._static_sizes(), adjoint_b, adjoint_a, True
-    )
+        x, dense, options = sp_a, b, (adjoint_a, adjoint_b, False)
+    else:
+        x, dense, options = to_sparse(b, "sp_a or b"), sp_a, (adjoint_b, adjoint_a, True)
+    shape = (None, None) if x._static is None else x._static
+    if len(shape) != 2:
+        raise ShapeError(f"the sparse operand must be a matrix, but has shape {x.shape}")
+    outer = int(bool(options[0]) != options[2])
+    sizes = x._dense_shape[outer] if shape[outer] is None else shape[outer], shape[1 - outer]
+    return _sparse_dense_matmul(x._indices, x._values, x._dense_shape, dense, *sizes, *options)
 
 
-@op("indices", "values", "dense", sizes=["sizes"])
+@op("indices", "values", "dense_shape", "dense", sizes=["count", "inner_size"])
 def _sparse_dense_matmul(
     indices: Tensor,
     values: Tensor,
+    dense_shape: Tensor,
     dense: TensorLike,
-    sizes: ShapeLike,
+    count: IntLike,
+    inner_size: int | None,
     adjoint: bool,
     adjoint_dense: bool,
     dense_first: bool,
 ) -> Tensor:
     """With the dense matrix first, it is the transpose of the product of the transposes."""
-    matrix, dims = to_tensor(dense, values.dtype), to_shape(sizes)
-    if len(dims) != 2 or len(matrix.dims) != 2:
-        raise ShapeError(f"expected matrices, got shapes {list(dims)} and {list(matrix.dims)}")
-    check_entries(indices, values, runs.shape_vector(dims))
+    matrix = to_tensor(dense, values.dtype)
+    if len(matrix.dims) != 2:
+        raise ShapeError("the dense operand must be a matrix")
+    merge_dims(check_entries(indices, values, dense_shape).dims, (UNKNOWN, 2))
     values, matrix = conj(values) if adjoint else values, conj(matrix) if adjoint_dense else matrix
     outer, inner = (1, 0) if bool(adjoint) != dense_first else (0, 1)
     if bool(adjoint_dense) != dense_first:
         matrix = layout.permute(matrix, (1, 0))
-    merge(dims[inner], matrix.dims[0], "the inner sizes")
+    given = dense_shape[inner] if inner_size is None else inner_size
+    runs.check_equal_sizes(given, runs.size_of(matrix), "the inner sizes")
     rows = gather(matrix, column(indices, inner))
-    product = combined(rows, values, column(indices, outer), dims[outer], "sum")
+    product = combined(rows, values, column(indices, outer), count, "sum")
     return layout.permute(product, (1, 0)) if dense_first else product
 
 

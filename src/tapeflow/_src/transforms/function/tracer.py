@@ -18,7 +18,12 @@ from tapeflow._src.dispatch.cache_entries import SIGNATURE_LIMIT, forgetter, wea
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor
 from tapeflow._src.dispatch.dispatcher import is_array_like
 from tapeflow._src.dispatch.tracing import Traced
-from tapeflow._src.ir.composites import general_types
+from tapeflow._src.ir.composites import (
+    CompositeSpec,
+    general_types,
+    holds_composite,
+    relaxed_composites,
+)
 from tapeflow._src.ir.graph import Options
 from tapeflow._src.ir.trace import Trace, active_trace, user_line, with_autograph
 from tapeflow._src.ir.types import Tensor
@@ -81,6 +86,7 @@ class Tracer(Stager):
             maxlen=_FREQUENT
         )
         self._warned = False
+        self._composite_specs: dict[int, CompositeSpec] = {}
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -147,6 +153,8 @@ class Tracer(Stager):
     def _conformed(self, named: dict[str, object], specs: bool) -> tuple[Arguments, Types]:
         """The arguments, and the types to trace them with."""
         if self.settings.input_signature is None:
+            if self.settings.reduce_retracing and not specs and holds_composite(named):
+                named = relaxed_composites(named, self._composite_specs)
             arguments = Arguments(named, specs)
             return arguments, tuple(general_types(named, arguments.inputs))
         expected, conform = self._specs(), Conformer(self.name)
