@@ -58,7 +58,7 @@ class ElementFunction(nest.Composite):
             trace.title, trace.autograph = f"the function of Dataset.{name}", True
             traced = Traced.of(trace, list(function(*map(trace.placeholder, types))))
         outside = [x for x in traced.captures if isinstance(x, Symbol)]
-        streams = [x for x in traced.captures if _is_op_stream(x)]
+        streams = [x for x in traced.captures if isinstance(x, Stream) and _is_op_stream(x)]
         specs = [
             TensorSpec(t.dims, t.dtype) for t in (*types, *(x.type for x in outside + streams))
         ]

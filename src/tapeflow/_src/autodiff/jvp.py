@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.dependence import moved_outputs
-from tapeflow._src.ir.graph import Call, Graph, Node
+from tapeflow._src.ir.graph import Call, Graph, Node, Rules
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute
-from tapeflow._src.ir.primitive import Primitive, Tangents, as_list, given
+from tapeflow._src.ir.primitive import Tangents, as_list, given
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.templates.instances import derive
@@ -21,7 +21,7 @@ class Forward(NamedTuple):
     targets: list[int]  # The outputs whose tangents it returns.
 
 
-def node_jvp(primitive: Primitive, call: Call, tangents: Tangents) -> list[Tensor | None]:
+def node_jvp(primitive: Rules, call: Call, tangents: Tangents) -> list[Tensor | None]:
     """The tangent of each output of one call, in that output's shape."""
     results: list[Tensor | None] = as_list(primitive.jvp(call, tangents))
     # Only `tf.gradients` in a Graph gives integers a tangent.

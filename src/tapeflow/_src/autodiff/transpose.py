@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tapeflow._src.autodiff.jvp import node_jvp
-from tapeflow._src.ir.graph import Call, Node, Symbol
-from tapeflow._src.ir.primitive import Primitive, Tangents, given
+from tapeflow._src.ir.graph import Call, Node, Rules, Symbol
+from tapeflow._src.ir.primitive import Tangents, given
 from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import accumulate
@@ -32,7 +32,7 @@ def _take_linear_nodes(trace: Trace, start: int, linear: set[Tensor]) -> list[No
 
 
 def transposed_jvp(
-    primitive: Primitive, call: Call, cotangents: Tangents, wanted: Sequence[bool]
+    primitive: Rules, call: Call, cotangents: Tangents, wanted: Sequence[bool]
 ) -> Tangents:
     """Stages the jvp on tangents that have no value, then walks its linear nodes backwards."""
     trace = active_trace()

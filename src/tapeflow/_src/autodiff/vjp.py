@@ -9,9 +9,9 @@ from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.autodiff.dependence import moved_outputs
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.autodiff.transpose import Cotangents, add_cotangent, transposed_jvp
-from tapeflow._src.ir.graph import Call, Graph, Node, Symbol
+from tapeflow._src.ir.graph import Call, Graph, Node, Rules, Symbol
 from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay_node
-from tapeflow._src.ir.primitive import Primitive, Tangents
+from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.elementwise import accumulate
@@ -37,7 +37,7 @@ class Backward(NamedTuple):
 
 
 def node_vjp(
-    primitive: Primitive, call: Call, cotangents: Tangents, wanted: Sequence[bool]
+    primitive: Rules, call: Call, cotangents: Tangents, wanted: Sequence[bool]
 ) -> Tangents:
     """The cotangent of each wanted input of one call. Needs a trace that has no recorders."""
     found = primitive.vjp(call, cotangents, wanted)

@@ -35,7 +35,11 @@ class Closure:
         with Trace() as trace:
             trace.pure = bool(outer and outer.pure)
             graph = trace.graph(function(*map(trace.placeholder, types)))
-            outside = {symbol: value for value, symbol in trace.captures.values()}
+            outside = {
+                symbol: value
+                for value, symbol in trace.captures.values()
+                if isinstance(value, Tensor)
+            }
         used = graph.used()
         kept = [x for x in graph.inputs[count:] if x in used]
         graph = dataclasses.replace(graph, inputs=graph.inputs[:count] + kept)

@@ -14,8 +14,8 @@ def lift(tensor: Tensor) -> Tensor:
     """Repeats, outside all functions, the ops that made `tensor`. Call it in `init_scope`."""
     if not isinstance(tensor, Symbol) or tensor.trace is current_trace():
         return tensor
-    trace: Trace = tensor.trace
-    if not trace.open:
+    trace = tensor.trace
+    if not isinstance(trace, Trace) or not trace.open:
         reject(tensor)
     sources = {symbol: outside for outside, symbol in trace.captures.values()} | trace.arguments
     with Hold(*(x for x in sources.values() if isinstance(x, StreamBase))):

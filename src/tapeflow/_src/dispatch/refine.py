@@ -1,21 +1,20 @@
 """Claiming more of a traced tensor's shape than is known. The claim is checked when it runs."""
 
-from typing import Any
-
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import ShapeLike
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import dims_of
-from tapeflow._src.ir.trace import within
+from tapeflow._src.ir.trace import Trace, within
 from tapeflow._src.ir.types import Tensor
 
 
 def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
     """Moves `x` behind a check of its shape. A stand-in takes its place as a result or input."""
     trace, stand_in = x.trace, Symbol(x.type, x.trace, x.node)
+    assert isinstance(trace, Trace)
     with within(trace):
-        checked: Any = with_shape(stand_in, dims)
+        checked = with_shape(stand_in, dims)
     check = trace.nodes.pop()
     if x.node is None:
         trace.inputs[:] = [stand_in if y is x else y for y in trace.inputs]

@@ -3,7 +3,7 @@
 import contextlib
 
 from tapeflow._src._native import current_trace
-from tapeflow._src.ir.trace import within
+from tapeflow._src.ir.trace import Trace, within
 
 
 def executing_eagerly() -> bool:
@@ -44,4 +44,5 @@ def init_scope() -> contextlib.AbstractContextManager[None]:
         False
     """
     trace = current_trace()
-    return within(trace and trace.base)
+    base = trace.base if trace else None
+    return within(base if isinstance(base, Trace) else None)

@@ -1,7 +1,5 @@
 """Reading and writing variables. A variable enters a graph as a value and leaves as one."""
 
-from typing import Any
-
 from tapeflow._src._native import Dispatcher, VariableBase, current_recorders, current_trace, store
 from tapeflow._src.deferred.barriers import latest_value
 from tapeflow._src.ir.primitive import NO_PARAMS, executable_for
@@ -54,7 +52,7 @@ def read_variable(variable: VariableBase) -> Tensor:
     return node.output
 
 
-def write_variable(variable: VariableBase, value: Tensor) -> Any:
+def write_variable(variable: VariableBase, value: Tensor) -> Tensor | VariableBase:
     """Assigns a value of the variable's own type. No gradient flows through a write."""
     if trace := current_trace():
         return trace.assign(variable, value)

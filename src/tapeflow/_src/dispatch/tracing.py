@@ -30,7 +30,7 @@ class Traced:
     """
 
     graph: Graph
-    captures: list[Any]
+    captures: list[Tensor | VariableBase]
     writes: list[VariableBase]
     structure: nest.Structure
     present: list[bool]  # For each leaf of the result, whether it is a tensor rather than None.

@@ -13,7 +13,7 @@ from tapeflow._src.graph_mode.definitions import FunctionDef, Signature, attr_va
 from tapeflow._src.graph_mode.graph import get_default_graph
 from tapeflow._src.graph_mode.operation import Operation
 from tapeflow._src.graph_mode.ops import graph_trace
-from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered
+from tapeflow._src.graph_mode.scopes import Scope, enclosing_name, entered, scope_in
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.names import current_prefix
@@ -88,7 +88,7 @@ class Defun:
         return stack.enter_context(outermost.operation(current_prefix() + (name or title), title))
 
     def _scope(self, trace: Trace, title: str) -> Scope | None:
-        scope = trace.scope
+        scope = scope_in(trace)
         if self._compiled is not None:
             name = enclosing_name(trace) or f"function_{title}"
             scope = Scope(name, bool(self._compiled), bool(self._separate))

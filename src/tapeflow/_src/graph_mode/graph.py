@@ -234,7 +234,8 @@ def get_default_graph() -> OperationGraph:
         The graph of the innermost `as_default` block, or else the global one.
     """
     trace = current_trace()
-    return trace.base.owner if trace and trace.base else _global[0]
+    owner = trace.base.owner if trace and trace.base else None
+    return owner if isinstance(owner, OperationGraph) else _global[0]
 
 
 def _only_at_top_level(action: str) -> None:

@@ -14,6 +14,7 @@ from tapeflow._src.ir import protocols
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.protocols import GraphVariable, TfGraph
 from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.transforms.aliases import Source, Target
 
@@ -111,8 +112,9 @@ class Operation:
             self._outputs += [x for x in node.outputs if x not in inner]
         return list(self._outputs)
 
-    def _index(self, tensor: Symbol) -> int:
+    def _index(self, tensor: Tensor) -> int:
         if not any(x is tensor for x in self.outputs):
+            assert isinstance(tensor, Symbol)
             self._outputs.append(tensor)  # A result that the operation also uses itself.
         return next(i for i, x in enumerate(self._outputs) if x is tensor)
 
@@ -162,7 +164,8 @@ def graph_of(value: Fetch) -> TfGraph | None:
     """The tf.Graph that a value belongs to. Eager values, and those of functions, have none."""
     if isinstance(value, Symbol):
         trace = value.trace
-        return trace.owner if trace.open and trace.base is trace else None
+        root = trace.base if trace.open else None
+        return root.owner if root and root is trace else None
     return value.graph if isinstance(value, Operation | GraphVariable) else None
 
 

@@ -44,7 +44,7 @@ def placeholder(
         RuntimeError: Outside a `tf.Graph`.
     """
     trace, spec = current_trace(), TensorSpec(shape, dtype)
-    if trace is None or trace.base is None:
+    if trace is None or not isinstance(trace.base, GraphTrace):
         raise RuntimeError(
             "placeholder is not compatible with eager execution or tf.function; "
             "use it in a tf.Graph, or call tf.compat.v1.disable_eager_execution()"

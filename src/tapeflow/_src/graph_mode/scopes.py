@@ -62,6 +62,11 @@ def entered(trace: Trace, scope: Scope | None) -> Iterator[None]:
         trace.scope = before
 
 
+def scope_in(trace: Trace) -> Scope | None:
+    """The scope that a trace is in, if a user entered one."""
+    return trace.scope if isinstance(trace.scope, Scope) else None
+
+
 def enclosing_name(trace: Trace) -> str | None:
     return trace.scope.name if trace.scope else None
 

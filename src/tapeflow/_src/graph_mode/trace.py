@@ -14,10 +14,10 @@ from types import FrameType
 from tapeflow._src._native import VariableBase
 from tapeflow._src.graph_mode.definitions import FunctionDef, NodeDef, op_type
 from tapeflow._src.graph_mode.operation import Operation, Owner, describe, graph_of
-from tapeflow._src.graph_mode.scopes import Scope
-from tapeflow._src.ir.graph import Node, Origin, Params, Symbol
+from tapeflow._src.graph_mode.scopes import Scope, scope_in
+from tapeflow._src.ir.graph import Node, Origin, Params, Rules, Symbol
 from tapeflow._src.ir.names import current_prefix
-from tapeflow._src.ir.primitive import NO_PARAMS, Primitive
+from tapeflow._src.ir.primitive import NO_PARAMS
 from tapeflow._src.ir.trace import PACKAGE, Trace, user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Seeds
@@ -83,7 +83,7 @@ class GraphTrace(Trace):
         super().__init__(inherit=False)
         self.parent, self.base, self.owner = None, self, owner
         self.operations: dict[str, Operation] = {}
-        self.producers: dict[Symbol, Operation] = {}
+        self.producers: dict[Tensor, Operation] = {}
         self.assignments: dict[Node, VariableBase] = {}
         self.control_inputs: list[Operation] = []
         # The control inputs that bodies have asked for, with the outermost body around each.
@@ -104,7 +104,7 @@ class GraphTrace(Trace):
             self._call = before
 
     def _new(self, name: str, kind: str, scope: Scope | None = None) -> Operation:
-        name, scope = self._operation_name(name), scope or self.scope
+        name, scope = self._operation_name(name), scope or scope_in(self)
         scope = scope and scope.decided(NodeDef(name, kind))
         made = Operation(self.owner, name, kind, scope, self.control_inputs[:], self._call.effects)
         self.operations[name] = made
@@ -162,7 +162,7 @@ class GraphTrace(Trace):
         return operation
 
     def add(
-        self, primitive: Primitive[Params], inputs: Sequence[Tensor], params: Params
+        self, primitive: Rules[Params], inputs: Sequence[Tensor], params: Params
     ) -> Node[Params]:
         node = super().add(primitive, inputs, params)
         operation = self._adopting(self._running(node.origin))

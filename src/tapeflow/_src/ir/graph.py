@@ -1,10 +1,14 @@
-"""The graph IR: an ordered list of nodes over symbolic tensors."""
+"""The graph IR: an ordered list of nodes over symbolic tensors, and the rules of a node."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from tapeflow._src._native import VariableBase
+from tapeflow._src.ir.protocols import CompileScope, RootTrace
 from tapeflow._src.ir.symbolic import SymbolicTensor
 from tapeflow._src.ir.types import Tensor, TensorType
 
@@ -17,7 +21,7 @@ class Origin:
     file: str
     line: int
     name: str | None = None  # That op's `name` argument.
-    scope: Any = None  # The compile scope.
+    scope: CompileScope | None = None
 
     def __str__(self) -> str:
         return f"{self.op} at {self.file}:{self.line}"
@@ -42,11 +46,20 @@ class Options:
             object.__setattr__(self, field.name, values[i] if i < len(values) else field.default)
 
 
-class SymbolOwner(Protocol):
-    """What a symbol needs of its Trace, which is defined above the graph IR."""
+class SymbolOwner:
+    """What a symbol needs of its Trace, which derives from this class and describes the fields."""
 
-    open: bool
-    title: str
+    title = "a traced function"  # For messages.
+    open = False
+    # The tf.Graph around this trace. It is a trace too, which declares the new variables.
+    base: RootTrace | None = None
+    origin: Origin | None
+    captures: "dict[int, tuple[Tensor | VariableBase, Symbol]]"
+    sources: "dict[Node, Sequence[Tensor | VariableBase]]"
+    known: dict[Tensor, np.ndarray | None]
+
+
+_NO_TRACE = SymbolOwner()  # That of a symbol which was made by hand.
 
 
 class Symbol(SymbolicTensor):
@@ -54,11 +67,12 @@ class Symbol(SymbolicTensor):
 
     __slots__ = ("trace", "node")
     __hash__ = object.__hash__
+    trace: SymbolOwner
 
     def __init__(
         self, tensor_type: TensorType, trace: SymbolOwner | None, node: "Node | None" = None
     ) -> None:
-        self.trace, self.node = trace, node
+        self.trace, self.node = trace or _NO_TRACE, node
 
     def __repr__(self) -> str:
         origin = self.node and self.node.origin
@@ -91,13 +105,152 @@ class Call(Generic[Params]):
         return self.outputs[0]
 
 
+class Invariant:
+    """Marks a result of a batching rule that is the same for the whole batch."""
+
+    def __init__(self, value: Tensor) -> None:
+        self.value = value
+
+
+NO_PARAMS = NoParams()
+Tangents = Sequence[Tensor | None]  # Or cotangents. None stands for zero.
+# What the rules return, for one output or for several.
+Types = TensorType | Sequence[TensorType]
+Arrays = object  # Whatever NumPy makes an array of, or a list or tuple of those.
+Batched = Tensor | Invariant | Sequence[Tensor | Invariant]
+
+
+class Rules(Generic[Params]):
+    """What a node asks of its primitive. `Primitive` adds what happens when one is called.
+
+    Rules return one value, or a list if the primitive has several outputs. None stands for a zero
+    tangent or cotangent. Only `infer` ever meets unknown sizes, unless the class says otherwise.
+    """
+
+    name = ""
+    linear = False  # In all its differentiable inputs together, which gives it a jvp.
+    cheap = False  # Better recomputed than kept for the backward pass.
+    differentiable = True
+    dynamic = False  # Never compiled: it stands for nodes that are not known yet.
+    cacheable = True  # False if its parameters hold on to graphs or users' objects.
+    yields_sizes = False  # Its reference may give symbolic sizes.
+    adds_in_place = False  # Whether it has `vjp_onto`.
+
+    def infer(self, types: Sequence[TensorType], params: Params) -> Types:
+        """The type of the result. Raises ShapeError or DTypeError for bad operands."""
+        raise NotImplementedError
+
+    def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Arrays:
+        """The result by NumPy: the test oracle, and what runs when a back end has no kernel."""
+        raise NotImplementedError(f"{self.name} has no reference")
+
+    def depends(self, call: Call[Params]) -> Sequence[Collection[int]]:
+        """For each output, the inputs that it may have derivatives in."""
+        return [range(len(call.inputs) if self.differentiable else 0)] * len(call.outputs)
+
+    def anchors(self, call: Call[Params]) -> Collection[int]:
+        """The inputs in which a derivative is zeros, rather than None: see primitives/ties.py."""
+        return ()
+
+    def jvp(self, call: Call[Params], tangents: Tangents) -> Tensor | None | Tangents:
+        """The tangent of the result, made with ops that are linear in `tangents`.
+
+        It may lack axes that broadcasting would add.
+        """
+        if not self.linear:
+            raise LookupError(f"no derivative is defined for {self.name}")
+        return self.bind(*(t for t in tangents if t is not None), params=call.params)
+
+    def transpose(self, call: Call[Params], cotangent: Tensor, index: int) -> Tensor:
+        """The adjoint for the linear input `index`, whose type is known but not its value.
+
+        It may have extra axes that broadcasting added, which the caller sums.
+        """
+        raise LookupError(f"{self.name} is not linear")
+
+    def vjp(self, call: Call[Params], cotangents: Tangents, wanted: Sequence[bool]) -> Tangents:
+        """The cotangent of each input. Only for primitives whose jvp cannot be transposed."""
+        if self.adds_in_place:
+            return self.vjp_onto(call, cotangents, wanted, [None] * len(wanted))
+        return NotImplemented
+
+    def vjp_onto(
+        self, call: Call[Params], cotangents: Tangents, wanted: Sequence[bool], totals: Tangents
+    ) -> Tangents:
+        """Like `vjp`, added to `totals`. Done inside, adding to a slice costs only that slice."""
+        raise NotImplementedError
+
+    def batch(self, call: Call[Params], batched: Sequence[bool], size: int) -> Batched:
+        """The result with a leading batch axis, given inputs that have one where `batched`.
+
+        `call.outputs` are those of one example, and serve for their types.
+        """
+        return NotImplemented
+
+    def expand(self, inputs: Sequence[Tensor], params: Params) -> Tensor | Sequence[Tensor]:
+        """The same result from simpler primitives, if back ends are not to see this one."""
+        return NotImplemented
+
+    def trimmed(
+        self, inputs: Sequence[Tensor], params: Params, used: Sequence[bool]
+    ) -> Sequence[Tensor | None]:
+        """The results of a cheaper call that gives only the `used` outputs, and None for others."""
+        return NotImplemented
+
+    def has_effects(self, params: Params) -> bool:
+        return False
+
+    def is_barrier(self, params: Params) -> bool:
+        """Whether a call may use any variable, as a callback does. It can never be recomputed."""
+        return False
+
+    def runs_per_example(self, params: Params) -> bool:
+        """Whether each example of a batch makes the call, even if they all have the same inputs."""
+        return False
+
+    def has_eager_rule(self, params: Params) -> bool:
+        """Whether its derivative calls Python, so that no compiled loop or branch may hold it."""
+        return False
+
+    def with_residuals(self, params: Params) -> Params:
+        """Parameters for a call that appends to its outputs whatever else `vjp` will need."""
+        return params
+
+    def graphs(self, params: Params) -> "Sequence[Graph]":
+        """The graphs that a call runs."""
+        return ()
+
+    def with_graphs(self, params: Params, graphs: "Sequence[Graph]") -> Params:
+        """The parameters, with other graphs in the places of those that `graphs` lists."""
+        return params
+
+    def key(self, params: Params) -> Hashable:
+        """What is equal for parameters that mean the same. A graph counts by its structure."""
+        return params
+
+    def describe(self, params: Params) -> str:
+        """What to call a node in a message, if it has no origin."""
+        return self.name
+
+    def rebind(self, inputs: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
+        """Repeats a node on new inputs, whose types may be more exact than the old ones."""
+        return self.bind_all(inputs, params)
+
+    def bind(self, *inputs: Tensor, params: Params = NO_PARAMS) -> Tensor:  # type: ignore[assignment]
+        """Runs or stages a primitive that has one output."""
+        return self.bind_all(inputs, params)[0]
+
+    def bind_all(self, inputs: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+
 class Node(Call[Params]):
     """A call in a graph. An effectful node is never dropped, and keeps its order among others."""
 
     __slots__ = ("effectful", "origin", "primitive")
     inputs: Sequence[Symbol]
     outputs: Sequence[Symbol]
-    primitive: Any  # A Primitive, which is defined above the IR.
+    primitive: Rules[Params]
     origin: Origin | None
     effectful: bool
 

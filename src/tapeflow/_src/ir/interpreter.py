@@ -6,8 +6,8 @@ import numpy as np
 
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir.arrays import to_numpy
-from tapeflow._src.ir.graph import Graph, Node, Options, Params, Symbol
-from tapeflow._src.ir.primitive import Primitive, as_list
+from tapeflow._src.ir.graph import Graph, Node, Options, Params, Rules, Symbol
+from tapeflow._src.ir.primitive import as_list
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace
@@ -79,7 +79,7 @@ def recompute(graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor] 
 
 
 def run_reference(
-    primitive: Primitive[Params],
+    primitive: Rules[Params],
     arrays: Sequence[np.ndarray],
     params: Params,
     types: Sequence[TensorType],
@@ -199,9 +199,12 @@ def partial_value(tensor: Tensor) -> np.ndarray | None:
             elif missing := [x for x in node.inputs if x not in known]:
                 pending.append(missing[0])
             else:
-                of_sizes = gaps or node.primitive.yields_sizes
-                evaluate = _partial_results if of_sizes else evaluate_node
-                results = evaluate(node, [known[x] for x in node.inputs])
+                arrays = [known[x] for x in node.inputs]
+                results: Sequence[np.ndarray | None]
+                if gaps or node.primitive.yields_sizes:
+                    results = _partial_results(node, arrays)
+                else:
+                    results = evaluate_node(node, [x for x in arrays if x is not None])
                 known.update(zip(node.outputs, results, strict=True))
     value: np.ndarray | None = known[tensor]
     return value

@@ -1,6 +1,6 @@
 """What the lower layers know of objects that the higher ones define."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from tapeflow._src._native import Executable, Tensor, VariableBase
@@ -47,14 +47,14 @@ class Operation(Protocol):
 
     name: str
 
-    def _index(self, tensor: Any, /) -> int:
+    def _index(self, tensor: Tensor, /) -> int:
         """The position of a tensor among the outputs."""
 
 
 class TfGraph(Protocol):
     """A tf.Graph, as opposed to a graph of the IR."""
 
-    def add_to_collection(self, name: str, value: Any) -> None: ...
+    def add_to_collection(self, name: str, value: object) -> None: ...
 
 
 @runtime_checkable
@@ -68,8 +68,33 @@ class GraphVariable(Protocol):
 class RootTrace(Protocol):
     """The trace behind a tf.Graph, which is its own `base`."""
 
-    owner: TfGraph
-    producers: Mapping[Tensor, Operation]
+    base: "RootTrace | None"
+
+    @property
+    def owner(self) -> TfGraph: ...
+
+    @property
+    def producers(self) -> Mapping[Tensor, Operation]: ...
+
+    def unique_name(self, name: str, /) -> str:
+        """The name, with a number after it if it has been handed out before."""
+
+
+class CompileScope(Hashable, Protocol):
+    """A `jit_scope`. Nothing is rewritten or fused across two of them."""
+
+    @property
+    def name(self) -> str | None: ...
+
+    @property
+    def compile(self) -> object:
+        """True if the nodes may be fused. Until `of` has decided that, it may be a predicate."""
+
+    def of(self, function: str, name: str | None) -> "CompileScope":
+        """The scope for one call of an op."""
+
+    def for_gradient(self, prefix: str) -> "CompileScope":
+        """The scope for the gradients of the nodes in this one."""
 
 
 class Session(Protocol):

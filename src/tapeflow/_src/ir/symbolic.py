@@ -1,6 +1,6 @@
 """How a tensor that has no data answers users."""
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from tapeflow._src._native import Tensor, current_hooks
 from tapeflow._src.ir.protocols import Operation, RootTrace, Session, TfGraph
@@ -11,11 +11,15 @@ class _NoDataError(OperatorNotAllowedInGraphError, AttributeError):
     """Lets `hasattr(x, "numpy")` tell eager tensors from traced ones, as in TensorFlow."""
 
 
+class _Owner(Protocol):
+    base: RootTrace | None
+
+
 class SymbolicTensor(Tensor):
     """The public side of Symbol: it has no `numpy`, and in a tf.Graph it has an op and a name."""
 
     __slots__ = ()
-    trace: Any  # A Trace, which is defined above the graph IR.
+    trace: _Owner
 
     @property
     def numpy(self) -> NoReturn:  # type: ignore[override]
@@ -26,9 +30,9 @@ class SymbolicTensor(Tensor):
             raise _NoDataError(f"numpy: {error}") from None
 
     def _root_trace(self) -> RootTrace:
-        if self.trace.base is not self.trace:
+        if (root := self.trace.base) is None or root is not self.trace:
             raise AttributeError("only a tensor of a tf.Graph has a graph, an op and a name")
-        return self.trace
+        return root
 
     @property
     def graph(self) -> TfGraph:

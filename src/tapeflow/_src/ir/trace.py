@@ -19,8 +19,8 @@ from tapeflow._src._native import (
     set_recorders,
     set_trace,
 )
-from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Symbol
-from tapeflow._src.ir.protocols import Recorder
+from tapeflow._src.ir.graph import Graph, Node, Params, Rules, Symbol, SymbolOwner
+from tapeflow._src.ir.protocols import CompileScope, Operation, Recorder
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
@@ -35,12 +35,8 @@ class Probe(Protocol):
         """A Python value in place of a static argument."""
 
 
-class Trace:
+class Trace(SymbolOwner):
     """The graph being traced. Use it as a context manager, and call `graph` before leaving."""
-
-    title = "a traced function"  # For messages.
-    # The tf.Graph around this trace. It is a trace too, which declares the new variables.
-    base: Any = None
 
     def __init__(self, inherit: bool = True) -> None:
         self.parent: Trace | None = current_trace()
@@ -50,7 +46,7 @@ class Trace:
         self.nodes: list[Node] = []
         self.inputs: list[Symbol] = []
         # The input that stands for each outside tensor or variable, by the id of that object.
-        self.captures: dict[int, tuple[Any, Symbol]] = {}
+        self.captures = {}
         # The latest value of each variable that was assigned, by its id.
         self.writes: dict[int, tuple[VariableBase, Symbol]] = {}
         # The last barrier, the node that reads variables again after it, and what it gives for
@@ -59,15 +55,15 @@ class Trace:
         self.refresh: Node | None = None
         self.refreshed: dict[int, Symbol] = {}
         # A node's inputs before capture, where they differ: `tf.gradients` follows these.
-        self.sources: dict[Node, Sequence[Tensor | VariableBase]] = {}
-        self.known: dict[Tensor, Any] = {}  # The memo of `static_value`.
+        self.sources = {}
+        self.known = {}  # The memo of `static_value`.
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
         self.reserved: dict[int, Symbol] = {}  # By id, the state that `lift` moved a stream to.
         self.created: list[VariableBase] = outer.created if outer else []  # Variables made in it.
-        self.origin: Origin | None = outer.origin if outer else None
-        self.scope: Any = outer.scope if outer else None
+        self.origin = outer.origin if outer else None
+        self.scope: CompileScope | None = outer.scope if outer else None
         self.probe: Probe | None = outer.probe if outer else None  # Set when only shapes count.
         self.pure: bool = False  # Set while recomputing, when effects must not happen again.
         self.shared = False  # Set for the program of an eager op, which serves every call site.
@@ -102,7 +98,9 @@ class Trace:
             self.captures[id(value)] = value, Symbol(value.type, self)
         return self.captures[id(value)][1]
 
-    def add(self, primitive: Any, inputs: Sequence[Tensor], params: Params) -> Node[Params]:
+    def add(
+        self, primitive: Rules[Params], inputs: Sequence[Tensor], params: Params
+    ) -> Node[Params]:
         """Appends a node. Recorders are not told; `Primitive.bind` does that."""
         symbols = inputs
         for x in inputs:
@@ -122,14 +120,14 @@ class Trace:
         self.nodes.append(node)
         return node
 
-    def assign(self, variable: VariableBase, value: Tensor) -> Any:
+    def assign(self, variable: VariableBase, value: Tensor) -> Tensor | VariableBase:
         """Gives a variable a new value, and returns what the user's assignment does."""
         self.capture(variable)
         self.writes[id(variable)] = variable, self.capture(value)
         self.refreshed.pop(id(variable), None)
         return variable
 
-    def handle(self) -> Any:
+    def handle(self) -> Operation | None:
         """What a call that has no result returns to the user."""
         return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -64,6 +64,15 @@ _scatter_nd_max = updates.updating(scatter.tensor_scatter_nd_max)
 
 # What a pickle holds: the value, whether it is trainable, and the other attributes.
 _Pickled = tuple[Tensor, bool, dict[str, Any]]
+
+
+@runtime_checkable
+class _DeclaringGraph(Protocol):
+    """The trace behind a tf.Graph, whose sessions will hold a variable's values."""
+
+    def declare(
+        self, variable: Variable, make_value: Callable[[], Tensor], name: str | None
+    ) -> None: ...
 
 
 class Variable(VariableBase, Operators, OnDevice):
@@ -145,7 +154,8 @@ class Variable(VariableBase, Operators, OnDevice):
 
         with init_scope():
             if graph := current_trace():
-                graph.base.declare(self, first_value, name)
+                assert isinstance(graph, _DeclaringGraph)
+                graph.declare(self, first_value, name)
             else:
                 self._value = placed(first_value())
                 self.type, self.name = self._value.type, f"{current_prefix()}{name or 'Variable'}:0"

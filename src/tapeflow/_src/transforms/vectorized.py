@@ -108,7 +108,9 @@ def map_at_once(function: Callable[..., _Result], batches: Sequence[Tensor], pla
     _batch_size(batches)
     traced = trace_function(function, [item_type(x.type) for x in batches])
     graph, count, results = traced.graph, len(batches), sum(traced.present)
-    streams = {i: x for i, x in enumerate(traced.captures, count) if isinstance(x, RandomStream)}
+    streams: dict[int, RandomStream] = {
+        i: x for i, x in enumerate(traced.captures, count) if isinstance(x, RandomStream)
+    }
     assigned = {
         i: v for i, v in enumerate(traced.writes, results) if not isinstance(v, RandomStream)
     }

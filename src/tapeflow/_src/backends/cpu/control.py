@@ -9,7 +9,7 @@ from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, list_length
 from tapeflow._src.control_flow.loop import loop
 from tapeflow._src.control_flow.stacks import item_type
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Rules
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.lists import empty_list
 
@@ -48,7 +48,7 @@ def _put_item(site: Site) -> Instruction:
     return "put_item", site.inputs, site.last_use, site.results, item, OUT_OF_RANGE
 
 
-INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {
+INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     loop: _loop,
     branch: _branch,
     get_item: _get_item,

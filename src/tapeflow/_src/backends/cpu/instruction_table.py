@@ -6,13 +6,13 @@ from tapeflow._src.backends.cpu import control
 from tapeflow._src.backends.cpu.cumulative import cumulative_instruction
 from tapeflow._src.backends.cpu.effects import barrier_instruction, check_instruction
 from tapeflow._src.backends.cpu.instructions import Instruction, Site
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Rules
 from tapeflow._src.primitives.cumulative import cumprod, cumsum
 from tapeflow._src.primitives.effects import barrier, check
 from tapeflow._src.primitives.numerics import alarm, check_finite, check_product
 
 # A primitive that is in neither this table nor a kernel runs its NumPy reference.
-INSTRUCTIONS: dict[Primitive, Callable[[Site], Instruction]] = {
+INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     cumsum: cumulative_instruction,
     cumprod: cumulative_instruction,
     check: check_instruction,

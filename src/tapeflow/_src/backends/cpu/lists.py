@@ -7,8 +7,7 @@ from tapeflow._src.control_flow.lists import list_length
 from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.control_flow.masks import by_example, gather_items, scatter_items, select_items
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.graph import Node, NoParams, Symbol
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Node, NoParams, Rules, Symbol
 from tapeflow._src.ir.types import Contents, Tensor, holds, is_list
 from tapeflow._src.primitives.arithmetic import maximum
 from tapeflow._src.primitives.elementwise import add
@@ -34,7 +33,7 @@ def _scatter(_: NoParams, item: Tensor, sources: Tensor) -> Tensor:
 
 
 # Each takes the parameters, and the operands with an item in place of each list.
-_ON_ITEMS: dict[Primitive, Callable[..., Tensor]] = {
+_ON_ITEMS: dict[Rules, Callable[..., Tensor]] = {
     add_lists: lambda _, a, b: add(a, b),
     repeat_items: _repeat,
     sum_items: lambda params, item: reduce_sum(item, [params.axis]),

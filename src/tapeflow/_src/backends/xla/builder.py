@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tapeflow._src.backends.xla import text
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Graph, Node, Params
+from tapeflow._src.ir.graph import Graph, Node, Params, Rules
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.types import TensorType
 
@@ -59,7 +59,7 @@ class Rule(NamedTuple):
 class Builder:
     """Collects the ops of one function."""
 
-    def __init__(self, rules: Mapping[Primitive, Rule]) -> None:
+    def __init__(self, rules: Mapping[Rules, Rule]) -> None:
         self._rules = rules
         self._numbers = itertools.count()
         self._lines: list[tuple[Sequence[Value], str]] = []

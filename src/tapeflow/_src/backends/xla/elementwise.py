@@ -2,15 +2,14 @@
 
 from tapeflow._src.backends.xla.builder import Builder, Value
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Node, NoParams
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Node, NoParams, Rules
 from tapeflow._src.primitives import arithmetic, gamma, special, transcendental
 from tapeflow._src.primitives.complex import imag, make_complex
 from tapeflow._src.primitives.effects import CheckParams
 from tapeflow._src.primitives.elementwise import CastParams, add, select
 
 # The primitives that are one op each.
-PLAIN_OPS: dict[Primitive, str] = {
+PLAIN_OPS: dict[Rules, str] = {
     add: "add",
     select: "select",
     imag: "imag",
@@ -55,7 +54,7 @@ PLAIN_OPS: dict[Primitive, str] = {
     gamma.lgamma: "chlo.lgamma",
     gamma.digamma: "chlo.digamma",
 }
-DIRECTIONS: dict[Primitive, str] = {
+DIRECTIONS: dict[Rules, str] = {
     arithmetic.equal: "EQ",
     arithmetic.not_equal: "NE",
     arithmetic.less: "LT",

@@ -8,15 +8,16 @@ from numpy.typing import ArrayLike
 from tapeflow._src.backends.xla import text
 from tapeflow._src.backends.xla.builder import Attribute, Builder, Combine, Value
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Rules
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.primitives import cumulative, fourier, reductions
+from tapeflow._src.primitives.cumulative import Cumulative
 from tapeflow._src.primitives.layout import AxisParams
 from tapeflow._src.primitives.sorting import SortParams
 from tapeflow._src.primitives.windows import Window, windows
 
-_OPS: dict[Primitive, str] = {
+_OPS: dict[Rules, str] = {
     reductions.reduce_sum: "add",
     reductions.reduce_prod: "multiply",
     reductions.reduce_max: "maximum",
@@ -24,7 +25,7 @@ _OPS: dict[Primitive, str] = {
     cumulative.cumsum: "add",
     cumulative.cumprod: "multiply",
 }
-FFT_TYPES: dict[Primitive, str] = {
+FFT_TYPES: dict[Rules, str] = {
     fourier.fft: "FFT",
     fourier.ifft: "IFFT",
     fourier.rfft: "RFFT",
@@ -58,6 +59,7 @@ def _pooled(b: Builder, x: Value, window: Window, name: str, neutral: ArrayLike)
 
 
 def write_reduction(b: Builder, params: reductions.ReduceParams, x: Value) -> Value:
+    assert isinstance(b.node.primitive, reductions.Reduction)
     name, neutral = _OPS[b.node.primitive], b.node.primitive.neutral(x.dtype)
     if made := x.made_by(windows):
         window = made.window
@@ -78,6 +80,7 @@ def write_cumulative(b: Builder, params: AxisParams, x: Value) -> Value:
     """A window as long as the axis, which XLA recognizes and runs as a scan."""
     axis = params.axis
     primitive, rank, length = b.node.primitive, len(x.dims), x.dims[axis]
+    assert isinstance(primitive, Cumulative)
     return _reduce_window(
         b,
         x,

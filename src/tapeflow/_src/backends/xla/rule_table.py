@@ -6,8 +6,7 @@ from tapeflow._src.backends.xla import contractions, control, elementwise, layou
 from tapeflow._src.backends.xla.builder import Rule, Write
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.loop import loop
-from tapeflow._src.ir.graph import Node, Params
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Node, Params, Rules
 from tapeflow._src.primitives import arithmetic
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.contraction import contract
@@ -25,15 +24,15 @@ from tapeflow._src.primitives.windows import overlap_add, windows
 
 
 def _rows(
-    primitives: Iterable[Primitive[Params]],
+    primitives: Iterable[Rules[Params]],
     write: Write[Params],
     when: Callable[[Node], bool] = lambda node: True,
-) -> dict[Primitive, Rule]:
+) -> dict[Rules, Rule]:
     """Lets the type checker hold a rule to the parameters of its primitives."""
     return dict.fromkeys(primitives, Rule(write, when))
 
 
-RULES: dict[Primitive, Rule] = {
+RULES: dict[Rules, Rule] = {
     **_rows(elementwise.PLAIN_OPS, elementwise.write_plain),
     **_rows(elementwise.DIRECTIONS, elementwise.write_comparison),
     **_rows([arithmetic.mul_no_nan], elementwise.write_mul_no_nan),

@@ -59,7 +59,13 @@ _VIEWS = (layout.reshape, layout.permute, layout.broadcast, layout.slice, window
 class _AsWritten:
     """The compile scope of a repair, whose products must not be reordered in their turn."""
 
-    compile = True
+    name, compile = None, True
+
+    def of(self, function: str, name: str | None) -> "_AsWritten":
+        return self
+
+    def for_gradient(self, prefix: str) -> "_AsWritten":
+        return self
 
 
 AS_WRITTEN = _AsWritten()

@@ -1,12 +1,13 @@
 """Looking at the nodes around a value, as far as compile scopes allow."""
 
 import collections
-from typing import Protocol, overload
+from typing import overload
 
 import numpy as np
 
 from tapeflow._src.ir.graph import Graph, Node, Params, Symbol
 from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.protocols import CompileScope
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.layout import broadcast
@@ -16,19 +17,12 @@ from tapeflow._src.templates.buckets import typical
 Users = dict[Symbol, list[Node | None]]
 
 
-class Scope(Protocol):
-    """A `jit_scope`, as the compiler sees it. Nothing is rewritten or fused across two of them."""
-
-    @property
-    def compile(self) -> bool: ...
-
-
-def scope_of(node: Node) -> Scope | None:
+def scope_of(node: Node) -> CompileScope | None:
     return node.origin.scope if node.origin else None
 
 
-def may_fuse(scope: Scope | None) -> bool:
-    return scope is None or scope.compile
+def may_fuse(scope: CompileScope | None) -> bool:
+    return scope is None or bool(scope.compile)
 
 
 @overload

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from tapeflow._src.compiler.passes.matching import may_fuse
 from tapeflow._src.compiler.passes.rule_table import CLASS_RULES, RULES, Rule
-from tapeflow._src.ir.graph import Graph, Node, Params, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Params, Rules, Symbol
 from tapeflow._src.ir.interpreter import attributed_to
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.trace import Trace
@@ -24,7 +24,7 @@ class Rewriter(Trace):
         self.seen: dict[Hashable, Node] = {}
 
     def add(
-        self, primitive: Primitive[Params], inputs: Sequence[Tensor], params: Params
+        self, primitive: Rules[Params], inputs: Sequence[Tensor], params: Params
     ) -> Node[Params]:
         scope = self.origin.scope if self.origin else None
         if not self.simplify or not may_fuse(scope) or primitive.has_effects(params):
@@ -37,7 +37,7 @@ class Rewriter(Trace):
 
     def _rewritten(
         self,
-        primitive: Primitive[Params],
+        primitive: Rules[Params],
         inputs: Sequence[Tensor],
         params: Params,
         rules: Sequence[Rule[Params]],
@@ -46,11 +46,12 @@ class Rewriter(Trace):
         if expanded is not NotImplemented:
             return self._stand_in(primitive, Node(inputs, as_list(expanded), params))
         for apply in rules:
+            assert isinstance(primitive, Primitive)
             if (result := apply(primitive, params, *inputs)) is not None:
                 return self._stand_in(primitive, Node(inputs, [result], params))
         return super().add(primitive, inputs, params)
 
-    def _stand_in(self, primitive: Primitive[Params], node: Node[Params]) -> Node[Params]:
+    def _stand_in(self, primitive: Rules[Params], node: Node[Params]) -> Node[Params]:
         """Completes a node that stays out of the graph, because other nodes make its outputs."""
         node.primitive, node.origin, node.effectful = primitive, self.origin, False
         return node

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Concatenate
 
 from tapeflow._src.compiler.passes import factors, lookups, rules
-from tapeflow._src.ir.graph import Params
+from tapeflow._src.ir.graph import Params, Rules
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
@@ -22,14 +22,14 @@ from tapeflow._src.primitives.windows import overlap_add, windows
 Rule = Callable[Concatenate[Primitive[Params], Params, ...], Tensor | None]
 
 
-def _row(primitive: Primitive[Params], *tried: Rule[Params]) -> tuple[Primitive, tuple[Rule, ...]]:
+def _row(primitive: Primitive[Params], *tried: Rule[Params]) -> tuple[Rules, tuple[Rule, ...]]:
     """Lets the type checker hold each rule to the parameters of its primitive."""
     return primitive, tried
 
 
 _ELEMENTWISE: tuple[Rule, ...] = (rules.fold_scalars, rules.compute_before_broadcasting)
 
-RULES: dict[Primitive, tuple[Rule, ...]] = dict(
+RULES: dict[Rules, tuple[Rule, ...]] = dict(
     [
         _row(
             add,
@@ -72,7 +72,7 @@ RULES: dict[Primitive, tuple[Rule, ...]] = dict(
 )
 
 # For a primitive that has no row above, by its exact class: a subclass may mean something else.
-CLASS_RULES: dict[type[Primitive], tuple[Rule, ...]] = {
+CLASS_RULES: dict[type[Rules], tuple[Rule, ...]] = {
     Elementwise: _ELEMENTWISE,
     Cast: _ELEMENTWISE,
     Extremum: (rules.reduction_of_one_element,),

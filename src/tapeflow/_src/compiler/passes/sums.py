@@ -17,7 +17,6 @@ from tapeflow._src.compiler.passes.factors import (
     widened,
 )
 from tapeflow._src.compiler.passes.matching import (
-    Scope,
     elements,
     made_by,
     may_fuse,
@@ -26,6 +25,7 @@ from tapeflow._src.compiler.passes.matching import (
 )
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.protocols import CompileScope
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.contraction import ContractParams, contract
 from tapeflow._src.primitives.elementwise import add, cast
@@ -48,7 +48,7 @@ class _Sums:
     def __init__(self, graph: Graph) -> None:
         self.users = users_of(graph)
 
-    def _private(self, x: Symbol, scope: Scope | None) -> bool:
+    def _private(self, x: Symbol, scope: CompileScope | None) -> bool:
         return len(self.users[x]) == 1 and x.node is not None and scope_of(x.node) == scope
 
     def parts(self, root: Node) -> tuple[list[Node], list[Symbol]]:

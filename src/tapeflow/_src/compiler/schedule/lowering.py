@@ -31,8 +31,7 @@ from tapeflow._src.compiler.schedule.steps import (
     Term,
 )
 from tapeflow._src.compiler.schedule.storage import Cost, choose_stored, is_pointwise
-from tapeflow._src.ir.graph import Graph, Node, Symbol
-from tapeflow._src.ir.primitive import Primitive
+from tapeflow._src.ir.graph import Graph, Node, Rules, Symbol
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.primitives import layout, reductions
 from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
@@ -50,7 +49,7 @@ from tapeflow._src.primitives.windows import OverlapParams, overlap_add
 from tapeflow._src.templates.buckets import typical
 
 # The elementwise primitive by which each reduction, and each kind of scatter, joins values.
-REDUCTIONS: dict[Primitive, Elementwise] = {
+REDUCTIONS: dict[Rules, Elementwise] = {
     reductions.reduce_sum: add,
     reductions.reduce_prod: mul,
     reductions.reduce_max: maximum,
@@ -119,6 +118,7 @@ class _Domain:
         if None in places:
             return None
         self.cost += self.lowering.cost(node) or 0
+        assert isinstance(node.primitive, Elementwise)
         return Apply(node.primitive, tuple(map(self.term, node.inputs, places)), x.dtype)
 
     def _broadcast(self, at: Access, x: Symbol, operand: Symbol) -> Access | None:
@@ -214,6 +214,7 @@ def _pointwise(lowering: Lowering, node: Node) -> list[Item]:
 
 def _reduce(lowering: Lowering, node: Node[reductions.ReduceParams]) -> list[Item]:
     x, axes = node.inputs[0], node.params.axes
+    assert isinstance(node.primitive, reductions.Reduction)
     neutral = np.asarray(node.primitive.neutral(x.dtype)).astype(x.dtype.numpy).flat[0]
     if x.type.size == 0:
         return lowering.fill(node, neutral)
@@ -312,7 +313,7 @@ def _contract(lowering: Lowering, node: Node[ContractParams]) -> list[Item]:
 
 
 # Every primitive that kernels compute, beside the pointwise ones.
-LOWERINGS: dict[Primitive, Callable[[Lowering, Node], list[Item]]] = {
+LOWERINGS: dict[Rules, Callable[[Lowering, Node], list[Item]]] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
     layout.concat: _concat,
     layout.pad: _pad,

@@ -82,7 +82,7 @@ def entries(value: TensorLike, what: str) -> list[int | Tensor]:
     ]
 
 
-def linear_form(value: IntLike, depth: int = 0) -> tuple[dict[int, int], int]:
+def linear_form(value: IntLike | VariableBase, depth: int = 0) -> tuple[dict[int, int], int]:
     """Writes an integer scalar as a linear function of tensors whose values are not known yet.
 
     Returns the coefficient of each such tensor, by its `id`, and the constant term.

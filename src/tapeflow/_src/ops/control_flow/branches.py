@@ -85,7 +85,8 @@ def _choose(index: Tensor, functions: Sequence[Thunk[Result]], names: Sequence[s
     for variable, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         write_variable(variable, value)
     # A tf.Graph needs something to fetch, where the branches only have effects.
-    return active_trace().handle() if first.value is None else first.pack(outputs, forms)
+    packed: Any = active_trace().handle() if first.value is None else first.pack(outputs, forms)
+    return packed
 
 
 def cond(

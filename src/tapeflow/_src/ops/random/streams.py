@@ -8,6 +8,7 @@ import hashlib
 import operator
 import os
 import weakref
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -137,9 +138,16 @@ class Seeds:
 _process_seeds = Seeds()
 
 
+@runtime_checkable
+class _SeededGraph(Protocol):
+    """The trace behind a tf.Graph, which has seeds of its own."""
+
+    seeds: Seeds
+
+
 def _current_seeds() -> Seeds:
     base = trace.base if (trace := current_trace()) else None
-    return base.seeds if base else _process_seeds
+    return base.seeds if base and isinstance(base, _SeededGraph) else _process_seeds
 
 
 def _to_seed(seed: IntLike | None) -> int | None:

@@ -172,7 +172,7 @@ class Tracer(Stager):
     def _trace_for(self, arguments: Arguments, wanted: Types, exact: bool) -> Specialization:
         """Finds or makes a specialization. Unless `exact`, one for vaguer types will do."""
         trace = current_trace()
-        key = arguments.key, trace and trace.scope
+        key = arguments.key, trace.scope if trace else None
         with self._lock:
             family = self.families.get(key)
             traces = {t: x for t, x in family.traces.items() if not x.stale} if family else {}
@@ -228,7 +228,7 @@ class Tracer(Stager):
         """Runs the Python function once. Also returns the variables that it created."""
         outer = current_trace()
         with Trace(inherit=False) as trace:
-            trace.scope, created = outer and outer.scope, trace.created
+            trace.scope, created = (outer.scope if outer else None), trace.created
             trace.title = f"the tf.function {self.name}"
             trace.autograph = self.settings.autograph
             function = as_outermost(with_autograph(self.function))

@@ -53,10 +53,9 @@ def op_test(node: Node) -> Test | None:
     primitive = node.primitive
     if isinstance(primitive, Spectral):
         return _test(node, 1)
-    has_poles = (
-        isinstance(primitive, Elementwise | LogDeterminant) and node.output.dtype.differentiable
-    )
-    singularity = primitive.singularity if has_poles else None
+    if not isinstance(primitive, Elementwise | LogDeterminant):
+        return None
+    singularity = primitive.singularity if node.output.dtype.differentiable else None
     return _test(node, singularity.order) if singularity else None
 
 
@@ -106,6 +105,7 @@ def _singular_points(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Ten
         return inputs[1]
     if isinstance(primitive, Spectral):
         return primitive.repeated(inputs[0], outputs[0])
+    assert isinstance(primitive, Elementwise | LogDeterminant) and primitive.singularity
     return primitive.singularity.at(*inputs, *outputs)
 
 

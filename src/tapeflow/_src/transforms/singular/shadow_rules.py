@@ -188,7 +188,8 @@ def _elementwise(
         return _product(inputs, shadows, spectral)
     if primitive is div:
         return select(equal(shadows[0].code, 0), 0, _curved(y, shadows))
-    if primitive is bypass or primitive is cast or primitive.adjoints:
+    is_linear = isinstance(primitive, Elementwise) and primitive.adjoints
+    if primitive is bypass or primitive is cast or is_linear:
         return _sum(shadows)
     if isinstance(primitive, Select):
         return select(inputs[0], *(s.tensor for s in shadows))
