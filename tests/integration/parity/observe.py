@@ -64,7 +64,9 @@ def signature(tf, name):
 
     def default(value):
         simple = isinstance(value, bool | int | float | str | tuple | list | None)
-        return value if simple else getattr(value, "name", type(value).__name__)
+        if simple:
+            return value
+        return getattr(value, "name", getattr(value, "__name__", type(value).__name__))
 
     return [
         ("*" if p.kind is p.VAR_POSITIONAL else "**" if p.kind is p.VAR_KEYWORD else p.name)

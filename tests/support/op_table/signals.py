@@ -41,9 +41,14 @@ def ctc_loss(labels, logits, label_length, logit_length, blank_index=0):
         return -np.log(totals)
 
 
+def with_dtype(tf, op, *args):
+    """TensorFlow's windows take only its own dtypes."""
+    return op(*args[:-1], tf.as_dtype(args[-1]))
+
+
 HANN = np.hanning(7)[:-1]
 LABELS, LOGITS = [[1, 1], [2, 1], [2, 9]], real(4, 3, 3)
-WINDOWS = [Sample(6, True, np.float64), Sample(5, True, np.float64), Sample(4, False, np.float64)]
+WINDOWS = [Sample(6, True, "float64"), Sample(5, True, "float64"), Sample(4, False, "float64")]
 
 OPS = [
     Op(
@@ -62,15 +67,23 @@ OPS = [
         "signal.hann_window",
         periodic(np.hanning),
         WINDOWS,
-        [refused(4, True, np.int32, error=VALUE)],
+        [refused(-1)],
+        through=with_dtype,
     ),
-    Op("signal.hamming_window", periodic(np.hamming), WINDOWS[:1], [refused(-1)]),
+    Op(
+        "signal.hamming_window",
+        periodic(np.hamming),
+        WINDOWS[:1],
+        [refused(-1)],
+        through=with_dtype,
+    ),
     Op(
         "signal.kaiser_window",
         lambda n, beta, _: np.kaiser(n, beta),
-        [Sample(6, real(low=2, high=5), np.float64)],
+        [Sample(6, real(low=2, high=5), "float64")],
         [refused(-1)],
         any_precision=False,
+        through=with_dtype,
     ),
     Op(
         "signal.stft",

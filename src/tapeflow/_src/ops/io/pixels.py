@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import io
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
-
 ELEMENT_LIMIT = 1 << 29  # TensorFlow's.
-_LUMA = np.uint32([9797, 19234, 3737])  # 0.299, 0.587 and 0.114 in 15 bits, as libpng has them.
+_LUMA = np.array([9797, 19234, 3737], np.uint32)  # libpng's 0.299, 0.587 and 0.114, in 15 bits.
 
 
 def pillow() -> ModuleType:
@@ -35,14 +32,14 @@ def check_size(*dims: int) -> None:
         raise ValueError(f"it claims {size} numbers, but must have from 1 to {ELEMENT_LIMIT - 1}")
 
 
-def opened(data: bytes, format: str) -> ImageFile:
-    """An image of which only the header has been read."""
+def opened(data: bytes, format: str) -> Any:
+    """An image of which only the header has been read. Its class is that of Pillow's plugin."""
     module = pillow()
     module.preinit()
     if format not in module.OPEN:
         module.init()
     # `Image.open` would hide why a header is refused, and apply a limit of its own to the size.
-    image: ImageFile = module.OPEN[format][0](io.BytesIO(data), "")
+    image = module.OPEN[format][0](io.BytesIO(data), "")
     check_size(image.height, image.width, len(image.getbands()))
     return image
 

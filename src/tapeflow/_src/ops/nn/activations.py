@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors, unwrapped
 from tapeflow._src.dispatch.op import op
@@ -321,8 +322,8 @@ def dropout(
         >>> all(row in ([0.0, 0.0], [2.0, 2.0]) for row in rows)
         True
     """
-    rate, checks_rate = _to_rate(rate)
-    return _dropout(x, rate, next_key(seed), noise_shape, checks_rate)
+    chance, checks_rate = _to_rate(rate)
+    return _dropout(x, chance, next_key(seed), noise_shape, checks_rate)
 
 
 def stateless_dropout(
@@ -352,9 +353,9 @@ def stateless_dropout(
         >>> bool(tf.reduce_all(first == again))
         True
     """
-    rate, checks_rate = _to_rate(rate)
+    chance, checks_rate = _to_rate(rate)
     key = seed_key(seed, "auto_select" if rng_alg is None else rng_alg)
-    return _dropout(x, rate, key, noise_shape, checks_rate)
+    return _dropout(x, chance, key, noise_shape, checks_rate)
 
 
 def general_dropout(
@@ -378,12 +379,12 @@ def general_dropout(
     Returns:
         A tensor with the shape and dtype of `x`.
     """
-    rate, checks_rate = _to_rate(rate)
+    chance, checks_rate = _to_rate(rate)
     x = _droppable(x)
     if not checks_rate and rate == 0:
         return x
     draws = uniform_sampler(shape=_noise_shape(x, noise_shape), dtype=x.dtype)
-    return _dropped(x, rate, draws, checks_rate)
+    return with_shape(_dropped(x, chance, draws, checks_rate), x.dims)
 
 
 def _to_rate(rate: TensorLike) -> tuple[TensorLike, bool]:

@@ -25,7 +25,7 @@ from tapeflow._src.ops.nn.activations import log_softmax
 from tapeflow._src.ops.sparse.conversion import to_dense
 from tapeflow._src.ops.sparse.tensor import SparseTensor
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import equal, maximum
+from tapeflow._src.primitives.arithmetic import equal, maximum, not_equal
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.cumulative import delay
 from tapeflow._src.primitives.effects import check
@@ -56,7 +56,7 @@ def _states(labels: Tensor, blank: int) -> tuple[Tensor, Tensor]:
     """The class of each state, and whether it can be entered from two states back."""
     batch, longest = labels.dims
     region = (batch, 2 * longest + 1), (0, 1), (1, 2)
-    differs = labels != delay(labels, 1, 1, -1)
+    differs = not_equal(labels, delay(labels, 1, 1, -1))
     return layout.pad(labels, *region, fill=blank), layout.pad(differs, *region)
 
 

@@ -1,6 +1,7 @@
 """The values that a traced loop hands from step to step."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -195,7 +196,7 @@ class Carries:
         """Gives the shapes of `set_loop_options` to the carries that start as those tensors."""
         carried = {k: x for leaves, _ in self._forms.values() for k, x in leaves.items()}
         for value, shapes in self.state.options.shape_invariants or ():
-            given = nest.flatten(shapes) if nest.is_nested(value) else [shapes]
+            given: list[Any] = nest.flatten(shapes) if nest.is_nested(value) else [shapes]
             for leaf, shape in zip(nest.flatten(value), given, strict=True):
                 dims = dims_of(shape.shape if isinstance(shape, TensorSpec) else shape)
                 self._dims.update((label, dims) for label, x in carried.items() if x is leaf)
