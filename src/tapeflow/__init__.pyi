@@ -32,6 +32,7 @@ from tapeflow import signal as signal
 from tapeflow import sparse as sparse
 from tapeflow import test as test
 from tapeflow import train as train
+from tapeflow import version as version
 from tapeflow import xla as xla
 from tapeflow._src.dispatch.convert import convert_to_tensor as convert_to_tensor
 from tapeflow._src.dispatch.registered import register_tensor_conversion_function as register_tensor_conversion_function
@@ -242,6 +243,7 @@ from tapeflow._src.transforms.recompute import recompute_grad as recompute_grad
 from tapeflow._src.transforms.tape import GradientTape as GradientTape
 from tapeflow._src.transforms.tape import UnconnectedGradients as UnconnectedGradients
 from tapeflow._src.transforms.vectorized import vectorized_map as vectorized_map
+from tapeflow._src.util.logs import get_logger as get_logger
 from tapeflow import initializers as initializers
 from tapeflow import keras as keras
 from tapeflow import losses as losses
@@ -338,6 +340,7 @@ __all__ = [
     "function",
     "gather",
     "gather_nd",
+    "get_logger",
     "get_static_value",
     "grad_pass_through",
     "gradients",

@@ -9,6 +9,11 @@ from tapeflow._src.ops.image.augmentation import random_flip_left_right as rando
 from tapeflow._src.ops.image.augmentation import random_flip_up_down as random_flip_up_down
 from tapeflow._src.ops.image.augmentation import random_hue as random_hue
 from tapeflow._src.ops.image.augmentation import random_saturation as random_saturation
+from tapeflow._src.ops.image.augmentation import stateless_random_brightness as stateless_random_brightness
+from tapeflow._src.ops.image.augmentation import stateless_random_contrast as stateless_random_contrast
+from tapeflow._src.ops.image.augmentation import stateless_random_crop as stateless_random_crop
+from tapeflow._src.ops.image.augmentation import stateless_random_flip_left_right as stateless_random_flip_left_right
+from tapeflow._src.ops.image.augmentation import stateless_random_flip_up_down as stateless_random_flip_up_down
 from tapeflow._src.ops.image.color import adjust_brightness as adjust_brightness
 from tapeflow._src.ops.image.color import adjust_contrast as adjust_contrast
 from tapeflow._src.ops.image.color import adjust_hue as adjust_hue
@@ -84,6 +89,11 @@ __all__ = [
     "rot90",
     "sobel_edges",
     "ssim",
+    "stateless_random_brightness",
+    "stateless_random_contrast",
+    "stateless_random_crop",
+    "stateless_random_flip_left_right",
+    "stateless_random_flip_up_down",
     "total_variation",
     "transpose",
 ]

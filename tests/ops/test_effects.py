@@ -145,3 +145,25 @@ class TestCallbacks:
         with pytest.warns(RuntimeWarning, match="cumsum") as caught:
             result = tf.vectorized_map(f, np.array([[1.0, 2], [3, 4]]))
         assert len(caught) == 1 and result.numpy().tolist() == [[1, 3], [3, 7]]
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_assert_shapes_ties_sizes_together(known):
+    def fitting(x, w):
+        tf.debugging.assert_shapes([(x, (..., "D")), (w, ("D", 2)), (1.0, ())], message="Layer")
+
+    specs = [tf.TensorSpec([None] * rank) for rank in (3, 2)]
+    run = fitting if known else tf.function(fitting, specs)
+    run(tf.ones([4, 5, 3]), tf.ones([3, 2]))
+    for shape in ([5, 2], [3, 3]):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Layer"):
+            run(tf.ones([4, 5, 3]), tf.ones(shape))
+
+
+def test_assertions_of_dtypes_and_of_negative_numbers():
+    tf.debugging.assert_type([1.0], tf.float32)
+    tf.debugging.assert_non_positive([-1, 0])
+    with pytest.raises(TypeError, match="float64"):
+        tf.debugging.assert_type(tf.ones([]), tf.float64)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x < 0"):
+        tf.debugging.assert_negative([-1, 0])

@@ -94,3 +94,9 @@ def test_bytes_survive_a_round_trip_through_floats():
         lambda x: tf.image.convert_image_dtype(tf.image.convert_image_dtype(x, "float32"), "uint8")
     )
     assert_close(there_and_back(levels), levels)
+
+
+def test_a_stateless_op_follows_its_seed():
+    crops = [tf.image.stateless_random_crop(X, [2, 2, 2], [i, 0]).numpy() for i in (0, 0, 1, 2)]
+    assert_close(crops[0], crops[1])
+    assert len({crop.tobytes() for crop in crops}) > 1

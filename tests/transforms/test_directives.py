@@ -1,4 +1,4 @@
-"""`do_not_convert` and `set_loop_options`."""
+"""The namespace `tf.autograph`."""
 
 import pytest
 
@@ -71,3 +71,17 @@ def test_maximum_iterations_ends_a_traced_loop_only(loop):
 def test_options_that_no_loop_would_get_are_refused():
     with pytest.raises(ValueError, match="start of a loop"):
         tf.function(lambda: set_loop_options(maximum_iterations=1))()
+
+
+def test_to_code_and_verbosity_show_the_conversion(capsys):
+    def positive_part(x):
+        return x if x > 0 else 0 * x
+
+    code = tf.autograph.to_code(compiled := tf.function(positive_part))
+    assert code.startswith("def positive_part(x)") and " if " not in code
+    tf.autograph.set_verbosity(1, alsologtostdout=True)
+    try:
+        compiled(tf.constant(1))
+    finally:
+        tf.autograph.set_verbosity(0)
+    assert "positive_part in" in capsys.readouterr().out

@@ -7,6 +7,7 @@ from tapeflow.test.benchmark import Benchmark as Benchmark
 from tapeflow.test.benchmark import main as main
 from tapeflow.test.case import TestCase as TestCase
 from tapeflow.test.checks import compute_gradient as compute_gradient
+from tapeflow.test.checks import gpu_device_name as gpu_device_name
 from tapeflow.test.checks import is_gpu_available as is_gpu_available
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "TestCase",
     "compute_gradient",
     "experimental",
+    "gpu_device_name",
     "is_gpu_available",
     "main",
 ]

@@ -16,7 +16,7 @@ from tapeflow._src.graph_mode.session import Session
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.runtime.devices import list_physical_devices
+from tapeflow._src.runtime.devices import list_logical_devices, list_physical_devices
 from tapeflow._src.transforms.tape import GradientTape
 from tapeflow._src.util.errors import UnimplementedError
 
@@ -149,3 +149,8 @@ def is_gpu_available(
     if found and min_cuda_compute_capability is not None:
         raise UnimplementedError("the compute capability of a GPU is not known")
     return found
+
+
+def gpu_device_name() -> str:
+    """Returns the name of the first visible GPU, or "" if there is none."""
+    return next((device.name for device in list_logical_devices("GPU")), "")

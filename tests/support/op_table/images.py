@@ -1,6 +1,7 @@
 """Ops on images. What gives float32 for any input has its derivatives tested in test_images.py."""
 
 import colorsys
+import dataclasses
 
 import numpy as np
 from scipy import ndimage
@@ -280,3 +281,20 @@ OPS = [
         [-1.0, 1.0],
     ),
 ]
+
+
+def stateless(name):
+    """The entry of a random op's stateless form, from the op's own."""
+    entry = next(entry for entry in OPS if entry.name == f"image.random_{name}")
+    return dataclasses.replace(
+        entry,
+        name=f"image.stateless_random_{name}",
+        samples=[Sample(*sample.args, seed=[1, 2]) for sample in entry.samples],
+        bad=[refused(*sample.args, seed=[1, 2], error=error) for sample, error in entry.bad],
+        reference=lambda *args, seed: entry.reference(*args),
+        through=entry.through
+        and (lambda tf, op, *args, seed: entry.through(tf, lambda *xs: op(*xs, seed), *args)),
+    )
+
+
+OPS += map(stateless, ["crop", "flip_left_right", "flip_up_down", "brightness", "contrast"])

@@ -7,7 +7,7 @@ from support.op_table.random import MANY, SEED, moments
 
 
 def with_draws(tf, op, x, rate, draws):
-    return op(x, rate, lambda shape, dtype: tf.reshape(tf.cast(draws, dtype), shape))
+    return op(x, rate, lambda shape, dtype: tf.cast(draws, dtype)[: shape[0]])
 
 
 OPS = [

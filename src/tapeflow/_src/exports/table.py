@@ -8,6 +8,7 @@ After a change, `make stubs` writes the `.pyi` files through which editors see t
 Table = dict[str, dict[str, str]]
 
 newaxis = None
+VERSION = "0.1.0"
 
 EXPORTS: Table = {
     "tapeflow": {
@@ -89,13 +90,16 @@ EXPORTS: Table = {
         "_src.transforms.recompute": "recompute_grad",
         "_src.transforms.tape": "GradientTape UnconnectedGradients",
         "_src.transforms.vectorized": "vectorized_map",
+        "_src.util.logs": "get_logger",
     },
     "tapeflow.autodiff": {
         "_src.transforms.accumulator": "ForwardAccumulator",
         "_src.transforms.numerics": "set_zero_factor_rule",
         "_src.transforms.tape": "GradientTape",
     },
-    "tapeflow.autograph": {},
+    "tapeflow.autograph": {
+        "_src.transforms.autograph.reports": "set_verbosity to_code",
+    },
     "tapeflow.autograph.experimental": {
         "_src.transforms.autograph.directives": "do_not_convert set_loop_options",
     },
@@ -117,6 +121,9 @@ EXPORTS: Table = {
         "_src.ops.linalg.diagonals": "diag=tensor_diag",
         "_src.ops.random.stateful": "random_normal=normal random_uniform=uniform",
         "_src.ops.random.streams": "set_random_seed=set_seed",
+    },
+    "tapeflow.compat.v1.logging": {
+        "_src.util.logs": "DEBUG ERROR FATAL INFO WARN get_verbosity set_verbosity",
     },
     "tapeflow.compat.v1.nn": {
         "_src.ops.nn.normalization": "fused_batch_norm",
@@ -161,7 +168,8 @@ EXPORTS: Table = {
     "tapeflow.debugging": {
         "_src.ops.effects.assertions": """
             assert_equal assert_greater assert_greater_equal assert_less assert_less_equal
-            assert_near assert_non_negative assert_positive assert_rank
+            assert_near assert_negative assert_non_negative assert_non_positive assert_positive
+            assert_rank assert_shapes assert_type
         """,
         "_src.ops.effects.printing": "Assert",
         "_src.transforms.numerics": """
@@ -210,7 +218,8 @@ EXPORTS: Table = {
     "tapeflow.image": {
         "_src.ops.image.augmentation": """
             random_brightness random_contrast random_crop random_flip_left_right random_flip_up_down
-            random_hue random_saturation
+            random_hue random_saturation stateless_random_brightness stateless_random_contrast
+            stateless_random_crop stateless_random_flip_left_right stateless_random_flip_up_down
         """,
         "_src.ops.image.color": """
             adjust_brightness adjust_contrast adjust_hue adjust_saturation convert_image_dtype
@@ -378,7 +387,7 @@ EXPORTS: Table = {
     "tapeflow.test": {
         "test.benchmark": "Benchmark main",
         "test.case": "TestCase",
-        "test.checks": "compute_gradient is_gpu_available",
+        "test.checks": "compute_gradient gpu_device_name is_gpu_available",
     },
     "tapeflow.test.experimental": {
         "_src.runtime.asynchronous": "sync_devices",
@@ -388,6 +397,9 @@ EXPORTS: Table = {
         "_src.state.checkpoint.manager": "CheckpointManager",
         "_src.state.checkpoint.reader": "list_variables load_checkpoint load_variable",
         "_src.state.checkpoint.records": "get_checkpoint_state latest_checkpoint",
+    },
+    "tapeflow.version": {
+        "_src.exports.table": "VERSION",
     },
     "tapeflow.xla": {},
     "tapeflow.xla.experimental": {

@@ -48,8 +48,9 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
     """
     try:
         found = find_device(device_name)
-    except NotFoundError:
+    except NotFoundError as error:
         if not settings.soft_placement:
+            error.add_note("With tf.config.set_soft_device_placement(True), the CPU stands in.")
             raise
         found = CPU
     if isinstance(found, Accelerator) and current_trace():

@@ -3,6 +3,7 @@
 # fmt: off
 
 from tapeflow.compat.v1 import layers as layers
+from tapeflow.compat.v1 import logging as logging
 from tapeflow.compat.v1 import losses as losses
 from tapeflow.compat.v1 import nn as nn
 from tapeflow._src.graph_mode.defun import Defun as Defun
@@ -33,6 +34,7 @@ __all__ = [
     "global_variables",
     "global_variables_initializer",
     "layers",
+    "logging",
     "losses",
     "nn",
     "placeholder",

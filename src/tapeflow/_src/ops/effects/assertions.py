@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Protocol
 
-from tapeflow._src.dispatch.aliases import IntLike, TensorLike
-from tapeflow._src.dispatch.convert import to_tensor, to_tensors
+from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
+from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.dtypes import as_dtype
 from tapeflow._src.ir.protocols import Operation
+from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.effects.printing import asserted, staged_operation
 from tapeflow._src.ops.math import arithmetic
@@ -41,7 +44,7 @@ class ComparisonAssertion(Protocol):
 
 
 class SignAssertion(Protocol):
-    """The signature of `assert_positive` and `assert_non_negative`."""
+    """The signature of `assert_positive` and its relatives."""
 
     def __call__(
         self,
@@ -117,6 +120,8 @@ assert_greater_equal = _comparison("assert_greater_equal", arithmetic.greater_eq
 assert_less = _comparison("assert_less", arithmetic.less, "<")
 assert_less_equal = _comparison("assert_less_equal", arithmetic.less_equal, "<=")
 assert_positive = _sign_test("assert_positive", arithmetic.greater, ">")
+assert_negative = _sign_test("assert_negative", arithmetic.less, "<")
+assert_non_positive = _sign_test("assert_non_positive", arithmetic.less_equal, "<=")
 assert_non_negative = _sign_test("assert_non_negative", arithmetic.greater_equal, ">=")
 
 
@@ -197,6 +202,83 @@ def assert_rank(
         InvalidArgumentError: If the rank is another. The error is a ValueError too.
     """
     _assert_rank(x, rank, message)
+    return staged_operation()
+
+
+def assert_type(
+    tensor: TensorLike, tf_type: DTypeLike, message: str | None = None, name: str | None = None
+) -> None:
+    """Raises TypeError, at once, unless a tensor has a given dtype.
+
+    Args:
+        tensor: A tensor.
+        tf_type: The dtype that it must have.
+        message: Text for the error to begin with.
+        name: Not used.
+    """
+    found, wanted = default_dtype(tensor), as_dtype(tf_type)
+    if found is not wanted:
+        lead = "" if message is None else message + "\n"
+        raise DTypeError(f"{lead}the tensor must have dtype {wanted.name}, not {found.name}")
+
+
+@op("*tensors")
+def _assert_shapes(
+    tensors: Sequence[TensorLike], patterns: Sequence[Sequence[Hashable]], message: str | None
+) -> Tensor:
+    lead = "" if message is None else message + "\n"
+    named_sizes: dict[Hashable, int] = {}
+    for number, (x, pattern) in enumerate(zip(map(to_tensor, tensors), patterns, strict=True)):
+        is_open = bool(pattern) and pattern[0] in (..., "*")
+        entries = pattern[1:] if is_open else pattern
+        # TensorFlow takes a scalar for a vector of one element, and the other way round.
+        dims = x.dims or (1,) * len(entries[:1])
+        dims = () if not pattern and x.dims == (1,) else dims
+        fits = len(dims) >= len(entries) if is_open else len(dims) == len(entries)
+        for entry, size in zip(entries[::-1], dims[::-1], strict=False):
+            if entry not in (None, ".") and size is not UNKNOWN:
+                wanted = entry if isinstance(entry, int) else named_sizes.setdefault(entry, size)
+                fits = fits and size == wanted
+        if not fits:
+            found = f"has the shape {list(x.dims)}, not {list(pattern)}"
+            raise ShapeError(f"{lead}tensor {number} {found}, where {named_sizes}")
+    return check(to_tensor(True))
+
+
+def assert_shapes(
+    shapes: Iterable[tuple[TensorLike, Iterable[Hashable] | None]],
+    data: None = None,
+    summarize: int | None = None,
+    message: str | None = None,
+    name: str | None = None,
+) -> Operation | None:
+    """Raises an error unless tensors have shapes that fit patterns, and so fit each other.
+
+    It is raised as soon as the sizes are known: while tracing, or else when the graph runs.
+
+    Args:
+        shapes: Pairs of a tensor and a pattern, which has an item for each axis. An int is that
+            size, None or "." is any size, and another name is the same size wherever it stands. A
+            first item of `...` or "*" stands for any number of axes.
+        data: Not used. The error shows the shapes.
+        summarize: Not used.
+        message: Text for the error to begin with.
+        name: Not used.
+
+    Returns:
+        None, or inside a `tf.Graph` the operation to run.
+
+    Raises:
+        InvalidArgumentError: If a shape does not fit. The error is a ValueError too.
+
+    Examples:
+        >>> x, w = tf.ones([5, 3]), tf.ones([3, 2])
+        >>> tf.debugging.assert_shapes([(x, (..., "D")), (w, ("D", 2))])
+    """
+    pairs = [(x, tuple(pattern)) for x, pattern in shapes if pattern is not None]
+    if any(entry in (..., "*") for _, pattern in pairs for entry in pattern[1:]):
+        raise ValueError("only the first item of a pattern can stand for several axes")
+    _assert_shapes([x for x, _ in pairs], [pattern for _, pattern in pairs], message)
     return staged_operation()
 
 

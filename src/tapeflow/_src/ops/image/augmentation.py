@@ -19,7 +19,7 @@ from tapeflow._src.ops.image.axes import (
 )
 from tapeflow._src.ops.image.geometry import cut
 from tapeflow._src.ops.random import samplers
-from tapeflow._src.ops.random.stateful import uniform
+from tapeflow._src.ops.random.stateless import seed_key
 from tapeflow._src.ops.random.streams import next_key
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
@@ -100,18 +100,18 @@ def random_flip_up_down(image: TensorLike, seed: int | None = None) -> Tensor:
     return _flip(next_key(seed), image, 0)
 
 
-def _delta(largest: float, limit: float, seed: int | None) -> Tensor:
+def _delta(largest: float, limit: float, key: Tensor) -> Tensor:
     known = get_static_value(largest)
     if known is not None and not 0 <= known <= limit:
         raise ValueError(f"max_delta must be in [0, {limit}], not {known}")
-    return uniform([], -largest, largest, seed=seed)
+    return samplers.uniform(key, [], -largest, largest, dtypes.float32)
 
 
-def _factor(lower: float, upper: float, seed: int | None) -> Tensor:
+def _factor(lower: float, upper: float, key: Tensor) -> Tensor:
     low, high = get_static_value(lower), get_static_value(upper)
     if low is not None and high is not None and not 0 <= low < high:
         raise ValueError(f"the limits must have 0 <= lower < upper, but are {low} and {high}")
-    return uniform([], lower, upper, seed=seed)
+    return samplers.uniform(key, [], lower, upper, dtypes.float32)
 
 
 def random_brightness(image: TensorLike, max_delta: float, seed: int | None = None) -> Tensor:
@@ -125,7 +125,7 @@ def random_brightness(image: TensorLike, max_delta: float, seed: int | None = No
     Returns:
         A tensor with the shape and dtype of `image`.
     """
-    return color.adjust_brightness(image, _delta(max_delta, math.inf, seed))
+    return color.adjust_brightness(image, _delta(max_delta, math.inf, next_key(seed)))
 
 
 def random_contrast(
@@ -142,7 +142,7 @@ def random_contrast(
     Returns:
         A tensor with the shape and dtype of `image`.
     """
-    return color.adjust_contrast(image, _factor(lower, upper, seed))
+    return color.adjust_contrast(image, _factor(lower, upper, next_key(seed)))
 
 
 def random_saturation(
@@ -159,7 +159,7 @@ def random_saturation(
     Returns:
         A tensor with the shape and dtype of `image`.
     """
-    return color.adjust_saturation(image, _factor(lower, upper, seed))
+    return color.adjust_saturation(image, _factor(lower, upper, next_key(seed)))
 
 
 def random_hue(image: TensorLike, max_delta: float, seed: int | None = None) -> Tensor:
@@ -173,4 +173,78 @@ def random_hue(image: TensorLike, max_delta: float, seed: int | None = None) -> 
     Returns:
         A tensor with the shape and dtype of `image`.
     """
-    return color.adjust_hue(image, _delta(max_delta, 0.5, seed))
+    return color.adjust_hue(image, _delta(max_delta, 0.5, next_key(seed)))
+
+
+def stateless_random_crop(
+    value: TensorLike, size: ShapeLike, seed: TensorLike, name: str | None = None
+) -> Tensor:
+    """Like `random_crop`, but gives the same result for the same seed.
+
+    Args:
+        value: As for `random_crop`.
+        size: As for `random_crop`.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+        name: Not used.
+
+    Returns:
+        A tensor of shape `size`.
+    """
+    return _crop(seed_key(seed), value, size)
+
+
+def stateless_random_flip_left_right(image: TensorLike, seed: TensorLike) -> Tensor:
+    """Like `random_flip_left_right`, but gives the same result for the same seed.
+
+    Args:
+        image: As for `random_flip_left_right`.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+
+    Returns:
+        A tensor with the shape and dtype of `image`.
+    """
+    return _flip(seed_key(seed), image, 1)
+
+
+def stateless_random_flip_up_down(image: TensorLike, seed: TensorLike) -> Tensor:
+    """Like `random_flip_up_down`, but gives the same result for the same seed.
+
+    Args:
+        image: As for `random_flip_up_down`.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+
+    Returns:
+        A tensor with the shape and dtype of `image`.
+    """
+    return _flip(seed_key(seed), image, 0)
+
+
+def stateless_random_brightness(image: TensorLike, max_delta: float, seed: TensorLike) -> Tensor:
+    """Like `random_brightness`, but gives the same result for the same seed.
+
+    Args:
+        image: As for `random_brightness`.
+        max_delta: As for `random_brightness`.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+
+    Returns:
+        A tensor with the shape and dtype of `image`.
+    """
+    return color.adjust_brightness(image, _delta(max_delta, math.inf, seed_key(seed)))
+
+
+def stateless_random_contrast(
+    image: TensorLike, lower: float, upper: float, seed: TensorLike
+) -> Tensor:
+    """Like `random_contrast`, but gives the same result for the same seed.
+
+    Args:
+        image: As for `random_contrast`.
+        lower: As for `random_contrast`.
+        upper: As for `random_contrast`.
+        seed: A pair of integers, which decides the draws. They are not TensorFlow's for that seed.
+
+    Returns:
+        A tensor with the shape and dtype of `image`.
+    """
+    return color.adjust_contrast(image, _factor(lower, upper, seed_key(seed)))

@@ -51,7 +51,7 @@ def _to_offset(value: TensorLike, length: int, room: int) -> Tensor:
         if length > room:
             raise ShapeError(f"{length} pixels do not fit in {room}")
         fits = (offset >= 0) & (offset <= room - length)
-        check(fits, f"{length} pixels at ", offset, f" do not fit in {room}")
+        check(fits, "the smaller image does not fit in the larger at the offset ", offset)
     return offset
 
 

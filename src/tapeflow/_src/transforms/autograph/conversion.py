@@ -16,8 +16,14 @@ from tapeflow._src.transforms.autograph.jumps import RUNTIME
 from tapeflow._src.transforms.autograph.libraries import is_library
 from tapeflow._src.transforms.autograph.list_calls import REPLACEMENTS, dropped
 from tapeflow._src.transforms.autograph.overloads import Function
+from tapeflow._src.transforms.autograph.reports import report
 from tapeflow._src.transforms.autograph.rewrite import rewrite
-from tapeflow._src.transforms.autograph.source import Unconvertible, definition_of, nested_code
+from tapeflow._src.transforms.autograph.source import (
+    Unconvertible,
+    class_name_of,
+    definition_of,
+    nested_code,
+)
 
 # For each code object, by id: its converted code or the reason why it has none, and a watcher.
 _converted: dict[int, tuple[CodeType | str, weakref.ref[CodeType]]] = {}
@@ -74,21 +80,15 @@ def _function(function: FunctionType) -> FunctionType:
 
 
 def _remember(code: CodeType, result: CodeType | str) -> None:
+    report(code, result)
     key, forget = id(code), _converted.pop
     _converted[key] = result, weakref.ref(code, lambda _: forget(key, None))
-
-
-def _class_name(code: CodeType) -> str:
-    """The innermost class around a function, which Python mangles its private names with."""
-    path = code.co_qualname.split(".")
-    pairs = zip(path, path[1:], strict=False)
-    return next((a for a, b in reversed(list(pairs)) if "<" not in a and b != "<locals>"), "_")
 
 
 def _compiled(code: CodeType, namespace: dict[str, object]) -> CodeType:
     if is_library(code.co_filename, namespace):
         raise Unconvertible("it belongs to a library that does not import tapeflow")
-    definition, class_name = definition_of(code, namespace), _class_name(code)
+    definition, class_name = definition_of(code, namespace), class_name_of(code)
     rewrite(definition, class_name)
     # The function is compiled, but never run, inside one that provides its free variables.
     free = ", ".join([RUNTIME, *code.co_freevars])

@@ -86,3 +86,10 @@ def _copy(node: Any) -> Any:
     if not isinstance(node, ast.AST):
         return node
     return ast.copy_location(type(node)(*(_copy(getattr(node, f)) for f in node._fields)), node)
+
+
+def class_name_of(code: CodeType) -> str:
+    """The innermost class around a function, which Python mangles its private names with."""
+    path = code.co_qualname.split(".")
+    pairs = zip(path, path[1:], strict=False)
+    return next((a for a, b in reversed(list(pairs)) if "<" not in a and b != "<locals>"), "_")
