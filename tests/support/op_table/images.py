@@ -251,7 +251,7 @@ OPS = [
         [Sample(BATCH)],
         [refused(IMAGE, error=VALUE)],
     ),
-    Op("image.sobel_edges", sobel, [Sample(BATCH)], [refused(real(1, 1, 3, 1))]),
+    Op("image.sobel_edges", sobel, [Sample(BATCH)], [refused(real(1, 1, 3, 1))], derivatives=1),
     Op(
         "image.total_variation",
         lambda x: sum(np.abs(np.diff(x, axis=a)).sum((1, 2, 3)) for a in (1, 2)),

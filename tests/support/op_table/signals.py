@@ -83,6 +83,7 @@ OPS = [
         [Sample(6, real(low=2, high=5), "float64")],
         [refused(-1)],
         any_precision=False,
+        derivatives=1,
         through=with_dtype,
     ),
     Op(
