@@ -94,6 +94,22 @@ def test_next_in_a_function_serves_any_iterator_and_raises_at_the_end():
     assert step.experimental_get_tracing_count() == 1
 
 
+def test_specs_stand_for_datasets_and_iterators_in_a_signature():
+    rows = {"x": tf.TensorSpec([None], tf.int64)}
+
+    @tf.function(input_signature=[tf.data.DatasetSpec(rows), tf.data.IteratorSpec(rows)])
+    def first_sum(dataset, iterator):
+        return tf.reduce_sum(next(iter(dataset))["x"]) + tf.reduce_sum(next(iterator)["x"])
+
+    named = Dataset.zip({"x": Dataset.range(1, 9)})
+    for size, expected in (2, 3 + 6), (4, 10 + 6):
+        assert int(first_sum(named.batch(size, True), iter(named.batch(3)))) == expected
+    assert first_sum.experimental_get_tracing_count() == 1
+    for function in first_sum, first_sum.get_concrete_function():
+        with pytest.raises(TypeError, match="must match DatasetSpec"):
+            function(Dataset.zip({"y": Dataset.range(9)}).batch(2), iter(named.batch(3)))
+
+
 def test_a_read_whose_result_is_unused_still_happens():
     iterator = iter(Dataset.range(9))
 

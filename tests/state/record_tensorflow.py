@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent / "fixtures/tensorflow"
 DTYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
 complex64 complex128""".split()  # noqa: SIM905
 NARROW = {"float8_e5m2": ml_dtypes.float8_e5m2, "float8_e4m3fn": ml_dtypes.float8_e4m3fn}
+NOT_IN_ONE_FILE = "uint32", "uint64", "bfloat16"
 TABLE = np.arange(900, dtype=np.int16).reshape(300, 3)
 OPTIMIZERS = {"Adam": {"amsgrad": True}, "SGD": {"momentum": 0.5}}
 
@@ -71,6 +72,10 @@ def record_names(tf):
         session.run(v1.global_variables_initializer())
         session.run(table.assign(tf.constant(TABLE, tf.float32)))
         v1.train.Saver().save(session, "./names", write_meta_graph=False, write_state=False)
+        old = {name: tf.Variable(x) for name, x in arrays().items() if name not in NOT_IN_ONE_FILE}
+        session.run([x.initializer for x in old.values()])
+        saver = v1.train.Saver(old | {"table": table}, write_version=v1.train.SaverDef.V1)
+        saver.save(session, "./one_file.ckpt", write_meta_graph=False, write_state=False)
 
 
 def record_training(tf, libraries):

@@ -126,6 +126,16 @@ def test_bad_settings_are_refused(options, tmp_path):
         managed(tmp_path, **options)
 
 
+def test_a_numpy_iterator_is_saved_and_a_dataset_has_nothing_to_save(tmp_path):
+    dataset = tf.data.Dataset.range(5)
+    checkpoint = tf.train.Checkpoint(dataset=dataset, numbers=dataset.as_numpy_iterator())
+    next(checkpoint.numbers)
+    path = checkpoint.save(tmp_path / "run")
+    assert list(checkpoint.numbers) == [1, 2, 3, 4]
+    checkpoint.restore(path).assert_consumed()
+    assert list(checkpoint.numbers) == [1, 2, 3, 4]
+
+
 def test_an_iterator_goes_on_where_it_was_saved(tmp_path):
     def batches():
         noisy = tf.data.Dataset.range(9).shuffle(9).map(lambda x: (x, tf.random.uniform([])))

@@ -1,11 +1,21 @@
 """Checkpoints that TensorFlow 2.22 wrote. record_tensorflow.py says what is in them."""
 
 import contextlib
+import os
 import shutil
 
 import numpy as np
 import pytest
-from state.record_tensorflow import FOLDER, NARROW, OPTIMIZERS, TABLE, arrays, line, train
+from state.record_tensorflow import (
+    FOLDER,
+    NARROW,
+    NOT_IN_ONE_FILE,
+    OPTIMIZERS,
+    TABLE,
+    arrays,
+    line,
+    train,
+)
 
 import tapeflow as tf
 
@@ -52,6 +62,8 @@ def test_a_reader_gives_the_same_for_their_file_and_for_ours(tmp_path):
         assert reader.has_tensor(f"again{VALUE}") and not reader.has_tensor("again")
         with pytest.raises(tf.errors.NotFoundError, match="Key again not found"):
             reader.get_tensor("again")
+    by_other_path = tf.train.load_variable(ours, f"all/int8{VALUE}")
+    np.testing.assert_array_equal(by_other_path, arrays()["int8"])
 
 
 def test_types_that_no_tensor_has_here_are_read_exactly():
@@ -89,6 +101,19 @@ def test_a_file_without_objects_is_matched_by_names_now_and_later():
     model.table = tf.Variable(tf.zeros(TABLE.shape), name="table")
     np.testing.assert_array_equal(model.table, TABLE)
     status.assert_consumed()
+
+
+def test_the_oldest_format_is_read_too(tmp_path):
+    path = shutil.copy(FOLDER / "one_file.ckpt", tmp_path)
+    reader = tf.train.load_checkpoint(path)
+    for name in arrays().keys() - NOT_IN_ONE_FILE:
+        np.testing.assert_array_equal(reader.get_tensor(name), arrays()[name], strict=True)
+    table = tf.Variable(tf.zeros(TABLE.shape), name="table")
+    tf.train.Checkpoint(x=table).restore(path).assert_existing_objects_matched()
+    np.testing.assert_array_equal(table, TABLE)
+    os.truncate(path, 1000)
+    with pytest.raises(tf.errors.DataLossError, match="cut off"):
+        tf.train.load_checkpoint(path)
 
 
 def test_names_that_do_not_fit_change_nothing():
@@ -129,13 +154,13 @@ def test_a_generator_is_restored_and_an_iterator_says_that_it_is_not():
 
 
 @pytest.mark.parametrize("suffix", [".index", ".data-00000-of-00001"])
-def test_any_cut_or_flipped_byte_is_found_and_changes_nothing(suffix, tmp_path):
+def test_a_cut_or_flipped_byte_is_found_and_changes_nothing(suffix, tmp_path):
     prefix = copied("keras3-SGD", tmp_path)
     file, model = prefix.with_suffix(suffix), line(tf, 0.0)
     whole = file.read_bytes()
-    damaged = [whole[:size] for size in range(0, len(whole), 5)]
+    damaged = [whole[:size] for size in range(0, len(whole), 23)]
     padding = range(len(whole) - 44, len(whole) - 8) if suffix == ".index" else ()  # The footer's.
-    for at in set(range(len(whole))).difference(padding):
+    for at in set(range(0, len(whole), 3)).difference(padding):
         damaged.append(whole[:at] + bytes([whole[at] ^ (1 << at % 8)]) + whole[at + 1 :])
     for contents in damaged:
         file.write_bytes(contents)

@@ -20,6 +20,7 @@ from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.ops.math.arithmetic import cast
 from tapeflow._src.ops.math.reductions import reduce_sum
 from tapeflow._src.primitives.effects import check
+from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.transforms.autograph.datasets import Collection
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import InvalidArgumentError
@@ -51,7 +52,7 @@ _INDEX = TensorSpec([], dtypes.int64)
 _COUNT = TensorType(dtypes.int64, ())
 
 
-class Dataset(Opaque[Node], Collection):
+class Dataset(Opaque[Node], Collection, Trackable):
     """A sequence of elements that is computed as it is read.
 
     Make one with a static method such as `from_tensor_slices`. The other methods give new datasets,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -20,6 +21,7 @@ from tapeflow._src.ir.trace import Trace, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.random.streams import Stream
 from tapeflow._src.state.variables import Variable
+from tapeflow._src.transforms.autograph.attempts import with_second_attempt
 from tapeflow._src.transforms.function.function import function as tf_function
 from tapeflow._src.util import nest
 from tapeflow.data.handles import targets_among
@@ -54,9 +56,7 @@ class ElementFunction(nest.Composite):
     def traced(
         cls, function: Callable[..., Sequence[Tensor]], types: Sequence[TensorType], name: str
     ) -> Self:
-        with Trace(inherit=False) as trace:
-            trace.title, trace.autograph = f"the function of Dataset.{name}", True
-            traced = Traced.of(trace, list(function(*map(trace.placeholder, types))))
+        traced = with_second_attempt(functools.partial(_traced, function, types, name))
         outside = [x for x in traced.captures if isinstance(x, Symbol)]
         streams = [x for x in traced.captures if isinstance(x, Stream) and _is_op_stream(x)]
         specs = [
@@ -104,6 +104,14 @@ class Bound:
         """The function of elements, for a pass that calls it from one thread."""
         extras = self.extras(run)
         return lambda *element: self.run(*element, *next(extras))
+
+
+def _traced(
+    function: Callable[..., Sequence[Tensor]], types: Sequence[TensorType], name: str
+) -> Traced:
+    with Trace(inherit=False) as trace:
+        trace.title, trace.autograph = f"the function of Dataset.{name}", True
+        return Traced.of(trace, list(function(*map(trace.placeholder, types))))
 
 
 def _states(generator: np.random.Generator) -> Iterator[Tensor]:

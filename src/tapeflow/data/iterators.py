@@ -11,7 +11,7 @@ from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import convert_to_tensor
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.trace import eagerly
+from tapeflow._src.ir.trace import Trace, eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.ragged.tensor import RaggedTensor
 from tapeflow._src.state.checkpoint.resumable import Resumable
@@ -29,7 +29,7 @@ from tapeflow.data.opaque import Opaque, OpaqueSpec
 
 _BOOL = TensorType(dtypes.bool, ())
 _UNROLL_LIMIT = 1000  # Calls of `next` in one trace. More are surely a loop that waits for the end.
-NOT_CONVERTED = (
+_NOT_CONVERTED = (
     "while tracing, Python cannot know where a dataset ends; loop over it with a `for` statement, "
     "with AutoGraph on, or use Dataset.reduce"
 )
@@ -153,7 +153,7 @@ class Iterator(Opaque[Cursor], Reader, Resumable):
         (1, 5)
     """
 
-    _traced_reads = 0
+    _reads: tuple[Trace | None, int] = None, 0  # The last trace that read it, and how often.
     _position: _Position | None = None
 
     def __init__(self) -> None:
@@ -167,10 +167,10 @@ class Iterator(Opaque[Cursor], Reader, Resumable):
             if (element := self._target.take()) is None:
                 raise StopIteration
             return self._layout.pack(element)
-        self._traced_reads += 1
-        if self._traced_reads > _UNROLL_LIMIT:
-            self._traced_reads = 0
-            raise OperatorNotAllowedInGraphError(NOT_CONVERTED)
+        trace, count = self._reads
+        self._reads = current_trace(), count + 1 if trace is current_trace() else 1
+        if self._reads[1] > _UNROLL_LIMIT:
+            raise OperatorNotAllowedInGraphError(_NOT_CONVERTED)
         return self.get_next()
 
     def get_next(self) -> Any:
@@ -221,7 +221,7 @@ def _has_next(iterator: Iterator) -> list[Tensor]:
     return [convert_to_tensor(iterator._target.has_next())]
 
 
-class NumpyIterator:
+class NumpyIterator(Resumable):
     """An iterator whose elements are NumPy data, as `Dataset.as_numpy_iterator` makes it.
 
     Args:
@@ -246,6 +246,9 @@ class NumpyIterator:
     def next(self) -> Any:
         """Returns the next element, as the built-in `next` does."""
         return next(self)
+
+    def _as_variable(self) -> Variable:
+        return self._iterator._as_variable()
 
 
 def _as_numpy(leaf: Leaf) -> object:

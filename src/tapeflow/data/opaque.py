@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.shapes import TensorSpec
-from tapeflow._src.ir.specs import Described, TypeSpec
+from tapeflow._src.ir.specs import Described, StructuredSpec, TypeSpec
 from tapeflow._src.ir.trace import reject
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.control_flow.forms import Composite, Form, Leaf
@@ -103,7 +103,7 @@ class _HandleForm:
         return self.joined(other) == self
 
 
-class OpaqueSpec(TypeSpec, nest.Composite):
+class OpaqueSpec(StructuredSpec):
     """Stands for all datasets, or all iterators, whose elements fit a nest of specs."""
 
     def __init__(self, element_spec: object) -> None:
@@ -153,6 +153,11 @@ class OpaqueSpec(TypeSpec, nest.Composite):
                 return None
             layout = joined
         return type(self)(layout.element_spec)
+
+    def _conform(self, value: object) -> Opaque[Any]:
+        if not isinstance(value, Opaque) or not self.is_compatible_with(value):
+            raise TypeError(f"expected a value of {self!r}, got {value!r}")
+        return value._of(self._layout, value._held)
 
     def _serialize(self) -> tuple[Hashable, ...]:
         return (self._layout,)

@@ -16,7 +16,7 @@ from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.ir import arrays
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec
-from tapeflow._src.ir.specs import Described, TypeSpec
+from tapeflow._src.ir.specs import Described, StructuredSpec, TypeSpec
 from tapeflow._src.util import nest
 
 _Leaf = TypeVar("_Leaf")
@@ -88,7 +88,7 @@ class CompositeTensor(nest.Composite, Described):
         raise NotImplementedError
 
 
-class CompositeSpec(TypeSpec, nest.Composite):
+class CompositeSpec(StructuredSpec):
     """The spec of a composite tensor. It comes apart as its values do, into TensorSpecs.
 
     Rows that differ in shape are stacked by way of *pieces*: dense tensors for each row, such that
@@ -114,10 +114,6 @@ class CompositeSpec(TypeSpec, nest.Composite):
 
     def _from_components(self, components: Sequence[Tensor]) -> Any:
         return self._put_together(self._take_apart()[1], components)
-
-    @abc.abstractmethod
-    def _conform(self, value: Any) -> Any:
-        """`value` with exactly this static data. What is not known yet is checked when it runs."""
 
     def _as_row(self, value: Any) -> Any:
         """Like `_conform`, for one of the rows that are to be stacked."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Self
+from typing import Any, Self
 
 from tapeflow._src.ir.shapes import TensorShape, TensorSpec
+from tapeflow._src.util import nest
 
 
 class TypeSpec(abc.ABC):
@@ -102,6 +103,14 @@ class TypeSpec(abc.ABC):
 
 
 TypeSpec.register(TensorSpec)
+
+
+class StructuredSpec(TypeSpec, nest.Composite):
+    """A spec that comes apart as its values do, into TensorSpecs. It may be in a signature."""
+
+    @abc.abstractmethod
+    def _conform(self, value: Any) -> Any:
+        """`value` with exactly this static data. What is not known yet is checked when it runs."""
 
 
 class Described:

@@ -20,7 +20,7 @@ from tapeflow._src.state.checkpoint.tensorflow import objects
 from tapeflow._src.state.checkpoint.tensorflow.bundle import Bundle
 from tapeflow._src.state.tracking import Trackable
 from tapeflow._src.state.variables import Variable
-from tapeflow._src.util.errors import DataLossError, UnimplementedError
+from tapeflow._src.util.errors import UnimplementedError
 
 # TensorFlow does not save the state of the random draws in Keras's layers.
 _KERAS_SEEDS = "seed_generator_state"
@@ -252,15 +252,12 @@ def check_call(options: None) -> None:
 
 def _load(location: Location) -> Restoration | NameRestoration:
     if not location.is_ours:
-        bundle = Bundle(location.prefix)
-        if objects.GRAPH_KEY in bundle.entries:
+        bundle = locations.open_tensorflows(*location)
+        if isinstance(bundle, Bundle) and objects.GRAPH_KEY in bundle.entries:
             return objects.restoration(bundle)
         names = (name for name, entry in bundle.entries.items() if entry.dtype is not None)
         return NameRestoration({name: bundle.read(name) for name in names})
     path = location.prefix + locations.SUFFIX
     arrays, metadata, _ = storage.read(path)
-    try:
-        edges = object_graph.decode_edges(metadata, arrays)
-    except ValueError as error:
-        raise DataLossError(f"{path} {error}") from None
+    edges = object_graph.edges_in(path, metadata, arrays)
     return Restoration(arrays, edges, object_graph.decode_ties(metadata))

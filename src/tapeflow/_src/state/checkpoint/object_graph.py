@@ -9,6 +9,7 @@ from tapeflow._src.state.foreign import ForeignModule, ForeignVariable, own, sav
 from tapeflow._src.state.tracking import SlotOwner, Trackable
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util import nest
+from tapeflow._src.util.errors import DataLossError
 
 # From the path of each holder of variables to its members: the name of each, and its path.
 Edges = dict[str, dict[str, str]]
@@ -166,6 +167,14 @@ def decode_edges(metadata: Mapping[str, str], arrays: Collection[str]) -> Edges:
     if wrong := (paths - spelled - {""}) | (parents.keys() - paths):
         raise ValueError(f"is damaged: its list of objects is wrong about {min(wrong)!r}")
     return edges
+
+
+def edges_in(path: str, metadata: Mapping[str, str], arrays: Collection[str]) -> Edges:
+    """Like `decode_edges`, with an error that names the file."""
+    try:
+        return decode_edges(metadata, arrays)
+    except ValueError as error:
+        raise DataLossError(f"{path} {error}") from None
 
 
 def decode_ties(metadata: Mapping[str, str]) -> Ties:

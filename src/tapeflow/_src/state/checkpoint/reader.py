@@ -1,26 +1,54 @@
 """Reading the tensors of a checkpoint by name, with no model."""
 
 import os
-from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.state.checkpoint import locations, object_graph, records, storage
+from tapeflow._src.state.checkpoint.locations import Format, TensorFile
+from tapeflow._src.state.checkpoint.object_graph import Edges
 from tapeflow._src.state.checkpoint.storage import PathLike
-from tapeflow._src.state.checkpoint.tensorflow.bundle import Bundle
 from tapeflow._src.state.checkpoint.tensorflow.objects import VALUE
 from tapeflow._src.util.errors import NotFoundError
 
+_ENDING = f"/.ATTRIBUTES/{VALUE}"
 
-def _key_for(path: str) -> str:
-    """What TensorFlow calls the variable at one of our paths."""
-    steps = ("" if step == "%" else unquote(step) for step in path.split("/"))
-    escaped = (step.replace(".", "..").replace("/", ".S") for step in steps)
-    return "/".join([*escaped, ".ATTRIBUTES", VALUE])
+
+def _escaped(name: str) -> str:
+    return name.replace(".", "..").replace("/", ".S")
+
+
+class _OurFile:
+    """Calls the variables in a checkpoint of ours what TensorFlow would."""
+
+    def __init__(self, path: str) -> None:
+        self._arrays, metadata, _ = storage.read(path)
+        self._edges: Edges = {}
+        self.listed = dict(self._arrays)
+        if object_graph.has_edges(metadata):
+            edges = object_graph.edges_in(path, metadata, self._arrays)
+            self._edges = {
+                at: {_escaped(k): x for k, x in sorted(edges[at].items())} for at in edges
+            }
+            keys, paths = {"": ""}, [""]
+            for at in paths:
+                for name, child in self._edges.get(at, {}).items():
+                    if child not in keys:
+                        keys[child] = f"{keys[at]}/{name}" if at else name
+                        paths.append(child)
+            self.listed = {keys[at] + _ENDING: array for at, array in self._arrays.items()}
+
+    def find(self, key: str) -> np.ndarray | None:
+        """TensorFlow may list a shared variable under another of its paths, so any will do."""
+        if key in self.listed or not key.endswith(_ENDING):
+            return self.listed.get(key)
+        at = ""
+        for name in key.removesuffix(_ENDING).split("/"):
+            at = self._edges.get(at, {}).get(name, "/")
+        return self._arrays.get(at)
 
 
 class CheckpointReader:
@@ -31,19 +59,16 @@ class CheckpointReader:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._prefix, is_ours = locations.locate(path)
-        self._read: Callable[[str], np.ndarray]
+        self._prefix, kind = locations.locate(path)
+        self._file: _OurFile | TensorFile
         self._types: dict[str, tuple[DType | None, tuple[int, ...]]]
-        if is_ours:
-            arrays, metadata, _ = storage.read(self._prefix + locations.SUFFIX)
-            if object_graph.has_edges(metadata):
-                arrays = {_key_for(at): array for at, array in arrays.items()}
-            self._types = {key: (dtypes.as_dtype(x.dtype), x.shape) for key, x in arrays.items()}
-            self._read = arrays.__getitem__
+        if kind is Format.OURS:
+            self._file = _OurFile(self._prefix + locations.SUFFIX)
+            arrays = self._file.listed.items()
+            self._types = {key: (dtypes.as_dtype(x.dtype), x.shape) for key, x in arrays}
         else:
-            bundle = Bundle(self._prefix)
-            self._types = {key: (x.dtype, x.shape) for key, x in bundle.entries.items()}
-            self._read = bundle.read
+            self._file = locations.open_tensorflows(self._prefix, kind)
+            self._types = {key: (x.dtype, x.shape) for key, x in self._file.entries.items()}
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         """Tells whether the checkpoint has a tensor.
@@ -54,7 +79,10 @@ class CheckpointReader:
         Returns:
             A bool.
         """
-        return os.fsdecode(tensor_str) in self._types
+        name = os.fsdecode(tensor_str)
+        if isinstance(self._file, _OurFile):
+            return self._file.find(name) is not None
+        return name in self._types
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
         """Reads a tensor, and checks it against its checksum.
@@ -70,9 +98,11 @@ class CheckpointReader:
             DataLossError: If it is damaged.
         """
         name = os.fsdecode(tensor_str)
-        if name not in self._types:
+        file = self._file
+        array = file.find(name) if isinstance(file, _OurFile) else file.read(name)
+        if array is None:
             raise NotFoundError(f"Key {name} not found in checkpoint {self._prefix}")
-        return self._read(name).copy()[()]
+        return array.copy()[()]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
         """Returns the shape of each tensor, by its name."""

@@ -14,15 +14,16 @@ from tapeflow._src.dispatch.aliases import Nest
 from tapeflow._src.dispatch.convert import ConversionError, Literal, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, static_key
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.composites import CompositeSpec, described
+from tapeflow._src.ir.composites import described
 from tapeflow._src.ir.shapes import TensorSpec
+from tapeflow._src.ir.specs import StructuredSpec
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor, TensorType, common_type, is_list
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 Types = tuple[TensorType, ...]
-Specs = Nest[TensorSpec | CompositeSpec]
+Specs = Nest[TensorSpec | StructuredSpec]
 InputSignature = tuple[Specs, ...]
 
 
@@ -134,7 +135,7 @@ def check_input_signature(input_signature: Sequence[Specs]) -> InputSignature:
     if not isinstance(input_signature, list | tuple):
         raise TypeError(f"input_signature must be a list or a tuple, not {input_signature!r}")
     for leaf in nest.flatten(input_signature):
-        if not isinstance(leaf, TensorSpec | CompositeSpec):
+        if not isinstance(leaf, TensorSpec | StructuredSpec):
             raise TypeError(f"input_signature may hold only TensorSpecs, in nests, not {leaf!r}")
     return tuple(input_signature)
 
@@ -186,7 +187,7 @@ class Conformer:
     name: str
 
     def __call__(self, expected: object, value: object, place: str) -> object:
-        if isinstance(expected, CompositeSpec):
+        if isinstance(expected, StructuredSpec):
             return self._composite(expected, value, place)
         wanted = nest.children(expected, expand_composites=True)
         if wanted is None:
@@ -199,8 +200,8 @@ class Conformer:
         items = {key: self(one, given[key], f"{place}[{key!r}]") for key, one in wanted.items()}
         return nest.like(expected, items, expand_composites=True)
 
-    def _composite(self, expected: CompositeSpec, value: object, place: str) -> object:
-        if isinstance(value, CompositeSpec) and expected.is_compatible_with(value):
+    def _composite(self, expected: StructuredSpec, value: object, place: str) -> object:
+        if isinstance(value, StructuredSpec) and expected.is_compatible_with(value):
             return expected
         try:
             return expected._conform(value)

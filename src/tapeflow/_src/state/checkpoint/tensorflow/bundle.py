@@ -12,7 +12,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _VERSION = 1
 _WHOLE = -1  # The length of a slice that spans its axis.
 
 # By TensorFlow's number for a dtype, the name that NumPy or ml_dtypes has for its elements.
-_ELEMENTS = {
+ELEMENTS = {
     **{1: "float32", 2: "float64", 14: "bfloat16", 19: "float16", 8: "complex64", 18: "complex128"},
     **{6: "int8", 5: "int16", 3: "int32", 9: "int64", 10: "bool", 7: "string"},
     **{4: "uint8", 17: "uint16", 22: "uint32", 23: "uint64"},
@@ -64,21 +64,22 @@ class Entry(NamedTuple):
         return None if name is None else dtypes.as_dtype(_WIDER.get(name, name))
 
 
+def extents_of(message: Any) -> Extents:
+    return [(x.start, x.length if x.HasField("length") else _WHOLE) for x in message.extent]
+
+
 def _entry(data: bytes) -> Entry:
     found = messages.parse("Entry", data)
-    slices = [
-        [(x.start, x.length if x.HasField("length") else _WHOLE) for x in one.extent]
-        for one in found.slices
-    ]
+    slices = list(map(extents_of, found.slices))
     shape = tuple(dim.size for dim in found.shape.dim)
     if min(found.offset, found.size, *shape) < 0:
         raise ValueError("an entry has a negative size")
     place = found.shard_id, found.offset, found.size
-    return Entry(_ELEMENTS.get(found.dtype), shape, *place, found.crc32c, slices)
+    return Entry(ELEMENTS.get(found.dtype), shape, *place, found.crc32c, slices)
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def blaming(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -90,7 +91,7 @@ class Bundle:
 
     def __init__(self, prefix: str) -> None:
         self.prefix, index = prefix, prefix + INDEX_SUFFIX
-        with _blaming(index):
+        with blaming(index):
             table = sorted_table.read(Path(index).read_bytes())
             if b"" not in table:
                 raise ValueError("it has no header")
@@ -119,7 +120,7 @@ class Bundle:
             raise NotFoundError(f"there is no file {path}, which holds {name!r}")
         if entry.offset + entry.size > os.path.getsize(path):
             raise CutOffError(f"{path} is damaged: it is cut off in or before {name!r}")
-        with open(path, "rb") as file, _blaming(path):
+        with open(path, "rb") as file, blaming(path):
             file.seek(entry.offset)
             data = file.read(entry.size)
             if entry.elements == "string":
@@ -131,24 +132,32 @@ class Bundle:
             return array.reshape(entry.shape)
 
     def _assembled(self, name: str, entry: Entry) -> np.ndarray:
-        with _blaming(self.prefix + INDEX_SUFFIX):
+        with blaming(self.prefix + INDEX_SUFFIX):
             pieces = []
             for extents in entry.slices:
                 part = self._by_key.get(_slice_key(name, extents))
                 if part is None or part.elements != entry.elements:
                     raise ValueError(f"a slice of {name!r} is missing")
-                spans = (slice(at, None if n == _WHOLE else at + n) for at, n in extents)
-                pieces.append((tuple(spans), self._array(name, part)))
-            # Before any memory is taken for the shape that the index claims.
-            if sum(array.size for _, array in pieces) != math.prod(entry.shape):
-                raise ValueError(f"the slices of {name!r} do not make up its shape")
-            whole = np.empty(entry.shape, pieces[0][1].dtype)
-            filled = np.zeros(entry.shape, bool)
-            for where, array in pieces:
-                whole[where], filled[where] = array, True
-            if not filled.all():
-                raise ValueError(f"the slices of {name!r} leave a gap")
-            return whole
+                pieces.append((extents, self._array(name, part)))
+            return joined_slices(name, entry.shape, pieces)
+
+
+def joined_slices(
+    name: str, shape: tuple[int, ...], pieces: Sequence[tuple[Extents, np.ndarray]]
+) -> np.ndarray:
+    """Raises ValueError unless the pieces fill the shape exactly."""
+    # This comes before any memory is taken for the shape that a file claims.
+    if not pieces or sum(array.size for _, array in pieces) != math.prod(shape):
+        raise ValueError(f"the slices of {name!r} do not make up its shape")
+    whole, filled = np.empty(shape, pieces[0][1].dtype), np.zeros(shape, bool)
+    for extents, array in pieces:
+        if len(extents) != len(shape):
+            raise ValueError(f"a slice of {name!r} has another rank")
+        where = *(slice(at, None if n == _WHOLE else at + n) for at, n in extents), ...
+        whole[where], filled[where] = array.reshape(whole[where].shape), True
+    if not filled.all():
+        raise ValueError(f"the slices of {name!r} leave a gap")
+    return whole
 
 
 def _strings(data: bytes, count: int) -> tuple[np.ndarray, int]:

@@ -21,6 +21,14 @@ _FIELDS = {
     "Child": "1 int32 node_id, 2 string local_name",
     "Attribute": "1 string name, 2 string full_name, 3 string checkpoint_key",
     "Slot": "1 int32 original_variable_node_id, 2 string slot_name, 3 int32 slot_variable_node_id",
+    "Saved": "1 Contents meta, 2 Piece data",
+    "Contents": "1 *Listed tensor",
+    "Listed": "1 string name, 2 Shape shape, 3 int32 dtype",
+    "Piece": "1 string name, 2 Slice slice, 3 Values data",
+    # Packed floats are read as their bytes, which is far quicker than one number at a time.
+    "Values": """5 bytes float32, 6 bytes float64, 7 *int32 int32, 8 *bytes string,
+        9 bytes complex64, 10 *int64 int64, 11 *bool bool, 12 bytes complex128,
+        13 *int32 float16""",
     "State": """1 bytes model_checkpoint_path, 2 *bytes all_model_checkpoint_paths,
         3 *double all_model_checkpoint_timestamps, 4 double last_preserved_timestamp""",
 }

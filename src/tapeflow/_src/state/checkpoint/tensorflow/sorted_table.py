@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tapeflow._src.util.errors import UnimplementedError
 
-MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE, _TRAILER_SIZE = 48, 5
 
 
@@ -47,7 +47,7 @@ def _block(contents: bytes, handle: io.BytesIO) -> bytes:
     if checksum(contents[start : end + 1]) != stored:
         raise ValueError("a block does not match its checksum")
     if contents[end]:
-        raise UnimplementedError("the index is compressed, which TensorFlow's own never are")
+        raise UnimplementedError("the checkpoint has compressed blocks, which are not read")
     return contents[start:end]
 
 
@@ -65,8 +65,8 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def read(contents: bytes) -> dict[bytes, bytes]:
     """All entries of a table. Raises ValueError if it is damaged."""
-    if len(contents) < _FOOTER_SIZE or not contents.endswith(MAGIC):
-        raise ValueError("it is cut off, or is no index of a checkpoint")
+    if len(contents) < _FOOTER_SIZE or not contents.endswith(_MAGIC):
+        raise ValueError("it is cut off, or is no checkpoint")
     footer = io.BytesIO(contents[-_FOOTER_SIZE:])
     metadata, index = _block(contents, footer), _block(contents, footer)
     if next(_entries(metadata), None):  # Or else a damaged footer could name any block.
