@@ -12,8 +12,6 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import ml_dtypes
-
 from tapeflow._src.compiler.passes.factors import (
     Factor,
     Label,
@@ -72,7 +70,7 @@ AS_WRITTEN = _AsWritten()
 
 
 def smallest_normal(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy).tiny)
+    return float(dtype.info.tiny)
 
 
 def all_of(flags: Sequence[Factor], kept: Sequence[Label]) -> Factor:
@@ -87,7 +85,7 @@ def cancels_little(squares: Factor, of_terms: Factor, written: DType) -> Factor:
     By Cauchy and Schwarz, the error for sums of n terms is at most eps * n * `of_terms`. If the
     program was written in a narrower dtype, an error well below its eps is allowed too.
     """
-    written_eps, eps = (ml_dtypes.finfo(d.numpy).eps for d in (written, squares.tensor.dtype))
+    written_eps, eps = written.info.eps, squares.tensor.dtype.info.eps
     allowed = max(_MOST_CANCELLATION, float(written_eps) / float(eps) / _MOST_CANCELLATION)
 
     def holds(squares: Tensor, of_terms: Tensor) -> Tensor:
@@ -111,7 +109,7 @@ def stays_in_range(
         return reduced(reduce_max, factor.map(absolute), kept).map(log)
 
     def holds(found: Tensor, *sizes: Tensor) -> Tensor:
-        info = ml_dtypes.finfo(found.dtype.numpy)
+        info = found.dtype.info
         error = math.log(terms * float(info.tiny) / float(info.eps))
         gain = functools.reduce(add, [maximum(size, 0) for size in sizes])
         floor = math.log(negligible) - math.log(terms) if negligible else -math.inf

@@ -5,8 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
-
 from tapeflow._src.compiler.passes.factors import (
     Factor,
     Label,
@@ -287,7 +285,7 @@ class Norm(SumOfSquares):
     def _finish(self, squares: Factor, factors: list[Factor]) -> tuple[Factor, list[Factor]]:
         norms = squares.map(lambda x: sqrt(cast(x, dtypes.float64)))
         # Beyond this, an element may be infinite in its own dtype, and the norm has to show that.
-        largest = min(float(ml_dtypes.finfo(p.value.tensor.dtype.numpy).max) for p in self.opened)
+        largest = min(float(part.value.tensor.dtype.max) for part in self.opened)
         return norms, [norms.map(lambda x: less(x, largest / 2))]
 
 
