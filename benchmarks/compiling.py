@@ -151,7 +151,8 @@ def main():
         if options.cpu_time:
             tf.config.threading.set_intra_op_parallelism_threads(1)
         clock = time.process_time if options.cpu_time else time.perf_counter
-        return measure(options.names[0], options.share, clock)
+        measure(options.names[0], options.share, clock)
+        return
     pythons = {"this": sys.executable} | ({"other": options.against} if options.against else {})
     print(f"{'workload':12}{'checkout':10}{'first call':>12}{'later call':>12}  results")
     for name in options.names or WORKLOADS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack
@@ -26,6 +27,7 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
 _LearningRate: TypeAlias = "TensorLike | Callable[[Variable], TensorLike]"
 _Gradient: TypeAlias = Tensor | IndexedSlices
+_Update: TypeAlias = Callable[[Variable, _Gradient, Slots], None]
 
 
 class _OptionsWithoutDecay(TypedDict, total=False):
@@ -182,10 +184,11 @@ class Optimizer(tf.Module, SlotOwner):
         # The whole step is atomic. Whoever writes a slot writes its variable too.
         with Hold(self.iterations, *(variable for _, variable in pairs)), recording(()):
             rate, step = tf.convert_to_tensor(self.learning_rate), self.iterations + 1
+            update = self._rule(rate, step)
             for g, (_, variable) in zip(self._clipped([g for g, _ in pairs]), pairs, strict=True):
                 if self.weight_decay:
                     variable.assign(_decayed(variable, rate, self.weight_decay))
-                self._update(variable, g, self._slots_of(variable), rate, step)
+                update(variable, g, self._slots_of(variable))
                 if variable.constraint is not None:
                     variable.assign(variable.constraint(variable.read_value()))
             last = self.iterations.assign(step)
@@ -232,10 +235,8 @@ class Optimizer(tf.Module, SlotOwner):
         assert self.clipnorm is not None
         return [tf.clip_by_norm(g, self.clipnorm) for g in dense]
 
-    def _update(
-        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
-    ) -> None:
-        """Moves one variable and its slots. `step` counts from 1."""
+    def _rule(self, rate: Tensor, step: Tensor) -> _Update:
+        """What moves each variable and its slots in one step. `step` counts from 1."""
         raise NotImplementedError
 
 
@@ -339,9 +340,10 @@ class SGD(Optimizer):
         self._slot_names = ("velocity",) if momentum else ()
         super().__init__(learning_rate, **kwargs)
 
-    def _update(
-        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
-    ) -> None:
+    def _rule(self, rate: Tensor, step: Tensor) -> _Update:
+        return functools.partial(self._update, rate)
+
+    def _update(self, rate: Tensor, variable: Variable, g: _Gradient, slots: Slots) -> None:
         if slots:
             x, velocity = _momentum_step(
                 variable, g, slots["velocity"], rate, self.momentum, self.nesterov
@@ -358,26 +360,33 @@ def _at_least_float32(dtype: tf.DType) -> tf.DType:
     return tf.float32 if dtype in (tf.float16, tf.bfloat16) else dtype
 
 
-@op("x", "g", "*moments", "rate", "step", "*settings")
-def _adam(
-    x: TensorLike,
-    g: TensorLike,
-    moments: Sequence[TensorLike],
-    rate: TensorLike,
-    step: TensorLike,
-    settings: Sequence[TensorLike],
-) -> tuple[Tensor, ...]:
-    """The new value and moments: the mean, the mean square and, for AMSGrad, its peak."""
-    before = [*to_tensors(x, g), *to_tensors(*moments)]
-    x, g, m, v, *peak = (tf.cast(value, _at_least_float32(value.dtype)) for value in before)
+@op("rate", "step", "*settings")
+def _adam_factors(
+    rate: TensorLike, step: TensorLike, settings: Sequence[TensorLike], dtype: tf.DType
+) -> list[Tensor]:
+    """What a step shares among the variables of one dtype: its size, two gains and epsilon."""
     # The corrections are differences of numbers near 1, which float32 would ruin.
     beta_1, beta_2, epsilon = to_tensors(*settings, dtype=tf.float64)
     step, rate = tf.cast(step, tf.float64), tf.cast(rate, tf.float64)
     size = rate * tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
     # The mean squares of a complex variable are real, though their slots have its dtype.
-    real = x.dtype.real_dtype
-    size, gain_1 = tf.cast(size, x.dtype), tf.cast(1 - beta_1, x.dtype)
-    gain_2, epsilon = tf.cast(1 - beta_2, real), tf.cast(epsilon, real)
+    real = [tf.cast(value, dtype.real_dtype) for value in (1 - beta_2, epsilon)]
+    return [tf.cast(size, dtype), tf.cast(1 - beta_1, dtype), *real]
+
+
+def _as(x: Tensor, dtype: tf.DType) -> Tensor:
+    """Like `tf.cast`, but quicker to trace where it has nothing to do."""
+    return x if x.dtype is dtype else tf.cast(x, dtype)
+
+
+@op("x", "g", "*moments", "*factors")
+def _adam(
+    x: TensorLike, g: TensorLike, moments: Sequence[TensorLike], factors: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """The new value and moments: the mean, the mean square and, for AMSGrad, its peak."""
+    before = [*to_tensors(x, g), *to_tensors(*moments)]
+    x, g, m, v, *peak = (_as(value, _at_least_float32(value.dtype)) for value in before)
+    size, gain_1, gain_2, epsilon = factors
     square = g * g
     if x.dtype.is_complex:
         square = tf.math.real(g * tf.math.conj(g))
@@ -385,10 +394,10 @@ def _adam(
         v, *peak = (tf.abs(moment) for moment in (v, *peak))
     m, v = m + (g - m) * gain_1, v + (square - v) * gain_2
     squares = [v, *(tf.maximum(highest, v) for highest in peak)]
-    root = tf.cast(tf.sqrt(squares[-1]) + epsilon, x.dtype)
+    root = _as(tf.sqrt(squares[-1]) + epsilon, x.dtype)
     # In a pickle of the first release, the slots of a 16-bit variable have its dtype.
-    kept = [tf.cast(moment, before[-1].dtype) for moment in (m, *squares)]
-    return tf.cast(x - size * m / root, before[0].dtype), *kept
+    kept = [_as(moment, before[-1].dtype) for moment in (m, *squares)]
+    return _as(x - size * m / root, before[0].dtype), *kept
 
 
 class Adam(Optimizer):
@@ -433,13 +442,18 @@ class Adam(Optimizer):
     def _slot_dtype(self, dtype: tf.DType) -> tf.DType:
         return _at_least_float32(dtype)
 
-    def _update(
-        self, variable: Variable, g: _Gradient, slots: Slots, rate: Tensor, step: Tensor
-    ) -> None:
-        moments, settings = list(slots.values()), [self.beta_1, self.beta_2, self.epsilon]
-        values = _adam(variable, g, moments, rate, step, settings)
-        for target, value in zip([variable, *moments], values, strict=True):
-            target.assign(value)
+    def _rule(self, rate: Tensor, step: Tensor) -> _Update:
+        @functools.cache
+        def factors(dtype: tf.DType) -> list[Tensor]:
+            return _adam_factors(rate, step, [self.beta_1, self.beta_2, self.epsilon], dtype)
+
+        def update(variable: Variable, g: _Gradient, slots: Slots) -> None:
+            moments = list(slots.values())
+            values = _adam(variable, g, moments, factors(_at_least_float32(variable.dtype)))
+            for target, value in zip([variable, *moments], values, strict=True):
+                target.assign(value)
+
+        return update
 
 
 class AdamW(Adam):

@@ -9,6 +9,7 @@ import pytest
 import tapeflow as tf
 from tapeflow._src.backends.cpu import program, target
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
+from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.compiler.passes.verify import MalformedGraphError, verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
@@ -52,7 +53,7 @@ class Compiled:
 
     @property
     def tiled(self):
-        steps = program._tiled(self.schedule, target.Tuning(target.current(), True)).steps
+        steps = program._tiled(self.schedule, Plans(target.Tuning(target.current(), True))).steps
         return [step for step in steps if isinstance(step, Tiled)]
 
 

@@ -34,6 +34,7 @@ from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.util import nest
 
 _BY_VALUE = (bool, int, str, bytes, enum.Enum)
+_OURS = Tensor | VariableBase | TensorShape | np.ndarray | np.generic | str | bytes
 _MOST_SIZES = 128  # More integers than the paddings of any tensor are data.
 
 
@@ -69,8 +70,7 @@ class ByIdentity:
 
 def is_array_like(value: object) -> bool:
     """Whether a value is another library's array, such as a pandas table or an `array.array`."""
-    ours = Tensor | VariableBase | TensorShape | np.ndarray | np.generic | str | bytes
-    return not isinstance(value, ours) and not stands_for_tensor(value) and arrays.has_data(value)
+    return not isinstance(value, _OURS) and not stands_for_tensor(value) and arrays.has_data(value)
 
 
 def _elements(value: object) -> Hashable:

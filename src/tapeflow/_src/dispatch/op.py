@@ -15,7 +15,7 @@ from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.graph import Origin, Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import argument_value
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
@@ -70,7 +70,7 @@ def _map_tensors(value: Any, static: bool, visit: Callable[[Any, bool], Any]) ->
     kind = type(value)
     if kind in _PLAIN:
         return value
-    if isinstance(value, Tensor | Literal | VariableBase | _Slot):
+    if isinstance(value, (Tensor, Literal, VariableBase, _Slot)):
         return visit(value, static)
     if kind is slice:
         return slice(*(_map_tensors(v, True, visit) for v in (value.start, value.stop, value.step)))
@@ -141,7 +141,20 @@ class _Staged:
             _map_tensors(v, role in _STATIC, visit) for v, role in zip(values, roles, strict=True)
         ]
 
+    def _is_ready(self, values: Sequence[object]) -> bool:
+        """Whether positional arguments can go to the function as they are, as most can."""
+        for value, role in zip(values, self.roles, strict=False):
+            if type(value) is Symbol:
+                if role in _STATIC or not value.type.concrete:
+                    return False
+            elif type(value) not in _PLAIN:
+                return False
+        return len(values) <= len(self.roles)
+
     def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        if not names and self._is_ready(values):
+            return self.function(*values)
+
         if (composite := first_composite(values)) is not None:
             return composite._apply(self, *split_arguments(values, names))
 

@@ -39,10 +39,11 @@ class Primitive(Rules[Params]):
         trace: Trace | None = current_trace()
         if trace is None:
             return executable_for(self, inputs, params)(*inputs)
-        watchers = [r for r in current_recorders() if r.watches(inputs)]
+        recorders = current_recorders()
+        watchers = [r for r in recorders if r.watches(inputs)] if recorders else ()
         if not watchers:
             return trace.add(self, inputs, params).outputs
-        if any(type(watcher) is Tape for watcher in watchers):
+        if Tape in map(type, watchers):
             params = self.with_residuals(params)
         outputs = trace.add(self, inputs, params).outputs
         executable = executable_for(self, inputs, params)

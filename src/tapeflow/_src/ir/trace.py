@@ -7,7 +7,7 @@ only the call of the finished graph, whose captures are then explicit inputs.
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
@@ -68,6 +68,7 @@ class Trace(SymbolOwner):
         self.pure: bool = False  # Set while recomputing, when effects must not happen again.
         self.shared = False  # Set for the program of an eager op, which serves every call site.
         self.open = True
+        self._inferred: dict[Hashable, TensorType | Sequence[TensorType]] = {}
 
     def __enter__(self) -> "Trace":
         self._hidden = current_recorders()
@@ -107,7 +108,13 @@ class Trace(SymbolOwner):
             if type(x) is not Symbol or x.trace is not self:
                 symbols = tuple(map(self.capture, inputs))
                 break
-        types = primitive.infer([x.type for x in symbols], params)
+        operands = [x.type for x in symbols]
+        if operands and primitive.cacheable:
+            key = primitive, primitive.key(params), *operands
+            if (types := self._inferred.get(key)) is None:
+                types = self._inferred[key] = primitive.infer(operands, params)
+        else:
+            types = primitive.infer(operands, params)
         node = Node(symbols, (), params)
         node.primitive, node.origin = primitive, self.origin
         node.effectful = primitive.has_effects(params) and not self.pure

@@ -106,7 +106,10 @@ class Elementwise(Primitive[Params]):
 
 
 def _as_tensors(operands: Sequence[Operand]) -> list[Tensor]:
-    dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if len(tensors) == len(operands):
+        return tensors
+    dtype = tensors[0].dtype
     return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
 
 

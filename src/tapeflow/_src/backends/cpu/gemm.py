@@ -8,12 +8,12 @@ import dataclasses
 import functools
 import math
 import struct
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tapeflow._src._native import describe_gemm
 from tapeflow._src.backends.cpu.instructions import Instruction
 from tapeflow._src.backends.cpu.jit import Code, Kernel
-from tapeflow._src.backends.cpu.launches import Locate
 from tapeflow._src.backends.cpu.operations import register_type
 from tapeflow._src.backends.cpu.target import Target, Tuning
 from tapeflow._src.backends.cpu.tile_kernel import TileKernel
@@ -65,19 +65,13 @@ class _Layout(NamedTuple):
     edge_vectors: int  # In the narrower panel at the edge.
 
 
-@dataclasses.dataclass(eq=False)
-class MatmulLaunch:
-    """One call of the native gemm, which runs tile kernels over blocks of the matrices."""
+class GemmCall:
+    """A call of the native gemm, which runs tile kernels over blocks of the matrices."""
 
-    step: Matmul
-    tuning: Tuning
-
-    def __post_init__(self) -> None:
-        step = self.step
-        self.node, self.reads, self.writes = step.node, step.reads, step.writes
+    def __init__(self, step: Matmul, tuning: Tuning) -> None:
+        self.tuning = tuning
         self.flops, self.dtype = 2 * math.prod(step.extents), step.result.buffer.dtype
-        self.places = step.x, step.y, step.result
-        strides = (place.access.strides(step.extents) for place in self.places)
+        strides = (place.access.strides(step.extents) for place in step.places)
         self.axes = [n for axis in zip(step.extents, *strides, strict=True) for n in axis]
         self.machine = _machine(self.tuning.target, self.dtype, self.tuning.threaded)
         self.symbolic = any(isinstance(n, SymbolicSize) for n in self.axes)
@@ -117,41 +111,44 @@ class MatmulLaunch:
             return self.typical_work
         return self.flops // self.tuning.target.lanes(self.dtype)
 
-    def instruction(self, code: dict[Kernel, Code], locate: Locate) -> Instruction:
+    def instruction(self, code: Mapping[Kernel, Code]) -> tuple[Instruction, Instruction]:
         addresses = [code[kernel].address if kernel else 0 for kernel in self._kernel_table]
         owners = [code[kernel].owner for kernel in self.kernels]
-        places = [locate(place.buffer, place.access.offset) for place in self.places]
-        return f"gemm{8 * self.dtype.size}", addresses, owners, places, self.axes, self.machine
+        return (f"gemm{8 * self.dtype.size}", addresses, owners), (self.axes, self.machine)
 
 
-def _b_in_order(step: Matmul, a: Place, b: Place) -> tuple[Place, Access]:
+def _b_in_order(step: Matmul, a: Access, b: Access) -> tuple[Access, Access]:
     """B as [summed, columns], and how the matmul would read a dense copy of that."""
-    in_a, in_b, in_c = (place.access.strides(step.extents) for place in (a, b, step.result))
+    in_a, in_b, in_c = (at.strides(step.extents) for at in (a, b, step.result.access))
     axes = [i for i, stride in enumerate(in_b) if stride != 0]
     axes.sort(key=lambda i: (in_c[i] != 0, -abs(typical(in_c[i])), -abs(typical(in_a[i]))))
     dense = dict(zip(axes, row_major([step.extents[i] for i in axes]), strict=True))
-    source = access(b.access.offset, [(step.extents[i], in_b[i]) for i in axes])
+    source = access(b.offset, [(step.extents[i], in_b[i]) for i in axes])
     copy = access(0, [(n, dense.get(i, 0)) for i, n in enumerate(step.extents)])
-    return Place(b.buffer, source), copy
+    return source, copy
 
 
-def transpose_once(fused: Schedule, tuning: Tuning) -> Schedule:
+def transpose_once(fused: Schedule, plan: Callable[[Matmul], GemmCall]) -> Schedule:
     """Gives small, transposed B operands a copy in the right order, which all their readers share.
 
     Otherwise every matmul, tile and thread that uses such a weight would transpose it again.
     """
     copies: dict[Place, Buffer] = {}
+    orders: dict[tuple[GemmCall, int], tuple[Access, Access]] = {}
     steps: list[Step] = []
     for step in fused.steps:
         if isinstance(step, Matmul):
-            layout = MatmulLaunch(step, tuning).layout
+            layout = plan(step).layout
             if layout.transposes_small_b:
                 a, b = (step.y, step.x) if layout.swapped else (step.x, step.y)
-                source, at = _b_in_order(step, a, b)
+                key = plan(step), b.access.offset
+                if key not in orders:
+                    orders[key] = _b_in_order(step, a.access, b.access)
+                source, at = Place(b.buffer, orders[key][0]), orders[key][1]
                 if source not in copies:
                     copies[source] = Buffer(source.buffer.dtype, source.access.size)
                     steps.append(_copy(step.node, source, copies[source]))
-                step = dataclasses.replace(step, x=a, y=Place(copies[source], at))
+                step = Matmul(step.node, step.cuts, a, Place(copies[source], at), step.result)
         steps.append(step)
     return dataclasses.replace(fused, steps=steps)
 

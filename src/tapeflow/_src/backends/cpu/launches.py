@@ -2,7 +2,8 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -44,21 +45,42 @@ from tapeflow._src.primitives.arithmetic import DIVISION_BY_ZERO
 from tapeflow._src.templates.buckets import divides
 from tapeflow._src.templates.patterns import Later
 
-Locate = Callable[[Buffer, int], tuple[int, int]]  # From an element to a slot and an offset.
+Pointer = tuple[Buffer, int]  # A buffer, and an element of it.
+
+
+class Call(Protocol):
+    """What the launches of one plan have in common: everything but their buffers."""
+
+    @property
+    def kernels(self) -> Sequence[Kernel]: ...
+
+    @property
+    def work(self) -> int: ...
+
+    @property
+    def flops(self) -> int: ...
+
+    def instruction(self, code: Mapping[Kernel, Code]) -> tuple[Instruction, Instruction]:
+        """The parts of a launch's instruction that come before and after its pointers."""
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Launch:
+    """One call of a kernel."""
+
+    node: Node
+    call: Call
+    pointers: list[Pointer]
+    reads: list[Buffer]
+    writes: list[Buffer]
 
 
 @dataclasses.dataclass(eq=False)
-class LoopLaunch:
-    """One call of a loop kernel."""
-
-    node: Node
+class _LoopCall:
     kernel: LoopKernel
-    pointers: list[tuple[Buffer, int]]
     parameters: list[int]
     plan: LoopPlan
     messages: list[Message]
-    reads: list[Buffer]
-    writes: list[Buffer]
     flops: int
 
     @property
@@ -69,11 +91,10 @@ class LoopLaunch:
     def work(self) -> int:
         return self.plan.work
 
-    def instruction(self, code: dict[Kernel, Code], locate: Locate) -> Instruction:
-        places, plan = [locate(*pointer) for pointer in self.pointers], self.plan
+    def instruction(self, code: Mapping[Kernel, Code]) -> tuple[Instruction, Instruction]:
+        plan, messages = self.plan, list(map(_formatted, self.messages))
         split = plan.extents[plan.split], plan.grain, plan.parallel
-        messages = list(map(_formatted, self.messages))
-        return "kernel", *code[self.kernel], places, self.parameters, *split, messages
+        return ("kernel", *code[self.kernel]), (self.parameters, *split, messages)
 
 
 def _formatted(message: Message) -> str | Later:
@@ -87,7 +108,7 @@ class _Describer:
 
     def __init__(self, loop: LoopNest, plan: LoopPlan, specialize: bool) -> None:
         self.loop, self.plan, self.specialize = loop, plan, specialize
-        self.pointers: dict[tuple[Buffer, int], int] = {}
+        self.pointers: dict[Pointer, int] = {}
         self.parameters: list[int] = []
         self.messages = [Message(DIVISION_BY_ZERO)]
         self.operations: dict[Operation, int] = {}
@@ -175,7 +196,7 @@ class _Describer:
         value, address = self.term(store.term), self.address(place)
         return Output(value, address, store.combine, neutral, in_registers, block_stride, streaming)
 
-    def launch(self, places: dict[Store, Place], streams: Callable[[Buffer], bool]) -> LoopLaunch:
+    def launch(self, places: dict[Store, Place], streams: Callable[[Buffer], bool]) -> Launch:
         loop, plan, outputs = self.loop, self.plan, []
         for store in loop.stores:
             if store in places:
@@ -199,19 +220,10 @@ class _Describer:
         )
         combined = sum(not store.plain for store in places)
         arithmetic = combined + sum(isinstance(o, ApplyOp) for o in self.operations)
-        reads, writes = list(loop.reads), [place.buffer for place in places.values()]
         flops = arithmetic * loop.stores[0].size
-        return LoopLaunch(
-            loop.node,
-            kernel,
-            list(self.pointers),
-            self.parameters,
-            plan,
-            self.messages,
-            reads,
-            writes,
-            flops,
-        )
+        call = _LoopCall(kernel, self.parameters, plan, self.messages, flops)
+        writes = [place.buffer for place in places.values()]
+        return Launch(loop.node, call, list(self.pointers), loop.reads, writes)
 
 
 def _results(store: Store) -> Access:
@@ -250,15 +262,15 @@ def _combine_blocks(store: Store, partial: Buffer) -> LoopNest:
 
 def loop_launches(
     loop: LoopNest, tuning: Tuning, streams: Callable[[Buffer], bool]
-) -> list[LoopLaunch]:
+) -> list[Launch]:
     """The calls that make a loop's stores. `streams` picks buffers that avoid the caches."""
     general = tuning._replace(specialize=False)
     if all(isinstance(store.term, Const) for store in loop.stores):
         tuning = general  # Fills come in many shapes and gain nothing from knowing them.
     plan = plan_loop(loop, tuning)
     places = {store: store.place for store in loop.stores if store not in loop.unused}
-    before: list[LoopLaunch] = []
-    after: list[LoopLaunch] = []
+    before: list[Launch] = []
+    after: list[Launch] = []
     for store in [store for store in places if store.reduces]:
         start = Place(store.place.buffer, _results(store))
         if plan.blocks != 1:

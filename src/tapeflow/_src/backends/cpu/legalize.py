@@ -1,19 +1,21 @@
 """What the CPU's kernels can do, and the rewrites that bring a graph within it."""
 
-from collections.abc import Callable
+import collections
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 from tapeflow._src.backends.cpu import operations
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
 from tapeflow._src.compiler.passes.matching import elements
-from tapeflow._src.compiler.passes.rewriting import Visitor, rewrite
+from tapeflow._src.compiler.passes.rewriting import Values, Visitor, rewrite
 from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
 from tapeflow._src.compiler.schedule.storage import is_pointwise
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.sizes import replace
-from tapeflow._src.ir.types import is_list
+from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.constants import constant
@@ -31,14 +33,19 @@ _SUM_PARTS = (4, 2)
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
 
 
+@functools.lru_cache(1024)
+def _fits_kernels(value_type: TensorType) -> bool:
+    return operations.supports(value_type.dtype) and not is_list(value_type)
+
+
 def kernel_cost(node: Node) -> int | None:
     """The cost of a node inside a kernel, or None if it has to run outside."""
     primitive = node.primitive
     if primitive in (layout.reshape, constant):  # These only name a buffer.
         return 0
-    values = (*node.inputs, *node.outputs)
-    if not all(operations.supports(x.dtype) and not is_list(x.type) for x in values):
-        return None
+    for x in (*node.inputs, *node.outputs):
+        if not _fits_kernels(x.type):
+            return None
     if isinstance(primitive, Elementwise):
         return operations.cost(primitive, node.inputs[-1].dtype)
     if primitive in (gather, scatter) and node.inputs[1].type.size and not node.inputs[0].type.size:
@@ -128,8 +135,25 @@ _REWRITES: list[tuple[Callable[[Node], Any], Visitor]] = [
 ]
 
 
+def _by_kind(graph: Graph) -> Collection[list[Node]]:
+    """The nodes that a rewrite may apply to, in groups that it treats alike."""
+    kinds = collections.defaultdict(list)
+    for node in graph.nodes:
+        if not isinstance(node.primitive, Elementwise):
+            params = node.params if node.primitive is contract else None
+            types = [x.type for x in (*node.inputs, *node.outputs)]
+            kinds[node.primitive, params, *types].append(node)
+    return kinds.values()
+
+
+def _visit_chosen(chosen: set[Node], visit: Visitor, node: Node, values: Values) -> Tensor | None:
+    return visit(node, values) if node in chosen else None
+
+
 def legalize(graph: Graph) -> Graph:
+    kinds = _by_kind(graph)
     for applies, visit in _REWRITES:
-        if any(map(applies, graph.nodes)):
-            graph = rewrite(graph, visit)
+        if chosen := {node for nodes in kinds if applies(nodes[0]) for node in nodes}:
+            graph = rewrite(graph, functools.partial(_visit_chosen, chosen, visit))
+            kinds = _by_kind(graph)
     return graph

@@ -20,7 +20,7 @@ _ITEM_BYTES = 4  # Footprints in the cache are estimated as if every element wer
 class LoopPlan:
     """Axes are numbered as in `extents`, and `order` lists them from the outermost loop in."""
 
-    extents: list[int]
+    extents: tuple[int, ...]
     order: list[int]
     vector: int  # The axis that steps a vector at a time.
     lanes: int
@@ -57,7 +57,7 @@ class _Planner:
         self.target, self.specialize, self.threaded, _ = tuning
         self.costs = self.target.costs
         self.stores = [store for store in loop.stores if store not in loop.unused]
-        extents = extents_of(loop.cuts) or [1]
+        extents = extents_of(loop.cuts) or (1,)
         self.plan = LoopPlan(extents, list(range(len(extents))), 0, 1)
         outside = set(loop.reads)
         self.loads = list(
@@ -133,11 +133,11 @@ class _Planner:
             return
         # Axes go by the number of points inside them, which cutting others does not change.
         units = row_major(plan.extents)
-        cuts, square = cuts_of(plan.extents), [units[across[0]], units[plan.vector]]
+        cuts, square = set(cuts_of(plan.extents)), [units[across[0]], units[plan.vector]]
         for axis in (across[0], plan.vector):
             sides = (n for n in (2 * line, line, 24, 28, 20, 8) if splits(n, plan.extents[axis]))
             cuts.add(units[axis] * next(sides, 1))
-        plan.extents = extents_of(cuts)
+        plan.extents = extents_of(frozenset(cuts))
         inner = [row_major(plan.extents).index(unit) for unit in square]
         plan.order = [axis for axis in range(len(plan.extents)) if axis not in inner] + inner
         plan.vector = inner[1]

@@ -7,12 +7,12 @@ from typing import Any
 from tapeflow._src._native import Program, prepare_instruction
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
-from tapeflow._src.backends.cpu.gemm import MatmulLaunch, transpose_once
+from tapeflow._src.backends.cpu.gemm import transpose_once
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
-from tapeflow._src.backends.cpu.launches import LoopLaunch, loop_launches
+from tapeflow._src.backends.cpu.launches import Call, Launch
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
-from tapeflow._src.backends.cpu.loop_plan import plan_loop
+from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.backends.cpu.profile import marked
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.pipeline import optimize
@@ -21,8 +21,6 @@ from tapeflow._src.compiler.schedule.memory import plan_memory
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     KernelStep,
-    LoopNest,
-    Matmul,
     Opaque,
     Schedule,
     Take,
@@ -40,8 +38,8 @@ from tapeflow._src.templates.patterns import Later
 
 _CORES = available_cores()  # Not the thread count, on which no result may depend.
 
-_Launch = LoopLaunch | MatmulLaunch
-_Planned = _Launch | Opaque | Tiled
+_Planned = Launch | Opaque | Tiled
+_Calls = dict[Call, tuple[Instruction, Instruction]]  # What `Call.instruction` gives for each.
 
 
 def _program(options: Options, *description: Any) -> Program | Later:
@@ -56,46 +54,47 @@ def _program(options: Options, *description: Any) -> Program | Later:
 class _Body:
     """The launches of a program or of a tile, with their memory."""
 
-    def __init__(self, fused: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]) -> None:
+    def __init__(self, fused: Schedule, plans: Plans, streams: Callable[[Buffer], bool]) -> None:
         self.steps: list[_Planned] = []
         self.tiles: dict[Tiled, list[_Body]] = {}
         for step in fused.steps:
-            if isinstance(step, LoopNest):
-                self.steps += loop_launches(step, tuning, streams)
-            elif isinstance(step, Matmul):
-                self.steps.append(MatmulLaunch(step, tuning))
+            if isinstance(step, KernelStep):
+                self.steps += plans.launches(step, streams)
             else:
                 self.steps.append(step)
             if isinstance(step, Tiled):
                 self.tiles[step] = [
-                    _tile_body(step, part, tuning, streams) for part, *_ in step.parts
+                    _tile_body(step, part, plans, streams) for part, *_ in step.parts
                 ]
         self.memory = plan_memory(fused.inputs, self.steps, fused.outputs)
 
-    def kernels(self) -> Iterator[jit.Kernel]:
+    def calls(self) -> Iterator[Call]:
         for step in self.steps:
-            if isinstance(step, _Launch):
-                yield from step.kernels
+            if isinstance(step, Launch):
+                yield step.call
             elif isinstance(step, Tiled):
                 for body in self.tiles[step]:
-                    yield from body.kernels()
+                    yield from body.calls()
 
     def locate(self, buffer: Buffer, element: int = 0) -> tuple[int, int]:
         slot, offset = self.memory.places[buffer]
         return slot, offset + element * buffer.dtype.size
 
-    def instructions(self, code: dict[jit.Kernel, jit.Code], options: Options) -> list[Instruction]:
+    def instructions(self, calls: _Calls, options: Options) -> list[Instruction]:
         result: list[Instruction] = []
         for index, step in enumerate(self.steps):
             dying = self.memory.last_used.get(index, [])
-            result += self._allocations(index)
-            if isinstance(step, Tiled):
-                result.append(self._tiled(step, code, options))
-            elif isinstance(step, Opaque):
-                result += marked(self._opaque(step, dying, options), step, options)
+            if index in self.memory.allocate:
+                result += self._allocations(index)
+            if isinstance(step, Launch):
+                before, after = calls[step.call]
+                instruction = *before, [self.locate(b, at) for b, at in step.pointers], *after
+                result += marked(instruction, step, options, step.call.flops)
+            elif isinstance(step, Tiled):
+                result.append(self._tiled(step, calls, options))
             else:
-                result += marked(step.instruction(code, self.locate), step, options, step.flops)
-            if index < len(self.steps) - 1:
+                result += marked(self._opaque(step, dying, options), step, options)
+            if dying and index < len(self.steps) - 1:
                 result += [("free", self.locate(buffer)[0]) for buffer in dying]
         return result + self._allocations(len(self.steps))
 
@@ -117,13 +116,11 @@ class _Body:
         site = Site(step.node, inputs, last_use, results, compile_inner)
         return INSTRUCTIONS.get(step.node.primitive, on_host)(site)
 
-    def _tiled(
-        self, step: Tiled, code: dict[jit.Kernel, jit.Code], options: Options
-    ) -> Instruction:
+    def _tiled(self, step: Tiled, calls: _Calls, options: Options) -> Instruction:
         untyped = [TensorType(dtypes.uint8, None)] * (len(step.ports) + 1)
         parts = []
         for body, (_, size, count) in zip(self.tiles[step], step.parts, strict=True):
-            instructions = body.instructions(code, options)
+            instructions = body.instructions(calls, options)
             program = _program(
                 options, body.memory.slot_count, untyped, [], instructions, [], [], False
             )
@@ -133,32 +130,27 @@ class _Body:
 
 
 def _tile_body(
-    step: Tiled, part: Schedule, tuning: Tuning, streams: Callable[[Buffer], bool]
+    step: Tiled, part: Schedule, plans: Plans, streams: Callable[[Buffer], bool]
 ) -> _Body:
     """The body of one size of tile. It streams to a port only if tiles share no cache line."""
-    line = tuning.target.costs.line_bytes
+    line = plans.tuning.target.costs.line_bytes
     read = {buffer for inner in part.steps for buffer in inner.reads}
     ports = zip(part.inputs, step.ports, strict=True)
     streamed = {
         port for port, (b, stride) in ports if streams(b) and divides(line, stride * b.dtype.size)
     }
-    return _Body(part, tuning._replace(threaded=False), (streamed - read).__contains__)
+    return _Body(part, plans.alone, (streamed - read).__contains__)
 
 
-def _tiled(fused: Schedule, tuning: Tuning) -> Schedule:
-    alone = tuning._replace(threaded=False)
-
-    def work(step: KernelStep) -> int:
-        return (
-            plan_loop(step, alone) if isinstance(step, LoopNest) else MatmulLaunch(step, alone)
-        ).typical_work
-
-    machine = Machine(_CORES, tuning.target.costs, work)
+def _tiled(fused: Schedule, plans: Plans) -> Schedule:
+    machine = Machine(_CORES, plans.tuning.target.costs, plans.alone.typical_work)
     return dataclasses.replace(fused, steps=tile(fused, machine))
 
 
 def _work(step: _Planned) -> int:
-    return sum(buffer.size for buffer in step.writes) if isinstance(step, Opaque) else step.work
+    if isinstance(step, Opaque):
+        return sum(buffer.size for buffer in step.writes)
+    return step.call.work if isinstance(step, Launch) else step.work
 
 
 def _refuse_huge_values(graph: Graph) -> None:
@@ -171,21 +163,23 @@ def _refuse_huge_values(graph: Graph) -> None:
 def compile_program(graph: Graph) -> Program | Later:
     """Optimizes, fuses and tiles a graph of known shapes, and loads the kernels that it needs."""
     tuning = Tuning(targets.current(), graph.options.specialize, True, graph.options.shares_kernels)
-    costs = tuning.target.costs
+    costs, plans = tuning.target.costs, Plans(tuning)
     fused = schedule(legalize(optimize(graph)), kernel_cost)
     has_chains = graph.options.optimize and len(fused.steps) > 2
     if has_chains:
-        fused = transpose_once(fused, tuning)
+        fused = transpose_once(fused, plans.gemm)
     read = {buffer for step in fused.steps for buffer in step.reads}
 
     def streams(buffer: Buffer) -> bool:
         """Whether the buffer would be out of the cache before anything reads it."""
         return reaches(buffer.bytes, costs.shared_cache // (1 if buffer in read else 4))
 
-    body = _Body(_tiled(fused, tuning) if has_chains else fused, tuning, streams)
+    body = _Body(_tiled(fused, plans) if has_chains else fused, plans, streams)
     if graph.options.symbolic:
         _refuse_huge_values(graph)
-    memory, code = body.memory, jit.load(body.kernels(), tuning.target)
+    memory, distinct = body.memory, dict.fromkeys(body.calls())
+    code = jit.load([kernel for call in distinct for kernel in call.kernels], tuning.target)
+    calls = {call: call.instruction(code) for call in distinct}
     arena = [("allocate", memory.arena_slot, memory.arena_bytes)] if memory.arena_bytes != 0 else []
     holds_graphs = any(isinstance(s, Opaque) and not s.node.primitive.cacheable for s in body.steps)
     return _program(
@@ -193,7 +187,7 @@ def compile_program(graph: Graph) -> Program | Later:
         memory.slot_count,
         graph.input_types,
         list(map(from_numpy, memory.constants)),
-        arena + body.instructions(code, graph.options),
+        arena + body.instructions(calls, graph.options),
         list(map(body.locate, fused.outputs)),
         graph.output_types,
         holds_graphs or sum(map(_work, body.steps)) // costs.long_work,

@@ -120,10 +120,19 @@ def contracted(a: Factor, b: Factor, out: Sequence[Label]) -> Factor:
     return Factor(contract(a.tensor, b.tensor, a.labels, b.labels, labels), labels)
 
 
+def _is_plain(x: Tensor) -> bool:
+    if made_by(x, permute, broadcast) or 1 in x.dims or not x.type.size:
+        return False
+    reshaped = made_by(x, reshape)
+    return not reshaped or _long_axes(reshaped.inputs[0]) != list(x.dims)
+
+
 def contraction_of_plain_operands(
     _: Primitive, params: ContractParams, x: Symbol, y: Symbol
 ) -> Tensor | None:
     """Drops axes of size 1, and takes permutations and broadcasts into the labels."""
+    if _is_plain(x) and _is_plain(y):
+        return None
     result = contract.infer([x.type, y.type], params)
     if not x.type.size or not y.type.size:
         return layout.zeros(result)

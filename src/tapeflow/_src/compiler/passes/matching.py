@@ -44,9 +44,10 @@ def made_by(x: Tensor, *primitives: Primitive) -> Node | None:
 
 def uniform_value(x: Symbol) -> np.generic | None:
     """The value that every element of `x` is known to have, or None."""
-    if spread := made_by(x, broadcast):
-        x = spread.inputs[0]
     node = x.node
+    if node and node.primitive is broadcast and made_by(x, broadcast):
+        x = node.inputs[0]
+        node = x.node
     if node is None or node.primitive is not constant or x.type.size != 1:
         return None
     return node.params.value.array.ravel()[0]

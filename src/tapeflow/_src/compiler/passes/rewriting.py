@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Sequence
 from tapeflow._src.compiler.passes.matching import may_fuse
 from tapeflow._src.compiler.passes.rule_table import CLASS_RULES, RULES, Rule
 from tapeflow._src.ir.graph import Graph, Node, Params, Rules, Symbol
-from tapeflow._src.ir.interpreter import attributed_to
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
@@ -30,10 +29,23 @@ class Rewriter(Trace):
         if not self.simplify or not may_fuse(scope) or primitive.has_effects(params):
             return self._rewritten(primitive, inputs, params, ())
         key = (primitive, scope, *inputs, primitive.key(params))
-        if key not in self.seen:
+        if (node := self.seen.get(key)) is None:
             rules = RULES.get(primitive) or CLASS_RULES.get(type(primitive), ())
-            self.seen[key] = self._rewritten(primitive, inputs, params, rules)
-        return self.seen[key]
+            node = self.seen[key] = self._rewritten(primitive, inputs, params, rules)
+        return node
+
+    def copy(self, old: Node, inputs: tuple[Tensor, ...]) -> Tensor:
+        """Adds a node with one result, to which no rule can apply."""
+        primitive, params, origin = old.primitive, old.params, old.origin
+        key = (primitive, origin.scope if origin else None, *inputs, primitive.key(params))
+        if (node := self.seen.get(key)) is None:
+            node = Node(inputs, (), params)
+            node.primitive, node.origin, node.effectful = primitive, origin, False
+            node.outputs = (Symbol(old.outputs[0].type, self, node),)
+            self.nodes.append(node)
+            if self.simplify and may_fuse(key[1]):
+                self.seen[key] = node
+        return node.outputs[0]
 
     def _rewritten(
         self,
@@ -58,16 +70,29 @@ class Rewriter(Trace):
 
 
 def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
-    """Rebuilds a graph through the rules. `visit` may first replace any node."""
+    """Rebuilds a graph through the rules. `visit` may first replace any node.
+
+    A graph that comes with a visitor has been through the rules before. They only look upstream, so
+    they are not tried again on a node that has no change above it.
+    """
     used = graph.used()
     with Rewriter(graph.options.optimize) as trace:
         values: Values = {x: trace.placeholder(x.type) for x in graph.inputs}
+        changed: set[Symbol] = set()
         for node in graph.nodes:
-            with attributed_to(node, pure=not node.effectful):
-                replaced = visit(node, values) if visit else None
-                results = _repeat(node, values, used) if replaced is None else [replaced]
+            trace.origin, trace.pure = node.origin, not node.effectful
+            replaced = visit(node, values) if visit else None
+            inputs, outputs = tuple([values[x] for x in node.inputs]), node.outputs
+            if replaced is not None:
+                results: Sequence[Tensor | None] = [replaced]
+            elif visit and _is_simple(node) and changed.isdisjoint(node.inputs):
+                values[outputs[0]] = trace.copy(node, inputs)
+                continue
+            else:
+                results = _repeat(trace, node, inputs, used)
+            changed.update(outputs)
             # A trimmed node gives None for the results that nothing reads.
-            for old, new in zip(node.outputs, results, strict=False):
+            for old, new in zip(outputs, results, strict=False):
                 if new is not None:
                     values[old] = new
         result = trace.graph([values[x] for x in graph.outputs])
@@ -75,7 +100,14 @@ def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
     return result
 
 
-def _repeat(node: Node, values: Values, used: set[Symbol]) -> Sequence[Tensor | None]:
-    inputs = [values[x] for x in node.inputs]
+def _is_simple(node: Node) -> bool:
+    return len(node.outputs) == 1 and node.primitive.cacheable and not node.effectful
+
+
+def _repeat(
+    trace: Rewriter, node: Node, inputs: Sequence[Tensor], used: set[Symbol]
+) -> Sequence[Tensor | None]:
+    if _is_simple(node):
+        return trace.add(node.primitive, inputs, node.params).outputs
     results = node.primitive.trimmed(inputs, node.params, [x in used for x in node.outputs])
     return node.primitive.bind_all(inputs, node.params) if results is NotImplemented else results

@@ -39,8 +39,9 @@ def _result_type(primitive: Primitive[Params], params: Params, *inputs: Tensor) 
 
 
 def fold_scalars(primitive: Primitive[Params], params: Params, *inputs: Symbol) -> Tensor | None:
-    if any(x.dims or uniform_value(x) is None for x in inputs):
-        return None
+    for x in inputs:
+        if x.dims or uniform_value(x) is None:
+            return None
     result = _result_type(primitive, params, *inputs)
     arrays = [x.node.params.value.array for x in inputs if x.node]
     try:
@@ -52,7 +53,7 @@ def fold_scalars(primitive: Primitive[Params], params: Params, *inputs: Symbol) 
 def compute_before_broadcasting(
     primitive: Primitive[Params], params: Params, *inputs: Symbol
 ) -> Tensor | None:
-    sources = [made_by(x, broadcast) for x in inputs]
+    sources = [x.node and x.node.primitive is broadcast and made_by(x, broadcast) for x in inputs]
     if not any(sources):
         return None
     dims = _result_type(primitive, params, *inputs).dims
@@ -181,8 +182,7 @@ def _padded_run(x: Symbol) -> tuple[int, int, Symbol] | None:
 
 def sum_of_adjacent_pads(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -> Tensor | None:
     """The gradient of a split is a concatenation."""
-    a, b = _padded_run(x), _padded_run(y)
-    if not a or not b or a[0] != b[0] or x.dims != y.dims:
+    if not (a := _padded_run(x)) or not (b := _padded_run(y)) or a[0] != b[0] or x.dims != y.dims:
         return None
     axis = a[0]
     (start, first), (next_start, second) = (a[1:], b[1:]) if a[1] <= b[1] else (b[1:], a[1:])

@@ -4,6 +4,7 @@ A domain is only a count of points. An access cuts it into nested runs of its ow
 costs nothing, and two accesses can share a kernel whenever their cuts nest.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -18,15 +19,19 @@ from tapeflow._src.templates.buckets import by_nesting
 
 VIEWS = frozenset([layout.reshape, layout.broadcast, layout.permute, layout.slice, windows])
 
+# A long program asks about a few shapes again and again. These answers never rest on a guard.
+_memoized = functools.lru_cache(4096)
+Runs = tuple[tuple[int, int], ...]
+
 
 class Access(NamedTuple):
     offset: int
-    runs: tuple[tuple[int, int], ...]  # (extent, stride), outermost first, as few as possible.
+    runs: Runs  # (extent, stride), outermost first, as few as possible.
 
     @property
-    def cuts(self) -> set[int]:
+    def cuts(self) -> frozenset[int]:
         """The number of points inside each run and the ones nested in it."""
-        return cuts_of([extent for extent, _ in self.runs])
+        return _cuts_of_runs(self.runs)
 
     @property
     def size(self) -> int:
@@ -35,13 +40,23 @@ class Access(NamedTuple):
 
     def strides(self, extents: Sequence[int]) -> tuple[int, ...]:
         """The stride along each axis of a domain that has at least this access's cuts."""
-        found, runs = [], list(self.runs)
-        for extent in reversed(extents):
-            length, stride = runs.pop()
-            found.append(stride)
-            if length != extent:
-                runs.append((length // extent, stride * extent))
-        return tuple(found[::-1])
+        return _strides(self.runs, tuple(extents))
+
+
+@_memoized
+def _cuts_of_runs(runs: Runs) -> frozenset[int]:
+    return cuts_of([extent for extent, _ in runs])
+
+
+@_memoized
+def _strides(runs: Runs, extents: tuple[int, ...]) -> tuple[int, ...]:
+    found, rest = [], list(runs)
+    for extent in reversed(extents):
+        length, stride = rest.pop()
+        found.append(stride)
+        if length != extent:
+            rest.append((length // extent, stride * extent))
+    return tuple(found[::-1])
 
 
 def access(offset: int, runs: Iterable[tuple[int, int]]) -> Access:
@@ -63,20 +78,24 @@ def row_major(dims: Sequence[int]) -> list[int]:
     return strides[::-1]
 
 
+@_memoized
 def in_order(size: int) -> Access:
     return Access(0, () if size == 1 else ((size, 1),))
 
 
-def cuts_of(extents: Sequence[int]) -> set[int]:
-    return set(itertools.accumulate(reversed(extents), operator.mul, initial=1))
+def cuts_of(extents: Sequence[int]) -> frozenset[int]:
+    return frozenset(itertools.accumulate(reversed(extents), operator.mul, initial=1))
 
 
-def nest(cuts: set[int]) -> bool:
+@_memoized
+def nest(cuts: frozenset[int]) -> bool:
     return all(quotient(b, a) is not None for a, b in itertools.pairwise(by_nesting(cuts)))
 
 
-def extents_of(cuts: set[int]) -> list[int]:
-    return [outer // inner for inner, outer in itertools.pairwise(by_nesting(cuts | {1}))][::-1]
+@_memoized
+def extents_of(cuts: frozenset[int]) -> tuple[int, ...]:
+    pairs = itertools.pairwise(by_nesting(cuts | {1}))
+    return tuple(outer // inner for inner, outer in pairs)[::-1]
 
 
 def placement(

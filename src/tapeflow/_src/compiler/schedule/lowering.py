@@ -1,7 +1,8 @@
 """Lowering a graph to stores, matmuls and opaque steps, with everything pointwise inlined."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +33,7 @@ from tapeflow._src.compiler.schedule.steps import (
 )
 from tapeflow._src.compiler.schedule.storage import Cost, choose_stored, is_pointwise
 from tapeflow._src.ir.graph import Graph, Node, Rules, Symbol
-from tapeflow._src.ir.sizes import replace
+from tapeflow._src.ir.sizes import Dims, replace
 from tapeflow._src.primitives import layout, reductions
 from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
 from tapeflow._src.primitives.constants import constant, iota, size_constant
@@ -67,7 +68,7 @@ class _Domain:
     def __init__(self, lowering: "Lowering", node: Node, dims: Sequence[int]) -> None:
         self.lowering, self.node, self.dims = lowering, node, dims
         self.size = math.prod(dims)
-        self.cuts = {1, self.size}
+        self.whole, self.cuts = in_order(self.size), frozenset([1, self.size])
         self.loads: list[Place] = []
         self.cost = 0
         self.terms: dict[tuple[Symbol, Access], Term] = {}
@@ -83,46 +84,46 @@ class _Domain:
         self.cost += 1
         return Load(place)
 
-    def _follow(
-        self, at: Access, dims: Sequence[int], offset: int, strides: Sequence[int]
-    ) -> Access | None:
-        """`through`, unless the result would not nest with the domain's other accesses."""
-        result = through(at, dims, offset, strides)
-        if result is None or not accesses.nest(cuts := self.cuts | result.cuts):
+    def _admit(self, at: Access | None) -> Access | None:
+        """The access, unless it would not nest with the domain's others."""
+        if at is None or (cuts := at.cuts) <= self.cuts:
+            return at
+        if not accesses.nest(cuts := cuts | self.cuts):
             return None
         self.cuts = cuts
-        return result
+        return at
 
     def term(self, x: Symbol, at: Access | None = None) -> Term:
         """The elements of `x` at an access: computed in place if possible, or else loaded."""
-        at = at or in_order(self.size)
-        if (x, at) not in self.terms:
+        at = at or self.whole
+        if (found := self.terms.get((x, at))) is None:
             found = None if x in self.lowering.stored else self.computed(x, at)
-            self.terms[x, at] = found or self.load(Place(self.lowering.buffer(x), at))
-        return self.terms[x, at]
+            found = self.terms[x, at] = found or self.load(Place(self.lowering.buffer(x), at))
+        return found
 
     def computed(self, x: Symbol, at: Access) -> Term | None:
         """The term for a pointwise node, or None if its operands cannot be reached affinely."""
-        node = x.node
+        node, lowering = x.node, self.lowering
         assert node, "the inputs of a graph are stored"
-        if node.primitive is constant:
+        primitive = node.primitive
+        if primitive is constant:
             return Const(node.params.value.array.ravel()[0], x.dtype)
-        if node.primitive is iota:
+        if primitive is iota:
             return Index(at, x.dtype)
-        if node.primitive is size_constant:
+        if primitive is size_constant:
             return Index(access(node.params.size, [(self.size, 0)]), x.dtype)
-        if node.primitive in VIEWS:
-            inner = self._follow(at, x.dims, *accesses.view_of(node))
+        if primitive in VIEWS:
+            inner = self._admit(lowering.through_view(at, node))
             return inner and self.term(node.inputs[0], inner)
-        places = [at if y.dims == x.dims else self._broadcast(at, x, y) for y in node.inputs]
+        dims, places = x.dims, []
+        for y in node.inputs:
+            own = y.dims
+            places.append(at if own == dims else self._admit(lowering.spread(at, dims, own)))
         if None in places:
             return None
-        self.cost += self.lowering.cost(node) or 0
-        assert isinstance(node.primitive, Elementwise)
-        return Apply(node.primitive, tuple(map(self.term, node.inputs, places)), x.dtype)
-
-    def _broadcast(self, at: Access, x: Symbol, operand: Symbol) -> Access | None:
-        return self._follow(at, x.dims, 0, accesses.broadcast_strides(operand.dims, len(x.dims)))
+        self.cost += lowering.costs[node] or 0
+        assert isinstance(primitive, Elementwise)
+        return Apply(primitive, tuple(map(self.term, node.inputs, places)), x.dtype)
 
     def store(
         self,
@@ -136,13 +137,26 @@ class _Domain:
         return Store(self.node, size, cuts, term, place, loads, cost, combine, neutral, ordered)
 
 
+def _through_broadcast(at: Access, dims: Dims, operand: Dims) -> Access | None:
+    return through(at, dims, 0, accesses.broadcast_strides(operand, len(dims)))
+
+
 class Lowering:
     """Turns the nodes whose results need a buffer into items, and gives out those buffers."""
 
     def __init__(self, graph: Graph, cost: Cost) -> None:
-        self.graph, self.cost = graph, cost
-        self.stored = choose_stored(graph, cost)
+        self.graph, self.costs = graph, {node: cost(node) for node in graph.nodes}
+        self.stored = choose_stored(graph, self.costs.__getitem__)
         self.buffers: dict[Symbol, Buffer] = {}
+        # These rest on the guards of symbolic sizes, so they last for one graph only.
+        self.spread = functools.cache(_through_broadcast)
+        self._views: dict[Hashable, Access | None] = {}
+
+    def through_view(self, at: Access, view: Node) -> Access | None:
+        key = at, view.primitive, view.inputs[0].type, view.params
+        if key not in self._views:
+            self._views[key] = through(at, view.output.dims, *accesses.view_of(view))
+        return self._views[key]
 
     def buffer(self, x: Symbol) -> Buffer:
         """The buffer of a value, which from now on has to be written."""
@@ -158,14 +172,15 @@ class Lowering:
         """Goes backwards, because lowering a reader decides what it needs in memory."""
         outputs = list(map(self.buffer, self.graph.outputs))
         items: list[Item] = []
+        buffered = self.buffers.keys()
         for node in reversed(self.graph.nodes):
-            wanted = node.effectful or any(x in self.buffers for x in node.outputs)
+            wanted = node.effectful or not buffered.isdisjoint(node.outputs)
             if wanted and node.primitive is not constant:
                 items.extend(reversed(self._lower(node)))
         return list(map(self.buffer, self.graph.inputs)), items[::-1], outputs
 
     def _lower(self, node: Node) -> Sequence[Item]:
-        if self.cost(node) is None:
+        if self.costs[node] is None:
             reads = list(map(self.buffer, node.inputs))
             writes = list(map(self.buffer, node.outputs))
             return [Opaque(node, reads, writes)]
@@ -206,10 +221,10 @@ class Lowering:
 
 def _pointwise(lowering: Lowering, node: Node) -> list[Item]:
     y = node.output
-    domain, order = _Domain(lowering, node, y.dims), in_order(y.type.size)
-    term = domain.computed(y, order)
+    domain = _Domain(lowering, node, y.dims)
+    term = domain.computed(y, domain.whole)
     assert term, "a node can always reach its operands along its own axes"
-    return [domain.store(term, Place(lowering.buffer(y), order))]
+    return [domain.store(term, Place(lowering.buffer(y), domain.whole))]
 
 
 def _reduce(lowering: Lowering, node: Node[reductions.ReduceParams]) -> list[Item]:
@@ -292,24 +307,30 @@ def _scatter(lowering: Lowering, node: Node[ScatterParams]) -> list[Item]:
     return lowering.copy(node, table, 0, row_major(table.dims)) + items
 
 
+@functools.lru_cache(1024)
+def _product_domain(
+    params: ContractParams, *shapes: Dims
+) -> tuple[list[int], frozenset[int], list[Access]]:
+    """The axes of a contraction, their cuts, and the access to each operand and to the result."""
+    labelled = list(zip((params.left, params.right, params.out), shapes, strict=True))
+    sizes = {a: n for labels, dims in labelled for a, n in zip(labels, dims, strict=True)}
+    order = list(dict.fromkeys([*params.out, *params.left]))
+    found = []
+    for labels, dims in labelled:
+        stride = dict(zip(labels, row_major(dims), strict=True))
+        found.append(access(0, [(sizes[label], stride.get(label, 0)) for label in order]))
+    cuts = found[0].cuts | found[1].cuts | found[2].cuts
+    return [sizes[label] for label in order], cuts, found
+
+
 def _contract(lowering: Lowering, node: Node[ContractParams]) -> list[Item]:
-    tensors = (*node.inputs, node.output)
-    groups = node.params.left, node.params.right, node.params.out
-    sizes = {
-        a: n
-        for x, labels in zip(tensors, groups, strict=True)
-        for a, n in zip(labels, x.dims, strict=True)
-    }
-    order = list(dict.fromkeys([*node.params.out, *node.params.left]))
-    domain = _Domain(lowering, node, [sizes[label] for label in order])
-    places = []
-    for tensor, labels in zip(tensors, groups, strict=True):
-        stride = dict(zip(labels, row_major(tensor.dims), strict=True))
-        places.append(domain.strided([stride.get(label, 0) for label in order]))
-    x, y = domain.term(node.inputs[0], places[0]), domain.term(node.inputs[1], places[1])
+    (left, right), out = node.inputs, node.output
+    dims, cuts, at = _product_domain(node.params, left.dims, right.dims, out.dims)
+    domain = _Domain(lowering, node, dims)
+    domain.cuts |= cuts
+    x, y = domain.term(left, at[0]), domain.term(right, at[1])
     assert isinstance(x, Load) and isinstance(y, Load), "operands are views of stored values"
-    result = Place(lowering.buffer(node.output), places[2])
-    return [Matmul(node, accesses.extents_of(domain.cuts), x.place, y.place, result)]
+    return [Matmul(node, domain.cuts, x.place, y.place, Place(lowering.buffer(out), at[2]))]
 
 
 # Every primitive that kernels compute, beside the pointwise ones.

@@ -1,19 +1,19 @@
 """What a graph is lowered to: steps that read and write buffers."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow._src.compiler.schedule.access import Access, cuts_of
+from tapeflow._src.compiler.schedule.access import Access, extents_of
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.primitives.elementwise import Elementwise
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class Buffer:
     dtype: DType
     size: int  # In elements.
@@ -98,22 +98,24 @@ class Apply(_Term):
 Term = Load | Const | Index | Checked | Apply
 
 
-def terms_under(term: Term) -> Iterator[Term]:
+def terms_under(term: Term) -> list[Term]:
     """A term and all that it is computed from, each once."""
-    seen, pending = {term}, [term]
-    while pending:
-        yield (term := pending.pop())
-        pending.extend(new := set(term.operands) - seen)
-        seen |= new
+    seen, found = {term}, [term]
+    for above in found:
+        for operand in above.operands:
+            if operand not in seen:
+                seen.add(operand)
+                found.append(operand)
+    return found
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, slots=True)
 class Store:
     """Writes a term at each point of a domain of `size` points."""
 
     node: Node
     size: int
-    cuts: set[int]  # Where its accesses divide the domain into axes. See access.py.
+    cuts: frozenset[int]  # Where its accesses divide the domain into axes. See access.py.
     term: Term
     place: Place
     loads: list[Place]
@@ -132,52 +134,30 @@ class Store:
         return self.neutral is not None
 
 
-@dataclasses.dataclass(eq=False)
 class LoopNest:
     """Stores that one kernel makes. A load of what an earlier one wrote takes it from registers."""
 
-    stores: list[Store]
-    unused: set[Store] = dataclasses.field(default_factory=set)  # Read by no other step.
+    __slots__ = ("cuts", "node", "places", "reads", "stores", "unused", "writes")
 
-    @property
-    def node(self) -> Node:
-        return self.stores[-1].node
-
-    @property
-    def cuts(self) -> set[int]:
-        return set().union(*(store.cuts for store in self.stores))
-
-    @property
-    def reads(self) -> Iterator[Buffer]:
-        local = {store.place.buffer for store in self.stores}
-        return (p.buffer for store in self.stores for p in store.loads if p.buffer not in local)
-
-    @property
-    def writes(self) -> Iterator[Buffer]:
-        return (store.place.buffer for store in self.stores if store not in self.unused)
+    def __init__(self, stores: Sequence[Store], unused: Collection[Store] = ()) -> None:
+        """The `unused` stores are read by no other step."""
+        self.stores, self.unused, self.node = stores, unused, stores[-1].node
+        self.cuts = stores[0].cuts.union(*[store.cuts for store in stores[1:]])
+        self.places = [place for store in stores for place in (*store.loads, store.place)]
+        local = {store.place.buffer for store in stores}
+        self.reads = [place.buffer for place in self.places if place.buffer not in local]
+        self.writes = [store.place.buffer for store in stores if store not in unused]
 
 
-@dataclasses.dataclass(eq=False)
 class Matmul:
     """Sums x * y over the points of a domain that share an element of the result."""
 
-    node: Node
-    extents: list[int]
-    x: Place
-    y: Place
-    result: Place
+    __slots__ = ("cuts", "extents", "node", "places", "reads", "result", "writes", "x", "y")
 
-    @property
-    def cuts(self) -> set[int]:
-        return cuts_of(self.extents)
-
-    @property
-    def reads(self) -> list[Buffer]:
-        return [self.x.buffer, self.y.buffer]
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return [self.result.buffer]
+    def __init__(self, node: Node, cuts: frozenset[int], x: Place, y: Place, result: Place) -> None:
+        self.node, self.cuts, self.extents = node, cuts, extents_of(cuts)
+        self.x, self.y, self.result = x, y, result
+        self.places, self.reads, self.writes = [x, y, result], [x.buffer, y.buffer], [result.buffer]
 
 
 @dataclasses.dataclass(eq=False)

@@ -18,23 +18,21 @@ _CHEAP = 6  # What may be computed again for each reader.
 _TINY = 64  # Elements. A kernel of its own costs more than recomputing this many.
 _MAX_COST, _MAX_READS = 200, 16  # Of one inlined value, so that a kernel has room for several.
 _MAX_DEPTH = 80  # Terms are built by recursion.
+_MADE_BY_POSITION = VIEWS | {iota, size_constant}
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether each element of the result can be computed alone, from one of each operand."""
     if node.primitive is constant:
         return bool(node.output.type.size == 1 and node.output.dtype.kind in "biuf")
-    return (
-        node.primitive in VIEWS
-        or node.primitive in (iota, size_constant)
-        or isinstance(node.primitive, Elementwise)
-    )
+    return isinstance(node.primitive, Elementwise) or node.primitive in _MADE_BY_POSITION
 
 
 class _Analysis:
     def __init__(self, graph: Graph, cost: Cost) -> None:
         self.graph, self.cost, self.users = graph, cost, users_of(graph)
         self.stored: set[Symbol] = set(graph.inputs)
+        self.has_scopes = any(scope_of(node) is not None for node in graph.nodes)
         self.demand: dict[Symbol, int] = {}  # How many elements its readers take in all.
 
     def store(self, x: Symbol) -> None:
@@ -51,28 +49,29 @@ class _Analysis:
 
     def required(self, node: Node) -> None:
         """Stores what must be in memory for `node` to run, and its result if it is made there."""
-        in_kernel = self.cost(node) is not None
-        alone = not self.graph.options.optimize or not may_fuse(scope_of(node))
+        in_kernel, scope = self.cost(node) is not None, scope_of(node)
+        alone = not self.graph.options.optimize or not may_fuse(scope)
         if not in_kernel or alone or not is_pointwise(node):
             for x in node.outputs:
                 self.store(x)
-        for i, x in enumerate(node.inputs):
-            apart = x.node is not None and scope_of(x.node) != scope_of(node)
-            if not in_kernel or apart or (node.primitive is gather and i == 0):
+        if node.primitive is gather:
+            self.store(node.inputs[0])
+        for x in node.inputs:
+            if not in_kernel or (self.has_scopes and x.node and scope_of(x.node) != scope):
                 self.store(x)
             elif node.primitive is contract:
                 self.store_base(x)
 
     def count_demand(self, node: Node) -> None:
-        size = elements(node.output)
+        y, demand = node.outputs[0], self.demand
+        size = elements(y)
+        if node.primitive in VIEWS and y not in self.stored:
+            size = demand.get(y, 0)
+        pointwise = is_pointwise(node)
         for x in dict.fromkeys(node.inputs):
-            if node.primitive in VIEWS and node.output not in self.stored:
-                taken = self.demand.get(node.output, 0)
-            else:
-                taken = size if is_pointwise(node) else elements(x)
-            self.demand[x] = self.demand.get(x, 0) + taken
+            demand[x] = demand.get(x, 0) + (size if pointwise else elements(x))
 
-    def worth_storing(self, x: Symbol, cost: int, reads: frozenset[Symbol]) -> bool:
+    def worth_storing(self, x: Symbol, cost: int, reads: set[Symbol]) -> bool:
         """Whether a buffer beats computing `x`, from the stored values `reads`, in each reader."""
         size, demand = elements(x), self.demand.get(x, 0)
         if cost > _MAX_COST or len(reads) > _MAX_READS:
@@ -91,22 +90,23 @@ class _Analysis:
     def choose(self) -> None:
         costs: dict[Symbol, int] = {}
         depths: dict[Symbol, int] = {}
-        reads: dict[Symbol, frozenset[Symbol]] = {}
+        reads: dict[Symbol, set[Symbol]] = {}
         for node in self.graph.nodes:
             if node.primitive is scatter and node.inputs[0] in self.stored:
                 # It writes in place, so its other operands must be done reading the table.
                 self.stored.update(x for x in node.inputs[1:] if reads.get(x))
-            if not node.outputs or (x := node.output) in self.stored:
+            if not node.outputs or (x := node.outputs[0]) in self.stored:
                 continue
-            inputs = dict.fromkeys(node.inputs)
-            inlined = [y for y in inputs if y not in self.stored]
-            costs[x] = (self.cost(node) or 0) + sum(costs[y] for y in inlined)
-            reads[x] = frozenset(y for y in inputs if y in self.stored).union(
-                *map(reads.__getitem__, inlined)
-            )
-            depths[x] = 1 + max(map(depths.__getitem__, inlined), default=0)
-            costly = node.primitive not in VIEWS and self.worth_storing(x, costs[x], reads[x])
-            if costly or depths[x] > _MAX_DEPTH:
+            cost, depth, sources = self.cost(node) or 0, 1, set()
+            for y in dict.fromkeys(node.inputs):
+                if y in self.stored:
+                    sources.add(y)
+                else:
+                    cost, depth = cost + costs[y], max(depth, depths[y] + 1)
+                    sources |= reads[y]
+            costs[x], depths[x], reads[x] = cost, depth, sources
+            costly = node.primitive not in VIEWS and self.worth_storing(x, cost, sources)
+            if costly or depth > _MAX_DEPTH:
                 self.store(x)
 
 

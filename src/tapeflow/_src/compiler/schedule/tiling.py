@@ -8,9 +8,9 @@ import collections
 import dataclasses
 from collections.abc import Callable
 
-from tapeflow._src.compiler.schedule.access import Access, access, extents_of
+from tapeflow._src.compiler.schedule.access import Access, access
 from tapeflow._src.compiler.schedule.cost_model import CostModel
-from tapeflow._src.compiler.schedule.regions import Region, places_of, regions_from
+from tapeflow._src.compiler.schedule.regions import Region, regions_from
 from tapeflow._src.compiler.schedule.steps import (
     Apply,
     Buffer,
@@ -54,9 +54,16 @@ class _Tile:
         self.private = {b: Buffer(b.dtype, b.size // region.count * size) for b in private}
         self.ports: dict[tuple[Buffer, int], Buffer] = {}
         self.terms: dict[Term, Term] = {}
+        self.accesses: dict[tuple[Access, int, int], Access] = {}
 
     def _access(self, at: Access, period: int = 0) -> Access:
         """With a `period`, the buffer shrinks too, and so do the strides that step over it."""
+        key = at, period, self.region.units[self.step]
+        if key not in self.accesses:
+            self.accesses[key] = self._shrunk(at, period)
+        return self.accesses[key]
+
+    def _shrunk(self, at: Access, period: int) -> Access:
         parts = self.region.cut(self.step, at)
         runs, offset = [*parts.outer, (self.size, parts.stride), *parts.inner], at.offset
         if period:
@@ -74,8 +81,9 @@ class _Tile:
             period = self.region.strides[buffer] * self.region.count
             return Place(self.private[buffer], self._access(place.access, period))
         stride = self.region.cut(self.step, place.access).stride
-        share = ceil_div(buffer.size, self.region.count) * self.size if stride else buffer.size
-        port = self.ports.setdefault((buffer, stride), Buffer(buffer.dtype, share))
+        if (port := self.ports.get((buffer, stride))) is None:
+            share = ceil_div(buffer.size, self.region.count) * self.size if stride else buffer.size
+            port = self.ports[buffer, stride] = Buffer(buffer.dtype, share)
         return Place(port, self._access(place.access), shift, place.step)
 
     def _term(self, term: Term) -> Term:
@@ -100,25 +108,25 @@ class _Tile:
         term, place = self._term(store.term), self._place(store.place)
         loads = list(map(self._place, store.loads))
         ramps = [t.access for t in self.terms.values() if isinstance(t, Index)]
-        cuts = set().union(*(at.cuts for at in [place.access, *(p.access for p in loads), *ramps]))
+        cuts = place.access.cuts.union(*[p.access.cuts for p in loads], *[at.cuts for at in ramps])
         size = store.size // self.region.count * self.size
-        return dataclasses.replace(store, size=size, cuts=cuts, term=term, place=place, loads=loads)
+        how = store.combine, store.neutral, store.ordered
+        return Store(store.node, size, cuts, term, place, loads, store.cost, *how)
 
     def restated(self, step: KernelStep) -> KernelStep:
         self.step, self.terms = step, {}
         if isinstance(step, LoopNest):
             stores = {store: self._store(store) for store in step.stores}
             return LoopNest(list(stores.values()), {stores[store] for store in step.unused})
-        x, y, result = map(self._place, places_of(step))
-        extents = extents_of(x.access.cuts | y.access.cuts | result.access.cuts)
-        return Matmul(step.node, extents, x, y, result)
+        x, y, result = map(self._place, step.places)
+        return Matmul(step.node, x.access.cuts | y.access.cuts | result.access.cuts, x, y, result)
 
 
 def _bytes_per_position(region: Region) -> int:
     """The most that any one step touches."""
 
     def touched(step: KernelStep) -> int:
-        moving = {p.buffer for p in places_of(step) if region.cut(step, p.access).stride}
+        moving = {p.buffer for p in step.places if region.cut(step, p.access).stride}
         return sum(typical(buffer.bytes) for buffer in moving & {*step.reads, *step.writes})
 
     return max(map(touched, region.steps)) // typical(region.count) + 1
