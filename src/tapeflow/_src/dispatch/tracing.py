@@ -16,6 +16,7 @@ from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
+from tapeflow._src.util.collector import fewer_collections
 
 _EXECUTABLE_LIMIT = 256
 _by_structure: dict[Hashable, Transaction] = {}
@@ -75,7 +76,7 @@ def _output(leaf: TensorLike) -> Tensor:
 
 def trace_function(function: Callable[..., Any], types: Sequence[TensorType]) -> Traced:
     """Traces a function of tensors, which may return any nest."""
-    with Trace() as trace:
+    with fewer_collections(), Trace() as trace:
         return Traced.of(trace, function(*map(trace.placeholder, types)))
 
 

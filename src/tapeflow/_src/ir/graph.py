@@ -266,8 +266,8 @@ class Node(Call[Params]):
     @property
     def dynamic(self) -> bool:
         """Whether the node has to wait for sizes before it can be compiled."""
-        tensors = (*self.inputs, *self.outputs)
-        return self.primitive.dynamic or not all(x.type.concrete for x in tensors)
+        concrete = [x.type.concrete for x in (*self.inputs, *self.outputs)]
+        return self.primitive.dynamic or False in concrete
 
 
 @dataclasses.dataclass(eq=False)
@@ -286,6 +286,12 @@ class Graph:
     @property
     def output_types(self) -> list[TensorType]:
         return [x.type for x in self.outputs]
+
+    @property
+    def node_count(self) -> int:
+        """The number of nodes, with those of loops and branches."""
+        holders = (node for node in self.nodes if not node.primitive.cacheable)
+        return len(self.nodes) + sum(inner.node_count for n in holders for inner in n.graphs)
 
     @functools.cached_property
     def dynamic(self) -> bool:

@@ -12,6 +12,7 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
+from tapeflow._src.util.collector import fewer_collections
 from tapeflow._src.util.errors import OpError
 
 Values = dict[Symbol, Tensor]
@@ -25,7 +26,7 @@ def build(
     options: Options = Options(),  # noqa: B008
 ) -> Graph:
     """Traces a function that captures nothing into a graph that stands on its own."""
-    with Trace(inherit=False) as trace:
+    with fewer_collections(), Trace(inherit=False) as trace:
         graph = trace.graph(function(*map(trace.placeholder, types)))
     assert len(graph.inputs) == len(types), "the function captured a tensor"
     graph.options = options

@@ -11,8 +11,10 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.runtime.devices import CPU, Accelerator, Device, placing
+from tapeflow._src.runtime.progress import noted_if_slow
 from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.instances import derive
+from tapeflow._src.util.collector import fewer_collections
 
 Program = Callable[..., Sequence[Tensor]]
 # Turns a graph of known shapes into a native Program, or any function from tensors to tensors.
@@ -81,7 +83,7 @@ def _compile_for(device: Device, graph: Graph) -> Program:
             return device.compile(_rewritten(final))
         return compile_with(name, _rewritten(final))
 
-    with eagerly(), placing(None):
+    with eagerly(), placing(None), fewer_collections(), noted_if_slow(graph):
         if not watches_singular_points:
             return compiler(graph)
         return current_hooks().compile_watched(graph, compiler, on_host and name == "cpu")

@@ -27,6 +27,7 @@ from tapeflow._src.transforms.function.signatures import (
     role_for,
 )
 from tapeflow._src.util import nest
+from tapeflow._src.util.collector import fewer_collections
 
 # How many signatures of a function get kernels with their sizes built in. Later ones share kernels.
 _SPECIALIZED = 4
@@ -170,7 +171,7 @@ class Compiled(Dispatcher):
 
     def _new_entry(self, signature: Hashable, args: Call) -> tuple[Entry, bool]:
         """The entry for a call, and whether the call changes its arguments."""
-        with Trace():
+        with fewer_collections(), Trace():
             specialization, arguments = self.staged.find(*with_placeholders(self, *args))
             edits = specialization.edits_arguments
             home, known = (
