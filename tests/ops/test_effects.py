@@ -167,3 +167,10 @@ def test_assertions_of_dtypes_and_of_negative_numbers():
         tf.debugging.assert_type(tf.ones([]), tf.float64)
     with pytest.raises(tf.errors.InvalidArgumentError, match="x < 0"):
         tf.debugging.assert_negative([-1, 0])
+
+
+def test_comparisons_of_ragged_tensors_can_be_asserted():
+    rows = tf.ragged.constant([[1, 2], [], [3]])
+    tf.assert_equal(rows, rows)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x < y"):
+        tf.assert_less(rows, 3)

@@ -8,6 +8,7 @@ from typing import Protocol
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.composites import entries_of, first_composite
 from tapeflow._src.ir.dtypes import as_dtype
 from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.sizes import UNKNOWN
@@ -69,6 +70,9 @@ def _comparison(
         summarize: int | None = None,
         name: str | None = None,
     ) -> Operation | None:
+        if first_composite((x, y)) is not None:
+            holds, failure = entries_of(compare(x, y)), f"Condition x {sign} y did not hold."
+            return asserted(holds, *_lead(message), failure, summarize=summarize)
         x, y = to_tensors(x, y)
         text: list[str | Tensor] = [f"Condition x {sign} y did not hold.\nx = ", x, "\ny = ", y]
         return asserted(compare(x, y), *_lead(message), *text, summarize=summarize)
