@@ -152,7 +152,7 @@ def _operator(
     return method
 
 
-def _terms(size: int) -> Polynomial:
+def terms_of(size: int) -> Polynomial:
     return size.terms if isinstance(size, SymbolicSize) else polynomials.constant(size)
 
 
@@ -164,17 +164,17 @@ def _scope(a: int, b: int) -> Scope:
 
 
 def _add(a: int, b: int) -> int:
-    return _scope(a, b).size(polynomials.collect(_terms(a) + _terms(b)))
+    return _scope(a, b).size(polynomials.collect(terms_of(a) + terms_of(b)))
 
 
 def _subtract(a: int, b: int) -> int:
-    return _scope(a, b).size(polynomials.collect(_terms(a) + polynomials.scale(_terms(b), -1)))
+    return _scope(a, b).size(polynomials.collect(terms_of(a) + polynomials.scale(terms_of(b), -1)))
 
 
 def _multiply(a: int, b: int) -> int:
     if isinstance(b, int):
-        return a if b == 1 else _scope(a, b).size(polynomials.scale(_terms(a), b))
-    return _scope(a, b).size(polynomials.multiply(_terms(a), _terms(b)))
+        return a if b == 1 else _scope(a, b).size(polynomials.scale(terms_of(a), b))
+    return _scope(a, b).size(polynomials.multiply(terms_of(a), terms_of(b)))
 
 
 def _power(a: int, b: int) -> Any:
@@ -184,7 +184,7 @@ def _power(a: int, b: int) -> Any:
 def _divided(a: int, b: int) -> tuple[int, int]:
     """Splits `a` into a multiple of `b`, whose quotient comes first, and a rest."""
     scope = _scope(a, b)
-    whole, rest = map(scope.size, polynomials.divide(_terms(a), _terms(b)))
+    whole, rest = map(scope.size, polynomials.divide(terms_of(a), terms_of(b)))
     return (whole, rest) if isinstance(b, int) or is_below(rest, b) else (0, a)
 
 
@@ -326,7 +326,7 @@ def same(a: object, b: object) -> bool:
 def quotient(a: int, b: int) -> int | None:
     """a / b, if that is proved to be whole. This never needs a guard."""
     if isinstance(a, SymbolicSize) or isinstance(b, SymbolicSize):
-        whole, rest = polynomials.divide(_terms(a), _terms(b))
+        whole, rest = polynomials.divide(terms_of(a), terms_of(b))
         return None if rest else _scope(a, b).size(whole)
     return None if a % b else a // b
 

@@ -7,6 +7,7 @@ only the call of the finished graph, whose captures are then explicit inputs.
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NoReturn, Protocol
@@ -25,6 +26,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
 
 PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
+IMPORTED_AT = time.time() - 2  # No file of the package was read before this, with seconds to spare.
 _OUR_FOLDERS = PACKAGE, os.path.join(os.path.dirname(PACKAGE[:-1]), "keras_tapeflow", "")
 
 

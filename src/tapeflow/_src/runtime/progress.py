@@ -25,13 +25,7 @@ def _say(message: str) -> None:
 
 
 @contextlib.contextmanager
-def noted_if_slow(graph: Graph) -> Iterator[None]:
-    """Prints one line if the block that compiles `graph` is still running after some seconds."""
-    if (count := graph.node_count) < _FEW_NODES or not _is_terminal():
-        yield
-        return
-    file, line = user_line()
-    message = f"tapeflow: still compiling a program of {count:,} nodes, called at {file}:{line}"
+def _saying_later(message: str) -> Iterator[None]:
     timer = threading.Timer(SECONDS, _say, [message])
     timer.daemon = True
     with contextlib.suppress(RuntimeError):  # The process may have no thread to spare.
@@ -40,3 +34,11 @@ def noted_if_slow(graph: Graph) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def noted_if_slow(graph: Graph) -> contextlib.AbstractContextManager[None]:
+    """Prints one line if the block that compiles `graph` is still running after some seconds."""
+    if (count := graph.node_count) < _FEW_NODES or not _is_terminal():
+        return contextlib.nullcontext()
+    file, line = user_line()
+    return _saying_later(f"tapeflow: still compiling {count:,} nodes, for {file}:{line}")

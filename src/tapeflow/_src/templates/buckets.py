@@ -17,7 +17,7 @@ from tapeflow._src.ir.symbolic_sizes import (
 from tapeflow._src.templates.guards import Bucket, GuardedScope
 
 
-def _bucket_of(value: int) -> Bucket:
+def bucket_of(value: int) -> Bucket:
     """From one power of 4 to the next, so that each is on one side of the widths of vectors."""
     if value < 4:
         return Bucket(value, value, value) if value < 2 else Bucket(2, 3, 3)
@@ -28,7 +28,7 @@ def _bucket_of(value: int) -> Bucket:
 def _own_bucket(size: SymbolicSize, scope: GuardedScope) -> Bucket:
     if size < 0:
         return Bucket(-most(-size), -typical(-size), -least(-size))
-    found = _bucket_of(scope.example(size))
+    found = bucket_of(scope.example(size))
     guarded = found.least <= size <= found.most
     assert guarded
     return found
@@ -49,7 +49,7 @@ def _bucket(size: SymbolicSize) -> Bucket:
 def _from_variables(size: SymbolicSize, scope: GuardedScope) -> Bucket:
     usual = list(scope.examples)
     for variable in set(variables_in(size)):
-        low, usual[variable], high = _bucket_of(scope.examples[variable])
+        low, usual[variable], high = bucket_of(scope.examples[variable])
         scope.narrow(variable, low, high)
     least, most = bounds(size)
     # The buckets of the variables say too little of a difference between them.

@@ -9,12 +9,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tapeflow._src.ir.polynomials import Polynomial
 from tapeflow._src.ir.symbolic_sizes import (
     LARGEST,
     Evaluation,
     Operation,
     Scope,
     SymbolicSize,
+    terms_of,
     variables_in,
 )
 
@@ -32,11 +34,28 @@ class Guard(NamedTuple):
     size: SymbolicSize
     relation: Relation
 
+    def holds_for(self, value: int) -> bool:
+        if self.relation in (Relation.ZERO, Relation.NONZERO):
+            return (value == 0) == (self.relation is Relation.ZERO)
+        return (value < 0) == (self.relation is Relation.NEGATIVE)
+
 
 class Bucket(NamedTuple):
     least: int
     typical: int
     most: int
+
+
+# All that a GuardedScope knows but its example, as plain data: see `findings`.
+Findings = tuple[
+    list[tuple[int, int]],
+    list[tuple[str, Polynomial, Polynomial]],
+    list[tuple[Polynomial, str]],
+    list[tuple[Polynomial, tuple[int, ...]]],
+    list[Polynomial],
+    list[int],
+    int,
+]
 
 
 class GuardedScope(Scope):
@@ -89,6 +108,42 @@ class GuardedScope(Scope):
         low, high = self.ranges[variable]
         if low == high and before != (low, high):
             self._solve(self.solved[variable] - low)
+
+    def findings(self) -> Findings:
+        """Its state, which the disk cache keeps beside a program."""
+        return (
+            list(self.ranges),
+            [(a.operation.name, terms_of(a.left), terms_of(a.right)) for a in self.atoms.values()],
+            [(guard.size.terms, guard.relation.name) for guard in self.guards],
+            [(size.terms, tuple(bucket)) for size, bucket in self.buckets.items()],
+            list(map(terms_of, self.solved)),
+            sorted(self._dependent),
+            self.eliminated,
+        )
+
+    def adopt(self, findings: Findings) -> bool:
+        """Takes on what a scope in this state went on to find, if the example passes its guards."""
+        trial = GuardedScope(self.examples)
+        trial._restore(findings)
+        ranges = zip(self.examples, trial.ranges, strict=True)
+        try:
+            fits = all(low <= size <= high for size, (low, high) in ranges) and all(
+                guard.holds_for(trial.example(guard.size)) for guard in trial.guards
+            )
+        except ZeroDivisionError:
+            return False
+        if fits:
+            self._restore(findings)
+        return fits
+
+    def _restore(self, findings: Findings) -> None:
+        self.ranges, atoms, guards, buckets, solved, dependent, self.eliminated = findings
+        self._bounds.clear()
+        for operation, left, right in atoms:
+            self.atom(Operation[operation], self.size(left), self.size(right))
+        self.guards = {Guard(self.size(terms), Relation[name]): None for terms, name in guards}
+        self.buckets = {self.size(terms): Bucket(*ends) for terms, ends in buckets}
+        self.solved, self._dependent = list(map(self.size, solved)), set(dependent)
 
     def _narrows(self, positive: SymbolicSize) -> bool:
         """Notes that a size is not negative as a range, if it is linear in one variable."""

@@ -1,4 +1,4 @@
-"""Object code on disk, shared between processes. Any trouble with it only costs a compilation."""
+"""Kernels and programs on disk, for all processes. Any trouble only costs a compilation."""
 
 import contextlib
 import hashlib
@@ -22,6 +22,12 @@ def _folder() -> str | None:
         return None
     os.makedirs(folder, mode=0o700, exist_ok=True)
     return folder if _private(os.stat(folder)) else None
+
+
+def is_usable() -> bool:
+    with contextlib.suppress(OSError):
+        return _folder() is not None
+    return False
 
 
 def _private(status: os.stat_result) -> bool:
@@ -51,6 +57,8 @@ def load(key: str) -> bytes | None:
 
 def save(key: str, code: bytes) -> None:
     global _written
+    if len(code) > LIMIT_BYTES // 2:  # It would push out all the others.
+        return
     with contextlib.suppress(OSError):
         if folder := _folder():
             name = _name(key)

@@ -9,8 +9,9 @@ from tapeflow._src._native import Program
 from tapeflow._src.ir.graph import Graph, Node
 from tapeflow._src.ir.host_lists import from_host, to_host
 from tapeflow._src.ir.interpreter import run_reference
+from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.substitution import HoldsSizes, Substitution
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.templates.patterns import Later
 
 Instruction = tuple[Any, ...]  # A name that native code registered, then its arguments.
@@ -30,9 +31,12 @@ class Site:
 class HostCall(HoldsSizes):
     """Runs a primitive's NumPy reference from inside a program."""
 
-    def __init__(self, node: Node) -> None:
-        self.primitive, self.params = node.primitive, node.params
-        self.types = [x.type for x in node.outputs]
+    def __init__(self, primitive: Primitive, params: object, types: list[TensorType]) -> None:
+        self.primitive, self.params, self.types = primitive, params, types
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        return cls(node.primitive, node.params, [x.type for x in node.outputs])
 
     def with_sizes(self, substitute: Substitution) -> Self:
         resized = copy.copy(self)
@@ -49,5 +53,5 @@ class HostCall(HoldsSizes):
 
 
 def on_host(site: Site) -> Instruction:
-    call, input_types = HostCall(site.node), [x.type for x in site.node.inputs]
+    call, input_types = HostCall.of(site.node), [x.type for x in site.node.inputs]
     return "host", call, site.inputs, input_types, site.results, call.types

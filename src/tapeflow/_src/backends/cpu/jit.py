@@ -5,8 +5,9 @@ import functools
 import mmap
 import os
 import threading
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, Self
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -31,9 +32,30 @@ class Kernel(Protocol):
     def emit(self, name: str, target: Target) -> Function: ...
 
 
+@dataclasses.dataclass(eq=False)
+class Library:
+    """Object code, which stays loaded for as long as this lives."""
+
+    code: bytes
+    names: Sequence[str]
+    linked: tuple[llvm.ResourceTracker, llvm.LLJIT]
+
+
+class Address(int):
+    """Where a kernel starts. It knows its library, so that another process can find it again."""
+
+    library: Library
+    name: str
+
+    def __new__(cls, library: Library, name: str) -> Self:
+        self = super().__new__(cls, library.linked[0][name])
+        self.library, self.name = library, name
+        return self
+
+
 class Code(NamedTuple):
-    address: int
-    owner: tuple[llvm.ResourceTracker, llvm.LLJIT]  # Keeps the code loaded.
+    address: Address
+    owner: Library
 
 
 @dataclasses.dataclass
@@ -44,6 +66,7 @@ class Statistics:
 
 statistics = Statistics()
 _loaded: dict[tuple[Kernel, Target], Code] = {}
+_linked: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 _engine: llvm.LLJIT | None = None
 _libraries = 0
@@ -79,7 +102,15 @@ def object_code(text: str, target: Target) -> bytes:
         return bytes(_machine(target).emit_object(module))
 
 
-def _link(code: bytes, names: list[str]) -> list[Code]:
+def link(code: bytes, names: Sequence[str]) -> Library:
+    """Loads object code, unless it is loaded. `names` are all the kernels in it."""
+    with _lock:
+        if (library := _linked.get(code)) is None:
+            library = _linked[code] = Library(code, names, _link(code, names))
+        return library
+
+
+def _link(code: bytes, names: Sequence[str]) -> tuple[llvm.ResourceTracker, llvm.LLJIT]:
     global _engine, _libraries
     _require_memory(_MODULE_BYTES + len(code))
     if _engine is None or _libraries % _LIBRARIES_PER_ENGINE == 0:
@@ -90,8 +121,7 @@ def _link(code: bytes, names: list[str]) -> list[Code]:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    library = builder.link(_engine, f"library{_libraries}")
-    return [Code(library[name], (library, _engine)) for name in names]
+    return builder.link(_engine, f"library{_libraries}"), _engine
 
 
 def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
@@ -116,6 +146,8 @@ def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
             statistics.compiled_modules += 1
             disk_cache.save(key, code)
         statistics.kernels += len(new)
-        for kernel, loaded in zip(new, _link(code, names), strict=True):
+        library = link(code, names)
+        for kernel, name in zip(new, names, strict=True):
+            loaded = Code(Address(library, name), library)
             found[kernel] = remember(_loaded, (kernel, target), loaded, _KERNEL_LIMIT)
         return found

@@ -99,7 +99,7 @@ class _LoopCall:
 
 def _formatted(message: Message) -> str | Later:
     if SymbolicSize in map(type, message.sizes):
-        return Later(message.text.format, *message.sizes)
+        return Later(str.format, message.text, *message.sizes)
     return message.text.format(*message.sizes)
 
 

@@ -1,23 +1,28 @@
 """Turning a graph into a native program."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from tapeflow._src._native import Program, prepare_instruction
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
+from tapeflow._src.backends.cpu.fingerprints import Fingerprint, fingerprint
 from tapeflow._src.backends.cpu.gemm import transpose_once
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.backends.cpu.launches import Call, Launch
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
 from tapeflow._src.backends.cpu.plans import Plans
-from tapeflow._src.backends.cpu.profile import marked
+from tapeflow._src.backends.cpu.profile import Profile, marked
+from tapeflow._src.backends.cpu.program_cache import cached
+from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.compiler import pipeline
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
-from tapeflow._src.compiler.schedule.memory import plan_memory
+from tapeflow._src.compiler.schedule.memory import USES_ARENA, plan_memory
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     KernelStep,
@@ -40,15 +45,6 @@ _CORES = available_cores()  # Not the thread count, on which no result may depen
 
 _Planned = Launch | Opaque | Tiled
 _Calls = dict[Call, tuple[Instruction, Instruction]]  # What `Call.instruction` gives for each.
-
-
-def _program(options: Options, *description: Any) -> Program | Later:
-    """Takes the arguments of a Program. Its instances share the instructions that have no sizes."""
-    if not options.symbolic:
-        return Program(*description)
-    slots, inputs, constants, instructions, *rest = description
-    prepared = [Later(prepare_instruction, *instruction) for instruction in instructions]
-    return Later(Program, slots, inputs, constants, prepared, *rest)
 
 
 class _Body:
@@ -80,7 +76,8 @@ class _Body:
         slot, offset = self.memory.places[buffer]
         return slot, offset + element * buffer.dtype.size
 
-    def instructions(self, calls: _Calls, options: Options) -> list[Instruction]:
+    def instructions(self, calls: _Calls, whole: "_Compilation") -> list[Instruction]:
+        options = whole.options
         result: list[Instruction] = []
         for index, step in enumerate(self.steps):
             dying = self.memory.last_used.get(index, [])
@@ -91,9 +88,9 @@ class _Body:
                 instruction = *before, [self.locate(b, at) for b, at in step.pointers], *after
                 result += marked(instruction, step, options, step.call.flops)
             elif isinstance(step, Tiled):
-                result.append(self._tiled(step, calls, options))
+                result.append(self._tiled(step, calls, whole))
             else:
-                result += marked(self._opaque(step, dying, options), step, options)
+                result += marked(self._opaque(step, dying, whole), step, options)
             if dying and index < len(self.steps) - 1:
                 result += [("free", self.locate(buffer)[0]) for buffer in dying]
         return result + self._allocations(len(self.steps))
@@ -103,26 +100,22 @@ class _Body:
             ("allocate", self.locate(b)[0], b.bytes) for b in self.memory.allocate.get(index, ())
         ]
 
-    def _opaque(self, step: Opaque, dying: list[Buffer], options: Options) -> Instruction:
+    def _opaque(self, step: Opaque, dying: list[Buffer], whole: "_Compilation") -> Instruction:
         inputs = list(map(self.locate, step.reads))
         results = [self.locate(buffer)[0] for buffer in step.writes]
         last_use = [buffer in dying and step.reads.count(buffer) == 1 for buffer in step.reads]
         if isinstance(step, Take):
             return "take", results[0], inputs[0][0], step.writes[0].bytes, last_use[0]
-
-        def compile_inner(graph: Graph) -> Program | Later:
-            return compile_program(dataclasses.replace(graph, options=options))
-
-        site = Site(step.node, inputs, last_use, results, compile_inner)
+        site = Site(step.node, inputs, last_use, results, whole.compile_inner)
         return INSTRUCTIONS.get(step.node.primitive, on_host)(site)
 
-    def _tiled(self, step: Tiled, calls: _Calls, options: Options) -> Instruction:
+    def _tiled(self, step: Tiled, calls: _Calls, whole: "_Compilation") -> Instruction:
         untyped = [TensorType(dtypes.uint8, None)] * (len(step.ports) + 1)
         parts = []
         for body, (_, size, count) in zip(self.tiles[step], step.parts, strict=True):
-            instructions = body.instructions(calls, options)
-            program = _program(
-                options, body.memory.slot_count, untyped, [], instructions, [], [], False
+            instructions = body.instructions(calls, whole)
+            program = whole.program(
+                body.memory.slot_count, untyped, [], instructions, [], [], False
             )
             parts.append((program, body.memory.arena_bytes, size, count))
         places = [self.locate(buffer) for buffer, _ in step.ports]
@@ -160,35 +153,71 @@ def _refuse_huge_values(graph: Graph) -> None:
             raise OverflowError("a value is too large")
 
 
+class _Compilation:
+    """What a graph shares with the graphs of its loops and branches."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.target, self.notebook = options, targets.current(), Notebook()
+        self.plans = Plans(Tuning(self.target, options.specialize, True, options.shares_kernels))
+        self._inner: dict[Hashable, tuple[Fingerprint, Program | Later]] = {}
+
+    def program(self, *description: Any) -> Program | Later:
+        """Takes the arguments of a Program. Instances share the instructions that have no sizes."""
+        if not self.options.symbolic:
+            return self.notebook.call(Program, *description)
+        slots, inputs, constants, instructions, *rest = description
+        prepared = [Later(prepare_instruction, *instruction) for instruction in instructions]
+        return Later(Program, slots, inputs, constants, prepared, *rest)
+
+    def compile_inner(self, graph: Graph) -> Program | Later:
+        """Equal graphs share a program, except in a profile, which tells their origins apart."""
+        graph = dataclasses.replace(graph, options=self.options)
+        if Profile.active or not (found := fingerprint(graph)):
+            return self.compile(graph)
+        key = found.digest, *map(id, found.bound)
+        if key not in self._inner:
+            self._inner[key] = found, self.compile(graph)
+        return self._inner[key][1]
+
+    def _planned(self, fused: Schedule) -> _Body:
+        has_chains, costs = self.options.optimize and len(fused.steps) > 2, self.target.costs
+        if has_chains:
+            fused = transpose_once(fused, self.plans.gemm)
+        read = {buffer for step in fused.steps for buffer in step.reads}
+
+        def streams(buffer: Buffer) -> bool:
+            """Whether the buffer would be out of the cache before anything reads it."""
+            return reaches(buffer.bytes, costs.shared_cache // (1 if buffer in read else 4))
+
+        return _Body(_tiled(fused, self.plans) if has_chains else fused, self.plans, streams)
+
+    def compile(self, graph: Graph) -> Program | Later:
+        fused = schedule(legalize(optimize(graph)), kernel_cost)
+        body = self._planned(fused)
+        if self.options.symbolic:
+            _refuse_huge_values(graph)
+        memory, distinct = body.memory, dict.fromkeys(body.calls())
+        code = jit.load([kernel for call in distinct for kernel in call.kernels], self.target)
+        instructions = body.instructions({call: call.instruction(code) for call in distinct}, self)
+        if memory.arena_bytes != 0:
+            instructions.insert(0, ("allocate", memory.arena_slot, memory.arena_bytes))
+        opaque = [step for step in body.steps if isinstance(step, Opaque)]
+        holds_graphs = any(not step.node.primitive.cacheable for step in opaque)
+        return self.program(
+            memory.slot_count,
+            graph.input_types,
+            [self.notebook.call(from_numpy, array) for array in memory.constants],
+            instructions,
+            list(map(body.locate, fused.outputs)),
+            graph.output_types,
+            holds_graphs or sum(map(_work, body.steps)) // self.target.costs.long_work,
+        )
+
+
 def compile_program(graph: Graph) -> Program | Later:
     """Optimizes, fuses and tiles a graph of known shapes, and loads the kernels that it needs."""
-    tuning = Tuning(targets.current(), graph.options.specialize, True, graph.options.shares_kernels)
-    costs, plans = tuning.target.costs, Plans(tuning)
-    fused = schedule(legalize(optimize(graph)), kernel_cost)
-    has_chains = graph.options.optimize and len(fused.steps) > 2
-    if has_chains:
-        fused = transpose_once(fused, plans.gemm)
-    read = {buffer for step in fused.steps for buffer in step.reads}
-
-    def streams(buffer: Buffer) -> bool:
-        """Whether the buffer would be out of the cache before anything reads it."""
-        return reaches(buffer.bytes, costs.shared_cache // (1 if buffer in read else 4))
-
-    body = _Body(_tiled(fused, plans) if has_chains else fused, plans, streams)
-    if graph.options.symbolic:
-        _refuse_huge_values(graph)
-    memory, distinct = body.memory, dict.fromkeys(body.calls())
-    code = jit.load([kernel for call in distinct for kernel in call.kernels], tuning.target)
-    calls = {call: call.instruction(code) for call in distinct}
-    arena = [("allocate", memory.arena_slot, memory.arena_bytes)] if memory.arena_bytes != 0 else []
-    holds_graphs = any(isinstance(s, Opaque) and not s.node.primitive.cacheable for s in body.steps)
-    return _program(
-        graph.options,
-        memory.slot_count,
-        graph.input_types,
-        list(map(from_numpy, memory.constants)),
-        arena + body.instructions(calls, graph.options),
-        list(map(body.locate, fused.outputs)),
-        graph.output_types,
-        holds_graphs or sum(map(_work, body.steps)) // costs.long_work,
-    )
+    whole = _Compilation(graph.options)
+    if Profile.active or pipeline.VERIFY:  # These need the passes to run.
+        return whole.compile(graph)
+    setting = whole.target, _CORES, USES_ARENA
+    return cached(graph, setting, whole.notebook, functools.partial(whole.compile, graph))

@@ -20,7 +20,7 @@ from tapeflow._src.templates.buckets import typical
 
 _ALIGNMENT = 64  # Bytes in the widest vector, to which streaming stores must be aligned.
 # Guard pages surround allocations, so under them no two buffers may share one.
-_USES_ARENA = not os.environ.get("TAPEFLOW_GUARD")
+USES_ARENA = not os.environ.get("TAPEFLOW_GUARD")
 
 
 class UsesBuffers(Protocol):
@@ -158,7 +158,7 @@ def plan_memory(
     arena = Bins() if any(type(buffer.size) is SymbolicSize for buffer in first) else Arena()
     for index in range(len(steps) + 1):
         for buffer in born[index]:
-            if _USES_ARENA and buffer not in escaping and buffer not in self_made:
+            if USES_ARENA and buffer not in escaping and buffer not in self_made:
                 plan.places[buffer] = plan.arena_slot, arena.take(_padded(buffer))
                 continue
             plan.places[buffer] = plan.slot_count, 0
