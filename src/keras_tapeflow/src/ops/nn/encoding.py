@@ -4,6 +4,7 @@ import tapeflow as tf
 from keras_tapeflow.src.aliases import DTypeLike, TensorLike
 from keras_tapeflow.src.ops.promotion import indexing, operand
 from keras_tapeflow.src.ops.shapes import to_axis
+from keras_tapeflow.src.ops.sparse import AnyTensor, sparse_one_hot
 from keras_tapeflow.src.tensors import to_dtype
 
 
@@ -13,13 +14,12 @@ def one_hot(
     axis: int = -1,
     dtype: DTypeLike | None = None,
     sparse: bool = False,
-) -> tf.Tensor:
-    if sparse:
-        raise ValueError("Unsupported value `sparse=True` with the tapeflow backend.")
+) -> AnyTensor:
     classes = operand(x, indexing)
-    return tf.one_hot(
-        classes, num_classes, axis=to_axis(axis, len(classes.shape) + 1), dtype=to_dtype(dtype)
-    )
+    axis = to_axis(axis, len(classes.shape) + 1)
+    if sparse:
+        return sparse_one_hot(classes, num_classes, axis, tf.ones_like(classes, to_dtype(dtype)))
+    return tf.one_hot(classes, num_classes, axis=axis, dtype=to_dtype(dtype))
 
 
 def multi_hot(
@@ -28,7 +28,10 @@ def multi_hot(
     axis: int = -1,
     dtype: DTypeLike | None = None,
     sparse: bool = False,
-) -> tf.Tensor:
+) -> AnyTensor:
     x = operand(x)
-    found = one_hot(x, num_classes, axis, tf.bool, sparse)
-    return tf.cast(tf.reduce_any(found, 1 if len(x.shape) > 1 else 0), to_dtype(dtype))
+    found, across = one_hot(x, num_classes, axis, tf.int32, sparse), 1 if len(x.shape) > 1 else 0
+    if isinstance(found, tf.SparseTensor):
+        counts = tf.sparse.reduce_sum(found, across, output_is_sparse=True)
+        return counts.with_values(tf.ones_like(counts.values, to_dtype(dtype)))
+    return tf.cast(tf.reduce_any(found > 0, across), to_dtype(dtype))

@@ -19,7 +19,7 @@ from keras_tapeflow.src.ops.shapes import (
 )
 
 
-def _factors(*values: TensorLike) -> list[tf.Tensor]:
+def promote_factors(*values: TensorLike) -> list[tf.Tensor]:
     """Promotes the operands of a matrix product. Quantized layers count on int8 giving int32."""
     factors = promote(*values)
     if factors[0].dtype is tf.int8 and all(operand(value).dtype is tf.int8 for value in values):
@@ -28,7 +28,7 @@ def _factors(*values: TensorLike) -> list[tf.Tensor]:
 
 
 def matmul(x1: TensorLike, x2: TensorLike) -> tf.Tensor:
-    a, b = _factors(x1, x2)
+    a, b = promote_factors(x1, x2)
     if b.shape.rank == 1:
         return tensordot(a, b, 1)
     if a.shape.rank == 1:
@@ -38,7 +38,7 @@ def matmul(x1: TensorLike, x2: TensorLike) -> tf.Tensor:
 
 def einsum(subscripts: str, *operands: TensorLike, **kwargs: str | bool) -> tf.Tensor:
     """The keywords tune other back ends' products, and change no result."""
-    return with_bools(functools.partial(tf.einsum, subscripts), *_factors(*operands))
+    return with_bools(functools.partial(tf.einsum, subscripts), *promote_factors(*operands))
 
 
 def tensordot(

@@ -21,6 +21,7 @@ from keras_tapeflow.src.ops.shapes import (
     move_axes,
     size_of,
 )
+from keras_tapeflow.src.ops.sparse import AnyTensor, sparse_one_hot
 
 
 def sort(x: TensorLike, axis: int | None = -1) -> tf.Tensor:
@@ -62,11 +63,16 @@ def isin(
 
 def bincount(
     x: TensorLike, weights: TensorLike | None = None, minlength: Size = 0, sparse: bool = False
-) -> tf.Tensor:
-    if sparse:
-        raise ValueError("Unsupported value `sparse=True` with the tapeflow backend.")
+) -> AnyTensor:
+    classes = operand(x, numeric)
     weights = None if weights is None else operand(weights, numeric)
-    return tf.math.bincount(operand(x, numeric), weights, minlength, axis=-1)
+    if not sparse:
+        return tf.math.bincount(classes, weights, minlength, axis=-1)
+    tf.debugging.assert_non_negative(classes, "`bincount` counts non-negative integers")
+    length = tf.maximum(tf.cast(tf.reduce_max(classes), tf.int64) + 1, tf.cast(minlength, tf.int64))
+    weights = tf.ones_like(classes, tf.int32) if weights is None else weights
+    entries = sparse_one_hot(classes, length, len(classes.shape), weights)
+    return tf.sparse.reduce_sum(entries, -2, output_is_sparse=True)
 
 
 def histogram(
