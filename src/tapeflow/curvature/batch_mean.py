@@ -19,6 +19,7 @@ from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util.cache import remember
 from tapeflow.curvature.batches import Batches, Fingerprint, Signature, unpack
@@ -82,7 +83,10 @@ class Products:
             return replay(traced.graph, [row, *batch, *(known[id(x)] for x in traced.captures)])[0]
 
         product: Tensor = one(rows[0])[None] if rows.dims[0] == 1 else func.vmap(one)(rows)
-        return product * (signature.count / self.batches.examples)
+        count, total = (
+            size_constant(n, tf.float64) for n in (signature.count, self.batches.examples)
+        )
+        return product * tf.cast(count / total, product.dtype)
 
     def inline(self, rows: Tensor, batches: Sequence[TensorNest]) -> Tensor:
         """The mean's product as plain ops, with a copy of them for each batch of a pass."""

@@ -98,8 +98,8 @@ def ntk(
 
     refuse_randomness(first_output, _RANDOM_MODEL)
     if batch_size is None:
-        return compiled(lambda: staged(x1, x2))
-    return _in_blocks(for_each_shape(staged), x1, x2, batch_size, progress)
+        return compiled(lambda: staged(x1, x2), nest.flatten((x1, x2)))
+    return _in_blocks(for_each_shape(staged, "a", "b"), x1, x2, batch_size, progress)
 
 
 def _in_blocks(

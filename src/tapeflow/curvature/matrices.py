@@ -10,6 +10,7 @@ from tapeflow import distribute, func
 from tapeflow._src._native import current_trace
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.util import nest
 from tapeflow.curvature.batch_mean import RANDOM_LOSS, Products
@@ -185,7 +186,9 @@ class EmpiricalFisher(_Curvature):
             return func.vmap(on_one_example(self._loss), (None, 0))(params, batch)
 
         count = example_count(batch)
-        return _sandwich(losses, params, vector, lambda _, moved: moved / count)
+        return _sandwich(
+            losses, params, vector, lambda _, moved: moved / size_constant(count, moved.dtype)
+        )
 
 
 def _sandwich(

@@ -42,7 +42,7 @@ class Term:
         """The totals with one batch's parts added, by one compiled call."""
         program = self._programs.get(signature)
         if program is None:
-            program = for_each_shape(functools.partial(self._added, signature))
+            program = for_each_shape(functools.partial(self._added, signature), "batch")
             remember(self._programs, signature, program, SIGNATURE_LIMIT)
         return program(list(totals), list(batch), list(operands))
 

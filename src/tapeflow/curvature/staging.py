@@ -8,16 +8,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import tapeflow as tf
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.tracing import Traced, compiled, trace_function
-from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.graph import Graph, Node, Options
 from tapeflow._src.ir.interpreter import build, replay
 from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import eagerly, with_autograph
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.state.nests import TensorNest
+from tapeflow._src.transforms.function.function import Function
+from tapeflow._src.transforms.function.tracer import Settings
 from tapeflow._src.util import nest
 from tapeflow.func.parameters import mapped
 
@@ -101,12 +102,16 @@ def on_one_example(f: Model) -> Model:
     return lambda params, example: f(params, mapped(lambda x: x[None], example))
 
 
-def for_each_shape(f: Callable[..., Result]) -> Callable[..., Result]:
-    """Like tf.function, where a trace for each shape is meant and so deserves no warning."""
+def for_each_shape(f: Callable[..., Result], *varying: str) -> Callable[..., Result]:
+    """Like tf.function, where a trace for each shape is meant and so deserves no warning.
+
+    Traces that differ only in the sizes of the arguments named in `varying` share their program.
+    """
+    settings = Settings(None, True, False, Options(), varying)
     functions: dict[Hashable, Callable[..., Result]] = {}
 
     def call(*args: TensorNest) -> Result:
         shapes = tuple(x.dims if isinstance(x, Tensor) else () for x in nest.flatten(args))
-        return (functions.get(shapes) or functions.setdefault(shapes, tf.function(f)))(*args)
+        return (functions.get(shapes) or functions.setdefault(shapes, Function(f, settings)))(*args)
 
     return call

@@ -130,6 +130,6 @@ def vmap(
             pairs = zip(outputs, _axes_of(out_axes, result, "out_axes"), strict=True)
             return structure.unflatten([y if y is None else _vmap_result(y, a) for y, a in pairs])
 
-        return from_pieces(compiled(staged))
+        return from_pieces(compiled(staged, [leaves[i] for i in mapped_at]))
 
     return vectorized

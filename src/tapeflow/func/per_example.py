@@ -56,7 +56,9 @@ def _statistic(
     summarize: Callable[[Any], Any], gradient: Loss, params: ParameterNest, batch: TensorNest
 ) -> Any:
     params, batch = arrays_as_tensors((params, batch))
-    return compiled(lambda: summarize(vmap(gradient, (None, 0))(params, batch)))
+    return compiled(
+        lambda: summarize(vmap(gradient, (None, 0))(params, batch)), nest.flatten(batch)
+    )
 
 
 @op("*gradients")

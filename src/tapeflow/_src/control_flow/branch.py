@@ -25,7 +25,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph, Symbol
 from tapeflow._src.ir.interpreter import build, interpret, replay
 from tapeflow._src.ir.primitive import Arrays, Batched, Invariant, Tangents, given
-from tapeflow._src.ir.types import Tensor, TensorType, batch_type
+from tapeflow._src.ir.types import Tensor, TensorType, batch_type, relate_types
 from tapeflow._src.primitives.arithmetic import equal
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.layout import as_batch, or_zeros, with_batch, zeros
@@ -53,6 +53,11 @@ class Branch(Control[BranchParams]):
 
     def infer(self, types: Sequence[TensorType], params: BranchParams) -> list[TensorType]:
         return params.arms[0].output_types
+
+    def relate_sizes(self, types: Sequence[TensorType], params: BranchParams) -> None:
+        for arm in params.arms:
+            relate_types(types[1:], arm.input_types)
+            relate_types(params.arms[0].output_types, arm.output_types)
 
     def reference(self, arrays: Sequence[np.ndarray], params: BranchParams) -> Arrays:
         index, *operands = arrays

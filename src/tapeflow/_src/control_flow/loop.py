@@ -39,7 +39,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import interpret, recompute
 from tapeflow._src.ir.primitive import Arrays, Batched, Tangents, given
-from tapeflow._src.ir.types import Tensor, TensorType, is_list
+from tapeflow._src.ir.types import Tensor, TensorType, is_list, relate_types
 from tapeflow._src.primitives.elementwise import accumulate, add, cast
 from tapeflow._src.primitives.layout import or_zeros
 
@@ -71,6 +71,12 @@ class Loop(Control[LoopParams]):
             *types[1 : signature.carries],
             *(stack_type(t, signature.length) for t in items),
         ]
+
+    def relate_sizes(self, types: Sequence[TensorType], params: LoopParams) -> None:
+        body, signature = params
+        carries, stacks, constants = signature.split(types)
+        relate_types([*carries, *map(item_type, stacks), *constants], body.input_types)
+        relate_types(carries[1:], body.output_types[1:])
 
     def reference(self, arrays: Sequence[np.ndarray], params: LoopParams) -> Arrays:
         body, signature = params.body, params.signature

@@ -56,7 +56,9 @@ def _arrangement(traced: Traced) -> Any:
 
 
 def _entry(traced: Traced, weak: dict[int, weakref.ref]) -> Entry:
-    transaction = plan_transaction(traced.graph, traced.captures, traced.writes, in_place=True)
+    transaction = plan_transaction(
+        traced.graph, traced.captures, traced.writes, True, traced.varying
+    )
     captures = tuple(weak.get(id(x), x) for x in traced.captures)
     written = tuple(weak.get(id(x), x) for x in traced.writes)
     return transaction, captures, written, _arrangement(traced), weak

@@ -35,6 +35,7 @@ class Traced:
     writes: list[VariableBase]
     structure: nest.Structure
     present: list[bool]  # For each leaf of the result, whether it is a tensor rather than None.
+    varying: tuple[int, ...] = ()  # The inputs whose sizes are likely to differ in other traces.
 
     @classmethod
     def of(cls, trace: Trace, result: Any, expand_composites: bool = False) -> "Traced":
@@ -99,20 +100,25 @@ def trace_step(function: Callable[..., object], types: Sequence[TensorType]) -> 
     )
 
 
-def compiled(function: Callable[[], Any]) -> Any:
+def compiled(function: Callable[[], Any], batch: Iterable[object] | None = None) -> Any:
     """Calls `function` as one compiled program, unless a trace is already collecting its ops.
 
     The program is found again by the structure of its graph: the identity of a Python function
-    says nothing of what its closure holds now.
+    says nothing of what its closure holds now. One template serves all sizes of the tensors in
+    `batch`, or by default of every tensor that is no variable.
     """
     if current_trace():
         return function()
     traced = trace_function(function, [])
     graph = dataclasses.replace(traced.graph, options=Options(specialize=True))
     position = {id(x): i for i, x in enumerate(traced.captures)}
-    key = graph.structure, *((position[id(x)], type(x)) for x in traced.writes)
+    tensors = traced.captures if batch is None else batch
+    varying = tuple(
+        {position[id(x)]: x for x in tensors if type(x) is Tensor and id(x) in position}
+    )
+    key = graph.structure, varying, *((position[id(x)], type(x)) for x in traced.writes)
     if (transaction := _by_structure.get(key)) is None:
-        transaction = plan_transaction(graph, traced.captures, traced.writes)
+        transaction = plan_transaction(graph, traced.captures, traced.writes, varying=varying)
         remember(_by_structure, key, transaction, _EXECUTABLE_LIMIT)
     return traced.pack(transaction.run(traced.captures, traced.writes, {}))
 

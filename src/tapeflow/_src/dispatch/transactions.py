@@ -5,7 +5,7 @@ plans what it does with them, and runs the calls that have barriers.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tapeflow._src._native import Executable, Hold, VariableBase, current_queue, run_entry
@@ -19,6 +19,7 @@ from tapeflow._src.primitives.elementwise import cast, identity, redirect_gradie
 from tapeflow._src.primitives.indexing import scatter
 from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.runtime.devices import CPU
+from tapeflow._src.templates.generalizing import executable_for_any_size
 
 
 class Transaction(NamedTuple):
@@ -100,14 +101,16 @@ def plan_transaction(
     captures: Sequence[Tensor | VariableBase],
     written: Sequence[VariableBase],
     in_place: bool = False,
+    varying: Collection[int] = (),
 ) -> Transaction:
     """Plans the call of a graph whose last inputs are `captures`, and last outputs are `written`.
 
     With `in_place`, a write that changes some rows outputs only those. That plan is for these very
-    variables, and any other serves all that have their classes.
+    variables, and any other serves all that have their classes. The sizes of the `varying`
+    inputs are likely to differ in the graphs of other calls.
     """
     if graph.has_barrier or not written:
-        return Transaction(Executable(graph), (), (), graph.has_barrier)
+        return Transaction(executable_for_any_size(graph, varying), (), (), graph.has_barrier)
     count = len(graph.outputs) - len(written)
     inputs = dict(zip(map(id, captures[::-1]), graph.inputs[::-1], strict=False))
     outputs, indices, reservations = graph.outputs[:count], set(), []
@@ -128,7 +131,9 @@ def plan_transaction(
         if not nodes:
             outputs.append(value)
             writes.append((i, None))
-    executable = Executable(_with_wide_indices(graph.pruned(outputs), indices))
+    executable = executable_for_any_size(
+        _with_wide_indices(graph.pruned(outputs), indices), varying
+    )
     return Transaction(executable, tuple(writes), tuple(reservations), False)
 
 

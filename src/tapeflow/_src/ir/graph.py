@@ -133,12 +133,16 @@ class Rules(Generic[Params]):
     differentiable = True
     dynamic = False  # Never compiled: it stands for nodes that are not known yet.
     cacheable = True  # False if its parameters hold on to graphs or users' objects.
+    size_fields: tuple[str, ...] = ()  # The parameters that are sizes or shapes.
     yields_sizes = False  # Its reference may give symbolic sizes.
     adds_in_place = False  # Whether it has `vjp_onto`.
 
     def infer(self, types: Sequence[TensorType], params: Params) -> Types:
         """The type of the result. Raises ShapeError or DTypeError for bad operands."""
         raise NotImplementedError
+
+    def relate_sizes(self, types: Sequence[TensorType], params: Params) -> None:
+        """Compares the symbolic sizes that are likely to be equal, where `infer` does not."""
 
     def reference(self, arrays: Sequence[np.ndarray], params: Params) -> Arrays:
         """The result by NumPy: the test oracle, and what runs when a back end has no kernel."""

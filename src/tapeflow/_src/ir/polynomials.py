@@ -1,6 +1,6 @@
 """Polynomials with integer coefficients, in unknowns that are numbered."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 Monomial = tuple[int, ...]  # Its unknowns in rising order, each as often as its power says.
 # The terms, from the highest degree to the constant. None has a coefficient of 0.
@@ -30,6 +30,17 @@ def scale(a: Polynomial, factor: int) -> Polynomial:
 
 def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
     return collect((tuple(sorted(m + n)), c * d) for m, c in a for n, d in b)
+
+
+def shift(a: Polynomial, offsets: Mapping[int, int]) -> Polynomial:
+    """The polynomial with each unknown plus its offset in the place of that unknown."""
+    terms: list[tuple[Monomial, int]] = []
+    for monomial, coefficient in a:
+        parts: list[tuple[Monomial, int]] = [((), coefficient)]
+        for i in monomial:
+            parts = [*(((*m, i), c) for m, c in parts), *((m, c * offsets[i]) for m, c in parts)]
+        terms += parts
+    return collect(terms)
 
 
 def _without(monomial: Monomial, factor: Monomial) -> Monomial | None:

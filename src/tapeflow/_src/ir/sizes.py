@@ -38,6 +38,11 @@ def compatible(a: Size, b: Size) -> bool:
     return a is UNKNOWN or b is UNKNOWN or a == b or equal(cast(int, a), cast(int, b))
 
 
+def all_equal(a: Dims, b: Dims) -> bool:
+    """Whether two shapes that have to be equal are, as far as they are known."""
+    return len(a) == len(b) and all(map(compatible, a, b))
+
+
 def merge(a: _Size, b: _Size, what: str = "sizes") -> _Size:
     """The size that `a` and `b` both stand for."""
     if not compatible(a, b):
@@ -49,7 +54,7 @@ def merge_dims(a: Dims | None, b: Dims | None) -> Dims | None:
     """The most exact shape that satisfies both."""
     if a is None or b is None:
         return b if a is None else a
-    if len(a) != len(b) or not all(map(compatible, a, b)):
+    if not all_equal(a, b):
         raise ShapeError(f"shapes {list(a)} and {list(b)} are not compatible")
     return tuple(map(merge, a, b))
 

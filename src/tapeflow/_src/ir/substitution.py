@@ -25,7 +25,7 @@ class Substitution:
 
     def __init__(self, values: Sequence[int]) -> None:
         self._evaluate = Evaluation(values)
-        self._symbolic = any(isinstance(value, SymbolicSize) for value in values)
+        self._values = values
         self._types: dict[TensorType, TensorType] = {}
 
     def __call__(self, value: _Value) -> _Value:
@@ -63,7 +63,9 @@ class Substitution:
             new.update(zip(old.outputs, node.outputs, strict=True))
             nodes.append(node)
         inputs, outputs = ([new[x] for x in side] for side in (graph.inputs, graph.outputs))
-        options = dataclasses.replace(graph.options, symbolic=self._symbolic)
+        options = dataclasses.replace(
+            graph.options, symbolic=SymbolicSize in map(type, self._values)
+        )
         return dataclasses.replace(
             graph, inputs=inputs, nodes=nodes, outputs=outputs, options=options
         )

@@ -12,7 +12,7 @@ from __future__ import annotations
 import enum
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -104,14 +104,18 @@ class Scope:
             self._bounds.clear()
 
     def bounds(self, terms: Polynomial) -> Bounds:
+        """Counts each unknown from its least value, which makes n * m - m rise with n and m."""
         if (known := self._bounds.get(terms)) is None:
+            ends = {i: self._bounds_of_unknown(i) for monomial, _ in terms for i in monomial}
+            if all(factor > 0 for m, factor in terms if m) and all(
+                a >= 0 for a, _ in ends.values()
+            ):
+                return self._bounds.setdefault(terms, _at_both_ends(terms, ends))
             low = high = 0
-            for monomial, coefficient in terms:
-                ends = coefficient, coefficient
-                for number in monomial:
-                    corners = [a * b for a in ends for b in self._bounds_of_unknown(number)]
-                    ends = min(corners), max(corners)
-                low, high = low + ends[0], high + ends[1]
+            for monomial, factor in polynomials.shift(terms, {i: a for i, (a, _) in ends.items()}):
+                reach = factor * math.prod([ends[i][1] - ends[i][0] for i in monomial])
+                low += min(reach, 0) if monomial else reach
+                high += max(reach, 0) if monomial else reach
             known = self._bounds[terms] = low, high
         return known
 
@@ -127,6 +131,11 @@ class Scope:
             return 0, b[1] - 1
         pick = min if operation is Operation.MIN else max
         return pick(a[0], b[0]), pick(a[1], b[1])
+
+
+def _at_both_ends(terms: Polynomial, ends: Mapping[int, Bounds]) -> Bounds:
+    low, high = (sum(c * math.prod([ends[i][k] for i in m]) for m, c in terms) for k in (0, 1))
+    return low, high
 
 
 def _pinned(function: Callable[[Any, Any], Any], a: object, b: object) -> Any:
@@ -375,7 +384,7 @@ _FUNCTIONS: dict[Operation, Callable[[int, int], int]] = {
 class Evaluation:
     """Gives the variables of one scope values, which are ints or the sizes of another scope."""
 
-    def __init__(self, values: Sequence[int]) -> None:
+    def __init__(self, values: Sequence[int] | Mapping[int, int]) -> None:
         self._values = values
         self._unknowns: dict[int, int] = {}
         self._sizes: dict[SymbolicSize, int] = {}

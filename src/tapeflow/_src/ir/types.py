@@ -2,6 +2,7 @@
 
 import enum
 import weakref
+from collections.abc import Iterable
 from typing import TypeGuard
 
 from tapeflow._src._native import OpaqueType, Tensor, TensorType
@@ -91,6 +92,15 @@ def batch_type(example: TensorType, size: int) -> TensorType:
 
 def example_type(batch: TensorType) -> TensorType:
     return with_axis(batch, 0)
+
+
+def relate_types(left: Iterable[TensorType], right: Iterable[TensorType]) -> None:
+    """Compares the symbolic sizes of types that stand for the same values."""
+    for a, b in zip(left, right, strict=False):
+        if is_list(a) and is_list(b):
+            relate_types([a.item], [b.item])
+        elif a.dims is not None and b.dims is not None:
+            sizes.all_equal(a.dims, b.dims)
 
 
 def joined_type(a: TensorType, b: TensorType) -> TensorType | None:

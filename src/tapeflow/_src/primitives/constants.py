@@ -53,7 +53,7 @@ class Constant(Primitive[ConstantParams]):
     def __call__(self, value: "ArrayLike", dtype: DType | None = None) -> Tensor:
         """A tensor with a copy of `value`, whose own dtype it has unless `dtype` is given."""
         if isinstance(value, SymbolicSize):
-            return size_constant.bind(params=SizeParams(value, dtype or dtypes.int64))
+            return size_constant(value, dtype or dtypes.int64)
         array = np.asarray(value) if dtype is None else np.asarray(value).astype(dtype.numpy)
         if current_trace() is None:
             return placed(from_numpy(array))
@@ -72,10 +72,16 @@ class SizeParams(NamedTuple):
 
 
 class SizeConstant(Primitive[SizeParams]):
-    """A scalar whose value is a symbolic size."""
+    """A scalar whose value is a size. Unlike a constant, it may differ within a template."""
 
     name = "size"
     cheap = yields_sizes = True
+    size_fields = ("size",)
+
+    def __call__(self, size: int, dtype: DType) -> Tensor:
+        if current_trace() is None:
+            return constant(size, dtype)
+        return self.bind(params=SizeParams(size, dtype))
 
     def infer(self, types: Sequence[TensorType], params: SizeParams) -> TensorType:
         return TensorType(params.dtype, ())
@@ -97,6 +103,7 @@ class Iota(Primitive[IotaParams]):
     """The vector 0, 1, ... of a given length."""
 
     name = "iota"
+    size_fields = ("length",)
     cheap = True
 
     def __call__(self, length: int, dtype: DType = dtypes.int32) -> Tensor:

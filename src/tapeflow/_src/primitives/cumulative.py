@@ -27,7 +27,7 @@ def delay(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
 
 def doublings(length: int) -> list[int]:
     """The distances 1, 2, 4... at which a scan of `length` elements combines them."""
-    return [1 << i for i in range(max(length - 1, 0).bit_length())]
+    return [1 << i for i in range(int(max(length - 1, 0)).bit_length())]
 
 
 def _recurrence(decay: Tensor, terms: Tensor, axis: int) -> Tensor:

@@ -12,7 +12,7 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, Size
-from tapeflow._src.ir.symbolic_sizes import SymbolicSize, same
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, equal, same
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.lists import empty_list, repeat_items
@@ -32,6 +32,7 @@ class ShapeParams(NamedTuple):
 
 class Reshape(Layout[ShapeParams]):
     name = "reshape"
+    size_fields = ("dims",)
 
     def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
         return (
@@ -46,6 +47,13 @@ class Reshape(Layout[ShapeParams]):
         if x.concrete and result.concrete and not sizes.compatible(x.size, result.size):
             raise ShapeError(f"cannot reshape {x.size} elements to {list(params.dims)}")
         return result
+
+    def relate_sizes(self, types: Sequence[TensorType], params: ShapeParams) -> None:
+        """Pairs off the runs of axes that hold as many elements."""
+        sides, runs = [list(types[0].dims), list(params.dims)], [1, 1]
+        while sides[shorter := int(runs[1] < runs[0])]:
+            runs[shorter] *= sides[shorter].pop()
+            runs = [1, 1] if equal(*runs) else runs
 
     def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Arrays:
         (x,) = arrays
@@ -62,6 +70,7 @@ class Broadcast(Layout[ShapeParams]):
     """Repeats along axes of size 1 and new leading axes, as NumPy does."""
 
     name = "broadcast"
+    size_fields = ("dims",)
 
     def __call__(self, x: Tensor, dims: Sequence[Size]) -> Tensor:
         return x if same(x.dims, tuple(dims)) else self.bind(x, params=ShapeParams(tuple(dims)))
@@ -140,6 +149,12 @@ def _check_region(outer: Dims, inner: Dims, starts: Dims, steps: Dims) -> None:
             raise ShapeError(f"{list(inner)} elements from {list(starts)} exceed {list(outer)}")
 
 
+def _relate_region(outer: Dims, inner: Dims, starts: Dims) -> None:
+    """A region often reaches the end of an axis."""
+    for size, count, start in zip(outer, inner, starts, strict=True):
+        equal(start + count, size)
+
+
 def _region(dims: Dims, starts: Dims, steps: Dims) -> tuple[np.ndarray, ...]:
     return np.ix_(*(a + b * np.arange(n) for n, a, b in zip(dims, starts, steps, strict=True)))
 
@@ -152,6 +167,7 @@ class Slice(Layout[SliceParams]):
     """Takes `dims` elements from `starts` on, at `steps` that may be negative."""
 
     name = "slice"
+    size_fields = ("dims", "starts")
 
     def __call__(
         self,
@@ -171,6 +187,9 @@ class Slice(Layout[SliceParams]):
         _check_region(x.dims, params.dims, params.starts, params.steps)
         return TensorType(x.dtype, params.dims)
 
+    def relate_sizes(self, types: Sequence[TensorType], params: SliceParams) -> None:
+        _relate_region(types[0].dims, params.dims, params.starts)
+
     def reference(self, arrays: Sequence[np.ndarray], params: SliceParams) -> Arrays:
         (x,) = arrays
         return x[_region(params.dims, params.starts, params.steps)]
@@ -186,6 +205,7 @@ class Pad(Layout[PadParams]):
     """Places its input in a tensor of shape `dims` full of `fill`. The adjoint of Slice."""
 
     name = "pad"
+    size_fields = ("dims", "starts")
 
     def __call__(
         self,
@@ -205,6 +225,9 @@ class Pad(Layout[PadParams]):
         (x,) = types
         _check_region(params.dims, x.dims, params.starts, params.steps)
         return TensorType(x.dtype, params.dims)
+
+    def relate_sizes(self, types: Sequence[TensorType], params: PadParams) -> None:
+        _relate_region(params.dims, types[0].dims, params.starts)
 
     def reference(self, arrays: Sequence[np.ndarray], params: PadParams) -> Arrays:
         (x,) = arrays
@@ -265,6 +288,24 @@ class Concat(Layout[AxisParams]):
         return self(with_batch(call.inputs, batched, size), call.params.axis + 1)
 
 
+class SizeVector(Primitive[ShapeParams]):
+    """A vector whose elements are sizes, as int64."""
+
+    name = "sizes"
+    cheap = yields_sizes = True
+    size_fields = ("dims",)
+
+    def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
+        return TensorType(dtypes.int64, (len(params.dims),))
+
+    def reference(self, arrays: Sequence[np.ndarray], params: ShapeParams) -> Arrays:
+        return np.array(params.dims, object)
+
+    def expand(self, inputs: Sequence[Tensor], params: ShapeParams) -> Tensor:
+        return constant_of_sizes(params.dims, dtypes.int64)
+
+
+size_vector = SizeVector()
 reshape, broadcast, permute = Reshape(), Broadcast(), Permute()
 slice, pad, concat = Slice(), Pad(), Concat()
 

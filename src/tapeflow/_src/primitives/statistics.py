@@ -23,6 +23,7 @@ from tapeflow._src.primitives.arithmetic import (
     mul,
     sub,
 )
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.primitives.elementwise import FLOATS, cast, select
 from tapeflow._src.primitives.layout import insert_axes
 from tapeflow._src.primitives.reductions import ReduceParams, Reduction, reduce_max, reduce_sum
@@ -70,8 +71,12 @@ class Norm(Statistic):
         return reduce_sum(mul(tangent, direction), axes)
 
 
+def _count(x: Tensor, axes: Sequence[int], dtype: dtypes.DType) -> Tensor:
+    return size_constant(math.prod(x.dims[axis] for axis in axes), dtype)
+
+
 def _mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return div(reduce_sum(x, axes), math.prod(x.dims[axis] for axis in axes))
+    return div(reduce_sum(x, axes), _count(x, axes, x.dtype))
 
 
 def _deviations(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -93,7 +98,7 @@ class Variance(Statistic):
 
     def jvp(self, call: Call[ReduceParams], tangents: Tangents) -> Tensor:
         (x,), (tangent,), axes = call.inputs, given(tangents), call.params.axes
-        slopes = div(_deviations(x, axes), math.prod(x.dims[axis] for axis in axes) / 2)
+        slopes = div(_deviations(x, axes), div(_count(x, axes, dtypes.float64), 2))
         return reduce_sum(mul(tangent, cast(slopes, x.dtype)), axes)
 
 

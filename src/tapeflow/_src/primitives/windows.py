@@ -11,7 +11,7 @@ import numpy as np
 
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Arrays, Primitive
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, all_equal
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import ShapeError
 
@@ -101,6 +101,7 @@ class OverlapAdd(Primitive[OverlapParams]):
     """Adds windows back into a tensor of shape `dims`. The adjoint of Windows."""
 
     name = "overlap_add"
+    size_fields = ("dims",)
     linear = True
 
     def __call__(self, x: Tensor, window: Window, dims: Sequence[int]) -> Tensor:
@@ -110,7 +111,9 @@ class OverlapAdd(Primitive[OverlapParams]):
         (x,) = types
         result = TensorType(x.dtype, params.dims)
         known = x.concrete and result.concrete
-        if known and windows.infer([result], WindowsParams(params.window)) is not x:
+        if known and not all_equal(
+            windows.infer([result], WindowsParams(params.window)).dims, x.dims
+        ):
             raise ShapeError(
                 f"{list(x.dims)} are not the windows of a tensor of {list(params.dims)}"
             )

@@ -16,6 +16,9 @@ from tapeflow._src.ir.symbolic_sizes import (
 )
 from tapeflow._src.templates.guards import Bucket, GuardedScope
 
+_ANY_SIZE = 32
+_LOOSE = 8  # The widest ratio of the ends of a bucket, for each factor of its sizes.
+
 
 def bucket_of(value: int) -> Bucket:
     """From one power of 4 to the next, so that each is on one side of the widths of vectors."""
@@ -40,20 +43,24 @@ def _scope_of(size: SymbolicSize) -> GuardedScope:
 
 
 def _bucket(size: SymbolicSize) -> Bucket:
-    scope = _scope_of(size)
+    scope = size.scope
+    if not isinstance(scope, GuardedScope):  # No program comes of this, so any number will do.
+        low, high = bounds(size)
+        return Bucket(low, min(max(low, _ANY_SIZE), high), high)
     if size not in scope.buckets:
         scope.buckets[size] = _from_variables(size, scope)
     return scope.buckets[size]
 
 
 def _from_variables(size: SymbolicSize, scope: GuardedScope) -> Bucket:
-    usual = list(scope.examples)
+    usual: dict[int, int] = {}
     for variable in set(variables_in(size)):
         low, usual[variable], high = bucket_of(scope.examples[variable])
         scope.narrow(variable, low, high)
     least, most = bounds(size)
-    # The buckets of the variables say too little of a difference between them.
-    if least < 1 or any(c < 0 for monomial, c in size.terms if monomial):
+    # The buckets of the variables may say too little of a difference between them.
+    subtracts = any(c < 0 for monomial, c in size.terms if monomial)
+    if least < 1 or (subtracts and most > least * _LOOSE ** len(size.terms[0][0])):
         return _own_bucket(size, scope)
     try:
         typical = Evaluation(usual)(size)

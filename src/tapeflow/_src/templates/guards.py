@@ -4,6 +4,7 @@ The code is deterministic and sees the example only through the answers. So all 
 same answers, which are the guards, would have led to the same result.
 """
 
+import collections
 import enum
 import math
 from collections.abc import Sequence
@@ -75,8 +76,10 @@ class GuardedScope(Scope):
         self.buckets: dict[SymbolicSize, Bucket] = {}  # The memo of buckets.py.
         # Each variable in terms of the others, as far as the sizes found equal allow.
         self.solved = list(self.variables)
+        self._unchanged = dict(enumerate(self.variables))
         self.eliminated = 0  # How often that has changed.
-        self._dependent: set[int] = set()  # The variables whose solutions have other variables.
+        # For each variable, those in whose solutions it stands.
+        self._users: dict[int, set[int]] = collections.defaultdict(set)
 
     def is_zero(self, size: SymbolicSize) -> bool:
         zero = self.example(size) == 0
@@ -159,16 +162,24 @@ class GuardedScope(Scope):
 
     def _solve(self, zero: int) -> None:
         """Eliminates a variable, if a size that is zero tells what it is."""
-        if not isinstance(zero, SymbolicSize) or not (found := self._solution(zero)):
+        if not isinstance(zero, SymbolicSize):
             return
-        variable, value = found
-        values = list(self.variables)
-        values[variable] = value
-        evaluate = Evaluation(values)
-        for i in {variable, *self._dependent}:
+        if found := self._solution(zero):
+            self._eliminate(*found)
+        elif (
+            len(zero.terms) == 2
+            and not zero.terms[1][0]
+            and self.atoms.keys().isdisjoint(zero.terms[0][0])
+        ):
+            self.pin(zero)  # Few products give one number, and those that do have little in common.
+
+    def _eliminate(self, variable: int, value: int) -> None:
+        affected = {variable, *self._users.pop(variable, ())}
+        evaluate = Evaluation(collections.ChainMap({variable: value}, self._unchanged))
+        for i in affected:
             self.solved[i] = evaluate(self.solved[i])
-        if isinstance(value, SymbolicSize):
-            self._dependent.add(variable)
+        for i in variables_in(value):
+            self._users[i] |= affected
         self.eliminated += 1
 
     def _solution(self, zero: SymbolicSize) -> tuple[int, int] | None:

@@ -194,4 +194,4 @@ def vectorized_map(
     def one_example(*items: Tensor) -> _Result:
         return in_pieces(with_autograph(fn)(spec.unflatten(items)))
 
-    return from_pieces(compiled(lambda: map_at_once(one_example, batches, plan)))
+    return from_pieces(compiled(lambda: map_at_once(one_example, batches, plan), batches))

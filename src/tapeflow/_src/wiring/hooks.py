@@ -12,7 +12,7 @@ from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
 from tapeflow._src.autodiff.vjp import derive_backward
 from tapeflow._src.deferred.splitting import run_dynamic
-from tapeflow._src.dispatch.dispatcher import describe_argument
+from tapeflow._src.dispatch.dispatcher import Role, describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
 from tapeflow._src.dispatch.transactions import run_with_barriers
 from tapeflow._src.ir import dtypes
@@ -106,7 +106,7 @@ HOOKS = Hooks(
     derive_backward=derive_backward,
     links_of=links_of,
     is_identity=is_identity,
-    accumulate=accumulate,
+    accumulate=_native.Dispatcher(accumulate, bytes([Role.OPERAND]), {}),
     slices_of=slices_of,
     sum_rows=sum_rows,
     origin_here=_origin_here,

@@ -36,6 +36,7 @@ RULES: dict[Rules, tuple[Rule, ...]] = dict(
             rules.drop_neutral_operands,
             rules.sum_of_adjacent_pads,
             rules.add_scattered_rows_in_place,
+            rules.add_padded_rows_in_place,
             *_ELEMENTWISE,
         ),
         _row(sub, *_ELEMENTWISE, rules.drop_neutral_operands),

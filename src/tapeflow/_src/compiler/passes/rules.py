@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapeflow._src.compiler.passes.matching import elements, made_by, uniform_value
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import NoParams, Params, Symbol
 from tapeflow._src.ir.interpreter import run_reference
 from tapeflow._src.ir.primitive import Primitive
@@ -29,6 +30,7 @@ from tapeflow._src.primitives.windows import (
 )
 from tapeflow._src.util.errors import OpError
 
+_SHORT_RUN = 16  # A scatter costs about so many times more for each element than a sum does.
 _PASSES_OVER_ROWS = 4  # What `_add_sums_of_rows` takes beyond a plain scatter.
 
 
@@ -209,6 +211,15 @@ def add_scattered_rows_in_place(
         if _PASSES_OVER_ROWS * elements(rows) <= elements(total):
             return _add_sums_of_rows(total, indices, rows, node.params)
     return None
+
+
+def add_padded_rows_in_place(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -> Tensor | None:
+    """So that adding the gradient of a short slice to a running total costs the slice alone."""
+    run = _padded_run(y) if x.node is None and x.dims == y.dims else None
+    if not run or _SHORT_RUN * elements(run[2]) > elements(x):
+        return None
+    axis, start, rows = run
+    return scatter(x, add(iota(rows.dims[axis], dtypes.int64), start), rows, "add", axis)
 
 
 def _add_sums_of_rows(total: Tensor, indices: Tensor, rows: Tensor, at: ScatterParams) -> Tensor:

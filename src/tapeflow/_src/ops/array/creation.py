@@ -227,7 +227,7 @@ def fill(
     return broadcast(to_scalar(value, "the value"), to_shape(dims))
 
 
-@op()
+@op(sizes=["num_rows", "num_columns", "batch_shape"])
 def eye(
     num_rows: IntLike,
     num_columns: IntLike | None = None,
@@ -324,7 +324,7 @@ def _range(first: Tensor, step: Tensor, length: IntLike) -> Tensor:
     return add(first, mul(cast(iota(count, dtypes.int64), first.dtype), step))
 
 
-@op("start", "stop")
+@op("start", "stop", sizes=["num"])
 def linspace(
     start: TensorLike, stop: TensorLike, num: IntLike, name: str | None = None, axis: IntLike = 0
 ) -> Tensor:
@@ -389,7 +389,7 @@ def _meshgrid(vectors: Sequence[TensorLike], swap: bool) -> list[Tensor]:
     ]
 
 
-@op("indices", "on_value", "off_value")
+@op("indices", "on_value", "off_value", sizes=["depth"])
 def one_hot(
     indices: TensorLike,
     depth: IntLike,
@@ -432,7 +432,7 @@ def one_hot(
     return select(hot, on, off)
 
 
-@op("lengths")
+@op("lengths", sizes=["maxlen"])
 def sequence_mask(
     lengths: TensorLike,
     maxlen: IntLike | None = None,

@@ -11,13 +11,12 @@ from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.sizes import to_dims
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.primitives.indexing import scatter
 from tapeflow._src.util.errors import ShapeError
 
 
-@op("values", "indices", "table")
+@op("values", "indices", "table", sizes=["dims"])
 def _add_rows(
     values: TensorLike,
     indices: TensorLike,
@@ -37,7 +36,7 @@ def densify(slices: IndexedSlices) -> Tensor:
     return _add_rows(slices.values, slices.indices, slices.dense_shape)
 
 
-@op("*values", "*indices")
+@op("*values", "*indices", sizes=["dims"])
 def _joined(
     values: Sequence[Tensor], indices: Sequence[Tensor], dims: tuple[int, ...]
 ) -> list[Tensor]:
@@ -45,7 +44,9 @@ def _joined(
     rows = [layout.reshape(v, (*i.dims, *dims[1:])) for v, i in zip(values, indices, strict=True)]
     if len({i.dtype for i in indices}) > 1:
         indices = [cast(i, dtypes.int64) for i in indices]
-    shape = constant(dims, dtypes.int32 if max(dims) < 2**31 else dtypes.int64)
+    shape = layout.constant_of_sizes(
+        dims, dtypes.int32 if all(n < 2**31 for n in dims) else dtypes.int64
+    )
     return [layout.concat(rows, 0), layout.concat(indices, 0), shape]
 
 

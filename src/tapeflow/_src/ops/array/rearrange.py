@@ -38,7 +38,7 @@ from tapeflow._src.util.errors import ShapeError
 Paddings = Iterable[ShapeLike]
 
 
-@op("input")
+@op("input", sizes=["multiples"])
 def tile(input: TensorLike, multiples: ShapeLike, name: str | None = None) -> Tensor:
     """Repeats a whole tensor along each of its axes.
 
@@ -93,7 +93,7 @@ def _repeated_axis(input: TensorLike, axis: IntLike | None) -> tuple[Tensor, int
     return x, to_axis(0 if axis is None else axis, len(x.dims))
 
 
-@op("input")
+@op("input", sizes=["count"])
 def _repeat_evenly(input: TensorLike, count: IntLike, axis: IntLike | None) -> Tensor:
     x, axis = _repeated_axis(input, axis)
     dims = replace(x.dims, axis, x.dims[axis], *to_shape(count))
@@ -112,7 +112,7 @@ def _repeat(input: TensorLike, repeats: TensorLike, axis: IntLike | None) -> Ten
     return _repeat_until(x, cumsum(counts), reduce_sum(counts, [0]), axis)
 
 
-@op("x", "ends")
+@op("x", "ends", sizes=["total"])
 def _repeat_until(x: Tensor, ends: Tensor, total: IntLike, axis: int) -> Tensor:
     """Repeats the slices of `x` in runs that stop at `ends`, for `total` positions in all.
 
@@ -245,7 +245,7 @@ def cut_margins(x: Tensor, margins: Sequence[Dims]) -> Tensor:
     return layout.slice(x, to_shape(dims), [before for before, _ in margins])
 
 
-@op("tensor", "constant_values")
+@op("tensor", "constant_values", sizes=["paddings"])
 def pad(
     tensor: TensorLike,
     paddings: Paddings,

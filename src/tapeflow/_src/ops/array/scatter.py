@@ -119,7 +119,7 @@ def _combine(
     return layout.reshape(layout.narrow(result, 0, 0, rows.dims[0] - spare), table.dims)
 
 
-@op("indices", "updates")
+@op("indices", "updates", sizes=["shape"])
 def scatter_nd(
     indices: TensorLike,
     updates: TensorLike,

@@ -32,8 +32,9 @@ from tapeflow._src.ops.array.static import is_tensor
 from tapeflow._src.ops.math.reductions import position_dtype
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_or, conj, equal
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.primitives.effects import check
-from tapeflow._src.primitives.elementwise import select
+from tapeflow._src.primitives.elementwise import cast, select
 from tapeflow._src.util.errors import ShapeError
 
 
@@ -41,9 +42,10 @@ def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     sizes = value if isinstance(value, tuple) else (value,)
     largest = functools.reduce(larger, [size for size in sizes if size is not UNKNOWN], 0)
     dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
-    return layout.constant_of_sizes(
-        value, dtype if dtype.differentiable else position_dtype(dtype, largest)
-    )
+    dtype = dtype if dtype.differentiable else position_dtype(dtype, largest)
+    if not isinstance(value, tuple):
+        return size_constant(value, dtype)
+    return cast(layout.size_vector.bind(params=layout.ShapeParams(value)), dtype)
 
 
 @op("input")
@@ -208,7 +210,7 @@ def squeeze(input: TensorLike, axis: Axis = None, name: str | None = None) -> Te
     if not all(compatible(x.dims[one], 1) for one in axes):
         raise ShapeError(f"axes {axes} do not all have size 1")
     # int() refuses an unknown size, which might be 1.
-    axes = axes or [one for one, n in enumerate(x.dims) if int(n) == 1]
+    axes = axes or [one for one, n in enumerate(x.dims) if (int(n) if n is UNKNOWN else n) == 1]
     return layout.reshape(x, [n for one, n in enumerate(x.dims) if one not in axes])
 
 
@@ -358,7 +360,7 @@ def stack(values: TensorLike, axis: int = 0, name: str = "stack") -> Tensor:
     return layout.concat([layout.insert_axes(part, [axis]) for part in parts], axis)
 
 
-@op("value")
+@op("value", sizes=["num_or_size_splits"])
 def split(
     value: TensorLike,
     num_or_size_splits: IntLike | Sequence[IntLike],

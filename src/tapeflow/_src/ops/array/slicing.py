@@ -7,7 +7,7 @@ keeps changing, is a gather, so that all places share one program.
 from __future__ import annotations
 
 import builtins
-import functools
+import operator
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, Protocol, TypeAlias, TypeGuard
@@ -22,11 +22,11 @@ from tapeflow._src.dispatch.aliases import (
 )
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, unwrapped
 from tapeflow._src.dispatch.op import op, shortcut
-from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.interpreter import static_value
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_axis, to_dims, to_size
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.masks import boolean_mask
@@ -40,7 +40,7 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Slice: TypeAlias = builtins.slice
 _ALL = Slice(None)
-_OWN_PROGRAMS = 8  # How many places of one eager slice get a program each.
+_NUMBERS = int, SymbolicSize
 
 # What stands between the brackets of a subscript: one item, several, or a boolean mask.
 Item: TypeAlias = int | np.integer | Tensor | VariableBase | Slice | EllipsisType | None
@@ -98,29 +98,12 @@ def _is_traced(bound: IntLike | None) -> bool:
     return type(bound) is Symbol and static_value(bound) is None
 
 
-@functools.lru_cache(1024)
-def _places(dims: tuple[int, ...], axis: int, length: int) -> set[int]:
-    """The starts at which eager slices of this kind have a program each. Callers add to it."""
-    return set()
-
-
 def _take_moving(tensor: Tensor | VariableBase, axis: int, item: Slice) -> Tensor | None:
     """A slice of one axis if its place varies, and None if it is better built in."""
     start, stop = item.start, item.stop
-    if current_trace():
-        if not (_is_traced(start) or _is_traced(stop)):
-            return None
-        return _between(tensor, 0 if start is None else start, stop, axis, _block_length(item))
-    dims = tensor.type.dims
-    if start is None or stop is None or not -len(dims) <= axis < len(dims):
+    if not (current_trace() and (_is_traced(start) or _is_traced(stop))):
         return None
-    if type(start) is not int or type(stop) is not int:
-        item = Slice(*(read_if_variable(unwrapped(bound)) for bound in (start, stop)))
-    start, stop, _ = item.indices(dims[axis])
-    places = _places(dims, axis, stop - start)
-    if len(places) < _OWN_PROGRAMS:
-        places.add(start)
-    return None if start in places else _run(tensor, start, axis, max(stop - start, 0))
+    return _between(tensor, 0 if start is None else start, stop, axis, _block_length(item))
 
 
 def _block_length(item: Slice) -> int | None:
@@ -179,6 +162,23 @@ def _without_ellipsis(key: Key, rank: int) -> list[Any]:
     return [*items[:gap], *[_ALL] * missing, *items[gap + 1 :]]
 
 
+def _slice_of(item: Slice, size: int) -> tuple[int, int, int]:
+    """The length, start and step of `range(size)[item]`, in which sizes may be symbolic."""
+    step = 1 if item.step is None else operator.index(item.step)
+    first, last = (0, size) if step > 0 else (size - 1, -1)
+    low, high = (first, last) if step > 0 else (last, first)
+
+    def place(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        index = to_size(bound)
+        return max(index + size, low) if index < 0 else min(index, high)
+
+    start, stop = place(item.start, first), place(item.stop, last)
+    distance = stop - start if step > 0 else start - stop
+    return (ceil_div(distance, abs(step)), start, step) if distance > 0 else (0, 0, step)
+
+
 def _static_part(item: Key, size: int) -> tuple[int, int, int]:
     """The length, start and step that an item selects while tracing. Tensors are applied later."""
     if isinstance(item, Slice) and item != _ALL:
@@ -186,13 +186,12 @@ def _static_part(item: Key, size: int) -> tuple[int, int, int]:
             raise ShapeError("the step of a slice must not be zero")
         if UNKNOWN in (size, item.start, item.stop, item.step):
             return UNKNOWN, UNKNOWN, 1
-        places = range(*item.indices(size))
-        return len(places), places.start if places else 0, places.step
-    if type(item) is not int:
+        return _slice_of(item, size)
+    if type(item) not in _NUMBERS:
         return size, 0, 1
     if size is not UNKNOWN and not -size <= item < size:
         raise ShapeError(f"index {item} is out of range for size {size}")
-    return 1, item % size, 1
+    return 1, item + size if item < 0 else item, 1
 
 
 def _is_mask(key: Key) -> TypeGuard[TensorLike]:
@@ -211,7 +210,7 @@ def _subscript(tensor: TensorLike, key: Key) -> Tensor:
     parts = list(map(_static_part, per_axis, x.dims))
     x = layout.slice(x, *([part[i] for part in parts] for i in range(3)))
     for axis, item in reversed(list(enumerate(per_axis))):
-        if type(item) not in (int, Slice):
+        if type(item) not in (*_NUMBERS, Slice):
             x = gather(x, _from_end(item, x.dims[axis]), axis)
     lengths = (part[0] for part, at in zip(parts, per_axis, strict=True) if isinstance(at, Slice))
     kept = [item for item in items if item is None or isinstance(item, Slice)]

@@ -17,6 +17,7 @@ from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import identity
 from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.templates.buckets import typical
 from tapeflow._src.util.errors import ShapeError
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -105,7 +106,9 @@ def _path(
     *inputs, output = (
         "".join(map(letter.__getitem__, x)) for x in [*(t.labels for t in terms), out]
     )
-    shapes = [[1 if size[a] is UNKNOWN else size[a] for a in term.labels] for term in terms]
+    shapes = [
+        [1 if size[a] is UNKNOWN else typical(size[a]) for a in term.labels] for term in terms
+    ]
     equation = f"{','.join(inputs)}->{output}"
     try:
         return list(opt_einsum.contract_path(equation, *shapes, shapes=True, optimize=how)[0])  # type: ignore[call-overload]

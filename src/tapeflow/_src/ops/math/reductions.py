@@ -35,6 +35,7 @@ from tapeflow._src.primitives.arithmetic import (
     quotient,
     sub,
 )
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import (
     FLOATS,
@@ -124,7 +125,7 @@ def mean(x: Tensor, axes: Axes) -> Tensor:
     """The mean over `axes`. Integers are summed in 64 bits, and the quotient is truncated."""
     count = math.prod(x.dims[axis] for axis in axes)
     if not x.dtype.is_integer:
-        return div(reductions.reduce_sum(x, axes), count)
+        return div(reductions.reduce_sum(x, axes), size_constant(count, x.dtype))
     total = reductions.reduce_sum(cast(x, dtypes.int64) if x.dtype.size < 8 else x, axes)
     return cast(quotient(total, max(count, 1)), x.dtype)
 

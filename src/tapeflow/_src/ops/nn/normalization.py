@@ -7,14 +7,16 @@ import math
 from tapeflow._src.dispatch.aliases import Axis, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_axes
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.sizes import merge_dims, to_axes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins
 from tapeflow._src.ops.math import reductions
 from tapeflow._src.ops.math.factories import widen
 from tapeflow._src.ops.nn.activations import to_floats
 from tapeflow._src.ops.nn.channels import Images
-from tapeflow._src.primitives.arithmetic import mul, neg, sub
+from tapeflow._src.primitives.arithmetic import div, maximum, mul, neg, sub
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.primitives.elementwise import add, cast
 from tapeflow._src.primitives.layout import insert_axes
 from tapeflow._src.primitives.reductions import reduce_sum
@@ -182,7 +184,8 @@ def _fused_batch_norm(
     spread = reductions.mean(mul(centered, centered), axes)
     y = add(mul(centered, mul(rsqrt(add(spread, _like(epsilon, wide))), scale)), offset)
     count = math.prod(wide.dims[:-1])
-    unbiased = spread if count is UNKNOWN else mul(spread, count / max(count - 1, 1))
+    total = size_constant(count, dtypes.float64)
+    unbiased = mul(spread, cast(div(total, maximum(sub(total, 1), 1)), spread.dtype))
     if new_weight is not None:
         assert mean is not None and variance is not None
         average, unbiased = (

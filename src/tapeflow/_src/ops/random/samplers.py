@@ -100,7 +100,7 @@ def _integers(bits: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return add(cast(remainder(bits, span), low.dtype), low)
 
 
-@op("key", "minval", "maxval")
+@op("key", "minval", "maxval", sizes=["shape"])
 def uniform(
     key: Tensor,
     shape: ShapeLike,
@@ -126,7 +126,7 @@ def uniform(
     return select(bitwise_and(less_equal(high, draws), less(low, high)), low, draws)
 
 
-@op("key", "mean", "stddev")
+@op("key", "mean", "stddev", sizes=["shape"])
 def normal(
     key: Tensor,
     shape: ShapeLike,
@@ -155,7 +155,7 @@ def _central_erfinv(y: Tensor) -> Tensor:
     return x
 
 
-@op("key", "mean", "stddev")
+@op("key", "mean", "stddev", sizes=["shape"])
 def truncated_normal(
     key: Tensor,
     shape: ShapeLike,

@@ -103,6 +103,7 @@ class Stager:
 
     name: str
     options: Options
+    varying: tuple[str, ...] = ()  # See `Settings`.
 
     def find(
         self, args: Sequence[object], kwargs: Mapping[str, object]
@@ -154,6 +155,10 @@ class Compiled(Dispatcher):
         else:
             traced = Traced.of(trace, traced(*given), expand_composites=True)
         traced.graph.options = dataclasses.replace(self.staged.options, specialize=True)
+        if names := self.staged.varying:
+            named = arguments.with_inputs(given)
+            chosen = set(map(id, nest.flatten([named[name] for name in names])))
+            traced.varying = tuple(i for i, x in enumerate(trace.inputs) if id(x) in chosen)
         return traced
 
     def _for_all_sizes(

@@ -49,6 +49,8 @@ class Settings:
     autograph: bool
     reduce_retracing: bool
     options: Options
+    # Parameters whose sizes may differ between traces that still share a program.
+    varying: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass
@@ -73,6 +75,7 @@ class Tracer(Stager):
         self, function: Callable[..., object], settings: Settings, instance: object = None
     ) -> None:
         self._function, self.settings, self.options = function, settings, settings.options
+        self.varying = settings.varying
         self.name = getattr(function, "__name__", type(function).__name__)
         self._instance = None if instance is None else weakref.ref(instance)
         has_specs = settings.input_signature is not None

@@ -20,7 +20,7 @@ from tapeflow._src.primitives.arithmetic import (
     mul,
     relu,
 )
-from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.constants import constant, size_constant
 from tapeflow._src.primitives.elementwise import Elementwise, Identity, add, cast
 from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
@@ -71,6 +71,8 @@ def _least_sign(x: Tensor, depth: int = _PROOF_DEPTH) -> int:
     primitive = node.primitive
     if primitive is tie:
         return _least_sign(node.inputs[0], depth)
+    if primitive is size_constant:
+        return 1 if node.params.size > 0 else 0 if node.params.size == 0 else -1
     if primitive is constant:
         array = node.params.value.array
         return 1 if (array > 0).all() else 0 if (array >= 0).all() else -1
