@@ -61,7 +61,16 @@ def from_module(name, seed):
     return name, functools.partial(module.trial, seed)
 
 
-MODULES = ["rewrites", "clipping", "python_programs", "state", "spectra", "checkpoints"]
+MODULES = [
+    "rewrites",
+    "clipping",
+    "python_programs",
+    "state",
+    "spectra",
+    "checkpoints",
+    "op_sizes",
+    "program_sizes",
+]
 TRIALS = {"programs": random_program, "arguments": bad_arguments}
 TRIALS |= {name: functools.partial(from_module, name) for name in MODULES}
 

@@ -66,7 +66,7 @@ def forward_executable(executable: Executable, present: tuple[bool, ...]) -> For
     if known is None:
         key = "forward", present
         known = executable.derived[key] = derive(
-            executable, key, lambda x: _forward(x.graph, present)
+            executable, key, lambda x: _forward(x.graph, present), "forward derivative"
         )
     return known
 

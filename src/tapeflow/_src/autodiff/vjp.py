@@ -134,7 +134,7 @@ def derive_backward(executable: Executable, key: bytes) -> Backward:
         graph, picks, targets = _backward_graph(forward.graph, key[:-1], bool(key[-1]))
         return Backward(Executable(graph), picks, targets)
 
-    entry = executable.derived[key] = derive(executable, key, backward)
+    entry = executable.derived[key] = derive(executable, key, backward, "backward pass")
     return entry
 
 

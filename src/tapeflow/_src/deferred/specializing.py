@@ -12,7 +12,9 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.primitives.layout import constant_of_sizes
+from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.instances import family_in, instantiate
+from tapeflow._src.templates.log import ops_in
 from tapeflow._src.util.cache import remember
 
 _LIMIT = 256  # Of the exact executables of one graph, and of their families.
@@ -95,6 +97,10 @@ def call_specialized(
     if (exact := known.get(key)) is None:
         call = _Call(graph, types, fixed)
         templates = family_in(executable.derived.setdefault("families", {}), call.family, _LIMIT)
-        exact = instantiate(templates, tuple(call.sizes), call.executable) if call.sizes else None
+        if call.sizes:
+            scope = GuardedScope(call.sizes)
+            exact = instantiate(
+                templates, scope, call.executable, lambda: f"trace of {ops_in(graph)}"
+            )
         exact = remember(known, key, exact or call.executable(call.sizes), _LIMIT)
     return exact(*inputs)

@@ -5,13 +5,15 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tapeflow._src._native import Dispatcher, Template
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.instances import family_in, instantiate
+from tapeflow._src.templates.log import names_of_sizes
 from tapeflow._src.util import nest
 from tapeflow._src.util.cache import remember
 
@@ -72,19 +74,46 @@ def store(
     return remember(dispatcher.cache, signature, _entry(traced, weak), SIGNATURE_LIMIT)
 
 
+class Family(NamedTuple):
+    """A call without its sizes, and those sizes."""
+
+    name: str
+    signature: Hashable
+    sizes: tuple[int, ...]
+    names: list[str]  # Of the sizes, for users.
+
+    @classmethod
+    def of(
+        cls, dispatcher: Dispatcher, values: tuple[object, ...], keywords: tuple[str, ...]
+    ) -> "Family":
+        types: list[TensorType] = []
+        names: list[str] = []
+
+        def note(found: Tensor | int, original: object) -> object:
+            if isinstance(found, int):
+                names.append(f"static size {len(names)}")
+            else:
+                types.append(found.type)
+                names.extend(names_of_sizes(types, [len(types) - 1]))
+            return original
+
+        dispatcher.substitute(note, values, keywords, True)
+        name = getattr(dispatcher.staged, "name", "an op")
+        return cls(name, *dispatcher.family(values, keywords), names)
+
+
 def store_for_family(
     dispatcher: Dispatcher,
     signature: Hashable,
-    family: Hashable,
-    sizes: tuple[int, ...],
+    call: Family,
     trace: Callable[[Sequence[int]], tuple[Traced, Iterable[object]] | None],
 ) -> Entry | None:
     """Like `store`, by way of a template that serves other sizes too, if the call can have one.
 
     `trace` takes a size for each variable, and gives the traced call and its arguments.
     """
-    cache, families = dispatcher.cache, dispatcher.templates
-    if not sizes:
+    cache, families, family = dispatcher.cache, dispatcher.templates, call.signature
+    if not call.sizes:
         return None
 
     def work(variables: Sequence[int]) -> Entry | None:
@@ -93,8 +122,9 @@ def store_for_family(
         weak = weak_where_possible(found[1], lambda dead: _forget(cache, families, family, dead))
         return _entry(found[0], weak)
 
+    scope = GuardedScope(call.sizes, call.names)
     templates = family_in(families, family, SIGNATURE_LIMIT)
-    entry: Entry | None = instantiate(templates, sizes, work)
+    entry: Entry | None = instantiate(templates, scope, work, lambda: f"trace of {call.name}")
     return entry and remember(cache, signature, entry, SIGNATURE_LIMIT)
 
 

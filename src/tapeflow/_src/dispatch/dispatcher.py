@@ -12,7 +12,7 @@ import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import SupportsTensor
-from tapeflow._src.dispatch.cache_entries import Entry, store, store_for_family
+from tapeflow._src.dispatch.cache_entries import Entry, Family, store, store_for_family
 from tapeflow._src.dispatch.convert import (
     Literal,
     Operand,
@@ -260,7 +260,7 @@ class DispatcherMethods(Dispatcher):
             # A variable that is an operand is an input. Any other counts by identity.
             return traced, [x for x in traced.captures if any(x is value for value in values)]
 
-        entry = store_for_family(self, signature, *self.family(values, names), traced_at)
+        entry = store_for_family(self, signature, Family.of(self, values, names), traced_at)
         return entry or store(self, signature, *traced_at(None))
 
     def __reduce__(self) -> str:

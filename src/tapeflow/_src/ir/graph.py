@@ -39,6 +39,8 @@ class Options:
     piecewise: bool = False
     symbolic: bool = False  # Its sizes may be symbolic, so what is compiled is a template.
     shares_kernels: bool = False  # Pass the extents as arguments after all. No bit changes by this.
+    # Plan sums as if no size were known, so that it matters little which of them a trace knew.
+    relaxed: bool = False
 
     def __setstate__(self, values: Sequence[bool | str | None]) -> None:
         """An older pickle lacks the last fields, which get their defaults."""

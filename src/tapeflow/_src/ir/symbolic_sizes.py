@@ -12,7 +12,7 @@ from __future__ import annotations
 import enum
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ class Scope:
     def __init__(self, ranges: Sequence[Bounds]) -> None:
         self.ranges = list(ranges)
         self.atoms: dict[int, Atom] = {}
+        self.inside: dict[int, set[int]] = {}  # The variables in each atom.
         self.open = True
         self._sizes: dict[Polynomial, SymbolicSize] = {}
         self._numbers: dict[Atom, int] = {}
@@ -94,6 +95,7 @@ class Scope:
         if atom not in self._numbers:
             number = self._numbers[atom] = len(self.ranges) + len(self.atoms)
             self.atoms[number] = atom
+            self.inside[number] = variables_in(left) | variables_in(right)
         return self.unknown(self._numbers[atom])
 
     def narrow(self, variable: int, low: int, high: int) -> None:
@@ -363,14 +365,12 @@ def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b
 
 
-def variables_in(size: int) -> Iterator[int]:
-    """The number of each variable, once for each time that it occurs."""
-    if isinstance(size, SymbolicSize):
-        for number in (number for monomial, _ in size.terms for number in monomial):
-            if atom := size.scope.atoms.get(number):
-                yield from (*variables_in(atom.left), *variables_in(atom.right))
-            else:
-                yield number
+def variables_in(size: int) -> set[int]:
+    """The numbers of the variables that a size depends on."""
+    if not isinstance(size, SymbolicSize):
+        return set()
+    inside = size.scope.inside
+    return {v for monomial, _ in size.terms for i in monomial for v in inside.get(i, (i,))}
 
 
 _FUNCTIONS: dict[Operation, Callable[[int, int], int]] = {

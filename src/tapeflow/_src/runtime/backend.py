@@ -119,16 +119,14 @@ def compile_executable(executable: Executable, generation: int) -> Program:
     if rewrites or (graph.options.backend or _DEFAULT) != "cpu":  # These need numbers for sizes.
         return _compile_for(CPU, executable.graph)
 
-    def scope(sizes: tuple[int, ...]) -> GuardedScope:
-        made = GuardedScope(sizes)
-        made.structural, made.takes_chances = True, len(graph.nodes) <= _SHORT
-        return made
+    def prepare(scope: GuardedScope) -> None:
+        scope.structural, scope.takes_chances = True, len(graph.nodes) <= _SHORT
 
     if executable.generic:
         stale = [k for k in executable.generic.derived if type(k) is int and k < generation]
         for key in stale:
             executable.generic.derived.pop(key, None)
-    return derive(executable, generation, lambda x: _compile_for(CPU, x.graph), scope)
+    return derive(executable, generation, lambda x: _compile_for(CPU, x.graph), "program", prepare)
 
 
 def _placed(executable: Executable) -> Program:

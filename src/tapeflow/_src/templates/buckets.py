@@ -54,7 +54,7 @@ def _bucket(size: SymbolicSize) -> Bucket:
 
 def _from_variables(size: SymbolicSize, scope: GuardedScope) -> Bucket:
     usual: dict[int, int] = {}
-    for variable in set(variables_in(size)):
+    for variable in variables_in(size):
         low, usual[variable], high = bucket_of(scope.examples[variable])
         scope.narrow(variable, low, high)
     least, most = bounds(size)
@@ -79,6 +79,16 @@ def least(size: int) -> int:
 
 def most(size: int) -> int:
     return _bucket(size).most if type(size) is SymbolicSize else size
+
+
+def coarsely(size: int) -> Bucket:
+    """The bucket of a size, which for an int is that of a variable with its value."""
+    return _bucket(size) if type(size) is SymbolicSize else bucket_of(size)
+
+
+def exactly(size: int) -> Bucket:
+    """The bucket of a size, which for an int holds that alone."""
+    return _bucket(size) if type(size) is SymbolicSize else Bucket(size, size, size)
 
 
 def reaches(size: int, threshold: int) -> bool:

@@ -17,6 +17,7 @@ from tapeflow._src.ir.symbolic_sizes import LARGEST, variables_in
 from tapeflow._src.ir.types import TensorType, is_list
 from tapeflow._src.templates.guards import GuardedScope, Relation
 from tapeflow._src.templates.instances import family_in, instantiate
+from tapeflow._src.templates.log import names_of_sizes, ops_in
 
 _FAMILY_LIMIT = 256
 _families: dict[Hashable, list[Template]] = {}
@@ -74,7 +75,7 @@ def _pin_unrelated(scope: GuardedScope, varying: Iterable[int]) -> None:
     solved = Substitution(scope.solved)
     free = {i for size in varying for i in variables_in(solved(size))}
     bounds = [guard.size for guard in scope.guards if guard.relation is not Relation.NONZERO]
-    links = [set(variables_in(solved(size))) for size in bounds]
+    links = [variables_in(solved(size)) for size in bounds]
     while joining := [link for link in links if not link <= free and not link.isdisjoint(free)]:
         free.update(*joining)
     bounded = {i for i, (_, high) in enumerate(scope.ranges) if high < LARGEST}.union(*links)
@@ -104,8 +105,10 @@ def executable_for_any_size(graph: Graph, varying: Collection[int]) -> Executabl
         return 2
 
     family = _Resizer(noted).graph(graph, varying).structure, tuple(varying)
-    scope = GuardedScope(sizes)
+    scope = GuardedScope(sizes, names_of_sizes(graph.input_types, sorted(varying)))
     work = functools.partial(_generic, graph, varying, scope)
     templates = family_in(_families, family, _FAMILY_LIMIT)
-    instance: Executable | None = instantiate(templates, tuple(sizes), work, scope)
+    instance: Executable | None = instantiate(
+        templates, scope, work, lambda: f"sizes of {ops_in(graph)}"
+    )
     return instance or Executable(graph)

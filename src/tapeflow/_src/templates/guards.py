@@ -30,6 +30,9 @@ class Relation(enum.Enum):
     NEGATIVE = "<"
     NOT_NEGATIVE = ">="
 
+    def holds(self, value: int) -> bool:
+        return {"==": value == 0, "!=": value != 0, "<": value < 0, ">=": value >= 0}[self.value]
+
 
 class Guard(NamedTuple):
     size: SymbolicSize
@@ -69,8 +72,9 @@ class GuardedScope(Scope):
     # program, and is not in a long one, whose templates would multiply.
     takes_chances = False
 
-    def __init__(self, examples: Sequence[int]) -> None:
+    def __init__(self, examples: Sequence[int], names: Sequence[str] = ()) -> None:
         super().__init__([(2, LARGEST)] * len(examples))
+        self.names = names  # Of the first variables, for users.
         self.examples, self.example = examples, Evaluation(examples)
         self.guards: dict[Guard, None] = {}
         self.buckets: dict[SymbolicSize, Bucket] = {}  # The memo of buckets.py.
@@ -80,6 +84,9 @@ class GuardedScope(Scope):
         self.eliminated = 0  # How often that has changed.
         # For each variable, those in whose solutions it stands.
         self._users: dict[int, set[int]] = collections.defaultdict(set)
+
+    def name(self, variable: int) -> str:
+        return self.names[variable] if variable < len(self.names) else f"size {variable}"
 
     def is_zero(self, size: SymbolicSize) -> bool:
         zero = self.example(size) == 0
@@ -101,7 +108,7 @@ class GuardedScope(Scope):
         return negative
 
     def pin(self, size: SymbolicSize) -> int:
-        for variable in set(variables_in(size)):
+        for variable in sorted(variables_in(size)):
             self.narrow(variable, self.examples[variable], self.examples[variable])
         return self.example(size)
 
@@ -183,7 +190,8 @@ class GuardedScope(Scope):
         self.eliminated += 1
 
     def _solution(self, zero: SymbolicSize) -> tuple[int, int] | None:
-        occurrences, common = list(variables_in(zero)), math.gcd(*(c for _, c in zero.terms))
+        occurrences = [v for m, _ in zero.terms for i in m for v in self.inside.get(i, (i,))]
+        common = math.gcd(*(c for _, c in zero.terms))
         for monomial, factor in reversed(zero.terms):
             alone = len(monomial) == 1 and occurrences.count(monomial[0]) == 1
             if alone and abs(factor) == common:

@@ -9,12 +9,14 @@ from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.substitution import Substitution
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.templates.guards import GuardedScope
-from tapeflow._src.templates.patterns import make_template
+from tapeflow._src.templates.log import logged, ops_in, why_none_fits
+from tapeflow._src.templates.patterns import SCOPE, make_template
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import ResourceExhaustedError
 
 TEMPLATE_LIMIT = 256  # For each family of calls, and each thing that is derived from a graph.
 _ATTEMPTS = 8
+_SHOWN = 4  # Input types in the reason for a compilation.
 _Result = TypeVar("_Result")
 # Does some work for these sizes, one for each variable. None leaves them to the slow path.
 Work = Callable[[Sequence[int]], object]
@@ -36,7 +38,7 @@ def _attempts(scope: GuardedScope, work: Work) -> object:
     for _ in range(_ATTEMPTS):
         sizes, before = list(scope.solved), scope.eliminated
         if not any(isinstance(size, SymbolicSize) for size in sizes):
-            return None
+            raise NotImplementedError("the work needs the value of every size")
         try:
             result = work(sizes)
         except Exception:
@@ -45,7 +47,7 @@ def _attempts(scope: GuardedScope, work: Work) -> object:
         else:
             if scope.eliminated == before:
                 return result
-    return None
+    raise NotImplementedError("its sizes do not settle")
 
 
 def _generalize(scope: GuardedScope, work: Work) -> Template:
@@ -55,7 +57,7 @@ def _generalize(scope: GuardedScope, work: Work) -> Template:
         raise  # These do not follow from the guards.
     except Exception as error:
         # On plain ints the work may succeed. If not, its error tells of the user's own sizes.
-        return make_template(scope, None, Notes(scope, f"{type(error).__name__}: {error}"))
+        return make_template(scope, None, Notes(scope, str(error) or type(error).__name__))
     finally:
         scope.open = False
 
@@ -69,16 +71,24 @@ def family_in(
 
 
 def instantiate(
-    templates: list[Template], sizes: tuple[int, ...], work: Work, scope: GuardedScope | None = None
+    templates: list[Template], scope: GuardedScope, work: Work, name: Callable[[], str]
 ) -> Any:
-    """The result of `work` for these sizes, from a template that is added if none fits.
+    """The result of `work` for a new scope's examples, from a template that is added if none fits.
 
     None means that the caller has to do the work on the sizes themselves.
     """
+    sizes, earlier = tuple(scope.examples), list(templates)
     found = first_fit(templates, sizes)
     if found is not NotImplemented:
         return found
-    template = _generalize(scope or GuardedScope(sizes), work)
+
+    def reason() -> str:
+        why = why_none_fits([other.notes.scope for other in earlier], sizes)
+        failure = template.notes.failure
+        return f"{why}; no template can serve it, since {failure}" if failure else why
+
+    with logged(name, reason):
+        template = _generalize(scope, work)
     if len(templates) >= TEMPLATE_LIMIT:
         del templates[: TEMPLATE_LIMIT // 4]
     templates.append(template)
@@ -90,19 +100,27 @@ def derive(
     executable: Executable,
     key: Hashable,
     function: Callable[[Executable], _Result],
-    scope: Callable[[tuple[int, ...]], GuardedScope] = GuardedScope,
+    what: str,
+    prepare: Callable[[GuardedScope], None] = lambda _: None,
 ) -> _Result:
     """`function(executable)`. For an instance, it is done once for all that pass its guards."""
     generic = executable.generic
-    if generic is None:
+
+    def name() -> str:
+        return f"{what} of {ops_in((generic or executable).graph)}"
+
+    if generic is not None:
+        prepare(scope := GuardedScope(executable.sizes, generic.derived[SCOPE].names))
+        found: _Result | None = instantiate(
+            generic.derived.setdefault(key, []),
+            scope,
+            lambda sizes: function(Executable(Substitution(sizes)(generic.graph))),
+            name,
+        )
+        if found is not None:
+            return found
+    with logged(name, lambda: f"first call with exactly {executable.graph.input_types[:_SHOWN]}"):
         return function(executable)
-    found: _Result | None = instantiate(
-        generic.derived.setdefault(key, []),
-        executable.sizes,
-        lambda sizes: function(Executable(Substitution(sizes)(generic.graph))),
-        scope(executable.sizes),
-    )
-    return function(executable) if found is None else found
 
 
 def graph_of_instance(executable: Executable) -> Graph:

@@ -19,6 +19,7 @@ from tapeflow._src.ir.types import ListType, TensorType
 from tapeflow._src.templates.guards import Guard, GuardedScope, Relation
 from tapeflow._src.util.cache import remember
 
+SCOPE = "scope"  # The key under which a generic executable keeps the scope of its sizes.
 _RESIZED_LIMIT = 64
 _INT64_MAX = (1 << 63) - 1
 
@@ -73,6 +74,8 @@ class _Arithmetic:
 
     def size(self, size: int) -> int:
         if not isinstance(size, SymbolicSize):
+            if abs(size) > _INT64_MAX:  # Arithmetic with it would overflow, which fails too.
+                return self._emit(_Opcode.NONZERO, self.size(0))
             return self._emit(_Opcode.CONSTANT, size)
         if size.scope is not self.scope:
             raise RuntimeError("a template holds a size of another compilation")
@@ -156,6 +159,13 @@ class _Construction:
             return function(*folded)
         return self._emit(_Step.CALL, *map(self.operand, (function, *folded)))
 
+    @staticmethod
+    def _traced_elsewhere(executable: Executable) -> Executable:
+        """One that still has unknown sizes serves as it is, unless it has symbolic ones too."""
+        if any(t.symbolic for t in executable.graph.input_types):
+            raise NotImplementedError("a variable has an unknown size")
+        return executable
+
     def fold(self, value: object) -> object:
         """The value if it is the same at all sizes, and otherwise the step that makes it."""
         if type(value) in (int, str, bool):
@@ -181,9 +191,12 @@ class _Construction:
                 )
             case TensorType() if value.symbolic:
                 return self._call(TensorType, value.dtype, self.fold(value.dims))
+            case Executable() if not all(t.concrete for t in value.graph.input_types):
+                return self._traced_elsewhere(value)
             case Executable():
                 if value.graph.dynamic:
                     raise NotImplementedError("a size depends on data, or Python is called back")
+                value.derived[SCOPE] = self.arithmetic.scope
                 return self._call(Executable, value, self.fold(self.sizes))
             case HoldsSizes():
                 return self._call(functools.partial, _Resizing(value), self.fold(self.sizes))

@@ -89,7 +89,7 @@ def _prepare_recording(
 ) -> tuple[_native.Executable | None, bytes, int]:
     from tapeflow._src.transforms.singular.alarms import prepare_recording
 
-    return derive(executable, key, prepare_recording)
+    return derive(executable, key, prepare_recording, "saved values")
 
 
 HOOKS = Hooks(

@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.schedule.access import Access, cuts_of, extents_of, row_major
 from tapeflow._src.compiler.schedule.steps import Index, Load, LoopNest, Place, Store, terms_under
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div, larger, quotient, smaller
-from tapeflow._src.templates.buckets import divides, least, most, reaches, splits, typical
+from tapeflow._src.templates.buckets import coarsely, divides, exactly, reaches, splits, typical
+from tapeflow._src.templates.guards import Bucket
 
 _MAX_TASKS = 64
 _MAX_CHAIN = 512  # Values added in a row to one accumulator. Longer chains lose digits.
-_FRACTIONS = 256  # Of a vector instruction, in which symbolic work is counted.
+_FRACTIONS = 256  # Of a vector instruction, in which a cost is rounded, so that work is an integer.
 _ITEM_BYTES = 4  # Footprints in the cache are estimated as if every element were a float32.
 
 
@@ -43,10 +44,7 @@ class LoopPlan:
 
     @property
     def work(self) -> int:
-        size = math.prod(self.extents)
-        if type(size) is SymbolicSize:
-            return size * round(self.cost * _FRACTIONS) // _FRACTIONS
-        return int(self.cost * size)
+        return math.prod(self.extents) * round(self.cost * _FRACTIONS) // _FRACTIONS
 
     def strides(self, access: Access) -> tuple[int, ...]:
         return access.strides(self.extents) if access.runs else (0,)
@@ -54,7 +52,11 @@ class LoopPlan:
 
 class _Planner:
     def __init__(self, loop: LoopNest, tuning: Tuning) -> None:
-        self.target, self.specialize, self.threaded, _ = tuning
+        self.target, self.specialize, self.threaded = (
+            tuning.target,
+            tuning.specialize,
+            tuning.threaded,
+        )
         self.costs = self.target.costs
         self.stores = [store for store in loop.stores if store not in loop.unused]
         extents = extents_of(loop.cuts) or (1,)
@@ -67,9 +69,13 @@ class _Planner:
         self.size = loop.stores[0].size
         self.reductions = [store for store in self.stores if store.reduces]
         self.updates = [store for store in self.stores if not store.plain and not store.reduces]
+        self.buckets = coarsely if tuning.relaxed and self.reductions else exactly
         if self.reductions:
             strides = self.plan.strides(self.reductions[0].place.access)
             self.plan.reduced = frozenset(axis for axis, s in enumerate(strides) if s == 0)
+
+    def _bucket(self, axis: int) -> Bucket:
+        return self.buckets(self.plan.extents[axis])
 
     def _index_varies(self, place: Place, axis: int) -> bool:
         """Whether the index of a gather or scatter changes along an axis."""
@@ -82,7 +88,7 @@ class _Planner:
 
     def _lanes(self, axis: int) -> int:
         """The widest vector that an axis can have."""
-        extent = least(self.plan.extents[axis])
+        extent = self._bucket(axis).least
         for store in self.updates:  # Two lanes must not update one element.
             if not self.plan.strides(store.place.access)[axis] or self._index_varies(
                 store.place, axis
@@ -98,7 +104,7 @@ class _Planner:
 
     def _cost_along(self, axis: int) -> float:
         """The cost for each point of the domain, with vectors along `axis`."""
-        lanes, extent = self._lanes(axis), typical(self.plan.extents[axis])
+        lanes, extent = self._lanes(axis), self._bucket(axis).typical
         body, once = float(self.cost), self.costs.loop_entry
         for place in [*self.loads, *(store.place for store in self.stores if not store.reduces)]:
             if self.plan.strides(place.access)[axis] not in (0, 1) or self._index_varies(
@@ -106,7 +112,7 @@ class _Planner:
             ):
                 body += self.costs.scalar_access * lanes
         total = (body * -(-extent // lanes) + once) / extent
-        count = math.prod(typical(self.plan.extents[a]) for a in self.plan.reduced)
+        count = math.prod(self._bucket(a).typical for a in self.plan.reduced)
         for store in self.reductions:
             stride = self.plan.strides(store.place.access)[axis]
             total += (2 * lanes.bit_length() if stride == 0 else 0 if stride == 1 else 1) / count
@@ -153,7 +159,7 @@ class _Planner:
         if not self.reductions:
             return
         room = self.target.registers // 4 // len(self.reductions) if self.cost < 32 else 1
-        rounds, extent = least(plan.extents[vector]) // plan.lanes, typical(plan.extents[vector])
+        rounds, extent = self._bucket(vector).least // plan.lanes, self._bucket(vector).typical
         options = (4, 3, 2, 1) if self.specialize else (4, 1)
         fitting = [n for n in options if n <= max(1, min(room, rounds))]
         plan.copies = min(fitting, key=lambda n: ceil_div(extent, n * plan.lanes) * (n + 2))
@@ -179,13 +185,13 @@ class _Planner:
         inner = sum((n - 1) * s for n, s in runs if s <= stride)
         return inner < stride and _step_over([s for _, s in runs if s > stride], extent * stride)
 
-    def _rounds(self, axis: int, read: Callable[[int], int] = lambda size: size) -> int:
-        """How often the loop along an axis runs. `read` may pick a number from a bucket."""
+    def _rounds(self, axis: int, extent: int | None = None) -> int:
+        """How often the loop along an axis runs, or would at another `extent`."""
         step = self.plan.width if axis == self.plan.vector else 1
-        return ceil_div(read(self.plan.extents[axis]), step)
+        return ceil_div(self.plan.extents[axis] if extent is None else extent, step)
 
     def _typical_rounds(self, axis: int) -> int:
-        return self._rounds(axis, typical)
+        return self._rounds(axis, self._bucket(axis).typical)
 
     def _split(self, axis: int, tasks: int) -> None:
         plan, tasks = self.plan, larger(1, tasks)
@@ -201,7 +207,7 @@ class _Planner:
         the kernels of the largest in their buckets, and the number of tasks that suits each.
         """
         plan, costs, tasks = self.plan, self.costs, 1
-        largest = math.prod(map(most, plan.extents))
+        largest = math.prod(self._bucket(axis).most for axis in plan.order)
         parallel = self.threaded and int(plan.cost * largest) >= costs.parallel_work
         if parallel:
             plan.parallel = smaller(1, plan.work // costs.parallel_work)
@@ -211,7 +217,7 @@ class _Planner:
         if not plan.in_registers and plan.vector in free:
             free.remove(plan.vector)
         enough = [axis for axis in free if (n := self._typical_rounds(axis)) >= 8 or n % 2 == 0]
-        longest = math.prod(self._rounds(axis, most) for axis in plan.reduced)
+        longest = math.prod(self._rounds(axis, self._bucket(axis).most) for axis in plan.reduced)
         inexact = any(store.term.dtype.is_floating for store in self.reductions)
         if plan.reduced and ((longest > 2 * _MAX_CHAIN and inexact) or (parallel and not enough)):
             chain = math.prod(map(self._rounds, plan.reduced))

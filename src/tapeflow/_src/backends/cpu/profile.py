@@ -15,6 +15,7 @@ from tapeflow._src.compiler.schedule.memory import UsesBuffers
 from tapeflow._src.ir.graph import Node, Options
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.runtime.backend import forget_programs
+from tapeflow._src.templates.log import Compilation, listeners
 from tapeflow._src.templates.patterns import Later
 
 _END = -1  # The label of the mark after a kernel.
@@ -64,8 +65,8 @@ class Profile:
     """Records every CPU kernel that runs inside its `with` block.
 
     Programs are compiled again on entry and after exit, so a profile costs nothing at other times.
-    The time of compiling is not recorded, and neither is work on XLA's devices. Read the results
-    after the block has ended. Only one profile can record at a time.
+    `compilations` lists what was compiled in the block, and why. Work on XLA's devices is not
+    recorded. Read the results after the block has ended. Only one profile can record at a time.
 
     Raises:
         RuntimeError: On entry, if another profile is recording.
@@ -83,18 +84,21 @@ class Profile:
 
     def __init__(self) -> None:
         self._labels: dict[Kernel, int] = {}
+        self._compilations: list[Compilation] = []
         self._marks = np.zeros((0, 3), np.int64)
 
     def __enter__(self) -> "Profile":
         if Profile.active:
             raise RuntimeError("another profile is already recording")
         Profile.active = self
+        listeners.append(self._compilations.append)
         forget_programs()
         _native.take_marks()
         return self
 
     def __exit__(self, *_: object) -> None:
         Profile.active = None
+        listeners.remove(self._compilations.append)
         forget_programs()
         self._marks = np.frombuffer(_native.take_marks(), np.int64).reshape(-1, 3)
 
@@ -138,18 +142,39 @@ class Profile:
             row.seconds += duration / 1e9
         return sorted(found.values(), key=lambda row: -row.seconds)
 
+    def compilations(self) -> list[Compilation]:
+        """Lists the traces, derivatives and programs that calls in the block had to wait for.
+
+        The first run of each program is among them, since entering the block drops all programs.
+
+        Returns:
+            One item for each, in order, with `name`, `source` (the user's line), `seconds` and
+            `reason`. Where earlier work was for other sizes, the reason is the guard that failed.
+
+        Examples:
+            >>> with tf.profiler.Profile() as profile:
+            ...     for rows in (20, 50, 70):
+            ...         y = tf.tanh(tf.constant(np.zeros((rows, 3))))
+            >>> profile.compilations()[-1].reason
+            'a guard failed: 16 <= inputs[0].shape[0] <= 63, but it is 70'
+        """
+        return list(self._compilations)
+
     def table(self, limit: int | None = 20) -> str:
-        """Formats the slowest kernels as a table.
+        """Formats the slowest kernels, and then the slowest compilations, as a table.
 
         Args:
-            limit: The most kernels to list, or None for all.
+            limit: The most of each to list, or None for all.
 
         Returns:
             A header, and a line for each kernel with its total milliseconds, calls, GFLOP/s, GB/s,
-            name and source.
+            name and source. Compilations follow under a header of their own, if there were any.
         """
         header = f"{'ms':>10} {'calls':>6} {'GFLOP/s':>8} {'GB/s':>7}  kernel and source"
-        return "\n".join([header, *map(str, self.rows()[:limit])])
+        lines = [header, *map(str, self.rows()[:limit])]
+        if slowest := sorted(self._compilations, key=lambda one: -one.seconds)[:limit]:
+            lines += ["", f"{'ms':>10}  compilation, source and reason", *map(str, slowest)]
+        return "\n".join(lines)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes a trace in the JSON format that Perfetto and Chrome open.

@@ -158,7 +158,9 @@ class _Compilation:
 
     def __init__(self, options: Options) -> None:
         self.options, self.target, self.notebook = options, targets.current(), Notebook()
-        self.plans = Plans(Tuning(self.target, options.specialize, True, options.shares_kernels))
+        self.plans = Plans(
+            Tuning(self.target, options.specialize, True, options.shares_kernels, options.relaxed)
+        )
         self._inner: dict[Hashable, tuple[Fingerprint, Program | Later]] = {}
 
     def program(self, *description: Any) -> Program | Later:
@@ -192,10 +194,10 @@ class _Compilation:
         return _Body(_tiled(fused, self.plans) if has_chains else fused, self.plans, streams)
 
     def compile(self, graph: Graph) -> Program | Later:
-        fused = schedule(legalize(optimize(graph)), kernel_cost)
-        body = self._planned(fused)
         if self.options.symbolic:
             _refuse_huge_values(graph)
+        fused = schedule(legalize(optimize(graph)), kernel_cost)
+        body = self._planned(fused)
         memory, distinct = body.memory, dict.fromkeys(body.calls())
         code = jit.load([kernel for call in distinct for kernel in call.kernels], self.target)
         instructions = body.instructions({call: call.instruction(code) for call in distinct}, self)

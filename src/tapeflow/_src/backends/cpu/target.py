@@ -41,6 +41,7 @@ class Tuning(NamedTuple):
     specialize: bool  # Whether to choose among more kinds of kernel, and build sizes into them.
     threaded: bool = True  # False inside a tile, which has one thread.
     shares_kernels: bool = False  # Pass sizes as arguments even so. This does not change the plan.
+    relaxed: bool = False  # See `Options`.
 
 
 def _cache_sizes() -> dict[str, int]:

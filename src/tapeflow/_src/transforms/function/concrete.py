@@ -9,7 +9,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from tapeflow._src._native import Dispatcher, VariableBase
-from tapeflow._src.dispatch.cache_entries import Entry, store, store_for_family, weak_where_possible
+from tapeflow._src.dispatch.cache_entries import (
+    Entry,
+    Family,
+    store,
+    store_for_family,
+    weak_where_possible,
+)
 from tapeflow._src.dispatch.dispatcher import Role, split_arguments, with_placeholders
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.graph import Graph, Options, Symbol
@@ -148,7 +154,8 @@ class Compiled(Dispatcher):
         trace, traced, given = active_trace(), specialization.traced, arguments.inputs
         graph, count = traced.graph, len(given)
         untouched = set(map(id, given)) == set(map(id, trace.inputs))
-        if untouched and list(arguments.types) == graph.input_types[:count]:
+        # A graph with callbacks runs in parts, each of which gets its sizes when it is reached.
+        if untouched and (graph.has_barrier or list(arguments.types) == graph.input_types[:count]):
             inside = dict(zip(given, graph.inputs, strict=False))
             inputs = [inside[x] for x in trace.inputs] + graph.inputs[count:]
             traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
@@ -185,7 +192,7 @@ class Compiled(Dispatcher):
             )
             if not known:
                 trace = functools.partial(self._for_all_sizes, specialization, arguments.key, args)
-                if entry := store_for_family(home, signature, *self.family(*args), trace):
+                if entry := store_for_family(home, signature, Family.of(self, *args), trace):
                     return entry, edits
             traced = self._exact(specialization, arguments)
         shares = not known or len(self.cache) + len(self._editing.cache) >= _SPECIALIZED

@@ -256,8 +256,8 @@ def function(
     if backend is not None:
         backends.check_backend(backend)
     compiles = experimental_compile if jit_compile is None else jit_compile
-    options = Options(optimize=compiles is None or bool(compiles), backend=backend)
     relax = bool(reduce_retracing or experimental_relax_shapes)
+    options = Options(optimize=compiles is None or bool(compiles), backend=backend, relaxed=relax)
     settings = Settings(input_signature, autograph, relax, options)
 
     def decorate(func: Callable[..., _Decorated]) -> Function[_Decorated]:
