@@ -25,7 +25,7 @@ lint: .venv/dev.installed
 race: .venv/examples.installed
 	$(PRECOMPILE)
 	bash benchmarks/peers.sh
-	for group in eager batched large overheads models; do $(BIN)/python benchmarks/race.py $$group $(RACE) || exit; done
+	for group in eager batched large overheads models field changing; do $(BIN)/python benchmarks/race.py $$group $(RACE) || exit; done
 
 parity: .venv/dev.installed
 	bash benchmarks/peers.sh

@@ -13,7 +13,7 @@ nav:
   - Transforms: [derivatives.md, singular-points.md, curvature.md, function.md, control-flow.md, graph-mode.md]
   - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md, images.md]
   - Models: [keras.md, models.md, data.md, checkpoints.md]
-  - Running: [state.md, devices.md, distribute.md, performance.md, benchmarks.md, reliability.md]
+  - Running: [state.md, devices.md, distribute.md, shapes.md, performance.md, benchmarks.md, reliability.md]
   - Project: [differences.md, architecture.md, CONTRIBUTING.md]
 
 plugins:

@@ -19,7 +19,9 @@ import sys
 import tempfile
 import time
 
-import models  # noqa: F401 (Each of these two adds its group.)
+import changing  # noqa: F401 (Each of these four adds its group.)
+import field  # noqa: F401
+import models  # noqa: F401
 import numpy as np
 import overheads  # noqa: F401
 from contenders import CONTENDERS, Absent
@@ -32,9 +34,11 @@ FIELD = {
     "large": "tapeflow,tf,jax,torch",
     "overheads": "tapeflow,tf,jax,torch",
     "models": "tapeflow,tf,jax,torch",
+    "field": "tapeflow,tf,jax,torch",
+    "changing": "tapeflow,tf,jax,torch",
 }
 # Each of these workloads gets a process of its own, so that the peak memory is its own.
-OWN_PROCESS = ("large", "models")
+OWN_PROCESS = ("large", "models", "field", "changing")
 # In deep networks, rounding differences flip some ReLUs.
 TOLERANCE = {"resnet50": 0.1, "fc_batch_jacobian": 0.02}
 # A contender that runs away fails alone, instead of taking the machine with it.
@@ -66,7 +70,21 @@ def timed(c, run, calls, wait_for_each=True):
 
 
 def nudged(tree):
-    return [nudged(branch) for branch in tree] if isinstance(tree, (list, tuple)) else tree * 0.9
+    if isinstance(tree, (list, tuple)):
+        return [nudged(branch) for branch in tree]
+    return tree * 0.9 if "float" in str(tree.dtype) else tree
+
+
+def peak_mb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure_new_sizes(c, run):
+    """The mean over sizes that are each met once, after some others from the whole range."""
+    for call in range(1, 50, 3):
+        c.wait(run.at(call)())
+    steady = statistics.fmean(timed(c, run.at(call), 1) for call in range(2, 50) if call % 3 != 1)
+    return steady, sample(c.wait(run.at(50)()))
 
 
 def measure(c, run, seconds):
@@ -76,13 +94,17 @@ def measure(c, run, seconds):
     values = sample(result)
     del result
 
+    if hasattr(run, "at"):
+        steady, later = measure_new_sizes(c, run)
+        return {"first": first, "steady": steady, "peak_mb": peak_mb(), "values": values + later}
+
     once = min(timed(c, run, 1) for _ in range(2))
     calls = max(1, int(seconds / 7 / once))
     # Waiting after each tiny call would time the wait.
     steady = statistics.median(
         timed(c, run, calls, once > 1e-4) for _ in range(7 if once < seconds else 3)
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_mb()
 
     # Check the warm path on new inputs too: a compiler that bakes them in returns a constant.
     if isinstance(run, functools.partial):

@@ -14,7 +14,7 @@ GROUPS = {"eager": {}, "batched": {}, "large": {}}
 
 def workload(group):
     def register(build):
-        GROUPS[group][build.__name__] = build
+        GROUPS.setdefault(group, {})[build.__name__] = build
         return build
 
     return register
@@ -36,6 +36,9 @@ class Data:
         return self.c.array(
             np.eye(classes, dtype=np.float32)[self.rng.integers(classes, size=rows)]
         )
+
+    def integers(self, high, *shape):
+        return self.c.array(self.rng.integers(high, size=shape).astype(np.int32))
 
     def dense(self, *widths):
         pairs = zip(widths, widths[1:], strict=False)
