@@ -58,7 +58,8 @@ class _SplitAtCalls:
         self.read = {*tail.inputs, *(x for node in self.nodes for x in node.inputs)}
 
     def __call__(self, inputs: Sequence[Tensor | VariableBase]) -> Sequence[Tensor]:
-        values = dict(zip(self.head.graph.outputs, self.head(*inputs), strict=True))
+        first = call_specialized(self.head, inputs)
+        values = dict(zip(self.head.graph.outputs, first, strict=True))
         for node in self.nodes:
             results = self._run(node, [values[x] for x in node.inputs])
             values.update(zip(node.outputs, results, strict=False))

@@ -40,7 +40,7 @@ from tapeflow._src.util.errors import ShapeError
 
 def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     sizes = value if isinstance(value, tuple) else (value,)
-    largest = functools.reduce(larger, [size for size in sizes if size is not UNKNOWN], 0)
+    largest = functools.reduce(larger, [int(n) if n is UNKNOWN else n for n in sizes], 0)
     dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
     dtype = dtype if dtype.differentiable else position_dtype(dtype, largest)
     if not isinstance(value, tuple):
