@@ -3,6 +3,9 @@
 Each first call runs in a process of its own. Adam and the RNN start from an empty disk cache. The
 language model is timed in a second process, which finds the cache that the first one left.
 
+A first call also runs the program, on memory that the system has yet to map. The column
+"preparing" leaves that out: it is the CPU time outside the system, less that of a later call.
+
     python benchmarks/compiling.py
     python benchmarks/compiling.py --against ../other/.venv/bin/python
 """
@@ -11,6 +14,7 @@ import argparse
 import hashlib
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -113,15 +117,20 @@ WORKLOADS = {workload.__name__: workload for workload in (adam, rnn, distilgpt2)
 WARM = {"distilgpt2"}
 
 
+def user_time():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
 def measure(name, share, clock):
-    """Prints the seconds of the first call and of a later one, and a hash of the results."""
-    call, times = WORKLOADS[name](share), []
+    """Prints the seconds of the first call, of preparing and of a later call, and a hash."""
+    call, times, own = WORKLOADS[name](share), [], []
     for _ in range(3):
-        start = clock()
+        start, own_start = clock(), user_time()
         results = call()
         times.append(clock() - start)
+        own.append(user_time() - own_start)
     digest = hashlib.sha256(b"".join(x.numpy().tobytes() for x in results)).hexdigest()[:8]
-    print(json.dumps([times[0], min(times[1:]), digest]))
+    print(json.dumps([times[0], own[0] - min(own[1:]), min(times[1:]), digest]))
 
 
 def in_new_process(python, name, options):
@@ -154,17 +163,21 @@ def main():
         measure(options.names[0], options.share, clock)
         return
     pythons = {"this": sys.executable} | ({"other": options.against} if options.against else {})
-    print(f"{'workload':12}{'checkout':10}{'first call':>12}{'later call':>12}  results")
+    print(
+        f"{'workload':12}{'checkout':10}{'first call':>12}{'preparing':>12}{'later call':>12}  results"
+    )
     for name in options.names or WORKLOADS:
         rounds = [
             [in_new_process(python, name, options) for python in pythons.values()]
             for _ in range(options.rounds)
         ]
-        best = [min(runs) for runs in zip(*rounds, strict=True)]
-        for label, (first, later, digest) in zip(pythons, best, strict=True):
-            print(f"{name:12}{label:10}{first:10.2f} s{later * 1e3:9.1f} ms  {digest}", flush=True)
+        best = [list(map(min, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
+        for label, (first, preparing, later, digest) in zip(pythons, best, strict=True):
+            times = f"{first:10.2f} s{preparing:10.2f} s{later * 1e3:9.1f} ms"
+            print(f"{name:12}{label:10}{times}  {digest}", flush=True)
         if options.against:
-            print(f"{name:12}{'ratio':10}{best[0][0] / best[1][0]:10.2f}", flush=True)
+            ratios = "".join(f"{best[0][i] / best[1][i]:10.2f}  " for i in range(3))
+            print(f"{name:12}{'ratio':10}{ratios}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, Self
 
 from tapeflow._src._native import (
     VariableBase,
@@ -72,7 +72,7 @@ class Trace(SymbolOwner):
         self.open = True
         self._inferred: dict[Hashable, TensorType | Sequence[TensorType]] = {}
 
-    def __enter__(self) -> "Trace":
+    def __enter__(self) -> Self:
         self._hidden = current_recorders()
         set_trace(self)
         set_recorders(())

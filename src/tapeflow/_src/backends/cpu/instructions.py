@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from tapeflow._src._native import Program
-from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.graph import Graph, Node, Rules
 from tapeflow._src.ir.host_lists import from_host, to_host
 from tapeflow._src.ir.interpreter import run_reference
-from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.templates.patterns import Later
@@ -31,7 +30,7 @@ class Site:
 class HostCall(HoldsSizes):
     """Runs a primitive's NumPy reference from inside a program."""
 
-    def __init__(self, primitive: Primitive, params: object, types: list[TensorType]) -> None:
+    def __init__(self, primitive: Rules, params: object, types: list[TensorType]) -> None:
         self.primitive, self.params, self.types = primitive, params, types
 
     @classmethod

@@ -120,8 +120,8 @@ class _Reader(pickle.Unpickler):
         return functools.partial(_made_of, self.graph)
 
 
-def _made_of(graph: Fingerprint, kind: str, *parts: Any) -> object:
-    match kind, *parts:
+def _made_of(graph: Fingerprint, *parts: Any) -> object:
+    match parts:
         case "later", number, *arguments:
             return Later(_FUNCTIONS[number], *arguments)
         case "size", terms if graph.scope:
@@ -138,7 +138,7 @@ def _made_of(graph: Fingerprint, kind: str, *parts: Any) -> object:
             record = _loaded(name)
             if isinstance(record, type) and issubclass(record, tuple):
                 return tuple.__new__(record, fields)
-    return _PLAIN_KINDS[kind](*parts)
+    return _PLAIN_KINDS[parts[0]](*parts[1:])
 
 
 _PLAIN_KINDS: dict[str, Callable[..., object]] = {

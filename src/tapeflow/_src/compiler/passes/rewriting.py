@@ -37,13 +37,14 @@ class Rewriter(Trace):
     def copy(self, old: Node, inputs: tuple[Tensor, ...]) -> Tensor:
         """Adds a node with one result, to which no rule can apply."""
         primitive, params, origin = old.primitive, old.params, old.origin
-        key = (primitive, origin.scope if origin else None, *inputs, primitive.key(params))
+        scope = origin.scope if origin else None
+        key = (primitive, scope, *inputs, primitive.key(params))
         if (node := self.seen.get(key)) is None:
             node = Node(inputs, (), params)
             node.primitive, node.origin, node.effectful = primitive, origin, False
             node.outputs = (Symbol(old.outputs[0].type, self, node),)
             self.nodes.append(node)
-            if self.simplify and may_fuse(key[1]):
+            if self.simplify and may_fuse(scope):
                 self.seen[key] = node
         return node.outputs[0]
 

@@ -161,7 +161,8 @@ class Region:
         uses: _Uses = collections.defaultdict(list)
         for member in self.steps:
             _note_uses(uses, member)
-        staying, count = [], len(self.steps)
+        staying: list[Step] = []
+        count = len(self.steps)
         for step in reversed(self.before):
             assert isinstance(step, KernelStep)
             if needed.isdisjoint(step.writes) and self._feeds(step, uses):
