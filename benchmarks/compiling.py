@@ -163,9 +163,8 @@ def main():
         measure(options.names[0], options.share, clock)
         return
     pythons = {"this": sys.executable} | ({"other": options.against} if options.against else {})
-    print(
-        f"{'workload':12}{'checkout':10}{'first call':>12}{'preparing':>12}{'later call':>12}  results"
-    )
+    columns = "".join(f"{title:>12}" for title in ("first call", "preparing", "later call"))
+    print(f"{'workload':12}{'checkout':10}{columns}  results")
     for name in options.names or WORKLOADS:
         rounds = [
             [in_new_process(python, name, options) for python in pythons.values()]

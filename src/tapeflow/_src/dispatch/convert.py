@@ -162,6 +162,9 @@ def to_tensors(*values: Operand, dtype: DType | None = None) -> list[Tensor]:
     """Converts operands that must share a dtype. Plain data takes that of the tensors."""
     if dtype is None and values and isinstance(values[0], Tensor):
         dtype = values[0].dtype
+        alike = [x for x in values if isinstance(x, Tensor) and x.dtype is dtype]
+        if len(alike) == len(values):
+            return alike
     elif dtype is None:
         typed = next((value for value in values if _has_dtype(value)), None)
         if typed is not None:

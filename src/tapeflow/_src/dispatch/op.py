@@ -15,7 +15,7 @@ from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Origin, Symbol
+from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import argument_value
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
@@ -26,6 +26,7 @@ from tapeflow._src.util.nest import flatten, is_named_tuple
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {int, float, bool, str, type(None), SymbolicSize}
+_TENSORS = Tensor, VariableBase
 _STATIC = Role.STATIC, Role.SIZES
 
 
@@ -109,17 +110,20 @@ class _Staged:
     def __init__(self, function: Callable[..., Any], roles: bytes, named: dict[str, Role]) -> None:
         self.function, self.roles, self.named = function, roles, named
         self.name = function.__name__.strip("_")
+        places = [*enumerate(roles), *named.items()]
+        self._operands = {place for place, role in places if role not in _STATIC}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trace = active_trace()
-        values, names = (*args, *kwargs.values()), tuple(kwargs)
+        values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
+        ready = self._is_ready(values, names)
         if trace.origin is not None:
-            return self._stage(trace, values, names)
+            return self.function(*args, **kwargs) if ready else self._stage(trace, values, names)
         scope = trace.scope and trace.scope.of(self.name, kwargs.get("name"))
         file, line = ("", 0) if trace.shared else user_line()
         trace.origin = Origin(self.name, file, line, kwargs.get("name"), scope)
         try:
-            result = self._stage(trace, values, names)
+            result = self.function(*args, **kwargs) if ready else self._stage(trace, values, names)
             return trace.handle() if result is None else result
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
@@ -141,20 +145,19 @@ class _Staged:
             _map_tensors(v, role in _STATIC, visit) for v, role in zip(values, roles, strict=True)
         ]
 
-    def _is_ready(self, values: Sequence[object]) -> bool:
-        """Whether positional arguments can go to the function as they are, as most can."""
-        for value, role in zip(values, self.roles, strict=False):
-            if type(value) is Symbol:
-                if role in _STATIC or not value.type.concrete:
+    def _is_ready(self, values: Sequence[object], names: Sequence[str]) -> bool:
+        """Whether the arguments can go to the function as they are, as most can."""
+        count = len(values) - len(names)
+        for i, value in enumerate(values):
+            if isinstance(value, _TENSORS):
+                key = i if i < count else names[i - count]
+                if key not in self._operands or not value.type.concrete:
                     return False
-            elif type(value) not in _PLAIN:
+            elif type(value) not in _PLAIN and type(value) is not DType:
                 return False
-        return len(values) <= len(self.roles)
+        return True
 
     def _stage(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
-        if not names and self._is_ready(values):
-            return self.function(*values)
-
         if (composite := first_composite(values)) is not None:
             return composite._apply(self, *split_arguments(values, names))
 

@@ -272,8 +272,8 @@ class Node(Call[Params]):
     @property
     def dynamic(self) -> bool:
         """Whether the node has to wait for sizes before it can be compiled."""
-        concrete = [x.type.concrete for x in (*self.inputs, *self.outputs)]
-        return self.primitive.dynamic or False in concrete
+        tensors = (*self.inputs, *self.outputs)
+        return self.primitive.dynamic or not all(x.type.concrete for x in tensors)
 
 
 @dataclasses.dataclass(eq=False)
@@ -301,7 +301,9 @@ class Graph:
 
     @functools.cached_property
     def dynamic(self) -> bool:
-        return any(node.dynamic for node in self.nodes)
+        types = {x.type for node in self.nodes for x in (*node.inputs, *node.outputs)}
+        primitives = {node.primitive for node in self.nodes}
+        return any(p.dynamic for p in primitives) or not all(t.concrete for t in types)
 
     @functools.cached_property
     def effectful(self) -> bool:

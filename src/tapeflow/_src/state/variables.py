@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tapeflow._src.dispatch.lifting import lift
 from tapeflow._src.dispatch.scopes import init_scope, inside_function
 from tapeflow._src.dispatch.state import read_variable, write_variable
 from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.names import current_prefix
 from tapeflow._src.ir.protocols import Operation, Session, TfGraph
@@ -73,6 +74,13 @@ class _DeclaringGraph(Protocol):
     def declare(
         self, variable: Variable, make_value: Callable[[], Tensor], name: str | None
     ) -> None: ...
+
+
+def _fits(value: TensorLike, wanted: TensorType) -> TypeGuard[Tensor]:
+    """Whether a value can be assigned as it is."""
+    if type(value) is Symbol:
+        return value.type is wanted and wanted.concrete and value.trace is current_trace()
+    return type(value) is Tensor and value.type is wanted
 
 
 class Variable(VariableBase, Operators, OnDevice):
@@ -287,7 +295,7 @@ class Variable(VariableBase, Operators, OnDevice):
             >>> v[1:].assign([0, 0]).numpy()
             array([4, 0, 0], dtype=int32)
         """
-        if type(value) is not Tensor or value.type is not self.type:
+        if not _fits(value, self.type):
             value = updates.fitted(value, self.type.dtype, self.type.dims)
         result = write_variable(self, value)
         return result if read_value or result is not self else None

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import pathlib
+import os
 import sys
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import numpy as np
 import tapeflow._src._native as _native
 from tapeflow._src.compiler.passes.matching import may_fuse
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Graph, Node, Origin
+from tapeflow._src.ir.graph import Graph, Node
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.protocols import CompileScope
 from tapeflow._src.ir.symbolic_sizes import Scope, SymbolicSize
@@ -36,14 +36,17 @@ class NotPortableError(Exception):
 @functools.cache
 def code_version() -> str | None:
     """A hash of the code that compiles. None if the files may not be the ones that are running."""
-    sources = sorted(pathlib.Path(PACKAGE, "_src").rglob("*.py"))
+    walk = os.walk(os.path.join(PACKAGE, "_src"))
+    paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
+    sources = [path for path in paths if path.endswith(".py")]
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {llvmlite.__version__}".encode())
     try:
-        for path in [*sources, pathlib.Path(_native.__file__)]:
-            data = path.read_bytes()
-            if path.stat().st_ctime >= IMPORTED_AT:
-                return None
-            digest.update(f"{path.name} {len(data)}".encode() + data)
+        for path in [*sorted(sources), _native.__file__]:
+            with open(path, "rb", buffering=0) as file:
+                data = file.read()
+                if os.fstat(file.fileno()).st_ctime >= IMPORTED_AT:
+                    return None
+            digest.update(f"{os.path.basename(path)} {len(data)}".encode() + data)
     except OSError:
         return None
     return digest.hexdigest() if sources else None
@@ -82,18 +85,24 @@ class _Speller:
         self._places: dict[int, int] = {}  # In `bound`, by id.
         self._numbers: dict[int, int] = {}  # In `texts`, by the id of a value that the graph holds.
         self._scopes: dict[CompileScope, int] = {}
-        self._origins: dict[int, int] = {}
+        self._kinds: dict[Hashable, int] = {}
 
     def graph(self, graph: Graph) -> str:
         values = {x: i for i, x in enumerate(graph.inputs)}
-        number, words = self._number, [self._number(x.type) for x in graph.inputs]
+        words, kinds = [self._number(x.type) for x in graph.inputs], self._kinds
         for node in graph.nodes:
-            words += -1, number(node.primitive), self._params(node), self._origin(node.origin)
-            words += [values[x] for x in node.inputs]
-            words.append(-3 if node.effectful else -2)
-            for y in node.outputs:
+            results, origin = node.outputs, node.origin
+            key: tuple[Hashable, ...]
+            key = node.primitive, id(node.params), node.effectful, *[y.type for y in results]
+            if origin:  # This is all that the compiler reads of it.
+                key += bool(origin.line), origin.scope
+            if (kind := kinds.get(key)) is None:
+                kind = kinds[key] = self._intern(self._kind(node))
+            words.append(~kind)
+            for x in node.inputs:
+                words.append(values[x])
+            for y in results:
                 values[y] = len(values)
-                words.append(number(y.type))
         outputs = [values[y] for y in graph.outputs]
         return f"graph({words}, {outputs}, {self._text(graph.options)})"
 
@@ -111,19 +120,15 @@ class _Speller:
             self.bound.append(value)
         return f"bound({self._places[id(value)]})"
 
-    def _params(self, node: Node) -> int:
-        if isinstance(node.primitive, Effect):
-            return self._intern(self._bind(node.params))
-        return self._number(node.params)
-
-    def _origin(self, origin: Origin | None) -> int:
-        """All that the compiler reads of an origin: its scope, and whether it is a user's line."""
-        if (number := self._origins.get(id(origin))) is None:
-            text = f"origin({origin and bool(origin.line)})"
-            if origin and (scope := origin.scope) is not None:
-                text += f" {self._scopes.setdefault(scope, len(self._scopes))} {may_fuse(scope)}"
-            number = self._origins[id(origin)] = self._intern(text)
-        return number
+    def _kind(self, node: Node) -> str:
+        """A node, but for its inputs."""
+        is_effect, origin = isinstance(node.primitive, Effect), node.origin
+        params = self._bind(node.params) if is_effect else self._number(node.params)
+        results = [self._number(y.type) for y in node.outputs]
+        text = f"{self._number(node.primitive)} {params} {node.effectful} {results}"
+        if origin and (scope := origin.scope) is not None:
+            text += f" scope {self._scopes.setdefault(scope, len(self._scopes))} {may_fuse(scope)}"
+        return f"{text} {origin and bool(origin.line)}"
 
     def _text(self, value: object) -> str:
         if value is None or type(value) in (int, bool, str, bytes, range):

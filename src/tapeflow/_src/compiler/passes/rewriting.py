@@ -85,30 +85,23 @@ def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
             replaced = visit(node, values) if visit else None
             inputs, outputs = tuple([values[x] for x in node.inputs]), node.outputs
             if replaced is not None:
-                results: Sequence[Tensor | None] = [replaced]
-            elif visit and _is_simple(node) and changed.isdisjoint(node.inputs):
+                values[outputs[0]] = replaced
+            elif len(outputs) != 1 or node.effectful or not node.primitive.cacheable:
+                values.update(_repeated(node, inputs, used))
+            elif visit and changed.isdisjoint(node.inputs):
                 values[outputs[0]] = trace.copy(node, inputs)
                 continue
             else:
-                results = _repeat(trace, node, inputs, used)
+                values[outputs[0]] = trace.add(node.primitive, inputs, node.params).outputs[0]
             changed.update(outputs)
-            # A trimmed node gives None for the results that nothing reads.
-            for old, new in zip(outputs, results, strict=False):
-                if new is not None:
-                    values[old] = new
         result = trace.graph([values[x] for x in graph.outputs])
     result.options = graph.options
     return result
 
 
-def _is_simple(node: Node) -> bool:
-    return len(node.outputs) == 1 and node.primitive.cacheable and not node.effectful
-
-
-def _repeat(
-    trace: Rewriter, node: Node, inputs: Sequence[Tensor], used: set[Symbol]
-) -> Sequence[Tensor | None]:
-    if _is_simple(node):
-        return trace.add(node.primitive, inputs, node.params).outputs
+def _repeated(node: Node, inputs: Sequence[Tensor], used: set[Symbol]) -> Values:
     results = node.primitive.trimmed(inputs, node.params, [x in used for x in node.outputs])
-    return node.primitive.bind_all(inputs, node.params) if results is NotImplemented else results
+    if results is NotImplemented:
+        results = node.primitive.bind_all(inputs, node.params)
+    # A trimmed node gives None for the results that nothing reads.
+    return {old: new for old, new in zip(node.outputs, results, strict=False) if new is not None}

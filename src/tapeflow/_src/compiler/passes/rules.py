@@ -67,7 +67,7 @@ def drop_neutral_operands(
     primitive: Primitive[NoParams], params: NoParams, x: Symbol, y: Symbol
 ) -> Tensor | None:
     neutral = 0 if primitive in (add, sub) else 1
-    for kept, other in [(x, y)] if primitive in (sub, div) else [(x, y), (y, x)]:
+    for kept, other in ((x, y),) if primitive in (sub, div) else ((x, y), (y, x)):
         if uniform_value(other) == neutral:
             return broadcast(kept, _result_type(primitive, params, x, y).dims)
     return None

@@ -112,6 +112,8 @@ def _sum_without(
 
 def merge_sums(graph: Graph) -> Graph:
     """Turns a sum of like contractions into one, whose operands are stacked along a summed axis."""
+    if sum(node.primitive is contract for node in graph.nodes) < 2:
+        return graph
     sums = _Sums(graph)
     plans: dict[Node, _Merge] = {}
     for root in filter(sums.is_root, graph.nodes):

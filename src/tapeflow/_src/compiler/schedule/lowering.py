@@ -86,7 +86,7 @@ class _Domain:
 
     def _admit(self, at: Access | None) -> Access | None:
         """The access, unless it would not nest with the domain's others."""
-        if at is None or (cuts := at.cuts) <= self.cuts:
+        if at is None or len(at.runs) == 1 or (cuts := at.cuts) <= self.cuts:
             return at
         if not accesses.nest(cuts := cuts | self.cuts):
             return None
