@@ -10,6 +10,7 @@ import operator
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from tapeflow._src._native import current_trace
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -19,7 +20,7 @@ from tapeflow._src.ir.sizes import UNKNOWN, merge, to_shape
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
-from tapeflow._src.ops.array.shapes import shape
+from tapeflow._src.ops.array.shapes import concat, shape
 from tapeflow._src.ops.math import arithmetic
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import maximum, sub
@@ -162,6 +163,17 @@ def laid_from(splits: Tensor, starts: Tensor, total: IntLike) -> Tensor:
     merge(splits.dims[0] - 1, starts.dims[0], "the numbers of rows")
     ids = run_ids(splits, total)
     return add(gather(starts, ids), offsets_in(splits, ids))
+
+
+def end_to_end(parts: Sequence[Tensor]) -> Tensor:
+    """Joins tensors along their first axis.
+
+    Eagerly that goes two at a time, since each list of many sizes would need a program of its own.
+    """
+    if len(parts) <= 2 or current_trace():
+        return concat(list(parts), 0)
+    half = len(parts) // 2
+    return concat([end_to_end(parts[:half]), end_to_end(parts[half:])], 0)
 
 
 @op("table", "ids")

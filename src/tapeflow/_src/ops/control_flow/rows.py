@@ -21,7 +21,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array import runs
 from tapeflow._src.ops.array.creation import zeros
 from tapeflow._src.ops.array.runs import INDEX, Extent
-from tapeflow._src.ops.array.shapes import concat, ensure_shape
+from tapeflow._src.ops.array.shapes import ensure_shape
 from tapeflow._src.ops.control_flow.loops import while_loop
 from tapeflow._src.ops.control_flow.tensor_array import TensorArray
 from tapeflow._src.util import nest
@@ -169,7 +169,7 @@ def _widened(columns: Sequence[_Column], before: Sequence[_Column]) -> list[_Col
 def _joined(step: Callable[[Extent], list[Tensor]], count: Extent) -> list[Tensor]:
     """Each piece that `step` gives, for all rows, joined along its first axis."""
     if current_trace() is None and not isinstance(count, Tensor) and count:
-        return [concat(column, 0) for column in zip(*map(step, range(count)), strict=True)]
+        return list(map(runs.end_to_end, zip(*map(step, range(count)), strict=True)))
     traced = trace_function(step, [TensorType(INDEX, ())])
     types = traced.graph.output_types[: len(traced.present)]
     shapes = [None if t.dims is None else (UNKNOWN, *t.dims[1:]) for t in types]

@@ -50,6 +50,7 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 
 _MAX_DEPTH = 64  # NumPy's limit on axes. It also ends the walk of a list that holds itself.
+_SCALARS = {bool, int, float, str, bytes}
 
 
 def _is_row(item: object) -> bool:
@@ -60,7 +61,7 @@ def _levels(data: object) -> tuple[list[list[int]], list[Any]]:
     """The lengths of the rows at each depth of nested lists, and all their scalars."""
     lengths: list[list[int]] = []
     items: list[Any] = [data]
-    while items:
+    while not _SCALARS.issuperset(map(type, items)):
         items = [to_tensor(x).numpy() if isinstance(x, Tensor | VariableBase) else x for x in items]
         rows = sum(map(_is_row, items))
         if not rows:
@@ -73,7 +74,7 @@ def _levels(data: object) -> tuple[list[list[int]], list[Any]]:
 
 
 def _flat_scalars(scalars: list[Any], dtype: DType | None) -> Tensor:
-    if len({isinstance(x, str | bytes) for x in scalars}) > 1:
+    if len({issubclass(kind, str | bytes) for kind in set(map(type, scalars))}) > 1:
         raise ValueError("a ragged tensor cannot hold both strings and numbers")
     return to_tensor(scalars, dtype)
 

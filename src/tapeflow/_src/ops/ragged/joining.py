@@ -41,9 +41,9 @@ def _end_to_end(parts: Sequence[Nested]) -> Nested:
     partitions = []
     for level in zip(*(x.partitions for x in parts), strict=True):
         uniform = level[0].uniform if len({p.uniform for p in level}) == 1 else None
-        lengths = shapes.concat([p.lengths for p in level], 0)
+        lengths = runs.end_to_end([p.lengths for p in level])
         partitions.append(Partition.of_lengths(lengths, uniform))
-    return Nested(shapes.concat([x.flat for x in parts], 0), tuple(partitions))
+    return Nested(runs.end_to_end([x.flat for x in parts]), tuple(partitions))
 
 
 def _row_by_row(parts: Sequence[Nested]) -> Nested:

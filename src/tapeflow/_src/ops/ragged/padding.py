@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tapeflow._src.dispatch.aliases import IntLike, TensorLike
+from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import merge, to_shape
+from tapeflow._src.ir.shapes import TensorShape
+from tapeflow._src.ir.sizes import as_vector, merge, to_shape
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array import runs
+from tapeflow._src.ops.array.masks import where
 from tapeflow._src.ops.array.runs import INDEX, Extent, shape_vector, take
+from tapeflow._src.ops.array.static import entries
 from tapeflow._src.ops.ragged.nested import (
     Nested,
     Partition,
@@ -20,6 +23,7 @@ from tapeflow._src.ops.ragged.nested import (
     coordinates,
     take_rows,
 )
+from tapeflow._src.ops.ragged.partitions import read_vector
 from tapeflow._src.ops.sparse.indices import flat_positions, from_columns
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import less, maximum, minimum, not_equal
@@ -99,3 +103,42 @@ def lengths_before(flat: Tensor, splits: Tensor, padding: TensorLike) -> Tensor:
     ids = runs.run_ids(splits, flat.dims[0])
     ends = select(used, add(runs.offsets_in(splits, ids), 1), 0)
     return scatter(layout.full([splits.dims[0] - 1], 0, INDEX), ids, ends, "max")
+
+
+def without_padding(
+    dense: Tensor, lengths: TensorLike | None, blank: TensorLike | None, depth: int
+) -> Nested:
+    """The rows of `RaggedTensor.from_tensor`."""
+    if lengths is not None and blank is not None:
+        raise ValueError("give lengths or padding, not both")
+    if depth < 1:
+        raise ValueError(f"ragged_rank must be positive, not {depth}")
+    if isinstance(lengths, list | tuple) and lengths and to_tensor(lengths[0]).ndim:
+        if depth not in (1, len(lengths)):
+            raise ValueError(f"there are {len(lengths)} vectors of lengths, for {depth} axes")
+        x = Nested(dense).deepened(len(lengths))
+        for level, vector in enumerate(lengths):
+            x = shortened(x, level, read_vector(vector, "lengths")[0])
+        return x
+    x = Nested(dense).deepened(depth)
+    if blank is not None:
+        lengths = lengths_before(x.flat, x.partitions[-1].splits, blank)
+    return x if lengths is None else shortened(x, depth - 1, read_vector(lengths, "lengths")[0])
+
+
+def padded_sizes(x: Nested, shape: ShapeLike | Tensor | None) -> list[Extent]:
+    """A shape for `padded`, with the bounding size in place of each None or -1."""
+    bounds = bounding_sizes(x)
+    if shape is None or (isinstance(shape, TensorShape) and shape.rank is None):
+        return bounds
+    given = entries(shape, "shape") if isinstance(shape, Tensor) else as_vector(shape)
+    if len(given) != len(bounds):
+        raise ShapeError(f"shape {shape} does not have the rank of shape {x.shape}")
+    sizes: list[Extent] = []
+    for size, bound in zip(given, bounds, strict=True):
+        wanted = -1 if size is None else runs.as_extent(size)
+        if isinstance(wanted, Tensor):
+            sizes.append(where(wanted == -1, bound, wanted))
+        else:
+            sizes.append(bound if wanted == -1 else wanted)
+    return sizes

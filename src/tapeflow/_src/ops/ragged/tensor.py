@@ -23,20 +23,19 @@ from tapeflow._src.ir.composites import (
 )
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.shapes import PartialShape, TensorShape, TensorSpec
-from tapeflow._src.ir.sizes import as_vector, to_axis
+from tapeflow._src.ir.sizes import to_axis
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops import operators
 from tapeflow._src.ops.array import runs, shapes
-from tapeflow._src.ops.array.masks import where
 from tapeflow._src.ops.array.runs import INDEX, Extent, as_extent, size_of, vector_of
 from tapeflow._src.ops.array.slicing import Item
-from tapeflow._src.ops.array.static import entries
 from tapeflow._src.ops.control_flow.composites import CarriedTensor
 from tapeflow._src.ops.effects.callbacks import numpy_function
 from tapeflow._src.ops.linalg.matmul import matmul
 from tapeflow._src.ops.math import arithmetic
-from tapeflow._src.ops.ragged import nested, padding, partitions, slicing
+from tapeflow._src.ops.ragged import nested, partitions, slicing
 from tapeflow._src.ops.ragged.nested import Nested, Partition
+from tapeflow._src.ops.ragged.padding import padded, padded_sizes, without_padding
 from tapeflow._src.ops.ragged.partitions import in_dtype, read_vector, splits_dtype
 from tapeflow._src.ops.ragged.rules import RULES
 from tapeflow._src.ops.ragged.text import rows_text
@@ -357,7 +356,7 @@ class RaggedTensor(CarriedTensor):
             >>> tf.RaggedTensor.from_tensor([[5, 0, 7], [3, 0, 0]], padding=0)
             <tf.RaggedTensor [[5, 0, 7], [3]]>
         """
-        rows = _without_padding(to_tensor(tensor), lengths, padding, ragged_rank)
+        rows = without_padding(to_tensor(tensor), lengths, padding, ragged_rank)
         return wrapped(rows, splits_dtype(row_splits_dtype))
 
     @classmethod
@@ -612,7 +611,7 @@ class RaggedTensor(CarriedTensor):
             [[1, 2], [4, -1]]
         """
         x = self._nested
-        return padding.padded(x, default_value, _padded_sizes(x, shape))
+        return padded(x, default_value, padded_sizes(x, shape))
 
     def to_sparse(self, name: str | None = None) -> SparseTensor:
         """Lists the elements with their coordinates.
@@ -807,47 +806,6 @@ def _in_place_of(count: Extent, new: Nested) -> Nested:
     return new
 
 
-def _without_padding(
-    dense: Tensor, lengths: TensorLike | None, blank: TensorLike | None, depth: int
-) -> Nested:
-    if lengths is not None and blank is not None:
-        raise ValueError("give lengths or padding, not both")
-    if depth < 1:
-        raise ValueError(f"ragged_rank must be positive, not {depth}")
-    if isinstance(lengths, list | tuple) and lengths and to_tensor(lengths[0]).ndim:
-        if depth not in (1, len(lengths)):
-            raise ValueError(f"there are {len(lengths)} vectors of lengths, for {depth} axes")
-        x = Nested(dense).deepened(len(lengths))
-        for level, vector in enumerate(lengths):
-            x = padding.shortened(x, level, read_vector(vector, "lengths")[0])
-        return x
-    x = Nested(dense).deepened(depth)
-    if blank is not None:
-        lengths = padding.lengths_before(x.flat, x.partitions[-1].splits, blank)
-    return (
-        x
-        if lengths is None
-        else padding.shortened(x, depth - 1, read_vector(lengths, "lengths")[0])
-    )
-
-
-def _padded_sizes(x: Nested, shape: ShapeLike | Tensor | None) -> list[Extent]:
-    bounds = nested.bounding_sizes(x)
-    if shape is None or (isinstance(shape, TensorShape) and shape.rank is None):
-        return bounds
-    given = entries(shape, "shape") if isinstance(shape, Tensor) else as_vector(shape)
-    if len(given) != len(bounds):
-        raise ShapeError(f"shape {shape} does not have the rank of shape {x.shape}")
-    sizes: list[Extent] = []
-    for size, bound in zip(given, bounds, strict=True):
-        wanted = -1 if size is None else as_extent(size)
-        if isinstance(wanted, Tensor):
-            sizes.append(where(wanted == -1, bound, wanted))
-        else:
-            sizes.append(bound if wanted == -1 else wanted)
-    return sizes
-
-
 def _compared(op: Callable[..., Any], x: RaggedTensor, other: object, if_unlike: bool) -> Any:
     """As for dense tensors, `==` has an answer for None and for shapes that do not broadcast."""
     if other is None:
@@ -1005,4 +963,4 @@ class RaggedTensorSpec(CompositeSpec):
 
     def _stack(self, rows: Sequence[RaggedLike]) -> RaggedTensor:
         pieces = zip(*map(self._pieces, rows), strict=True)
-        return self._from_pieces([shapes.concat(column, 0) for column in pieces])
+        return self._from_pieces(list(map(runs.end_to_end, pieces)))

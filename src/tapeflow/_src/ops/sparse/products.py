@@ -76,17 +76,18 @@ def sparse_dense_matmul(
         >>> tf.sparse.sparse_dense_matmul(swap, [[1, 2], [3, 4]]).numpy().tolist()
         [[3, 4], [1, 2]]
     """
-    if isinstance(sp_a, SparseTensor) and isinstance(b, SparseTensor):
-        raise TypeError("only one of the two matrices may be sparse")
     if isinstance(sp_a, SparseTensor):
         x, dense, options = sp_a, b, (adjoint_a, adjoint_b, False)
     else:
         x, dense, options = to_sparse(b, "sp_a or b"), sp_a, (adjoint_b, adjoint_a, True)
+    if isinstance(dense, SparseTensor):
+        raise TypeError("only one of the two matrices may be sparse")
     shape = (None, None) if x._static is None else x._static
     if len(shape) != 2:
         raise ShapeError(f"the sparse operand must be a matrix, but has shape {x.shape}")
     outer = int(bool(options[0]) != options[2])
-    sizes = x._dense_shape[outer] if shape[outer] is None else shape[outer], shape[1 - outer]
+    count = shape[outer]
+    sizes = x._dense_shape[outer] if count is None else count, shape[1 - outer]
     return _sparse_dense_matmul(x._indices, x._values, x._dense_shape, dense, *sizes, *options)
 
 
@@ -111,8 +112,10 @@ def _sparse_dense_matmul(
     outer, inner = (1, 0) if bool(adjoint) != dense_first else (0, 1)
     if bool(adjoint_dense) != dense_first:
         matrix = layout.permute(matrix, (1, 0))
-    given = dense_shape[inner] if inner_size is None else inner_size
-    runs.check_equal_sizes(given, runs.size_of(matrix), "the inner sizes")
+    if inner_size is not None:
+        merge(inner_size, matrix.dims[0], "the inner sizes")
+    elif matrix.dims[0] is not UNKNOWN:
+        runs.check_equal_sizes(dense_shape[inner], matrix.dims[0], "the inner sizes")
     rows = gather(matrix, column(indices, inner))
     product = combined(rows, values, column(indices, outer), count, "sum")
     return layout.permute(product, (1, 0)) if dense_first else product

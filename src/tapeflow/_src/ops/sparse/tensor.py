@@ -407,4 +407,4 @@ class SparseTensorSpec(CompositeSpec):
 
     def _stack(self, rows: Sequence[SparseTensor]) -> SparseTensor:
         pieces = zip(*map(self._pieces, rows), strict=True)
-        return self._from_pieces([shapes.concat(column, 0) for column in pieces])
+        return self._from_pieces(list(map(runs.end_to_end, pieces)))
