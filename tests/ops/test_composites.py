@@ -53,6 +53,13 @@ def test_the_shape_of_a_ragged_tensor_has_its_uniform_sizes():
         shape[1]
 
 
+def test_an_assertion_compares_ragged_tensors():
+    x = tf.ragged.constant(ROWS)
+    tf.debugging.assert_equal(x, x)
+    with pytest.raises(INVALID, match="did not hold"):
+        tf.debugging.assert_less(x, 5)
+
+
 def test_operators_take_either_operand():
     x = tf.ragged.constant(ROWS)
     for ten in 10, np.int32(10), tf.constant(10), tf.Variable(10):
@@ -147,15 +154,19 @@ def test_the_products_and_their_gradients_run_no_python(monkeypatch):
     table = tf.Variable(tf.ones([1000, 3]))
     ids = tf.SparseTensor([[0, 0], [0, 1], [2, 0]], [999, 5, 5], [3, 2])
     edges = tf.SparseTensor([[0, 2], [1, 0]], [1.0, 2.0], [2, 3])
-    on_host, make = [], HostCall.__init__
-    monkeypatch.setattr(
-        HostCall, "__init__", lambda self, node: (on_host.append(node), make(self, node))[1]
-    )
+    on_host, run = [], HostCall.__call__
+
+    def noting(call, *args):
+        on_host.append(call.primitive.name)
+        return run(call, *args)
+
+    monkeypatch.setattr(HostCall, "__call__", noting)
     with tf.GradientTape() as tape:
         tape.watch(edges)
         y = tf.sparse.sparse_dense_matmul(edges, tf.nn.embedding_lookup_sparse(table, ids, None))
     in_table, in_edges = tape.gradient(y, [table, edges])
     assert in_table.values.numpy()[:, 0].tolist() == [1, 1, 1]
     assert in_edges.values.numpy().tolist() == [3, 3]
-    # Checks and alarms are native, and go to Python only to word what they have found.
-    assert {node.primitive.name for node in on_host} - {"alarm"} == {"check"}
+    assert on_host == []
+    tf.sparse.reorder(edges)  # A sort does go to NumPy, which shows that such a call is seen.
+    assert "argsort" in on_host
