@@ -71,6 +71,18 @@ def test_the_way_of_running_changes_no_result(options):
     np.testing.assert_allclose(history["val_loss"][1], np.mean((predicted - Y) ** 2), rtol=1e-4)
 
 
+def test_validation_goes_through_an_evaluate_that_prepares_its_data():
+    class Preparing(keras.Sequential):
+        def evaluate(self, x, y, _use_cached_eval_dataset=False, **options):
+            return super().evaluate(x / 10, y, **options)
+
+    history = (
+        linear(Preparing).fit(X, Y, 4, 2, 0, validation_data=(10 * X, Y), shuffle=False).history
+    )
+    expected = [np.mean((X @ descent(epochs)[0] - Y) ** 2) for epochs in (1, 2)]
+    np.testing.assert_allclose(history["val_loss"], expected, rtol=1e-4)
+
+
 def test_class_weights_apply_to_a_dataset():
     assert_trains(linear(), descent(2, 3.0), dataset(), class_weight={0: 1.0, 1: 3.0})
 

@@ -29,6 +29,9 @@ register_holders()
 
 
 class Trainer(Steps):
+    # The validation data of the present `fit`. Adapting a generator again would drop batches.
+    _validation: Epochs | None = None
+
     @filter_traceback
     def fit(
         self,
@@ -57,12 +60,9 @@ class Trainer(Steps):
             parts = train_validation_split((x, y, sample_weight), validation_split)
             (x, y, sample_weight), validation_data = parts
         data = self._epochs(x, y, sample_weight, batch_size, steps_per_epoch, shuffle, class_weight)
-        validation = None
+        self._validation = None
         if validation_data is not None:
-            given = unpack_x_y_sample_weight(validation_data)
-            validation = _Validation(
-                self, given, validation_batch_size or batch_size, validation_steps
-            )
+            val_x, val_y, val_weight = unpack_x_y_sample_weight(validation_data)
         listeners = self._listeners(callbacks, verbose, data, epochs, add_history=True)
 
         self.stop_training = False
@@ -72,11 +72,24 @@ class Trainer(Steps):
         # A callback that resumes an interrupted run has set `_initial_epoch` by now.
         for epoch in range(self._initial_epoch or initial_epoch, epochs):
             logs = self._train_epoch(epoch, data, listeners)
-            if validation and self._should_eval(epoch, validation_freq):
-                logs.update(validation.scores(listeners))
+            if validation_data is not None and self._should_eval(epoch, validation_freq):
+                scores = self.evaluate(
+                    val_x,
+                    val_y,
+                    sample_weight=val_weight,
+                    batch_size=validation_batch_size or batch_size,
+                    steps=validation_steps,
+                    callbacks=listeners,
+                    return_dict=True,
+                    _use_cached_eval_dataset=True,
+                )
+                logs.update(
+                    (f"val_{name}", score) for name, score in pythonify_logs(scores).items()
+                )
             listeners.on_epoch_end(epoch, logs)
             if self.stop_training:
                 break
+        self._validation = None
         if epochs > 0 and isinstance(self.optimizer, optimizers.Optimizer):
             self.optimizer.finalize_variable_values(self.trainable_weights)
         listeners.on_train_end(logs)
@@ -108,11 +121,14 @@ class Trainer(Steps):
         **kwargs: object,
     ) -> Scores:
         self._assert_compile_called("evaluate")
-        data = kwargs.pop("_epochs", None)
+        # Models that override `evaluate`, as KerasHub's do, know this argument by its name.
+        is_validation = kwargs.pop("_use_cached_eval_dataset", False)
         if kwargs:
             raise ValueError(f"Arguments not recognized: {kwargs}")
-        if not isinstance(data, Epochs):
-            data = self._epochs(x, y, sample_weight, batch_size, steps)
+        data = self._validation if is_validation else None
+        data = data or self._epochs(x, y, sample_weight, batch_size, steps)
+        if is_validation:
+            self._validation = data
         data.reset()
         listeners = self._listeners(callbacks, verbose, data)
 
@@ -223,31 +239,6 @@ class Trainer(Steps):
             return callbacks
         settings = {"verbose": verbose, "epochs": epochs, "steps": data.num_batches}
         return CallbackList(callbacks, add_history, verbose != 0, self, **settings)
-
-
-class _Validation:
-    """The validation of one `fit`. It reads the data through one adapter, as a generator needs."""
-
-    def __init__(
-        self, model: Trainer, data: Sequence[Arrays], batch_size: int | None, steps: int | None
-    ) -> None:
-        x, y, sample_weight = data
-        self._model = model
-        self._epochs = model._epochs(x, y, sample_weight, batch_size, steps)
-        self._arguments = {
-            "x": x,
-            "y": y,
-            "sample_weight": sample_weight,
-            "batch_size": batch_size,
-            "steps": steps,
-        }
-
-    def scores(self, listeners: CallbackList) -> dict[str, float]:
-        # This goes through `evaluate`, which a model may override.
-        scores = self._model.evaluate(
-            **self._arguments, callbacks=listeners, return_dict=True, _epochs=self._epochs
-        )
-        return {f"val_{name}": score for name, score in scores.items()}
 
 
 def _concatenated(*parts: TensorLike) -> np.ndarray:

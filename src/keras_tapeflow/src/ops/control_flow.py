@@ -68,10 +68,15 @@ def while_loop(
 def fori_loop(
     lower: TensorLike,
     upper: TensorLike,
-    body_fun: Callable[[tf.Tensor, State], State],
+    body_fun: Callable[[tf.Tensor | int, State], State],
     init_val: State,
 ) -> State:
-    first = lower if type(lower) is type(upper) is int else convert_to_tensor([lower, upper])[0]
+    if isinstance(lower, int) and isinstance(upper, int) and tf.executing_eagerly():
+        value = tree.pack_sequence_as(init_val, _tensors(init_val))
+        for index in range(lower, upper):
+            value = body_fun(index, value)
+        return value
+    first = convert_to_tensor([lower, upper])[0]
 
     def step(index: tf.Tensor, value: State) -> tuple[tf.Tensor, State]:
         return index + 1, body_fun(index, value)
