@@ -29,7 +29,7 @@ class Steps(BaseTrainer):
 
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update(train_function=None, test_function=None, predict_function=None)
+        self.__dict__.update(train_function=None, test_function=None, predict_function=None)
 
     @functools.wraps(BaseTrainer.compile)
     def compile(self, optimizer: object = "rmsprop", *args: object, **kwargs: object) -> None:

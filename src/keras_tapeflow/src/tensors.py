@@ -14,7 +14,7 @@ def to_dtype(dtype: DTypeLike | None) -> tf.DType:
 
 
 def convert_to_tensor(
-    x: TensorLike,
+    x: TensorLike | tf.SparseTensor | tf.RaggedTensor,
     dtype: DTypeLike | None = None,
     sparse: bool | None = None,
     ragged: bool | None = None,
@@ -27,7 +27,9 @@ def convert_to_tensor(
         x = x.value
     elif isinstance(x, tf.SparseTensor):
         x = tf.sparse.to_dense(tf.sparse.reorder(x))
-    elif isinstance(x, tf.RaggedTensor) and ragged is False:
+    elif isinstance(x, tf.RaggedTensor):
+        if ragged is None:
+            raise ValueError("Keras's ops take no ragged tensor on tapeflow: call `to_tensor()`")
         x = x.to_tensor()
     wanted = None if dtype is None else to_dtype(dtype)
     tensor = tf.convert_to_tensor(x) if tf.is_tensor(x) else _from_data(x, wanted)
@@ -55,7 +57,7 @@ def _holds_tensor(x: object) -> bool:
     return is_tensor(x)
 
 
-def convert_to_numpy(x: TensorLike) -> np.ndarray:
+def convert_to_numpy(x: TensorLike | tf.SparseTensor | tf.RaggedTensor) -> np.ndarray:
     if type(x) is tf.Tensor:
         return np.array(x)
     return np.array(convert_to_tensor(x, ragged=False) if is_tensor(x) else x)
