@@ -66,7 +66,7 @@ def test_a_graph_is_planned_once(planned, kind, any_size):
     known = {"constants", "reordered"}
     spec = tf.TensorSpec([24, 20] if not any_size or kind in known else [None, 20])
     first = run(KINDS[kind], input_signature=[spec])
-    assert planned
+    assert planned[-1].options.symbolic == (None in spec.shape.as_list())
     planned.clear()
     np.testing.assert_array_equal(run(KINDS[kind], input_signature=[spec]), first)
     assert not planned

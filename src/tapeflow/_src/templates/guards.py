@@ -38,11 +38,6 @@ class Guard(NamedTuple):
     size: SymbolicSize
     relation: Relation
 
-    def holds_for(self, value: int) -> bool:
-        if self.relation in (Relation.ZERO, Relation.NONZERO):
-            return (value == 0) == (self.relation is Relation.ZERO)
-        return (value < 0) == (self.relation is Relation.NEGATIVE)
-
 
 class Bucket(NamedTuple):
     least: int
@@ -57,7 +52,7 @@ Findings = tuple[
     list[tuple[Polynomial, str]],
     list[tuple[Polynomial, tuple[int, ...]]],
     list[Polynomial],
-    list[int],
+    list[tuple[int, list[int]]],
     int,
 ]
 
@@ -120,14 +115,14 @@ class GuardedScope(Scope):
             self._solve(self.solved[variable] - low)
 
     def findings(self) -> Findings:
-        """Its state, which the disk cache keeps beside a program."""
+        """All of its state that work can change, which the disk cache keeps beside a program."""
         return (
             list(self.ranges),
             [(a.operation.name, terms_of(a.left), terms_of(a.right)) for a in self.atoms.values()],
             [(guard.size.terms, guard.relation.name) for guard in self.guards],
             [(size.terms, tuple(bucket)) for size, bucket in self.buckets.items()],
             list(map(terms_of, self.solved)),
-            sorted(self._dependent),
+            sorted((variable, sorted(users)) for variable, users in self._users.items()),
             self.eliminated,
         )
 
@@ -138,7 +133,7 @@ class GuardedScope(Scope):
         ranges = zip(self.examples, trial.ranges, strict=True)
         try:
             fits = all(low <= size <= high for size, (low, high) in ranges) and all(
-                guard.holds_for(trial.example(guard.size)) for guard in trial.guards
+                guard.relation.holds(trial.example(guard.size)) for guard in trial.guards
             )
         except ZeroDivisionError:
             return False
@@ -147,13 +142,14 @@ class GuardedScope(Scope):
         return fits
 
     def _restore(self, findings: Findings) -> None:
-        self.ranges, atoms, guards, buckets, solved, dependent, self.eliminated = findings
+        self.ranges, atoms, guards, buckets, solved, users, self.eliminated = findings
         self._bounds.clear()
         for operation, left, right in atoms:
             self.atom(Operation[operation], self.size(left), self.size(right))
         self.guards = {Guard(self.size(terms), Relation[name]): None for terms, name in guards}
         self.buckets = {self.size(terms): Bucket(*ends) for terms, ends in buckets}
-        self.solved, self._dependent = list(map(self.size, solved)), set(dependent)
+        self.solved = list(map(self.size, solved))
+        self._users = collections.defaultdict(set, {i: set(others) for i, others in users})
 
     def _narrows(self, positive: SymbolicSize) -> bool:
         """Notes that a size is not negative as a range, if it is linear in one variable."""
