@@ -245,21 +245,24 @@ def embedding_lookup(c, n):
     )
 
 
+def _rows_of_gradient(tf, lookup, table):
+    """The values of the IndexedSlices that a lookup gives, which `c.grad` would make dense."""
+    with tf.GradientTape() as tape:
+        tape.watch(table)
+        total = tf.reduce_sum(tf.tanh(lookup(table)))
+    return tape.gradient(total, table).values
+
+
 @overhead
 def embedding_lookup_grad(c, n):
     """The gradient of the rows that were looked up. JAX has only that of the whole table."""
 
-    def gradient(lookup):
-        f = c.grad(lambda p: c.sum(c.tanh(lookup(p[0], ids))))
-        return lambda: f([table])[0]
-
     def slices(tf):
-        run = gradient(tf.nn.embedding_lookup)
-        return lambda: run().values
+        return lambda: _rows_of_gradient(tf, lambda x: tf.nn.embedding_lookup(x, ids), table)
 
     def sparse(functional):
-        run = gradient(lambda table, ids: functional.embedding(ids, table, sparse=True))
-        return lambda: run()._values()
+        f = c.grad(lambda p: c.sum(c.tanh(functional.embedding(ids, p[0], sparse=True))))
+        return lambda: f([table])[0]._values()
 
     table, ids = _embedding(c, n)
     return idiom(c, tf=slices, F=sparse)
@@ -299,8 +302,7 @@ def embedding_lookup_sparse_grad(c, n):
 
     def make(tf):
         table, lookup = _bags(c, tf, n)
-        f = c.grad(lambda p: c.sum(c.tanh(lookup(p[0]))))
-        return lambda: c.sum(f([table])[0].values, 0)
+        return lambda: c.sum(_rows_of_gradient(tf, lookup, table), 0)
 
     return idiom(c, tf=make)
 

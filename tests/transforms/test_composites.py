@@ -124,6 +124,11 @@ def test_a_size_in_a_spec_is_checked_when_it_becomes_known(matrix):
         outer(tf.sparse.eye(2))
 
 
+def test_the_sizes_that_a_spec_knows_stay_known():
+    f = tf.function(lambda x: tf.sparse.to_dense(x))
+    assert f.get_concrete_function(tf.SparseTensorSpec([None, 3, 3])).output_shapes == [None, 3, 3]
+
+
 def test_branches_may_differ_in_structure(rows, matrix):
     @tf.function
     def choose(flag):

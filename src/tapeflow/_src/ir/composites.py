@@ -244,6 +244,6 @@ def describe_composite(
 
 def described(value: object) -> str:
     """A value in a message about specs."""
-    if isinstance(value, CompositeTensor):
+    if isinstance(value, Described):
         return f"one of {value._type_spec!r}"
     return str(value.type) if isinstance(value, Tensor) else f"a {type(value).__name__}"

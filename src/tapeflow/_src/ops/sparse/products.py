@@ -14,7 +14,7 @@ from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.runs import beside
 from tapeflow._src.ops.math.factories import docstring, named, of_kind, widen
 from tapeflow._src.ops.math.logical import is_non_decreasing
-from tapeflow._src.ops.sparse.indices import check_entries, column
+from tapeflow._src.ops.sparse.indices import column
 from tapeflow._src.ops.sparse.tensor import SparseTensor, to_sparse
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import conj, divide_no_nan, equal, mul
@@ -107,7 +107,7 @@ def _sparse_dense_matmul(
     matrix = to_tensor(dense, values.dtype)
     if len(matrix.dims) != 2:
         raise ShapeError("the dense operand must be a matrix")
-    merge_dims(check_entries(indices, values, dense_shape).dims, (UNKNOWN, 2))
+    merge_dims(indices.dims, (*values.dims, 2))
     values, matrix = conj(values) if adjoint else values, conj(matrix) if adjoint_dense else matrix
     outer, inner = (1, 0) if bool(adjoint) != dense_first else (0, 1)
     if bool(adjoint_dense) != dense_first:
@@ -116,6 +116,7 @@ def _sparse_dense_matmul(
         merge(inner_size, matrix.dims[0], "the inner sizes")
     elif matrix.dims[0] is not UNKNOWN:
         runs.check_equal_sizes(dense_shape[inner], matrix.dims[0], "the inner sizes")
+    # The gather checks one column of the indices, and the scatter the other.
     rows = gather(matrix, column(indices, inner))
     product = combined(rows, values, column(indices, outer), count, "sum")
     return layout.permute(product, (1, 0)) if dense_first else product

@@ -142,8 +142,7 @@ class SparseTensor(CarriedTensor):
 
     def _static_sizes(self) -> ShapeLike:
         """The shape, as a static argument of an op."""
-        static = self._static
-        return self._dense_shape if static is None or None in static else static
+        return self._dense_shape if self._static is None else self._sizes()
 
     def _checked_indices(self) -> Tensor:
         return check_entries(self._indices, self._values, self.dense_shape)
