@@ -9,14 +9,14 @@ namespace tapeflow {
 namespace {
 
 // ("allocate", slot, bytes)
-struct Allocate : Instruction {
+struct Allocate : SelfContained {
   long long target, bytes;
   explicit Allocate(PyObject* args) { check(PyArg_ParseTuple(args, "LL", &target, &bytes)); }
   void run(Buffer* slots) const override { slots[target] = allocate(bytes); }
 };
 
 // ("free", slot)
-struct Free : Instruction {
+struct Free : SelfContained {
   long long target;
   explicit Free(PyObject* args) { check(PyArg_ParseTuple(args, "L", &target)); }
   void run(Buffer* slots) const override { slots[target] = Buffer(); }
@@ -24,7 +24,7 @@ struct Free : Instruction {
 
 // ("take", slot, source slot, bytes, last use): gets a buffer that is about to be written in
 // place, and copies it only if something else still needs it.
-struct Take : Instruction {
+struct Take : SelfContained {
   long long target, source, bytes;
   int last_use;
   explicit Take(PyObject* args) {
@@ -43,14 +43,15 @@ struct Take : Instruction {
 // ("kernel", address, owner, places, parameters, extent, grain, parallel, messages): runs emitted
 // code on each range of `grain` out of `extent`. A kernel that returns n > 0 has failed with
 // messages[n - 1].
-struct Kernel : Instruction {
+struct Kernel : SelfContained {
   using Code = int (*)(char** pointers, const int64_t* parameters, int64_t begin, int64_t end);
   Code code;
   std::vector<Place> places;
   std::vector<int64_t> parameters;
   long long extent, grain, tasks;
   int parallel;
-  std::vector<const char*> messages;
+  std::vector<const char*> texts;
+  Ref code_owner, messages;
 
   explicit Kernel(PyObject* args) {
     unsigned long long address;
@@ -61,10 +62,10 @@ struct Kernel : Instruction {
     tasks = (extent + grain - 1) / grain;
     places = to_places(place_list);
     parameters = to_ints(parameter_list);
+    code_owner = Ref::borrow(owner), messages = Ref::borrow(message_list);
     for (PyObject* message : Items(message_list)) {
-      const char* text = PyUnicode_AsUTF8(message);
-      check(text != nullptr);
-      messages.emplace_back(text);
+      texts.push_back(PyUnicode_AsUTF8(message));
+      check(texts.back() != nullptr);
     }
   }
 
@@ -74,7 +75,7 @@ struct Kernel : Instruction {
     parallel_for(tasks, parallel, [&](int64_t task) {
       int64_t begin = task * grain, end = task + 1 < tasks ? begin + grain : extent;
       if (int status = code(pointers.data(), parameters.data(), begin, end)) {
-        throw Failure{"InvalidArgumentError", messages.at(status - 1)};
+        throw Failure{"InvalidArgumentError", texts.at(status - 1)};
       }
     });
   }

@@ -9,7 +9,7 @@ namespace {
 
 struct ProgramObject {
   PyObject_HEAD Program* program;
-  PyObject* description;  // Owns every Python object that the program borrows.
+  Refs kept;  // Every Python object that the program borrows.
 };
 
 PyTypeObject* program_class;
@@ -37,18 +37,19 @@ SharedInstruction* in_capsule(PyObject* capsule) {
 }
 
 // prepare_instruction(name, *arguments) parses an instruction, so that many programs can share it.
-// It gives a capsule, beside the description from which the instruction borrows.
+// It gives a capsule, in a pair with the description if the instruction borrows from that.
 PyObject* prepare_instruction(PyObject*, PyObject* description) {
   return guarded([&] {
     auto parsed = std::make_unique<SharedInstruction>(parse_instruction(description));
     Ref capsule =
         Ref::steal(PyCapsule_New(parsed.get(), nullptr, [](PyObject* c) { delete in_capsule(c); }));
-    parsed.release();
+    if (!(*parsed.release())->borrows()) return capsule;
     return Ref::steal(PyTuple_Pack(2, capsule.get(), description));
   });
 }
 
 SharedInstruction make_instruction(PyObject* description) {
+  if (PyCapsule_CheckExact(description)) return *in_capsule(description);
   PyObject* first = PyTuple_GetItem(description, 0);
   check(first != nullptr);
   return PyCapsule_CheckExact(first) ? *in_capsule(first) : parse_instruction(description);
@@ -72,11 +73,21 @@ PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
       program->constants.push_back(as_eager(tensor.get())->buffer);
     Items steps(instructions);
     program->instructions.reserve(steps.size());
-    for (PyObject* step : steps) program->instructions.push_back(make_instruction(step));
+    Refs kept;
+    kept.reserve(program->input_types.size() + program->output_types.size());
+    for (auto* types : {&program->input_types, &program->output_types}) {
+      for (TensorType* type : *types) kept.push_back(Ref::borrow(type));
+    }
+    for (PyObject* step : steps) {
+      program->instructions.push_back(make_instruction(step));
+      if (program->instructions.back()->borrows()) kept.push_back(Ref::borrow(step));
+    }
+    // The buffer of a string tensor points at objects that the tensor owns.
+    if (!program->constants.empty()) kept.push_back(Ref::borrow(constants));
 
     Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     result.as<ProgramObject>()->program = program.release();
-    result.as<ProgramObject>()->description = Py_NewRef(args);
+    new (&result.as<ProgramObject>()->kept) Refs(std::move(kept));
     return result;
   });
 }
@@ -90,14 +101,14 @@ PyObject* program_call(ProgramObject* self, PyObject* args, PyObject*) {
 
 int program_traverse(ProgramObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  Py_VISIT(self->description);
+  for (const Ref& object : self->kept) Py_VISIT(object.get());
   return 0;
 }
 
 void program_dealloc(ProgramObject* self) {
   PyObject_GC_UnTrack(self);
   delete self->program;
-  Py_XDECREF(self->description);
+  std::destroy_at(&self->kept);
   free_object(reinterpret_cast<PyObject*>(self));
 }
 

@@ -27,6 +27,13 @@ std::vector<TensorType*> to_types(PyObject* sequence);
 struct Instruction {
   virtual ~Instruction() = default;
   virtual void run(Buffer* slots) const = 0;
+  virtual bool borrows() const { return true; }
+};
+
+// The commonest instructions keep what they need themselves, so that their descriptions can go. A
+// new shape then leaves few objects for Python's collector to count.
+struct SelfContained : Instruction {
+  bool borrows() const final { return false; }
 };
 
 // A static InstructionKind<T>("name") lets Python write ("name", *arguments), built as

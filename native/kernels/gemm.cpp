@@ -68,11 +68,12 @@ thread_local Workspace workspace;
 
 // ("gemm32" or "gemm64", kernels by tile shape and vectors, their owners, places, axes, machine)
 template <class T>
-class Gemm : public Instruction {
+class Gemm : public SelfContained {
  public:
   explicit Gemm(PyObject* args) {
     PyObject *kernels, *owners, *places, *axes, *machine;
     check(PyArg_ParseTuple(args, "OOOOS", &kernels, &owners, &places, &axes, &machine));
+    owners_ = Ref::borrow(owners);
     GemmPlan plan = plan_gemm(axes, machine);
     auto kernel = [&](int64_t vectors) {
       Ref address =
@@ -246,6 +247,7 @@ class Gemm : public Instruction {
   };
 
   TileKernel whole_, edge_;
+  Ref owners_;
   int64_t lanes_;
   std::vector<Place> places_;
   Axes batch_, m_, n_, k_;

@@ -1,6 +1,7 @@
 """Finding or making the template that serves some sizes."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import ResourceExhaustedError
 
 TEMPLATE_LIMIT = 256  # For each family of calls, and each thing that is derived from a graph.
+_VERIFY = bool(os.environ.get("TAPEFLOW_VERIFY"))
 _ATTEMPTS = 8
 _SHOWN = 4  # Input types in the reason for a compilation.
 _Result = TypeVar("_Result")
@@ -56,6 +58,8 @@ def _generalize(scope: GuardedScope, work: Work) -> Template:
     except (MemoryError, RecursionError, ResourceExhaustedError, Warning):
         raise  # These do not follow from the guards.
     except Exception as error:
+        if _VERIFY and isinstance(error, AttributeError | NameError):
+            raise  # A mistake in our own code would otherwise only show as slowness.
         # On plain ints the work may succeed. If not, its error tells of the user's own sizes.
         return make_template(scope, None, Notes(scope, str(error) or type(error).__name__))
     finally:
