@@ -103,6 +103,19 @@ def test_a_function_with_a_callback_compiles_once_around_it():
     assert_close(result, (np.sin(np.exp(x)) * x.numpy()).sum(0), 1e-5)
 
 
+def test_only_the_op_whose_size_depends_on_data_compiles_again():
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def f(x):
+        return tf.reduce_logsumexp(tf.boolean_mask(tf.sin(x), x[:, 0] > 0), 0)
+
+    f(draw(60, 3))
+    x = draw(50, 3)
+    with compilations() as found:
+        result = f(x)
+    assert not [one for one in found if "sin" in one.name or "logsumexp" in one.name]
+    assert_close(result, np.log(np.exp(np.sin(x.numpy()[x.numpy()[:, 0] > 0])).sum(0)), 1e-5)
+
+
 PARAMS = [draw(6, 12), draw(12, 2)]
 
 

@@ -154,13 +154,18 @@ class Compiled(Dispatcher):
         trace, traced, given = active_trace(), specialization.traced, arguments.inputs
         graph, count = traced.graph, len(given)
         untouched = set(map(id, given)) == set(map(id, trace.inputs))
-        # A graph with callbacks runs in parts, each of which gets its sizes when it is reached.
-        if untouched and (graph.has_barrier or list(arguments.types) == graph.input_types[:count]):
+        as_it_is = graph.has_barrier or list(arguments.types) == graph.input_types[:count]
+        replayed = None
+        if not (untouched and as_it_is):
+            replayed = Traced.of(trace, traced(*given), expand_composites=True)
+        # One with callbacks, or sizes that depend on data, runs in parts. Each part gets its sizes
+        # when it is reached.
+        if replayed and not (untouched and replayed.graph.dynamic):
+            traced = replayed
+        else:
             inside = dict(zip(given, graph.inputs, strict=False))
             inputs = [inside[x] for x in trace.inputs] + graph.inputs[count:]
-            traced.graph = Graph(inputs, graph.nodes, graph.outputs)  # Spares a replay.
-        else:
-            traced = Traced.of(trace, traced(*given), expand_composites=True)
+            traced.graph = Graph(inputs, graph.nodes, graph.outputs)
         traced.graph.options = dataclasses.replace(self.staged.options, specialize=True)
         if names := self.staged.varying:
             named = arguments.with_inputs(given)
