@@ -12,7 +12,7 @@ IS_THREAD_SAFE = False  # Keras would run callbacks on a thread, which costs mor
 SUPPORTS_COMPLEX_DTYPES = True
 SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False
-SUPPORTS_SPARSE_TENSORS = False
+SUPPORTS_SPARSE_TENSORS = True
 
 __all__ = [
     "IS_THREAD_SAFE",

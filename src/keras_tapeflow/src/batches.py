@@ -22,11 +22,11 @@ def as_tensors(batch: Arrays) -> Batch:
     return tree.map_structure(_as_tensor, batch, none_is_leaf=False)
 
 
-def _as_tensor(x: TensorLike) -> TensorLike:
+def _as_tensor(x: TensorLike) -> TensorLike | tf.SparseTensor:
     if type(x) is np.ndarray:
         return tf.convert_to_tensor(x)
     if isinstance(x, scipy.sparse.sparray | scipy.sparse.spmatrix):
-        return tf.convert_to_tensor(x.toarray())
+        return tf.sparse.from_scipy(x)
     return x if tf.is_tensor(x) else convert_to_tensor(x)
 
 
@@ -84,6 +84,6 @@ class Epochs(EpochIterator):
 
 
 def _as_array(x: object) -> object:
-    if isinstance(x, tf.SparseTensor):  # SciPy's matrices are made dense a batch at a time.
+    if isinstance(x, tf.SparseTensor):  # Keras knows how to slice SciPy's matrices.
         return tf.sparse.to_scipy(x) if x.shape.rank == 2 else convert_to_numpy(x)
     return np.asarray(x) if isinstance(x, tf.Tensor | tf.Variable) else x

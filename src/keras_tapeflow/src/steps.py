@@ -12,8 +12,8 @@ from keras.src.trainers.trainer import BaseTrainer
 
 import tapeflow as tf
 from keras_tapeflow.src.batches import Arrays, Batch, as_tensors
+from keras_tapeflow.src.ops.sparse import shape
 from keras_tapeflow.src.optimizers import counterpart
-from keras_tapeflow.src.tensors import shape
 
 Logs: TypeAlias = Mapping[str, tf.Tensor]
 Result = TypeVar("Result")

@@ -12,7 +12,7 @@ from keras_tapeflow.src.tensors import is_tensor
 def compute_output_spec(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     """Calls `fn` with symbols for the KerasTensors, and gives KerasTensors for its results."""
     leaves = tree.flatten((args, kwargs))
-    specs = [tf.TensorSpec(x.shape, x.dtype) for x in leaves if isinstance(x, KerasTensor)]
+    specs = [_spec(x) for x in leaves if isinstance(x, KerasTensor)]
     results = []
 
     def call(*symbols: tf.Tensor) -> None:
@@ -27,5 +27,11 @@ def compute_output_spec(fn: Callable[..., object], *args: object, **kwargs: obje
     return results[-1]
 
 
+def _spec(x: KerasTensor) -> tf.TensorSpec | tf.SparseTensorSpec:
+    return (tf.SparseTensorSpec if x.sparse else tf.TensorSpec)(x.shape, x.dtype)
+
+
 def _described(x: tf.Tensor) -> object:
-    return KerasTensor(tuple(x.shape), x.dtype) if is_tensor(x) else x
+    if not is_tensor(x):
+        return x
+    return KerasTensor(tuple(x.shape), x.dtype, sparse=isinstance(x, tf.SparseTensor))

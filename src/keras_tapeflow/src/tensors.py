@@ -16,13 +16,12 @@ def to_dtype(dtype: DTypeLike | None) -> tf.DType:
 def convert_to_tensor(
     x: TensorLike | tf.SparseTensor | tf.RaggedTensor,
     dtype: DTypeLike | None = None,
-    sparse: bool | None = None,
+    *,
     ragged: bool | None = None,
 ) -> tf.Tensor:
     """A dense tensor of `x`, cast to `dtype`. Python's floats become Keras's default float."""
-    if sparse or ragged:
-        kind = "sparse" if sparse else "ragged"
-        raise ValueError(f"`{kind}=True` is not supported by Keras on tapeflow")
+    if ragged:
+        raise ValueError("`ragged=True` is not supported by Keras on tapeflow")
     if isinstance(x, KerasVariable):
         x = x.value
     elif isinstance(x, tf.SparseTensor):

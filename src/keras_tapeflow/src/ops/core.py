@@ -12,7 +12,8 @@ from keras_tapeflow.src.ops.control_flow import (
 )
 from keras_tapeflow.src.ops.derivatives import custom_gradient, grad, remat, stop_gradient
 from keras_tapeflow.src.ops.parts import scatter, scatter_update, slice, slice_update, unstack
-from keras_tapeflow.src.tensors import cast, convert_to_numpy, convert_to_tensor, is_tensor, shape
+from keras_tapeflow.src.ops.sparse import cast, convert_to_tensor, shape
+from keras_tapeflow.src.tensors import convert_to_numpy, is_tensor
 
 __all__ = [
     "associative_scan",
