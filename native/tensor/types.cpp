@@ -34,8 +34,7 @@ std::string key_of(const DType* dtype, Py_ssize_t rank, const Py_ssize_t* extent
 }
 
 // Reads `dims` into `extents`, and returns the rank. An unknown size is -1. A symbolic one is minus
-// its address, unless it is under 2: those are pinned, so that no code has to ask for 0 and 1
-// again.
+// its address, unless its scope wants it pinned.
 Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
   if (dims == Py_None) return -1;
   if (!PyTuple_CheckExact(dims)) raise(PyExc_TypeError, "dims must be a tuple or None");
@@ -48,7 +47,8 @@ Py_ssize_t read_dims(PyObject* dims, Py_ssize_t* extents) {
       continue;
     }
     if (reinterpret_cast<PyObject*>(Py_TYPE(size)) == hooks.symbolic_size) {
-      int small = PyObject_RichCompareBool(size, Ref::steal(PyLong_FromLong(2)).get(), Py_LT);
+      int small =
+          PyObject_IsTrue(Ref::steal(PyObject_CallMethod(size, "needs_value", nullptr)).get());
       check(small >= 0);
       extents[i] = -reinterpret_cast<Py_ssize_t>(size);
       if (!small) continue;
@@ -96,11 +96,22 @@ Ref product_of(PyObject* dims) {
   return product;
 }
 
+// A product of symbolic sizes is slow to make, and most types are never asked for theirs.
+PyObject* type_size(TensorType* self, void*) {
+  return guarded([&] {
+    if (!self->elements) {
+      Ref product = product_of(self->dims);
+      if (!self->elements) self->elements = product.release();  // Another thread may have.
+    }
+    return Ref::borrow(self->elements);
+  });
+}
+
 PyObject* type_bytes(TensorType* self, void*) {
   if (!self->symbolic || !self->known) return PyLong_FromSsize_t(self->bytes);
   return guarded([&] {
     Ref each = Ref::steal(PyLong_FromSsize_t(self->dtype->size));
-    return Ref::steal(PyNumber_Multiply(self->elements, each.get()));
+    return Ref::steal(PyNumber_Multiply(Ref::steal(type_size(self, nullptr)).get(), each.get()));
   });
 }
 
@@ -118,8 +129,7 @@ PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     bool concrete = known && !symbolic;
     Py_ssize_t size = concrete ? lay_out(dtype->size, rank, extents) : -1;
     Ref dims = to_dims(rank, extents);
-    Ref elements =
-        known && symbolic ? product_of(dims.get()) : Ref::steal(PyLong_FromSsize_t(size));
+    Ref elements = known && symbolic ? Ref() : Ref::steal(PyLong_FromSsize_t(size));
     Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* type = result.as<TensorType>();
     type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
@@ -159,7 +169,7 @@ void type_dealloc(TensorType* self) {
   if (self->weak_references) PyObject_ClearWeakRefs(reinterpret_cast<PyObject*>(self));
   delete[] self->extents;
   Py_DECREF(self->dims);
-  Py_DECREF(self->elements);
+  Py_XDECREF(self->elements);
   Py_DECREF(self->dtype);
   free_object(reinterpret_cast<PyObject*>(self));
 }
@@ -178,11 +188,12 @@ Extension extension([](PyObject* module) {
       {"dims", T_OBJECT, offsetof(TensorType, dims), READONLY, nullptr},
       {"concrete", T_BOOL, offsetof(TensorType, known), READONLY, nullptr},
       {"symbolic", T_BOOL, offsetof(TensorType, symbolic), READONLY, nullptr},
-      {"size", T_OBJECT, offsetof(TensorType, elements), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorType, weak_references), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
-      {"bytes", reinterpret_cast<getter>(slot(type_bytes)), nullptr, nullptr, nullptr}, {}};
+      {"size", reinterpret_cast<getter>(slot(type_size)), nullptr, nullptr, nullptr},
+      {"bytes", reinterpret_cast<getter>(slot(type_bytes)), nullptr, nullptr, nullptr},
+      {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(type_new)},
                          {Py_tp_getset, properties},
                          {Py_tp_dealloc, slot(type_dealloc)},

@@ -74,8 +74,8 @@ def test_traced_bounds_are_clamped_as_in_python():
 @pytest.mark.parametrize(
     ("take", "expected"),
     [
-        (lambda x, i: x[:, i : i + 1], DATA[:, 1:2]),
-        (lambda x, i: x[i * 2 : (i + 1) * 2], DATA[2:4]),
+        (lambda x, i: x[:, (j := tf.clip_by_value(i, 0, 2)) : j + 1], DATA[:, 1:2]),
+        (lambda x, i: x[(j := i % 2) * 2 : (j + 1) * 2], DATA[2:4]),
         (lambda x, i: tf.slice(x, [i, 0, 1], [3, -1, 1]), DATA[1:, :, 1:]),
         (lambda x, i: tf.slice(x, tf.stack([0, i, 0]), [-1, 2, -1]), DATA[:, 1:]),
         (lambda x, i: tf.roll(x, i, 0), np.roll(DATA, 1, 0)),

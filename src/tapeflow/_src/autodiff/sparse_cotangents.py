@@ -3,7 +3,8 @@
 from tapeflow._src._native import Executable
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.interpreter import build
-from tapeflow._src.ir.sizes import UNKNOWN, compatible
+from tapeflow._src.ir.paths import Path
+from tapeflow._src.ir.sizes import compatible
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.elementwise import accumulate, identity
@@ -49,15 +50,26 @@ def _adds_rows(node: Node) -> bool:
     if not _may_add_rows_later(node):
         return False
     # The gradient of a lookup waits for the number of its indices: see what this node will do.
-    table, indices, values = node.inputs
-    dims = tuple(2 if size is UNKNOWN else size for size in indices.dims)
-    guess = [TensorType(indices.dtype, dims), TensorType(values.dtype, (*dims, *table.dims[1:]))]
+    path: Path | None = Path()
+    while path and _adds_rows_on(path, node):
+        path = path.following()
+    return path is None
+
+
+def _adds_rows_on(path: Path, node: Node) -> bool:
+    """Whether a deferred node is a lookup's gradient, for the sizes that take this path."""
+    table, indices, _ = node.inputs
+    whole, leading = (
+        tuple(n if type(n) is int else path.variable() for n in x.dims) for x in (table, indices)
+    )
+    shapes = whole, leading, (*leading, *whole[1:])
+    types = [TensorType(x.dtype, dims) for x, dims in zip(node.inputs, shapes, strict=True)]
     try:
-        graph = build(node.params.pending.function, [table.type, *guess])
-    except ValueError:  # It is another op, which does not take these shapes.
+        graph = build(node.params.pending.function, types)
+    except (TypeError, ValueError):  # It is another op, which does not take these shapes.
         return False
-    rows = rows_of(graph.outputs[0]) or []
-    return [x.serial for pair in rows for x in pair] == [x.serial for x in graph.inputs[:0:-1]]
+    rows = [x.serial for pair in rows_of(graph.outputs[0]) or [] for x in pair]
+    return path.complete and rows == [x.serial for x in graph.inputs[:0:-1]]
 
 
 def rows_of(gradient: Tensor) -> list[tuple[Tensor, Tensor]] | None:

@@ -16,6 +16,7 @@ from tapeflow._src.control_flow.branch import Arm, bind_branch, branch_dependenc
 from tapeflow._src.control_flow.counting import known_steps, with_final_counts
 from tapeflow._src.control_flow.lists import put_item
 from tapeflow._src.control_flow.loop import bind_loop
+from tapeflow._src.control_flow.ranges import Counters, over_items
 from tapeflow._src.control_flow.signature import LoopSignature, Step, loop_dependencies
 from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type, stack_type, widened
 from tapeflow._src.deferred.pending import Function, Pending, defer, pending_of
@@ -41,9 +42,9 @@ from tapeflow._src.primitives.ties import tie_all
 from tapeflow._src.util.errors import ShapeError
 
 
-def _deciding_inputs(graph: Graph) -> set[int]:
+def _deciding_inputs(graph: Graph, limits: Sequence[Symbol] = ()) -> set[int]:
     """The inputs whose values go into sizes."""
-    deciding: set[Symbol] = set()
+    deciding = set(limits)
     for node in reversed(graph.nodes):
         if not deciding.isdisjoint(node.outputs):
             deciding.update(x for x in node.inputs if holds_sizes(x))
@@ -252,6 +253,7 @@ def _trace_step(
     carries: Sequence[Tensor],
     stacks: Sequence[Tensor],
     types: Sequence[TensorType] | None = None,
+    counters: Counters | None = None,
 ) -> tuple[Closure, int | None]:
     """The body, and its number of steps: UNKNOWN if sizes decide it, and None if a run does."""
     lengths: list[int | None] = [common_length(stacks)] if stacks else []
@@ -263,7 +265,10 @@ def _trace_step(
         return after
 
     types = [*(types or (x.type for x in carries)), *(item_type(x.type) for x in stacks)]
-    return Closure.of(counted, types), lengths[0]
+    counters = counters or Counters(carries)
+    traced = over_items(counted, stacks) if stacks else counters.around(counted)
+    body = Closure.of(traced, types)
+    return Closure.of(traced, types) if counters.found else body, lengths[0]
 
 
 def _bind(
@@ -288,8 +293,9 @@ def stage_loop(
     `types` cover the carries at every step. The results are laid out as `LoopSignature` says.
     """
     signature = LoopSignature(len(carries), len(stacks), reverse=reverse)
+    counters = Counters(carries)
     body, length = _trace_step(
-        lambda *values: step(*signature.split(values)[:2]), carries, stacks, types
+        lambda *values: step(*signature.split(values)[:2]), carries, stacks, types, counters
     )
     inputs = [*carries, *stacks, *body.captures]
     if _keeps_shapes(body.graph, signature) and all(x.type.concrete for x in inputs):
@@ -297,7 +303,9 @@ def stage_loop(
         # As in TensorFlow, all that enters a loop has a gradient, if only of zeros.
         return tie_all(results, inputs)
     waiting = _Loop(body.graph, signature)
-    static = frozenset(i for i in _deciding_inputs(body.graph) if i >= signature.varying)
+    # Once its limit is known, a counter may prove the sizes of the slices that it places.
+    deciding = _deciding_inputs(body.graph, counters.limits)
+    static = frozenset(i for i in deciding if i >= signature.varying)
     results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
     return tie_all(with_final_counts(body.graph, length, carries, results), inputs)
 

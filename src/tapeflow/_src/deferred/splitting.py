@@ -14,10 +14,22 @@ from tapeflow._src.deferred.barriers import exchange
 from tapeflow._src.deferred.pending import pending_of
 from tapeflow._src.deferred.specializing import call_specialized, value_of
 from tapeflow._src.ir.graph import Graph, Node, Origin, Symbol
-from tapeflow._src.ir.interpreter import Values, replay_node
+from tapeflow._src.ir.interpreter import Values, holds_sizes, replay_node
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import UnimplementedError
+
+
+def _constant_sizes(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes that make integers from constants alone. A tail repeats them, to know those too."""
+    found: list[Node] = []
+    known: set[Symbol] = set()
+    for node in nodes:
+        is_plain = node.primitive.cacheable and not node.effectful
+        if is_plain and known.issuperset(node.inputs) and all(map(holds_sizes, node.outputs)):
+            found.append(node)
+            known.update(node.outputs)
+    return found
 
 
 def _cut(graph: Graph, start: int, stop: int) -> tuple[Graph, Graph]:
@@ -27,7 +39,10 @@ def _cut(graph: Graph, start: int, stop: int) -> tuple[Graph, Graph]:
     options = dataclasses.replace(graph.options, specialize=False)
     ready = graph.inputs + [x for node in head for x in node.outputs]
     made = [x for node in between for x in node.outputs]
-    rest, _ = Graph(ready + made, tail, graph.outputs, options).without_unused_inputs()
+    repeated = _constant_sizes(head)
+    own = {x for node in repeated for x in node.outputs}
+    given = [x for x in ready + made if x not in own]
+    rest, _ = Graph(given, repeated + tail, graph.outputs, options).pruned().without_unused_inputs()
     read = {*rest.inputs, *(x for node in between for x in node.inputs)}
     return Graph(graph.inputs, head, [x for x in ready if x in read], graph.options), rest
 

@@ -1,23 +1,25 @@
 """The decorator that turns a composition of primitives into an op."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase
-from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred, dependencies
+from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
 from tapeflow._src.dispatch.convert import Literal, is_wrapper, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, split_arguments
-from tapeflow._src.dispatch.probe import probe
+from tapeflow._src.dispatch.inference import Unknowns, infer
+from tapeflow._src.dispatch.shape_rules import ShapeRule
 from tapeflow._src.dispatch.state import read_if_variable
-from tapeflow._src.dispatch.tracing import Traced
 from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Origin
 from tapeflow._src.ir.indexed_slices import IndexedSlices
-from tapeflow._src.ir.interpreter import argument_value
+from tapeflow._src.ir.interpreter import argument_value, partial_value
+from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace, active_trace, user_line
 from tapeflow._src.ir.types import Tensor
@@ -30,7 +32,9 @@ _TENSORS = Tensor, VariableBase
 _STATIC = Role.STATIC, Role.SIZES
 
 
-def op(*operands: str, sizes: Sequence[str] = ()) -> Callable[[Function], Function]:
+def op(
+    *operands: str, sizes: Sequence[str] = (), shape: ShapeRule | None = None
+) -> Callable[[Function], Function]:
     """Makes an op of a pure function, which is then written for known shapes only.
 
     `operands` names the parameters that take tensors, with a "*" before one that takes a list of
@@ -43,6 +47,9 @@ def op(*operands: str, sizes: Sequence[str] = ()) -> Callable[[Function], Functi
     Eagerly, the op is one cached program and one tape entry. In a trace it stages its primitives,
     or one deferred node if a shape or a static value is not known yet. A call with a sparse or
     ragged argument is handed to that argument.
+
+    The static shapes of a deferred call are proved from the function itself. `shape` is a rule for
+    the calls where that fails, such as those with several unknown ranks.
     """
     roles = {name.lstrip("*"): Role.OPERANDS if "*" in name else Role.OPERAND for name in operands}
     roles |= dict.fromkeys(sizes, Role.SIZES)
@@ -50,7 +57,7 @@ def op(*operands: str, sizes: Sequence[str] = ()) -> Callable[[Function], Functi
     def decorate(function: Function) -> Function:
         code = function.__code__
         positional = [roles.get(name, Role.STATIC) for name in code.co_varnames[: code.co_argcount]]
-        staged = _Staged(function, bytes([*positional, Role.STATIC]), roles)
+        staged = _Staged(function, bytes([*positional, Role.STATIC]), roles, shape)
         dispatcher = Dispatcher(staged, staged.roles, dict(roles))
         return cast(Function, functools.update_wrapper(dispatcher, function))
 
@@ -90,14 +97,34 @@ def _unshared(value: Any) -> Any:
     return np.array(value) if isinstance(value, np.ndarray) or is_array_like(value) else value
 
 
+def _map_sizes(value: Any, visit: Callable[[int], int]) -> Any:
+    """Rebuilds an argument with visit(size) in place of each symbolic or unknown size in it."""
+    if value is UNKNOWN or type(value) is SymbolicSize:
+        return visit(value)
+    if type(value) is slice:
+        return slice(*_map_sizes((value.start, value.stop, value.step), visit))
+    if type(value) in (list, tuple):
+        return type(value)([_map_sizes(item, visit) for item in value])
+    return value
+
+
+def _known_part(x: Tensor) -> object:
+    """A static argument as a shape rule sees it."""
+    if not x.type.concrete or x.type.symbolic:
+        return UNKNOWN
+    known = partial_value(x)
+    return (np.full(x.dims, UNKNOWN) if known is None else known).tolist()
+
+
 class _Slot:
     """The place of an input among the arguments of a deferred call."""
 
     def __init__(self, index: int, default: DType | None) -> None:
         self.index, self.default = index, default
 
-    def fill(self, inputs: Sequence[Tensor]) -> Tensor | Literal:
-        return Literal(inputs[self.index], self.default) if self.default else inputs[self.index]
+    def fill(self, inputs: Sequence[object]) -> object:
+        value = inputs[self.index]
+        return Literal(value, self.default) if self.default and isinstance(value, Tensor) else value
 
 
 class _NotYet(Exception):
@@ -107,9 +134,15 @@ class _NotYet(Exception):
 class _Staged:
     """What an op does inside a trace."""
 
-    def __init__(self, function: Callable[..., Any], roles: bytes, named: dict[str, Role]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        roles: bytes,
+        named: dict[str, Role],
+        shape_rule: ShapeRule | None,
+    ) -> None:
         self.function, self.roles, self.named = function, roles, named
-        self.name = function.__name__.strip("_")
+        self.name, self.shape_rule = function.__name__.strip("_"), shape_rule
         places = [*enumerate(roles), *named.items()]
         self._operands = {place for place, role in places if role not in _STATIC}
 
@@ -164,15 +197,13 @@ class _Staged:
         def resolve(value: Tensor | VariableBase | Literal, static: bool) -> Any:
             tensor = value.tensor if isinstance(value, Literal) else value
             if not static:
-                if not tensor.type.concrete and not trace.probe:
+                if not tensor.type.concrete:
                     raise _NotYet
                 return value
             known = None if isinstance(tensor, VariableBase) else argument_value(tensor)
-            if known is not None:
-                return known.tolist()
-            if not trace.probe:
+            if known is None:
                 raise _NotYet
-            return trace.probe.value(tensor)
+            return known.tolist()
 
         try:
             args, kwargs = split_arguments(self._map(values, names, resolve), names)
@@ -194,27 +225,32 @@ class _Staged:
 
         slots = _unshared(self._map(values, names, to_slot))
 
-        def call(*tensors: Tensor) -> Any:
-            filled = _map_tensors(slots, False, lambda slot, _: slot.fill(tensors))
-            args, kwargs = split_arguments(filled, names)
-            return self(*args, **kwargs)
+        def filled(slots: object, given: Sequence[object]) -> tuple[Sequence[Any], dict[str, Any]]:
+            return split_arguments(_map_tensors(slots, False, lambda s, _: s.fill(given)), names)
 
         def flat(*tensors: Tensor) -> list[Tensor]:
-            return [leaf for leaf in flatten(call(*tensors)) if leaf is not None]
+            args, kwargs = filled(slots, tensors)
+            return [leaf for leaf in flatten(self(*args, **kwargs)) if leaf is not None]
+
+        def on_unknowns(given: Sequence[object], unknowns: Unknowns) -> object:
+            args, kwargs = filled(_map_sizes(slots, unknowns.integer), given)
+            return self.function(*args, **kwargs)
+
+        def declared() -> Dims | None:
+            if self.shape_rule is None:
+                return None
+            given = [_known_part(x) if i in static else x for i, x in enumerate(inputs)]
+            args, kwargs = filled(slots, given)
+            bound = inspect.signature(self.function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            wanted = inspect.signature(self.shape_rule).parameters
+            return self.shape_rule(*(bound.arguments[name] for name in wanted))
 
         flat.__name__ = self.name
-        probed = probe(call, inputs, frozenset(static))
-        first, depends = probed.traces[0], _depends(probed.traces)
+        found = infer(on_unknowns, inputs, frozenset(static), declared)
         pending = Pending(
-            flat, probed.types, depends, frozenset(static), first.graph.effectful, reentrant=True
+            flat, found.types, found.depends, frozenset(static), found.effectful, reentrant=True
         )
         outputs = deferred.bind_all(inputs, DeferredParams(pending))
-        trace.known.update(zip(outputs, probed.values, strict=True))
-        return first.pack(outputs)
-
-
-def _depends(traces: list[Traced]) -> list[frozenset[int]]:
-    if traces[0].captures:
-        raise TypeError("an op must take every tensor and variable that it uses as an argument")
-    options = zip(*(dependencies(traced.graph) for traced in traces), strict=True)
-    return [frozenset().union(*sets) for sets in options]
+        trace.known.update(zip(outputs, found.values, strict=True))
+        return found.traced.pack(outputs)

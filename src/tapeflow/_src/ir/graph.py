@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,6 +59,7 @@ class SymbolOwner:
     captures: "dict[int, tuple[Tensor | VariableBase, Symbol]]"
     sources: "dict[Node, Sequence[Tensor | VariableBase]]"
     known: dict[Tensor, np.ndarray | None]
+    ranges: "dict[Symbol, Callable[[], tuple[int, int]] | None]"
 
 
 _NO_TRACE = SymbolOwner()  # That of a symbol which was made by hand.

@@ -8,7 +8,7 @@ from tapeflow._src._native import current_trace
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.graph import Graph, Node, Options, Params, Rules, Symbol
 from tapeflow._src.ir.primitive import as_list
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import UNKNOWN, is_unknown
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
@@ -137,7 +137,8 @@ def as_partial_value(value: np.ndarray | Sequence[object], like: Tensor) -> np.n
         dtype = like.dtype
         return (
             value
-            if dtype.is_integer and all(dtype.min <= x <= dtype.max for x in symbolic)
+            if dtype.is_integer
+            and all(is_unknown(x) or dtype.min <= x <= dtype.max for x in symbolic)
             else None
         )
     unknown = sum(x is UNKNOWN for x in value.ravel())

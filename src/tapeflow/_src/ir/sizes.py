@@ -1,15 +1,18 @@
 """Sizes as ops and shape rules see them: tuples of ints, symbolic sizes and UNKNOWN."""
 
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar, cast
 
+from tapeflow._src.ir.paths import Path, path_of
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, equal, same
 from tapeflow._src.util.errors import ShapeError, UnknownSizeError
 
 Indices = SupportsIndex | Iterable[SupportsIndex | None]  # A shape or axes, as an op is given them.
 Dims = tuple[Any, ...]
 _MAX_RESULTS = 1 << 20
+_MAX_SUBSET_RANK = 10  # Up to this rank, a proof lists the sets of axes that unknown ones may be.
 
 
 class Unknown:
@@ -34,8 +37,26 @@ Size: TypeAlias = int | Unknown
 _Size = TypeVar("_Size", bound=Size)
 
 
+def is_unknown(*sizes: object) -> bool:
+    """Whether any of these is UNKNOWN, or a variable that stands for an unknown size in a proof.
+
+    Only the types of the op's results count then. So it can leave out checks, and work that needs
+    the number, which is also quicker than asking: each question doubles the paths of the proof.
+    """
+    for size in sizes:
+        if size is UNKNOWN or (type(size) is SymbolicSize and type(size.scope) is Path):
+            return True
+    return False
+
+
+def some_size(*sources: object) -> int:
+    """A size of which nothing is known, for one that follows from the unknown `sources`."""
+    return path.variable() if (path := path_of(*sources)) else UNKNOWN
+
+
 def compatible(a: Size, b: Size) -> bool:
-    return a is UNKNOWN or b is UNKNOWN or a == b or equal(cast(int, a), cast(int, b))
+    """Whether two sizes are equal, or may turn out to be."""
+    return a is b or is_unknown(a, b) or a == b or equal(cast(int, a), cast(int, b))
 
 
 def all_equal(a: Dims, b: Dims) -> bool:
@@ -47,7 +68,7 @@ def merge(a: _Size, b: _Size, what: str = "sizes") -> _Size:
     """The size that `a` and `b` both stand for."""
     if not compatible(a, b):
         raise ShapeError(f"{what} must be equal, but are {a} and {b}")
-    return b if a is UNKNOWN else a
+    return b if is_unknown(a) and b is not UNKNOWN else a
 
 
 def merge_dims(a: Dims | None, b: Dims | None) -> Dims | None:
@@ -71,9 +92,21 @@ def broadcast_dims(a: Dims, b: Dims) -> Dims:
         return a
     rank = max(len(a), len(b))
     pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
-    if not all(x == 1 or y == 1 or compatible(x, y) for x, y in pairs):
+    dims = tuple(itertools.starmap(_broadcast_size, pairs))
+    if any(size is None for size in dims):
         raise ShapeError(f"shapes {list(a)} and {list(b)} cannot be broadcast together")
-    return tuple(y if x == 1 else x if y == 1 else merge(x, y) for x, y in pairs)
+    return dims
+
+
+def _broadcast_size(a: int, b: int) -> int | None:
+    if not is_unknown(a, b):
+        return b if a == 1 else a if b == 1 or compatible(a, b) else None
+    if a is b:
+        return a
+    if is_unknown(a) and is_unknown(b):
+        return some_size(a, b)
+    unknown, known = (a, b) if is_unknown(a) else (b, a)
+    return unknown if known == 1 else known
 
 
 def to_size(value: SupportsIndex) -> Any:
@@ -99,7 +132,7 @@ def to_dims(shape: Indices) -> Dims:
 def to_shape(shape: Indices) -> Dims:
     """Like `to_dims`, for a shape in which no size may be negative."""
     dims = to_dims(shape)
-    if any(size is not UNKNOWN and size < 0 for size in dims):
+    if any(not is_unknown(size) and size < 0 for size in dims):
         raise ShapeError(f"a size must not be negative, but the shape is {list(dims)}")
     return dims
 
@@ -113,6 +146,10 @@ def to_count(value: SupportsIndex) -> int:
 
 
 def to_axis(axis: SupportsIndex, rank: int) -> int:
+    if rank and (path := path_of(axis)):
+        assert isinstance(axis, SymbolicSize)
+        path.require(axis, -rank, rank - 1)
+        return operator.index(axis % rank)
     index = operator.index(axis)
     if not -rank <= index < rank:
         raise ShapeError(f"axis {index} is out of range for rank {rank}")
@@ -123,7 +160,14 @@ def to_axes(axis: Indices | None, rank: int) -> tuple[int, ...]:
     """Sorted, distinct axes; None stands for all of them."""
     if axis is None:
         return tuple(range(rank))
-    axes = sorted(to_axis(one, rank) for one in to_dims(axis))
+    given = to_dims(axis)
+    if (path := path_of(*given)) and 1 < len(given) <= rank <= _MAX_SUBSET_RANK:
+        known = {to_axis(one, rank) for one in given if not is_unknown(one)}
+        subsets = itertools.combinations(range(rank), len(given))
+        return path.choose([axes for axes in subsets if known <= set(axes)])
+    if path and len(given) > rank:
+        raise ShapeError(f"{len(given)} axes are too many for rank {rank}")
+    axes = sorted(to_axis(one, rank) for one in given)
     if len(set(axes)) < len(axes):
         raise ShapeError(f"axes {list(to_dims(axis))} name an axis twice")
     return tuple(axes)

@@ -79,6 +79,14 @@ class Scope:
         """The value of a size."""
         raise NotImplementedError
 
+    def needs_value(self, size: SymbolicSize) -> bool:
+        """Whether a tensor's type is to pin this size. Then no code has to ask for 0 and 1."""
+        return size < 2
+
+    def show(self, size: SymbolicSize, specification: str) -> str:
+        """Text may end up in a message, which is then for one value."""
+        return format(self.pin(size), specification)
+
     def size(self, terms: Polynomial) -> Any:
         """The one object for a polynomial. It is typed so that it can stand among ints."""
         if not terms or not terms[0][0]:
@@ -122,7 +130,7 @@ class Scope:
         return known
 
     def _bounds_of_unknown(self, number: int) -> Bounds:
-        if number < len(self.ranges):
+        if number not in self.atoms:
             return self.ranges[number]
         operation, left, right = self.atoms[number]
         a, b = bounds(left), bounds(right)
@@ -315,11 +323,14 @@ class SymbolicSize(_Integer):
         return float(self.__index__())
 
     def __repr__(self) -> str:
-        """Text may end up in a message, which is then for one value."""
-        return str(self.__index__()) if self.scope.open else spell(self)
+        return format(self, "")
 
     def __format__(self, specification: str) -> str:
-        return format(self.__index__(), specification) if self.scope.open else repr(self)
+        return self.scope.show(self, specification) if self.scope.open else spell(self)
+
+    def needs_value(self) -> bool:
+        """What TensorType asks of each of its sizes."""
+        return self.scope.needs_value(self)
 
 
 def bounds(size: int) -> Bounds:

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, NoReturn, Self
 
 from tapeflow._src._native import (
     VariableBase,
@@ -28,13 +28,6 @@ from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowe
 PACKAGE = __file__.rpartition("_src" + os.sep)[0]  # The folder of `tapeflow`.
 IMPORTED_AT = time.time() - 2  # No file of the package was read before this, with seconds to spare.
 _OUR_FOLDERS = PACKAGE, os.path.join(os.path.dirname(PACKAGE[:-1]), "keras_tapeflow", "")
-
-
-class Probe(Protocol):
-    """What stands in for unknowns while an op is traced only for its shapes."""
-
-    def value(self, tensor: Any) -> Any:
-        """A Python value in place of a static argument."""
 
 
 class Trace(SymbolOwner):
@@ -61,12 +54,13 @@ class Trace(SymbolOwner):
         self.known = {}  # The memo of `static_value`.
         # What the placeholders stand for in the call that is being traced, where that is known.
         self.arguments: dict[Symbol, Tensor] = {}
+        # How to find the range of a placeholder, or None if that was asked for in vain.
+        self.ranges = {}
         self.lifted: dict[Symbol, Tensor] = {}  # The memo of `lift`.
         self.reserved: dict[int, Symbol] = {}  # By id, the state that `lift` moved a stream to.
         self.created: list[VariableBase] = outer.created if outer else []  # Variables made in it.
         self.origin = outer.origin if outer else None
         self.scope: CompileScope | None = outer.scope if outer else None
-        self.probe: Probe | None = outer.probe if outer else None  # Set when only shapes count.
         self.pure: bool = False  # Set while recomputing, when effects must not happen again.
         self.shared = False  # Set for the program of an eager op, which serves every call site.
         self.open = True

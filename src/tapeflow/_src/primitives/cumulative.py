@@ -8,6 +8,7 @@ import numpy as np
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul, mul_no_nan, sub
@@ -27,7 +28,9 @@ def delay(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
 
 def doublings(length: int) -> list[int]:
     """The distances 1, 2, 4... at which a scan of `length` elements combines them."""
-    return [1 << i for i in range(int(max(length - 1, 0)).bit_length())]
+    if is_unknown(length):
+        return []
+    return [1 << i for i in range(max(int(length) - 1, 0).bit_length())]
 
 
 def _recurrence(decay: Tensor, terms: Tensor, axis: int) -> Tensor:

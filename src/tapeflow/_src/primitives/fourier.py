@@ -9,7 +9,7 @@ import numpy as np
 
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Arrays, Primitive
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import Dims, is_unknown
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.complex import complex_dtype
@@ -19,7 +19,7 @@ from tapeflow._src.primitives.constants import constant
 def half_spectrum(lengths: Dims) -> Dims:
     """The shape of the frequencies that decide a real signal of shape `lengths`."""
     last = lengths[-1]
-    return (*lengths[:-1], last // 2 + 1 if last is UNKNOWN or last else 0)
+    return (*lengths[:-1], last // 2 + 1 if is_unknown(last) or last else 0)
 
 
 def _repeats(length: int) -> np.ndarray:

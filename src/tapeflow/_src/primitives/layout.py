@@ -11,7 +11,7 @@ from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, Params
 from tapeflow._src.ir.primitive import Arrays, Primitive, Tangents, given
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, Size
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, Size, is_unknown
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, equal, same
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.constants import constant
@@ -44,7 +44,8 @@ class Reshape(Layout[ShapeParams]):
     def infer(self, types: Sequence[TensorType], params: ShapeParams) -> TensorType:
         (x,) = types
         result = TensorType(x.dtype, params.dims)
-        if x.concrete and result.concrete and not sizes.compatible(x.size, result.size):
+        known = x.concrete and result.concrete and not is_unknown(*x.dims, *params.dims)
+        if known and not sizes.compatible(x.size, result.size):
             raise ShapeError(f"cannot reshape {x.size} elements to {list(params.dims)}")
         return result
 
@@ -79,7 +80,9 @@ class Broadcast(Layout[ShapeParams]):
         (x,) = types
         dims = params.dims
         pairs = zip(x.dims[::-1], dims[::-1], strict=False)
-        if len(x.dims) > len(dims) or not all(a == 1 or sizes.compatible(a, b) for a, b in pairs):
+        if len(x.dims) > len(dims) or not all(
+            is_unknown(a) or a == 1 or sizes.compatible(a, b) for a, b in pairs
+        ):
             raise ShapeError(f"cannot broadcast {list(x.dims)} to {list(dims)}")
         return TensorType(x.dtype, dims)
 
@@ -145,7 +148,7 @@ def _check_region(outer: Dims, inner: Dims, starts: Dims, steps: Dims) -> None:
         raise ShapeError(f"a region of {list(outer)} needs one start and size for each axis")
     for size, count, start, step in zip(outer, inner, starts, steps, strict=True):
         last = start + (count - 1) * step
-        if UNKNOWN not in (size, last) and count and not (0 <= start < size and 0 <= last < size):
+        if not is_unknown(size, last) and count and not (0 <= start < size and 0 <= last < size):
             raise ShapeError(f"{list(inner)} elements from {list(starts)} exceed {list(outer)}")
 
 

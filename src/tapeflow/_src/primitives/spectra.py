@@ -17,6 +17,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Call, NoParams
 from tapeflow._src.ir.primitive import NO_PARAMS, Arrays, Primitive, Tangents, given
+from tapeflow._src.ir.sizes import is_unknown, some_size
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import (
@@ -249,7 +250,7 @@ class SVD(Spectral):
     def results(self, types: Sequence[TensorType], params: SpectralParams) -> list[TensorType]:
         (a,) = types
         *leading, m, n = a.dims
-        k = m if m == n else min(m, n)
+        k = some_size(m, n) if is_unknown(m, n) else min(m, n)
         values = TensorType(a.dtype.real_dtype, (*leading, k))
         if not params.vectors:
             return [values]

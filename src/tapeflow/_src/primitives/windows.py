@@ -11,7 +11,7 @@ import numpy as np
 
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Arrays, Primitive
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, all_equal
+from tapeflow._src.ir.sizes import Dims, all_equal, is_unknown
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import ShapeError
 
@@ -37,7 +37,7 @@ class Window(NamedTuple):
         """How many positions the window takes along each axis of a tensor."""
         spatial = dims[self.axis : self.stop]
         room = [size - span for size, span in zip(spatial, self.spans, strict=True)]
-        if any(r is not UNKNOWN and r < -s for r, s in zip(room, self.strides, strict=True)):
+        if any(not is_unknown(r) and r < -s for r, s in zip(room, self.strides, strict=True)):
             raise ShapeError(f"a window of {list(self.spans)} does not fit in {list(spatial)}")
         return tuple(r // stride + 1 for r, stride in zip(room, self.strides, strict=True))
 

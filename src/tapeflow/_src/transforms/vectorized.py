@@ -9,6 +9,7 @@ from tapeflow._src.autodiff.dependence import links
 from tapeflow._src.batching.vectorize import Fallback, dependents
 from tapeflow._src.control_flow.bodies import Closure, pick, without_effects
 from tapeflow._src.control_flow.chunks import rows_within, vectorize_in_chunks
+from tapeflow._src.control_flow.ranges import over_items
 from tapeflow._src.control_flow.stacks import item_type, stack_type
 from tapeflow._src.control_flow.staging import common_length
 from tapeflow._src.deferred.barriers import hidden
@@ -98,7 +99,7 @@ def _specialized(
         rest = iter(items)
         return replay(graph, [next(rest) if m else x for x, m in zip(values, mapped, strict=True)])
 
-    exact = Closure.of(one_example, [item_type(x.type) for x in batches])
+    exact = Closure.of(over_items(one_example, batches), [item_type(x.type) for x in batches])
     flags = [True] * len(batches) + [False] * len(exact.captures)
     return exact.graph, batches + exact.captures, flags
 
@@ -106,7 +107,7 @@ def _specialized(
 def map_at_once(function: Callable[..., _Result], batches: Sequence[Tensor], plan: Plan) -> _Result:
     """Stages function(*examples) for a whole batch as one pass. Call it in a trace."""
     _batch_size(batches)
-    traced = trace_function(function, [item_type(x.type) for x in batches])
+    traced = trace_function(over_items(function, batches), [item_type(x.type) for x in batches])
     graph, count, results = traced.graph, len(batches), sum(traced.present)
     streams: dict[int, RandomStream] = {
         i: x for i, x in enumerate(traced.captures, count) if isinstance(x, RandomStream)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
+from tapeflow._src.ir.sizes import to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import whole_numbers
 from tapeflow._src.ops.array.segments import id_count, unsorted_segment_sum
@@ -40,11 +42,11 @@ def _weights(weights: TensorLike | None, like: Tensor) -> Tensor:
 def _tally(rows: TensorLike, columns: TensorLike, weights: TensorLike, dims: sizes.Dims) -> Tensor:
     """Adds each weight to its cell of a matrix, unless its column is beyond the last."""
     rows, columns, (height, width) = to_tensor(rows), to_tensor(columns), dims
-    cells = select(less(columns, int(width)), add(mul(rows, int(width)), columns), -1)
+    cells = select(less(columns, to_size(width)), add(mul(rows, to_size(width)), columns), -1)
     return layout.reshape(unsorted_segment_sum(weights, cells, height * width), dims)
 
 
-@op("arr", "weights")
+@op("arr", "weights", shape=lambda axis: (sizes.UNKNOWN,) if axis in (None, 0) else None)
 def bincount(
     arr: TensorLike,
     weights: TensorLike | None = None,
@@ -82,15 +84,15 @@ def bincount(
     """
     if weights is not None and binary_output:
         raise ShapeError("give either weights or binary_output, not both")
-    if minlength is not None and maxlength is not None and int(maxlength) < int(minlength):
+    if minlength is not None and maxlength is not None and to_size(maxlength) < to_size(minlength):
         raise ShapeError(f"maxlength {maxlength} is below minlength {minlength}")
     values = _naturals(arr, "the values")
     if axis not in (None, 0, -1) or (axis == -1 and len(values.dims) > 2):
         raise ShapeError(f"axis must be None, 0, or -1 for a matrix, but is {axis}")
     length = maxlength
     if maxlength is None or maxlength != minlength:
-        length = maximum(id_count(values), int(minlength or 0))
-        length = length if maxlength is None else minimum(length, int(maxlength))
+        length = maximum(id_count(values), to_size(minlength or 0))
+        length = length if maxlength is None else minimum(length, to_size(maxlength))
     by_row = axis == -1 and len(values.dims) == 2
     height = values.dims[0] if by_row else 1
     rows = layout.reshape(iota(height, dtypes.int64), (height, 1) if by_row else ())
@@ -106,7 +108,11 @@ def _without_last_one(x: Tensor, other: Tensor) -> Tensor:
     return layout.reshape(x, x.dims[:-1]) if extra else x
 
 
-@op("labels", "predictions", "weights")
+def _square(num_classes: IntLike | None) -> sizes.Dims | None:
+    return shape_rules.as_given([sizes.UNKNOWN if num_classes is None else num_classes] * 2)
+
+
+@op("labels", "predictions", "weights", shape=_square)
 def confusion_matrix(
     labels: TensorLike,
     predictions: TensorLike,
@@ -142,7 +148,7 @@ def confusion_matrix(
     if num_classes is None:
         num_classes = id_count(largest)
     else:
-        check(less(largest, int(num_classes)), f"a class is not below {num_classes}: ", largest)
+        check(less(largest, to_size(num_classes)), f"a class is not below {num_classes}: ", largest)
     amounts, dims = _weights(weights, rows), (num_classes, num_classes)
     if weights is None:
         return counts_as(_tally(rows, columns, amounts, dims), dtype, rows)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import default_dtype, is_wrapper, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
@@ -16,7 +17,9 @@ from tapeflow._src.ir import arrays, dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.sizes import (
     UNKNOWN,
+    Dims,
     broadcast_dims,
+    is_unknown,
     replace,
     to_axis,
     to_dims,
@@ -258,7 +261,7 @@ def eye(
     return broadcast(cast(equal(rows, columns), dtypes.as_dtype(dtype)), dims)
 
 
-@op("start", "limit", "delta")
+@op("start", "limit", "delta", shape=shape_rules.of_rank(1))
 def range(
     start: TensorLike,
     limit: TensorLike | None = None,
@@ -319,7 +322,7 @@ def _range_length(first: Tensor, end: Tensor, step: Tensor) -> Tensor:
 def _range(first: Tensor, step: Tensor, length: IntLike) -> Tensor:
     """An op of its own, so that a length which is only known at run time becomes static."""
     count = to_size(length)
-    if count is not UNKNOWN and count < 0:
+    if not is_unknown(count) and count < 0:
         raise ShapeError("delta must be nonzero, and lead from start toward limit")
     return add(first, mul(cast(iota(count, dtypes.int64), first.dtype), step))
 
@@ -350,7 +353,7 @@ def linspace(
     axis = to_axis(axis, len(dims) + 1)
     dtype = dtypes.float64 if ends[0].dtype.is_integer else ends[0].dtype
     first, last = (insert_axes(broadcast(cast(x, dtype), dims), [axis]) for x in ends)
-    if count is UNKNOWN or count < 2:
+    if is_unknown(count) or count < 2:
         return broadcast(first, replace(first.dims, axis, count))
     index = positions(count, axis, len(dims) + 1)
     values = add(first, mul(cast(index, dtype), div(sub(last, first), count - 1)))
@@ -378,11 +381,16 @@ def meshgrid(*args: TensorLike, indexing: str = "xy", name: str | None = None) -
     return _meshgrid(args, indexing == "xy" and len(args) > 1) if args else []
 
 
-@op("*vectors")
+def _grid_shape(vectors: Sequence[TensorLike], swap: bool) -> Dims:
+    lengths = [UNKNOWN if x.dims is None else math.prod(x.dims) for x in to_tensors(*vectors)]
+    return (*lengths[1::-1], *lengths[2:]) if swap else tuple(lengths)
+
+
+@op("*vectors", shape=_grid_shape)
 def _meshgrid(vectors: Sequence[TensorLike], swap: bool) -> list[Tensor]:
     lines = to_tensors(*vectors)
     axes = [1 - i if swap and i < 2 else i for i in builtins.range(len(lines))]
-    dims = [math.prod(lines[axis].dims) for axis in axes]
+    dims = _grid_shape(lines, swap)
     return [
         broadcast(reshape(line, replace((1,) * len(dims), axis, dims[axis])), dims)
         for line, axis in zip(lines, axes, strict=True)

@@ -7,7 +7,7 @@ import operator
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.sizes import to_axis, to_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import indexing
 from tapeflow._src.util.errors import ShapeError
@@ -51,7 +51,10 @@ def gather(
         [3, 4]
     """
     table, positions = to_tensor(params), to_tensor(indices)
-    batch = 0 if batch_dims is None else operator.index(batch_dims)
+    batch = 0 if batch_dims is None else to_size(batch_dims)
+    if not -len(positions.dims) <= batch <= len(positions.dims):
+        raise ShapeError(f"batch_dims {batch} is out of range for rank {len(positions.dims)}")
+    batch = operator.index(batch)
     batch = batch + len(positions.dims) if batch < 0 else batch
     if batch and axis == -len(table.dims):
         raise ShapeError(f"axis {axis} is one of the {batch} batch axes")

@@ -10,8 +10,8 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import (
-    UNKNOWN,
     Dims,
+    is_unknown,
     merge,
     merge_dims,
     replace,
@@ -153,7 +153,7 @@ def roll(
 
 def _roll_axis(x: Tensor, amount: int | Tensor, axis: int) -> Tensor:
     n = x.dims[axis]
-    if n is UNKNOWN or n == 0:
+    if is_unknown(n) or n == 0:
         return x
     if isinstance(amount, Tensor):
         return gather(
@@ -293,9 +293,9 @@ def pad(
 def _mirror(x: Tensor, axis: int, before: int, after: int, skip: int) -> Tensor:
     """Pads one axis with its mirror images, which leave out `skip` elements at the edge."""
     n = x.dims[axis]
-    if (before, after) == (0, 0):
+    if not is_unknown(before, after) and (before, after) == (0, 0):
         return x
-    if UNKNOWN not in (n, before, after) and max(before, after) > n - skip:
+    if not is_unknown(n, before, after) and max(before, after) > n - skip:
         raise ShapeError(f"axis {axis} is too short to mirror {before} and {after} elements")
     head, tail = (
         layout.narrow(x, axis, skip, before),

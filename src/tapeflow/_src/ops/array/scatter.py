@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Protocol
 
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_dims, to_shape
+from tapeflow._src.ir.sizes import Dims, is_unknown, replace, to_dims, to_shape
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.math.factories import docstring, named
@@ -43,7 +44,7 @@ def _flat_positions(coordinates: Tensor, dims: Dims) -> Tensor:
     """Row-major positions in `dims`. Coordinates out of range give the one just past the end."""
     leading = coordinates.dims[:-1]
     flat = layout.full(leading, 0, dtypes.int64)
-    if UNKNOWN in dims:
+    if is_unknown(*dims):
         return flat
     valid = layout.full(leading, True, dtypes.bool)
     for i, size in enumerate(dims):
@@ -100,9 +101,11 @@ def gather_nd(
         [[3, 4]]
     """
     given = to_dims(0 if batch_dims is None else batch_dims)  # A vector of one will do.
-    if len(given) != 1 or (batch := int(given[0])) < 0:
-        raise ShapeError(f"batch_dims must be one number that is not negative, not {batch_dims}")
-    rows, positions = _as_rows(to_tensor(params), indices, batch, _ignores(bad_indices_policy))
+    table = to_tensor(params)
+    if len(given) != 1 or not 0 <= given[0] <= len(table.dims):
+        raise ShapeError(f"batch_dims must be one number from 0 to the rank, not {batch_dims}")
+    batch = int(given[0])
+    rows, positions = _as_rows(table, indices, batch, _ignores(bad_indices_policy))
     return gather(rows, positions, batch, batch)
 
 
@@ -119,7 +122,7 @@ def _combine(
     return layout.reshape(layout.narrow(result, 0, 0, rows.dims[0] - spare), table.dims)
 
 
-@op("indices", "updates", sizes=["shape"])
+@op("indices", "updates", sizes=["shape"], shape=shape_rules.as_given)
 def scatter_nd(
     indices: TensorLike,
     updates: TensorLike,

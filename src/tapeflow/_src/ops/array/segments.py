@@ -10,7 +10,7 @@ from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.math.arithmetic import divide
@@ -148,7 +148,7 @@ def _combined(
     rows, ids = of_kind(to_tensor(data), NUMBERS), of_kind(to_tensor(segment_ids), INTEGERS)
     rank, count = len(ids.dims), sizes.to_size(count)
     sizes.merge_dims(rows.dims[:rank], ids.dims)
-    if count is not UNKNOWN and count < 0:
+    if not is_unknown(count) and count < 0:
         raise ShapeError(f"the number of segments must not be negative, but is {count}")
     return combine(layout.flatten_axes(rows, 0, rank), layout.flatten_axes(ids, 0, rank), count)
 

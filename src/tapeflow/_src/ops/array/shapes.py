@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tapeflow._src._native import VariableBase
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
@@ -18,14 +19,16 @@ from tapeflow._src.ir.sizes import (
     Dims,
     broadcast_dims,
     compatible,
+    is_unknown,
     merge,
     replace,
+    some_size,
     to_axis,
     to_count,
     to_dims,
     to_shape,
 )
-from tapeflow._src.ir.symbolic_sizes import larger
+from tapeflow._src.ir.symbolic_sizes import bounds, larger
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import identity
 from tapeflow._src.ops.array.static import is_tensor
@@ -40,7 +43,7 @@ from tapeflow._src.util.errors import ShapeError
 
 def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     sizes = value if isinstance(value, tuple) else (value,)
-    largest = functools.reduce(larger, [int(n) if n is UNKNOWN else n for n in sizes], 0)
+    largest = functools.reduce(larger, [size for size in sizes if not is_unknown(size)], 0)
     dtype = dtypes.as_dtype(dtypes.int32 if out_type is None else out_type)
     dtype = dtype if dtype.differentiable else position_dtype(dtype, largest)
     if not isinstance(value, tuple):
@@ -48,7 +51,7 @@ def _sizes(value: int | Dims, out_type: DTypeLike | None = None) -> Tensor:
     return cast(layout.size_vector.bind(params=layout.ShapeParams(value)), dtype)
 
 
-@op("input")
+@op("input", shape=shape_rules.of_rank(1))
 def shape(input: TensorLike, out_type: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Returns the shape of a tensor, as a tensor.
 
@@ -85,7 +88,7 @@ def shape_n(
     return [shape(x, out_type, name) for x in input]
 
 
-@op("input")
+@op("input", shape=shape_rules.of_rank(0))
 def size(input: TensorLike, out_type: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Returns the number of elements of a tensor.
 
@@ -100,7 +103,7 @@ def size(input: TensorLike, out_type: DTypeLike | None = None, name: str | None 
     return _sizes(math.prod(to_tensor(input).dims), out_type)
 
 
-@op("input")
+@op("input", shape=shape_rules.of_rank(0))
 def rank(input: TensorLike, name: str | None = None) -> Tensor:
     """Returns the number of axes of a tensor.
 
@@ -136,7 +139,7 @@ def ensure_shape(x: TensorLike, shape: ShapeLike | None, name: str | None = None
     return result
 
 
-@op("tensor", sizes=["shape"])
+@op("tensor", sizes=["shape"], shape=shape_rules.as_given)
 def reshape(tensor: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
     """Returns the same elements, in row-major order, in another shape.
 
@@ -154,13 +157,17 @@ def reshape(tensor: TensorLike, shape: ShapeLike, name: str | None = None) -> Te
         [[1, 2, 3], [4, 5, 6]]
     """
     x, dims = to_tensor(tensor), to_dims(shape)
-    if dims.count(-1) > 1:
+    if [size for size in dims if not is_unknown(size)].count(-1) > 1:
         raise ShapeError(f"only one size may be -1, but the shape is {list(dims)}")
-    if -1 in dims:
+    if is_unknown(*dims, *x.dims):
+        is_open = [n is UNKNOWN or bounds(n)[0] <= -1 <= bounds(n)[1] for n in dims]
+        pairs = zip(dims, is_open, strict=True)
+        dims = tuple(some_size(*dims, *x.dims) if may_be else n for n, may_be in pairs)
+    elif -1 in dims:
         # Beside a size of 0 any size would fit, so empty axes are left out on both sides.
         total = math.prod(n for n in x.dims if n != 0 or 0 not in dims)
         others = -math.prod(n for n in dims if n != 0)
-        if UNKNOWN not in (total, others) and total % others:
+        if total % others:
             raise ShapeError(f"cannot reshape {total} elements to {list(dims)}")
         dims = replace(dims, dims.index(-1), total // others)
     return layout.reshape(x, to_shape(dims))
@@ -209,8 +216,7 @@ def squeeze(input: TensorLike, axis: Axis = None, name: str | None = None) -> Te
     axes = [to_axis(one, len(x.dims)) for one in to_dims(() if axis is None else axis)]
     if not all(compatible(x.dims[one], 1) for one in axes):
         raise ShapeError(f"axes {axes} do not all have size 1")
-    # int() refuses an unknown size, which might be 1.
-    axes = axes or [one for one, n in enumerate(x.dims) if (int(n) if n is UNKNOWN else n) == 1]
+    axes = axes or [one for one, n in enumerate(x.dims) if n == 1]
     return layout.reshape(x, [n for one, n in enumerate(x.dims) if one not in axes])
 
 
@@ -239,11 +245,15 @@ def transpose(
     """
     x = to_tensor(a)
     count = len(x.dims)
+    if perm is not None and is_unknown(*to_dims(perm)) and len(to_dims(perm)) == count:
+        return layout.reshape(
+            x, [some_size(i) if is_unknown(i) else x.dims[to_axis(i, count)] for i in to_dims(perm)]
+        )
     order = range(count)[::-1] if perm is None else [to_axis(i, count) for i in to_dims(perm)]
     return layout.permute(conj(x) if conjugate else x, order)
 
 
-@op("input", sizes=["shape"])
+@op("input", sizes=["shape"], shape=shape_rules.as_given)
 def broadcast_to(input: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
     """Repeats a tensor along its axes of size 1, and along new leading ones, to fill a shape.
 

@@ -15,6 +15,8 @@ from typing import Any, Protocol, TypeAlias, TypeGuard
 import numpy as np
 
 from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.control_flow.ranges import block_length, linear_form
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import (
     IntLike,
     SupportsArray,
@@ -23,17 +25,25 @@ from tapeflow._src.dispatch.aliases import (
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor, unwrapped
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Symbol
+from tapeflow._src.ir.graph import NO_PARAMS, Symbol
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, replace, to_axis, to_dims, to_size
+from tapeflow._src.ir.sizes import (
+    Dims,
+    is_unknown,
+    replace,
+    some_size,
+    to_axis,
+    to_dims,
+    to_size,
+)
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.ops.array.masks import boolean_mask
-from tapeflow._src.ops.array.static import entries, linear_form
+from tapeflow._src.ops.array.static import entries
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import less, maximum, minimum, sub
-from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.util.errors import DTypeError, ShapeError
@@ -103,17 +113,13 @@ def _take_moving(tensor: Tensor | VariableBase, axis: int, item: Slice) -> Tenso
     start, stop = item.start, item.stop
     if not (current_trace() and (_is_traced(start) or _is_traced(stop))):
         return None
-    return _between(tensor, 0 if start is None else start, stop, axis, _block_length(item))
+    return _between(to_tensor(tensor), 0 if start is None else start, stop, axis)
 
 
-def _block_length(item: Slice) -> int | None:
-    """k, if a slice is known to be x[i * k : (i + 1) * k] for some i."""
-    if item.start is None or item.stop is None:
-        return None
-    (terms, offset), (stop_terms, stop_offset) = linear_form(item.start), linear_form(item.stop)
-    length = stop_offset - offset
-    aligned = length > 0 and not any(n % length for n in (offset, *terms.values()))
-    return length if aligned and terms == stop_terms else None
+def _distance(start: IntLike, stop: IntLike | None) -> int | None:
+    """k, if a slice is known to be x[i : i + k] for some i."""
+    (terms, offset), (stop_terms, stop_offset) = linear_form(start), linear_form(stop)
+    return stop_offset - offset if terms == stop_terms and stop_offset > offset else None
 
 
 def _from_end(index: TensorLike, size: int) -> Tensor:
@@ -121,23 +127,30 @@ def _from_end(index: TensorLike, size: int) -> Tensor:
     index = cast(to_indices(index, "an index"), dtypes.int64)
     if index.dims:
         raise DTypeError(f"an index must be a slice, None, ... or an integer, not {index.type}")
-    return index if size is UNKNOWN else select(less(index, 0), add(index, size), index)
+    return index if is_unknown(size) else select(less(index, 0), add(index, size), index)
 
 
-@op("tensor", "start", "stop")
-def _between(
-    tensor: TensorLike, start: TensorLike, stop: TensorLike | None, axis: int, block: int | None
-) -> Tensor:
-    """A slice between bounds that are only known at run time. `block` is its `_block_length`."""
+def _between(x: Tensor, start: IntLike, stop: IntLike | None, axis: int) -> Tensor:
+    """A slice between bounds that are only known at run time."""
+    first, length, size = _span(x, start, stop, axis)
+    block = _distance(start, stop)
+    if block and isinstance(start, Tensor) and start.dims == () and block <= start.dtype.max:
+        operands = length, start, size, constant(block, dtypes.int64)
+        (length,) = block_length.rebind(operands, NO_PARAMS)
+    return _run(x, first, axis, length)
+
+
+@op("tensor", "start", "stop", shape=shape_rules.of_rank(0))
+def _span(tensor: Tensor, start: TensorLike, stop: TensorLike | None, axis: int) -> list[Tensor]:
+    """Where a slice starts once it is clipped to its axis, its length, and that of the axis."""
     x = to_tensor(tensor)
-    size = int(x.dims[to_axis(axis, len(x.dims))])
-    first = _from_end(start, size)
-    if block and size % block == 0:
-        # One of the equal blocks of the axis. The end cannot cut it short, so its size is known.
-        return _run(x, first, axis, block)
-    last = _from_end(size if stop is None else stop, size)
-    first, last = (minimum(maximum(bound, 0), size) for bound in (first, last))
-    return _run(x, first, axis, maximum(sub(last, first), 0))
+    size = x.dims[to_axis(axis, len(x.dims))]
+    whole = constant(size, dtypes.int64)
+    first, last = (
+        minimum(maximum(_from_end(bound, size), 0), whole)
+        for bound in (start, whole if stop is None else stop)
+    )
+    return [first, maximum(sub(last, first), 0), whole]
 
 
 @op("tensor", "start", sizes=["length"])
@@ -145,7 +158,7 @@ def _run(tensor: TensorLike, start: TensorLike, axis: int, length: IntLike) -> T
     """`length` positions along `axis`, from a start that is known at run time."""
     x = to_tensor(tensor)
     count = to_size(length)
-    if count is not UNKNOWN and count < 0:
+    if not is_unknown(count) and count < 0:
         raise ShapeError(f"a slice starts past the end of axis {axis}")
     places = add(iota(count, dtypes.int64), to_tensor(start, dtypes.int64))
     return gather(x, places, to_axis(axis, len(x.dims)))
@@ -184,12 +197,14 @@ def _static_part(item: Key, size: int) -> tuple[int, int, int]:
     if isinstance(item, Slice) and item != _ALL:
         if item.step == 0:
             raise ShapeError("the step of a slice must not be zero")
-        if UNKNOWN in (size, item.start, item.stop, item.step):
-            return UNKNOWN, UNKNOWN, 1
+        if is_unknown(size, item.start, item.stop, item.step):
+            return some_size(size, item.start, item.stop, item.step), 0, 1
         return _slice_of(item, size)
     if type(item) not in _NUMBERS:
         return size, 0, 1
-    if size is not UNKNOWN and not -size <= item < size:
+    if is_unknown(size, item):
+        return 1, some_size(size, item), 1
+    if not -size <= item < size:
         raise ShapeError(f"index {item} is out of range for size {size}")
     return 1, item + size if item < 0 else item, 1
 
@@ -253,15 +268,15 @@ def _slice_lengths(dims: Dims, starts: Sequence[int | Tensor], sizes: Dims) -> l
     lengths = []
     for n, start, size in zip(dims, starts, sizes, strict=True):
         if isinstance(start, Tensor):
-            lengths.append(size if size != -1 else n if n is UNKNOWN else sub(n, start))
+            lengths.append(size if size != -1 else n if is_unknown(n) else sub(n, start))
             continue
         lengths.append(n - start if size == -1 else size)
-        if UNKNOWN not in (n, size) and not 0 <= start <= start + lengths[-1] <= n:
+        if not is_unknown(n, size) and not 0 <= start <= start + lengths[-1] <= n:
             raise ShapeError(f"{list(sizes)} elements from {list(starts)} exceed {list(dims)}")
     return lengths
 
 
-@op("tensor", "begin")
+@op("tensor", "begin", shape=lambda tensor: shape_rules.rank_of(tensor))
 def _slice(tensor: TensorLike, begin: TensorLike, size: Bounds) -> Tensor:
     x, starts = to_tensor(tensor), entries(begin, "begin")
     lengths = _slice_lengths(x.dims, starts, to_dims(size))

@@ -9,7 +9,13 @@ from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.sizes import merge_dims, to_axis, to_shape, to_size
+from tapeflow._src.ir.sizes import (
+    is_unknown,
+    merge_dims,
+    to_axis,
+    to_shape,
+    to_size,
+)
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.array.masks import true_positions
@@ -185,7 +191,7 @@ def in_top_k(
     labels, scores = cast(to_indices(targets, "targets"), dtypes.int64), to_tensor(predictions)
     if (len(labels.dims), len(scores.dims)) != (1, 2):
         raise ShapeError("expected a vector of targets and a matrix of predictions")
-    valid = bitwise_and(less_equal(0, labels), less(labels, int(scores.dims[1])))
+    valid = bitwise_and(less_equal(0, labels), less(labels, scores.dims[1]))
     own = take_last(scores, layout.insert_axes(select(valid, labels, 0), [1]))
     if scores.dtype.is_floating:
         valid = bitwise_and(valid, reduce_min(less(absolute(scores), float("inf")), [1]))
@@ -224,9 +230,9 @@ def searchsorted(
     if not rows.dims or not x.dims:
         raise ShapeError("neither operand may be a scalar")
     merge_dims(rows.dims[:-1], x.dims[:-1])
-    length, passed = int(rows.dims[-1]), layout.full(x.dims, 0, dtypes.int64)
+    length, passed = rows.dims[-1], layout.full(x.dims, 0, dtypes.int64)
     # A binary search, which settles one bit of the answer in each step.
-    for bit in reversed(range(length.bit_length())):
+    for bit in reversed(range(1 if is_unknown(length) else int(length).bit_length())):
         further = minimum(add(passed, 1 << bit), length)
         pivot = take_last(rows, sub(further, 1))
         passed = select(
@@ -271,7 +277,7 @@ def _vector(value: TensorLike) -> Tensor:
 
 
 def _unique(x: Tensor, dtype: DType) -> UniqueWithCounts:
-    length, order = int(x.dims[0]), sorting.argsort(x)
+    length, order = x.dims[0], sorting.argsort(x)
     ordered, place = gather(x, order), iota(length, dtypes.int64)
     opens = bitwise_or(
         equal(place, 0), not_equal(ordered, gather(ordered, maximum(sub(place, 1), 0)))

@@ -6,22 +6,19 @@ from typing import Any
 import numpy as np
 
 from tapeflow._src._native import VariableBase
-from tapeflow._src.dispatch.aliases import IntLike, TensorLike
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.composites import CompositeTensor
-from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import is_partial, partial_value, static_value
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import mul, sub
-from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.elementwise import cast
 from tapeflow._src.util.errors import ShapeError
 
 _RANK_LIMIT = 64
-_DEPTH_LIMIT = 8  # How far `linear_form` looks back.
 
 
 def is_tensor(x: object) -> bool:
@@ -80,25 +77,3 @@ def entries(value: TensorLike, what: str) -> list[int | Tensor]:
         layout.reshape(layout.narrow(vector, 0, i, 1), ()) if item is UNKNOWN else item
         for i, item in enumerate(known)
     ]
-
-
-def linear_form(value: IntLike | VariableBase, depth: int = 0) -> tuple[dict[int, int], int]:
-    """Writes an integer scalar as a linear function of tensors whose values are not known yet.
-
-    Returns the coefficient of each such tensor, by its `id`, and the constant term.
-    """
-    known = static_value(value) if isinstance(value, Tensor) else value
-    if isinstance(known, int | np.integer | np.ndarray) and not np.ndim(known):
-        return {}, int(known)
-    if not isinstance(value, Symbol) or depth >= _DEPTH_LIMIT:
-        return {id(value): 1}, 0
-    if (node := value.node) and node.primitive in (add, sub, mul):
-        # Operands from outside the trace count as themselves, not as the inputs that carry them.
-        operands = value.trace.sources.get(node, node.inputs)
-        (a, p), (b, q) = (linear_form(x, depth + 1) for x in operands)
-        if node.primitive is not mul:
-            sign = 1 if node.primitive is add else -1
-            return {x: a.get(x, 0) + sign * b.get(x, 0) for x in a | b}, p + sign * q
-        if not (a and b):
-            return {x: n * (q if a else p) for x, n in (a or b).items()}, p * q
-    return {id(value): 1}, 0

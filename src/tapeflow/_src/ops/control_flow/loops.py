@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tapeflow._src._native import current_trace
+from tapeflow._src.control_flow.ranges import Counters, over_items
 from tapeflow._src.control_flow.stacks import COUNT, item_type
 from tapeflow._src.control_flow.staging import common_length, stack_items, stage_loop
 from tapeflow._src.deferred.pending import with_shape
@@ -50,10 +51,15 @@ def _stage(
 ) -> list[Tensor]:
     """Stages a loop whose step may use variables. Those that it assigns become carries."""
     count = len(carries)
-    traced = trace_step(
-        lambda *values: step(list(values[:count]), list(values[count:])),
-        types + [item_type(x.type) for x in stacks],
-    )
+    counters, all_types = Counters(carries), types + [item_type(x.type) for x in stacks]
+
+    def flat_step(*values: Tensor) -> list[Tensor]:
+        return step(list(values[:count]), list(values[count:]))
+
+    function = over_items(flat_step, stacks) if stacks else counters.around(flat_step)
+    traced = trace_step(function, all_types)
+    if counters.found:
+        traced = trace_step(function, all_types)
     captures, results = traced.captured_values(), sum(traced.present)
     position = {id(value): i for i, value in enumerate(traced.captures)}
     written = [position[id(variable)] for variable in traced.writes]

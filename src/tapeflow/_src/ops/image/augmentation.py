@@ -8,7 +8,7 @@ from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.shapes import shape
 from tapeflow._src.ops.array.static import get_static_value
@@ -32,7 +32,7 @@ def _crop(key: Tensor, value: TensorLike, size: ShapeLike) -> Tensor:
     x, target = to_tensor(value), sizes.to_shape(size)
     if len(target) != len(x.dims):
         raise ShapeError(f"size must have a number for each axis, but is {list(target)}")
-    if UNKNOWN in (*target, *x.dims):
+    if is_unknown(*target, *x.dims):
         return layout.reshape(x, target)
     if any(length > room for length, room in zip(target, x.dims, strict=True)):
         raise ShapeError(f"a crop of {list(target)} does not fit")

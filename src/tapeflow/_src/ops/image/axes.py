@@ -5,7 +5,7 @@ from __future__ import annotations
 from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import Dims, is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.util.errors import ShapeError
@@ -37,7 +37,7 @@ def to_target(size: ShapeLike) -> Dims:
         target = sizes.to_dims(size)
     except TypeError:
         target = ()
-    if len(target) != 2 or any(n is not UNKNOWN and n < 1 for n in target):
+    if len(target) != 2 or any(not is_unknown(n) and n < 1 for n in target):
         raise ShapeError(f"a height and a width must be two positive integers, not {size}")
     return target
 

@@ -12,7 +12,7 @@ from tapeflow._src.dispatch.aliases import DTypeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_scalar
 from tapeflow._src.ops.image.axes import (
@@ -273,6 +273,6 @@ def per_image_standardization(image: TensorLike) -> Tensor:
     centered = x - reduce_mean(x, [-3, -2, -1], keepdims=True)
     variance = reduce_mean(centered * centered, [-3, -2, -1], keepdims=True)
     count = math.prod(x.dims[-3:])
-    if count is not UNKNOWN:
+    if not is_unknown(count):
         variance = maximum(variance, 1 / constant(count, x.dtype))
     return centered * rsqrt(variance)

@@ -10,7 +10,7 @@ from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.image.axes import (
@@ -47,7 +47,7 @@ def _own_size(x: Tensor) -> Dims:
 
 def _to_offset(value: TensorLike, length: int, room: int) -> Tensor:
     offset = cast(to_scalar(to_indices(value, "an offset"), "an offset"), dtypes.int64)
-    if UNKNOWN not in (length, room):
+    if not is_unknown(length, room):
         if length > room:
             raise ShapeError(f"{length} pixels do not fit in {room}")
         fits = (offset >= 0) & (offset <= room - length)
@@ -111,7 +111,7 @@ def _pad(image: Tensor, offsets: Sequence[TensorLike], size: ShapeLike) -> Tenso
         # Zeros at the end come round to the front.
         padded = layout.pad(x, sizes.replace(x.dims, axis, room), (0,) * len(x.dims))
         sources = iota(room, dtypes.int64) - start
-        if room is not UNKNOWN:
+        if not is_unknown(room):
             sources = select(sources < 0, sources + room, sources)
         x = gather(padded, sources, axis)
     return x
@@ -165,7 +165,7 @@ def resize_with_crop_or_pad(
         An image of the same rank and dtype.
     """
     x, size = to_image(image), to_target([target_height, target_width])
-    if UNKNOWN in (*size, *x.dims):
+    if is_unknown(*size, *x.dims):
         return with_size(x, size)
     for axis, length in enumerate(size, height_axis(x)):
         if length < x.dims[axis]:
@@ -189,12 +189,12 @@ def central_crop(image: TensorLike, central_fraction: float) -> Tensor:
         An image of the same rank and dtype.
     """
     x = to_image(image)
-    if central_fraction is UNKNOWN:
+    if is_unknown(central_fraction):
         return with_size(x, (UNKNOWN, UNKNOWN))
     if not 0 < central_fraction <= 1:
         raise ShapeError(f"central_fraction must be in (0, 1], not {central_fraction}")
     for axis, n in enumerate(x.dims[-3:-1], height_axis(x)):
-        if n is not UNKNOWN:
+        if not is_unknown(n):
             margin = int((float(n) - float(n) * central_fraction) / 2)
             x = layout.narrow(x, axis, margin, n - 2 * margin)
     return x
@@ -260,7 +260,7 @@ def rot90(image: TensorLike, k: IntLike = 1, name: str | None = None) -> Tensor:
         [[2, 4], [1, 3]]
     """
     x, turns = to_image(image), sizes.to_size(k)
-    if turns is UNKNOWN:
+    if is_unknown(turns):
         return x if x.dims[-3] == x.dims[-2] else with_size(x, (UNKNOWN, UNKNOWN))
     for _ in range(turns % 4):
         x = transpose(flip_left_right(x))

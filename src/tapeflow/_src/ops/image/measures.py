@@ -9,7 +9,7 @@ from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import pad
 from tapeflow._src.ops.image.axes import (
@@ -179,7 +179,7 @@ def ssim(
     """
     x, y, peak = _to_pair(img1, img2, max_val)
     size = sizes.to_size(filter_size)
-    if any(UNKNOWN not in (n, size) and not 0 < size <= n for n in x.dims[-3:-1]):
+    if any(not is_unknown(n, size) and not 0 < size <= n for n in x.dims[-3:-1]):
         raise ShapeError(f"a window of {size} pixels does not fit in the images")
     sigma, k1, k2 = (cast(to_tensor(v, hint=x.dtype), x.dtype) for v in (filter_sigma, k1, k2))
     offsets = iota(size, x.dtype)

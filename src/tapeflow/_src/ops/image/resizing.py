@@ -7,7 +7,7 @@ import numpy as np
 from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.image.axes import (
     height_axis,
@@ -45,7 +45,7 @@ def _to_resizable(images: TensorLike, method: str) -> Tensor:
 
 
 def _resized(x: Tensor, size: Dims, method: str, antialias: bool) -> Tensor:
-    if UNKNOWN in (*size, *x.dims):
+    if is_unknown(*size, *x.dims):
         return with_size(x if method == "nearest" else cast(x, dtypes.float32), size)
     for axis, count in enumerate(size, height_axis(x)):
         x = resample(x, axis, count, method, antialias)
@@ -54,7 +54,7 @@ def _resized(x: Tensor, size: Dims, method: str, antialias: bool) -> Tensor:
 
 def _in_proportion(own: Dims, box: Dims) -> Dims:
     """The largest size of the same aspect ratio that fits in a box, rounded."""
-    if UNKNOWN in (*own, *box):
+    if is_unknown(*own, *box):
         return UNKNOWN, UNKNOWN
     sides = np.array(own, np.float32)
     scale = np.min(np.array(box, np.float32) / sides)
@@ -122,7 +122,7 @@ def resize_with_pad(
         An image of the same rank, with the dtype that `resize` gives.
     """
     x, box = _to_resizable(image, method), to_target([target_height, target_width])
-    if UNKNOWN in (*box, *x.dims):
+    if is_unknown(*box, *x.dims):
         return _resized(x, box, method, antialias)
     own, room = np.array(x.dims[-3:-1], np.float32), np.array(box, np.float32)
     fitted = own / np.max(own / room)

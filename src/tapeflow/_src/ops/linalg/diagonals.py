@@ -10,7 +10,7 @@ import numpy as np
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_dims
+from tapeflow._src.ir.sizes import is_unknown, merge_dims, some_size, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import bitwise_and, equal, less_equal
@@ -119,9 +119,10 @@ class _Band:
 
     def __init__(self, m: int, n: int, k: IntLike | Sequence[IntLike], align: str) -> None:
         low, high = _diagonal_range(k, align)
-        if UNKNOWN in (m, n):  # Only the types matter.
-            self.dims = (UNKNOWN,) if low == high else (high - low + 1, UNKNOWN)
-            self.cells = self.slots = iota(UNKNOWN)
+        if is_unknown(m, n, low, high):  # Only the types matter.
+            width = some_size(m, n, low, high)
+            self.dims = (width,) if low == high else (high - low + 1, width)
+            self.cells = self.slots = iota(some_size(width))
             return
         if any(d and not -m < d < n for d in (low, high)):
             raise ShapeError(f"a matrix of {m} rows and {n} columns has no diagonal {k}")

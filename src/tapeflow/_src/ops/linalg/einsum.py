@@ -7,11 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict, Unpack
 
+from tapeflow._src._native import VariableBase, current_trace
+from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import TensorLike
-from tapeflow._src.dispatch.convert import to_tensors
+from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import UNKNOWN, is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.contraction import contract
@@ -80,7 +82,9 @@ def _label_sizes(terms: list[_Term]) -> dict[_Label, int]:
 def _simplified(term: _Term, size: dict[_Label, int]) -> _Term:
     """The term without the axes that it is broadcast along, and with each label once."""
     pairs = zip(term.labels, term.tensor.dims, strict=True)
-    labels = [label for label, n in pairs if n != 1 or size[label] == 1]
+    labels = [
+        label for label, n in pairs if is_unknown(n, size[label]) or n != 1 or size[label] == 1
+    ]
     x = layout.reshape(term.tensor, [size[label] for label in labels])
     while twice := [axis for axis, label in enumerate(labels) if labels.count(label) > 1]:
         pair = [axis for axis in twice if labels[axis] == labels[twice[0]]][:2]
@@ -107,7 +111,7 @@ def _path(
         "".join(map(letter.__getitem__, x)) for x in [*(t.labels for t in terms), out]
     )
     shapes = [
-        [1 if size[a] is UNKNOWN else typical(size[a]) for a in term.labels] for term in terms
+        [1 if is_unknown(size[a]) else typical(size[a]) for a in term.labels] for term in terms
     ]
     equation = f"{','.join(inputs)}->{output}"
     try:
@@ -144,6 +148,13 @@ def _einsum(
     return identity(y) if len(inputs) == 1 else y
 
 
+def _with_rank(x: TensorLike, text: str) -> TensorLike:
+    """An operand whose rank is not known has the one that its letters give, if they give one."""
+    if isinstance(x, Tensor | VariableBase) and x.type.dims is None and "." not in text:
+        return with_shape(to_tensor(x), (UNKNOWN,) * len(text))
+    return x
+
+
 class _Options(TypedDict, total=False):
     name: str | None
     optimize: str
@@ -175,4 +186,7 @@ def einsum(equation: str, *inputs: TensorLike, **kwargs: Unpack[_Options]) -> Te
     """
     if not isinstance(equation, str) or not kwargs.keys() <= {"name", "optimize"}:
         raise TypeError("einsum takes a string, tensors, and the keywords name and optimize")
+    texts = "".join(equation.split()).partition("->")[0].split(",")
+    if current_trace() and len(texts) == len(inputs):
+        inputs = tuple(map(_with_rank, inputs, texts))
     return _einsum(equation, inputs, **kwargs)

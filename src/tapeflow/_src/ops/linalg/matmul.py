@@ -11,7 +11,15 @@ from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import broadcast_dims, merge, merge_dims, to_axis, to_dims
+from tapeflow._src.ir.sizes import (
+    broadcast_dims,
+    is_unknown,
+    merge,
+    merge_dims,
+    to_axis,
+    to_dims,
+    to_size,
+)
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import conj, mul, sub
@@ -24,7 +32,11 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 def _labelled(x: Tensor, batch: tuple[int, ...], matrix: str) -> tuple[Tensor, list[int | str]]:
     """An operand without the batch axes that it is broadcast along, and its labels."""
     first = len(batch) + 2 - len(x.dims)
-    kept = [(axis, n) for axis, n in enumerate(x.dims[:-2], first) if n != 1 or batch[axis] == 1]
+    own = list(enumerate(x.dims[:-2], first))
+    if is_unknown(*x.dims[:-2], *batch):
+        kept = [(axis, batch[axis]) for axis, _ in own]
+    else:
+        kept = [(axis, n) for axis, n in own if n != 1 or batch[axis] == 1]
     return reshape(x, [*(n for _, n in kept), *x.dims[-2:]]), [*(axis for axis, _ in kept), *matrix]
 
 
@@ -133,8 +145,9 @@ def _summed_axes(
     if isinstance(axes, np.ndarray):
         axes = axes.tolist()  # One with no axes has a `__len__` too.
     if not isinstance(axes, Sized):
-        if not 0 <= (count := operator.index(axes)) <= min(ranks):
-            raise ShapeError(f"cannot sum over {count} axes")
+        if not 0 <= to_size(axes) <= min(ranks):
+            raise ShapeError(f"cannot sum over {axes} axes")
+        count = operator.index(axes)
         return [list(range(ranks[0] - count, ranks[0])), list(range(count))]
     if len(axes) != 2:
         raise ShapeError(f"axes must be a number or a pair, not {axes}")

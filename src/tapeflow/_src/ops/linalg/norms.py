@@ -8,7 +8,7 @@ from tapeflow._src.dispatch.aliases import Axis, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import to_axes, to_axis, to_dims
+from tapeflow._src.ir.sizes import is_unknown, to_axes, to_axis, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import absolute, conj, div, mul
@@ -20,7 +20,7 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 def _vector_norm(x: Tensor, order: str | float, axes: tuple[int, ...]) -> Tensor:
-    if order in ("euclidean", 2):
+    if is_unknown(order) or order in ("euclidean", 2):
         return sqrt(reduce_sum(cast(mul(x, conj(x)), x.dtype.real_dtype), axes))
     if isinstance(order, str) or not order > 0:
         raise ShapeError(f"a vector norm is 'euclidean' or of positive order, not {order!r}")

@@ -9,7 +9,12 @@ from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.primitive import NO_PARAMS
-from tapeflow._src.ir.sizes import broadcast_dims, merge, merge_dims
+from tapeflow._src.ir.sizes import (
+    broadcast_dims,
+    is_unknown,
+    merge,
+    merge_dims,
+)
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.linalg.diagonals import diag_part, to_matrices
 from tapeflow._src.primitives import factors, layout, matrices, solvers, spectra
@@ -160,6 +165,12 @@ def lu_solve(
     return triangular_solve(upper, triangular_solve(lower, b), lower=False)
 
 
+def _rounding(a: Tensor, factor: int = 1) -> float:
+    """How much of a matrix's largest singular value may be error from rounding."""
+    side = 1 if is_unknown(*a.dims[-2:]) else max(a.dims[-2:])
+    return factor * side * spectra.epsilon(a.dtype)
+
+
 def _largest(values: Tensor) -> Tensor:
     return reduce_max(stop_gradient(values), [len(values.dims) - 1])
 
@@ -186,7 +197,7 @@ def pinv(
     a = to_matrices(a)
     values, u, v = spectra.svd(a, full=False)
     if rcond is None:
-        rcond = 10 * max(a.dims[-2:]) * spectra.epsilon(a.dtype)
+        rcond = _rounding(a, 10)
     cutoff = as_column(as_column(mul(to_tensor(rcond, values.dtype), _largest(values))))
     # Unlike 1 / values, this has the right derivative where values repeat.
     spectrum = spectra.Spectrum(values, dot(matrices.adjoint(u), a, v))
@@ -219,7 +230,7 @@ def matrix_rank(
     a = to_matrices(a)
     values = spectra.svd(a, full=False)[0]
     if tol is None:
-        tol = as_column(mul(_largest(values), max(a.dims[-2:]) * spectra.epsilon(a.dtype)))
+        tol = as_column(mul(_largest(values), _rounding(a)))
     above = cast(less(to_tensor(tol, values.dtype), values), dtypes.int32)
     return reduce_sum(above, [len(above.dims) - 1])
 
@@ -254,7 +265,7 @@ def lstsq(
     a, b = _system(matrix, rhs)
     m, n = a.dims[-2:]
     if not fast:
-        return dot(pinv(a, max(m, n) * spectra.epsilon(a.dtype)), b)
+        return dot(pinv(a, _rounding(a)), b)
     a_h = matrices.adjoint(a)
     gram = dot(a_h, a) if m >= n else dot(a, a_h)
     ridge = cast(to_tensor(l2_regularizer, hint=a.dtype), a.dtype)

@@ -10,6 +10,8 @@ import functools
 import math
 from collections.abc import Sequence
 
+from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import Axis, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
@@ -146,7 +148,7 @@ def _in_form_of(old: TensorLike, new: Tensor) -> Tensor | IndexedSlices:
     return new
 
 
-@op("*values")
+@op("*values", shape=shape_rules.of_rank(0))
 def _global_norm(values: Sequence[TensorLike], name: str | None = None) -> Tensor:
     if not values:
         return layout.full((), 0, dtypes.float32)
@@ -217,5 +219,7 @@ def clip_by_global_norm(
         ([[3.0], [4.0]], 10.0)
     """
     clipped, norm = _clip_by_global_norm(_present(t_list), clip_norm, use_norm, name=name)
+    if use_norm is None:
+        norm = with_shape(norm, ())
     rest = iter(clipped)
     return [None if t is None else _in_form_of(t, next(rest)) for t in t_list], norm

@@ -8,7 +8,7 @@ from tapeflow._src.dispatch.aliases import Axis, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import default_dtype, to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims
+from tapeflow._src.ir.sizes import Dims, is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.math.factories import docstring, named, of_kind
 from tapeflow._src.primitives import fourier, layout
@@ -41,7 +41,7 @@ def _operand(value: TensorLike, hint: dtypes.DType, rank: int) -> Tensor:
 
 def _lengths(fft_length: ShapeLike, rank: int) -> Dims:
     lengths = sizes.to_dims(fft_length)
-    if len(lengths) != rank or any(n is not UNKNOWN and n < 0 for n in lengths):
+    if len(lengths) != rank or any(not is_unknown(n) and n < 0 for n in lengths):
         raise ShapeError(f"fft_length must be {rank} sizes, but is {list(lengths)}")
     return lengths
 
@@ -49,6 +49,8 @@ def _lengths(fft_length: ShapeLike, rank: int) -> Dims:
 def _resized(x: Tensor, last: Dims) -> Tensor:
     """Crops the last axes, or pads them with zeros, to the sizes `last`."""
     dims, origin = x.dims[: -len(last)] + last, (0,) * len(x.dims)
+    if is_unknown(*x.dims, *dims):
+        return layout.reshape(x, dims)
     if dims == x.dims:
         return x
     return layout.pad(layout.slice(x, tuple(map(min, x.dims, dims)), origin), dims, origin)

@@ -7,6 +7,7 @@ import math
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
+from tapeflow._src.ir.symbolic_sizes import larger
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.math.factories import Compute, binary, of_kind, unary
 from tapeflow._src.primitives import arithmetic, layout
@@ -24,7 +25,7 @@ def _ordered(compare: Compute) -> Compute:
 
     def compute(x: Tensor) -> Tensor:
         x = layout.flatten_axes(x, 0, len(x.dims))
-        pairs = max(x.dims[0] - 1, 0)
+        pairs = larger(x.dims[0] - 1, 0)
         return reduce_min(compare(*(layout.narrow(x, 0, i, pairs) for i in (0, 1))), [0])
 
     return compute

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import Axis, DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.sizes import UNKNOWN, to_axes, to_axis
-from tapeflow._src.ir.trace import active_trace
+from tapeflow._src.ir.sizes import is_unknown, to_axes, to_axis
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.math.factories import (
     OPERANDS,
@@ -117,7 +117,7 @@ def reduction(
         "keepdims": "Whether the reduced axes stay, with size 1.",
     }
     doc = docstring(description, args, returns, example)
-    return op("input_tensor")(named(function, op_name, doc))
+    return op("input_tensor", shape=shape_rules.reduced)(named(function, op_name, doc))
 
 
 @in_float32
@@ -270,7 +270,7 @@ def _zero_like(x: Tensor) -> Tensor:
     return layout.zeros(TensorType(x.dtype, ()))
 
 
-@op("input")
+@op("input", shape=shape_rules.reduced)
 def count_nonzero(
     input: TensorLike,
     axis: Axis = None,
@@ -299,7 +299,7 @@ def count_nonzero(
     return counts_as(reduce_sum(ones, axis, bool(keepdims)), dtype, x)
 
 
-@op("value")
+@op("value", shape=shape_rules.of_rank(0))
 def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
     """Returns the fraction of the elements that are zero.
 
@@ -317,9 +317,7 @@ def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
 def counts_as(counts: Tensor, dtype: DTypeLike, counted: Tensor) -> Tensor:
     """Casts int64 counts of elements of `counted`, and checks at run time that none wraps."""
     found, most = dtypes.as_dtype(dtype), math.prod(counted.dims)
-    # A probe's sizes are guesses, and it has to find the check that the real ones may need.
-    guessed = most is UNKNOWN or active_trace().probe is not None
-    if found.is_integer and found.size < 8 and (guessed or most > found.max):
+    if found.is_integer and found.size < 8 and (is_unknown(most) or most > found.max):
         check(less_equal(counts, found.max), f"{found.name} cannot hold the counts ", counts)
     return cast(counts, found)
 
@@ -333,7 +331,7 @@ def position_dtype(dtype: DTypeLike, largest: int) -> DType:
         limit = round(2 / float(found.real_dtype.info.eps))  # Above it, floats skip integers.
     else:
         limit = 1
-    if largest is not UNKNOWN and largest > limit:
+    if not is_unknown(largest) and largest > limit:
         raise DTypeError(f"{found.name} cannot hold every position or count up to {largest}")
     return found
 

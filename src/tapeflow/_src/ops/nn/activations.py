@@ -13,7 +13,14 @@ from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors, unwrapped
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, broadcast_dims, merge, to_axis, to_dims
+from tapeflow._src.ir.sizes import (
+    Dims,
+    broadcast_dims,
+    is_unknown,
+    merge,
+    to_axis,
+    to_dims,
+)
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_scalar
 from tapeflow._src.ops.array.shapes import shape
@@ -436,6 +443,6 @@ def _noise_dims(noise_shape: _NoiseShape, dims: Dims) -> Dims:
     if len(given) == len(dims):
         given = [size if n is None else n for n, size in zip(given, dims, strict=True)]
     noise = to_dims(given)
-    if UNKNOWN not in dims and broadcast_dims(noise, dims) != dims:
+    if not is_unknown(*dims) and broadcast_dims(noise, dims) != dims:
         raise ShapeError(f"noise of shape {list(noise)} does not broadcast to {list(dims)}")
     return noise

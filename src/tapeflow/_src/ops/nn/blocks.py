@@ -8,7 +8,7 @@ from collections.abc import Sequence, Sized
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, to_dims
+from tapeflow._src.ir.sizes import Dims, is_unknown, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins, cut_margins, to_margins
 from tapeflow._src.ops.nn.channels import Images, Pairs
@@ -17,7 +17,7 @@ from tapeflow._src.util.errors import ShapeError
 
 
 def _divided(size: int, parts: int) -> int:
-    if UNKNOWN not in (size, parts) and size % parts:
+    if not is_unknown(size, parts) and size % parts:
         raise ShapeError(f"a size of {size} is not a multiple of the block's {parts}")
     return size // parts
 
@@ -45,7 +45,7 @@ def _block_and_margins(
     block = to_dims(block_shape)
     if not isinstance(block_shape, Sized):
         block *= 2  # A single number is the side of a square.
-    if len(block) >= len(x.dims) or any(n is not UNKNOWN and n < 1 for n in block):
+    if len(block) >= len(x.dims) or any(not is_unknown(n) and n < 1 for n in block):
         raise ShapeError(f"{list(block)} is not the shape of a block of this tensor")
     others = [(0, 0)] * (len(x.dims) - len(block) - 1)
     return block, [(0, 0), *to_margins(amounts, len(block)), *others]

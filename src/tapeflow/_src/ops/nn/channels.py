@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from tapeflow._src.dispatch.aliases import IntLike
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, to_dims
+from tapeflow._src.ir.sizes import Dims, is_unknown, some_size, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins, to_margins
 from tapeflow._src.primitives.layout import move_axis
@@ -101,5 +101,5 @@ class Images:
 def _same_margins(size: int, stride: int, span: int) -> tuple[int, int]:
     """The padding that gives ceil(size / stride) positions. If odd, the end gets one more."""
     total = (size - 1) // stride * stride + span - size
-    total = total if total is UNKNOWN else max(total, 0)
+    total = some_size(total) if is_unknown(total) else max(total, 0)
     return total // 2, total - total // 2

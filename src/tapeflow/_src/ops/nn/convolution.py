@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from tapeflow._src.dispatch.aliases import ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensors
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, merge, merge_dims, to_dims, to_shape
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, is_unknown, merge, merge_dims, to_dims, to_shape
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import cut_margins
 from tapeflow._src.ops.nn.channels import Images, Padding, PerAxis
@@ -23,7 +23,7 @@ def _operands(
     """The arrangement, the channels-last input and the filter, which by default sets `count`."""
     x, w = to_tensors(input, filters)
     images = Images(len(w.dims) - 2 if count is None else count, data_format)
-    if len(w.dims) != images.count + 2 or 0 in w.dims[:-2]:
+    if len(w.dims) != images.count + 2 or any(not is_unknown(n) and n == 0 for n in w.dims[:-2]):
         raise ShapeError(f"the filter must have {images.count} spatial axes with taps, and 2 more")
     return images, images.channels_last(x), w
 
@@ -31,9 +31,14 @@ def _operands(
 def _group_count(channels: int, w: Tensor) -> int:
     """How many groups of channels there are, each of which meets its own group of filters."""
     depth, width = w.dims[-2:]
-    if channels == depth or UNKNOWN in (channels, depth, width):
+    if is_unknown(channels, depth) or channels == depth:
         return 1
-    if not depth or not channels or channels % depth or width % (channels // depth):
+    if (
+        not depth
+        or not channels
+        or channels % depth
+        or (not is_unknown(width) and width % (channels // depth))
+    ):
         raise ShapeError(f"{channels} channels do not form groups for a filter of {list(w.dims)}")
     return channels // depth
 

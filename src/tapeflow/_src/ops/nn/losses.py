@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
@@ -26,7 +27,7 @@ from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.transcendental import exp, log, softplus
 
 
-@op("t")
+@op("t", shape=shape_rules.of_rank(0))
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     """Returns half the sum of the squares.
 

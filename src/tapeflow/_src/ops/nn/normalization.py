@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import Axis, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.sizes import merge_dims, to_axes
+from tapeflow._src.ir.sizes import UNKNOWN, merge_dims, to_axes
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import add_margins
 from tapeflow._src.ops.math import reductions
@@ -152,9 +153,10 @@ def fused_batch_norm(
     new_weight = None if plain else exponential_avg_factor
     if (mean is None or variance is None) and not (is_training and plain):
         raise ValueError("fused_batch_norm: inference and running averages need mean and variance")
-    return _fused_batch_norm(
+    y, average, spread = _fused_batch_norm(
         x, scale, offset, mean, variance, epsilon, new_weight, data_format, is_training
     )
+    return y, with_shape(average, (UNKNOWN,)), with_shape(spread, (UNKNOWN,))
 
 
 @op("x", "scale", "offset", "mean", "variance", "epsilon", "new_weight")

@@ -9,8 +9,8 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.sizes import to_shape
-from tapeflow._src.ir.trace import active_trace, user_line
+from tapeflow._src.ir.sizes import is_unknown, to_shape
+from tapeflow._src.ir.trace import user_line
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.array.sorting import argsort
 from tapeflow._src.ops.math.factories import of_kind
@@ -80,8 +80,7 @@ def _open_fraction(bits: Tensor, dtype: DType) -> Tensor:
 
 def _located(unit: Tensor, mean: TensorLike, stddev: TensorLike, dtype: DType) -> Tensor:
     draws = add(mul(cast(unit, dtype), to_tensor(stddev, dtype)), to_tensor(mean, dtype))
-    # Sizes that are guessed, to find a static shape, need not fit each other.
-    if not active_trace().probe and math.prod(draws.dims) > math.prod(unit.dims):
+    if not is_unknown(*draws.dims, *unit.dims) and math.prod(draws.dims) > math.prod(unit.dims):
         message = (
             "the parameters of this distribution have more elements than `shape`, so several "
             "elements of the result share one draw; give the shape of the whole result"

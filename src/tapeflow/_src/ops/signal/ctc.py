@@ -15,7 +15,7 @@ from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import ones_like, positions, to_indices
 from tapeflow._src.ops.array.sorting import argsort
@@ -88,7 +88,7 @@ def _ctc_loss(
     x = widen(given if time_major else layout.move_axis(given, 1, 0))
     frames, batch, classes = x.dims
     batch, blank = sizes.merge(batch, labels.dims[0], "batch sizes"), sizes.to_size(blank_index)
-    if UNKNOWN in (*x.dims, *labels.dims, blank):
+    if is_unknown(*x.dims, *labels.dims, blank):
         return layout.reshape(given, (batch,))  # Only its type is used.
     if not -classes <= blank < classes:
         raise ShapeError(f"blank_index {blank} is not one of {classes} classes")

@@ -6,7 +6,7 @@ from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.rearrange import pad
 from tapeflow._src.ops.math.factories import of_kind
@@ -19,14 +19,14 @@ def to_positive(value: IntLike, what: str) -> int:
     if isinstance(value, list | float):
         raise ShapeError(f"{what} must be an integer scalar, not {value}")
     number: int = sizes.to_size(value)
-    if number is not UNKNOWN and number < 1:
+    if not is_unknown(number) and number < 1:
         raise ShapeError(f"{what} must be positive, not {number}")
     return number
 
 
 def with_length(x: Tensor, axis: int, length: int) -> Tensor:
     """Cuts the end of an axis off, or extends it with zeros."""
-    if UNKNOWN not in (length, x.dims[axis]) and length < x.dims[axis]:
+    if not is_unknown(length, x.dims[axis]) and length < x.dims[axis]:
         return layout.narrow(x, axis, 0, length)
     return layout.pad(x, sizes.replace(x.dims, axis, length), (0,) * len(x.dims))
 
@@ -64,7 +64,7 @@ def frame(
     length, step = to_positive(frame_length, "frame_length"), to_positive(frame_step, "frame_step")
     samples = x.dims[axis]
     count = (samples + step - 1) // step if pad_end else (samples - length) // step + 1
-    if UNKNOWN in (count, length):
+    if is_unknown(count, length):
         return layout.reshape(x, sizes.replace(x.dims, axis, count, length))
     if count <= 0:
         return layout.reshape(with_length(x, axis, 0), sizes.replace(x.dims, axis, 0, length))
@@ -95,7 +95,7 @@ def overlap_and_add(signal: TensorLike, frame_step: IntLike, name: str | None = 
         raise ShapeError("signal must end in the axes [frames, frame_length]")
     *batch, count, length = x.dims
     axis, total = len(batch), (count - 1) * step + length
-    if total is UNKNOWN:
+    if is_unknown(total):
         return layout.reshape(x, (*batch, total))
     if 0 in (count, length):
         return with_length(layout.reshape(x, (*batch, 0)), axis, max(total, 0))

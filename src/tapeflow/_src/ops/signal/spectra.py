@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown, some_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.math.fourier import irfft, rfft
 from tapeflow._src.ops.signal.frames import frame, overlap_and_add, to_positive, with_length
@@ -25,7 +25,11 @@ WindowFunction: TypeAlias = Callable[..., TensorLike]  # Takes a length, and the
 def _fft_length(given: IntLike | None, frame_length: int) -> int:
     if given is not None:
         return to_positive(given, "fft_length")
-    return frame_length if frame_length is UNKNOWN else 1 << int(frame_length - 1).bit_length()
+    return (
+        some_size(frame_length)
+        if is_unknown(frame_length)
+        else 1 << int(frame_length - 1).bit_length()
+    )
 
 
 def _tapered(frames: Tensor, window: TensorLike | None) -> Tensor:

@@ -9,7 +9,7 @@ from tapeflow._src.dispatch.aliases import DTypeLike, IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.sizes import is_unknown
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_scalar
 from tapeflow._src.ops.math.special import bessel_i0e
@@ -28,7 +28,7 @@ def _taper(
     dtype, dims = dtypes.as_dtype(dtype), sizes.to_shape([window_length])
     if not dtype.is_floating:
         raise ShapeError(f"a window holds floats, not {dtype.name}")
-    if dims[0] is UNKNOWN or dims[0] <= 1:
+    if is_unknown(dims[0]) or dims[0] <= 1:
         return layout.full(dims, 1, dtype)
     return cast(formula(iota(dims[0], dtypes.float64), dims[0]), dtype)
 
