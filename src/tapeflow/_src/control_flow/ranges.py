@@ -213,6 +213,7 @@ class Counters:
         self.start = start
         self.found: dict[int, Bounds] = {}  # By position.
         self.limits: list[Symbol] = []  # What the condition compares counters with.
+        self.moving: list[int] = []  # The positions of the counters whose ranges were asked for.
 
     def around(self, step: Callable[..., Sequence[Tensor]]) -> Callable[..., Sequence[Tensor]]:
         """The step to trace. Its first carry says whether the loop goes on."""
@@ -222,14 +223,14 @@ class Counters:
             for i, ends in self.found.items():
                 ranges[before[i]] = functools.partial(_given, ends)
             after = step(*before)
-            if not self.found and any(x in ranges for x in before[: len(self.start)]):
+            if any(x in ranges for x in before[: len(self.start)]):
                 self._analyze(before, after)
             return after
 
         return traced
 
     def _analyze(self, before: Sequence[Symbol], after: Sequence[Tensor]) -> None:
-        asked = set(active_trace().ranges)
+        asked, self.limits = set(active_trace().ranges), []
         counters = {}
         for first, old, new in zip(self.start, before, after, strict=False):
             if _is_integer(old) and old.dims == ():
@@ -238,6 +239,7 @@ class Counters:
                     counters[id(old)] = value_range(first), stride
         wanted = {i: x for i, x in enumerate(before) if id(x) in counters and x in asked}
         last = self._last_step(after[0], counters) if wanted else None
+        self.moving = list(wanted) if self.limits else []
         if last is None:
             return
         for i, x in wanted.items():

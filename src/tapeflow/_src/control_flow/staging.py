@@ -303,9 +303,9 @@ def stage_loop(
         # As in TensorFlow, all that enters a loop has a gradient, if only of zeros.
         return tie_all(results, inputs)
     waiting = _Loop(body.graph, signature)
-    # Once its limit is known, a counter may prove the sizes of the slices that it places.
+    # With its start and its limit known, a counter may prove the sizes of the slices at it.
     deciding = _deciding_inputs(body.graph, counters.limits)
-    static = frozenset(i for i in deciding if i >= signature.varying)
+    static = frozenset(i for i in deciding if i >= signature.varying or i in counters.moving)
     results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
     return tie_all(with_final_counts(body.graph, length, carries, results), inputs)
 

@@ -92,7 +92,8 @@ class Unknowns:
             return low
         values = [UNKNOWN] * len(self.path.ranges)
         for outer, inner in self._borrowed.items():
-            values[next(variables_in(inner))] = outer
+            (number,) = variables_in(inner)
+            values[number] = outer
         if not self._borrowed or any(values[i] is UNKNOWN for i in variables_in(size)):
             return UNKNOWN
         return Evaluation(values)(size)
@@ -183,20 +184,23 @@ class _Search:
 
     def run(self, shapes: Sequence[Dims], unknowns: Unknowns) -> None:
         try:
-            outcome = self._trace(shapes, unknowns)
+            traced, values = self._trace(shapes, unknowns)
         except Exception as error:
             self.errors.append(error)
             # Any other error says that the op cannot follow this path, not that the call is wrong.
             if isinstance(error, UnknownSizeError) or not isinstance(error, _REFUSALS):
                 self.complete = False
         else:
+            outcome = _outcome(traced, values, unknowns)
             self.found = self.found.joined(outcome) if self.found else outcome
             self.successes += 1
         finally:
             unknowns.path.open = False
         self.complete = self.complete and unknowns.path.complete
 
-    def _trace(self, shapes: Sequence[Dims], unknowns: Unknowns) -> Inferred:
+    def _trace(
+        self, shapes: Sequence[Dims], unknowns: Unknowns
+    ) -> tuple[Traced, list[np.ndarray | None]]:
         arguments: list[object] = []
         with Trace() as trace:
             for i, (x, dims) in enumerate(zip(self.inputs, shapes, strict=True)):
@@ -205,16 +209,7 @@ class _Search:
                 arguments.append(unknowns.value(x, dims) if i in self.static else symbol)
             traced = Traced.of(trace, self.call(arguments, unknowns))
             values = [partial_value(y) if holds_sizes(y) else None for y in traced.graph.outputs]
-        if traced.captures:
-            raise TypeError("an op must take every tensor and variable that it uses as an argument")
-        graph, outside = traced.graph, unknowns.in_callers_terms
-        return Inferred(
-            traced,
-            [TensorType(y.dtype, y.dims and tuple(map(outside, y.dims))) for y in graph.outputs],
-            [None if v is None else _mapped(outside, v) for v in values],
-            dependencies(graph),
-            graph.effectful,
-        )
+        return traced, values
 
     def explore(self, choices: Iterator[tuple[Dims, ...]], proving: bool) -> None:
         """Follows every path for each choice of shapes, until more runs would tell no more."""
@@ -245,6 +240,19 @@ class _Search:
                 self.run(shapes, Unknowns(Path(), example))
                 if self.found:
                     return
+
+
+def _outcome(traced: Traced, values: Sequence[np.ndarray | None], unknowns: Unknowns) -> Inferred:
+    if traced.captures:
+        raise TypeError("an op must take every tensor and variable that it uses as an argument")
+    graph, outside = traced.graph, unknowns.in_callers_terms
+    return Inferred(
+        traced,
+        [TensorType(y.dtype, y.dims and tuple(map(outside, y.dims))) for y in graph.outputs],
+        [None if v is None else _mapped(outside, v) for v in values],
+        dependencies(graph),
+        graph.effectful,
+    )
 
 
 def _mapped(function: Callable[[int], int], array: np.ndarray) -> np.ndarray:

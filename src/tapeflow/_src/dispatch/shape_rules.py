@@ -11,6 +11,7 @@ from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.ir.sizes import UNKNOWN, Dims, Indices, as_vector, is_unknown, to_size
 from tapeflow._src.ir.symbolic_sizes import bounds
+from tapeflow._src.ir.trace import Trace
 
 ShapeRule = Callable[..., Dims | None]
 
@@ -27,9 +28,15 @@ def as_given(shape: Indices) -> Dims | None:
     return tuple(UNKNOWN if is_unknown(n) or bounds(n)[0] < 0 else n for n in dims)
 
 
+def shape_of(x: TensorLike) -> Dims | None:
+    """The static shape of an operand."""
+    with Trace():  # What converting it stages is thrown away.
+        return to_tensor(x).dims
+
+
 def rank_of(x: TensorLike) -> Dims | None:
     """A shape of which only the rank is known, which is that of `x`."""
-    dims = to_tensor(x).dims
+    dims = shape_of(x)
     return dims and (UNKNOWN,) * len(dims)
 
 

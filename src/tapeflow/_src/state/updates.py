@@ -44,7 +44,7 @@ def updating(pure: Any) -> Callable[..., Any]:
     return update
 
 
-@op("value")
+@op("value", shape=lambda dims: dims)
 def fitted(value: TensorLike, dtype: dtypes.DType, dims: sizes.Dims | None) -> Tensor:
     """`value` as a tensor that a variable of this dtype and shape can hold."""
     x = to_tensor(value, dtype)

@@ -14,6 +14,7 @@ from tapeflow._src._native import (
 )
 from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.deferred.closures import Observer
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -64,7 +65,7 @@ def _broadcasts(small: Dims, large: Dims) -> bool:
     return all(a == 1 or compatible(a, b) for a, b in zip(small[::-1], large[::-1], strict=False))
 
 
-@op("gradient", "source")
+@op("gradient", "source", shape=lambda source: shape_rules.shape_of(source))
 def _custom_gradient(gradient: TensorLike, source: TensorLike) -> Tensor:
     """A gradient in its source's shape. Axes that broadcasting added are summed."""
     x = to_tensor(source)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from tapeflow._src._native import Tape, current_recorders
 from tapeflow._src.autodiff.linearity import tape_is_linear
 from tapeflow._src.deferred.closures import ClosureWatcher, Observer
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -221,7 +222,7 @@ def transpose_checked(
     return [t if t.dtype.differentiable else None for t in found]
 
 
-@op("elements", "like")
+@op("elements", "like", shape=lambda like: shape_rules.shape_of(like))
 def _shaped_like(elements: TensorLike, like: TensorLike) -> Tensor:
     y = to_tensor(like)
     return layout.reshape(cast(to_tensor(elements), y.dtype), y.dims)

@@ -18,6 +18,7 @@ from tapeflow._src._native import (
     set_recorders,
 )
 from tapeflow._src.deferred.closures import check_closures
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, wrapped_source
 from tapeflow._src.dispatch.op import op
@@ -87,7 +88,7 @@ def tensors_in(structure: Nest[Watched], what: str) -> tuple[Sequence[Source], _
     return leaves, lambda found: spec.unflatten(map(in_form_of, given, found))
 
 
-@op("value", "like")
+@op("value", "like", shape=lambda like: shape_rules.shape_of(like))
 def conform(value: TensorLike, like: TensorLike) -> Tensor:
     """A tangent or cotangent that a user gave, in the dtype and shape of its tensor."""
     like = to_tensor(like)

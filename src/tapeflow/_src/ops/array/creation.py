@@ -382,7 +382,8 @@ def meshgrid(*args: TensorLike, indexing: str = "xy", name: str | None = None) -
 
 
 def _grid_shape(vectors: Sequence[TensorLike], swap: bool) -> Dims:
-    lengths = [UNKNOWN if x.dims is None else math.prod(x.dims) for x in to_tensors(*vectors)]
+    shapes = map(shape_rules.shape_of, vectors)
+    lengths = [UNKNOWN if dims is None else math.prod(dims) for dims in shapes]
     return (*lengths[1::-1], *lengths[2:]) if swap else tuple(lengths)
 
 

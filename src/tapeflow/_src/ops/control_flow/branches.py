@@ -8,6 +8,7 @@ from tapeflow._src._native import current_hooks, current_trace
 from tapeflow._src.control_flow.staging import stage_branch
 from tapeflow._src.deferred.barriers import refreshed
 from tapeflow._src.deferred.pending import with_shape
+from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
@@ -29,7 +30,7 @@ Result = TypeVar("Result")
 Thunk = Callable[[], Result]
 
 
-@op("value")
+@op("value", shape=shape_rules.of_rank(0))
 def predicate(value: TensorLike) -> Tensor:
     """A tensor of one element as a scalar bool."""
     x = to_tensor(value)
@@ -140,7 +141,7 @@ def _switch(index: Tensor, functions: Sequence[Thunk[Result]]) -> Result:
     return _choose(index, functions, [f"branch {number}" for number in range(len(functions))])
 
 
-@op("value")
+@op("value", shape=shape_rules.of_rank(0))
 def _in_range(value: TensorLike, count: int) -> Tensor:
     """An index as an int32 scalar, with the last position in place of one that is out of range."""
     index = to_tensor(value)
