@@ -12,6 +12,7 @@ from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
 from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.compiler.passes.verify import MalformedGraphError, verify
 from tapeflow._src.compiler.pipeline import optimize
+from tapeflow._src.compiler.schedule import tiling
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import Arena, plan_memory
 from tapeflow._src.compiler.schedule.steps import LoopNest, Matmul, Take, Tiled
@@ -218,3 +219,17 @@ def test_the_verifier_finds_a_value_read_too_early():
     graph = Compiled(lambda x: tf.exp(tf.sin(x)), [3]).graph
     with pytest.raises(MalformedGraphError, match="before it is made"):
         verify(dataclasses.replace(graph, nodes=graph.nodes[::-1]))
+
+
+def test_a_long_chain_that_is_not_worth_tiling_is_not_looked_at_for_each_link(monkeypatch):
+    def chain(x, weights):
+        state = x[0]
+        for t in range(1, 60):
+            state = tf.tanh(x[t] @ weights + state @ weights)
+        return state
+
+    looked_at = []
+    monkeypatch.setattr(tiling, "_MOST_WASTED", 50)
+    monkeypatch.setattr(tiling, "_if_worthwhile", lambda r, *_: looked_at.extend(r.steps))
+    tf.function(chain)(tf.ones([60, 16, 16]), tf.eye(16))
+    assert 50 < len(looked_at) <= 3 * len(set(looked_at))

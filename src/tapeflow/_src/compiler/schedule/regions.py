@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.matching import may_fuse, scope_of
@@ -196,8 +197,13 @@ def _note_uses(uses: _Uses, step: KernelStep) -> None:
         uses[place.buffer].append((step, place))
 
 
-def regions_from(steps: Sequence[Step], first: int, shared_limit: int) -> Iterator[Region]:
-    """The regions that begin at a step, one for each of the first axes of its result."""
+def regions_from(
+    steps: Sequence[Step], first: int, shared_limit: int, ends: Container[Step] = ()
+) -> Iterator[Region]:
+    """The regions that begin at a step, one for each of the first axes of its result.
+
+    None reaches past a step that is among `ends`.
+    """
     seed = steps[first]
     if not isinstance(seed, KernelStep) or not may_fuse(scope_of(seed.node)):
         return
@@ -207,5 +213,6 @@ def regions_from(steps: Sequence[Step], first: int, shared_limit: int) -> Iterat
         stride //= count
         region = Region(count, shared_limit)
         if region.join(seed, _unit_for(place.access.runs, stride, count)):
-            region.grow(steps[i] for i in range(first + 1, len(steps)))
+            later = (steps[i] for i in range(first + 1, len(steps)))
+            region.grow(itertools.takewhile(lambda step: step not in ends, later))
             yield region

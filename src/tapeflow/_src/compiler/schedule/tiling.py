@@ -31,6 +31,9 @@ from tapeflow._src.compiler.schedule.steps import (
 from tapeflow._src.ir.symbolic_sizes import ceil_div, quotient
 from tapeflow._src.templates.buckets import least, typical
 
+# Steps, over all the regions that did not pay. Beyond this, no step gets a second chance: each
+# branch into a long chain would otherwise have the rest of the chain looked at again.
+_MOST_WASTED = 8000
 # The steps that read or write each buffer, with None for being an output of the program.
 _Users = dict[Buffer, set[Step | None]]
 
@@ -197,8 +200,11 @@ def tile(schedule: Schedule, machine: Machine) -> list[Step]:
 
     steps, first, shared_limit = list(schedule.steps), 0, machine.costs.core_cache // 2
     tried: set[Step] = set()
+    refused: set[Step] = set()
+    wasted = 0
     while first < len(steps):
-        found = [] if steps[first] in tried else list(regions_from(steps, first, shared_limit))
+        ends = refused if wasted > _MOST_WASTED else ()
+        found = [] if steps[first] in tried else [*regions_from(steps, first, shared_limit, ends)]
         if found:
             region = max(found, key=lambda candidate: len(candidate.steps))
             end = first + len(region.before) + len(region.steps) + len(region.after)
@@ -207,5 +213,8 @@ def tile(schedule: Schedule, machine: Machine) -> list[Step]:
             if tiled := _if_worthwhile(region, users, machine):
                 steps[first:end] = [*region.before, tiled, *region.after]
                 first += len(region.before)
+            else:
+                refused.update(region.steps)
+                wasted += len(region.steps)
         first += 1
     return steps
