@@ -1,5 +1,6 @@
 #include "python.h"
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 
@@ -34,9 +35,9 @@ int64_t to_int(PyObject* number) {
 }
 
 std::vector<int64_t> to_ints(PyObject* sequence) {
-  Refs items = to_refs(sequence);
+  Items items(sequence);
   std::vector<int64_t> values(items.size());
-  for (size_t i = 0; i < items.size(); ++i) values[i] = to_int(items[i].get());
+  std::transform(items.begin(), items.end(), values.begin(), to_int);
   return values;
 }
 

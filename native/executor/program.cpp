@@ -55,15 +55,17 @@ SharedInstruction make_instruction(PyObject* description) {
   return PyCapsule_CheckExact(first) ? *in_capsule(first) : parse_instruction(description);
 }
 
-// Program(slot_count, input_types, constants, instructions, outputs, output_types, releases_gil)
+// Program(slot_count, input_types, constants, instructions, outputs, output_types, releases_gil[,
+// sizes])
 PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
     auto program = std::make_unique<Program>();
     Py_ssize_t slot_count;
-    PyObject *input_types, *constants, *instructions, *outputs, *output_types;
+    PyObject *input_types, *constants, *instructions, *outputs, *output_types, *sizes = nullptr;
     int releases_gil;
-    check(PyArg_ParseTuple(args, "nOOOOOp", &slot_count, &input_types, &constants, &instructions,
-                           &outputs, &output_types, &releases_gil));
+    check(PyArg_ParseTuple(args, "nOOOOOp|O", &slot_count, &input_types, &constants, &instructions,
+                           &outputs, &output_types, &releases_gil, &sizes));
+    if (sizes) program->sizes = to_ints(sizes);
     program->slot_count = slot_count;
     program->releases_gil = releases_gil;
     program->outputs = to_places(outputs);
@@ -158,11 +160,13 @@ const Program& as_program(PyObject* object) {
 }
 
 void Program::run(Buffer* inputs, Buffer* results) const {
-  Scratch<Buffer, 8> slots(slot_count);
-  Buffer* next = std::move(inputs, inputs + input_types.size(), slots.data());
+  Scratch<Buffer, 9> all(1 + slot_count);
+  all[0] = Buffer(nullptr, reinterpret_cast<char*>(const_cast<int64_t*>(sizes.data())));
+  Buffer* slots = all.data() + 1;
+  Buffer* next = std::move(inputs, inputs + input_types.size(), slots);
   std::copy(constants.begin(), constants.end(), next);
-  for (const auto& instruction : instructions) instruction->run(slots.data());
-  for (const Place& output : outputs) *results++ = output.share(slots.data());
+  for (const auto& instruction : instructions) instruction->run(slots);
+  for (const Place& output : outputs) *results++ = output.share(slots);
 }
 
 void Program::check_inputs(const Refs& inputs) const {

@@ -63,6 +63,11 @@ class Scratch {
   std::unique_ptr<T[]> heap_;
 };
 
+// The running program's table of sizes, which lies before its first slot.
+inline const int64_t* size_table(const Buffer* slots) {
+  return reinterpret_cast<const int64_t*>(slots[-1].data());
+}
+
 // The first slots hold the inputs, and the next ones the constants.
 struct Program {
   size_t slot_count = 0;
@@ -70,6 +75,7 @@ struct Program {
   std::vector<Buffer> constants;
   std::vector<std::shared_ptr<const Instruction>> instructions;
   std::vector<Place> outputs;
+  std::vector<int64_t> sizes;  // The table of an instance: see backends/cpu/size_table.py.
   bool releases_gil = false;
 
   // Kernels trust their types, so this is what keeps a mistake above from corrupting memory.

@@ -50,28 +50,33 @@ class Layout {
     for (Axis& axis : axes) {
       if (swapped) std::swap(axis.strides[kA], axis.strides[kB]);
     }
-    std::stable_sort(axes.begin(), axes.end(), [](const Axis& x, const Axis& y) {
+    auto outer = [](const Axis& x, const Axis& y) {
       return std::pair(std::abs(x.strides[kC]), std::abs(x.strides[kA])) >
              std::pair(std::abs(y.strides[kC]), std::abs(y.strides[kA]));
-    });
+    };
+    for (auto next = axes.begin(); next != axes.end(); ++next) {  // Stable, and with no buffer.
+      std::rotate(std::upper_bound(axes.begin(), next, *next, outer), next, next + 1);
+    }
     plan_.k = merged(axes, [](const int64_t* s) { return !s[kC]; });
     plan_.m = merged(axes, [](const int64_t* s) { return s[kC] && !s[kB]; });
     plan_.n = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && !s[kA]; });
     plan_.batch = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && s[kA]; });
     rows_ = size_of(plan_.m), columns_ = size_of(plan_.n), depth_ = size_of(plan_.k);
     batch_ = size_of(plan_.batch);
-    const TileShape* best =
-        std::min_element(std::begin(machine.shapes), std::end(machine.shapes),
-                         [&](TileShape x, TileShape y) { return step_cost(x) < step_cost(y); });
-    plan_.shape = best - machine.shapes;
-    tile_ = *best, width_ = tile_.vectors * machine.lanes;
+    double steps[kTileShapes];
+    for (int i = 0; i < kTileShapes; ++i) steps[i] = step_cost(machine.shapes[i]);
+    plan_.shape = std::min_element(std::begin(steps), std::end(steps)) - steps;
+    tile_ = machine.shapes[plan_.shape], width_ = tile_.vectors * machine.lanes;
+    cost_ = total_cost(steps[plan_.shape]);
   }
 
-  double cost() const {
+  double cost() const { return cost_; }
+
+  double total_cost(double step) const {
     double passes = direct_c() ? 0 : ceil_div(depth_, block_depth());
     double each = plan_.n.back().strides[kC] == 1 ? machine_.c_copied : machine_.c_scattered;
     double writing = passes * rows_ * columns_ * each;
-    return batch_ * (step_cost(tile_) * depth_ + moving_a() + moving_b() + writing);
+    return batch_ * (step * depth_ + moving_a() + moving_b() + writing);
   }
 
   bool transposes_small_b() const {
@@ -148,9 +153,11 @@ class Layout {
     if (!parallel || threads == 1 || batch_ >= 4 * threads) return best;
     int64_t counts[] = {1, 2, 4, threads, 2 * threads, 4 * threads, 8 * threads};
     std::sort(std::begin(counts), std::end(counts));
+    std::fill(std::unique(std::begin(counts), std::end(counts)), std::end(counts), 0);
     double one = cost() / batch_, a = moving_a(), b = moving_b(), least = INFINITY;
     for (int64_t across : counts) {
       for (int64_t down : counts) {
+        if (!across || !down) break;
         int64_t rows = round_up(ceil_div(rows_, down), tile_.rows);
         int64_t columns = round_up(ceil_div(columns_, across), width_);
         double height = std::min(1.0, double(rows) / rows_);
@@ -170,6 +177,7 @@ class Layout {
   GemmPlan plan_{};
   int64_t batch_, rows_, columns_, depth_, width_;
   TileShape tile_;
+  double cost_;
 };
 
 GemmMachine read_machine(PyObject* bytes) {
@@ -182,6 +190,7 @@ GemmMachine read_machine(PyObject* bytes) {
 Layout best_layout(PyObject* description, const GemmMachine& machine) {
   std::vector<int64_t> numbers = to_ints(description);
   AxisList axes;
+  axes.reserve(numbers.size() / 4);
   for (size_t i = 0; i + 3 < numbers.size(); i += 4) {
     if (numbers[i] > 1)
       axes.push_back({numbers[i], {numbers[i + 1], numbers[i + 2], numbers[i + 3]}});

@@ -12,7 +12,7 @@ struct Axis {
   int64_t extent, strides[3];
 };
 
-using AxisList = std::vector<Axis>;
+using AxisList = std::vector<Axis, PythonAllocator<Axis>>;
 
 // The rows and vectors of a tile whose sums fit in the registers beside its operands.
 struct TileShape {

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from tapeflow._src._native import Program, prepare_instruction
+from tapeflow._src._native import Program
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.fingerprints import Fingerprint, fingerprint
@@ -18,6 +18,7 @@ from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.backends.cpu.profile import Profile, marked
 from tapeflow._src.backends.cpu.program_cache import cached
 from tapeflow._src.backends.cpu.recipes import Notebook
+from tapeflow._src.backends.cpu.size_table import with_size_table
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler import pipeline
 from tapeflow._src.compiler.pipeline import optimize
@@ -164,12 +165,12 @@ class _Compilation:
         self._inner: dict[Hashable, tuple[Fingerprint, Program | Later]] = {}
 
     def program(self, *description: Any) -> Program | Later:
-        """Takes the arguments of a Program. Instances share the instructions that have no sizes."""
+        """Takes the arguments of a Program."""
         if not self.options.symbolic:
             return self.notebook.call(Program, *description)
         slots, inputs, constants, instructions, *rest = description
-        prepared = [Later(prepare_instruction, *instruction) for instruction in instructions]
-        return Later(Program, slots, inputs, constants, prepared, *rest)
+        shared, table = with_size_table(instructions)
+        return Later(Program, slots, inputs, constants, shared, *rest, table)
 
     def compile_inner(self, graph: Graph) -> Program | Later:
         """Equal graphs share a program, except in a profile, which tells their origins apart."""
