@@ -35,6 +35,12 @@ int64_t to_int(PyObject* number) {
 }
 
 std::vector<int64_t> to_ints(PyObject* sequence) {
+  if (PyBytes_CheckExact(sequence)) {
+    std::vector<int64_t> values(PyBytes_GET_SIZE(sequence) / sizeof(int64_t));
+    std::copy_n(PyBytes_AS_STRING(sequence), values.size() * sizeof(int64_t),
+                reinterpret_cast<char*>(values.data()));
+    return values;
+  }
   Items items(sequence);
   std::vector<int64_t> values(items.size());
   std::transform(items.begin(), items.end(), values.begin(), to_int);

@@ -130,6 +130,7 @@ Ref call_with(PyObject* callable, const Refs& arguments);
 Ref to_tuple(const Refs& items);
 Refs to_refs(PyObject* sequence);
 int64_t to_int(PyObject* number);
+// Reads a sequence of ints, or the bytes that `packed` in templates/patterns.py makes of them.
 std::vector<int64_t> to_ints(PyObject* sequence);
 
 // Sets the Python exception that stands for the C++ exception in flight.

@@ -9,7 +9,7 @@ namespace {
 
 // These mirror the enums in templates/patterns.py.
 enum Opcode { kConstant, kMultiplyAdd, kFloorDiv, kMod, kMin, kMax, kWithin, kNonzero };
-enum Step { kNumber, kTuple, kCall };
+enum Step { kNumber, kTuple, kCall, kPacked };
 
 struct Instruction {
   int64_t opcode, a, b, c;
@@ -19,7 +19,8 @@ using Registers = std::vector<int64_t, PythonAllocator<int64_t>>;
 
 struct Programs {
   std::vector<Instruction> arithmetic;
-  std::vector<std::vector<int64_t>> steps;  // Each is a Step and then its operands.
+  std::vector<int32_t> steps;  // For each: a Step, the number of its operands, and those.
+  size_t step_count = 0;
   int64_t result;
 };
 
@@ -66,30 +67,44 @@ bool compute(const std::vector<Instruction>& code, Registers& r) {
   return true;
 }
 
-Ref construct(const Template& source, const Registers& registers) {
-  Refs made;
-  made.reserve(source.programs->steps.size());
-  auto operand = [&](int64_t index) {
-    return Ref::borrow(index < 0 ? PyTuple_GET_ITEM(source.constants, ~index) : made[index].get());
-  };
-  for (const std::vector<int64_t>& step : source.programs->steps) {
-    if (step[0] == kNumber) {
-      made.push_back(Ref::steal(PyLong_FromLongLong(registers.at(step[1]))));
-      continue;
-    }
-    size_t first = step[0] == kCall ? 2 : 1;
-    Ref items = Ref::steal(PyTuple_New(step.size() - first));
-    for (size_t i = first; i < step.size(); ++i) {
-      PyTuple_SET_ITEM(items.get(), i - first, operand(step[i]).release());
-    }
-    if (step[0] == kCall) {
-      Ref function = operand(step[1]);
-      items =
-          Ref::steal(or_park([&] { return PyObject_Call(function.get(), items.get(), nullptr); }));
-    }
-    made.push_back(std::move(items));
+Ref packed(const int32_t* sources, size_t count, const Registers& registers) {
+  Ref bytes = Ref::steal(PyBytes_FromStringAndSize(nullptr, count * sizeof(int64_t)));
+  for (size_t i = 0; i < count; ++i) {
+    std::memcpy(PyBytes_AS_STRING(bytes.get()) + i * sizeof(int64_t), &registers.at(sources[i]),
+                sizeof(int64_t));
   }
-  return operand(source.programs->result);
+  return bytes;
+}
+
+Ref construct(const Template& source, const Registers& registers) {
+  const Programs& programs = *source.programs;
+  Refs made;
+  made.reserve(programs.step_count);
+  auto operand = [&](int64_t index) {
+    return index < 0 ? PyTuple_GET_ITEM(source.constants, ~index) : made[index].get();
+  };
+  auto tuple = [&](const int32_t* operands, size_t count) {
+    Ref items = Ref::steal(PyTuple_New(count));
+    for (size_t i = 0; i < count; ++i)
+      PyTuple_SET_ITEM(items.get(), i, Py_NewRef(operand(operands[i])));
+    return items;
+  };
+  for (const int32_t* step = programs.steps.data(); made.size() < programs.step_count;
+       step += 2 + step[1]) {
+    const int32_t* operands = step + 2;
+    if (step[0] == kNumber) {
+      made.push_back(Ref::steal(PyLong_FromLongLong(registers.at(*operands))));
+    } else if (step[0] == kPacked) {
+      made.push_back(packed(operands, step[1], registers));
+    } else if (step[0] == kTuple) {
+      made.push_back(tuple(operands, step[1]));
+    } else {
+      Ref arguments = tuple(operands + 1, step[1] - 1);
+      auto call = [&] { return PyObject_Call(operand(*operands), arguments.get(), nullptr); };
+      made.push_back(Ref::steal(or_park(call)));
+    }
+  }
+  return Ref::borrow(operand(programs.result));
 }
 
 // Template(arithmetic, steps, constants, result, notes)
@@ -105,7 +120,12 @@ PyObject* template_new(PyTypeObject* cls, PyObject* args, PyObject*) {
     for (size_t i = 0; i + 3 < code.size(); i += 4) {
       programs->arithmetic.push_back({code[i], code[i + 1], code[i + 2], code[i + 3]});
     }
-    for (const Ref& step : to_refs(steps)) programs->steps.push_back(to_ints(step.get()));
+    for (const Ref& step : to_refs(steps)) {
+      std::vector<int64_t> numbers = to_ints(step.get());
+      numbers.insert(numbers.begin() + 1, numbers.size() - 1);
+      programs->steps.insert(programs->steps.end(), numbers.begin(), numbers.end());
+      ++programs->step_count;
+    }
     Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     result.as<Template>()->programs = programs.release();
     result.as<Template>()->constants = Py_NewRef(constants);
@@ -157,7 +177,7 @@ Ref first_fit(PyObject* templates, PyObject* sizes) {
   if (!templates || !PyList_CheckExact(templates)) return Ref();
   size_t count = PyTuple_GET_SIZE(sizes);
   Registers registers;
-  registers.reserve(64);
+  registers.reserve(56);  // As many as Python's allocator of small blocks takes.
   for (size_t i = 0; i < count; ++i) registers.push_back(to_int(PyTuple_GET_ITEM(sizes, i)));
   // No two templates share any sizes, and the latest is the likeliest.
   for (Py_ssize_t i = PyList_GET_SIZE(templates); i-- > 0; registers.resize(count)) {

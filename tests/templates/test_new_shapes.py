@@ -116,6 +116,56 @@ def test_only_the_op_whose_size_depends_on_data_compiles_again():
     assert_close(result, np.log(np.exp(np.sin(x.numpy()[x.numpy()[:, 0] > 0])).sum(0)), 1e-5)
 
 
+def rows_in_a_tensor_array(x):
+    rows = tf.TensorArray(x.dtype, tf.shape(x)[0])
+    for i in tf.range(tf.shape(x)[0]):
+        rows = rows.write(i, tf.roll(x, 1, 0)[i] * 2)
+    return rows.stack()
+
+
+def test_a_loop_over_a_size_compiles_once():
+    f = tf.function(rows_in_a_tensor_array, [tf.TensorSpec([None, 3])])
+    f(draw(20, 3))
+    x = draw(50, 3)
+    with compilations() as found:
+        result = f(x)
+    assert found == []
+    assert_close(result, 2 * np.roll(x, 1, 0))
+
+
+def padded_or_cut(x):
+    rows = tf.shape(x)[0]
+    return tf.cond(rows < 6, lambda: tf.pad(x, [[0, 6 - rows], [0, 0]]), lambda: x[:6])
+
+
+def eighth_if_large(x):
+    return tf.cond(tf.reduce_sum(x) > 20, lambda: x[7] * x[0], lambda: tf.reduce_sum(x, 0))
+
+
+def distances_from_the_first(x):
+    total = tf.reduce_sum(x, 0)
+    for i in tf.range(tf.shape(x)[0]):
+        total += (x[i] - x[0]) ** 2
+    return total
+
+
+@pytest.mark.parametrize("function", [padded_or_cut, eighth_if_large, distances_from_the_first])
+def test_code_that_does_not_run_need_not_fit_the_sizes(function):
+    def both(x):
+        return function(x), func.grad(lambda x: tf.reduce_sum(function(x) ** 2))(x)
+
+    f = tf.function(both, [tf.TensorSpec([None, 3])])
+    for rows in (8, 5, 0):
+        x = tf.ones([rows, 3]) + 0.01 * draw(rows, 3)
+        assert_close(f(x), both(x), 1e-5)
+
+
+def test_code_that_runs_must_fit_the_sizes():
+    f = tf.function(eighth_if_large, [tf.TensorSpec([None, 3])])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="index 7 is out of range"):
+        f(tf.fill([5, 3], 9.0))
+
+
 PARAMS = [draw(6, 12), draw(12, 2)]
 
 

@@ -110,6 +110,7 @@ class Program:
         outputs: Sequence[tuple[int, int]],
         output_types: Sequence[TensorType],
         releases_gil: bool,
+        sizes: bytes = ...,
     ) -> Program: ...
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]: ...
 

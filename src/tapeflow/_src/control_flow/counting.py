@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tapeflow._src.control_flow.stacks import COUNT
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
-from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.interpreter import argument_value, static_value
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, sub
@@ -17,8 +17,8 @@ _Starts = dict[Symbol, tuple[Tensor, Tensor]]
 
 
 def _number(x: Tensor) -> int | None:
-    value = static_value(x) if x.dtype.is_integer and x.dims == () else None
-    return None if value is None else int(value)
+    value = argument_value(x) if x.dtype.is_integer and x.dims == () else None
+    return None if value is None else value.item()
 
 
 def _progression(x: Symbol, starts: _Starts) -> tuple[int, int] | None:

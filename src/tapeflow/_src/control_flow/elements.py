@@ -11,7 +11,7 @@ from tapeflow._src.control_flow.stacks import COUNT, item_type, least_type
 from tapeflow._src.control_flow.staging import stage_loop, stage_map, with_item
 from tapeflow._src.deferred.pending import Pending, apply, defer
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.interpreter import static_value
+from tapeflow._src.ir.interpreter import argument_value
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.types import (
     Contents,
@@ -47,8 +47,8 @@ def _holding(stack: Tensor, element: TensorType) -> Tensor:
 
 
 def _static_count(count: Tensor) -> int:
-    known = static_value(count)
-    return UNKNOWN if known is None else int(known)
+    known = argument_value(count)
+    return UNKNOWN if known is None else known.item()
 
 
 def _with_count(function: Callable[[int], Tensor], count: Tensor, result: TensorType) -> Tensor:

@@ -23,8 +23,8 @@ from tapeflow._src.deferred.pending import Function, Pending, defer, pending_of
 from tapeflow._src.deferred.specializing import call_specialized
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
-from tapeflow._src.ir.interpreter import holds_sizes, replay
-from tapeflow._src.ir.sizes import UNKNOWN
+from tapeflow._src.ir.interpreter import argument_value, holds_sizes, replay
+from tapeflow._src.ir.sizes import UNKNOWN, compatible
 from tapeflow._src.ir.types import (
     ListType,
     Tensor,
@@ -39,7 +39,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.ties import tie_all
-from tapeflow._src.util.errors import ShapeError
+from tapeflow._src.util.errors import InvalidArgumentError, ShapeError
 
 
 def _deciding_inputs(graph: Graph, limits: Sequence[Symbol] = ()) -> set[int]:
@@ -76,19 +76,30 @@ def _stage_arms(index: Tensor, arms: list[Graph], operands: list[Tensor]) -> Seq
         return bind_branch(index, arms, operands)
 
     def specialized(index: Tensor, *operands: Tensor) -> Sequence[Tensor]:
-        exact, used = trace_arms([Closure(arm, list(operands)) for arm in arms])
+        if (chosen := argument_value(index)) is not None:  # As when it comes from sizes.
+            return replay(arms[int(chosen.item())], operands)
+        try:
+            exact, used = trace_arms([Closure(arm, list(operands)) for arm in arms])
+        except InvalidArgumentError:  # An arm does not fit these sizes, but it may never run.
+            return _driven_branch(index, arms, operands)
         if any(is_list(t) for arm in exact for t in arm.output_types) and not _arms_agree(exact):
             exact, used = _with_widened_results(exact, used)
-        if _arms_agree(exact):
-            return bind_branch(index, exact, used)
-        run = functools.partial(_drive_branch, list(map(Executable, exact)))
-        quiet = functools.partial(
-            _drive_branch, [Executable(without_effects(arm)) for arm in exact]
+        return (
+            bind_branch(index, exact, used)
+            if _arms_agree(exact)
+            else _driven_branch(index, exact, used)
         )
-        return defer(_driven(_pending_branch(run, exact), quiet), [index, *used])
 
     static = frozenset(1 + i for arm in arms for i in _deciding_inputs(arm))
     return defer(_pending_branch(specialized, arms, static=static), [index, *operands])
+
+
+def _driven_branch(
+    index: Tensor, arms: Sequence[Graph], operands: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    run = functools.partial(_drive_branch, list(map(Executable, arms)))
+    quiet = functools.partial(_drive_branch, [Executable(without_effects(arm)) for arm in arms])
+    return defer(_driven(_pending_branch(run, arms), quiet), [index, *operands])
 
 
 def _arms_agree(arms: Sequence[Graph]) -> bool:
@@ -143,10 +154,10 @@ def common_length(stacks: Sequence[Tensor]) -> int:
     """The first size that tensors share, which may be UNKNOWN."""
     if any(x.dims == () for x in stacks):
         raise ShapeError("cannot loop over a scalar: every tensor needs a first axis")
-    known = {x.dims[0] for x in stacks if x.dims is not None} - {UNKNOWN}
-    if len(known) > 1:
+    known = [x.dims[0] for x in stacks if x.dims is not None and x.dims[0] is not UNKNOWN]
+    if not all(compatible(known[0], size) for size in known):
         raise ShapeError(f"mapped tensors differ in their first size: {[x.type for x in stacks]}")
-    return known.pop() if known else UNKNOWN
+    return known[0] if known else UNKNOWN
 
 
 @dataclasses.dataclass
@@ -178,7 +189,11 @@ class _Loop:
     def specialized(self, *inputs: Tensor) -> Sequence[Tensor]:
         carries, stacks, constants = self.signature.split(inputs)
         step = Closure(self.body, constants)
-        exact, length = _trace_step(step, carries, stacks)
+        length = common_length(stacks) if stacks else None
+        try:
+            exact, length = _trace_step(step, carries, stacks)
+        except InvalidArgumentError:  # The body does not fit these sizes, but it may never run.
+            return self._driven(inputs, length)
         # What a step writes to a stack may widen its type, and so that of the next step.
         while True:
             wide = list(map(widened, carries, exact.graph.output_types))
@@ -188,10 +203,12 @@ class _Loop:
             exact, length = _trace_step(step, carries, stacks)
         if _keeps_shapes(exact.graph, self.signature):
             return _bind(exact, dataclasses.replace(self.signature, length=length), carries, stacks)
+        return self._driven([*carries, *stacks, *constants], length)
+
+    def _driven(self, inputs: Sequence[Tensor], length: int | None) -> Sequence[Tensor]:
         run = functools.partial(self.drive, Executable(self.body))
         quiet = functools.partial(self.drive, Executable(without_effects(self.body)))
-        pending = _driven(self.pending(run, length), quiet)
-        return defer(pending, [*carries, *stacks, *constants])
+        return defer(_driven(self.pending(run, length), quiet), inputs)
 
     def drive(self, body: Executable, *inputs: Tensor) -> list[Tensor]:
         signature = self.signature

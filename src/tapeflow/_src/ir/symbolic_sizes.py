@@ -242,6 +242,8 @@ def _modulo(a: int, b: int) -> int:
     _, rest = _divided(a, b)
     if isinstance(rest, int) and isinstance(b, int):
         return rest % b
+    if isinstance(rest, int) and -b <= rest < b:  # A shift along an axis is mostly shorter.
+        return rest + b if rest < 0 else rest
     return rest if is_below(rest, b) else _scope(rest, b).atom(Operation.MOD, rest, b)
 
 

@@ -4,12 +4,13 @@ A template has two programs. One computes on integers: it tests the guards, and 
 The other builds the result from those sizes, and shares each part of it that has none.
 """
 
+import array
 import dataclasses
 import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tapeflow._src._native import Executable, Template
 from tapeflow._src.ir.polynomials import Monomial
@@ -31,6 +32,11 @@ class Later:
         self.function, self.arguments = function, arguments
 
 
+def packed(*numbers: int) -> bytes:
+    """Integers in a form that native code reads quickly, and that a template makes in one step."""
+    return array.array("q", numbers).tobytes()
+
+
 class _Opcode(enum.IntEnum):
     """Each instruction has three operands, and fills the next register."""
 
@@ -50,6 +56,7 @@ class _Step(enum.IntEnum):
     NUMBER = 0  # From a register.
     TUPLE = 1
     CALL = 2  # The function, and then its arguments.
+    PACKED = 3  # The bytes of some registers.
 
 
 _OPCODES = {operation: _Opcode[operation.name] for operation in Operation}
@@ -183,6 +190,10 @@ class _Construction:
                 if _Made in map(type, items):
                     return self._emit(_Step.TUPLE, *map(self.operand, items))
                 return value if all(map(operator.is_, items, value)) else items
+            case Later() if value.function is packed and SymbolicSize in map(type, value.arguments):
+                return self._emit(
+                    _Step.PACKED, *map(self.arithmetic.size, cast("Sequence[int]", value.arguments))
+                )
             case Later():
                 return self._call(value.function, *map(self.fold, value.arguments))
             case ListType():

@@ -23,12 +23,18 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.types import Contents, ListType, TensorType
 from tapeflow._src.primitives.effects import Effect
-from tapeflow._src.templates.patterns import Later
+from tapeflow._src.templates.patterns import Later, packed
 from tapeflow._src.util.nest import is_named_tuple
 
 _Made = TypeVar("_Made")
 # What a recipe may call, by position.
-_FUNCTIONS: list[Callable[..., object]] = [Program, prepare_instruction, from_numpy, str.format]
+_FUNCTIONS: list[Callable[..., object]] = [
+    Program,
+    prepare_instruction,
+    from_numpy,
+    str.format,
+    packed,
+]
 
 
 class Notebook:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from tapeflow._src._native import prepare_instruction
 from tapeflow._src.backends.cpu.instructions import Instruction
-from tapeflow._src.templates.patterns import Later
+from tapeflow._src.templates.patterns import Later, packed
 
 
-def with_size_table(instructions: Sequence[Instruction]) -> tuple[list[Later], list[int]]:
+def with_size_table(instructions: Sequence[Instruction]) -> tuple[list[Later], Later]:
     """The instructions, each parsed once unless it still has sizes, and the table."""
     table: list[int] = []
-    return [Later(prepare_instruction, *_from_table(one, table)) for one in instructions], table
+    shared = [Later(prepare_instruction, *_from_table(one, table)) for one in instructions]
+    return shared, Later(packed, *table)
 
 
 def _from_table(instruction: Instruction, table: list[int]) -> Instruction:
@@ -25,4 +26,6 @@ def _from_table(instruction: Instruction, table: list[int]) -> Instruction:
         case "kernel", address, owner, places, parameters, extent, grain, parallel, messages:
             table += [extent, grain, parallel, *(offset for _, offset in places), *parameters]
             return "sized kernel", address, owner, [slot for slot, _ in places], start, messages
+        case "gemm32" | "gemm64" as name, addresses, owners, places, axes, machine:
+            return name, addresses, owners, places, Later(packed, *axes), machine
     return instruction
