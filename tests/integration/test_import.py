@@ -19,6 +19,7 @@ slow |= {"tapeflow._src.graph_mode", "tapeflow._src.control_flow"}
 assert not slow & sys.modules.keys(), slow & sys.modules.keys()
 assert tf.nn.relu and "tapeflow._src.graph_mode" not in sys.modules
 assert tf.Graph and "tapeflow._src.graph_mode" in sys.modules
+assert tf.exp(0.0) == 1 and "ml_dtypes" not in sys.modules
 """)
 
 
