@@ -156,9 +156,10 @@ class Optimizer(tf.Module, SlotOwner):
 
     def _slot(self, variable: Variable, name: str) -> Variable:
         dtype = self._slot_dtype(variable.dtype)
+        shape = variable.type.dims if variable.type.concrete else variable.shape
         with tf.init_scope(), self.name_scope:
             path = f"{variable.name.removesuffix(':0')}/{name}"
-            return tf.Variable(lambda: tf.zeros(variable.shape, dtype), False, name=path)
+            return tf.Variable(lambda: tf.zeros(shape, dtype), False, name=path)
 
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[TensorLike | IndexedSlices | None, Variable]]

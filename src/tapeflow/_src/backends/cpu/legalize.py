@@ -38,16 +38,22 @@ def _fits_kernels(value_type: TensorType) -> bool:
     return operations.supports(value_type.dtype) and not is_list(value_type)
 
 
+@functools.lru_cache(1024)
+def _elementwise_cost(primitive: Elementwise, *types: TensorType) -> int | None:
+    """Takes the type of the result, and then those of the operands."""
+    return operations.cost(primitive, types[-1].dtype) if all(map(_fits_kernels, types)) else None
+
+
 def kernel_cost(node: Node) -> int | None:
     """The cost of a node inside a kernel, or None if it has to run outside."""
     primitive = node.primitive
+    if isinstance(primitive, Elementwise):
+        return _elementwise_cost(primitive, node.outputs[0].type, *[x.type for x in node.inputs])
     if primitive in (layout.reshape, constant):  # These only name a buffer.
         return 0
     for x in (*node.inputs, *node.outputs):
         if not _fits_kernels(x.type):
             return None
-    if isinstance(primitive, Elementwise):
-        return operations.cost(primitive, node.inputs[-1].dtype)
     if primitive in (gather, scatter) and node.inputs[1].type.size and not node.inputs[0].type.size:
         return None  # No element is touched, but the indices must still be checked.
     return 0 if is_pointwise(node) or primitive in LOWERINGS else None

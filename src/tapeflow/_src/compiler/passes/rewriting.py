@@ -3,15 +3,26 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from tapeflow._src.compiler.passes.matching import may_fuse
-from tapeflow._src.compiler.passes.rule_table import CLASS_RULES, RULES, Rule
+from tapeflow._src.compiler.passes.rule_table import CLASS_RULES, ELEMENTWISE_TRIGGERS, RULES, Rule
 from tapeflow._src.ir.graph import Graph, Node, Params, Rules, Symbol
 from tapeflow._src.ir.primitive import Primitive, as_list
 from tapeflow._src.ir.trace import Trace
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.elementwise import Elementwise
 
 Values = dict[Symbol, Tensor]  # The value in the new graph of each one in the old.
 # Takes a node of the old graph. Returns what replaces its result, or None to keep the node.
 Visitor = Callable[[Node, Values], Tensor | None]
+
+
+def _rules_for(primitive: Rules[Params], inputs: Sequence[Tensor]) -> Sequence[Rule[Params]]:
+    if isinstance(primitive, Elementwise) and primitive not in ELEMENTWISE_TRIGGERS:
+        for x in inputs:
+            if type(x) is Symbol and x.node and x.node.primitive in ELEMENTWISE_TRIGGERS:
+                break
+        else:
+            return ()
+    return RULES.get(primitive) or CLASS_RULES.get(type(primitive), ())
 
 
 class Rewriter(Trace):
@@ -30,7 +41,7 @@ class Rewriter(Trace):
             return self._rewritten(primitive, inputs, params, ())
         key = (primitive, scope, *inputs, primitive.key(params))
         if (node := self.seen.get(key)) is None:
-            rules = RULES.get(primitive) or CLASS_RULES.get(type(primitive), ())
+            rules = _rules_for(primitive, inputs)
             node = self.seen[key] = self._rewritten(primitive, inputs, params, rules)
         return node
 

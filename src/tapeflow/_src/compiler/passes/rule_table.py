@@ -9,9 +9,10 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
-from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import Extremum, reduce_prod, reduce_sum
 from tapeflow._src.primitives.statistics import norm
 from tapeflow._src.primitives.transcendental import power
@@ -28,6 +29,9 @@ def _row(primitive: Primitive[Params], *tried: Rule[Params]) -> tuple[Rules, tup
 
 
 _ELEMENTWISE: tuple[Rule, ...] = (rules.fold_scalars, rules.compute_before_broadcasting)
+# A rule for an elementwise primitive only fires if one of these made an operand, or if the
+# primitive is itself among them. Most calls are spared the rules by this, so keep it complete.
+ELEMENTWISE_TRIGGERS = frozenset([constant, layout.broadcast, layout.pad, scatter, neg, mul_no_nan])
 
 RULES: dict[Rules, tuple[Rule, ...]] = dict(
     [
