@@ -206,9 +206,13 @@ class _Loop:
         return self._driven([*carries, *stacks, *constants], length)
 
     def _driven(self, inputs: Sequence[Tensor], length: int | None) -> Sequence[Tensor]:
-        run = functools.partial(self.drive, Executable(self.body))
-        quiet = functools.partial(self.drive, Executable(without_effects(self.body)))
+        run, quiet = (functools.partial(self.drive, body) for body in self._executables)
         return defer(_driven(self.pending(run, length), quiet), inputs)
+
+    @functools.cached_property
+    def _executables(self) -> tuple[Executable, Executable]:
+        """The body with its effects and without. Calls at all sizes share their templates."""
+        return Executable(self.body), Executable(without_effects(self.body))
 
     def drive(self, body: Executable, *inputs: Tensor) -> list[Tensor]:
         signature = self.signature

@@ -17,6 +17,7 @@ from tapeflow._src.ir.symbolic_sizes import (
     Operation,
     Scope,
     SymbolicSize,
+    equal,
     terms_of,
     variables_in,
 )
@@ -103,9 +104,15 @@ class GuardedScope(Scope):
         return negative
 
     def pin(self, size: SymbolicSize) -> int:
+        """Fixes a difference such as n - m alone if it can, and otherwise each of its variables."""
+        value = self.example(size)
+        linear = all(len(monomial) < 2 for monomial, _ in size.terms)
+        solves = linear and len(variables_in(size)) > 1 and equal(size, value)
+        if solves and not isinstance(Evaluation(self.solved)(size), SymbolicSize):
+            return value
         for variable in sorted(variables_in(size)):
             self.narrow(variable, self.examples[variable], self.examples[variable])
-        return self.example(size)
+        return value
 
     def narrow(self, variable: int, low: int, high: int) -> None:
         before = self.ranges[variable]

@@ -374,7 +374,7 @@ def _spread(
     return images.restore(reshape(y, dims))
 
 
-@op("input", "filters")
+@op("input", "filters", sizes=["output_shape"])
 def conv_transpose(
     input: TensorLike,
     filters: TensorLike,
@@ -416,7 +416,7 @@ def conv_transpose(
     return _spread(None, input, filters, output_shape, strides, padding, data_format, dilations)
 
 
-@op("input", "filters")
+@op("input", "filters", sizes=["output_shape"])
 def conv1d_transpose(
     input: TensorLike,
     filters: TensorLike,
@@ -452,7 +452,7 @@ def conv1d_transpose(
     return _spread(1, input, filters, output_shape, strides, padding, data_format, dilations)
 
 
-@op("input", "filters")
+@op("input", "filters", sizes=["output_shape"])
 def conv2d_transpose(
     input: TensorLike,
     filters: TensorLike,
@@ -493,7 +493,7 @@ def conv2d_transpose(
     return _spread(2, input, filters, output_shape, strides, padding, data_format, dilations)
 
 
-@op("input", "filters")
+@op("input", "filters", sizes=["output_shape"])
 def conv3d_transpose(
     input: TensorLike,
     filters: TensorLike,
