@@ -29,16 +29,19 @@ class _Resizer:
     def __init__(self, replace: Callable[[int], int]) -> None:
         self.replace = replace
 
-    def sizes(self, value: int | tuple[int, ...]) -> int | tuple[int, ...]:
-        if isinstance(value, tuple):
-            return tuple([self.replace(n) if n > 1 else n for n in value])
-        return self.replace(value) if value > 1 else value
+    def size(self, size: int) -> int:
+        return self.replace(size) if size > 1 else size
+
+    def field(self, value: int | tuple[int, ...]) -> int | tuple[int, ...]:
+        return tuple(map(self.size, value)) if isinstance(value, tuple) else self.size(value)
 
     def graph(self, graph: Graph, varying: Collection[int] | None = None) -> Graph:
         new = {}
         for i, x in enumerate(graph.inputs):
             varies = (varying is None or i in varying) and not is_list(x.type)
-            new[x] = Symbol(TensorType(x.dtype, self.sizes(x.dims)) if varies else x.type, x.trace)
+            new[x] = Symbol(
+                TensorType(x.dtype, tuple(map(self.size, x.dims))) if varies else x.type, x.trace
+            )
         nodes = [self._node(node, new) for node in graph.nodes]
         inputs, outputs = ([new[x] for x in side] for side in (graph.inputs, graph.outputs))
         return Graph(inputs, nodes, outputs, graph.options)
@@ -46,7 +49,7 @@ class _Resizer:
     def _node(self, old: Node, new: dict[Symbol, Symbol]) -> Node:
         primitive, params = old.primitive, old.params
         if primitive.size_fields:
-            fields = {name: self.sizes(getattr(params, name)) for name in primitive.size_fields}
+            fields = {name: self.field(getattr(params, name)) for name in primitive.size_fields}
             params = params._replace(**fields)
         if graphs := old.graphs:
             params = primitive.with_graphs(params, list(map(self.graph, graphs)))
@@ -81,7 +84,7 @@ def _pin_unrelated(scope: GuardedScope, varying: Iterable[int]) -> None:
     bounded = {i for i, (_, high) in enumerate(scope.ranges) if high < LARGEST}.union(*links)
     for i in sorted(bounded - free):
         if scope.solved[i] is scope.variables[i]:
-            scope.pin(scope.variables[i])
+            scope.narrow(i, scope.examples[i], scope.examples[i])
 
 
 def _generic(
