@@ -1,5 +1,8 @@
 """Blocks at traced places have a static size where a range proves it, and are as in Python."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
 
@@ -124,3 +127,28 @@ def test_blocks_that_count_from_the_end(starts, size):
 
     found = tf.function(lambda: tf.map_fn(length, tf.constant(starts)))()
     assert found.numpy().tolist() == [len(DATA[:4][i : i + 2]) for i in starts]
+
+
+def test_a_stop_that_wraps_around_proves_nothing():
+    starts = tf.constant([0, 126], tf.int8)
+    sizes = tf.function(
+        lambda: tf.map_fn(lambda i: tf.size(tf.ones([300])[i : i + 2]), starts, tf.int32)
+    )
+    assert sizes().numpy().tolist() == [2, len(range(300)[126:-128])]
+
+
+def test_strided_and_falling_counters_keep_to_their_last_values():
+    """A block has its static size exactly when no step of the loop cuts it short."""
+    for first, limit, stride, size in itertools.product([0, 1], [6, 7], [2, 3], [7, 8, 9]):
+        for start, stop, step in ((first, limit, stride), (limit, first, -stride)):
+            shapes = []
+
+            def body(i, size=size, step=step, shapes=shapes):
+                shapes.append(tf.ones([size])[i : i + 2].shape[0])
+                return [i + step]
+
+            goes_on = functools.partial(tf.greater if step > 0 else tf.less, stop)
+            loop = functools.partial(tf.while_loop, goes_on, body, [start])
+            tf.function(loop, autograph=False).get_concrete_function()
+            fits = all(i + 2 <= size for i in range(start, stop, step))
+            assert shapes[-1] == (2 if fits else None), (start, stop, step, size)

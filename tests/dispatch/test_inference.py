@@ -93,8 +93,6 @@ def check_entry(entry, seed):
             else tuple(UNKNOWN if rng.random() < 0.6 else n for n in shape)
             for shape in case.shapes
         ]
-        if entry.name in COUNTED_BY_SHAPE:
-            continue
         claimed = case.result_shapes(partial)  # The sample is valid, so this must not raise.
         case.check(claimed, case.shapes)
         for _ in range(6):
@@ -111,9 +109,8 @@ def check_entry(entry, seed):
             case.check(claimed, case.shapes, key, other.tolist())
 
 
-# The number of their results is a size.
-COUNTED_BY_SHAPE = {"unstack"}
-ENTRIES = op_table.load()
+# The number of the results of `unstack` is a size, which tracing has to know.
+ENTRIES = [entry for entry in op_table.load() if entry.name != "unstack"]
 
 
 @pytest.mark.parametrize("part", range(4))
@@ -149,6 +146,7 @@ AXIS, PAIR = tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.int32)
         (lambda x, y: tf.einsum("ab,bc->ac", x, y), [None, None], [None, None]),
         (lambda x, w: tf.nn.conv2d(x, w, 2, "SAME"), [[None] * 4, [3, 3, 2, 7]], [None] * 3 + [7]),
         (tf.add, [[None, 1], [None, 4]], [None, 4]),
+        (lambda x: tf.boolean_mask(x, x[:, 0] > 0), [[None, 3]], [None, 3]),
         (tf.squeeze, [[None, 3]], None),
         (tf.expand_dims, [[1, 1], AXIS], [1, 1, 1]),
         (tf.expand_dims, [[8, 5, 5, 3], AXIS], [None] * 5),

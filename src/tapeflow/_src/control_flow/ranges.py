@@ -138,7 +138,7 @@ def value_range(x: Tensor, depth: int = 0) -> Bounds:
         found = None if known is None else _range_of_array(known)
     if not found and isinstance(x, Symbol) and x.trace.open and depth < _DEPTH_LIMIT:
         found = _range_of_node(x.node, depth + 1) if x.node else _range_of_input(x, depth)
-    return found if found and _fits(found, x) else (x.dtype.min, x.dtype.max)
+    return found if found and _fits(found, x) else (int(x.dtype.min), int(x.dtype.max))
 
 
 def _fits(ends: Bounds, x: Tensor) -> bool:
@@ -176,7 +176,8 @@ class BlockLength(Identity):
 
     def rebind(self, inputs: Sequence[Tensor], params: NoParams) -> Sequence[Tensor]:
         (first, last), (size, _), (block, _) = map(value_range, inputs[1:])
-        if (first >= 0 and last + block <= size) or (last + block < 0 and first >= -size):
+        inside = (first >= 0 and last + block <= size) or (last + block < 0 and first >= -size)
+        if inside and last + block <= inputs[1].dtype.max:  # Or the stop would wrap around.
             return [layout.full(inputs[0].dims, block, dtypes.int64)]
         return self.bind_all(inputs, params)
 

@@ -78,7 +78,7 @@ class Unknowns:
         if x.dtype.is_bool:
             items = [self.path.choose((False, True)) for _ in items]
         elif x.dtype.is_integer:
-            items = [self.size(item, (x.dtype.min, x.dtype.max)) for item in items]
+            items = [self.size(item, (int(x.dtype.min), int(x.dtype.max))) for item in items]
         elif self.example is not None:
             items = [self.example] * len(items)
         return np.array(items, object).reshape(dims).tolist()

@@ -32,7 +32,7 @@ class _Records(Protocol):
     """What operations read of their graph's trace."""
 
     sources: dict[Node, Sequence[Source]]
-    producers: dict[Symbol, Operation]
+    producers: dict[Tensor, Operation]
 
 
 class Owner(TfGraph, Protocol):

@@ -116,7 +116,7 @@ def _take_moving(tensor: Tensor | VariableBase, axis: int, item: Slice) -> Tenso
     return _between(to_tensor(tensor), 0 if start is None else start, stop, axis)
 
 
-def _distance(start: IntLike, stop: IntLike | None) -> int | None:
+def _distance(start: TensorLike, stop: TensorLike | None) -> int | None:
     """k, if a slice is known to be x[i : i + k] for some i."""
     (terms, offset), (stop_terms, stop_offset) = linear_form(start), linear_form(stop)
     return stop_offset - offset if terms == stop_terms and stop_offset > offset else None
@@ -130,11 +130,11 @@ def _from_end(index: TensorLike, size: int) -> Tensor:
     return index if is_unknown(size) else select(less(index, 0), add(index, size), index)
 
 
-def _between(x: Tensor, start: IntLike, stop: IntLike | None, axis: int) -> Tensor:
+def _between(x: Tensor, start: TensorLike, stop: TensorLike | None, axis: int) -> Tensor:
     """A slice between bounds that are only known at run time."""
     first, length, size = _span(x, start, stop, axis)
     block = _distance(start, stop)
-    if block and isinstance(start, Tensor) and start.dims == () and block <= start.dtype.max:
+    if block and isinstance(start, Tensor) and start.dims == ():
         operands = length, start, size, constant(block, dtypes.int64)
         (length,) = block_length.rebind(operands, NO_PARAMS)
     return _run(x, first, axis, length)
@@ -202,6 +202,7 @@ def _static_part(item: Key, size: int) -> tuple[int, int, int]:
         return _slice_of(item, size)
     if type(item) not in _NUMBERS:
         return size, 0, 1
+    assert isinstance(item, int | SymbolicSize)
     if is_unknown(size, item):
         return 1, some_size(size, item), 1
     if not -size <= item < size:
