@@ -170,7 +170,9 @@ def type_spec_from_value(value: object) -> TypeSpec | TensorSpec:
 def first_composite(arguments: Sequence[object]) -> CompositeTensor | None:
     """The first composite tensor among the arguments of an op, or in a list among them."""
     for argument in arguments:
-        for item in argument if isinstance(argument, list | tuple) else (argument,):
+        # A list that a traced loop has appended to would refuse to be looped over.
+        items = list.copy(argument) if isinstance(argument, list) else argument
+        for item in items if isinstance(items, list | tuple) else (items,):
             if isinstance(item, CompositeTensor):
                 return item
     return None

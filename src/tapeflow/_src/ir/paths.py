@@ -130,8 +130,7 @@ class Path(Scope):
         return False
 
     def show(self, size: SymbolicSize, specification: str) -> str:
-        low, high = bounds(size)
-        return str(low) if low == high else "None"
+        return "None"
 
 
 def _some_values(low: int, high: int) -> Iterator[int]:

@@ -42,6 +42,7 @@ def is_unknown(*sizes: object) -> bool:
 
     Only the types of the op's results count then. So it can leave out checks, and work that needs
     the number, which is also quicker than asking: each question doubles the paths of the proof.
+    The size of a result must then be the right expression, or `some_size`.
     """
     for size in sizes:
         if size is UNKNOWN or (type(size) is SymbolicSize and type(size.scope) is Path):

@@ -10,7 +10,7 @@ from tapeflow._src.dispatch.aliases import IntLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes, sizes
-from tapeflow._src.ir.sizes import UNKNOWN, Dims, is_unknown
+from tapeflow._src.ir.sizes import UNKNOWN, Dims, is_unknown, replace, some_size
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices, to_scalar
 from tapeflow._src.ops.image.axes import (
@@ -194,7 +194,9 @@ def central_crop(image: TensorLike, central_fraction: float) -> Tensor:
     if not 0 < central_fraction <= 1:
         raise ShapeError(f"central_fraction must be in (0, 1], not {central_fraction}")
     for axis, n in enumerate(x.dims[-3:-1], height_axis(x)):
-        if not is_unknown(n):
+        if is_unknown(n):
+            x = layout.reshape(x, replace(x.dims, axis, some_size(n)))
+        else:
             margin = int((float(n) - float(n) * central_fraction) / 2)
             x = layout.narrow(x, axis, margin, n - 2 * margin)
     return x

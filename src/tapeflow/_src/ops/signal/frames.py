@@ -65,6 +65,7 @@ def frame(
     samples = x.dims[axis]
     count = (samples + step - 1) // step if pad_end else (samples - length) // step + 1
     if is_unknown(count, length):
+        count = sizes.some_size(count) if is_unknown(count) else max(count, 0)
         return layout.reshape(x, sizes.replace(x.dims, axis, count, length))
     if count <= 0:
         return layout.reshape(with_length(x, axis, 0), sizes.replace(x.dims, axis, 0, length))
@@ -96,7 +97,7 @@ def overlap_and_add(signal: TensorLike, frame_step: IntLike, name: str | None = 
     *batch, count, length = x.dims
     axis, total = len(batch), (count - 1) * step + length
     if is_unknown(total):
-        return layout.reshape(x, (*batch, total))
+        return layout.reshape(x, (*batch, sizes.some_size(total)))
     if 0 in (count, length):
         return with_length(layout.reshape(x, (*batch, 0)), axis, max(total, 0))
     # In blocks of one step, a sample gets one term for each frame that covers it, and no more.
