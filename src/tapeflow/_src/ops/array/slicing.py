@@ -15,7 +15,6 @@ from typing import Any, Protocol, TypeAlias, TypeGuard
 import numpy as np
 
 from tapeflow._src._native import VariableBase, current_trace
-from tapeflow._src.control_flow.ranges import block_length, linear_form
 from tapeflow._src.dispatch import shape_rules
 from tapeflow._src.dispatch.aliases import (
     IntLike,
@@ -46,6 +45,7 @@ from tapeflow._src.primitives.arithmetic import less, maximum, minimum, sub
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.primitives.ranges import block_length, linear_form
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
 Slice: TypeAlias = builtins.slice
