@@ -22,14 +22,14 @@ def convert_to_tensor(
     """A dense tensor of `x`, cast to `dtype`. Python's floats become Keras's default float."""
     if ragged:
         raise ValueError("`ragged=True` is not supported by Keras on tapeflow")
-    if isinstance(x, KerasVariable):
-        x = x.value
-    elif isinstance(x, tf.SparseTensor):
+    if isinstance(x, tf.SparseTensor):
         x = tf.sparse.to_dense(tf.sparse.reorder(x))
     elif isinstance(x, tf.RaggedTensor):
         if ragged is None:
             raise ValueError("Keras's ops take no ragged tensor on tapeflow: call `to_tensor()`")
         x = x.to_tensor()
+    elif isinstance(x, KerasVariable):
+        x = tf.convert_to_tensor(x.value)
     wanted = None if dtype is None else to_dtype(dtype)
     tensor = tf.convert_to_tensor(x) if tf.is_tensor(x) else _from_data(x, wanted)
     return tensor if wanted is None or tensor.dtype is wanted else tf.cast(tensor, wanted)
