@@ -46,8 +46,12 @@ _MONOTONIC: dict[Rules, Callable[[int, int], int]] = {
     minimum: smaller,
     maximum: larger,
 }
-# Each element of their results is one of their first operand.
-_COPIES = (identity, gather, layout.reshape, layout.broadcast, layout.permute, layout.slice)
+
+
+def _copies(primitive: Rules) -> bool:
+    """Whether each element of its result is one of its first operand."""
+    views = layout.reshape, layout.broadcast, layout.permute, layout.slice
+    return primitive in (identity, gather, *views)
 
 
 def _range_of_node(node: Node, depth: int) -> Bounds | None:
@@ -56,7 +60,7 @@ def _range_of_node(node: Node, depth: int) -> Bounds | None:
         return 0, larger(node.params.length - 1, 0)
     if primitive is constant:
         return _range_of_array(node.params.value.array)
-    if primitive in _COPIES or (primitive is cast and node.inputs[0].dtype.is_integer):
+    if _copies(primitive) or (primitive is cast and node.inputs[0].dtype.is_integer):
         return value_range(node.inputs[0], depth)
     if primitive is select or (primitive is cast and node.inputs[0].dtype.is_bool):
         return _range_of_choice(node, depth)
