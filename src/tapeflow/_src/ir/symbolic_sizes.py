@@ -95,6 +95,12 @@ class Scope:
             known = self._sizes[terms] = SymbolicSize(self, terms)
         return known
 
+    def close(self) -> None:
+        """Ends the work. Its sizes can still be evaluated and spelled, which needs no memo."""
+        self.open = False
+        for memo in (self._sizes, self._numbers, self._bounds):
+            memo.clear()
+
     def unknown(self, number: int) -> int:
         return self.size((((number,), 1),))
 

@@ -63,7 +63,7 @@ def _generalize(scope: GuardedScope, work: Work) -> Template:
         # On plain ints the work may succeed. If not, its error tells of the user's own sizes.
         return make_template(scope, None, Notes(scope, str(error) or type(error).__name__))
     finally:
-        scope.open = False
+        scope.close()
 
 
 def family_in(
