@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 from support import op_table
+from support.op_table.composites import Made
 
 import tapeflow as tf
 
@@ -22,7 +23,10 @@ class RandomCall:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.entry = OPS[seed % len(OPS)]
-        arrays, call = rng.choice(self.entry.samples).arrays(str(seed))
+        sample = rng.choice(self.entry.samples)
+        # Composite arguments stay as recipes until the call, so that their entries can be spoiled.
+        self.kind_of_sample = type(sample)
+        arrays, call = op_table.Sample.arrays(sample, str(seed))
         # Changes to all tensors alike get past the checks that operands agree, and into kernels.
         if rng.random() < 0.4:
             how = rng.random()
@@ -52,13 +56,17 @@ class RandomCall:
 
     def spoil(self, value):
         rng = self.rng
+        if type(value) is tuple and value and isinstance(value[0], Made):
+            return value[0], self.spoil_array(value[1], rng)
         if rng.random() < 0.15:
             return rng.choice(OTHERS + NUMBERS)
         if isinstance(value, np.ndarray):
             return self.spoil_array(value, rng)
         if isinstance(value, list | tuple) and value:
             i = rng.randrange(len(value))
-            middle = rng.choice([[], [value[i]] * 2, *[[self.spoil(value[i])]] * 4])
+            # A long axis twice over would be millions of draws, which is slow and not wrong.
+            extra = 2 if type(value[i]) is int and value[i] > 1000 else value[i]
+            middle = rng.choice([[], [value[i], extra], *[[self.spoil(value[i])]] * 4])
             return [*value[:i], *middle, *value[i + 1 :]]
         return rng.choice(NUMBERS)
 
@@ -81,7 +89,7 @@ class RandomCall:
         return np.resize(x, shape)
 
     def run(self):
-        arrays, call = op_table.Sample(*self.args, **self.kwargs).arrays("")
+        arrays, call = self.kind_of_sample(*self.args, **self.kwargs).arrays("")
         tensors = [tf.constant(x) for x in arrays]
 
         def function(*values):

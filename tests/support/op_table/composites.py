@@ -55,7 +55,7 @@ class Call(Sample):
         def made(value):
             if type(value) is list:
                 return list(map(made, value))
-            if not (type(value) is tuple and isinstance(value[0], Made)):
+            if not (type(value) is tuple and value and isinstance(value[0], Made)):
                 return value
             how, entries = value
             if isinstance(entries, np.ndarray):

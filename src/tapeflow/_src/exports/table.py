@@ -460,7 +460,10 @@ PICKLED: Table = {
         "_src.ops.linalg.solvers": "LogMatrixDeterminant",
     },
     "tapeflow.models": {"models.resnet": "ResNetBottleneck=_Bottleneck ResNetUnit=_Unit"},
-    "tapeflow.profiler": {"_src.backends.cpu.profile": "Kernel Row"},
+    "tapeflow.profiler": {
+        "_src.backends.cpu.profile": "Kernel Row",
+        "_src.templates.log": "Compilation",
+    },
     "tapeflow.random": {"_src.state.generator": "GeneratorState=_State"},
     "tapeflow.train": {
         "_src.state.checkpoint.by_name": "NameRestoration",

@@ -87,6 +87,10 @@ class Profile:
         self._compilations: list[Compilation] = []
         self._marks = np.zeros((0, 3), np.int64)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A pickle of the first release has no compilations."""
+        vars(self).update({"_compilations": []} | state)
+
     def __enter__(self) -> "Profile":
         if Profile.active:
             raise RuntimeError("another profile is already recording")
