@@ -2,8 +2,10 @@
 #include "executor/control.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 
+#include "dispatch/templates.h"
 #include "tensor/lists.h"
 
 namespace tapeflow {
@@ -120,21 +122,44 @@ struct Loop : Control {
   }
 };
 
-// ("branch", programs, places, last uses, result slots): the first operand picks the program.
+// The program of an arm. In an instance of a template, it is only made once the arm is taken: see
+// OnDemand in templates/patterns.py.
+class Arm {
+ public:
+  explicit Arm(PyObject* source)
+      : source_(source), program_(PyList_Check(source) ? nullptr : &as_program(source)) {}
+
+  const Program& program() const {
+    if (const Program* made = program_.load(std::memory_order_acquire)) return *made;
+    HoldGil gil;
+    Ref made = first_fit(PyList_GET_ITEM(source_, 0), PyList_GET_ITEM(source_, 1));
+    if (!made) raise(PyExc_OverflowError, "a value in an arm of a branch is too large");
+    // The list keeps it alive, beside any that another thread made meanwhile.
+    check(PyList_Append(source_, made.get()) == 0);
+    program_.store(&as_program(made.get()), std::memory_order_release);
+    return as_program(made.get());
+  }
+
+ private:
+  PyObject* source_;
+  mutable std::atomic<const Program*> program_;
+};
+
+// ("branch", arms, places, last uses, result slots): the first operand picks the arm.
 struct Branch : Control {
-  std::vector<const Program*> arms;
+  std::vector<std::unique_ptr<Arm>> arms;
 
   explicit Branch(PyObject* args) {
     PyObject *programs, *place_list, *flags, *target_list;
     check(PyArg_ParseTuple(args, "OOOO", &programs, &place_list, &flags, &target_list));
-    for (const Ref& program : to_refs(programs)) arms.push_back(&as_program(program.get()));
+    for (const Ref& arm : to_refs(programs)) arms.push_back(std::make_unique<Arm>(arm.get()));
     read_site(place_list, flags, target_list);
   }
 
   void run(Buffer* slots) const override {
     Scratch<Buffer, 16> operands(places.size()), outputs(targets.size());
     take_operands(slots, operands.data());
-    arms.at(load<int32_t>(operands[0]))->run(operands.data() + 1, outputs.data());
+    arms.at(load<int32_t>(operands[0]))->program().run(operands.data() + 1, outputs.data());
     for (size_t i = 0; i < targets.size(); ++i) slots[targets[i]] = std::move(outputs[i]);
   }
 };

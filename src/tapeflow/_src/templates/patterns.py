@@ -10,7 +10,7 @@ import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from tapeflow._src._native import Executable, Template
 from tapeflow._src.ir.polynomials import Monomial
@@ -30,6 +30,15 @@ class Later:
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         self.function, self.arguments = function, arguments
+
+
+class OnDemand(NamedTuple):
+    """A part of a result that may never be used, such as the program for an arm of a branch.
+
+    If it differs with the sizes, an instance gets the list `[[template], sizes]` in its place.
+    """
+
+    part: object
 
 
 def packed(*numbers: int) -> bytes:
@@ -149,6 +158,7 @@ class _Construction:
         self.constants: list[object] = []
         self._places: dict[int, int] = {}  # Of the constants, by id.
         self._folded: dict[int, tuple[object, object]] = {}  # By id, and kept alive for that.
+        self._parts: dict[int, object] = {}  # What each part on demand became, by its id.
 
     def operand(self, folded: object) -> int:
         if isinstance(folded, _Made):
@@ -173,6 +183,21 @@ class _Construction:
             raise NotImplementedError("a variable has an unknown size")
         return executable
 
+    def _on_demand(self, part: object) -> object:
+        if id(part) not in self._parts:
+            inner = _Construction(_Arithmetic(self.arithmetic.scope))
+            folded = inner.fold(part)
+            self._parts[id(part)] = folded if not inner.steps else [inner.template(folded, None)]
+        if not isinstance(found := self._parts[id(part)], list):
+            return found
+        pair = self._emit(_Step.TUPLE, *map(self.operand, (found, self.fold(self.sizes))))
+        return self._call(list, pair)
+
+    def template(self, folded: object, notes: object) -> Template:
+        last = self.operand(folded)
+        code = [number for instruction in self.arithmetic.registers for number in instruction]
+        return Template(code, list(self.steps), tuple(self.constants), last, notes)
+
     def fold(self, value: object) -> object:
         """The value if it is the same at all sizes, and otherwise the step that makes it."""
         if type(value) in (int, str, bool):
@@ -185,6 +210,8 @@ class _Construction:
         match value:
             case SymbolicSize():
                 return self._emit(_Step.NUMBER, self.arithmetic.size(value))
+            case OnDemand():
+                return self._on_demand(value.part)
             case tuple() | list():
                 items = tuple(map(self.fold, value))
                 if _Made in map(type, items):
@@ -222,6 +249,4 @@ def make_template(scope: GuardedScope, result: object, notes: object) -> Templat
     arithmetic = _Arithmetic(scope)
     arithmetic.guards()
     construction = _Construction(arithmetic)
-    last = construction.operand(construction.fold(result))
-    code: Sequence[int] = [number for instruction in arithmetic.registers for number in instruction]
-    return Template(code, list(construction.steps), tuple(construction.constants), last, notes)
+    return construction.template(construction.fold(result), notes)

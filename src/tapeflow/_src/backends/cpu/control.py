@@ -12,6 +12,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Rules
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives.lists import empty_list
+from tapeflow._src.templates.patterns import Later, OnDemand
 
 
 def _stack_layout(stack: Tensor) -> tuple[bool, TensorType]:
@@ -32,7 +33,8 @@ def _loop(site: Site) -> Instruction:
 
 
 def _branch(site: Site) -> Instruction:
-    arms = [site.compile(writing_late(arm)) for arm in site.node.graphs]
+    programs = [site.compile(writing_late(arm)) for arm in site.node.graphs]
+    arms = [OnDemand(arm) if isinstance(arm, Later) else arm for arm in programs]
     return "branch", arms, site.inputs, site.last_use, site.results
 
 
