@@ -99,6 +99,10 @@ FUNCTIONS = {
     "sigmoid": (scipy.special.expit, -np.inf, 3),
     "sin": (np.sin, -np.inf, 2),
     "cos": (np.cos, -np.inf, 2),
+    "tan": (np.tan, -np.inf, 4),
+    "atan": (np.arctan, -np.inf, 2),
+    "sinh": (np.sinh, -np.inf, 3),
+    "cosh": (np.cosh, -np.inf, 3),
     "erf": (lambda x: scipy.special.erf(x.astype(np.float64)), -np.inf, 3),
     "erfc": (np.vectorize(math.erfc), -np.inf, 5),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 0, 1.5),
@@ -118,6 +122,19 @@ def test_vector_math_is_accurate(name, dtype):
         np.testing.assert_array_equal(got[~finite], rounded[~finite])
         special = np.array([np.nan, np.inf, -np.inf, 0.0, -1.0, -2.0], dtype)
         np.testing.assert_allclose(getattr(tf.math, name)(special), exact(special), rtol=1e-6)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a float wider than float64")
+@pytest.mark.parametrize("dtype", [dtypes.float32, dtypes.float64], ids=repr)
+def test_atan2_is_accurate_in_every_quadrant(dtype):
+    y = spread(dtype.numpy, -np.inf, np.inf)
+    x = np.concatenate([np.roll(y, 1), y[::-1]])
+    got, want = tf.atan2(np.tile(y, 2), x).numpy(), np.arctan2(np.tile(y, 2), x.astype("g"))
+    assert np.max(abs(got - want) / np.spacing(abs(want.astype(x.dtype)))) <= 2
+    y, x = (grid.ravel() for grid in np.meshgrid(awkward(dtype), awkward(dtype)))
+    got, want = tf.atan2(y, x).numpy(), np.arctan2(y, x)
+    np.testing.assert_allclose(got, want, rtol=1e-6)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [([1 << 23], 0), ([1 << 20, 3], 0), ([1 << 16, 70], 0)])

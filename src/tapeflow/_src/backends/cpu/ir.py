@@ -106,6 +106,9 @@ class Function:
     def mul(self, x: Value, y: Operand) -> Value:
         return self.binary("fmul" if x.is_float else "mul", x, y)
 
+    def negate(self, x: Value) -> Value:
+        return self.assign(f"fneg {x}", *x[1:]) if x.is_float else self.sub(self.like(x, 0), x)
+
     def fma(self, x: Value, y: Operand, z: Operand) -> Value:
         return self.intrinsic("fmuladd", x, y, z)
 
@@ -124,6 +127,10 @@ class Function:
             return x
         return self.assign(f"{opcode} {x} to {vector_type(element, x.lanes)}", element, x.lanes)
 
+    def reinterpret(self, x: Value, element: str, lanes: int) -> Value:
+        """The same bits as another number of lanes."""
+        return self.assign(f"bitcast {x} to {vector_type(element, lanes)}", element, lanes)
+
     def call(self, name: str, element: str, lanes: int, *arguments: Value) -> Value:
         result = vector_type(element, lanes)
         self.declarations[f"declare {result} @{name}({', '.join(a.type for a in arguments)})"] = (
@@ -139,8 +146,12 @@ class Function:
             f"llvm.{name}.{suffix(x.element, x.lanes)}", x.element, x.lanes, *arguments
         )
 
-    def lane(self, x: Value, index: int) -> Value:
-        return x if x.lanes == 1 else self.assign(f"extractelement {x}, i32 {index}", x.element)
+    def lane(self, x: Value, index: Value | int) -> Value:
+        position = index if isinstance(index, Value) else literal(index, "i32")
+        return x if x.lanes == 1 else self.assign(f"extractelement {x}, {position}", x.element)
+
+    def with_lane(self, x: Value, index: Value, item: Value) -> Value:
+        return item if x.lanes == 1 else self.assign(f"insertelement {x}, {item}, {index}", *x[1:])
 
     def vector(self, scalars: Sequence[Value]) -> Value:
         if len(scalars) == 1:
@@ -150,11 +161,13 @@ class Function:
             result = self.assign(f"insertelement {result}, {scalar}, i32 {i}", *result[1:])
         return result
 
-    def shuffle(self, x: Value, order: Sequence[int]) -> Value:
+    def shuffle(self, x: Value, order: Sequence[int], then: Value | None = None) -> Value:
+        """The lanes of `x` in an order. Those of `then` are numbered after them."""
         if len(order) == 1:
             return self.lane(x, order[0])
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {i}' for i in order)}>"
-        return self.assign(f"shufflevector {x}, {x.type} poison, {mask}", x.element, len(order))
+        second = then or Value("poison", x.element, x.lanes)
+        return self.assign(f"shufflevector {x}, {second}, {mask}", x.element, len(order))
 
     def splat(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
@@ -181,7 +194,7 @@ class Function:
 
     def store(self, value: Value, pointer: Value, streaming_alignment: int = 0) -> None:
         """A streaming store goes around the caches, and needs an aligned address."""
-        how = f"{streaming_alignment}, !nontemporal !0" if streaming_alignment else "1"
+        how = f"{min(streaming_alignment, 64)}, !nontemporal !0" if streaming_alignment else "1"
         self.write(f"store {value}, {pointer}, align {how}")
 
     def prefetch(self, pointer: Value) -> None:
@@ -203,14 +216,23 @@ class Function:
 
     def unless(self, condition: Value, usual: Value, rare: Callable[[], Value]) -> Value:
         """`usual`, or the result of `rare` in the lanes where the condition holds."""
+        return self.unless_all(condition, [usual], lambda: [rare()])[0]
+
+    def unless_all(
+        self, condition: Value, usual: Sequence[Value], rare: Callable[[], Sequence[Value]]
+    ) -> list[Value]:
+        """Like `unless`, for several values that are computed together."""
         taken, joined, before = self.name("b"), self.name("b"), self.block
         self.write(f"br {self.in_any_lane(condition)}, label %{taken}, label %{joined}")
         self.start(taken)
-        mixed, after = self.select(condition, rare(), usual), self.block
+        mixed = [self.select(condition, x, y) for x, y in zip(rare(), usual, strict=True)]
+        after = self.block
         self.write(f"br label %{joined}")
         self.start(joined)
-        choices = f"[{usual.text}, %{before}], [{mixed.text}, %{after}]"
-        return self.assign(f"phi {usual.type} {choices}", *usual[1:])
+        return [
+            self.assign(f"phi {x.type} [{x.text}, %{before}], [{y.text}, %{after}]", *x[1:])
+            for x, y in zip(usual, mixed, strict=True)
+        ]
 
     def libm(self, name: str, *operands: Value) -> Value:
         """Calls a C function on each lane."""

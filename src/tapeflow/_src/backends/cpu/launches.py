@@ -172,7 +172,9 @@ class _Describer:
         data = np.asarray(term.value).tobytes()
         if self.specialize or term.dtype.kind in "bu" or term.value == 0:
             return data
-        return self.argument(int.from_bytes(data, sys.byteorder, signed=True))
+        words = [data[i : i + 8] for i in range(0, len(data), 8)]
+        arguments = [self.argument(int.from_bytes(w, sys.byteorder, signed=True)) for w in words]
+        return arguments[0]
 
     def output(self, store: Store, place: Place, streams: Callable[[Buffer], bool]) -> Output:
         plan, neutral = self.plan, np.asarray(store.neutral).tobytes() if store.reduces else b""

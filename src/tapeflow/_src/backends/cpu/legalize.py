@@ -5,8 +5,10 @@ import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
-from tapeflow._src.backends.cpu import operations
+from tapeflow._src.backends.cpu import complex_sums, operations
+from tapeflow._src.backends.cpu.fourier import is_empty_transform, no_transform
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
+from tapeflow._src.backends.cpu.sorting import shorten_sorts
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
 from tapeflow._src.compiler.passes.matching import elements
 from tapeflow._src.compiler.passes.rewriting import Values, Visitor, rewrite
@@ -65,7 +67,7 @@ def _suits_tiles(node: Node) -> bool:
     rows, columns = (volume(set(x.labels) - set(y.labels), sizes) for x, y in ((a, b), (b, a)))
     depth = volume(set(sizes) - out, sizes)
     large = min(rows, columns, depth) > 1 and max(rows, columns) >= 4
-    return large and rows * columns * depth >= _SMALLEST_TILED and node.output.dtype.is_floating
+    return large and rows * columns * depth >= _SMALLEST_TILED and node.output.dtype.kind in "fc"
 
 
 def _as_loop(x: Any, y: Any, params: ContractParams) -> Any:
@@ -137,6 +139,9 @@ _REWRITES: list[tuple[Callable[[Node], Any], Visitor]] = [
     (is_itemwise, loop_over_items),
     (_accumulates_narrow, _widen),
     (_needs_loop, _untile),
+    (complex_sums.is_complex_product, complex_sums.product_by_parts),
+    (complex_sums.is_complex_sum, complex_sums.sum_by_parts),
+    (is_empty_transform, no_transform),
     (_long_sum, _split_sum),
 ]
 
@@ -157,6 +162,7 @@ def _visit_chosen(chosen: set[Node], visit: Visitor, node: Node, values: Values)
 
 
 def legalize(graph: Graph) -> Graph:
+    graph = shorten_sorts(graph)
     kinds = _by_kind(graph)
     for applies, visit in _REWRITES:
         if chosen := {node for nodes in kinds if applies(nodes[0]) for node in nodes}:

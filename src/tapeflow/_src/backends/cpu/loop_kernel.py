@@ -5,6 +5,7 @@ to end on the last element, and lanes that were already done count as neutral. S
 once, and needs no masked memory access.
 """
 
+import sys
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -114,6 +115,8 @@ class LoopKernel(NamedTuple):
 
 
 def _scalar(data: bytes, dtype: DType) -> Value:
+    if dtype.is_complex:
+        return literal(int.from_bytes(data, sys.byteorder), register_type(dtype))
     value = np.frombuffer(data, dtype.numpy)[0]
     return literal(float(value) if dtype.is_floating else int(value), register_type(dtype))
 
@@ -193,7 +196,8 @@ class _Emitter:
         return loop.carried
 
     def _operand(self, i: int, copy: int, lanes: int) -> Value:
-        return self.f.splat(self.values.get((i, copy)) or self.values[i, 0], lanes)
+        value = self.values.get((i, copy)) or self.values[i, 0]
+        return operations.splat(self.f, value, self.kernel.operations[i].dtype, lanes)
 
     def _compute(self, i: int, copy: int) -> Value:
         f, operation = self.f, self.kernel.operations[i]
@@ -223,7 +227,10 @@ class _Emitter:
         f, dtype = self.f, operation.dtype
         if isinstance(operation.bits, bytes):
             return _scalar(operation.bits, dtype)
-        bits = f.convert("trunc", self.arguments[operation.bits], f"i{8 * dtype.size}")
+        if dtype is dtypes.complex128:  # It takes two arguments.
+            bits = f.load(f.offset(f.arguments[1], "i64", operation.bits.position), "i128")
+        else:
+            bits = f.convert("trunc", self.arguments[operation.bits], f"i{8 * dtype.size}")
         return operations.from_memory(f, f.convert("bitcast", bits, memory_type(dtype)), dtype)
 
     def _offset(self, strides: tuple[Number, ...], copy: int) -> Value:

@@ -1,15 +1,18 @@
 """The instructions for each elementwise primitive.
 
-In registers, a bool is one bit, and a 16-bit float is a float32 that was rounded to it.
+In registers, a bool is one bit, and a 16-bit float is a float32 that was rounded to it. A complex
+number is an integer of its size, which complex_math.py takes apart.
 """
 
 from collections.abc import Callable
 
-from tapeflow._src.backends.cpu import float16, vector_math
+from tapeflow._src.backends.cpu import complex_math, float16, vector_math
+from tapeflow._src.backends.cpu.complex_math import Parts
 from tapeflow._src.backends.cpu.ir import Function, Value, suffix
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.primitives import arithmetic, elementwise, transcendental
+from tapeflow._src.primitives.complex import imag, make_complex
 from tapeflow._src.primitives.elementwise import Elementwise
 
 # Takes the function being written, the dtype of the last operand, and the operands.
@@ -18,7 +21,7 @@ _LIBM_COST = 100  # A call of the C library for each lane.
 
 
 def supports(dtype: DType) -> bool:
-    return dtype.kind in "biuf"
+    return dtype.kind in "biufc"
 
 
 def register_type(dtype: DType) -> str:
@@ -32,6 +35,8 @@ def memory_type(dtype: DType) -> str:
 
 
 def from_memory(f: Function, x: Value, dtype: DType) -> Value:
+    if dtype.is_complex:
+        return complex_math.loaded(f, x)
     if dtype is dtypes.float16:
         return float16.widen(f, x)
     if dtype is dtypes.bfloat16:
@@ -40,6 +45,8 @@ def from_memory(f: Function, x: Value, dtype: DType) -> Value:
 
 
 def to_memory(f: Function, x: Value, dtype: DType) -> Value:
+    if isinstance(x, complex_math.Packed):
+        return complex_math.pack(f, x.parts)  # Anew, beside the store.
     if dtype is dtypes.float16:
         return float16.narrow(f, x)
     if dtype is dtypes.bfloat16:
@@ -48,6 +55,10 @@ def to_memory(f: Function, x: Value, dtype: DType) -> Value:
         rounded = f.binary("lshr", f.add(f.add(bits, odd), 0x7FFF), 16)
         return f.convert("trunc", f.select(f.compare("uno", x, x), 0x7FC0, rounded), "i16")
     return f.convert("zext", x, "i8") if dtype.is_bool else x
+
+
+def splat(f: Function, x: Value, dtype: DType, lanes: int) -> Value:
+    return complex_math.splat(f, x, lanes) if dtype.is_complex else f.splat(x, lanes)
 
 
 def _rounded(f: Function, x: Value, dtype: DType) -> Value:
@@ -59,7 +70,20 @@ def _by_kind(dtype: DType, floating: str, signed: str, unsigned: str) -> str:
     return floating if dtype.is_floating else signed if dtype.kind == "i" else unsigned
 
 
+def _cast_complex(f: Function, x: Value, source: DType, target: DType) -> Value:
+    """A cast from a complex dtype, to one, or both."""
+    z = complex_math.unpack(f, x) if source.is_complex else Parts(x, f.like(x, 0))
+    if target.is_bool:
+        return complex_math.is_nonzero(f, z)
+    re = cast(f, z.re, source.real_dtype, target.real_dtype)
+    if not target.is_complex:
+        return re
+    return complex_math.pack(f, Parts(re, cast(f, z.im, source.real_dtype, target.real_dtype)))
+
+
 def cast(f: Function, x: Value, source: DType, target: DType) -> Value:
+    if source.is_complex or target.is_complex:
+        return _cast_complex(f, x, source, target)
     element = register_type(target)
     if target.is_bool:
         return f.compare(_by_kind(source, "une", "ne", "ne"), x, 0)
@@ -92,14 +116,10 @@ def _mul_no_nan(f: Function, dtype: DType, x: Value, y: Value) -> Value:
     return f.select(f.binary("and", f.compare("une", x, 0), f.compare("une", y, 0)), f.mul(x, y), 0)
 
 
-def _negate(f: Function, dtype: DType, x: Value) -> Value:
-    return f.assign(f"fneg {x}", *x[1:]) if dtype.is_floating else f.sub(f.like(x, 0), x)
-
-
 def _absolute(f: Function, dtype: DType, x: Value) -> Value:
     if dtype.is_floating:
         return f.intrinsic("fabs", x)
-    return x if dtype.is_unsigned else f.select(f.compare("slt", x, 0), _negate(f, dtype, x), x)
+    return x if dtype.is_unsigned else f.select(f.compare("slt", x, 0), f.negate(x), x)
 
 
 def _relu(f: Function, dtype: DType, x: Value) -> Value:
@@ -121,7 +141,7 @@ def _division(kind: str) -> Emit:
         if dtype.is_unsigned:
             return f.binary(f"u{kind}", x, y)
         flips = f.compare("eq", y, -1)
-        return f.binary(f"s{kind}", f.select(flips, _negate(f, dtype, x), x), f.select(flips, 1, y))
+        return f.binary(f"s{kind}", f.select(flips, f.negate(x), x), f.select(flips, 1, y))
 
     return divide
 
@@ -134,8 +154,8 @@ def _intrinsic(name: str) -> Emit:
     return lambda f, _, x: f.intrinsic(name, x)
 
 
-def _vector_math(function: Callable[[Function, Value], Value]) -> Emit:
-    return lambda f, _, x: function(f, x)
+def _vector_math(function: Callable[..., Value]) -> Emit:
+    return lambda f, _, *operands: function(f, *operands)
 
 
 INTEGER_DIVISIONS = {arithmetic.quotient: _division("div"), arithmetic.remainder: _division("rem")}
@@ -146,7 +166,7 @@ _OPERATIONS: dict[Elementwise, tuple[Emit, int]] = {
     arithmetic.mul: (lambda f, _, x, y: f.mul(x, y), 1),
     arithmetic.mul_no_nan: (_mul_no_nan, 2),
     arithmetic.div: (_instruction("fdiv"), 5),
-    arithmetic.neg: (_negate, 1),
+    arithmetic.neg: (lambda f, _, x: f.negate(x), 1),
     arithmetic.absolute: (_absolute, 1),
     arithmetic.relu: (_relu, 1),
     arithmetic.maximum: (_extremum("ogt", "sgt", "ugt"), 2),
@@ -167,18 +187,29 @@ _OPERATIONS: dict[Elementwise, tuple[Emit, int]] = {
     arithmetic.ceil: (_intrinsic("ceil"), 1),
     arithmetic.trunc: (_intrinsic("trunc"), 1),
     arithmetic.round_even: (_intrinsic("rint"), 1),
+    make_complex: (lambda f, _, x, y: complex_math.pack(f, Parts(x, y)), 1),
     **{p: (_vector_math(f), cost) for p, (f, cost) in vector_math.FUNCTIONS.items()},
 }
 
 
 def cost(primitive: Elementwise, dtype: DType) -> int | None:
     """The cost of a primitive on operands of `dtype`, or None if kernels do not have it."""
-    if primitive in (elementwise.cast, elementwise.bitcast):
+    if primitive in (elementwise.cast, elementwise.bitcast, imag):
         return 1
+    if dtype.is_complex:
+        return complex_math.FUNCTIONS[primitive][1] if primitive in complex_math.FUNCTIONS else None
     if primitive in _OPERATIONS:
         return _OPERATIONS[primitive][1]
     available = primitive.libm if dtype.is_floating else primitive in INTEGER_DIVISIONS
     return _LIBM_COST if available else None
+
+
+def _apply_complex(f: Function, primitive: Elementwise, operands: list[Value]) -> Value:
+    if primitive is imag:
+        return complex_math.unpack(f, operands[0]).im
+    arguments = [x if x.element == "i1" else complex_math.unpack(f, x) for x in operands]
+    result = complex_math.FUNCTIONS[primitive][0](f, *arguments)
+    return complex_math.pack(f, result) if isinstance(result, Parts) else result
 
 
 def apply(
@@ -190,6 +221,8 @@ def apply(
     if primitive is elementwise.bitcast:
         bits = f.convert("bitcast", to_memory(f, operands[0], source), memory_type(result))
         return from_memory(f, bits, result)
+    if source.is_complex:
+        return _apply_complex(f, primitive, operands)
     if primitive in _OPERATIONS:
         return _rounded(f, _OPERATIONS[primitive][0](f, source, *operands), result)
     if source.is_floating and primitive.libm:

@@ -24,7 +24,7 @@ class Target:
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types are computed at the width of float32, beside which they mostly stand."""
-        return self.vector_bytes // max(dtype.size, 4)
+        return self.vector_bytes // max(dtype.real_dtype.size, 4)
 
     @functools.cached_property
     def converts_float16(self) -> bool:

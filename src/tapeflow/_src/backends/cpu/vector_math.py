@@ -155,31 +155,125 @@ _HALF_PI = {
 }
 
 
-def _sine(f: Function, x: Value, quarter_turns: int, name: str) -> Value:
-    """sin(x + quarter_turns * pi / 2). Huge arguments, which are rare, go to the C library."""
-    (parts, limit), (multiple, n) = _HALF_PI[x.element], nearest_multiple(f, x, math.pi / 2)
+def largest_angle(x: Value) -> float:
+    return _HALF_PI[x.element][1]
+
+
+def _reduced_sines(f: Function, x: Value) -> tuple[Value, Value, Value]:
+    """(n, sin(r), cos(r)) such that x = n pi / 2 + r."""
+    multiple, n = nearest_multiple(f, x, math.pi / 2)
     r = x
-    for part in parts:
+    for part in _HALF_PI[x.element][0]:
         r = f.intrinsic("fma", multiple, -part, r)
+    r = f.select(f.compare("oeq", x, 0), x, r)  # Keeps the sign of a zero.
     square, count = f.mul(r, r), (FORMATS[x.element].exp_terms + 4) // 2
     odd, even = (
         [(-1) ** k / math.factorial(2 * k + i) for k in range(1, count + 1)] for i in (1, 0)
     )
     sine = f.intrinsic("copysign", f.fma(f.mul(r, square), polynomial(f, square, odd), r), r)
-    cosine = f.fma(square, polynomial(f, square, even), 1)
-    n = f.add(n, quarter_turns)
+    return n, sine, f.fma(square, polynomial(f, square, even), 1)
+
+
+def _turned(f: Function, n: Value, sine: Value, cosine: Value) -> Value:
+    """The sine after n more quarter turns."""
     swapped, negated = (f.compare("ne", f.binary("and", n, bit), 0) for bit in (1, 2))
     value = f.select(swapped, cosine, sine)
-    value = f.select(negated, f.mul(value, -1), value)
-    return f.unless(f.compare("ogt", f.intrinsic("fabs", x), limit), value, lambda: f.libm(name, x))
+    return f.select(negated, f.negate(value), value)
+
+
+def sine_and_cosine(f: Function, x: Value) -> tuple[Value, Value]:
+    """For magnitudes up to `largest_angle`."""
+    n, sine, cosine = _reduced_sines(f, x)
+    return _turned(f, n, sine, cosine), _turned(f, f.add(n, 1), sine, cosine)
+
+
+def _up_to(f: Function, limit: float, usual: Value, name: str, x: Value) -> Value:
+    """`usual`, but for huge arguments. They are rare, and go to the C library."""
+    return f.unless(f.compare("ogt", f.intrinsic("fabs", x), limit), usual, lambda: f.libm(name, x))
 
 
 def sin(f: Function, x: Value) -> Value:
-    return f.select(f.compare("oeq", x, 0), x, _sine(f, x, 0, "sin"))
+    return _up_to(f, largest_angle(x), sine_and_cosine(f, x)[0], "sin", x)
 
 
 def cos(f: Function, x: Value) -> Value:
-    return _sine(f, x, 1, "cos")
+    return _up_to(f, largest_angle(x), sine_and_cosine(f, x)[1], "cos", x)
+
+
+def tan(f: Function, x: Value) -> Value:
+    return _up_to(f, largest_angle(x), f.binary("fdiv", *sine_and_cosine(f, x)), "tan", x)
+
+
+def largest_exponent(x: Value) -> float:
+    """An argument up to which `exp` is finite, with room to spare."""
+    return (FORMATS[x.element].bias - 2) * math.log(2)
+
+
+def sinh_and_cosh(f: Function, x: Value) -> tuple[Value, Value]:
+    """For magnitudes up to `largest_exponent`. Both are sums of positive terms."""
+    grown = _moderate_expm1(f, f.intrinsic("fabs", x))
+    shrunk = f.binary("fdiv", grown, f.add(grown, 1))  # 1 - exp(-|x|)
+    odd = f.intrinsic("copysign", f.mul(f.add(grown, shrunk), 0.5), x)
+    return odd, f.fma(f.mul(grown, 0.5), shrunk, 1)
+
+
+def sinh(f: Function, x: Value) -> Value:
+    return _up_to(f, largest_exponent(x), sinh_and_cosh(f, x)[0], "sinh", x)
+
+
+def cosh(f: Function, x: Value) -> Value:
+    return _up_to(f, largest_exponent(x), sinh_and_cosh(f, x)[1], "cosh", x)
+
+
+def larger_and_smaller(f: Function, x: Value, y: Value) -> tuple[Value, Value]:
+    less = f.compare("olt", x, y)
+    return f.select(less, y, x), f.select(less, x, y)
+
+
+def hypot(f: Function, x: Value, y: Value) -> Value:
+    """Scales by a power of two where a square would overflow or underflow."""
+    form = FORMATS[x.element]
+    limit, shift = 2.0 ** (form.bias * 2 // 5), 2.0 ** (form.bias * 4 // 5)
+    large, small = larger_and_smaller(f, f.intrinsic("fabs", x), f.intrinsic("fabs", y))
+    huge, tiny = f.compare("ogt", large, limit), f.compare("olt", large, 1 / limit)
+    scale, undo = (
+        f.select(huge, 1 / factor, f.select(tiny, factor, f.like(x, 1)))
+        for factor in (shift, 1 / shift)
+    )
+    a, b = f.mul(large, scale), f.mul(small, scale)
+    result = f.mul(f.intrinsic("sqrt", f.fma(a, a, f.mul(b, b))), undo)
+    infinite = f.binary("or", *(f.compare("oeq", side, math.inf) for side in (large, small)))
+    return f.select(infinite, math.inf, result)  # Even beside a NaN.
+
+
+def moderate_atan2(f: Function, y: Value, x: Value) -> Value:
+    """For sides whose sum is finite. Finds the angle from the nearest multiple of pi / 4."""
+    height, width = f.intrinsic("fabs", y), f.intrinsic("fabs", x)
+    large, small = larger_and_smaller(f, width, height)
+    diagonal = f.compare("ogt", f.mul(small, 2), large)  # Then their difference is exact.
+    top = f.select(diagonal, f.sub(small, large), small)
+    bottom = f.select(diagonal, f.add(small, large), large)
+    t = f.binary("fdiv", top, f.select(f.compare("oeq", bottom, 0), 1, bottom))
+    square, count = f.mul(t, t), FORMATS[x.element].fraction_bits // 2 - 1
+    terms = [(-1) ** k / (2 * k + 1) for k in range(1, count + 1)]
+    rest = f.fma(f.mul(t, square), polynomial(f, square, terms), t)
+    eighths = f.select(diagonal, 1, f.like(x, 0))
+    left = f.compare("slt", f.convert("bitcast", x, FORMATS[x.element].integer), 0)
+    for reflected, mirror in ((f.compare("olt", width, height), 2), (left, 4)):
+        eighths = f.select(reflected, f.sub(f.like(x, mirror), eighths), eighths)
+        rest = f.select(reflected, f.negate(rest), rest)
+    high, low, _ = _HALF_PI[x.element][0]
+    angle = f.intrinsic("fma", eighths, high / 2, f.fma(eighths, low / 2, rest))
+    return f.intrinsic("copysign", angle, y)
+
+
+def atan2(f: Function, y: Value, x: Value) -> Value:
+    huge = f.compare("oeq", f.add(f.intrinsic("fabs", x), f.intrinsic("fabs", y)), math.inf)
+    return f.unless(huge, moderate_atan2(f, y, x), lambda: f.libm("atan2", y, x))
+
+
+def atan(f: Function, x: Value) -> Value:
+    return moderate_atan2(f, x, f.like(x, 1))
 
 
 _ERFC_LIMIT = 10.2  # Beyond it, erfc is 0 in float32.
@@ -220,7 +314,7 @@ def erf(f: Function, x: Value) -> Value:
 
 
 # Each with its cost in simple instructions.
-FUNCTIONS: dict[Elementwise, tuple[Callable[[Function, Value], Value], int]] = {
+FUNCTIONS: dict[Elementwise, tuple[Callable[..., Value], int]] = {
     transcendental.exp: (exp, 20),
     transcendental.expm1: (expm1, 40),
     transcendental.tanh: (tanh, 24),
@@ -230,6 +324,12 @@ FUNCTIONS: dict[Elementwise, tuple[Callable[[Function, Value], Value], int]] = {
     transcendental.rsqrt: (rsqrt, 12),
     transcendental.sin: (sin, 30),
     transcendental.cos: (cos, 30),
+    special.tan: (tan, 40),
+    special.sinh: (sinh, 32),
+    special.cosh: (cosh, 32),
+    special.atan: (atan, 40),
+    special.atan2: (atan2, 45),
+    special.hypot: (hypot, 22),
     transcendental.erf: (erf, 60),
     special.erfc: (erfc, 45),
 }

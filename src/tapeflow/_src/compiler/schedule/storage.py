@@ -24,7 +24,7 @@ _MADE_BY_POSITION = VIEWS | {iota, size_constant}
 def is_pointwise(node: Node) -> bool:
     """Whether each element of the result can be computed alone, from one of each operand."""
     if node.primitive is constant:
-        return bool(node.output.type.size == 1 and node.output.dtype.kind in "biuf")
+        return bool(node.output.type.size == 1 and node.output.dtype.kind in "biufc")
     return isinstance(node.primitive, Elementwise) or node.primitive in _MADE_BY_POSITION
 
 
