@@ -59,8 +59,12 @@ struct Tiles {
   void* c;
   const int64_t *a_rows, *c_rows;
   const int64_t* runs;  // Pairs of an offset in A and a length.
-  int64_t rows, panels, run_count, a_step, b_step, b_panel, accumulate;
+  int64_t rows, panels, run_count, a_step, b_step, b_panel, b_ahead, accumulate;
+  int64_t lanes;  // How many of those in the last vector of a panel are in C.
 };
+
+// A kernel fetches B this far ahead, which covers the latency of the second cache.
+constexpr int64_t kStepsAhead = 6;
 
 using TileKernel = void (*)(const Tiles*);
 
@@ -117,28 +121,48 @@ class Gemm : public SelfContained {
     void run() {
       int64_t last_row = std::min(first_row_ + block_.task_rows, p_.m_.size());
       int64_t last_column = std::min(first_column_ + block_.task_columns, p_.n_.size());
-      for (column_ = first_column_; column_ < last_column; column_ += block_.columns) {
-        columns_ = std::min(block_.columns, last_column - column_);
-        for (int64_t k = 0; k < p_.k_.size(); k += block_.depth) {
-          depth_ = std::min(block_.depth, p_.k_.size() - k);
+      if (block_.kept_rows) {
+        for (int64_t row = first_row_; row < last_row; row += block_.kept_rows) {
+          sum({row, std::min(row + block_.kept_rows, last_row)}, {first_column_, last_column});
+        }
+        return;
+      }
+      for (int64_t column = first_column_; column < last_column; column += block_.columns) {
+        sum({first_row_, last_row}, {column, std::min(column + block_.columns, last_column)});
+      }
+    }
+
+   private:
+    struct Range {
+      int64_t begin, end;
+    };
+
+    // Completes a rectangle of C. If it is several blocks wide, they share what is packed of A.
+    void sum(Range rows, Range columns) {
+      for (int64_t k = 0; k < p_.k_.size(); k += block_.depth) {
+        depth_ = std::min(block_.depth, p_.k_.size() - k);
+        for (column_ = columns.begin; column_ < columns.end; column_ += block_.columns) {
+          columns_ = std::min(block_.columns, columns.end - column_);
           prepare_b(k);
-          for (int64_t row = first_row_; row < last_row; row += block_.rows) {
-            tiles_.rows = std::min(block_.rows, last_row - row);
-            prepare_a(row);
+          bool first = column_ == columns.begin;
+          if (first) list_runs(k);
+          for (int64_t row = rows.begin; row < rows.end; row += block_.rows) {
+            tiles_.rows = std::min(block_.rows, rows.end - row);
+            prepare_a(row, packed_a_ + (block_.kept_rows ? (row - rows.begin) * depth_ : 0), first);
             multiply(row, k > 0);
           }
         }
       }
     }
 
-   private:
     void carve() {
       int64_t rows = block_.rows, columns = block_.columns, depth = block_.depth;
       auto room = [](int64_t count, size_t size) { return ceil_div(count * size, 64) * 64; };
-      int64_t sizes[] = {room(depth * (block_.packs_b ? columns : block_.width), sizeof(T)),
-                         room(block_.packs_a ? rows * depth : 0, sizeof(T)),
-                         room(rows * (block_.direct_c ? block_.width : columns), sizeof(T)),
-                         room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t))};
+      int64_t sizes[] = {
+          room(depth * (block_.packs_b ? columns : block_.width), sizeof(T)),
+          room(block_.packs_a ? std::max(rows, block_.kept_rows) * depth : 0, sizeof(T)),
+          room(block_.direct_c ? 0 : rows * columns, sizeof(T)),
+          room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t))};
       char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
       packed_b_ = reinterpret_cast<T*>(memory);
       packed_a_ = reinterpret_cast<T*>(memory += sizes[0]);
@@ -149,26 +173,27 @@ class Gemm : public SelfContained {
       tiles_.a_rows = a_rows_, tiles_.c_rows = c_rows_, tiles_.runs = runs_;
     }
 
-    // Packs B, or only its last panel if that ends inside a vector, and lists the runs of A.
+    // Packs B, or only its last panel if that ends inside a vector.
     void prepare_b(int64_t k) {
       int64_t whole = columns_ / block_.width * block_.width, rest = columns_ - whole;
       int64_t edge_width = ceil_div(rest, p_.lanes_) * p_.lanes_;
-      // Where writing a column twice does no harm, the last panel moves back to whole vectors.
-      if (whole && block_.direct_c && depth_ == p_.k_.size()) rest = edge_width;
-      edge_start_ = columns_ - rest;
       whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
-      edge_b_ = {whole_b_.data + edge_start_, whole_b_.step, 0};
+      edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
       if (block_.packs_b || rest != edge_width) {
         p_.n_.table(kB, column_, columns_, offsets_);
         p_.k_.table(kB, k, depth_, along_);
         T* edge = packed_b_ + (block_.packs_b ? whole * depth_ : 0);
-        if (rest) pack_panel(edge, edge_width, b_, offsets_ + edge_start_, rest, along_, depth_);
+        if (rest) pack(edge, edge_width, b_, offsets_ + whole, rest, along_, depth_);
         edge_b_ = {edge, edge_width, 0};
       }
       if (block_.packs_b) {
         pack(packed_b_, block_.width, b_, offsets_, whole, along_, depth_);
         whole_b_ = {packed_b_, block_.width, block_.width * depth_};
       }
+    }
+
+    // Says where A is along this block of the summed axis.
+    void list_runs(int64_t k) {
       int64_t* run = runs_;
       auto add_run = [&](int64_t offset, int64_t length) { *run++ = offset, *run++ = length; };
       if (block_.packs_a) {
@@ -180,17 +205,18 @@ class Gemm : public SelfContained {
       tiles_.run_count = (run - runs_) / 2;
     }
 
-    void prepare_a(int64_t row) {
+    // If A is packed, then it goes to `packed`, where it already is unless this is its `first` use.
+    void prepare_a(int64_t row, T* packed, bool first) {
       int64_t height = block_.tile_rows, rows = tiles_.rows;
-      p_.m_.table(kA, row, rows, a_rows_, height);
+      if (first || !block_.packs_a) p_.m_.table(kA, row, rows, a_rows_, height);
       tiles_.a = a_, tiles_.a_step = p_.k_.step(kA);
       if (!block_.packs_a) return;
-      pack(packed_a_, height, a_, a_rows_, rows, along_, depth_);
+      if (first) pack(packed, height, a_, a_rows_, rows, along_, depth_);
       for (int64_t tile = 0; tile < rows; tile += height) {
         for (int64_t i = 0; i < height; ++i)
           a_rows_[tile + i] = tile * depth_ + std::min(i, rows - 1 - tile);
       }
-      tiles_.a = packed_a_, tiles_.a_step = height;
+      tiles_.a = packed, tiles_.a_step = height;
     }
 
     struct Panels {
@@ -201,24 +227,26 @@ class Gemm : public SelfContained {
     void multiply(int64_t row, bool accumulate) {
       int64_t panels = columns_ / block_.width, whole = panels * block_.width;
       if (panels) call(p_.whole_, whole_b_, panels, row, column_, whole, accumulate);
-      if (int64_t rest = columns_ - edge_start_) {
-        call(p_.edge_, edge_b_, 1, row, column_ + edge_start_, rest, accumulate);
+      if (int64_t rest = columns_ - whole) {
+        call(p_.edge_, edge_b_, 1, row, column_ + whole, rest, accumulate);
       }
     }
 
-    // Writes straight into C where its rows are whole vectors, and otherwise by way of a copy.
+    // Writes straight into C where its rows are contiguous, and otherwise by way of a copy.
     void call(TileKernel kernel, Panels b, int64_t panels, int64_t row, int64_t column,
               int64_t count, bool accumulate) {
       tiles_.b = b.data, tiles_.b_step = b.step, tiles_.b_panel = b.apart, tiles_.panels = panels;
+      tiles_.b_ahead = block_.streams_b ? b.apart : kStepsAhead * b.step;
       int64_t rows = tiles_.rows, width = ceil_div(count, p_.lanes_) * p_.lanes_;
-      if (block_.direct_c && width == count) {
+      if (block_.direct_c) {
         p_.m_.table(kC, row, rows, c_rows_, block_.tile_rows);
         tiles_.c = c_ + column, tiles_.accumulate = accumulate;
+        tiles_.lanes = p_.lanes_ - (width - count);
         return kernel(&tiles_);
       }
       for (int64_t i = 0; i < ceil_div(rows, block_.tile_rows) * block_.tile_rows; ++i)
         c_rows_[i] = i * width;
-      tiles_.c = staged_, tiles_.accumulate = false;
+      tiles_.c = staged_, tiles_.accumulate = false, tiles_.lanes = p_.lanes_;
       kernel(&tiles_);
       p_.m_.table(kC, row, rows, c_rows_);
       int64_t step = p_.n_.step(kC);
@@ -241,7 +269,7 @@ class Gemm : public SelfContained {
     const T *a_, *b_;
     T *c_, *packed_a_, *packed_b_, *staged_;
     int64_t *a_rows_, *c_rows_, *offsets_, *along_, *runs_;
-    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0, edge_start_ = 0;
+    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0;
     Panels whole_b_{}, edge_b_{};
     Tiles tiles_{};
   };

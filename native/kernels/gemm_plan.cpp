@@ -42,6 +42,19 @@ int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
   return round_up(ceil_div(size, ceil_div(size, std::max(limit, unit))), unit);
 }
 
+// A B that streams is read this many rows at a time: prefetchers follow no more than about 32.
+constexpr int64_t kStreams = 24;
+constexpr int64_t kFewRows = 32;      // Up to here, reading a large B takes longer than using it.
+constexpr int64_t kLoopOverhead = 4;  // Instructions in a step of a tile, beside its work.
+
+// Whether an operand moves by the same stride at every step through nested axes.
+bool evenly_spaced(const AxisList& axes, Operand x) {
+  auto breaks = [&](const Axis& outer, const Axis& inner) {
+    return outer.strides[x] != inner.extent * inner.strides[x];
+  };
+  return std::adjacent_find(axes.begin(), axes.end(), breaks) == axes.end();
+}
+
 // A product with one of its operands as A.
 class Layout {
  public:
@@ -88,11 +101,16 @@ class Layout {
     Blocking& block = plan_.blocking;
     block.tile_rows = tile_.rows, block.width = width_, block.depth = block_depth();
     block.packs_a = packs_a(), block.packs_b = packs_b(), block.direct_c = direct_c();
+    block.streams_b = streams_b();
     block.parallel = machine_.threaded && cost() >= machine_.parallel_work;
     std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel);
     int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * machine_.item);
     block.columns = even_block(block.task_columns, std::min<int64_t>(fitting, 2048), width_);
     block.rows = tile_.rows * (block.packs_a || !block.direct_c ? 16 : 40);
+    if (block.packs_a && block.task_columns > block.columns) {
+      int64_t kept = 2 * machine_.core_cache / (block.depth * machine_.item);
+      block.kept_rows = even_block(block.task_rows, kept, tile_.rows);
+    }
     int64_t edge = ceil_div(columns_ % width_, machine_.lanes);
     plan_.edge_vectors = edge ? edge : tile_.vectors;
     plan_.whole_vectors = columns_ >= width_ ? tile_.vectors : plan_.edge_vectors;
@@ -105,7 +123,9 @@ class Layout {
     auto panel = [&](int64_t count) {  // Bound by arithmetic, by loads, or by latency.
       double bound = std::max({double(tile.rows * count), machine_.gemm_load * (tile.rows + count),
                                machine_.gemm_latency});
-      return count ? bound + machine_.gemm_fetch * count : 0;
+      return count ? bound + machine_.gemm_fetch * count +
+                         machine_.gemm_row * (tile.rows + kLoopOverhead)
+                   : 0;
     };
     int64_t width = tile.vectors * machine_.lanes,
             rest = ceil_div(columns_ % width, machine_.lanes);
@@ -121,17 +141,33 @@ class Layout {
     return a_step_bytes() >= machine_.long_stride && columns_ > width_ && depth_ > 16;
   }
 
+  int64_t b_step_bytes() const { return std::abs(plan_.k.back().strides[kB]) * machine_.item; }
+
+  bool b_has_rows() const {
+    return plan_.n.size() == 1 && plan_.n[0].strides[kB] == 1 && evenly_spaced(plan_.k, kB);
+  }
+
+  bool b_fits() const { return depth_ * b_step_bytes() <= machine_.core_cache / 2; }
+
+  // With few rows in A, the time goes into reading a large B. That is quickest along its rows.
+  bool streams_b() const {
+    return rows_ <= kFewRows && b_has_rows() && direct_c() && !b_fits() && columns_ >= 4 * width_;
+  }
+
   bool packs_b() const {
-    if (plan_.n.size() > 1 || plan_.n[0].strides[kB] != 1 || plan_.k.size() > 1) return true;
-    int64_t step = std::abs(plan_.k[0].strides[kB]) * machine_.item;
-    return step > machine_.long_stride && depth_ * step > machine_.first_cache &&
-           rows_ > tile_.rows;
+    if (!b_has_rows()) return true;
+    int64_t step = b_step_bytes();
+    if (rows_ <= tile_.rows || step <= machine_.long_stride || streams_b()) return false;
+    // Where it lies, a vector may straddle two lines, which costs each tile a little.
+    bool aligned = step % (machine_.lanes * machine_.item) == 0;
+    return !b_fits() || (!aligned && rows_ > 16 * tile_.rows);
   }
 
   // A tile of A stays in the first cache while a block of B streams by from the second.
   int64_t block_depth() const {
+    if (streams_b()) return even_block(depth_, kStreams, 1);
     int64_t column = tile_.rows * machine_.item;
-    int64_t footprint = column * (a_step_bytes() > column ? 5 : 1);
+    int64_t footprint = column * (a_step_bytes() <= column ? 1 : packs_a() ? 2 : 5);
     return even_block(depth_, machine_.first_cache / 2 / footprint, 1);
   }
 

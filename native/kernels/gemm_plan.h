@@ -26,7 +26,7 @@ struct GemmMachine {
   int64_t item, lanes, threaded;
   TileShape shapes[kTileShapes];
   int64_t first_cache, core_cache, long_stride, parallel_work;
-  double gemm_load, gemm_latency, gemm_fetch, gemm_task;
+  double gemm_load, gemm_latency, gemm_fetch, gemm_row, gemm_task;
   double a_in_place, a_strided, b_in_place, b_packed, b_transposed, c_copied, c_scattered;
 };
 
@@ -34,8 +34,10 @@ struct Blocking {
   int64_t tile_rows, width;
   int64_t rows, columns, depth;  // Of a block.
   int64_t task_rows, task_columns;
+  int64_t kept_rows;  // If not 0, so many rows of A stay packed for all the columns of a task.
   bool packs_a, packs_b;
-  bool direct_c;  // Whether tiles write straight into C, and not into a scratch block.
+  bool streams_b;  // Whether blocks are shallow, so that B is read along its rows.
+  bool direct_c;   // Whether tiles write straight into C, and not into a scratch block.
   bool parallel;
 };
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 namespace tapeflow {
@@ -20,25 +19,41 @@ inline bool adjacent(const int64_t* offsets, int64_t count) {
   return adjacent_count(offsets, count) == count;
 }
 
-// Copies in pieces of a fixed size, which the compiler turns into vector moves.
+// Aligned like its elements, so that it can lie anywhere in an array of them.
+template <class T, int kCount>
+struct Vector {
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T)), aligned(sizeof(T)), may_alias));
+
+  [[gnu::always_inline]] static void copy(T* to, const T* from) {
+    *reinterpret_cast<Type*>(to) = *reinterpret_cast<const Type*>(from);
+  }
+};
+
+// Copies in pieces of a fixed size, which are vector moves.
 template <class T>
 [[gnu::always_inline]] inline void copy_short(T* to, const T* from, int64_t count) {
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(T));
-  if (i + 4 <= count) std::memcpy(to + i, from + i, 4 * sizeof(T)), i += 4;
-  if (i + 2 <= count) std::memcpy(to + i, from + i, 2 * sizeof(T)), i += 2;
+  for (; i + 8 <= count; i += 8) Vector<T, 8>::copy(to + i, from + i);
+  if (i + 4 <= count) Vector<T, 4>::copy(to + i, from + i), i += 4;
+  if (i + 2 <= count) Vector<T, 2>::copy(to + i, from + i), i += 2;
   if (i < count) to[i] = from[i];
 }
 
-// Writes to[k * width + i] = from[across[i] + along[k]] for four of each, where k is contiguous.
+// Writes to[k * width + i] = from[across[i] + k] for four of each.
 template <class T>
 void transpose_block(T* to, int64_t width, const T* from, const int64_t* across) {
-  typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T))));
-  Quad r[4];
-  for (int i = 0; i < 4; ++i) r[i] = *reinterpret_cast<const Quad*>(from + across[i]);
-  for (int k = 0; k < 4; ++k) {
-    *reinterpret_cast<Quad*>(to + k * width) = Quad{r[0][k], r[1][k], r[2][k], r[3][k]};
-  }
+  using Quad = typename Vector<T, 4>::Type;
+  auto row = [&](int i) -> const Quad& { return *reinterpret_cast<const Quad*>(from + across[i]); };
+  auto interleave = [](const Quad& x, const Quad& y, Quad& low, Quad& high) {
+    Quad a = x, b = y;
+    low = Quad{a[0], b[0], a[1], b[1]}, high = Quad{a[2], b[2], a[3], b[3]};
+  };
+  auto column = [&](int k) -> Quad& { return *reinterpret_cast<Quad*>(to + k * width); };
+  Quad even[2], odd[2];
+  interleave(row(0), row(2), even[0], even[1]);
+  interleave(row(1), row(3), odd[0], odd[1]);
+  interleave(even[0], odd[0], column(0), column(1));
+  interleave(even[1], odd[1], column(2), column(3));
 }
 
 // Packs one panel as [depth][width], with zeros past `count`.
@@ -51,30 +66,43 @@ void pack_panel(T* to, int64_t width, const T* from, const int64_t* across, int6
       copy_short(to + k * width, from + *across + along[k], count);
     return;
   }
-  for (int64_t k = 0; k < depth;) {
-    int64_t i = 0, steps = k + 4 <= depth && adjacent(along + k, 4) ? 4 : 1;
-    for (; steps == 4 && i + 4 <= count; i += 4) {
-      transpose_block(to + k * width + i, width, from + along[k], across + i);
+  // Each row is followed for some lines at a time: rows that are a multiple of a page apart would
+  // push each other out of the cache if they all advanced together.
+  constexpr int64_t kStretch = 64;
+  for (int64_t k = 0, steps; k < depth; k += steps) {
+    steps = adjacent_count(along + k, std::min(kStretch, depth - k)) / 4 * 4;
+    int64_t i = 0;
+    for (; steps && i + 4 <= count; i += 4) {
+      for (int64_t step = 0; step < steps; step += 4) {
+        const T* source = from + along[k] + step;
+        // The same rows come next in the following stretch.
+        __builtin_prefetch(source - step % 16 + across[i + step / 4 % 4] + 2 * kStretch, 0, 2);
+        transpose_block(to + (k + step) * width + i, width, source, across + i);
+      }
     }
-    for (int64_t end = k + steps; k < end; ++k) {
-      for (int64_t j = i; j < count; ++j) to[k * width + j] = from[across[j] + along[k]];
+    steps = std::max<int64_t>(steps, 1);
+    for (int64_t step = k; i < count && step < k + steps; ++step) {
+      for (int64_t j = i; j < count; ++j) to[step * width + j] = from[across[j] + along[step]];
     }
   }
 }
 
-// Packs whole panels of a source whose rows are contiguous, reading a row at a time. `Width` is
-// a constant for the common widths.
+// Packs whole panels of a source whose rows are contiguous. `Width` is a constant for the common
+// widths. A few rows go together, so that each visit to a narrow panel fills whole lines of it.
 template <class T, class Width>
 void pack_rows(T* to, Width width, const T* from, int64_t count, const int64_t* along,
                int64_t depth) {
   // Rows are far apart, so the processor does not see them coming. Fetch about 4 KB ahead.
-  int64_t lead = std::max<int64_t>(2, 1024 / count);
-  for (int64_t k = 0; k < depth; ++k) {
-    const T *row = from + along[k], *ahead = from + along[std::min(k + lead, depth - 1)];
-    for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(ahead + i);
-    T* panel = to + k * width;
-    for (int64_t i = 0; i < count; i += width, panel += depth * width) {
-      copy_short(panel, row + i, width);
+  int64_t together = width < 16 ? 8 : 1, lead = std::max<int64_t>(2 * together, 1024 / count);
+  for (int64_t first = 0; first < depth; first += together) {
+    int64_t last = std::min(first + together, depth);
+    for (int64_t k = first + lead; k < std::min(last + lead, depth); ++k) {
+      for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(from + along[k] + i);
+    }
+    for (int64_t i = 0; i < count; i += width) {
+      T* panel = to + i * depth;
+      for (int64_t k = first; k < last; ++k)
+        copy_short(panel + k * width, from + along[k] + i, width);
     }
   }
 }
@@ -84,8 +112,8 @@ constexpr std::integral_constant<int64_t, kWidth> fixed;
 
 // Packs consecutive panels.
 template <class T>
-void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
-          const int64_t* along, int64_t depth) {
+void pack_panels(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+                 const int64_t* along, int64_t depth) {
   for (int64_t i = 0, run; i < count; i += run) {
     run = adjacent_count(across + i, count - i) / width * width;
     auto rows = [&](auto w) { pack_rows(to + i * depth, w, from + across[i], run, along, depth); };
@@ -96,14 +124,37 @@ void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t co
       rows(fixed<4>);
     } else if (width == 6) {
       rows(fixed<6>);
+    } else if (width == 8) {
+      rows(fixed<8>);
     } else if (width == 16) {
       rows(fixed<16>);
     } else if (width == 24) {
       rows(fixed<24>);
+    } else if (width == 64) {
+      rows(fixed<64>);
     } else {
       rows(width);
     }
   }
+}
+
+#ifdef __x86_64__
+// The same code in wider vectors than the module as a whole may count on.
+template <class... Arguments>
+[[gnu::target("avx2"), gnu::flatten]] void pack_panels_avx2(Arguments... arguments) {
+  pack_panels(arguments...);
+}
+#endif
+
+template <class T>
+void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+          const int64_t* along, int64_t depth) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    return pack_panels_avx2(to, width, from, across, count, along, depth);
+  }
+#endif
+  pack_panels(to, width, from, across, count, along, depth);
 }
 
 }  // namespace tapeflow

@@ -48,10 +48,10 @@ def _machine(target: Target, dtype: DType, threaded: bool) -> bytes:
     """A GemmMachine of gemm_plan.h."""
     c, shapes = target.costs, [n for shape in _tile_shapes(target) for n in shape]
     sizes = c.first_cache, c.core_cache, c.long_stride, c.parallel_work
-    steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_task
+    steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_row, c.gemm_task
     moves = c.a_in_place, c.a_strided, c.b_in_place, c.b_packed, c.b_transposed
     numbers = dtype.size, target.lanes(dtype), threaded, *shapes, *sizes
-    return struct.pack("15q11d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
+    return struct.pack("15q12d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
 
 
 class _Layout(NamedTuple):

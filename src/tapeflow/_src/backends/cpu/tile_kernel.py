@@ -6,12 +6,13 @@ summed axis is a list of runs, so convolution windows and any other strides need
 
 from typing import NamedTuple
 
-from tapeflow._src.backends.cpu.ir import Function, Value, literal
+from tapeflow._src.backends.cpu.ir import Function, Value, lane_numbers, literal, suffix
 from tapeflow._src.backends.cpu.target import Target
 
 # The fields of `Tiles` in native/kernels/gemm.cpp.
 _POINTERS = ("a", "b", "c", "a_rows", "c_rows", "runs")
-_NUMBERS = ("rows", "panels", "run_count", "a_step", "b_step", "b_panel", "accumulate")
+_STRIDES = ("a_step", "b_step", "b_panel", "b_ahead")
+_NUMBERS = ("rows", "panels", "run_count", *_STRIDES, "accumulate", "lanes")
 
 
 class TileKernel(NamedTuple):
@@ -31,12 +32,11 @@ class TileKernel(NamedTuple):
             b = f.offset(given["b"], self.element, f.mul(panel.index, given["b_panel"]))
             c = f.offset(given["c"], self.element, f.mul(panel.index, self.vectors * self.lanes))
             for row in self._rows(f, c, given["c_rows"], tile.index):
-                for place in self._vectors(f, row)[:: -max(1, 64 // target.vector_bytes)]:
-                    f.prefetch(place)
+                self._prefetch(f, row)
             sums = self._sum(
                 f, given, tile.index, b, self._upcoming(f, given, tile.index, panel.index)
             )
-            self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given["accumulate"])
+            self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given)
         f.write("ret void")
         return f
 
@@ -53,6 +53,10 @@ class TileKernel(NamedTuple):
     def _vectors(self, f: Function, row: Value) -> list[Value]:
         return [f.offset(row, self.element, i * self.lanes) for i in range(self.vectors)]
 
+    def _prefetch(self, f: Function, row: Value) -> None:
+        for place in self._vectors(f, row)[:: -max(1, 64 // f.target.vector_bytes)]:
+            f.prefetch(place)
+
     def _sum(
         self, f: Function, given: dict[str, Value], first: Value, b: Value, upcoming: Value
     ) -> list[Value]:
@@ -63,6 +67,7 @@ class TileKernel(NamedTuple):
             with f.loop(zero, length, 1, [start, *run.carried]) as step:
                 offset, b, *sums = step.carried
                 right = [f.load(p, self.element, self.lanes) for p in self._vectors(f, b)]
+                self._prefetch(f, f.offset(b, self.element, given["b_ahead"]))
                 f.prefetch(f.offset(upcoming, self.element, offset))
                 updated: list[Value] = []
                 for row in rows:
@@ -76,15 +81,57 @@ class TileKernel(NamedTuple):
             run.carried = step.carried[1:]
         return run.carried[1:]
 
-    def _write(self, f: Function, rows: list[Value], sums: list[Value], accumulate: Value) -> None:
+    def _write(
+        self, f: Function, rows: list[Value], sums: list[Value], given: dict[str, Value]
+    ) -> None:
+        """Only the first `given["lanes"]` lanes of the last vector of each row are in C."""
         places = [place for row in rows for place in self._vectors(f, row)]
-        adding, setting, done = f.name("b"), f.name("b"), f.name("b")
-        f.write(f"br {f.compare('ne', accumulate, 0)}, label %{adding}, label %{setting}")
-        for block in (adding, setting):
-            f.start(block)
-            # The last tile may name a row more than once, so every load comes before any store.
-            old = [f.load(p, self.element, self.lanes) for p in places] if block == adding else []
-            for value, place in zip(list(map(f.add, sums, old)) or sums, places, strict=True):
-                f.store(value, place)
-            f.write(f"br label %{done}")
+        whole, partial, done = (f.name("b") for _ in range(3))
+        is_whole = f.compare("eq", given["lanes"], self.lanes)
+        f.write(f"br {is_whole}, label %{whole}, label %{partial}")
+        for kind in (whole, partial):  # Masks are slow on some processors.
+            f.start(kind)
+            mask = self._mask(f, given["lanes"]) if kind == partial else None
+            adding, setting = f.name("b"), f.name("b")
+            adds = f.compare("ne", given["accumulate"], 0)
+            f.write(f"br {adds}, label %{adding}, label %{setting}")
+            for block in (adding, setting):
+                f.start(block)
+                values = self._added(f, places, sums, mask) if block == adding else sums
+                self._store(f, places, values, mask)
+                f.write(f"br label %{done}")
         f.start(done)
+
+    def _mask(self, f: Function, count: Value) -> Value:
+        counts = f.splat(f.convert("trunc", count, "i32"), self.lanes)
+        return f.compare("slt", lane_numbers("i32", self.lanes), counts)
+
+    def _is_last(self, i: int) -> bool:
+        return i % self.vectors == self.vectors - 1
+
+    def _added(
+        self, f: Function, places: list[Value], sums: list[Value], mask: Value | None = None
+    ) -> list[Value]:
+        """The last tile may name a row more than once, so every load comes before any store."""
+        return [
+            f.add(value, self._load(f, place, mask if self._is_last(i) else None))
+            for i, (place, value) in enumerate(zip(places, sums, strict=True))
+        ]
+
+    def _load(self, f: Function, place: Value, mask: Value | None) -> Value:
+        if mask is None:
+            return f.load(place, self.element, self.lanes)
+        name = f"llvm.masked.load.{suffix(self.element, self.lanes)}.p0"
+        arguments = place, literal(1, "i32"), mask, literal(0, self.element, self.lanes)
+        return f.call(name, self.element, self.lanes, *arguments)
+
+    def _store(
+        self, f: Function, places: list[Value], values: list[Value], mask: Value | None = None
+    ) -> None:
+        name = f"llvm.masked.store.{suffix(self.element, self.lanes)}.p0"
+        for i, (place, value) in enumerate(zip(places, values, strict=True)):
+            if mask is None or not self._is_last(i):
+                f.store(value, place)
+            else:
+                f.declarations[f"declare void @{name}({value.type}, ptr, i32, {mask.type})"] = None
+                f.write(f"call void @{name}({value}, {place}, i32 1, {mask})")

@@ -34,7 +34,8 @@ class CostModel(NamedTuple):
     # One step of a matmul's tile along the summed axis.
     gemm_load: float = 1.2  # Of a load, where loads limit the step and multiply-adds do not.
     gemm_latency: int = 8  # The least for a step: two multiply-add units, four cycles deep.
-    gemm_fetch: float = 0.6  # Extra for each vector of B, which comes from `core_cache`.
+    gemm_fetch: float = 0.25  # Extra for each vector of B, which comes from `core_cache`.
+    gemm_row: float = 0.25  # Extra for each broadcast of A, or instruction of the loop itself.
     gemm_task: int = 500  # Of setting up one task.
 
     # Bringing one element of a matmul's operand to its tile, or of its result from it.
