@@ -37,12 +37,25 @@ def attention(params, x):
     return tf.nn.softmax(tf.matmul(q, k, transpose_b=True) / 8) @ v
 
 
+def tied(params, x):
+    """The table is both looked up and multiplied, and those two gradients may cancel."""
+    (table,) = params
+    scores = tf.matmul(embedding(params, x) + x, table, transpose_b=True)
+    return scores[:, :WIDTH] * tf.reduce_mean(scores)
+
+
+def shared(params, x):
+    return tf.nn.relu(x @ params[0]) @ params[0]
+
+
 MODELS = {
     dense: [(WIDTH, WIDTH), (WIDTH,)],
     two_layers: [(WIDTH, WIDTH)] * 2,
     convolution: [(1, 2, WIDTH // 2, WIDTH)],
     embedding: [(WORDS, WIDTH)],
     attention: [(WIDTH, WIDTH)] * 3,
+    tied: [(WORDS, WIDTH)],
+    shared: [(WIDTH, WIDTH)],
 }
 
 

@@ -6,6 +6,7 @@ import os
 from tapeflow._src.compiler.passes.algebra import expand_statistics, reassociate
 from tapeflow._src.compiler.passes.convolutions import convolve_backwards
 from tapeflow._src.compiler.passes.rewriting import rewrite
+from tapeflow._src.compiler.passes.rows import add_rows_in_place
 from tapeflow._src.compiler.passes.slices import slice_operands
 from tapeflow._src.compiler.passes.sums import merge_sums
 from tapeflow._src.compiler.passes.verify import verify
@@ -32,7 +33,7 @@ def simplify(graph: Graph) -> Graph:
 def optimize(graph: Graph) -> Graph:
     """An equivalent graph for back ends, in which no primitive has an expansion."""
     later = (
-        (convolve_backwards, slice_operands, reassociate, merge_sums)
+        (convolve_backwards, slice_operands, reassociate, merge_sums, add_rows_in_place)
         if graph.options.optimize
         else ()
     )

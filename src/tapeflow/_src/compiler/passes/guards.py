@@ -20,7 +20,7 @@ from tapeflow._src.compiler.passes.factors import (
     reduced,
     squeezed,
 )
-from tapeflow._src.compiler.passes.networks import Read
+from tapeflow._src.compiler.passes.networks import VIEWS, Read
 from tapeflow._src.control_flow.branch import run_branch
 from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.ir import dtypes
@@ -40,18 +40,18 @@ from tapeflow._src.primitives.arithmetic import (
     maximum,
     mul,
 )
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.constants import constant, iota, size_constant
 from tapeflow._src.primitives.cumulative import cumsum
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min, reduce_sum
 from tapeflow._src.primitives.transcendental import log
-from tapeflow._src.primitives.windows import windows
 
 # How far a sum of squares may fall below the sum of its terms' squares. The two are about equal if
 # the terms are unrelated, and the rounding error of the quick form is about eps times the second.
 _MOST_CANCELLATION = 16
-_VIEWS = (layout.reshape, layout.permute, layout.broadcast, layout.slice, windows)
+
+Attempt = Callable[[Read], tuple[Factor, Factor]]  # Gives a quick result, and where it is trusted.
 
 
 class _AsWritten:
@@ -95,9 +95,11 @@ def cancels_little(squares: Factor, of_terms: Factor, written: DType) -> Factor:
 
 
 def stays_in_range(
-    result: Factor, factors: Sequence[Factor], terms: int, kept: Sequence[Label], negligible: float
+    result: Factor, peaks: Sequence[Factor], terms: int, kept: Sequence[Label], negligible: float
 ) -> Factor:
-    """Where no partial product of `factors` overflowed, or lost to underflow what `result` shows.
+    """Where no partial product overflowed, or lost to underflow what `result` shows.
+
+    `peaks` has the largest magnitudes of each factor.
 
     An overflow leaves the result infinite or NaN. An underflow errs by up to the smallest normal
     number, since XLA flushes what is below. Each of the `terms` may have one, and only the factors
@@ -106,7 +108,7 @@ def stays_in_range(
     """
 
     def size(factor: Factor) -> Factor:
-        return reduced(reduce_max, factor.map(absolute), kept).map(log)
+        return reduced(reduce_max, factor, kept).map(log)
 
     def holds(found: Tensor, *sizes: Tensor) -> Tensor:
         info = found.dtype.info
@@ -117,7 +119,7 @@ def stays_in_range(
         accurate = bitwise_or(less_equal(add(gain, error), found), vanishes)
         return bitwise_and(less(found, math.inf), accurate)
 
-    return combined(holds, size(result), *map(size, factors))
+    return combined(holds, size(result.map(absolute)), *map(size, peaks))
 
 
 @contextlib.contextmanager
@@ -134,7 +136,7 @@ def _as_written() -> Iterator[None]:
 def _viewed_again(x: Tensor) -> Tensor:
     """Repeats the views that make `x`. Handed to a branch, a view would have to be stored."""
     views = []
-    while isinstance(x, Symbol) and x.node and x.node.primitive in _VIEWS:
+    while isinstance(x, Symbol) and x.node and x.node.primitive in VIEWS:
         views.append(x.node)
         x = x.node.inputs[0]
     for view in reversed(views):
@@ -172,20 +174,41 @@ class Repair:
     label: Label | None  # What to take slices along, or None to do it all at once.
     size: int  # Of that label.
 
-    def where_needed(self, quick: Factor, trusted: Factor) -> Factor:
+    def _reader(self) -> Read:
+        inputs = {old: _viewed_again(new) for old, new in self.inputs.items()}
+        return lambda factor: factor.map(inputs.__getitem__)
+
+    def where_needed(self, quick: Factor, trusted: Factor, retry: Attempt | None = None) -> Factor:
         """`quick`, with the slices that are not `trusted` computed again.
 
         If the result is a sum over the slices, `quick` must lack those, unless none is trusted.
+        Or else `retry` gives a pair that keeps this rule, and is only run if a check has failed.
         """
         kept = squeezed(quick)
 
         def repaired() -> list[Tensor]:
             with _as_written():
-                inputs = {old: _viewed_again(new) for old, new in self.inputs.items()}
-                return [self._repaired(quick, trusted, lambda f: f.map(inputs.__getitem__))]
+                read = self._reader()
+                found, flags = retry(read) if retry else (quick, trusted)
+                found = Factor(aligned(found, quick.labels), quick.labels)
+                return [self._repaired(found, flags, read)]
 
         index = cast(all_of([trusted], ()).tensor, dtypes.int32)
         return Factor(run_branch(index, [repaired, lambda: [kept]])[0], quick.labels)
+
+    def slice_by_slice(self) -> Factor:
+        """The whole result, whose only label must be that of the slices."""
+        label = self.label
+        assert label is not None
+
+        def body(carries: list[Tensor], indices: list[Tensor]) -> list[Tensor]:
+            read = self._reader()
+            found = self.compute(lambda factor: _at(read(factor), label, indices[0]))
+            return [carries[0], squeezed(found)]
+
+        with _as_written():
+            count, indices = size_constant(self.size, dtypes.int64), iota(self.size, dtypes.int64)
+            return Factor(run_loop(body, [count], [indices], self.size)[1], (label,))
 
     def _repaired(self, quick: Factor, trusted: Factor, read: Read) -> Tensor:
         label, labels, start = self.label, quick.labels, squeezed(quick)

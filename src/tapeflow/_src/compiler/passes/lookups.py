@@ -9,15 +9,24 @@ from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.factors import ELEMENT_COST, widened
 from tapeflow._src.compiler.passes.matching import made_by, uniform_value
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import equal, mul
-from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.constants import iota, size_constant
 from tapeflow._src.primitives.contraction import ContractParams
-from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import ScatterParams, scatter
-from tapeflow._src.primitives.layout import full, insert_axes, reshape, zeros
+from tapeflow._src.primitives.layout import (
+    PadParams,
+    broadcast,
+    full,
+    insert_axes,
+    pad,
+    reshape,
+    zeros,
+)
 from tapeflow._src.primitives.reductions import ReduceParams, reduce_min, reduce_sum
 from tapeflow._src.primitives.statistics import norm
 from tapeflow._src.templates.buckets import typical
@@ -45,33 +54,54 @@ def _by_example(x: Tensor) -> Tensor:
 def _scattered(node: Node[ScatterParams]) -> _Tables | None:
     start, given_indices, given_rows = node.inputs
     dims = node.output.dims
-    if node.params != ScatterParams("add", axis=1, batch=1) or uniform_value(start) != 0:
+    how, axis, batch, _ = node.params
+    if how != "add" or axis != 1 or uniform_value(start) != 0:
         return None
-    count, lookups, width = dims[0], math.prod(given_indices.dims[1:]), math.prod(dims[2:])
+    count, lookups, width = dims[0], math.prod(given_indices.dims[batch:]), math.prod(dims[2:])
     usual, length = typical(lookups), typical(dims[1])
     if not 0 < usual < length or usual**2 >= ELEMENT_COST * length * typical(width):
         return None
-    indices = reshape(given_indices, (count, lookups))
+    indices = broadcast(reshape(given_indices, (count if batch else 1, lookups)), (count, lookups))
     rows = reshape(given_rows, (count, lookups, width))
     meet = equal(insert_axes(indices, [1]), insert_axes(indices, [2]))
     first = reduce_min(select(meet, iota(lookups), lookups), [2])
     return _Tables(dims[1:], indices, scatter(zeros(rows.type), first, rows, "add", 1, 1))
 
 
-def _sparse_tables(x: Tensor, depth: int = 0) -> _Tables | None:
-    """The tables that `x` holds, which may have been cast, squared, scaled or masked."""
-    node = made_by(x, scatter, cast, mul, select)
+def _padded(node: Node[PadParams]) -> _Tables | None:
+    """The gradients of a slice of rows, such as the first few of a table of positions."""
+    (rows,), dims, at = node.inputs, node.output.dims, node.params
+    others = [axis for axis in range(len(dims)) if axis != 1]
+    whole = all(rows.dims[axis] == dims[axis] for axis in others) and set(at.steps) == {1}
+    count, lookups = rows.dims[:2]
+    if not whole or at.fill != 0 or not 0 < 2 * typical(lookups) <= typical(dims[1]):
+        return None
+    places = add(iota(lookups, dtypes.int64), size_constant(at.starts[1], dtypes.int64))
+    indices = broadcast(reshape(places, (1, lookups)), (count, lookups))
+    return _Tables(dims[1:], indices, reshape(rows, (count, lookups, math.prod(dims[2:]))))
+
+
+def _sparse_tables(x: Tensor, depth: int = 0, any_shape: bool = False) -> _Tables | None:
+    """The tables that `x` holds, which may have been cast, squared, scaled or masked.
+
+    With `any_shape`, each may also have been reshaped, as for a norm.
+    """
+    if any_shape and (view := made_by(x, reshape)) and view.inputs[0].dims[:1] == x.dims[:1]:
+        return _sparse_tables(view.inputs[0], depth, any_shape)
+    node = made_by(x, scatter, pad, cast, mul, select)
     if not node or not x.dtype.is_floating or len(x.dims) < 2 or depth > _MAX_DEPTH:
         return None
     if node.primitive is scatter:
         return _scattered(node)
+    if node.primitive is pad:
+        return _padded(node)
     if node.primitive is select and uniform_value(node.inputs[2]) != 0:
         return None
     one_each = (x.dims[0], *[1] * (len(x.dims) - 1))
     whole = {y for y in node.inputs if y.dims and y.dims != one_each}
     if len(whole) != 1 or (source := whole.pop()).dims != x.dims:
         return None
-    if not (tables := _sparse_tables(source, depth + 1)):
+    if not (tables := _sparse_tables(source, depth + 1, any_shape)):
         return None
     operands = [tables.rows if y is source else _by_example(y) for y in node.inputs]
     return tables._replace(rows=node.primitive.bind(*operands, params=node.params))
@@ -89,7 +119,9 @@ def weighted_sum_of_sparse_tables(
 
 
 def _tables_reduced_whole(x: Symbol, params: ReduceParams) -> _Tables | None:
-    return _sparse_tables(x) if params.axes == tuple(range(1, len(x.dims))) else None
+    return (
+        _sparse_tables(x, any_shape=True) if params.axes == tuple(range(1, len(x.dims))) else None
+    )
 
 
 def sum_of_sparse_tables(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Sums over products of many factors: finding them in a graph, and ordering their steps.
+"""Finding, in a graph, the sums of products that make a large tensor from small ones.
 
 Costs are in multiply-adds of a large matmul.
 """
@@ -6,8 +6,7 @@ Costs are in multiply-adds of a large matmul.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from tapeflow._src.compiler.passes.factors import (
     ELEMENT_COST,
@@ -17,52 +16,92 @@ from tapeflow._src.compiler.passes.factors import (
     contracted,
     labelled,
     operands_of,
-    summed,
     underlying,
     volume,
 )
 from tapeflow._src.compiler.passes.matching import Users, elements, made_by, scope_of, uniform_value
+from tapeflow._src.compiler.passes.monomials import Monomial, OneHot, masked
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.contraction import ContractParams, contract
-from tapeflow._src.primitives.elementwise import cast, select
-from tapeflow._src.templates.buckets import typical
+from tapeflow._src.primitives.elementwise import add, cast, select
+from tapeflow._src.primitives.indexing import ScatterParams, scatter
+from tapeflow._src.primitives.windows import windows
 
-MAX_FACTORS = 6  # The search for the best order of more would take too long.
 _WORTH_A_SEARCH = 1 << 14  # Elements.
 _MAX_DEPTH = 4  # Products inside products.
+_MAX_ADDITIONS = 4  # In a sum that is squared term by term, which takes a product for each pair.
+VIEWS = (layout.reshape, layout.permute, layout.broadcast, layout.slice, windows)
 
 Read = Callable[[Factor], Factor]  # Gives the value to use for a factor of the old graph.
 
 
+def stored_elements(x: Tensor) -> int:
+    """The size of `x`, or of what it is a view of if that is less."""
+    node = made_by(x, *VIEWS)
+    return min(elements(x), stored_elements(node.inputs[0])) if node else elements(x)
+
+
+def _is_batched(node: Node[ContractParams]) -> bool:
+    return not set(node.params.out).isdisjoint(set(node.params.left) & set(node.params.right))
+
+
 def expands(node: Node) -> bool:
-    """Whether a node is a contraction whose result is large, and larger than its operands."""
-    if node.primitive is not contract:
+    """Whether a contraction, or a batch of scatters, makes a large result from smaller operands."""
+    if node.primitive is contract:
+        given = sum(map(stored_elements if _is_batched(node) else elements, node.inputs))
+    elif node.primitive is scatter and node.params.how == "add" and node.params.axis:
+        given = 2 * elements(node.inputs[2])
+    else:
         return False
     size = elements(node.output)
-    return bool(size >= _WORTH_A_SEARCH and size > sum(elements(x) for x in node.inputs))
+    return bool(size >= _WORTH_A_SEARCH and size > given)
 
 
-def masked(factors: Sequence[Factor], mask: Factor) -> list[Factor]:
-    """The factors, with zeros outside the mask in all that have its labels: 0 times NaN is NaN."""
+def additions_of(x: Tensor, room: int = _MAX_ADDITIONS) -> list[Node] | None:
+    """The additions and scatters by which `x` sums batches of large products, if it does.
 
-    def apply(condition: Tensor, x: Tensor) -> Tensor:
-        return select(condition, x, 0)
-
-    return [combined(apply, mask, f) if set(mask.labels) <= set(f.labels) else f for f in factors]
+    The gradients of a weight that is used in several places are such a sum. It may also have terms
+    that are much smaller, as that of weight decay is.
+    """
+    source = underlying(labelled(x, range(len(x.dims)))).tensor
+    node = made_by(source, add, scatter, contract)
+    if not node or (node.primitive is not add and not expands(node)):
+        return None
+    if node.primitive is contract:
+        return [] if _is_batched(node) else None
+    if not room or elements(source) < _WORTH_A_SEARCH:
+        return None
+    found = [node]
+    for term in node.inputs if node.primitive is add else node.inputs[:1]:
+        if 2 * stored_elements(term) > elements(source):
+            below = additions_of(term, room - len(found))
+            if below is None:
+                return None
+            found += below
+    return found
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Expression:
-    """A value of the graph, and the product, cast or mask that makes it, if that was opened."""
+    """A value of the graph, and the node that makes it, if that was opened.
+
+    That is a product, a cast, a mask, an addition, or a scatter. The operands of a scatter are its
+    rows, and then its table unless that is zero.
+    """
 
     value: Factor
     node: Node | None = None
     operands: tuple["Expression", ...] = ()
     mask: Factor | None = None
-    inner: tuple[Label, ...] = ()  # The labels that a contraction sums over.
+    inner: tuple[Label, ...] = ()  # The labels that a contraction or a scatter sums over.
+    one_hot: OneHot | None = None  # Of a scatter.
+
+    @property
+    def adds(self) -> bool:
+        return self.node is not None and self.node.primitive in (add, scatter)
 
     def walk(self) -> Iterator["Expression"]:
         yield self
@@ -77,12 +116,19 @@ class Expression:
     def inner_labels(self) -> list[Label]:
         return [label for part in self.walk() for label in part.inner]
 
-    def factors(self, read: Read) -> list[Factor]:
-        """The factors whose product, summed over the inner labels, is the value."""
+    def monomials(self, read: Read, masking: bool = True) -> list[Monomial]:
+        """The products that add up to the value, once summed over their inner labels."""
         if not self.node:
-            return [read(self.value)]
-        found = [factor for operand in self.operands for factor in operand.factors(read)]
-        return masked(found, read(self.mask)) if self.mask else found
+            return [Monomial((read(self.value),))]
+        parts = [operand.monomials(read, masking) for operand in self.operands]
+        if self.one_hot:
+            parts[0] = [self._scattered(read(self.operands[0].value), read)]
+        found = [m for part in parts for m in part] if self.adds else multiplied(parts)
+        return [m.masked(read(self.mask)) for m in found] if self.mask and masking else found
+
+    def _scattered(self, rows: Factor, read: Read) -> Monomial:
+        assert self.one_hot
+        return Monomial((rows,), (self.one_hot._replace(indices=read(self.one_hot.indices)),))
 
     def as_written(self, read: Read) -> Factor:
         """The value, by the steps and in the dtypes of the graph."""
@@ -90,7 +136,11 @@ class Expression:
             return read(self.value)
         first, *others = (operand.as_written(read) for operand in self.operands)
         if self.mask:
-            return masked([first], read(self.mask))[0]
+            return masked(first, read(self.mask))
+        if self.one_hot:
+            first = self._scattered(first, read).total(self.value.labels)
+        if self.adds:
+            return combined(add, first, *others) if others else first
         if self.node.primitive is cast:
             return first.map(lambda x: cast(x, self.value.tensor.dtype))
         if self.node.primitive is mul:
@@ -98,13 +148,21 @@ class Expression:
         return contracted(first, others[0], self.value.labels)
 
 
-class Network:
-    """Opens the products that make large tensors among the operands of `root`."""
+def multiplied(sums: Sequence[Sequence[Monomial]]) -> list[Monomial]:
+    """The terms of a product of sums."""
+    return [functools.reduce(Monomial.times, terms) for terms in itertools.product(*sums)]
 
-    def __init__(self, root: Node, users: Users) -> None:
-        self.root, self.users = root, users
+
+class Network:
+    """Opens the products that make large tensors among the operands of `root`.
+
+    Of additions and scatters, it opens only those among `additions`.
+    """
+
+    def __init__(self, root: Node, users: Users, additions: Container[Node]) -> None:
+        self.root, self.users, self.additions = root, users, additions
         self.sizes: dict[Label, int] = {}
-        self.opened: set[Node] = set()  # The contractions.
+        self.opened: set[Node] = set()  # The contractions, additions and scatters.
         self.cost_of_opened = 0.0
         self._fresh = itertools.count(-1, -1)  # The labels of the graph are not negative.
 
@@ -117,7 +175,7 @@ class Network:
         self.sizes |= factor.sizes
         factor = underlying(factor)
         x = factor.tensor
-        node = made_by(x, mul, contract, cast, select)
+        node = made_by(x, mul, contract, cast, select, add, scatter)
         large = elements(x) >= _WORTH_A_SEARCH and depth < _MAX_DEPTH
         if not node or not large or scope_of(node) != scope_of(self.root):
             return Expression(factor)
@@ -127,7 +185,15 @@ class Network:
         if node.primitive is contract:
             opens = expands(node)
             return self._open_contraction(node, factor, depth) if opens else Expression(factor)
-        return self._open_wrapper(node, factor, depth) or Expression(factor)
+        if node.primitive in (cast, select):
+            return self._open_wrapper(node, factor, depth) or Expression(factor)
+        if node not in self.additions:
+            return Expression(factor)
+        self._note_opened(node, 0)
+        if node.primitive is scatter:
+            return self._open_scatter(node, factor, depth)
+        terms = [self.open(labelled(y, factor.axes), depth) for y in node.inputs]
+        return Expression(factor, node, tuple(terms))
 
     def _open_wrapper(self, node: Node, factor: Factor, depth: int) -> Expression | None:
         """Looks through a widening cast, or a mask along one axis, if a contraction is behind."""
@@ -155,61 +221,35 @@ class Network:
         inner = {a: self.fresh_label(size) for a, size in pairs if a not in names and size != 1}
         left, right = ([inner.get(a, names.get(a)) for a in s] for s in (params.left, params.right))
         a, b = operands_of(node.inputs[0], node.inputs[1], left, right)
+        sizes = a.sizes | b.sizes
+        self._note_opened(node, volume(sizes, sizes))
+        # The factors of a batch of products are activations and cotangents, which exist anyway.
+        below = _MAX_DEPTH if _is_batched(node) else depth + 1
+        operands = self.open(a, below), self.open(b, below)
+        return Expression(factor, node, operands, inner=tuple(inner.values()))
+
+    def _open_scatter(self, node: Node[ScatterParams], factor: Factor, depth: int) -> Expression:
+        (table, indices, rows), axes = node.inputs, factor.axes
+        axis, batch, label = node.params.axis, node.params.batch, factor.axes[node.params.axis]
+        assert label is not None, "a scatter along an axis of size 1 does not expand"
+        lookups = [None if size == 1 else self.fresh_label(size) for size in indices.dims[batch:]]
+        one_hot = OneHot(labelled(indices, [*axes[:batch], *lookups]), label, table.dims[axis])
+        operands = [Expression(labelled(rows, [*axes[:axis], *lookups, *axes[axis + 1 :]]))]
+        if uniform_value(table) != 0:
+            operands.append(self.open(labelled(table, axes), depth))
+        inner = tuple(a for a in lookups if a is not None)
+        return Expression(factor, node, tuple(operands), inner=inner, one_hot=one_hot)
+
+    def _note_opened(self, node: Node, work: int) -> None:
         if node not in self.opened:
             # It is only saved if its other users do without it too, so each counts a share.
             self.opened.add(node)
-            sizes, size = a.sizes | b.sizes, elements(node.output)
-            making = volume(sizes, sizes) + ELEMENT_COST * size
-            self.cost_of_opened += ELEMENT_COST * size + making / self._sharers(node.output)
-        operands = self.open(a, depth + 1), self.open(b, depth + 1)
-        return Expression(factor, node, operands, inner=tuple(inner.values()))
+            moving = ELEMENT_COST * elements(node.output)
+            self.cost_of_opened += moving + (work + moving) / self._sharers(node.output)
 
     def _sharers(self, x: Symbol) -> int:
-        views = (layout.reshape, layout.permute)
-        users = self.users[x]
-        return sum(self._sharers(u.output) if u and u.primitive in views else 1 for u in users)
-
-
-class _Step(NamedTuple):
-    first: int  # Two positions in the list of factors, whose product goes to its end.
-    second: int
-    labels: tuple[Label, ...]
-    cost: int
-
-
-def _steps(factors: Sequence[Factor], out: Sequence[Label]) -> list[_Step]:
-    sizes = {label: typical(size) for factor in factors for label, size in factor.sizes.items()}
-    return _search(tuple(f.labels for f in factors), tuple(out), tuple(sizes.items()))
-
-
-@functools.lru_cache(256)
-def _search(
-    factors: tuple[tuple[Label, ...], ...],
-    out: tuple[Label, ...],
-    extents: tuple[tuple[Label, int], ...],
-) -> list[_Step]:
-    import opt_einsum  # Slow to import, and only large graphs get here.
-
-    groups, sizes, steps = list(factors), dict(extents), []
-    search = opt_einsum.paths.optimal if len(groups) <= MAX_FACTORS else opt_einsum.paths.greedy
-    for pair in search(list(map(frozenset, groups)), frozenset(out) & set(sizes), sizes):
-        first, second = sorted(pair)
-        b, a = groups.pop(second), groups.pop(first)
-        needed = {*out, *itertools.chain(*groups)}
-        groups.append(tuple(label for label in dict.fromkeys(a + b) if label in needed))
-        moved = sum(volume(labels, sizes) for labels in (a, b, groups[-1]))
-        steps.append(_Step(first, second, groups[-1], volume(a + b, sizes) + ELEMENT_COST * moved))
-    return steps
-
-
-def product_cost(factors: Sequence[Factor], out: Sequence[Label]) -> int:
-    return sum(step.cost for step in _steps(factors, out))
-
-
-def product(factors: Sequence[Factor], out: Sequence[Label]) -> Factor:
-    """The product of two or more factors, summed down to `out`, in a cheap order."""
-    left = list(factors)
-    for step in _steps(factors, out):
-        b, a = left.pop(step.second), left.pop(step.first)
-        left.append(contracted(a, b, step.labels if left else out))
-    return summed(left[0], out)
+        count = 0
+        for user in self.users[x]:
+            views = user and user.primitive in (layout.reshape, layout.permute)
+            count += self._sharers(user.output) if user and (views or user in self.additions) else 1
+        return count

@@ -19,7 +19,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import add, select
-from tapeflow._src.primitives.indexing import GatherParams, ScatterParams, gather, scatter
+from tapeflow._src.primitives.indexing import GatherParams, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
 from tapeflow._src.primitives.reductions import ReduceParams
 from tapeflow._src.primitives.windows import (
@@ -31,7 +31,6 @@ from tapeflow._src.primitives.windows import (
 from tapeflow._src.util.errors import OpError
 
 _SHORT_RUN = 16  # A scatter costs about so many times more for each element than a sum does.
-_PASSES_OVER_ROWS = 4  # What `_add_sums_of_rows` takes beyond a plain scatter.
 
 
 def _result_type(primitive: Primitive[Params], params: Params, *inputs: Tensor) -> TensorType:
@@ -198,7 +197,7 @@ def sum_of_adjacent_pads(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -
 def add_scattered_rows_in_place(
     _: Primitive, params: NoParams, x: Symbol, y: Symbol
 ) -> Tensor | None:
-    """So that accumulating the gradient of a gather costs the rows touched, not the table."""
+    """So that accumulating the gradient of a gather at one index costs a row, not the table."""
     for total, sparse in ((x, y), (y, x)):
         node = made_by(sparse, scatter)
         if not node or node.params.how != "add":
@@ -208,8 +207,6 @@ def add_scattered_rows_in_place(
             continue
         if math.prod(indices.dims[node.params.batch :]) == 1:
             return scatter.bind(total, indices, rows, params=node.params)
-        if _PASSES_OVER_ROWS * elements(rows) <= elements(total):
-            return _add_sums_of_rows(total, indices, rows, node.params)
     return None
 
 
@@ -220,15 +217,6 @@ def add_padded_rows_in_place(_: Primitive, params: NoParams, x: Symbol, y: Symbo
         return None
     axis, start, rows = run
     return scatter(x, add(iota(rows.dims[axis], dtypes.int64), start), rows, "add", axis)
-
-
-def _add_sums_of_rows(total: Tensor, indices: Tensor, rows: Tensor, at: ScatterParams) -> Tensor:
-    """Sums the rows of each index before they meet the total, which would round each one away."""
-    before = gather(total, indices, at.axis, at.batch)
-    cleared = scatter(total, indices, layout.zeros(rows.type), "set", at.axis, at.batch)
-    sums = scatter(cleared, indices, rows, "add", at.axis, at.batch)
-    after = add(before, gather(sums, indices, at.axis, at.batch))
-    return scatter(sums, indices, after, "set", at.axis, at.batch)
 
 
 def gather_at_known_places(

@@ -110,13 +110,18 @@ def _sum_without(
     return sums[additions[-1].output]
 
 
-def merge_sums(graph: Graph) -> Graph:
-    """Turns a sum of like contractions into one, whose operands are stacked along a summed axis."""
+def merge_sums(graph: Graph, only: Collection[Tensor] | None = None) -> Graph:
+    """Turns a sum of like contractions into one, whose operands are stacked along a summed axis.
+
+    It does so for all sums, or for those among `only`.
+    """
     if sum(node.primitive is contract for node in graph.nodes) < 2:
         return graph
     sums = _Sums(graph)
     plans: dict[Node, _Merge] = {}
     for root in filter(sums.is_root, graph.nodes):
+        if only is not None and root.output not in only:
+            continue
         additions, terms = sums.parts(root)
         groups: dict[_Form, list[tuple[Symbol, Node]]] = {}
         for term in terms:
