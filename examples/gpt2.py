@@ -26,7 +26,7 @@ def load_weights(repository=REPOSITORY):
 
 def load_tokenizer(repository=REPOSITORY):
     """A tokenizer with `encode(text).ids` and `decode(ids)`."""
-    return Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    return Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
 
 
 def affine(weights, name, x):
