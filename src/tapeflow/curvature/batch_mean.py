@@ -25,6 +25,7 @@ from tapeflow._src.util.cache import remember
 from tapeflow.curvature.batches import Batches, Fingerprint, Signature, unpack
 from tapeflow.curvature.host import BLOCK, Matrix
 from tapeflow.curvature.loaders import CHANGED, LoaderCheck, Probe, another_matrix
+from tapeflow.curvature.memory import Budget, peak_bytes
 from tapeflow.curvature.passes import SIGNATURE_LIMIT, PassParams, Term, sum_over_batches
 from tapeflow.curvature.staging import all_nodes, trace_read_only
 from tapeflow.curvature.vectors import norm
@@ -43,7 +44,11 @@ class Products:
     """The traces of one batch's product with a vector, and what they capture."""
 
     def __init__(
-        self, product: Callable[[TensorNest, Tensor], Tensor], vector: TensorType, batches: Batches
+        self,
+        product: Callable[[TensorNest, Tensor], Tensor],
+        vector: TensorType,
+        batches: Batches,
+        budget: Budget,
     ) -> None:
         self._product, self.vector, self.batches = product, vector, batches
         self._traces: dict[Signature, Traced] = {}
@@ -56,6 +61,9 @@ class Products:
         dtypes = {x.dtype for t in traces for node in all_nodes(t.graph) for x in node.outputs}
         self.precision = max(float(d.info.eps) for d in {vector.dtype, *dtypes} if d.is_floating)
         self.loader_check = LoaderCheck(batches.first_pass)
+        self.work = max(peak_bytes(traced.graph) for traced in traces)  # For one vector.
+        # Half of the budget is left for the vectors themselves.
+        self.block = max(1, min(BLOCK, budget.target // (2 * max(self.work, 1))))
 
     def _trace(self, signature: Signature) -> Traced:
         if signature not in self._traces:
@@ -82,7 +90,8 @@ class Products:
         def one(row: Tensor) -> Tensor:
             return replay(traced.graph, [row, *batch, *(known[id(x)] for x in traced.captures)])[0]
 
-        product: Tensor = one(rows[0])[None] if rows.dims[0] == 1 else func.vmap(one)(rows)
+        several = func.vmap(one, chunk_size=self.block)
+        product: Tensor = one(rows[0])[None] if rows.dims[0] == 1 else several(rows)
         count, total = (
             size_constant(n, tf.float64) for n in (signature.count, self.batches.examples)
         )
@@ -147,10 +156,6 @@ class BatchMean(Matrix):
         self._products, self._terms, self._has_begun = products, terms, False
 
     def multiply(self, rows: Tensor, operands: Sequence[Tensor]) -> Tensor:
-        count = rows.dims[0]
-        if count > BLOCK:
-            blocks = [rows[i : i + BLOCK] for i in range(0, count, BLOCK)]
-            return tf.concat([self.multiply(block, operands) for block in blocks], 0)
         params = PassParams(self, self._terms.product, (rows.type,))
         return sum_over_batches([*operands, rows], params)[0]
 

@@ -18,20 +18,25 @@ if TYPE_CHECKING:
 
 
 def quadrature(
-    multiply: Multiply, start: np.ndarray, steps: int, precision: float
+    multiply: Multiply, start: np.ndarray, steps: int, precision: float, window: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights, by `steps` Lanczos iterations, for the spectrum that `start` sees."""
-    basis = np.zeros((min(steps, len(start)), len(start)), start.dtype)
+    """Nodes and weights, by `steps` Lanczos iterations, for the spectrum that `start` sees.
+
+    Each vector is made orthogonal to the last `window`, which must be at least two. Where those are
+    not all, an eigenvalue may give several nodes, which share its weight.
+    """
+    steps = min(steps, len(start))
+    basis = np.zeros((min(steps, window), len(start)), start.dtype)
     diagonal: list[float] = []
     off_diagonal: list[float] = []
     vector, scale, asymmetry = start / norm(start), 0.0, 0.0
-    for step in range(len(basis)):
-        basis[step] = vector
+    for step in range(steps):
+        basis[step % window] = vector
         # Rounding brings back directions that were removed, and with them ghost eigenvalues.
         coefficients, length, direction = split(multiply(vector[None])[0], basis[: step + 1])
         if step:
-            asymmetry = max(asymmetry, abs(coefficients[-2] - off_diagonal[-1]))
-        diagonal.append(coefficients[-1])
+            asymmetry = max(asymmetry, abs(coefficients[(step - 1) % window] - off_diagonal[-1]))
+        diagonal.append(coefficients[step % window])
         off_diagonal.append(length)
         scale = max(scale, abs(diagonal[-1]), length)
         if direction is None or length <= np.finfo(start.dtype).eps * scale:

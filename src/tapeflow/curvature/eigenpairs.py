@@ -16,7 +16,7 @@ import tapeflow as tf
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow.curvature import lanczos
+from tapeflow.curvature import lanczos, lean_lanczos
 from tapeflow.curvature.errors import ConvergenceError, warn
 from tapeflow.curvature.host import (
     Function,
@@ -25,7 +25,9 @@ from tapeflow.curvature.host import (
     counted_products,
     pulled_back,
     pushed_forward,
+    require_finite,
 )
+from tapeflow.curvature.progress import progress_bar
 from tapeflow.curvature.solving import SolveParams, solve
 from tapeflow.curvature.vectors import rounding_allowance
 
@@ -42,6 +44,21 @@ class EighParams(NamedTuple):
     progress: bool
 
 
+def _search(operands: Sequence[Tensor], params: EighParams) -> lanczos.Eigenpairs:
+    """Searches with a whole Lanczos basis if there is room for one."""
+    matrix, problem, progress = params
+    if problem.vectors_needed <= problem.room:
+        with counted_products(matrix, operands, "eigh", progress) as multiply:
+            return lanczos.eigenpairs(multiply, problem)
+    with progress_bar(f"{matrix.name}.eigh", "product", None, progress) as bar:
+
+        def times(row: Tensor) -> Tensor:
+            bar.update()
+            return require_finite(matrix.multiply(row, operands), matrix)
+
+        return lean_lanczos.eigenpairs(times, problem)
+
+
 class Eigh(HostPrimitive[EighParams]):
     """From a matrix's operands to the first four fields of `lanczos.Eigenpairs`.
 
@@ -55,9 +72,7 @@ class Eigh(HostPrimitive[EighParams]):
         return [TensorType(params.matrix.dtype, dims) for dims in [(k,), (k, size), (k,), ()]]
 
     def run(self, inputs: Sequence[Tensor], params: EighParams) -> list[Tensor]:
-        matrix, problem, progress = params
-        with counted_products(matrix, inputs, "eigh", progress) as multiply:
-            found = lanczos.eigenpairs(multiply, problem)
+        problem, found = params.problem, _search(inputs, params)
         largest, failure = float(np.finfo(problem.dtype).max), found.failure
         if np.abs(found.values).max() > largest:
             failure = f"an eigenvalue overflows {problem.dtype}"

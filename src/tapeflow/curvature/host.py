@@ -24,7 +24,7 @@ from tapeflow._src.primitives.effects import check
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.curvature.vectors import Multiply, binary_scale
 
-BLOCK = 32  # The most vectors that one pass over the data multiplies.
+BLOCK = 32  # The most vectors that one batch is multiplied by at once.
 Function = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 

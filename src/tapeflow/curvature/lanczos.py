@@ -12,6 +12,7 @@ repeated eigenvalue, and its residuals do not show that. So the search has round
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,8 +35,8 @@ SORT_KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "LM": lambda values: -abs(values),
 }
 # The ends of the axis at which each choice looks.
-_SIDES = {"LA": [1.0], "SA": [-1.0], "LM": [1.0, -1.0]}
-_MISS_CHANCE = 1e-3  # The most that a check may risk overlooking an eigenvalue just past its edge.
+SIDES = {"LA": [1.0], "SA": [-1.0], "LM": [1.0, -1.0]}
+MISS_CHANCE = 1e-3  # The most that a check may risk overlooking an eigenvalue just past its edge.
 # A search that is slow doubles its basis at every few restarts, within these bounds.
 _RESTARTS_PER_GROWTH, _MOST_VECTORS, _MOST_BYTES = 6, 1024, 1 << 28
 
@@ -50,6 +51,12 @@ class Problem(NamedTuple):
     which: str
     tol: float
     maxiter: int
+    room: int = sys.maxsize  # How many vectors the memory budget has room for.
+
+    @property
+    def vectors_needed(self) -> int:
+        """The basis, the answer and its products in float64, and what a step works with."""
+        return self.basis_size + 6 * self.k + 8
 
     @property
     def basis_size(self) -> int:
@@ -58,7 +65,20 @@ class Problem(NamedTuple):
     @property
     def largest_basis(self) -> int:
         affordable = _MOST_BYTES // (self.size * self.dtype.itemsize)
-        return max(self.basis_size, min(_MOST_VECTORS, affordable))
+        # A basis is copied as it grows, and the check keeps a second one.
+        spare = (self.room - self.vectors_needed) // 2
+        return max(self.basis_size, min(_MOST_VECTORS, affordable, spare))
+
+    def limits(self, values: np.ndarray, matrix_norm: float) -> np.ndarray:
+        """The residuals to accept. An eigenvalue near zero is only known to the rounding error."""
+        floor = rounding_allowance(self.precision) * matrix_norm
+        limits: np.ndarray = np.maximum(self.tol * np.abs(values), floor)
+        return limits
+
+    def margin(self, value: float, residual: float, matrix_norm: float) -> float:
+        """By how much an eigenvalue must beat the last one to count as missed."""
+        epsilon = float(np.finfo(self.dtype).eps)
+        return float(max(self.tol * abs(value), 2 * residual, 16 * epsilon * matrix_norm))
 
 
 class Eigenpairs(NamedTuple):
@@ -71,6 +91,29 @@ class Eigenpairs(NamedTuple):
     residual: float  # The largest relative one.
     failure: str | None  # Why they are not the answer.
 
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        values: np.ndarray,
+        vectors: np.ndarray,
+        residuals: np.ndarray,
+        matrix_norm: float,
+        failure: str | None,
+    ) -> Eigenpairs:
+        """Checks the vectors that a search ended with, and sets their signs in place."""
+        epsilon = float(np.finfo(problem.dtype).eps)
+        overlaps = inner_products(vectors, vectors) - np.eye(len(vectors))
+        if not failure and not np.abs(overlaps).max() <= rounding_allowance(epsilon):
+            failure = "the eigenvectors are not orthonormal"
+        # Signs that follow a fixed direction change continuously with the matrix.
+        direction = np.random.default_rng(0).standard_normal(problem.size, np.float32)
+        vectors *= np.where(vectors @ direction < 0, -1, 1)[:, None].astype(vectors.dtype)
+        resolution = np.maximum(10 * residuals, 32 * epsilon * matrix_norm)
+        scales = problem.limits(values, matrix_norm) / problem.tol
+        residual = float(np.max(residuals / np.where(scales > 0, scales, 1)))
+        return cls(values, vectors, resolution, matrix_norm, residual, failure)
+
 
 def eigenpairs(multiply: Multiply, problem: Problem) -> Eigenpairs:
     """Solves the problem, or says why not."""
@@ -78,7 +121,7 @@ def eigenpairs(multiply: Multiply, problem: Problem) -> Eigenpairs:
     if problem.size <= problem.basis_size:  # Lanczos would take at least as many products.
         identity = np.eye(problem.size, dtype=problem.dtype)
         search.merge(identity, multiply(identity))
-        return search.result(_INEXACT if search.inaccurate().any() else None)
+        return search.result(INEXACT if search.inaccurate().any() else None)
     return search.result(search.run())
 
 
@@ -94,7 +137,7 @@ def is_followed_closely(multiply: Multiply, problem: Problem, found: Eigenpairs)
     return search.reaches(edge, nothing) is not False
 
 
-_INEXACT = (
+INEXACT = (
     "fresh products do not confirm the eigenvectors, so the products are too inexact for this tol, "
     "or the matrix is not symmetric, as a custom gradient can make it"
 )
@@ -134,7 +177,7 @@ class _Search:
                     restarts = self.problem.maxiter
                     return f"{restarts} restarts were too few; try a larger tol or maxiter"
                 if retries == 2:
-                    return _INEXACT
+                    return INEXACT
                 retries += 1
                 # Merging can mix the residuals of large eigenvalues into those of small ones.
                 self.ceiling = float(self.limits().min()) / (2 * math.sqrt(self.problem.k))
@@ -149,30 +192,17 @@ class _Search:
         return "it could not rule out that an eigenvalue was missed; try a larger tol or maxiter"
 
     def result(self, failure: str | None) -> Eigenpairs:
-        overlaps = inner_products(self.vectors, self.vectors) - np.eye(len(self.vectors))
-        if not failure and not np.abs(overlaps).max() <= rounding_allowance(self.epsilon):
-            failure = "the eigenvectors are not orthonormal"
-        # Signs that follow a fixed direction change continuously with the matrix.
-        direction = np.random.default_rng(0).standard_normal(self.problem.size, np.float32)
-        self.vectors[self.vectors @ direction < 0] *= -1
-        resolution = np.maximum(10 * self.residuals, 32 * self.epsilon * self.norm)
-        scales = self.limits() / self.problem.tol
-        residual = float(np.max(self.residuals / np.where(scales > 0, scales, 1)))
-        return Eigenpairs(self.values, self.vectors, resolution, self.norm, residual, failure)
+        found = self.values, self.vectors, self.residuals
+        return Eigenpairs.of(self.problem, *found, self.norm, failure)
 
     def limits(self) -> np.ndarray:
-        """The residuals to accept. An eigenvalue near zero is only known to the rounding error."""
-        floor = rounding_allowance(self.problem.precision) * self.norm
-        limits: np.ndarray = np.maximum(self.problem.tol * np.abs(self.values), floor)
-        return limits
+        return self.problem.limits(self.values, self.norm)
 
     def inaccurate(self) -> np.ndarray:
         return ~(self.residuals <= self.limits())
 
     def margin(self) -> float:
-        """By how much an eigenvalue must beat the last one to count as missed."""
-        value, residual = abs(float(self.values[-1])), float(self.residuals[-1])
-        return max(self.problem.tol * value, 2 * residual, 16 * self.epsilon * self.norm)
+        return self.problem.margin(self.values[-1], self.residuals[-1], self.norm)
 
     def keep(self, chosen: np.ndarray) -> None:
         self.values, self.residuals = self.values[chosen], self.residuals[chosen]
@@ -216,7 +246,7 @@ class _Search:
         return entering if len(entering) else self.ends(len(values))
 
     def ends(self, count: int) -> np.ndarray:
-        return np.unique([count - 1 if side > 0 else 0 for side in _SIDES[self.problem.which]])
+        return np.unique([count - 1 if side > 0 else 0 for side in SIDES[self.problem.which]])
 
     def has_converged(self, values: np.ndarray, couplings: np.ndarray) -> bool:
         """Whether Ritz pairs are accurate enough to stay within `tol` when they are merged."""
@@ -269,7 +299,7 @@ class _Search:
         if (self.key(explored.values) <= edge).any():
             return True
         room = problem.size - len(self.vectors) - len(explored.vectors)
-        for side in _SIDES[problem.which] if room else ():
+        for side in SIDES[problem.which] if room else ():
             answer = self._crosses(side, -edge, explored, 2, max(100, 2 * self.steps))
             if answer is None:  # Vectors that lose their orthogonality can slow it without bound.
                 window = min(problem.largest_basis, room)
@@ -310,7 +340,7 @@ class _Search:
                 return following < 0
             earlier, latest = latest, following / length
             squares += latest * latest
-            if squares > self.problem.size / _MISS_CHANCE**2:
+            if squares > self.problem.size / MISS_CHANCE**2:
                 return False
             vector, coupling = direction, length
         return None

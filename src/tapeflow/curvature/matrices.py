@@ -15,10 +15,11 @@ from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.util import nest
 from tapeflow.curvature.batch_mean import RANDOM_LOSS, Products
 from tapeflow.curvature.batches import Batches, Fingerprint, example_count
+from tapeflow.curvature.coordinates import flat, unflat
 from tapeflow.curvature.host import Matrix
 from tapeflow.curvature.operator import Operator
 from tapeflow.curvature.staging import Model, on_one_example, refuse_randomness, with_control_flow
-from tapeflow.func.parameters import Parameters, arrays_as_tensors, joined, parted
+from tapeflow.func.parameters import Parameters, arrays_as_tensors
 
 Loss = Callable[[Any, Any], Tensor]  # From parameters or outputs, and a batch, to a scalar.
 
@@ -32,10 +33,12 @@ class _Curvature(Operator):
         params: ParameterNest,
         batches: Iterable[TensorNest],
         progress: bool = True,
+        *,
+        memory: float | None = None,
     ) -> None:
         # The user's own tensors are kept, so that a tape which is opened later can watch them.
         self._params = arrays_as_tensors(params)
-        super().__init__(Parameters(self._params), progress)
+        super().__init__(Parameters(self._params), progress, memory)
         self._loss, self._batches = with_control_flow(loss), Batches(batches)
         self._check_loss(arrays_as_tensors(next(iter(self._batches))))
         if self._batches.is_loader:
@@ -65,12 +68,16 @@ class _Curvature(Operator):
 
     def _flat_product(self, batch: TensorNest, row: Tensor) -> Tensor:
         parameters = Parameters(self._params)
-        vector = parameters.pack(parted(row, parameters.leaves))
-        return joined(nest.flatten(self._product(parameters.value, batch, vector)))
+        vector = parameters.pack(unflat(row, parameters.leaves))
+        return flat(nest.flatten(self._product(parameters.value, batch, vector)))
 
     @functools.cached_property
     def _products(self) -> Products:
-        return Products(self._flat_product, TensorType(self.dtype, self.shape[:1]), self._batches)
+        vector = TensorType(self.dtype, self.shape[:1])
+        return Products(self._flat_product, vector, self._batches, self._budget)
+
+    def _work(self, count: int) -> int:
+        return min(count, self._products.block) * self._products.work
 
     def _matrix(self) -> tuple[Matrix, list[Tensor]]:
         return self._products.matrix(type(self).__name__)
@@ -88,15 +95,19 @@ class Hessian(_Curvature):
     over all the batches. Variables are read at each call, and never assigned. Results have
     derivatives in the parameters, the batches, and whatever else the loss reads.
 
+    The matrix is real. A complex element has two rows, for its real and its imaginary part.
+
     Args:
         loss: `loss(params, batch)` gives the mean loss over one batch. It must not be random.
         params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
-            which stands for the list of its trainable variables. All must be float32, or all
-            float64.
+            which stands for the list of its trainable variables. All must be float32 or
+            complex64, or all float64 or complex128.
         batches: The data, as a list or anything else that can be iterated many times. A batch is a
             nest of arrays with one first size, which may differ between batches. Under MPI, every
             rank passes all of them and computes some.
         progress: Whether a long computation shows a progress bar.
+        memory: The most bytes that a computation may take beside the parameters and batches. By
+            default, blocks are sized for 4 GiB, and only the machine's memory is a limit.
 
     Examples:
         >>> def loss(w, x):
@@ -120,12 +131,14 @@ class GaussNewton(_Curvature):
         model: `model(params, batch)` gives the outputs. It must not be random.
         loss: `loss(outputs, batch)` gives the mean loss over one batch.
         params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
-            which stands for the list of its trainable variables. All must be float32, or all
-            float64.
+            which stands for the list of its trainable variables. All must be float32 or
+            complex64, or all float64 or complex128.
         batches: The data, as a list or anything else that can be iterated many times. A batch is a
             nest of arrays with one first size, which may differ between batches. Under MPI, every
             rank passes all of them and computes some.
         progress: Whether a long computation shows a progress bar.
+        memory: The most bytes that a computation may take beside the parameters and batches. By
+            default, blocks are sized for 4 GiB, and only the machine's memory is a limit.
 
     Examples:
         >>> matrix = tf.curvature.GaussNewton(
@@ -145,10 +158,14 @@ class GaussNewton(_Curvature):
         params: ParameterNest,
         batches: Iterable[TensorNest],
         progress: bool = True,
+        *,
+        memory: float | None = None,
     ) -> None:
         model, loss = with_control_flow(model), with_control_flow(loss)
         self._model, self._loss_of_outputs = model, loss
-        super().__init__(lambda p, batch: loss(model(p, batch), batch), params, batches, progress)
+        super().__init__(
+            lambda p, batch: loss(model(p, batch), batch), params, batches, progress, memory=memory
+        )
 
     def _product(self, params: ParameterNest, batch: TensorNest, vector: TensorNest) -> Any:
         def curve(outputs: TensorNest, moved: TensorNest) -> Any:
@@ -166,12 +183,14 @@ class EmpiricalFisher(_Curvature):
         loss: `loss(params, batch)` gives the mean loss over one batch, and is given each example as
             a batch of one. It must not be random.
         params: What to differentiate in: a nest of tensors, arrays and variables, or a module,
-            which stands for the list of its trainable variables. All must be float32, or all
-            float64.
+            which stands for the list of its trainable variables. All must be float32 or
+            complex64, or all float64 or complex128.
         batches: The data, as a list or anything else that can be iterated many times. A batch is a
             nest of arrays with one first size, which may differ between batches. Under MPI, every
             rank passes all of them and computes some.
         progress: Whether a long computation shows a progress bar.
+        memory: The most bytes that a computation may take beside the parameters and batches. By
+            default, blocks are sized for 4 GiB, and only the machine's memory is a limit.
 
     Examples:
         >>> fisher = tf.curvature.EmpiricalFisher(

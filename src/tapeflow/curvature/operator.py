@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse.linalg
 
 import tapeflow as tf
+from tapeflow import func
 from tapeflow._src._native import VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.interpreter import static_value
@@ -19,11 +20,13 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import OperatorNotAllowedInGraphError, ShapeError
-from tapeflow.curvature import eigenpairs, lanczos, solving
+from tapeflow.curvature import eigenpairs, lanczos, lean_lanczos, solving
+from tapeflow.curvature.coordinates import common_dtype, flat, real_type, unflat
 from tapeflow.curvature.density import Density, quadrature
 from tapeflow.curvature.errors import ConvergenceError as ConvergenceError
 from tapeflow.curvature.errors import warn
 from tapeflow.curvature.host import BLOCK, Matrix, counted_products, is_watched, require_finite
+from tapeflow.curvature.memory import Budget
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.func.parameters import Parameters, joined, parted
 
@@ -45,19 +48,37 @@ class Operator:
 
     __array_ufunc__ = None  # Makes NumPy leave `array @ operator` to the operator.
 
-    def __init__(self, parameters: Parameters, progress: bool) -> None:
-        self._parameters, self._progress = parameters, progress
-        dtypes = {x.dtype for x in parameters.leaves}
-        if len(dtypes) > 1 or not dtypes <= {tf.float32, tf.float64}:
-            names = sorted(dtype.name for dtype in dtypes)
-            raise TypeError(f"the parameters must be all float32 or all float64, not {names}")
-        size = sum(x.type.size for x in parameters.leaves)
-        self.dtype, self.shape = dtypes.pop(), (size, size)
+    def __init__(self, parameters: Parameters, progress: bool, memory: float | None) -> None:
+        self._parameters, self._progress, self._budget = parameters, progress, Budget(memory)
+        size = sum(real_type(x.type).size for x in parameters.leaves)
+        self.dtype, self.shape = common_dtype(parameters.leaves), (size, size)
         self._precision = float(self.dtype.info.eps)
 
     def _matrix(self) -> tuple[Matrix, list[Tensor]]:
         """The matrix as a function of some operands, and the values that they have now."""
         raise NotImplementedError
+
+    def _work(self, count: int) -> int:
+        """The bytes that a product with `count` vectors works in, beside those and its result."""
+        raise NotImplementedError
+
+    def _bytes(self, vectors: int, multiplied: int = 1) -> int:
+        """What a job takes that keeps some vectors, and multiplies some of them at once."""
+        # A pass holds the sum so far, and the next.
+        return (vectors + 2 * multiplied) * self.shape[0] * self.dtype.size + self._work(multiplied)
+
+    def _require(self, task: str, vectors: int, multiplied: int = 1) -> None:
+        advice = (
+            "use smaller batches" if multiplied == 1 else "use fewer vectors or smaller batches"
+        )
+        job = f"{type(self).__name__}.{task}"
+        self._budget.require(job, self._bytes(vectors, multiplied), advice)
+
+    def _room(self, task: str, least: int) -> int:
+        """How many vectors a job may keep while it multiplies one. It needs `least`."""
+        self._require(task, least)
+        spare = self._budget.target - self._bytes(0)
+        return max(least, spare // max(self.shape[0] * self.dtype.size, 1))
 
     def _multiply(self, rows: Tensor) -> Tensor:
         """The product with each row of a matrix."""
@@ -83,13 +104,36 @@ class Operator:
         """A vector, block or nest as a tensor, and the function that gives a result its form."""
         leaves, size = self._parameters.leaves, self.shape[0]
         if nest.is_nested(value):
-            vector = joined(self._parameters.matching(value, "the vector's parts"))
-            return vector, lambda result: self._parameters.pack(parted(result, leaves))
+            vector = flat(self._parameters.matching(value, "the vector's parts"))
+            return vector, lambda result: self._parameters.pack(unflat(result, leaves))
+        is_tensor = isinstance(value, Tensor | VariableBase)
+        if value.dtype.is_complex if is_tensor else np.iscomplexobj(value):
+            return self._flat_complex(value)
         tensor = tf.convert_to_tensor(value, self.dtype)
         if len(tensor.dims) in (1, 2) and tensor.dims[0] == size:
             return tensor, lambda result: result
         if len(leaves) == 1 and tensor.dims == leaves[0].type.dims:
             return tf.reshape(tensor, [size]), lambda result: tf.reshape(result, tensor.dims)
+        raise ShapeError(f"expected a vector or block of {size} rows, not shape {tensor.shape}")
+
+    def _flat_complex(self, value: TensorLike) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """`_flat`, for complex elements in the order of `ravel`."""
+        leaves = self._parameters.leaves
+        if not any(x.dtype.is_complex for x in leaves):
+            raise TypeError("the parameters are real, so a vector cannot be complex")
+        tensor = tf.convert_to_tensor(value, next(x.dtype for x in leaves if x.dtype.is_complex))
+        size = sum(x.type.size for x in leaves)
+
+        def to_real(vector: Tensor) -> Tensor:
+            return flat(parted(tf.reshape(vector, [size]), leaves))
+
+        def to_complex(vector: Tensor) -> Tensor:
+            return tf.cast(joined(unflat(vector, leaves)), tensor.dtype)
+
+        if len(tensor.dims) == 2 and tensor.dims[0] == size:
+            return func.vmap(to_real, 1, 1)(tensor), func.vmap(to_complex, 1, 1)
+        if tensor.dims == (size,) or (len(leaves) == 1 and tensor.dims == leaves[0].type.dims):
+            return to_real(tensor), lambda result: tf.reshape(to_complex(result), tensor.dims)
         raise ShapeError(f"expected a vector or block of {size} rows, not shape {tensor.shape}")
 
     def _rows(self, value: TensorNest) -> tuple[Tensor, Callable[[Tensor], Any]]:
@@ -104,11 +148,13 @@ class Operator:
 
         Args:
             other: A vector or matrix with a row for each parameter, or a nest like the parameters.
+                For complex parameters it may be complex, as from `ravel`, or real, as from `eigh`.
 
         Returns:
             The product, in the form of `other`.
         """
         rows, restore = self._rows(other)
+        self._require("__matmul__", 2 * rows.dims[0], rows.dims[0])
         return restore(self._multiply(rows) if rows.dims[0] else rows)
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
@@ -135,11 +181,16 @@ class Operator:
         products = dict.fromkeys(["matvec", "rmatvec", "matmat", "rmatmat"], self._times_array)
         return scipy.sparse.linalg.LinearOperator(self.shape, dtype=self.dtype.numpy, **products)
 
-    def _blocks(self, task: str, total: int) -> Iterator[tuple[int, int]]:
-        """The start and length of each block of `total` products, under a progress bar."""
+    def _blocks(self, task: str, total: int, kept: int, each: int) -> Iterator[tuple[int, int]]:
+        """The start and length of each block of `total` products, under a progress bar.
+
+        The job keeps `kept` vectors, and `each` more for every product of a block.
+        """
+        fixed = kept * self.shape[0] * self.dtype.size
+        block = self._budget.count(f"{type(self).__name__}.{task}", fixed, self._bytes(each), BLOCK)
         with progress_bar(f"{type(self).__name__}.{task}", "product", total, self._progress) as bar:
-            for start in range(0, total, BLOCK):
-                count = min(BLOCK, total - start)
+            for start in range(0, total, block):
+                count = min(block, total - start)
                 yield start, count
                 bar.update(count)
 
@@ -151,7 +202,7 @@ class Operator:
         """
         (matrix, operands), size = self._matrix(), self.shape[0]
         columns = []
-        for start, count in self._blocks("dense", size):
+        for start, count in self._blocks("dense", size, kept=3 * size, each=1):
             units = tf.one_hot(tf.range(start, start + count), size, dtype=self.dtype)
             columns.append(require_finite(matrix.multiply(units, operands), matrix))
         return tf.transpose(tf.concat(columns, 0))
@@ -213,7 +264,8 @@ class Operator:
         """Finds the eigenvalues at one end of the spectrum, by Lanczos iteration.
 
         A repeated eigenvalue is given as often as it occurs. Fresh products check each residual,
-        and a search from a new random start checks that no eigenvalue was missed.
+        and a search from a new random start checks that no eigenvalue was missed. If the memory
+        budget has no room for a Lanczos basis, each eigenvector takes two runs of its own.
 
         Values and vectors have derivatives of any order. One that depends on how a tie between
         eigenvalues is broken gives a RuntimeWarning.
@@ -240,6 +292,8 @@ class Operator:
         tol, (matrix, operands) = self._tolerance("tol", tol, maxiter), self._matrix()
         dtype = np.dtype(self.dtype.numpy)
         problem = lanczos.Problem(size, dtype, matrix.precision, int(k), which, tol, int(maxiter))
+        least = min(problem.vectors_needed, lean_lanczos.vectors_needed(problem.k))
+        problem = problem._replace(room=self._room("eigh", least))
         found = eigenpairs.eigh(operands, eigenpairs.EighParams(matrix, problem, self._progress))
         return found[0], tf.transpose(found[1])
 
@@ -261,7 +315,7 @@ class Operator:
             products = require_finite(matrix.multiply(probes, operands), matrix)
             return reduce(tf.cast(probes * products, tf.float64))
 
-        blocks = (terms(count) for _, count in self._blocks(task, samples))
+        blocks = (terms(count) for _, count in self._blocks(task, samples, kept=12, each=10))
         return Estimate(*(tf.cast(x, self.dtype) for x in _mean_and_error(blocks, samples)))
 
     def diagonal(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
@@ -278,7 +332,7 @@ class Operator:
         if samples is not None:
             return self._estimate("diagonal", lambda terms: terms, samples, seed)
         matrix, operands = self._matrix()
-        blocks = self._blocks("diagonal", self.shape[0])
+        blocks = self._blocks("diagonal", self.shape[0], kept=2, each=1)
         parts = [require_finite(matrix.diagonal(*block, operands), matrix) for block in blocks]
         return tf.concat(parts, 0)
 
@@ -303,8 +357,8 @@ class Operator:
         It has no derivative, and warns if a tape is watching what it depends on.
 
         Args:
-            steps: The number of products in one run, which keeps as many vectors in memory. More
-                steps resolve finer detail.
+            steps: The number of products in one run, which keeps as many vectors in memory if the
+                budget allows. More steps resolve finer detail.
             samples: The number of runs, each from a random vector.
             seed: The seed of the random vectors.
 
@@ -315,9 +369,12 @@ class Operator:
             raise ValueError(f"steps and samples must be positive, not {steps} and {samples}")
         random, total = np.random.default_rng(seed), steps * samples
         matrix, operands = self._without_derivative("density()")
+        window = self._room("density", 12) - 10  # A step works with ten vectors.
         with counted_products(matrix, operands, "density", self._progress, total) as multiply:
             starts = (self._probes(1, random)[0] for _ in range(samples))
-            runs = [quadrature(multiply, start, steps, matrix.precision) for start in starts]
+            runs = [
+                quadrature(multiply, start, steps, matrix.precision, window) for start in starts
+            ]
         nodes, weights = map(np.concatenate, zip(*runs, strict=True))
         order = np.argsort(nodes)
         return Density(nodes[order], weights[order] / samples)
