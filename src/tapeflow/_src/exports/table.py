@@ -207,6 +207,8 @@ EXPORTS: Table = {
     "tapeflow.func": {
         "func.checks": "check_gradients",
         "func.derivatives": "grad hvp jvp value_and_grad vjp",
+        "func.implicit.convergence": "ConvergenceError",
+        "func.implicit.solvers": "fixed_point linear_solve root",
         "func.jacobians": "hessian jacfwd jacrev",
         "func.laplacian": "laplacian",
         "func.mapping": "vmap",

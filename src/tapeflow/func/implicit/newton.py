@@ -1,0 +1,187 @@
+"""Roots by Newton's method, and fixed points by an iteration that Newton's method finishes.
+
+A small residual proves nothing, since its scale is the user's choice. So a point is judged by its
+Newton step, which estimates the distance to the root in the units of the point itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import tapeflow as tf
+from tapeflow._src.ir.types import Tensor
+from tapeflow.func.implicit.blocks import Map, everywhere, iterate, norm, only
+from tapeflow.func.implicit.krylov import Solution
+
+STEP_RTOL = 1e-3  # The relative residual that the linear solve of a step aims for.
+_TRUSTED = 0.1  # With one above this, the step is no estimate of the error.
+_HALVINGS = 40  # The most of a step, in the search for a smaller residual.
+_HANDOVER = 1e-4  # The relative change at which an iteration is near enough for Newton's method.
+
+LinearSolve = Callable[[Tensor, Tensor], Solution]  # From a right side and a point, by its Jacobian.
+
+
+class Settings(NamedTuple):
+    precision: float  # The epsilon of the coarsest dtype in the point.
+    rtol: float
+    atol: float
+    maxiter: int
+    is_fixed_point: bool  # The residual is f(x) - x.
+    is_given: bool  # The guess is the answer of a user's solver, and is only to be checked.
+
+
+class _Newton(NamedTuple):
+    active: Tensor
+    x: Tensor
+    rest: Tensor
+    solved: Tensor
+    error: Tensor  # The length of the last step that was proposed.
+    trusted: Tensor  # Whether its linear solve succeeded.
+    steps: Tensor
+
+
+def find_root(residual: Map, linear: LinearSolve, guess: Tensor, settings: Settings) -> Solution:
+    # No relative tolerance can be met on the way to 0, so what the guess rounds away counts as 0.
+    floor = settings.atol + settings.precision * tf.abs(guess)
+    x, settled = guess, tf.ones_like(guess[..., :1], tf.bool)
+    if settings.is_fixed_point and not settings.is_given:
+        x, settled = _settle(residual, guess, norm(floor), settings)
+    rest = residual(x)
+    solved = _is_exact(x, rest, settings)
+    active = settled & ~solved & everywhere(tf.math.is_finite(rest))
+    zero = tf.zeros_like(x[..., :1])
+    state = _Newton(active, x, rest, solved, zero, active, tf.zeros_like(zero, tf.int64))
+    if settings.is_given:
+        step, error, trusted = _proposal(linear, state)
+        near = error <= _tolerance(x, norm(floor), settings) + _noise(x, settings)
+        state = state._replace(solved=solved | (trusted & near), error=error, trusted=trusted)
+    else:
+        state = iterate(lambda s: _advance(residual, linear, s, floor, settings), state)
+    evidence = {"error": state.error, "trusted": state.trusted, "steps": state.steps}
+    evidence |= {"settled": settled, "size": norm(state.x)}
+    solved = state.solved & everywhere(tf.math.is_finite(state.x))
+    return Solution(state.x, norm(state.rest), solved, evidence)
+
+
+def _tolerance(x: Tensor, floor: Tensor, settings: Settings) -> Tensor:
+    return settings.rtol * norm(x) + floor
+
+
+def _noise(x: Tensor, settings: Settings) -> Tensor:
+    """How well a root near 0 can be known, if terms of size 1 cancel in its residual."""
+    return 8 * settings.precision * norm(tf.ones_like(x))
+
+
+def _is_exact(x: Tensor, rest: Tensor, settings: Settings) -> Tensor:
+    """Whether the residual is nothing but rounding, whatever the Jacobian is."""
+    if not settings.is_fixed_point:
+        return everywhere(tf.equal(rest, 0))
+    return everywhere(tf.abs(rest) <= 4 * settings.precision * tf.abs(x))
+
+
+def _proposal(linear: LinearSolve, s: _Newton) -> tuple[Tensor, Tensor, Tensor]:
+    """The Newton step, its length, and whether that estimates the error."""
+    found = linear(only(s.active, -s.rest), s.x)
+    step = only(everywhere(tf.math.is_finite(found.x)), found.x)
+    length = norm(found.x)
+    return step, length, s.active & (found.residual <= _TRUSTED) & tf.math.is_finite(length)
+
+
+def _advance(
+    residual: Map, linear: LinearSolve, s: _Newton, floor: Tensor, settings: Settings
+) -> _Newton:
+    step, error, trusted = _proposal(linear, s)
+    tolerance = _tolerance(s.x, norm(floor), settings)
+    near = trusted & (error <= tolerance)
+    before = norm(s.rest)
+    x, rest, after = _search(residual, s, step, before, patient=~near)
+    # Small elements get their own relative accuracy too, for as long as steps still pay.
+    all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floor)
+    slow, stuck = ~(after < before / 2), ~(after < before)
+    steps = s.steps + tf.cast(s.active, tf.int64)
+    is_last = steps >= settings.maxiter
+    solved = near & (all_near | slow | is_last)
+    solved |= trusted & slow & (error <= _noise(x, settings)) & ~(after < 0.9 * before)
+    solved = s.solved | solved | _is_exact(x, rest, settings)
+    error, trusted = tf.where(s.active, error, s.error), tf.where(s.active, trusted, s.trusted)
+    return _Newton(s.active & ~solved & ~stuck & ~is_last, x, rest, solved, error, trusted, steps)
+
+
+class _Search(NamedTuple):
+    active: Tensor
+    fraction: Tensor
+    x: Tensor
+    rest: Tensor
+    left: Tensor
+
+
+def _search(
+    residual: Map, at: _Newton, step: Tensor, before: Tensor, patient: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Halves a step until the residual falls. Gives the point, its residual, and that length."""
+
+    def attempt(s: _Search) -> _Search:
+        x = at.x + only(s.active, s.fraction * step)
+        rest = residual(x)
+        left = norm(rest)
+        falls = s.active & (left < before * (1 - 1e-4 * s.fraction))
+        kept = (tf.where(falls, a, b) for a, b in zip((x, rest, left), s[2:], strict=True))
+        active = s.active & ~falls & patient & (s.fraction > 0.5**_HALVINGS)
+        return _Search(active, s.fraction / 2, *kept)
+
+    found = iterate(attempt, _Search(at.active, tf.ones([], step.dtype), at.x, at.rest, before))
+    return found.x, found.rest, found.left
+
+
+class _Iteration(NamedTuple):
+    active: Tensor
+    x: Tensor
+    settled: Tensor
+    steps: Tensor
+
+
+def _settle(
+    residual: Map, guess: Tensor, floor: Tensor, settings: Settings
+) -> tuple[Tensor, Tensor]:
+    """Applies f until the point hardly moves, which leads to a fixed point that attracts."""
+
+    def step(s: _Iteration) -> _Iteration:
+        change = residual(s.x)
+        length, moved = norm(change), s.x + change
+        goes_on = s.active & everywhere(tf.math.is_finite(moved))
+        # The guess gives a scale to an iteration that tends to 0.
+        size = tf.maximum(norm(moved), _HANDOVER * norm(guess))
+        settled = goes_on & (length <= max(settings.rtol, _HANDOVER) * size + floor)
+        active = goes_on & ~settled & (s.steps + 1 < settings.maxiter)
+        return _Iteration(active, tf.where(goes_on, moved, s.x), s.settled | settled, s.steps + 1)
+
+    active = tf.ones_like(floor, tf.bool)
+    found = iterate(step, _Iteration(active, guess, ~active, tf.zeros([], tf.int64)))
+    return found.x, found.settled
+
+
+def diagnosis(evidence: Mapping[str, float], settings: Settings) -> str:
+    """Why `find_root` failed for one example."""
+    if not math.isfinite(evidence["residual"] + evidence["size"]):
+        return "the point, or f at that point, is not finite"
+    if not evidence["settled"]:
+        return (
+            f"the iteration does not settle within {settings.maxiter} steps; raise maxiter if it is "
+            "slow, or use root on f(x) - x if it does not contract"
+        )
+    if not evidence["trusted"]:
+        return (
+            "a linear solve with the Jacobian failed, so that may be singular there; try another "
+            "guess, or a linear_solver"
+        )
+    distance = f"about {evidence['error']:.3g} from a solution, at a length of {evidence['size']:.3g}"
+    if settings.is_given:
+        return f"the answer of the solver is {distance}; tighten that solver, or raise rtol or atol"
+    if evidence["steps"] >= settings.maxiter:
+        return f"{settings.maxiter} steps were too few, and left it {distance}"
+    return (
+        f"no step lowers the residual, although the point is {distance}; try another guess, or a "
+        "larger rtol or atol if rounding is the cause"
+    )
