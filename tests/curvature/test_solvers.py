@@ -135,3 +135,17 @@ def test_density_at_any_scale(scale):
     density = with_spectrum(np.array([1, 1, 1, -2]) * scale, np.float32).density(samples=1)
     moments = [density.weights @ (density.nodes / scale) ** n for n in range(4)]
     np.testing.assert_allclose(moments, [1, 0.25, 1.75, -1.25], 1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_a_preconditioner_saves_iterations(wrap):
+    values, b = np.logspace(-6, 0, 50), np.ones((50, 2))
+    operator = with_spectrum(values)
+    with pytest.raises(curvature.ConvergenceError, match="too few"):
+        operator.solve(b, maxiter=12)
+
+    def solve(rough):
+        return operator.solve(b, maxiter=12, preconditioner=lambda x: x / rough[:, None])
+
+    rough = tf.constant(values * np.linspace(1, 1.5, 50))
+    np.testing.assert_allclose(wrap(solve)(rough), b / values[:, None], 1e-6)

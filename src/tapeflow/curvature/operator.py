@@ -231,11 +231,12 @@ class Operator:
         damping: TensorLike = 0.0,
         rtol: float | None = None,
         maxiter: int = 1000,
+        preconditioner: Callable[[Tensor], TensorLike] | None = None,
     ) -> Any:
-        """Solves `(A + damping I) x = b` for this matrix A, by conjugate gradients.
+        """Solves `(A + damping I) x = b` for this matrix A, by MINRES.
 
-        If the damped matrix turns out not to be positive definite, MINRES takes over. A fresh
-        product checks the answer. A derivative solves the system again, to the same `rtol`.
+        The damped matrix need not be positive definite. A fresh product checks the answer. A
+        derivative solves the system again, to the same `rtol`.
 
         Args:
             b: A vector, a matrix of such columns, or a nest like the parameters. Columns share
@@ -243,6 +244,8 @@ class Operator:
             damping: What to add to the diagonal: a scalar, or a vector.
             rtol: The relative residual to reach, by default the root of the dtype's epsilon.
             maxiter: The most iterations for one column. Each takes a product.
+            preconditioner: A function that multiplies a matrix of columns by a positive definite
+                approximation of the damped matrix's inverse.
 
         Returns:
             `x`, in the form of `b`.
@@ -254,7 +257,10 @@ class Operator:
         """
         rtol = self._tolerance("rtol", rtol, maxiter)
         (rows, restore), (matrix, operands) = self._rows(b), self._matrix()
-        damped = solving.Damped(matrix)
+        apply, captures = None, list[Tensor]()
+        if preconditioner is not None:
+            apply, captures = solving.as_preconditioner(preconditioner, rows)
+        damped, operands = solving.Damped(matrix, apply, len(captures)), [*captures, *operands]
         params = solving.SolveParams(damped, rtol, maxiter, self._progress, "solve", restore)
         return restore(solving.solve([rows, self._damping(damping), *operands], params)[0])
 

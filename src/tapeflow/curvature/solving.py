@@ -1,4 +1,8 @@
-"""The solution of a linear system as a primitive, whose derivatives solve the system again."""
+"""The solution of a linear system as a primitive, whose derivatives solve the system again.
+
+The iteration is that of `func.linear_solve`. Here it runs eagerly, in float64, inside one node,
+since each product is a pass over the user's loader.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src._native import current_trace
+from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.graph import Call
+from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.state.nests import TensorNest
@@ -21,18 +28,60 @@ from tapeflow.curvature.host import (
     pulled_back,
     pushed_forward,
 )
-from tapeflow.curvature.krylov import solve_rows
+from tapeflow.curvature.staging import trace_read_only
+from tapeflow.func.implicit import krylov
+from tapeflow.func.implicit.blocks import Map
+from tapeflow.func.parameters import matching
+
+# From rows, and the values that it closes over, to rows.
+Preconditioner = Callable[[Tensor, Sequence[Tensor]], Tensor]
+
+
+def as_preconditioner(
+    function: Callable[[Tensor], TensorLike], rows: Tensor
+) -> tuple[Preconditioner, list[Tensor]]:
+    """A user's function of columns, and what it captures from a trace that it will outlive."""
+
+    def on_rows(block: Tensor) -> Tensor:
+        columns = tf.transpose(block)
+        (result,) = matching(columns, function(columns), "the results of the preconditioner")
+        return tf.transpose(result)
+
+    if not current_trace():
+        return lambda block, _: on_rows(block), []
+    traced = trace_read_only(on_rows, [rows.type], "the preconditioner must not be random")
+
+    @tf.function
+    def replayed(block: Tensor, captures: Sequence[Tensor]) -> Tensor:
+        """A map may have merged the rows of several examples."""
+        examples = tf.reshape(block, [-1, *traced.graph.inputs[0].dims])
+        found = tf.vectorized_map(lambda x: replay(traced.graph, [x, *captures])[0], examples)
+        return tf.reshape(found, block.dims)
+
+    return replayed, [tf.stop_gradient(x) for x in traced.captured_values()]
 
 
 class Damped(Matrix):
-    """A matrix with its first operand added to the diagonal."""
+    """A matrix with its first operand added to the diagonal.
 
-    def __init__(self, matrix: Matrix) -> None:
+    The next `captured` operands are those of the preconditioner, and the rest those of the matrix.
+    """
+
+    def __init__(
+        self, matrix: Matrix, preconditioner: Preconditioner | None = None, captured: int = 0
+    ) -> None:
         super().__init__(matrix.name, matrix.size, matrix.dtype, matrix.precision)
-        self._matrix = matrix
+        self._matrix, self._preconditioner, self._own = matrix, preconditioner, 1 + captured
 
     def multiply(self, rows: Tensor, operands: Sequence[Tensor]) -> Tensor:
-        return self._matrix.multiply(rows, operands[1:]) + operands[0] * rows
+        return self._matrix.multiply(rows, operands[self._own :]) + operands[0] * rows
+
+    def preconditioning(self, operands: Sequence[Tensor]) -> Map | None:
+        """The preconditioner, for the float64 rows of an iteration."""
+        if (apply := self._preconditioner) is None:
+            return None
+        captures = list(operands[1 : self._own])
+        return lambda rows: tf.cast(apply(tf.cast(rows, self.dtype), captures), tf.float64)
 
 
 class SolveParams(NamedTuple):
@@ -50,6 +99,20 @@ class SolveParams(NamedTuple):
         return self._replace(task=task, restore=None)
 
 
+def _failure(
+    solution: krylov.Solution, failed: np.ndarray, settings: krylov.Settings, task: str
+) -> tuple[str, float]:
+    """The message and the residual of the row that did worst."""
+    residuals = np.asarray(solution.residual)[:, 0]
+    worst = int(np.argmax(np.where(failed, residuals, -1)))
+    evidence = {name: float(np.asarray(x)[worst, 0]) for name, x in solution.evidence.items()}
+    message = (
+        f"{task} did not converge: the relative residual is {residuals[worst]:.3g}, "
+        f"not {settings.rtol:.3g}; {krylov.diagnosis(evidence, settings, 'more damping')}"
+    )
+    return message, float(residuals[worst])
+
+
 class Solve(HostPrimitive[SolveParams]):
     """Takes right sides in rows, and then the operands of the matrix."""
 
@@ -59,26 +122,31 @@ class Solve(HostPrimitive[SolveParams]):
         return [types[0]]
 
     def run(self, inputs: Sequence[Tensor], params: SolveParams) -> list[Tensor]:
-        rows, matrix = np.asarray(inputs[0]), params.matrix
+        rows, matrix, operands = inputs[0], params.matrix, inputs[1:]
         finite = np.isfinite(rows).all(1)
         if params.restore and not finite.all():
             raise FloatingPointError("the right side b has NaN or infinite elements")
-        with counted_products(matrix, inputs[1:], "solve", params.progress) as multiply:
-            solutions = solve_rows(multiply, rows, params.rtol, params.maxiter, matrix.precision)
-        found = np.reshape([solution.x for solution in solutions], rows.shape)
-        failed = [i for i, solution in enumerate(solutions) if solution.failure and finite[i]]
-        if failed:
-            worst = max((solutions[i] for i in failed), key=lambda solution: solution.residual)
-            message = (
-                f"{params.task} did not converge: the relative residual is {worst.residual:.3g}, "
-                f"not {params.rtol:.3g}; {worst.failure}"
+        settings = krylov.Settings(
+            matrix.dtype, matrix.precision, params.rtol, params.rtol, params.maxiter, symmetric=True
+        )
+        preconditioner = matrix.preconditioning(operands) if isinstance(matrix, Damped) else None
+        with counted_products(matrix, operands, "solve", params.progress) as multiply:
+            solution = krylov.solve(
+                lambda block: tf.constant(multiply(np.asarray(block)), tf.float64),
+                tf.cast(rows, tf.float64),
+                settings,
+                preconditioner,
             )
-            if not params.optional:
-                result = params.restore(tf.constant(found)) if params.restore else None
-                raise ConvergenceError(message, worst.residual, result)
-            warn(f"{message}. It is NaN.")
-            found[failed] = np.nan
-        return [tf.constant(found, matrix.dtype)]
+        found = tf.cast(solution.x, matrix.dtype)
+        failed = finite & ~np.asarray(solution.solved)[:, 0]
+        if not failed.any():
+            return [found]
+        message, residual = _failure(solution, failed, settings, params.task)
+        if not params.optional:
+            result = params.restore(found) if params.restore else None
+            raise ConvergenceError(message, residual, result)
+        warn(f"{message}. It is NaN.")
+        return [tf.constant(np.where(failed[:, None], np.nan, found), matrix.dtype)]
 
     def batch(
         self, call: Call[SolveParams], batched: Sequence[bool], size: int

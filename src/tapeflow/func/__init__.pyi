@@ -8,6 +8,10 @@ from tapeflow.func.derivatives import hvp as hvp
 from tapeflow.func.derivatives import jvp as jvp
 from tapeflow.func.derivatives import value_and_grad as value_and_grad
 from tapeflow.func.derivatives import vjp as vjp
+from tapeflow.func.implicit.convergence import ConvergenceError as ConvergenceError
+from tapeflow.func.implicit.solvers import fixed_point as fixed_point
+from tapeflow.func.implicit.solvers import linear_solve as linear_solve
+from tapeflow.func.implicit.solvers import root as root
 from tapeflow.func.jacobians import hessian as hessian
 from tapeflow.func.jacobians import jacfwd as jacfwd
 from tapeflow.func.jacobians import jacrev as jacrev
@@ -21,8 +25,10 @@ from tapeflow.func.per_example import per_example_norms as per_example_norms
 from tapeflow.func.per_example import per_example_variance as per_example_variance
 
 __all__ = [
+    "ConvergenceError",
     "check_gradients",
     "clipped_gradient",
+    "fixed_point",
     "functional_call",
     "grad",
     "hessian",
@@ -31,10 +37,12 @@ __all__ = [
     "jacrev",
     "jvp",
     "laplacian",
+    "linear_solve",
     "per_example_gradients",
     "per_example_norms",
     "per_example_variance",
     "ravel",
+    "root",
     "value_and_grad",
     "vjp",
     "vmap",

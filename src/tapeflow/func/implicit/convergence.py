@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ class ConvergenceError(RuntimeError):
         self.residual, self.result, self.examples = residual, result, list(examples)
 
 
-class Report(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Report:
     """Raises the error of a solve. It compares by value, so that equal graphs share a program."""
 
     task: str
@@ -95,7 +97,7 @@ def checked(solution: krylov.Solution, report: Report, leaves: Sequence[Tensor])
     x, columns = solution.x, {"solved": solution.solved, "residual": solution.residual}
     columns |= solution.evidence
     table = tf.concat([tf.cast(column, x.dtype) for column in columns.values()], -1)
-    params = AlarmParams(report._replace(names=tuple(columns)))
+    params = AlarmParams(dataclasses.replace(report, names=tuple(columns)))
     # The result reads the alarm, which therefore stays where a derivative drops all effects.
     passed = alarm.bind(solution.solved, table, *leaves, params=params)
     return tf.where(passed, x, tf.zeros_like(x))

@@ -270,7 +270,7 @@ class _ConjugateResiduals(NamedTuple):
     run: _Run
     rest: Tensor
     source: Tensor  # A unit vector, from which the next direction is made.
-    count: Tensor  # Of the steps of this run, for all examples.
+    clock: Tensor  # The steps of this run, for all examples.
     milestone: Tensor  # The length of the residual when progress was last judged.
     directions: Tensor  # The latest ones, along the first axis. The oldest is overwritten.
     images: Tensor  # Their products with the matrix, which are orthonormal.
@@ -314,16 +314,16 @@ def _conjugate_residuals(
         spectrum = s.run.spectrum.seeing(s.active, seen)
         run = _Run(s.run.x + distance * direction, left, steps, spectrum)
 
-        is_judged = tf.equal((s.count + 1) % tf.cast(4 * kept, tf.int64), 0)
+        is_judged = tf.equal((s.clock + 1) % tf.cast(4 * kept, tf.int64), 0)
         stalled = is_judged & (left > s.milestone * _LEAST_GAIN)
-        slot = tf.reshape(s.count % tf.cast(kept, tf.int64), [1, 1])
+        slot = tf.reshape(s.clock % tf.cast(kept, tf.int64), [1, 1])
         return _ConjugateResiduals(
             s.active & is_new & (left > target) & (steps < settings.maxiter) & ~stalled,
             run,
             rest,
             # A residual that has hardly moved would give the same direction again.
             tf.where(tf.abs(distance) > 0.03 * left, ratio(rest, left), image),
-            s.count + 1,
+            s.clock + 1,
             tf.where(is_judged, left, s.milestone),
             tf.tensor_scatter_nd_update(s.directions, slot, direction[None]),
             tf.tensor_scatter_nd_update(s.images, slot, image[None]),
@@ -332,6 +332,6 @@ def _conjugate_residuals(
     length, empty = norm(b), tf.zeros((kept, *b.dims), b.dtype)
     active = (length > 0) & (before.steps < settings.maxiter)
     run = before._replace(x=tf.zeros_like(b), left=length)
-    count = tf.zeros([], tf.int64)
-    start = _ConjugateResiduals(active, run, b, ratio(b, length), count, length, empty, empty)
+    clock = tf.zeros([], tf.int64)
+    start = _ConjugateResiduals(active, run, b, ratio(b, length), clock, length, empty, empty)
     return iterate(step, start).run

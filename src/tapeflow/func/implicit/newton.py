@@ -20,7 +20,9 @@ _TRUSTED = 0.1  # With one above this, the step is no estimate of the error.
 _HALVINGS = 40  # The most of a step, in the search for a smaller residual.
 _HANDOVER = 1e-4  # The relative change at which an iteration is near enough for Newton's method.
 
-LinearSolve = Callable[[Tensor, Tensor], Solution]  # From a right side and a point, by its Jacobian.
+LinearSolve = Callable[
+    [Tensor, Tensor], Solution
+]  # From a right side and a point, by its Jacobian.
 
 
 class Settings(NamedTuple):
@@ -30,6 +32,23 @@ class Settings(NamedTuple):
     maxiter: int
     is_fixed_point: bool  # The residual is f(x) - x.
     is_given: bool  # The guess is the answer of a user's solver, and is only to be checked.
+
+
+class _Floors(NamedTuple):
+    """Absolute errors that are allowed, since no relative tolerance can be met at a root of 0."""
+
+    element: Tensor  # At once, in each element.
+    length: Tensor  # The same for the whole vector.
+    noise: Tensor  # Once steps no longer help, as when terms of size 1 cancel in the residual.
+
+    @classmethod
+    def of(cls, guess: Tensor, settings: Settings) -> _Floors:
+        """A guess below 1 tells of a problem on a smaller scale. A large one may just be poor."""
+        peak, root = tf.reduce_max(tf.abs(guess), -1, keepdims=True), norm(tf.ones_like(guess))
+        scale = tf.where((peak > 0) & (peak < 1), peak, tf.ones_like(peak))
+        element = settings.atol + settings.precision**2 * scale
+        noise = 8 * settings.precision * root
+        return cls(element, element * root, noise if settings.is_given else noise * scale)
 
 
 class _Newton(NamedTuple):
@@ -43,11 +62,10 @@ class _Newton(NamedTuple):
 
 
 def find_root(residual: Map, linear: LinearSolve, guess: Tensor, settings: Settings) -> Solution:
-    # No relative tolerance can be met on the way to 0, so what the guess rounds away counts as 0.
-    floor = settings.atol + settings.precision * tf.abs(guess)
+    floors = _Floors.of(guess, settings)
     x, settled = guess, tf.ones_like(guess[..., :1], tf.bool)
     if settings.is_fixed_point and not settings.is_given:
-        x, settled = _settle(residual, guess, norm(floor), settings)
+        x, settled = _settle(residual, guess, floors.length, settings)
     rest = residual(x)
     solved = _is_exact(x, rest, settings)
     active = settled & ~solved & everywhere(tf.math.is_finite(rest))
@@ -55,23 +73,14 @@ def find_root(residual: Map, linear: LinearSolve, guess: Tensor, settings: Setti
     state = _Newton(active, x, rest, solved, zero, active, tf.zeros_like(zero, tf.int64))
     if settings.is_given:
         step, error, trusted = _proposal(linear, state)
-        near = error <= _tolerance(x, norm(floor), settings) + _noise(x, settings)
+        near = error <= settings.rtol * norm(x) + floors.length + floors.noise
         state = state._replace(solved=solved | (trusted & near), error=error, trusted=trusted)
     else:
-        state = iterate(lambda s: _advance(residual, linear, s, floor, settings), state)
+        state = iterate(lambda s: _advance(residual, linear, s, floors, settings), state)
     evidence = {"error": state.error, "trusted": state.trusted, "steps": state.steps}
     evidence |= {"settled": settled, "size": norm(state.x)}
     solved = state.solved & everywhere(tf.math.is_finite(state.x))
     return Solution(state.x, norm(state.rest), solved, evidence)
-
-
-def _tolerance(x: Tensor, floor: Tensor, settings: Settings) -> Tensor:
-    return settings.rtol * norm(x) + floor
-
-
-def _noise(x: Tensor, settings: Settings) -> Tensor:
-    """How well a root near 0 can be known, if terms of size 1 cancel in its residual."""
-    return 8 * settings.precision * norm(tf.ones_like(x))
 
 
 def _is_exact(x: Tensor, rest: Tensor, settings: Settings) -> Tensor:
@@ -90,20 +99,19 @@ def _proposal(linear: LinearSolve, s: _Newton) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _advance(
-    residual: Map, linear: LinearSolve, s: _Newton, floor: Tensor, settings: Settings
+    residual: Map, linear: LinearSolve, s: _Newton, floors: _Floors, settings: Settings
 ) -> _Newton:
     step, error, trusted = _proposal(linear, s)
-    tolerance = _tolerance(s.x, norm(floor), settings)
-    near = trusted & (error <= tolerance)
+    near = trusted & (error <= settings.rtol * norm(s.x) + floors.length)
     before = norm(s.rest)
     x, rest, after = _search(residual, s, step, before, patient=~near)
     # Small elements get their own relative accuracy too, for as long as steps still pay.
-    all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floor)
+    all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floors.element)
     slow, stuck = ~(after < before / 2), ~(after < before)
     steps = s.steps + tf.cast(s.active, tf.int64)
     is_last = steps >= settings.maxiter
     solved = near & (all_near | slow | is_last)
-    solved |= trusted & slow & (error <= _noise(x, settings)) & ~(after < 0.9 * before)
+    solved |= trusted & (error <= floors.noise) & (is_last | ~(after < 0.9 * before))
     solved = s.solved | solved | _is_exact(x, rest, settings)
     error, trusted = tf.where(s.active, error, s.error), tf.where(s.active, trusted, s.trusted)
     return _Newton(s.active & ~solved & ~stuck & ~is_last, x, rest, solved, error, trusted, steps)
@@ -165,18 +173,21 @@ def _settle(
 def diagnosis(evidence: Mapping[str, float], settings: Settings) -> str:
     """Why `find_root` failed for one example."""
     if not math.isfinite(evidence["residual"] + evidence["size"]):
-        return "the point, or f at that point, is not finite"
+        fault = "the point, or f at that point, is not finite"
+        return fault if evidence["settled"] else f"the iteration does not settle, and {fault}"
     if not evidence["settled"]:
         return (
-            f"the iteration does not settle within {settings.maxiter} steps; raise maxiter if it is "
-            "slow, or use root on f(x) - x if it does not contract"
+            f"the iteration does not settle within {settings.maxiter} steps; raise maxiter if it "
+            "is slow, or use root on f(x) - x if it does not contract"
         )
     if not evidence["trusted"]:
         return (
             "a linear solve with the Jacobian failed, so that may be singular there; try another "
             "guess, or a linear_solver"
         )
-    distance = f"about {evidence['error']:.3g} from a solution, at a length of {evidence['size']:.3g}"
+    distance = (
+        f"about {evidence['error']:.3g} from a solution, at a length of {evidence['size']:.3g}"
+    )
     if settings.is_given:
         return f"the answer of the solver is {distance}; tighten that solver, or raise rtol or atol"
     if evidence["steps"] >= settings.maxiter:

@@ -51,7 +51,10 @@ def _adjoint_at(function: Function, point: TensorNest) -> Function:
 
 
 def _solver_traces(
-    unknowns: Unknowns, forward: Callable[..., TensorNest], adjoint: Callable[..., TensorNest], n: int
+    unknowns: Unknowns,
+    forward: Callable[..., TensorNest],
+    adjoint: Callable[..., TensorNest],
+    n: int,
 ) -> dict[str, Traced]:
     """Traces a user's linear solver both ways now, while what it closes over is still there."""
     traces = {"solver": unknowns.trace(forward, "the solver", n)}
@@ -226,8 +229,8 @@ def root(
             derivatives, such as `linear_solve` with other options.
         rtol: The error to allow, relative to the length of the root, and the relative residual to
             allow in a derivative. By default it is the square root of the dtype's epsilon.
-        atol: An error to allow in each element beside that, for a root near zero. There, an error
-            of the dtype's epsilon times the guess is always allowed.
+        atol: An error to allow in each element beside that, for a root near zero. A few times the
+            dtype's epsilon are allowed anyway, once steps no longer help.
         maxiter: The most Newton steps.
 
     Returns:

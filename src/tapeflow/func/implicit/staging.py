@@ -85,7 +85,7 @@ def _parted(vector: Tensor, types: Sequence[TensorType]) -> list[Tensor]:
             part = layout.reshape(layout.narrow(vector, 0, start, like.size), like.dims)
             parts.append(cast(part, like.dtype.real_dtype))
             start += like.size
-        leaves.append(tf.complex(*parts) if like.dtype.is_complex else parts[0])
+        leaves.append(tf.complex(parts[0], parts[1]) if like.dtype.is_complex else parts[0])
     return leaves
 
 
@@ -103,9 +103,7 @@ def _on_vectors(
     return build(call, [*[types[0]] * count, *types[1:]])
 
 
-def stage(
-    unknowns: Unknowns, traces: Mapping[str, Traced], describe: Callable[..., System]
-) -> Any:
+def stage(unknowns: Unknowns, traces: Mapping[str, Traced], describe: Callable[..., System]) -> Any:
     """Stages a solve. `describe` makes its system from graphs, under the names of `traces`."""
     captures = {id(x): x for traced in traces.values() for x in traced.captures}
     position = {key: i for i, key in enumerate(captures)}

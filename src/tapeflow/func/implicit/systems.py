@@ -61,7 +61,7 @@ class System(NamedTuple):
 
     def quiet(self) -> System:
         graphs = {name: without_effects(graph) for name, graph in self.graphs.items()}
-        return System(*(self._asdict() | graphs).values())
+        return System._make((self._asdict() | graphs).values())
 
     def for_derivative(self) -> System:
         task = self.task if self.parts is None else f"the derivative of {self.task}"
@@ -95,7 +95,9 @@ def _over_examples(graph: Graph, inputs: Sequence[Tensor], levels: Levels) -> li
     if not levels:
         return replay(graph, inputs)
     flags, size = [True, *levels[0]], inputs[0].dims[0]
-    types = [example_type(x.type) if flag else x.type for x, flag in zip(inputs, flags, strict=True)]
+    types = [
+        example_type(x.type) if flag else x.type for x, flag in zip(inputs, flags, strict=True)
+    ]
     one = build(lambda *values: _over_examples(graph, values, levels[1:]), types)
     return with_batch(*vectorize(one, inputs, flags, size), size)
 
@@ -121,7 +123,8 @@ def _solve_linear(system: System, b: Tensor, operands: Sequence[Tensor]) -> kryl
     if solver := system.adjoint_solver if system.is_adjoint else system.solver:
         return krylov.solve_with(system.mapping(solver, operands), product, b, system.linear)
     graph = _preconditioner(system)
-    return krylov.solve(product, b, system.linear, graph and system.mapping(graph, operands))
+    preconditioner = system.mapping(graph, operands) if graph else None
+    return krylov.solve(product, b, system.linear, preconditioner)
 
 
 class _Solution(Primitive[System], abc.ABC):
