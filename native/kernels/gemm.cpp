@@ -67,10 +67,12 @@ struct Tiles {
 constexpr int64_t kStepsAhead = 6;
 
 using TileKernel = void (*)(const Tiles*);
+using WideningKernel = void (*)(void* to, const uint16_t* from, int64_t count);
 
 thread_local Workspace workspace;
 
-// ("gemm32" or "gemm64", kernels by tile shape and vectors, their owners, places, axes, machine)
+// ("gemm32" or "gemm64", kernels, their owners, places, axes, machine). The tile kernels come by
+// shape and then by vectors, and after them the one that widens B.
 template <class T>
 class Gemm : public SelfContained {
  public:
@@ -79,18 +81,21 @@ class Gemm : public SelfContained {
     check(PyArg_ParseTuple(args, "OOOOS", &kernels, &owners, &places, &axes, &machine));
     owners_ = Ref::borrow(owners);
     GemmPlan plan = plan_gemm(axes, machine);
-    auto kernel = [&](int64_t vectors) {
-      Ref address =
-          Ref::steal(PySequence_GetItem(kernels, plan.shape * kMostVectors + vectors - 1));
-      if (!to_int(address.get())) raise(PyExc_ValueError, "a tile kernel was not loaded");
-      return reinterpret_cast<TileKernel>(to_int(address.get()));
+    auto kernel = [&](int64_t position) {
+      int64_t address = to_int(Ref::steal(PySequence_GetItem(kernels, position)).get());
+      if (!address) raise(PyExc_ValueError, "a kernel of a product was not loaded");
+      return address;
     };
-    whole_ = kernel(plan.whole_vectors), edge_ = kernel(plan.edge_vectors);
+    int64_t before = plan.shape * kMostVectors - 1;
+    whole_ = reinterpret_cast<TileKernel>(kernel(before + plan.whole_vectors));
+    edge_ = reinterpret_cast<TileKernel>(kernel(before + plan.edge_vectors));
+    if (plan.narrow_b)
+      widen_ = reinterpret_cast<WideningKernel>(kernel(kTileShapes * kMostVectors));
     places_ = to_places(places);
     if (plan.swapped) std::swap(places_.at(kA), places_.at(kB));
     batch_ = Axes(std::move(plan.batch)), m_ = Axes(std::move(plan.m));
     n_ = Axes(std::move(plan.n)), k_ = Axes(std::move(plan.k));
-    block_ = plan.blocking, lanes_ = plan.lanes;
+    block_ = plan.blocking, lanes_ = plan.lanes, lanewise_ = plan.lanewise;
     down_ = ceil_div(m_.size(), block_.task_rows),
     across_ = ceil_div(n_.size(), block_.task_columns);
   }
@@ -111,7 +116,11 @@ class Gemm : public SelfContained {
       int64_t example = task / (p_.down_ * p_.across_),
               part = task - example * p_.down_ * p_.across_;
       a_ = data[kA] + p_.batch_.offset(kA, example);
-      b_ = data[kB] + p_.batch_.offset(kB, example);
+      if (int64_t start = p_.batch_.offset(kB, example); p_.widen_) {
+        narrow_b_ = reinterpret_cast<const uint16_t*>(data[kB]) + start;
+      } else {
+        b_ = data[kB] + start;
+      }
       c_ = data[kC] + p_.batch_.offset(kC, example);
       first_row_ = part / p_.across_ * block_.task_rows;
       first_column_ = part % p_.across_ * block_.task_columns;
@@ -162,12 +171,14 @@ class Gemm : public SelfContained {
           room(depth * (block_.packs_b ? columns : block_.width), sizeof(T)),
           room(block_.packs_a ? std::max(rows, block_.kept_rows) * depth : 0, sizeof(T)),
           room(block_.direct_c ? 0 : rows * columns, sizeof(T)),
-          room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t))};
-      char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3]);
+          room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t)),
+          room(p_.widen_ ? depth * columns : 0, sizeof(uint16_t))};
+      char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
       packed_b_ = reinterpret_cast<T*>(memory);
       packed_a_ = reinterpret_cast<T*>(memory += sizes[0]);
       staged_ = reinterpret_cast<T*>(memory += sizes[1]);
-      a_rows_ = reinterpret_cast<int64_t*>(memory + sizes[2]);
+      a_rows_ = reinterpret_cast<int64_t*>(memory += sizes[2]);
+      narrow_panels_ = reinterpret_cast<uint16_t*>(memory + sizes[3]);
       c_rows_ = a_rows_ + rows, offsets_ = c_rows_ + rows, along_ = offsets_ + columns;
       runs_ = along_ + depth;
       tiles_.a_rows = a_rows_, tiles_.c_rows = c_rows_, tiles_.runs = runs_;
@@ -177,19 +188,26 @@ class Gemm : public SelfContained {
     void prepare_b(int64_t k) {
       int64_t whole = columns_ / block_.width * block_.width, rest = columns_ - whole;
       int64_t edge_width = ceil_div(rest, p_.lanes_) * p_.lanes_;
-      whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
-      edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
-      if (block_.packs_b || rest != edge_width) {
-        p_.n_.table(kB, column_, columns_, offsets_);
-        p_.k_.table(kB, k, depth_, along_);
-        T* edge = packed_b_ + (block_.packs_b ? whole * depth_ : 0);
-        if (rest) pack(edge, edge_width, b_, offsets_ + whole, rest, along_, depth_);
-        edge_b_ = {edge, edge_width, 0};
+      if (!block_.packs_b) {
+        whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
+        edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
+        if (rest == edge_width) return;
       }
-      if (block_.packs_b) {
-        pack(packed_b_, block_.width, b_, offsets_, whole, along_, depth_);
-        whole_b_ = {packed_b_, block_.width, block_.width * depth_};
+      p_.n_.table(kB, column_, columns_, offsets_);
+      p_.k_.table(kB, k, depth_, along_);
+      int64_t packed = block_.packs_b ? whole : 0;  // Columns, in whole panels.
+      auto pack_all = [&](auto* to, auto* from) {
+        pack(to, block_.width, from, offsets_, packed, along_, depth_);
+        pack(to + packed * depth_, edge_width, from, offsets_ + whole, rest, along_, depth_);
+      };
+      if (p_.widen_) {
+        pack_all(narrow_panels_, narrow_b_);
+        p_.widen_(packed_b_, narrow_panels_, (packed + edge_width) * depth_);
+      } else {
+        pack_all(packed_b_, b_);
       }
+      if (block_.packs_b) whole_b_ = {packed_b_, block_.width, block_.width * depth_};
+      edge_b_ = {packed_b_ + packed * depth_, edge_width, 0};
     }
 
     // Says where A is along this block of the summed axis.
@@ -238,15 +256,16 @@ class Gemm : public SelfContained {
       tiles_.b = b.data, tiles_.b_step = b.step, tiles_.b_panel = b.apart, tiles_.panels = panels;
       tiles_.b_ahead = block_.streams_b ? b.apart : kStepsAhead * b.step;
       int64_t rows = tiles_.rows, width = ceil_div(count, p_.lanes_) * p_.lanes_;
+      tiles_.lanes = p_.lanes_ - (width - count);
+      if (p_.lanewise_) tiles_.a = a_ + column;
       if (block_.direct_c) {
         p_.m_.table(kC, row, rows, c_rows_, block_.tile_rows);
         tiles_.c = c_ + column, tiles_.accumulate = accumulate;
-        tiles_.lanes = p_.lanes_ - (width - count);
         return kernel(&tiles_);
       }
       for (int64_t i = 0; i < ceil_div(rows, block_.tile_rows) * block_.tile_rows; ++i)
         c_rows_[i] = i * width;
-      tiles_.c = staged_, tiles_.accumulate = false, tiles_.lanes = p_.lanes_;
+      tiles_.c = staged_, tiles_.accumulate = false;
       kernel(&tiles_);
       p_.m_.table(kC, row, rows, c_rows_);
       int64_t step = p_.n_.step(kC);
@@ -266,7 +285,9 @@ class Gemm : public SelfContained {
 
     const Gemm& p_;
     const Blocking& block_;
-    const T *a_, *b_;
+    const T *a_, *b_ = nullptr;
+    const uint16_t* narrow_b_ = nullptr;
+    uint16_t* narrow_panels_;
     T *c_, *packed_a_, *packed_b_, *staged_;
     int64_t *a_rows_, *c_rows_, *offsets_, *along_, *runs_;
     int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0;
@@ -275,8 +296,10 @@ class Gemm : public SelfContained {
   };
 
   TileKernel whole_, edge_;
+  WideningKernel widen_ = nullptr;
   Ref owners_;
   int64_t lanes_;
+  bool lanewise_;
   std::vector<Place> places_;
   Axes batch_, m_, n_, k_;
   Blocking block_;

@@ -47,6 +47,9 @@ constexpr int64_t kStreams = 24;
 constexpr int64_t kFewRows = 32;      // Up to here, reading a large B takes longer than using it.
 constexpr int64_t kLoopOverhead = 4;  // Instructions in a step of a tile, beside its work.
 
+// Lanewise tiles read whole vectors of A at every step, so that few steps fill the first cache.
+constexpr int64_t kLanewiseDepth = 48;
+
 // Whether an operand moves by the same stride at every step through nested axes.
 bool evenly_spaced(const AxisList& axes, Operand x) {
   auto breaks = [&](const Axis& outer, const Axis& inner) {
@@ -60,6 +63,7 @@ class Layout {
  public:
   Layout(AxisList axes, bool swapped, const GemmMachine& machine) : machine_(machine) {
     plan_.swapped = swapped, plan_.lanes = machine.lanes;
+    plan_.lanewise = machine.lanewise, plan_.narrow_b = machine.narrow_b;
     for (Axis& axis : axes) {
       if (swapped) std::swap(axis.strides[kA], axis.strides[kB]);
     }
@@ -71,9 +75,12 @@ class Layout {
       std::rotate(std::upper_bound(axes.begin(), next, *next, outer), next, next + 1);
     }
     plan_.k = merged(axes, [](const int64_t* s) { return !s[kC]; });
+    auto is_column = [&](const int64_t* s) {
+      return machine.lanewise ? s[kA] == 1 && s[kB] == 1 && s[kC] == 1 : s[kC] && s[kB] && !s[kA];
+    };
     plan_.m = merged(axes, [](const int64_t* s) { return s[kC] && !s[kB]; });
-    plan_.n = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && !s[kA]; });
-    plan_.batch = merged(axes, [](const int64_t* s) { return s[kC] && s[kB] && s[kA]; });
+    plan_.n = merged(axes, is_column);
+    plan_.batch = merged(axes, [&](const int64_t* s) { return s[kC] && s[kB] && !is_column(s); });
     rows_ = size_of(plan_.m), columns_ = size_of(plan_.n), depth_ = size_of(plan_.k);
     batch_ = size_of(plan_.batch);
     double steps[kTileShapes];
@@ -94,7 +101,8 @@ class Layout {
 
   bool transposes_small_b() const {
     bool small = double(columns_) * depth_ * machine_.item <= machine_.core_cache / 2;
-    return small && batch_ == 1 && plan_.n.back().strides[kB] != 1 && direct_c();
+    return small && !machine_.lanewise && batch_ == 1 && plan_.n.back().strides[kB] != 1 &&
+           direct_c();
   }
 
   GemmPlan finish() && {
@@ -138,6 +146,7 @@ class Layout {
 
   // Long strides would map a tile of A to a few sets of the cache, and defeat prefetching.
   bool packs_a() const {
+    if (machine_.lanewise) return false;
     return a_step_bytes() >= machine_.long_stride && columns_ > width_ && depth_ > 16;
   }
 
@@ -151,11 +160,13 @@ class Layout {
 
   // With few rows in A, the time goes into reading a large B. That is quickest along its rows.
   bool streams_b() const {
+    if (machine_.lanewise) return false;
     return rows_ <= kFewRows && b_has_rows() && direct_c() && !b_fits() && columns_ >= 4 * width_;
   }
 
   bool packs_b() const {
-    if (!b_has_rows()) return true;
+    if (!b_has_rows() || machine_.narrow_b) return true;
+    if (machine_.lanewise) return false;
     int64_t step = b_step_bytes();
     if (rows_ <= tile_.rows || step <= machine_.long_stride || streams_b()) return false;
     // Where it lies, a vector may straddle two lines, which costs each tile a little.
@@ -166,6 +177,7 @@ class Layout {
   // A tile of A stays in the first cache while a block of B streams by from the second.
   int64_t block_depth() const {
     if (streams_b()) return even_block(depth_, kStreams, 1);
+    if (machine_.lanewise) return even_block(depth_, kLanewiseDepth, 1);
     int64_t column = tile_.rows * machine_.item;
     int64_t footprint = column * (a_step_bytes() <= column ? 1 : packs_a() ? 2 : 5);
     return even_block(depth_, machine_.first_cache / 2 / footprint, 1);
@@ -178,8 +190,8 @@ class Layout {
 
   double moving_b() const {
     double each = packs_b() ? machine_.b_packed : machine_.b_in_place;
-    return double(columns_) * depth_ *
-           (plan_.n.back().strides[kB] == 1 ? each : machine_.b_transposed);
+    if (plan_.n.back().strides[kB] != 1) each = machine_.b_transposed;
+    return double(columns_) * depth_ * (each + (machine_.narrow_b ? machine_.b_widened : 0));
   }
 
   // Rows and columns for a task. Each moves its own operands, so more tasks cost more.
@@ -231,7 +243,9 @@ Layout best_layout(PyObject* description, const GemmMachine& machine) {
     if (numbers[i] > 1)
       axes.push_back({numbers[i], {numbers[i + 1], numbers[i + 2], numbers[i + 3]}});
   }
-  Layout straight(axes, false, machine), swapped(std::move(axes), true, machine);
+  Layout straight(axes, false, machine);
+  if (machine.narrow_b) return straight;
+  Layout swapped(std::move(axes), true, machine);
   return std::move(swapped.cost() < straight.cost() ? swapped : straight);
 }
 

@@ -24,10 +24,14 @@ constexpr int kTileShapes = 4, kMostVectors = 4;
 // Packed by backends/cpu/gemm.py. compiler/schedule/cost_model.py explains the costs.
 struct GemmMachine {
   int64_t item, lanes, threaded;
+  // Vectors lie along an axis that all three matrices have, so A is loaded and not broadcast.
+  int64_t lanewise;
+  int64_t narrow_b;  // The second operand is B, and has 16-bit elements, which packing widens.
   TileShape shapes[kTileShapes];
   int64_t first_cache, core_cache, long_stride, parallel_work;
   double gemm_load, gemm_latency, gemm_fetch, gemm_row, gemm_task;
-  double a_in_place, a_strided, b_in_place, b_packed, b_transposed, c_copied, c_scattered;
+  double a_in_place, a_strided, b_in_place, b_packed, b_transposed, b_widened, c_copied,
+      c_scattered;
 };
 
 struct Blocking {
@@ -47,6 +51,7 @@ struct GemmPlan {
   int shape;                            // Which of the machine's.
   int64_t whole_vectors, edge_vectors;  // In the kernels for whole panels, and for the last one.
   int64_t lanes;
+  bool lanewise, narrow_b;  // As in the machine.
   Blocking blocking;
 };
 

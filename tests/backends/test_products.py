@@ -7,6 +7,7 @@ import pytest
 
 import tapeflow as tf
 from tapeflow._src.backends.cpu import target
+from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.runtime.backend import forget_programs
 
 
@@ -49,3 +50,64 @@ def test_a_narrow_result_leaves_its_neighbours_alone():
     with small_caches():
         got = tf.function(lambda x, y: tf.einsum("hik,hkj->ihj", x, y))(x, y)
     np.testing.assert_array_equal(got, (x @ y).transpose(1, 0, 2))
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(64, 32), (32, 16)])
+def test_the_gradient_of_a_depthwise_filter_is_exact(vector_bytes, registers):
+    with small_caches(vector_bytes, registers):
+        for batch, side, channels in [(4, 9, 17), (5, 10, 32), (7, 11, 63), (4, 20, 150)]:
+            x, dy = (
+                integers(batch, side + 1, side + 4, channels),
+                integers(batch, side, side, channels),
+            )
+            filters = tf.zeros([2, 5, channels, 1])
+            with tf.GradientTape() as tape:
+                tape.watch(filters)
+                y = tf.nn.depthwise_conv2d(x, filters, [1, 1, 1, 1], "VALID")
+            seen = np.lib.stride_tricks.sliding_window_view(x, (2, 5), (1, 2))
+            want = np.einsum("bhwcij,bhwc->ijc", seen, dy)
+            np.testing.assert_array_equal(tape.gradient(y, filters, tf.constant(dy))[..., 0], want)
+
+
+def test_vectors_along_a_shared_axis_allow_other_batch_axes():
+    x, y = integers(3, 5, 70, 37), integers(3, 70, 37)
+    got = tf.einsum("bkc,bikc->bic", y, x)
+    np.testing.assert_array_equal(got, np.einsum("bkc,bikc->bic", y, x))
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+@pytest.mark.parametrize(("rows", "transposed"), [(5, False), (40, False), (5, True)])
+def test_16_bit_weights_get_no_wide_copy(dtype, rows, transposed):
+    x, stored = integers(rows, 130), tf.cast(integers(2, 130, 277) / 8, dtype)
+    want = x @ to_numpy(stored)[1].astype(np.float32)
+    stored = tf.transpose(stored, [0, 2, 1]) if transposed else stored
+
+    @tf.function(autograph=False)
+    def product(x, stored):
+        return tf.matmul(x, tf.cast(stored[1], tf.float32), transpose_b=transposed)
+
+    with small_caches(), tf.profiler.Profile() as profile:
+        np.testing.assert_array_equal(product(x, stored), want)
+    assert [row.kernel.name.split()[0] for row in profile.rows()] == ["contract"]
+
+
+def test_a_wide_copy_stays_if_something_else_reads_it():
+    x, stored = integers(5, 130), integers(130, 277, dtype=np.float16)
+
+    @tf.function(autograph=False)
+    def product(x, stored):
+        wide = tf.cast(stored, tf.float32)
+        return x @ wide, wide
+
+    with small_caches():
+        y, wide = product(x, stored)
+    np.testing.assert_array_equal(y, x @ stored.astype(np.float32))
+    np.testing.assert_array_equal(wide, stored)
+
+
+def test_eager_16_bit_products_are_exact_at_any_size():
+    with small_caches():
+        for m, n, k in [(5, 256, 64), (9, 333, 101), (15, 1001, 255)]:
+            x, y = integers(m, k, dtype=np.float16), integers(k, n, dtype=np.float16)
+            want = x.astype(np.float32) @ y.astype(np.float32)
+            np.testing.assert_array_equal(tf.matmul(x, y), want)

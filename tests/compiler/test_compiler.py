@@ -141,6 +141,22 @@ def test_an_input_gradient_is_a_convolution_at_stride_one(padding, stride, dilat
     assert Compiled(f, [2, 9, 8, 8], [3, 2, 8, 5]).counts["overlap_add"] == overlaps
 
 
+def test_an_input_gradient_that_would_be_mostly_padding_adds_its_windows():
+    def f(x, w):
+        return gradient(lambda x: tf.nn.conv2d(x, w, 1, "VALID") ** 2, x)
+
+    assert Compiled(f, [2, 6, 6, 8], [3, 3, 8, 32]).counts["overlap_add"] == 1
+
+
+def test_a_product_writes_its_result_transposed():
+    def f(x, y):
+        return tf.transpose(tf.matmul(x, y), [0, 2, 1])
+
+    assert Compiled(f, [2, 20, 9], [2, 9, 30]).kinds == [Matmul]
+    assert Compiled(f, [2, 3, 9], [2, 9, 30]).kinds == [Matmul, LoopNest]
+    assert Compiled(lambda x, y: [f(x, y), x @ y], [2, 20, 9], [2, 9, 30]).counts["contract"] == 1
+
+
 def test_the_tangent_of_an_input_gradient_is_convolutions_too():
     def f(x, w, tangent):
         with tf.autodiff.ForwardAccumulator(w, tangent) as accumulator:

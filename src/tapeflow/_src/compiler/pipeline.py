@@ -5,6 +5,7 @@ import os
 
 from tapeflow._src.compiler.passes.algebra import expand_statistics, reassociate
 from tapeflow._src.compiler.passes.convolutions import convolve_backwards
+from tapeflow._src.compiler.passes.results import permute_in_products
 from tapeflow._src.compiler.passes.rewriting import rewrite
 from tapeflow._src.compiler.passes.rows import add_rows_in_place
 from tapeflow._src.compiler.passes.slices import slice_operands
@@ -33,7 +34,14 @@ def simplify(graph: Graph) -> Graph:
 def optimize(graph: Graph) -> Graph:
     """An equivalent graph for back ends, in which no primitive has an expansion."""
     later = (
-        (convolve_backwards, slice_operands, reassociate, merge_sums, add_rows_in_place)
+        (
+            convolve_backwards,
+            slice_operands,
+            reassociate,
+            merge_sums,
+            permute_in_products,
+            add_rows_in_place,
+        )
         if graph.options.optimize
         else ()
     )

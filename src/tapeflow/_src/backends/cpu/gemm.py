@@ -4,11 +4,10 @@ native/kernels/gemm_plan.cpp chooses the layout and the blocks when a program is
 asks it too, for the cost of a step and for the kernels that it needs.
 """
 
-import dataclasses
 import functools
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tapeflow._src._native import describe_gemm
@@ -16,42 +15,42 @@ from tapeflow._src.backends.cpu.instructions import Instruction
 from tapeflow._src.backends.cpu.jit import Code, Kernel
 from tapeflow._src.backends.cpu.operations import register_type
 from tapeflow._src.backends.cpu.target import Target, Tuning
-from tapeflow._src.backends.cpu.tile_kernel import TileKernel
-from tapeflow._src.compiler.schedule.access import Access, access, in_order, row_major
+from tapeflow._src.backends.cpu.tile_kernel import TileKernel, WideningKernel
 from tapeflow._src.compiler.schedule.steps import (
-    Buffer,
-    Load,
-    LoopNest,
     Matmul,
-    Place,
-    Schedule,
-    Step,
-    Store,
 )
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Node
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.templates.buckets import typical
 
 _MOST_VECTORS = 4  # In a tile. This, and the number of shapes, are mirrored in gemm_plan.h.
 
 
-def _tile_shapes(target: Target) -> list[tuple[int, int]]:
+def _tile_shapes(target: Target, lanewise: bool) -> list[tuple[int, int]]:
     """Rows and vectors of the tiles whose sums fit in the registers beside their operands."""
+    if lanewise:  # Loads set the pace, so a larger tile would gain little.
+        return [(3, 3 if target.registers < 32 else 4)] * 4
     if target.registers < 32:
         return [(6, 2), (4, 3), (2, 4), (2, 4)]
     return [(6, 4), (8, 3), (8, 2), (3, 4)]
 
 
 @functools.lru_cache(64)
-def _machine(target: Target, dtype: DType, threaded: bool) -> bytes:
+def _machine(target: Target, dtype: DType, threaded: bool, lanewise: bool, narrow_b: bool) -> bytes:
     """A GemmMachine of gemm_plan.h."""
-    c, shapes = target.costs, [n for shape in _tile_shapes(target) for n in shape]
+    c, shapes = target.costs, [n for shape in _tile_shapes(target, lanewise) for n in shape]
     sizes = c.first_cache, c.core_cache, c.long_stride, c.parallel_work
     steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_row, c.gemm_task
-    moves = c.a_in_place, c.a_strided, c.b_in_place, c.b_packed, c.b_transposed
-    numbers = dtype.size, target.lanes(dtype), threaded, *shapes, *sizes
-    return struct.pack("15q12d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
+    moves = c.a_in_place, c.a_strided, c.b_in_place, c.b_packed, c.b_transposed, c.b_widened
+    numbers = dtype.size, target.lanes(dtype), threaded, lanewise, narrow_b, *shapes, *sizes
+    return struct.pack("17q13d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
+
+
+def _is_lanewise(strides: Sequence[Sequence[int]]) -> bool:
+    """Whether an axis is contiguous in all three matrices, of which one has no axis of its own."""
+    axes = list(zip(*strides, strict=True))
+    own = {(x != 0, y != 0) for x, y, result in axes if result != 0}
+    return (1, 1, 1) in axes and not {(True, False), (False, True)} <= own
 
 
 class _Layout(NamedTuple):
@@ -71,9 +70,13 @@ class GemmCall:
     def __init__(self, step: Matmul, tuning: Tuning) -> None:
         self.tuning = tuning
         self.flops, self.dtype = 2 * math.prod(step.extents), step.result.buffer.dtype
-        strides = (place.access.strides(step.extents) for place in step.places)
+        strides = [place.access.strides(step.extents) for place in step.places]
         self.axes = [n for axis in zip(step.extents, *strides, strict=True) for n in axis]
-        self.machine = _machine(self.tuning.target, self.dtype, self.tuning.threaded)
+        self.lanewise = tuning.target.masks_loads and _is_lanewise(strides)
+        stored = step.y.buffer.dtype
+        self.widening = None if stored is self.dtype else WideningKernel(stored, self.dtype)
+        kind = self.lanewise, self.widening is not None
+        self.machine = _machine(tuning.target, self.dtype, tuning.threaded, *kind)
         self.symbolic = any(isinstance(n, SymbolicSize) for n in self.axes)
 
     @functools.cached_property
@@ -81,17 +84,16 @@ class GemmCall:
         return _Layout(*describe_gemm(list(map(typical, self.axes)), self.machine))
 
     @functools.cached_property
-    def _kernel_table(self) -> list[TileKernel | None]:
-        """By tile shape, and then by vectors. Symbolic sizes may need any kernel."""
-        target, table = self.tuning.target, list[TileKernel | None]()
-        for shape, (rows, most) in enumerate(_tile_shapes(target)):
+    def _kernel_table(self) -> list[Kernel | None]:
+        """As gemm.cpp takes them. Symbolic sizes may need any tile kernel."""
+        target, table = self.tuning.target, list[Kernel | None]()
+        element, lanes = register_type(self.dtype), target.lanes(self.dtype)
+        for shape, (rows, most) in enumerate(_tile_shapes(target, self.lanewise)):
             for vectors in range(1, _MOST_VECTORS + 1):
                 needed = vectors <= most if self.symbolic else self._uses(shape, vectors)
-                kernel = TileKernel(
-                    register_type(self.dtype), rows, vectors, target.lanes(self.dtype)
-                )
+                kernel = TileKernel(element, rows, vectors, lanes, self.lanewise)
                 table.append(kernel if needed else None)
-        return table
+        return [*table, self.widening]
 
     def _uses(self, shape: int, vectors: int) -> bool:
         layout = self.layout
@@ -115,44 +117,3 @@ class GemmCall:
         addresses = [code[kernel].address if kernel else 0 for kernel in self._kernel_table]
         owners = [code[kernel].owner for kernel in self.kernels]
         return (f"gemm{8 * self.dtype.size}", addresses, owners), (self.axes, self.machine)
-
-
-def _b_in_order(step: Matmul, a: Access, b: Access) -> tuple[Access, Access]:
-    """B as [summed, columns], and how the matmul would read a dense copy of that."""
-    in_a, in_b, in_c = (at.strides(step.extents) for at in (a, b, step.result.access))
-    axes = [i for i, stride in enumerate(in_b) if stride != 0]
-    axes.sort(key=lambda i: (in_c[i] != 0, -abs(typical(in_c[i])), -abs(typical(in_a[i]))))
-    dense = dict(zip(axes, row_major([step.extents[i] for i in axes]), strict=True))
-    source = access(b.offset, [(step.extents[i], in_b[i]) for i in axes])
-    copy = access(0, [(n, dense.get(i, 0)) for i, n in enumerate(step.extents)])
-    return source, copy
-
-
-def transpose_once(fused: Schedule, plan: Callable[[Matmul], GemmCall]) -> Schedule:
-    """Gives small, transposed B operands a copy in the right order, which all their readers share.
-
-    Otherwise every matmul, tile and thread that uses such a weight would transpose it again.
-    """
-    copies: dict[Place, Buffer] = {}
-    orders: dict[tuple[GemmCall, int], tuple[Access, Access]] = {}
-    steps: list[Step] = []
-    for step in fused.steps:
-        if isinstance(step, Matmul):
-            layout = plan(step).layout
-            if layout.transposes_small_b:
-                a, b = (step.y, step.x) if layout.swapped else (step.x, step.y)
-                key = plan(step), b.access.offset
-                if key not in orders:
-                    orders[key] = _b_in_order(step, a.access, b.access)
-                source, at = Place(b.buffer, orders[key][0]), orders[key][1]
-                if source not in copies:
-                    copies[source] = Buffer(source.buffer.dtype, source.access.size)
-                    steps.append(_copy(step.node, source, copies[source]))
-                step = Matmul(step.node, step.cuts, a, Place(copies[source], at), step.result)
-        steps.append(step)
-    return dataclasses.replace(fused, steps=steps)
-
-
-def _copy(node: Node, source: Place, buffer: Buffer) -> LoopNest:
-    term, place = Load(source), Place(buffer, in_order(buffer.size))
-    return LoopNest([Store(node, buffer.size, source.access.cuts, term, place, [source], 2)])

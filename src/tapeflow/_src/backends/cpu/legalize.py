@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tapeflow._src.backends.cpu import complex_sums, operations
+from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.fourier import is_empty_transform, no_transform
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.backends.cpu.sorting import shorten_sorts
@@ -26,11 +27,12 @@ from tapeflow._src.primitives.elementwise import Elementwise, cast
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.windows import overlap_add
-from tapeflow._src.templates.buckets import reaches, splits
+from tapeflow._src.templates.buckets import reaches, splits, typical
 
 _SMALLEST_TILED = (
     256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.
 )
+_SHORTEST_BY_LANE = 64  # Terms in a sum.
 _SUM_PARTS = (4, 2)
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
 
@@ -61,12 +63,23 @@ def kernel_cost(node: Node) -> int | None:
     return 0 if is_pointwise(node) or primitive in LOWERINGS else None
 
 
+def _sums_by_lane(node: Node) -> bool:
+    """Whether a contraction has one batch label, which is last everywhere and fills vectors."""
+    left, right, out = node.params
+    target, batch = targets.current(), set(left) & set(right) & set(out)
+    if len(batch) != 1 or batch != {left[-1], right[-1], out[-1]} or not target.masks_loads:
+        return False
+    return typical(node.output.dims[-1]) >= target.lanes(node.output.dtype)
+
+
 def _suits_tiles(node: Node) -> bool:
     a, b = operands_of(node.inputs[0], node.inputs[1], node.params.left, node.params.right)
     sizes, out = a.sizes | b.sizes, set(node.params.out)
     rows, columns = (volume(set(x.labels) - set(y.labels), sizes) for x, y in ((a, b), (b, a)))
     depth = volume(set(sizes) - out, sizes)
     large = min(rows, columns, depth) > 1 and max(rows, columns) >= 4
+    # Loops would read both operands again for each row, as for a depthwise filter's gradient.
+    large |= _sums_by_lane(node) and max(rows, columns) >= 4 and depth >= _SHORTEST_BY_LANE
     return large and rows * columns * depth >= _SMALLEST_TILED and node.output.dtype.kind in "fc"
 
 
@@ -110,7 +123,7 @@ def _long_sum(node: Node) -> tuple[int, int] | None:
         return None
     (x, y), left, right, out = node.inputs, node.params.left, node.params.right, node.params.out
     label = next((a for a in left if a not in out), None)
-    if label is None or set(left) & set(right) & set(out):
+    if label is None or (set(left) & set(right) & set(out) and not _sums_by_lane(node)):
         return None
     if not reaches(x.type.size + y.type.size, _SMALLEST_SPLIT):
         return None

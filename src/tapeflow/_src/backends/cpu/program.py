@@ -9,11 +9,11 @@ from tapeflow._src._native import Program
 from tapeflow._src.backends.cpu import jit
 from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.fingerprints import Fingerprint, fingerprint
-from tapeflow._src.backends.cpu.gemm import transpose_once
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.backends.cpu.launches import Call, Launch
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
+from tapeflow._src.backends.cpu.operands import transpose_once, widen_in_packing
 from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.backends.cpu.profile import Profile, marked
 from tapeflow._src.backends.cpu.program_cache import cached
@@ -184,6 +184,8 @@ class _Compilation:
 
     def _planned(self, fused: Schedule) -> _Body:
         has_chains, costs = self.options.optimize and len(fused.steps) > 2, self.target.costs
+        if self.options.optimize:
+            fused = widen_in_packing(fused, self.plans.gemm, costs)
         if has_chains:
             fused = transpose_once(fused, self.plans.gemm)
         read = {buffer for step in fused.steps for buffer in step.reads}

@@ -26,6 +26,11 @@ class Target:
         """Narrow types are computed at the width of float32, beside which they mostly stand."""
         return self.vector_bytes // max(dtype.real_dtype.size, 4)
 
+    @property
+    def masks_loads(self) -> bool:
+        """Whether it can load some lanes of a vector as quickly as all."""
+        return self.triple.startswith("x86") and self.vector_bytes >= 32
+
     @functools.cached_property
     def converts_float16(self) -> bool:
         """Whether it has instructions between float16 and float32, which older x86 lacks."""

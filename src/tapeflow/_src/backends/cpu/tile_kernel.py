@@ -6,8 +6,10 @@ summed axis is a list of runs, so convolution windows and any other strides need
 
 from typing import NamedTuple
 
+from tapeflow._src.backends.cpu import operations
 from tapeflow._src.backends.cpu.ir import Function, Value, lane_numbers, literal, suffix
 from tapeflow._src.backends.cpu.target import Target
+from tapeflow._src.ir.dtypes import DType
 
 # The fields of `Tiles` in native/kernels/gemm.cpp.
 _POINTERS = ("a", "b", "c", "a_rows", "c_rows", "runs")
@@ -16,10 +18,13 @@ _NUMBERS = ("rows", "panels", "run_count", *_STRIDES, "accumulate", "lanes")
 
 
 class TileKernel(NamedTuple):
+    """Sums products of broadcast elements of A and vectors of B, or lane by lane of two vectors."""
+
     element: str
     rows: int
     vectors: int
     lanes: int
+    lanewise: bool = False
 
     def emit(self, name: str, target: Target) -> Function:
         f = Function(name, "void", ["ptr"], target)
@@ -29,13 +34,14 @@ class TileKernel(NamedTuple):
         }
         zero = literal(0, "i64")
         with f.loop(zero, given["rows"], self.rows) as tile, f.loop(zero, given["panels"]) as panel:
+            column = f.mul(panel.index, self.vectors * self.lanes)
+            a = f.offset(given["a"], self.element, column if self.lanewise else 0)
             b = f.offset(given["b"], self.element, f.mul(panel.index, given["b_panel"]))
-            c = f.offset(given["c"], self.element, f.mul(panel.index, self.vectors * self.lanes))
+            c = f.offset(given["c"], self.element, column)
             for row in self._rows(f, c, given["c_rows"], tile.index):
                 self._prefetch(f, row)
-            sums = self._sum(
-                f, given, tile.index, b, self._upcoming(f, given, tile.index, panel.index)
-            )
+            rows = self._rows(f, a, given["a_rows"], tile.index)
+            sums = self._sum(f, given, rows, b, self._upcoming(f, given, tile.index, panel.index))
             self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given)
         f.write("ret void")
         return f
@@ -58,9 +64,9 @@ class TileKernel(NamedTuple):
             f.prefetch(place)
 
     def _sum(
-        self, f: Function, given: dict[str, Value], first: Value, b: Value, upcoming: Value
+        self, f: Function, given: dict[str, Value], rows: list[Value], b: Value, upcoming: Value
     ) -> list[Value]:
-        zero, rows = literal(0, "i64"), self._rows(f, given["a"], given["a_rows"], first)
+        zero, mask = literal(0, "i64"), self._mask(f, given["lanes"])
         sums = [literal(0, self.element, self.lanes)] * (self.rows * self.vectors)
         with f.loop(zero, f.mul(given["run_count"], 2), 2, [b, *sums]) as run:
             start, length = (f.item(given["runs"], "i64", f.add(run.index, i)) for i in (0, 1))
@@ -71,8 +77,9 @@ class TileKernel(NamedTuple):
                 f.prefetch(f.offset(upcoming, self.element, offset))
                 updated: list[Value] = []
                 for row in rows:
-                    left = f.splat(f.item(row, self.element, offset), self.lanes)
-                    updated += [f.fma(left, y, sums[len(updated) + i]) for i, y in enumerate(right)]
+                    left = self._left(f, f.offset(row, self.element, offset), mask)
+                    for x, y in zip(left, right, strict=True):
+                        updated.append(f.fma(x, y, sums[len(updated)]))
                 following = (
                     f.add(offset, given["a_step"]),
                     f.offset(b, self.element, given["b_step"]),
@@ -80,6 +87,13 @@ class TileKernel(NamedTuple):
                 step.carried = [*following, *updated]
             run.carried = step.carried[1:]
         return run.carried[1:]
+
+    def _left(self, f: Function, place: Value, mask: Value) -> list[Value]:
+        """What one row of A multiplies each vector of B by."""
+        if not self.lanewise:
+            return [f.splat(f.load(place, self.element), self.lanes)] * self.vectors
+        places = enumerate(self._vectors(f, place))
+        return [self._load(f, p, mask if self._is_last(i) else None) for i, p in places]
 
     def _write(
         self, f: Function, rows: list[Value], sums: list[Value], given: dict[str, Value]
@@ -135,3 +149,22 @@ class TileKernel(NamedTuple):
             else:
                 f.declarations[f"declare void @{name}({value.type}, ptr, i32, {mask.type})"] = None
                 f.write(f"call void @{name}({value}, {place}, i32 1, {mask})")
+
+
+class WideningKernel(NamedTuple):
+    """Converts a packed block of B, which is a whole number of vectors."""
+
+    source: DType
+    dtype: DType
+
+    def emit(self, name: str, target: Target) -> Function:
+        f, lanes = Function(name, "void", ["ptr", "ptr", "i64"], target), target.lanes(self.dtype)
+        to, start, count = f.arguments
+        stored = operations.memory_type(self.source)
+        with f.loop(literal(0, "i64"), count, lanes) as loop:
+            bits = f.load(f.offset(start, stored, loop.index), stored, lanes)
+            narrow = operations.from_memory(f, bits, self.source)
+            wide = operations.cast(f, narrow, self.source, self.dtype)
+            f.store(wide, f.offset(to, wide.element, loop.index))
+        f.write("ret void")
+        return f

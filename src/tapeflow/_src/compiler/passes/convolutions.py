@@ -2,9 +2,11 @@
 
 Transposing gives overlap_add(contract(dy, filter)), which stores every window before adding it.
 With strides of 1, the same values are the windows of a padded dy contracted with a flipped filter.
+That pays unless the padding is a large part of the work, as it is for a small image.
 """
 
 import functools
+import math
 
 from tapeflow._src.compiler.passes.factors import (
     Factor,
@@ -24,9 +26,11 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import add
 from tapeflow._src.primitives.windows import OverlapParams, overlap_add, windows
+from tapeflow._src.templates.buckets import typical
 
 # With fewer input channels than this, the new matmul is too narrow to fill a vector.
 _MIN_CHANNELS = 8
+_STORING_COST = 16  # Of storing an element of a window and adding it back, in multiply-adds.
 
 
 def _terms(x: Symbol, depth: int = 3) -> list[Symbol]:
@@ -98,6 +102,18 @@ def _trims_margins(node: Node[OverlapParams], user: Node) -> bool:
     return all(max(start, n - start - kept) < reach.get(i, 1) for i, (n, kept, start) in region)
 
 
+def _pays(node: Node[OverlapParams], last: Node, operands: list[tuple[Factor, Factor]]) -> bool:
+    """Whether multiplying by the zeros around dy costs less than storing the windows would."""
+    window = node.params.window
+    positions, needed = (
+        math.prod(map(typical, x.dims[window.axis : window.stop]))
+        for x in (node.inputs[0], last.output)
+    )
+    rank = len(node.inputs[0].dims)
+    depth = sum(volume_of((a for a in dy.labels if a >= rank), dy.sizes) for dy, _ in operands)
+    return needed * depth <= positions * (depth + _STORING_COST)
+
+
 def convolve_backwards(graph: Graph) -> Graph:
     """Replaces each such overlap_add, together with the slice that trims it, if there is one."""
     sums = [n for n in graph.nodes if n.primitive is overlap_add and may_fuse(scope_of(n))]
@@ -109,7 +125,8 @@ def convolve_backwards(graph: Graph) -> Graph:
         if node.inputs[0].type.size and len(operands) == len(terms):
             user, *others = users[node.output]
             last = user if user and not others and _trims_margins(node, user) else node
-            plans[last] = node, operands
+            if _pays(node, last, operands):
+                plans[last] = node, operands
 
     def visit(last: Node, values: Values) -> Tensor | None:
         if last not in plans:

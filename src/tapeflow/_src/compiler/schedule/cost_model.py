@@ -44,5 +44,6 @@ class CostModel(NamedTuple):
     b_in_place: float = 0.1  # Read where it lies, a vector at a time.
     b_packed: float = 0.75  # Copied into panels, a vector at a time.
     b_transposed: float = 1.25  # Copied into panels from another order.
+    b_widened: float = 0.25  # Extra, if packing also converts it from 16 bits.
     c_copied: float = 0.5  # Written from a scratch block, a vector at a time.
     c_scattered: float = 4.0  # Written from a scratch block, one at a time.
