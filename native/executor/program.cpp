@@ -48,13 +48,6 @@ PyObject* prepare_instruction(PyObject*, PyObject* description) {
   });
 }
 
-SharedInstruction make_instruction(PyObject* description) {
-  if (PyCapsule_CheckExact(description)) return *in_capsule(description);
-  PyObject* first = PyTuple_GetItem(description, 0);
-  check(first != nullptr);
-  return PyCapsule_CheckExact(first) ? *in_capsule(first) : parse_instruction(description);
-}
-
 // Program(slot_count, input_types, constants, instructions, outputs, output_types, releases_gil[,
 // sizes])
 PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
@@ -131,6 +124,13 @@ Extension extension([](PyObject* module) {
 
 void register_instruction(const char* name, InstructionFactory factory) {
   factories()[name] = factory;
+}
+
+SharedInstruction make_instruction(PyObject* description) {
+  if (PyCapsule_CheckExact(description)) return *in_capsule(description);
+  PyObject* first = PyTuple_GetItem(description, 0);
+  check(first != nullptr);
+  return PyCapsule_CheckExact(first) ? *in_capsule(first) : parse_instruction(description);
 }
 
 std::vector<Place> to_places(PyObject* sequence) {

@@ -41,6 +41,9 @@ struct SelfContained : Instruction {
 using InstructionFactory = std::shared_ptr<const Instruction> (*)(PyObject* arguments);
 void register_instruction(const char* name, InstructionFactory factory);
 
+// Parses a description, for an instruction that holds another.
+std::shared_ptr<const Instruction> make_instruction(PyObject* description);
+
 template <class T>
 struct InstructionKind {
   explicit InstructionKind(const char* name) {

@@ -7,14 +7,20 @@ import numpy as np
 
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Call, NoParams
-from tapeflow._src.ir.primitive import Arrays, Tangents, given
+from tapeflow._src.ir.primitive import Arrays, Batched, Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout, matrices
 from tapeflow._src.primitives.arithmetic import mul, neg, sub
 from tapeflow._src.primitives.elementwise import add
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.matrices import MatrixPrimitive, adjoint, dot, lower_part, upper_part
-from tapeflow._src.primitives.solvers import SINGULAR, divide_by_triangle, triangular_solve
+from tapeflow._src.primitives.solvers import (
+    SINGULAR,
+    Solver,
+    TriangleParams,
+    divide_by_triangle,
+    triangular_solve,
+)
 from tapeflow._src.util.errors import InvalidArgumentError
 
 
@@ -33,10 +39,71 @@ class Cholesky(MatrixPrimitive[NoParams]):
             return np.concatenate([self.compute([half], params) for half in np.array_split(a, 2)])
 
     def jvp(self, call: Call[NoParams], tangents: Tangents) -> Tensor:
-        (tangent,), factor = given(tangents), call.output
-        half = triangular_solve(factor, matrices.hermitian_part(tangent), lower=True)
-        whole = triangular_solve(factor, adjoint(half), lower=True)
-        return dot(factor, sub(lower_part(whole), mul(matrices.diagonal_part(whole), 0.5)))
+        return cholesky_tangent.bind(call.output, *given(tangents))
+
+
+class CholeskyDerivative(Solver[NoParams]):
+    """A linear map of its second operand, at the factor L that is its first.
+
+    Such a map solves a system that is linear in L too, so it has derivatives of any order as a
+    solver does. With its triangles, it takes twice the work of the factorization.
+    """
+
+    def batch(self, call: Call[NoParams], batched: Sequence[bool], size: int) -> Batched:
+        """The columns of a right-hand side are not independent, so each example gets a factor."""
+        return MatrixPrimitive.batch(self, call, batched, size)
+
+
+def _divided(factor: np.ndarray, b: np.ndarray, adjoint: bool) -> np.ndarray:
+    """inverse(A) B adjoint(inverse(A)) for the Hermitian part of B, where A is L or its adjoint."""
+    x = (b + b.conj().mT) / 2
+    for _ in range(2):
+        x = np.asarray(triangular_solve.compute([factor, x], TriangleParams(True, adjoint)))
+        x = x.conj().mT
+    return x
+
+
+def _lower_half(x: np.ndarray) -> np.ndarray:
+    """The triangle that makes a Hermitian matrix when its adjoint is added."""
+    return (np.tril(x) + np.tril(x, -1)) / 2
+
+
+class CholeskyTangent(CholeskyDerivative):
+    """Finds the lower triangle X, with a real diagonal, in 2 X adjoint(L) = B.
+
+    The equation holds for the Hermitian parts of its two sides.
+    """
+
+    name = "cholesky_tangent"
+
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> np.ndarray:
+        factor, b = stacks
+        return np.asarray(factor @ _lower_half(_divided(factor, b, adjoint=False)))
+
+    def times(self, a: Tensor, x: Tensor, params: NoParams) -> Tensor:
+        return mul(dot(x, adjoint(a)), 2)
+
+    def solve_adjoint(self, a: Tensor, b: Tensor, params: NoParams) -> Tensor:
+        return cholesky_cotangent.bind(a, b)
+
+
+class CholeskyCotangent(CholeskyDerivative):
+    """Finds the Hermitian X in 2 X L = B.
+
+    The equation holds in the lower triangle, and on the diagonal for the real parts.
+    """
+
+    name = "cholesky_cotangent"
+
+    def compute(self, stacks: Sequence[np.ndarray], params: NoParams) -> np.ndarray:
+        factor, b = stacks
+        return _divided(factor, _lower_half(factor.conj().mT @ np.tril(b)), adjoint=True)
+
+    def times(self, a: Tensor, x: Tensor, params: NoParams) -> Tensor:
+        return mul(dot(x, a), 2)
+
+    def solve_adjoint(self, a: Tensor, b: Tensor, params: NoParams) -> Tensor:
+        return cholesky_tangent.bind(a, b)
 
 
 def _eliminate(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,3 +206,4 @@ class QR(MatrixPrimitive[QRParams]):
 
 
 cholesky, lu, qr = Cholesky(), LU(), QR()
+cholesky_tangent, cholesky_cotangent = CholeskyTangent(), CholeskyCotangent()

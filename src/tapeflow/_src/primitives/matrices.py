@@ -22,7 +22,11 @@ from tapeflow._src.util.errors import DTypeError, ShapeError
 
 
 class MatrixPrimitive(Primitive[Params]):
-    """Its operands have one dtype and the same leading axes. LAPACK does the work."""
+    """Its operands have one dtype and the same leading axes.
+
+    `compute` is its reference. The CPU runs most of them natively, and turns to the reference for a
+    matrix that is not regular, so that alone says how a call fails.
+    """
 
     kinds = INEXACT
     square = True  # Whether the first operand has to be.
@@ -54,6 +58,14 @@ class MatrixPrimitive(Primitive[Params]):
         stacks = [x.astype(np.float32) if x.itemsize == 2 else x for x in stacks]
         results = as_list(self.compute(stacks, params))
         return [y.reshape(leading + y.shape[1:]) for y in results]
+
+    def expand(self, inputs: Sequence[Tensor], params: Params) -> Sequence[Tensor]:
+        """16-bit floats are factored in float32."""
+        if inputs[0].dtype.size != 2:
+            return NotImplemented
+        types = as_list(self.results([x.type for x in inputs], params))
+        wide = self.bind_all([cast(x, dtypes.float32) for x in inputs], params)
+        return [cast(y, result.dtype) for y, result in zip(wide, types, strict=True)]
 
     def of_nothing(self, dims: Dims) -> np.ndarray:
         """A result for empty operands. Only a full orthogonal factor has any elements."""

@@ -34,7 +34,7 @@ class Solver(MatrixPrimitive[Params]):
         x = self.apply(a, layout.flatten_axes(b, last - 1, last + 1), params)
         return layout.move_axis(layout.reshape(x, b.dims), last, 0)
 
-    def times(self, a: Tensor, x: Tensor) -> Tensor:
+    def times(self, a: Tensor, x: Tensor, params: Params) -> Tensor:
         """A x, for the matrix A that `a` stands for."""
         return dot(a, x)
 
@@ -52,7 +52,7 @@ class Solver(MatrixPrimitive[Params]):
         if da is None:
             (rhs,) = given(tangents)
         else:
-            moved = self.times(da, call.output)
+            moved = self.times(da, call.output, call.params)
             rhs = neg(moved) if db is None else sub(db, moved)
         return self.apply(call.inputs[0], rhs, call.params)
 
@@ -80,11 +80,12 @@ class Solve(Solver[NoParams]):
 
 
 class TriangleParams(NamedTuple):
-    lower: bool
+    lower: bool  # Which triangle of the operand is read.
+    adjoint: bool = False  # Whether A is the adjoint of that triangle.
 
 
 class TriangularSolve(Solver[TriangleParams]):
-    """The other triangle of the matrix must hold zeros."""
+    """Reads one triangle of the matrix, where it lies."""
 
     name = "triangular_solve"
 
@@ -93,20 +94,26 @@ class TriangularSolve(Solver[TriangleParams]):
 
     def compute(self, stacks: Sequence[np.ndarray], params: TriangleParams) -> Arrays:
         a, b = stacks
+        a, lower = np.tril(a) if params.lower else np.triu(a), params.lower != params.adjoint
+        a = a.conj().mT if params.adjoint else a
         # No library batches this, so Python loops over the matrices or the rows, whichever are few.
         count, n = a.shape[:2]
         if count <= n:
             from scipy.linalg import get_blas_funcs
 
             trsm = get_blas_funcs("trsm", (a, b))
-            return np.stack([trsm(1, *pair, lower=params.lower) for pair in zip(a, b, strict=True)])
+            return np.stack([trsm(1, *pair, lower=lower) for pair in zip(a, b, strict=True)])
         x = np.zeros_like(b)
-        for i in range(n) if params.lower else reversed(range(n)):
+        for i in range(n) if lower else reversed(range(n)):
             x[:, i] = (b[:, i] - (a[:, i, None] @ x)[:, 0]) / a[:, i, i, None]
         return x
 
+    def times(self, a: Tensor, x: Tensor, params: TriangleParams) -> Tensor:
+        triangle = matrices.lower_part(a) if params.lower else matrices.upper_part(a)
+        return dot(adjoint(triangle) if params.adjoint else triangle, x)
+
     def solve_adjoint(self, a: Tensor, b: Tensor, params: TriangleParams) -> Tensor:
-        return self(adjoint(a), b, lower=not params.lower)
+        return self.apply(a, b, params._replace(adjoint=not params.adjoint))
 
 
 def shifted(x: Tensor, by: int) -> Tensor:
@@ -120,6 +127,12 @@ def shifted(x: Tensor, by: int) -> Tensor:
 
 def _bands(a: Tensor) -> list[Tensor]:
     return [matrices.transposed(matrices.rows(a, i, 1)) for i in range(3)]
+
+
+def tridiagonal_product(a: Tensor, x: Tensor) -> Tensor:
+    """A x, where the rows of `a` are the diagonals above, on and below the main one."""
+    terms = map(mul_no_nan, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
+    return functools.reduce(add, terms)
 
 
 class TridiagonalParams(NamedTuple):
@@ -154,9 +167,8 @@ class TridiagonalSolve(Solver[TridiagonalParams]):
         failed = singular[:, None, None] & (not params.perturb)
         return np.where(failed, np.nan, x[:-2].reshape(b.shape))
 
-    def times(self, a: Tensor, x: Tensor) -> Tensor:
-        terms = map(mul_no_nan, _bands(a), (shifted(x, -1), x, shifted(x, 1)))
-        return functools.reduce(add, terms)
+    def times(self, a: Tensor, x: Tensor, params: TridiagonalParams) -> Tensor:
+        return tridiagonal_product(a, x)
 
     def solve_adjoint(self, a: Tensor, b: Tensor, params: TridiagonalParams) -> Tensor:
         above, main, below = _bands(a)
@@ -187,7 +199,7 @@ def is_singular(log_magnitude: Tensor) -> Tensor:
 
 def divide_by_triangle(b: Tensor, a: Tensor, lower: bool) -> Tensor:
     """Finds x in x A = b."""
-    return adjoint(triangular_solve(adjoint(a), adjoint(b), lower=not lower))
+    return adjoint(triangular_solve.apply(a, adjoint(b), TriangleParams(lower, adjoint=True)))
 
 
 def _paired(tangent: Tensor, slopes: Tensor) -> Tensor:

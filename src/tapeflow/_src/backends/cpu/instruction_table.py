@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tapeflow._src.backends.cpu import control
+from tapeflow._src.backends.cpu import control, linalg
 from tapeflow._src.backends.cpu.cumulative import cumulative_instruction
 from tapeflow._src.backends.cpu.effects import barrier_instruction, check_instruction
 from tapeflow._src.backends.cpu.fourier import fourier_instruction
@@ -28,4 +28,5 @@ INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     check_product: check_instruction,
     barrier: barrier_instruction,
     **control.INSTRUCTIONS,
+    **linalg.INSTRUCTIONS,
 }

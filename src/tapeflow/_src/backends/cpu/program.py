@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from tapeflow._src._native import Program
-from tapeflow._src.backends.cpu import jit
+from tapeflow._src.backends.cpu import jit, linalg
 from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.fingerprints import Fingerprint, fingerprint
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
@@ -143,6 +143,8 @@ def _tiled(fused: Schedule, plans: Plans) -> Schedule:
 
 def _work(step: _Planned) -> int:
     if isinstance(step, Opaque):
+        if step.node.primitive in linalg.INSTRUCTIONS:
+            return linalg.routine_work(step.node)
         return sum(buffer.size for buffer in step.writes)
     return step.call.work if isinstance(step, Launch) else step.work
 

@@ -20,7 +20,7 @@ from tapeflow._src.ops.linalg.diagonals import diag_part, to_matrices
 from tapeflow._src.primitives import factors, layout, matrices, solvers, spectra
 from tapeflow._src.primitives.arithmetic import conj, less, mul
 from tapeflow._src.primitives.elementwise import add, cast, stop_gradient
-from tapeflow._src.primitives.matrices import as_column, as_row, dot, lower_part, upper_part
+from tapeflow._src.primitives.matrices import as_column, as_row, dot
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
 from tapeflow._src.primitives.transcendental import log
 from tapeflow._src.util.errors import ShapeError
@@ -111,9 +111,7 @@ def triangular_solve(
         [[1.0], [3.0]]
     """
     a, b = _system(matrix, rhs, shared=True)
-    triangular = solvers.triangular_solve
-    solve = triangular.solve_adjoint if adjoint else triangular.apply
-    return solve(lower_part(a) if lower else upper_part(a), b, solvers.TriangleParams(bool(lower)))
+    return solvers.triangular_solve.apply(a, b, solvers.TriangleParams(bool(lower), bool(adjoint)))
 
 
 @op("chol", "rhs")
@@ -321,7 +319,7 @@ def tridiagonal_matmul(
     """
     a, x = _system(_compact(diagonals, diagonals_format), rhs)
     merge(a.dims[-1], x.dims[-2], "the sizes that are multiplied")
-    return solvers.tridiagonal_solve.times(a, x)
+    return solvers.tridiagonal_product(a, x)
 
 
 @op("*diagonals", "rhs")
