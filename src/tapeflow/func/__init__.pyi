@@ -15,6 +15,7 @@ from tapeflow.func.implicit.solvers import root as root
 from tapeflow.func.jacobians import hessian as hessian
 from tapeflow.func.jacobians import jacfwd as jacfwd
 from tapeflow.func.jacobians import jacrev as jacrev
+from tapeflow.func.jet import jet as jet
 from tapeflow.func.laplacian import laplacian as laplacian
 from tapeflow.func.mapping import vmap as vmap
 from tapeflow.func.parameters import functional_call as functional_call
@@ -35,6 +36,7 @@ __all__ = [
     "hvp",
     "jacfwd",
     "jacrev",
+    "jet",
     "jvp",
     "laplacian",
     "linear_solve",

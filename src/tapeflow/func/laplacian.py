@@ -5,8 +5,9 @@ derivatives along them. For y = p(x), the chain rule gives
 
     J_y[k] = Dp(x) J_x[k]        L_y = Dp(x) L_x + sum over k of D²p(x)(J_x[k], J_x[k])
 
-Dp is the primitive's jvp rule, and D²p the jvp of that. The last term vanishes where p is linear,
-so the costly ops carry n + 2 values instead of the 2n + 1 of nested forward mode.
+Taylor mode gives Dp and D²p along each direction, and the second derivatives are summed at once.
+The last term vanishes where p is linear, so the costly ops carry n + 2 values instead of the 2n + 1
+of Taylor mode alone.
 """
 
 import functools
@@ -14,16 +15,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tapeflow as tf
-from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.dependence import moved_outputs
-from tapeflow._src.autodiff.jvp import Forward, forward_executable
 from tapeflow._src.batching.vectorize import vectorize
 from tapeflow._src.deferred.closures import check_closures
 from tapeflow._src.deferred.pending import Pending, apply, defer, repeated
 from tapeflow._src.dispatch.tracing import compiled
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import Values, attributed_to, build, replay, replay_node
-from tapeflow._src.ir.primitive import Tangents, executable_for, given
 from tapeflow._src.ir.types import Tensor, TensorType, example_type, is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import equal, mul_no_nan
@@ -32,6 +30,7 @@ from tapeflow._src.primitives.elementwise import Elementwise, accumulate, add, c
 from tapeflow._src.primitives.lists import sum_items
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.state.nests import TensorNest
+from tapeflow._src.transforms.taylor import Series, flattened, grouped, node_series, taylor_rule
 from tapeflow._src.util import nest
 from tapeflow.func.jacobians import arranged, outputs_first, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
@@ -60,50 +59,39 @@ class _Jets:
         plain = x.type is y.type and x.type.concrete and x.dtype.is_floating and not is_list(x.type)
         if others or not plain or not isinstance(node.primitive, Elementwise):
             return False
-        unit = _Jets(self.values, {x: layout.full((1, *x.dims), 1, x.dtype)}, 1)
-        unit._differentiate(node)
-        if y not in unit.second:
+        unit = [layout.full(x.dims, 1, x.dtype)]
+        (terms,) = node_series(node, self.values, [unit if v is x else () for v in node.inputs], 2)
+        if len(terms) < 2:
             return False
-        slope, slopes = layout.reshape(unit.first[y], y.dims), self.first[x]
+        (slope, bend), slopes = terms, self.first[x]
         self.first[y] = mul_no_nan(slopes, slope)
-        self.second[y] = mul_no_nan(self._summed(slopes * slopes), unit.second[y])
+        self.second[y] = mul_no_nan(self._summed(slopes * slopes), bend)
         if x in self.second:
-            self._add([y], [mul_no_nan(self.second[x], slope)])
+            self._add(y, mul_no_nan(self.second[x], slope))
         return True
 
     def _differentiate(self, node: Node) -> None:
-        symbols = (*node.inputs, *node.outputs)
-        primals = [self.values[x] for x in symbols]
-        executable = executable_for(node.primitive, primals[: len(node.inputs)], node.params)
-        slopes = [self.first.get(x) for x in node.inputs]
-        jvp, picks, targets = _jvp_of(executable, slopes)
-        moved = [node.outputs[i] for i in targets]
-        arguments = [(*primals, *slopes)[i] for i in picks]
-        per_direction = [i >= len(primals) for i in picks]
-        results = self._along_all(jvp, arguments, per_direction)
-        self.first.update(zip(moved, results, strict=True))
+        lines, sums = (_series(node, known) for known in (self.first, self.second))
+        for y, terms in zip(node.outputs, self._along_all(node, lines), strict=True):
+            if terms:
+                self.first[y] = terms[0]
+            if terms[1:]:
+                self._add(y, self._summed(terms[1]))
+        if any(sums):
+            for y, terms in zip(node.outputs, node_series(node, self.values, sums, 1), strict=True):
+                if terms:
+                    self._add(y, terms[0])
 
-        sums = [self.second.get(x) for x in node.inputs]
-        if any(s is not None for s in sums):
-            linear, chosen, reached = _jvp_of(executable, sums)
-            carried = linear(*given([(*primals, *sums)[i] for i in chosen]))
-            self._add([node.outputs[i] for i in reached], carried)
-
-        # D²p is the jvp of the jvp, in which the point moves along J and the tangent stays.
-        motion = [self.first.get(symbols[i]) if i < len(primals) else None for i in picks]
-        if any(m is not None for m in motion):
-            curved, chosen, reached = _jvp_of(jvp, motion)
-            flags = [*per_direction, *[True] * (len(results) + len(motion))]
-            inputs = [(*arguments, *results, *motion)[i] for i in chosen]
-            terms = self._along_all(curved, inputs, [flags[i] for i in chosen])
-            self._add([moved[i] for i in reached], list(map(self._summed, terms)))
-
-    def _along_all(
-        self, executable: Executable, inputs: Tangents, batched: list[bool]
-    ) -> list[Tensor]:
-        outputs, flags = vectorize(executable.graph, given(inputs), batched, self.directions)
-        pairs = zip(outputs, flags, strict=True)
-        return [y if has_axis else repeated(y, self.directions) for y, has_axis in pairs]
+    def _along_all(self, node: Node, lines: Sequence[Series]) -> list[Series]:
+        """The first two derivatives of a node's outputs, along a line for each row of J."""
+        primals = [self.values[x] for x in (*node.inputs, *node.outputs)]
+        rule = taylor_rule(node, primals[: len(node.inputs)], list(map(len, lines)), 2)
+        arguments = [(*primals, *flattened(lines))[i] for i in rule.picks]
+        batched = [i >= len(primals) for i in rule.picks]
+        found = vectorize(rule.executable.graph, arguments, batched, self.directions)
+        pairs = zip(*found, strict=True)
+        terms = [y if has_axis else repeated(y, self.directions) for y, has_axis in pairs]
+        return grouped(terms, rule.lengths)
 
     def _summed(self, along_directions: Tensor) -> Tensor:
         def summed(x: Tensor) -> Tensor:
@@ -111,13 +99,12 @@ class _Jets:
 
         return apply(summed, [along_directions], example_type(along_directions.type))
 
-    def _add(self, symbols: Sequence[Symbol], terms: Sequence[Tensor]) -> None:
-        for y, term in zip(symbols, terms, strict=True):
-            self.second[y] = accumulate(self.second[y], term) if y in self.second else term
+    def _add(self, y: Symbol, term: Tensor) -> None:
+        self.second[y] = accumulate(self.second[y], term) if y in self.second else term
 
 
-def _jvp_of(executable: Executable, tangents: Tangents) -> Forward:
-    return forward_executable(executable, tuple(t is not None for t in tangents))
+def _series(node: Node, known: Values) -> list[Series]:
+    return [[known[x]] if x in known else [] for x in node.inputs]
 
 
 def _unit_directions(x: Tensor, start: int, count: int) -> Tensor:

@@ -210,6 +210,7 @@ EXPORTS: Table = {
         "func.implicit.convergence": "ConvergenceError",
         "func.implicit.solvers": "fixed_point linear_solve root",
         "func.jacobians": "hessian jacfwd jacrev",
+        "func.jet": "jet",
         "func.laplacian": "laplacian",
         "func.mapping": "vmap",
         "func.parameters": "functional_call ravel",

@@ -20,7 +20,7 @@ from tapeflow.func.derivatives import jvp, vjp
 from tapeflow.func.implicit import krylov, newton
 from tapeflow.func.implicit.staging import Unknowns, stage
 from tapeflow.func.implicit.systems import System
-from tapeflow.func.parameters import arrays_as_tensors, mapped
+from tapeflow.func.parameters import mapped
 
 Function = Callable[[Any], TensorNest]  # From a nest to one like it.
 Solver = Callable[[Function, Any], TensorNest]  # From a function, and a right side or a guess.
@@ -119,10 +119,9 @@ def linear_solve(
         raise ValueError("adjoint_solver needs a solver beside it")
     if solver is not None and preconditioner is not None:
         raise ValueError("a preconditioner serves the built-in iteration, which solver replaces")
-    b = arrays_as_tensors(b)
+    unknowns = Unknowns(b, "b")
 
     def staged() -> Any:
-        unknowns = Unknowns(b, "b")
         settings = _linear_settings(unknowns, rtol)._replace(
             maxiter=_count("maxiter", maxiter),
             symmetric=bool(symmetric),
