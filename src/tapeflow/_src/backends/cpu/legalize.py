@@ -9,6 +9,7 @@ from tapeflow._src.backends.cpu import complex_sums, operations
 from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.fourier import is_empty_transform, no_transform
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
+from tapeflow._src.backends.cpu.small_products import is_small_product
 from tapeflow._src.backends.cpu.sorting import shorten_sorts
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
 from tapeflow._src.compiler.passes.matching import elements
@@ -16,7 +17,7 @@ from tapeflow._src.compiler.passes.rewriting import Values, Visitor, rewrite
 from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
 from tapeflow._src.compiler.schedule.storage import is_pointwise
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives import layout
@@ -96,11 +97,12 @@ def _accumulates_narrow(node: Node) -> bool:
     return summing and node.output.dtype in (dtypes.float16, dtypes.bfloat16)
 
 
-def _needs_loop(node: Node) -> bool:
+def _needs_loop(node: Node, specialize: bool) -> bool:
     return (
         node.primitive is contract
         and operations.supports(node.output.dtype)
         and not _suits_tiles(node)
+        and not (specialize and is_small_product(node))
     )
 
 
@@ -112,8 +114,6 @@ def _widen(node: Node, values: dict[Symbol, Any]) -> Any:
 
 
 def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
-    if not _needs_loop(node):
-        return None
     return _as_loop(values[node.inputs[0]], values[node.inputs[1]], node.params)
 
 
@@ -148,15 +148,16 @@ def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
     return reduce_sum(contract(operands[0], operands[1], labels[0], labels[1], ("part", *out)), [0])
 
 
-_REWRITES: list[tuple[Callable[[Node], Any], Visitor]] = [
-    (is_itemwise, loop_over_items),
-    (_accumulates_narrow, _widen),
-    (_needs_loop, _untile),
-    (complex_sums.is_complex_product, complex_sums.product_by_parts),
-    (complex_sums.is_complex_sum, complex_sums.sum_by_parts),
-    (is_empty_transform, no_transform),
-    (_long_sum, _split_sum),
-]
+def _rewrites(options: Options) -> list[tuple[Callable[[Node], Any], Visitor]]:
+    return [
+        (is_itemwise, loop_over_items),
+        (_accumulates_narrow, _widen),
+        (functools.partial(_needs_loop, specialize=options.specialize), _untile),
+        (complex_sums.is_complex_product, complex_sums.product_by_parts),
+        (complex_sums.is_complex_sum, complex_sums.sum_by_parts),
+        (is_empty_transform, no_transform),
+        (_long_sum, _split_sum),
+    ]
 
 
 def _by_kind(graph: Graph) -> Collection[list[Node]]:
@@ -177,7 +178,7 @@ def _visit_chosen(chosen: set[Node], visit: Visitor, node: Node, values: Values)
 def legalize(graph: Graph) -> Graph:
     graph = shorten_sorts(graph)
     kinds = _by_kind(graph)
-    for applies, visit in _REWRITES:
+    for applies, visit in _rewrites(graph.options):
         if chosen := {node for nodes in kinds if applies(nodes[0]) for node in nodes}:
             graph = rewrite(graph, functools.partial(_visit_chosen, chosen, visit))
             kinds = _by_kind(graph)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tapeflow._src.backends.cpu.gemm import GemmCall
 from tapeflow._src.backends.cpu.launches import Launch, Pointer, loop_launches
 from tapeflow._src.backends.cpu.loop_plan import plan_loop
+from tapeflow._src.backends.cpu.small_products import plan_small_product
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler.schedule.steps import (
     Apply,
@@ -127,7 +128,8 @@ class Plans:
 
     def typical_work(self, step: KernelStep) -> int:
         if isinstance(step, Matmul):
-            return self.gemm(step).typical_work
+            small = plan_small_product(step, self.tuning)
+            return small.work if small else self.gemm(step).typical_work
         key = _Description(step).key
         if (work := self._works.get(key)) is None:
             work = self._works[key] = plan_loop(step, self.tuning).typical_work
@@ -137,7 +139,8 @@ class Plans:
         """The calls that make a step. `streams` picks buffers that avoid the caches."""
         if isinstance(step, Matmul):
             pointers = [(place.buffer, place.access.offset) for place in step.places]
-            return [Launch(step.node, self.gemm(step), pointers, step.reads, step.writes)]
+            call = plan_small_product(step, self.tuning) or self.gemm(step)
+            return [Launch(step.node, call, pointers, step.reads, step.writes)]
         description = _Description(step)
         known, buffers = self._loops.get(description.key), list(description.buffers)
         if known and all(streams(buffers[i]) == answer for i, answer in known.streamed.items()):
