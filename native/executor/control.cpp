@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "dispatch/templates.h"
+#include "executor/pool.h"
 #include "tensor/lists.h"
 
 namespace tapeflow {
@@ -55,7 +56,7 @@ class SignalCheck {
     Clock::time_point now = Clock::now();
     // Reading the clock costs as much as a quick step, so those go by several at a time.
     countdown_ = now - std::exchange(looked_, now) < std::chrono::milliseconds(1) ? 8 : 1;
-    if (now < due_) return;
+    if (now < due_ || is_worker()) return;
     due_ = now + std::chrono::milliseconds(50);
     HoldGil gil;
     check(PyErr_CheckSignals() == 0);

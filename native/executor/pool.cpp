@@ -20,6 +20,7 @@ constexpr int kMaxThreads = 256;
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 
 std::atomic<int> wanted_threads{1};
+thread_local bool serving = false;
 
 void relax() {
 #if defined(__x86_64__)
@@ -92,6 +93,7 @@ class Pool {
   }
 
   void serve(int self) {
+    serving = true;
     for (uint64_t seen = 0;;) {
       wait_for_job(seen);
       seen = epoch_;
@@ -136,6 +138,8 @@ Extension extension([](PyObject* module) {
 }  // namespace
 
 int thread_count() { return wanted_threads.load(std::memory_order_relaxed); }
+
+bool is_worker() { return serving; }
 
 void run_tasks(int64_t tasks, void (*run)(const void*, int64_t), const void* context) {
   int threads = std::min<int64_t>(thread_count(), tasks);

@@ -8,6 +8,8 @@
 namespace tapeflow {
 
 int thread_count();
+// Whether this is one of the pool's own threads, which never run Python.
+bool is_worker();
 
 // Calls run(context, task) for each task below `tasks`, which must not throw. A call made while
 // the pool is busy, from a task or from another thread, runs on the calling thread alone.

@@ -70,6 +70,7 @@ MODULES = [
     "checkpoints",
     "op_sizes",
     "program_sizes",
+    "pairwise",
 ]
 TRIALS = {"programs": random_program, "arguments": bad_arguments}
 TRIALS |= {name: functools.partial(from_module, name) for name in MODULES}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
+from tapeflow._src.compiler.passes.blocking.tasks import tasks
 from tapeflow._src.compiler.passes.writes import writing_late
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, list_length, put_item
@@ -38,6 +39,12 @@ def _branch(site: Site) -> Instruction:
     return "branch", arms, site.inputs, site.last_use, site.results
 
 
+def _tasks(site: Site) -> Instruction:
+    body, count = site.node.params
+    sizes = [result.bytes for result in body.output_types]
+    return "tasks", site.compile_alone(body), site.inputs, site.last_use, site.results, count, sizes
+
+
 def _get_item(site: Site) -> Instruction:
     item = site.node.output.type
     if item.dtype is dtypes.string:  # Zero bytes are no string.
@@ -53,6 +60,7 @@ def _put_item(site: Site) -> Instruction:
 INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     loop: _loop,
     branch: _branch,
+    tasks: _tasks,
     get_item: _get_item,
     put_item: _put_item,
     empty_list: lambda site: ("empty_list", *site.results),

@@ -25,6 +25,7 @@ class Site:
     last_use: list[bool]  # Whether the instruction may empty that slot, and so own its buffer.
     results: list[int]  # The slots that the instruction must fill.
     compile: Callable[[Graph], Program | Later]  # For the graphs that the node holds.
+    compile_alone: Callable[[Graph], Program | Later]  # The same, for one that has a single thread.
 
 
 class HostCall(HoldsSizes):

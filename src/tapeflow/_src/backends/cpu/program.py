@@ -1,5 +1,6 @@
 """Turning a graph into a native program."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
@@ -21,6 +22,9 @@ from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.backends.cpu.size_table import with_size_table
 from tapeflow._src.backends.cpu.target import Tuning
 from tapeflow._src.compiler import pipeline
+from tapeflow._src.compiler.passes.blocking.planning import Processor
+from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
+from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
 from tapeflow._src.compiler.schedule.memory import USES_ARENA, plan_memory
@@ -107,7 +111,7 @@ class _Body:
         last_use = [buffer in dying and step.reads.count(buffer) == 1 for buffer in step.reads]
         if isinstance(step, Take):
             return "take", results[0], inputs[0][0], step.writes[0].bytes, last_use[0]
-        site = Site(step.node, inputs, last_use, results, whole.compile_inner)
+        site = Site(step.node, inputs, last_use, results, whole.compile_inner, whole.compile_alone)
         return INSTRUCTIONS.get(step.node.primitive, on_host)(site)
 
     def _tiled(self, step: Tiled, calls: _Calls, whole: "_Compilation") -> Instruction:
@@ -136,8 +140,12 @@ def _tile_body(
     return _Body(part, plans.alone, (streamed - read).__contains__)
 
 
+def _cores(plans: Plans) -> int:
+    return _CORES if plans.tuning.threaded else 1
+
+
 def _tiled(fused: Schedule, plans: Plans) -> Schedule:
-    machine = Machine(_CORES, plans.tuning.target.costs, plans.alone.typical_work)
+    machine = Machine(_cores(plans), plans.tuning.target.costs, plans.alone.typical_work)
     return dataclasses.replace(fused, steps=tile(fused, machine))
 
 
@@ -179,10 +187,21 @@ class _Compilation:
         graph = dataclasses.replace(graph, options=self.options)
         if Profile.active or not (found := fingerprint(graph)):
             return self.compile(graph)
-        key = found.digest, *map(id, found.bound)
+        key = self.plans, found.digest, *map(id, found.bound)
         if key not in self._inner:
             self._inner[key] = found, self.compile(graph)
         return self._inner[key][1]
+
+    def compile_alone(self, graph: Graph) -> Program | Later:
+        alone = copy.copy(self)
+        alone.plans = self.plans.alone
+        return alone.compile_inner(graph)
+
+    def _in_blocks(self, graph: Graph) -> Graph:
+        costs = self.target.costs
+        processor = Processor(_cores(self.plans), costs.core_cache, costs.shared_cache, kernel_cost)
+        blocked = in_blocks(graph, processor)
+        return verify(blocked, graph) if pipeline.VERIFY else blocked
 
     def _planned(self, fused: Schedule) -> _Body:
         has_chains, costs = self.options.optimize and len(fused.steps) > 2, self.target.costs
@@ -201,7 +220,7 @@ class _Compilation:
     def compile(self, graph: Graph) -> Program | Later:
         if self.options.symbolic:
             _refuse_huge_values(graph)
-        fused = schedule(legalize(optimize(graph)), kernel_cost)
+        fused = schedule(legalize(self._in_blocks(optimize(graph))), kernel_cost)
         body = self._planned(fused)
         memory, distinct = body.memory, dict.fromkeys(body.calls())
         code = jit.load([kernel for call in distinct for kernel in call.kernels], self.target)

@@ -11,6 +11,7 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.cumulative import cumsum
 from tapeflow._src.primitives.elementwise import Cast, Elementwise, add, select
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import Extremum, reduce_prod, reduce_sum
@@ -61,9 +62,11 @@ RULES: dict[Rules, tuple[Rule, ...]] = dict(
             layout.slice,
             rules.layout_of_a_uniform_value,
             rules.slice_of_one_part,
+            rules.element_of_a_shape,
             rules.slice_that_undoes_a_pad,
         ),
         _row(layout.concat, rules.concat_of_concats),
+        _row(cumsum, rules.running_count),
         _row(gather, rules.gather_at_known_places),
         _row(windows, rules.layout_of_a_uniform_value, rules.windows_of_one_element),
         _row(overlap_add, rules.overlap_of_one_element),

@@ -18,7 +18,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
 from tapeflow._src.primitives.constants import constant, iota
-from tapeflow._src.primitives.elementwise import add, select
+from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import GatherParams, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
 from tapeflow._src.primitives.reductions import ReduceParams
@@ -151,6 +151,27 @@ def slice_of_one_part(_: Primitive, params: layout.SliceParams, x: Symbol) -> Te
             return layout.slice(part, dims, replace(starts, axis, start), steps)
         start -= part.dims[axis]
     return None
+
+
+def element_of_a_shape(_: Primitive, params: layout.SliceParams, x: Symbol) -> Tensor | None:
+    """Makes a constant of `tf.shape(x)[i]`, so that masks and scales made of it are known."""
+    if params.dims != (1,) or not x.dtype.is_integer:
+        return None
+    if (node := made_by(x, cast)) and made_by(node.inputs[0], constant, concat):
+        return cast(layout.slice.bind(node.inputs[0], params=params), x.dtype)
+    if (known := made_by(x, constant)) and type(start := params.starts[0]) is int:
+        return layout.full((1,), known.params.value.array[start].item(), x.dtype)
+    return None
+
+
+def running_count(_: Primitive, params: layout.AxisParams, x: Symbol) -> Tensor | None:
+    """A running sum of ones is how Keras spells the positions in a causal mask."""
+    if not x.dtype.is_integer or uniform_value(x) != 1:
+        return None
+    counts = add(cast(iota(x.dims[params.axis], dtypes.int64), x.dtype), 1)
+    return broadcast(
+        reshape(counts, replace((1,) * len(x.dims), params.axis, *counts.dims)), x.dims
+    )
 
 
 def slice_that_undoes_a_pad(_: Primitive, params: layout.SliceParams, x: Symbol) -> Tensor | None:

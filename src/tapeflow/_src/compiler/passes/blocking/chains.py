@@ -1,0 +1,142 @@
+"""Finding all that is computed on a pairwise matrix before it is reduced to something small."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from tapeflow._src.compiler.passes.blocking.marks import (
+    OUTPUT,
+    Followed,
+    Label,
+    Mark,
+    Part,
+    follow,
+)
+from tapeflow._src.compiler.passes.matching import Users, elements, may_fuse, scope_of
+from tapeflow._src.ir.graph import Node, Symbol
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.templates.buckets import typical
+
+_SPARE_ROOM = 16  # A result that each example must keep for itself is so many times smaller.
+
+
+@dataclasses.dataclass
+class Chain:
+    """The values that have both labels of a pair, and the nodes that end them."""
+
+    seed: Node  # It makes the matrix, from operands that each lack one of the pair.
+    pair: tuple[Label, Label]
+    counts: dict[Label, int]
+    in_kernel: Callable[[Node], bool]
+    members: dict[Symbol, Part] = dataclasses.field(default_factory=dict)
+    exits: dict[Node, list[Part]] = dataclasses.field(default_factory=dict)  # As `Followed.parts`.
+    whole: set[Label] = dataclasses.field(default_factory=set)  # These cannot be cut.
+    spoilt: set[Label] = dataclasses.field(default_factory=set)  # These are no batch axes.
+
+    @property
+    def batch(self) -> list[Label]:
+        """The labels along which the chain is many independent ones, such as heads."""
+        return [label for label in self.counts if label not in self.pair]
+
+    def is_pairwise(self, part: Part) -> bool:
+        return part.labels.issuperset(self.pair)
+
+    def follow(self, node: Node | None, place: int, part: Part) -> Followed | None:
+        """None unless the node can be repeated in a block."""
+        if node is None or node.effectful or len(node.outputs) != 1:
+            return None
+        if scope_of(node) != scope_of(self.seed) or not self.in_kernel(node):
+            return None
+        return follow(node, place, part, self.counts) if node.output.dtype.kind in "biuf" else None
+
+    def grow(self, users: Users) -> bool:
+        """False if something needs one of the members whole."""
+        pending = [Part(self.seed.output, tuple(Mark(label, label, 1) for label in self.counts))]
+        while pending:
+            part = pending.pop()
+            if (known := self.members.get(part.value)) is not None:
+                self.spoilt |= {mark.label for mark in {*known.marks} ^ {*part.marks}}
+                continue
+            if made := self.follow(part.value.node, OUTPUT, part):
+                self.members[part.value] = part
+                pending += self._take(part, made)
+                for user in users[part.value]:
+                    if (found := self._through_user(user, part)) is None:
+                        return False
+                    pending += found
+        return self.spoilt.isdisjoint(self.pair)
+
+    def _take(self, part: Part, followed: Followed) -> list[Part]:
+        """The neighbours that are members. One that is broadcast, such as a mask, is only read."""
+        self.whole |= followed.whole
+        return [other for other in followed.parts if other.labels == part.labels]
+
+    def _through_user(self, user: Node | None, part: Part) -> list[Part] | None:
+        if user is None:
+            return None
+        found: list[Part] = []
+        for place in (i for i, x in enumerate(user.inputs) if x is part.value):
+            if not (followed := self.follow(user, place, part)):
+                return None
+            result, lost = followed.parts[OUTPUT], part.labels - followed.parts[OUTPUT].labels
+            found += self._take(part, followed)
+            if self.is_pairwise(result):
+                self.spoilt |= lost
+            else:
+                self._note_exit(user, followed.parts, lost)
+        return found
+
+    def _note_exit(self, node: Node, parts: list[Part], lost: set[Label]) -> None:
+        for old, new in zip(self.exits.setdefault(node, parts), parts, strict=True):
+            self.spoilt |= {mark.label for mark in {*old.marks} ^ {*new.marks}}
+        room = elements(self.seed.output) // _SPARE_ROOM // max(1, elements(node.output))
+        for label in sorted(lost.difference(self.pair)):
+            if (room := room // typical(self.counts[label])) < 1:
+                self.spoilt.add(label)
+
+
+def _pair_of(node: Node) -> tuple[Label, Label] | None:
+    """The longest axis that only the first operand has, and that of the second."""
+    dims = node.output.dims
+    counts = {axis: n for axis, n in enumerate(dims) if n != 1}
+    result = Part(node.output, tuple(Mark(label, label, 1) for label in counts))
+    followed = follow(node, OUTPUT, result, counts)
+    assert followed
+    first, second = (part.labels for part in followed.parts[:2])
+    if first <= second or second <= first:
+        return None
+    a, b = (
+        max(sorted(own), key=lambda i: typical(dims[i])) for own in (first - second, second - first)
+    )
+    return a, b
+
+
+def seeds(nodes: list[Node], fewest: int) -> Iterator[Node]:
+    """The nodes that make at least `fewest` elements from much smaller operands, largest first."""
+    joins = [
+        node
+        for node in nodes
+        if len(node.inputs) == 2
+        and (node.primitive is contract or isinstance(node.primitive, Elementwise))
+        and node.inputs[0].type is not node.output.type is not node.inputs[1].type
+        and elements(node.output) >= max(fewest, *(2 * elements(x) for x in node.inputs))
+    ]
+    joins.sort(key=lambda node: -elements(node.output))
+    return (node for node in joins if may_fuse(scope_of(node)))
+
+
+def chain_from(
+    seed: Node, users: Users, in_kernel: Callable[[Node], bool]
+) -> tuple[Chain | None, set[Symbol]]:
+    """The chain, if it has no member that is needed whole, and the values that were looked at."""
+    if not (pair := _pair_of(seed)):
+        return None, set()
+    counts = {axis: n for axis, n in enumerate(seed.output.dims) if n != 1}
+    while True:
+        chain = Chain(seed, pair, counts, in_kernel)
+        if not chain.grow(users) or not chain.exits:
+            return None, set(chain.members)
+        dropped = (chain.spoilt | chain.whole).difference(pair)
+        if not dropped:
+            return chain, set(chain.members)
+        counts = {label: n for label, n in counts.items() if label not in dropped}

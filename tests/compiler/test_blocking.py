@@ -1,0 +1,162 @@
+"""Pairwise matrices, such as attention's scores, in blocks of rows."""
+
+import sys
+
+import numpy as np
+import pytest
+from fuzz import pairwise
+from fuzz.pairwise import attention, check, derivative, operands, small_blocks
+from support.derivatives import grad
+
+import tapeflow as tf
+from tapeflow._src.backends.cpu.legalize import kernel_cost
+from tapeflow._src.compiler.passes.blocking.planning import Processor
+from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
+from tapeflow._src.compiler.pipeline import optimize
+
+PROCESSOR = Processor(4, 1 << 20, 32 << 20, kernel_cost)
+
+
+def planned(f, *shapes):
+    """The graph that the planner makes at real sizes. Nothing is run."""
+    specs = [x if isinstance(x, tf.TensorSpec) else tf.TensorSpec(x) for x in shapes]
+    graph = optimize(tf.function(f, autograph=False).get_concrete_function(*specs).graph)
+    return in_blocks(graph, PROCESSOR)
+
+
+def all_nodes(graph):
+    for node in graph.nodes:
+        yield node
+        for inner in node.graphs:
+            yield from all_nodes(inner)
+
+
+def largest(graph):
+    return max(x.type.size for node in all_nodes(graph) for x in node.outputs)
+
+
+def skips_columns(graph):
+    """Whether some block of 8,192 tokens has no more than a quarter of them."""
+    shapes = [node.output.dims for node in all_nodes(graph) if node.primitive.name == "exp"]
+    return min(map(max, shapes)) <= 2048
+
+
+@pytest.mark.parametrize(
+    ("spelling", "order"),
+    [
+        ({}, 2),
+        ({"layers": 2}, 1),
+        ({"scores": "einsum", "mask": "band", "fill": "added"}, 1),
+        ({"scores": "transposed", "mask": "window", "fill": "infinite"}, 0),
+        ({"scores": "capped", "weights": "dropout"}, 0),
+    ],
+    ids=str,
+)
+def test_attention_takes_linear_memory_however_it_is_spelled(spelling, order):
+    graph = planned(derivative(attention(**spelling), order), *[[8, 8192, 64]] * 3)
+    assert largest(graph) <= 8 * 8192 * 64 * 4
+    assert skips_columns(graph)
+
+
+def test_a_contrastive_loss_takes_linear_memory():
+    def loss(x, y):
+        logits = tf.matmul(x, y, transpose_b=True)
+        both = tf.reduce_logsumexp(logits, 0) + tf.reduce_logsumexp(logits, 1)
+        return tf.reduce_mean(both - 2 * tf.reduce_sum(x * y, 1))
+
+    assert largest(planned(derivative(loss, 1), *[[16384, 32]] * 2)) <= 16384**2 // 16
+
+
+def test_large_logits_are_not_stored():
+    def gradient(x, w, labels):
+        def loss(xs):
+            logits = tf.matmul(*xs, transpose_b=True)
+            return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+
+        return grad(loss)([x, w])
+
+    labels = tf.TensorSpec([32, 128], tf.int32)
+    assert largest(planned(gradient, [32, 128, 768], [50257, 768], labels)) == 50257 * 768
+
+
+def test_a_matrix_that_is_returned_or_cheap_to_keep_stays_whole():
+    def hidden_layer(x, up, down):
+        return tf.reduce_sum(tf.nn.softmax(tf.reduce_mean(tf.tanh(x @ up) @ down, 0)) ** 2)
+
+    def returned(q, k):
+        return tf.nn.softmax(tf.matmul(q, k, transpose_b=True))
+
+    for graph in (
+        planned(derivative(hidden_layer, 1), [4096, 512], [512, 2048], [2048, 512]),
+        planned(returned, *[[4096, 16]] * 2),
+    ):
+        assert not any(node.graphs for node in graph.nodes)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 12])
+def test_random_chains_match_numpy(seed):
+    pairwise.trial(seed)
+
+
+def test_scores_that_outweigh_an_added_mask_are_not_skipped():
+    f = derivative(attention(fill="added"), 0)
+    q, k, v = operands(0, (2,), 32, 32)
+    with small_blocks() as plans:
+        compiled = tf.function(f, autograph=False)
+        for scale in (1, 300):
+            arrays = [q * scale, k * scale, v]
+            np.testing.assert_allclose(compiled(*arrays), *pairwise.as_written(f, arrays))
+    assert plans[0].share < 1
+
+
+def test_a_row_that_is_masked_whole_attends_to_every_column():
+    with small_blocks() as plans:
+        check(derivative(attention(mask="padded"), 1), operands(0, (2,), 32, 32))
+    assert plans[0].share < 1
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    arrays = operands(0, (), 70, 70, np.float32)
+    threads = tf.config.threading
+    before, results = threads.get_intra_op_parallelism_threads(), []
+    with small_blocks() as plans:
+        compiled = tf.function(derivative(attention(mask="none"), 1), autograph=False)
+        try:
+            for count in (1, 3):
+                threads.set_intra_op_parallelism_threads(count)
+                results.append([x.numpy().tobytes() for x in compiled(*arrays)])
+        finally:
+            threads.set_intra_op_parallelism_threads(before)
+    assert plans[0].sweeps[0].lanes > 1 and results[0] == results[1]
+
+
+def test_a_sum_across_blocks_is_not_rounded_to_16_bits():
+    def total(x, y):
+        products = x[:, None] * y
+        return tf.reduce_sum(products / tf.reduce_max(products, 1)[:, None], 0)
+
+    with small_blocks(cores=1) as plans:
+        found = tf.function(total)(tf.ones([1024], tf.bfloat16), tf.ones([16], tf.bfloat16))
+    assert plans and (found.numpy() == 1024).all()
+
+
+def test_a_bad_label_is_reported_from_any_thread():
+    def loss(x, w, labels):
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x @ w)
+
+    with small_blocks() as plans, pytest.raises(tf.errors.InvalidArgumentError, match="index"):
+        tf.function(loss)(tf.ones([64, 3]), tf.ones([3, 20]), tf.constant([0] * 63 + [20]))
+    assert plans
+
+
+def test_effects_keep_their_order(capsys):
+    def f(x, y, z):
+        weights = tf.exp(x[:, None] * y)
+        first = tf.reduce_sum(weights)
+        tf.print("first", first, output_stream=sys.stdout)
+        tf.print("second", output_stream=sys.stdout)
+        return tf.reduce_sum(weights * tf.cumsum(z))
+
+    with small_blocks() as plans:
+        assert tf.function(f)(tf.zeros([32]), tf.ones([32]), tf.ones([32])) == 32 * 528
+    assert plans and capsys.readouterr().out.split() == ["first", "1024", "second"]
