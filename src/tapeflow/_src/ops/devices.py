@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 
 from tapeflow._src._native import VariableBase, current_trace
@@ -28,7 +29,8 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
     """Runs a block's ops on a device.
 
     Tensors and variables that the block makes stay there. A compiled function is one program, so a
-    block in it that names an accelerator moves the whole function there.
+    block in it that names an accelerator moves the whole function there. The CPU stands in for a
+    device that this machine lacks, with a RuntimeWarning.
 
     Args:
         device_name: A name such as "GPU:0", "/cpu:0" or "/device:XLA_CPU:0", or an item of
@@ -38,8 +40,8 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
         A context manager.
 
     Raises:
-        NotFoundError: If this machine has no such device, unless
-            `tf.config.set_soft_device_placement` has made the CPU stand in for it.
+        NotFoundError: If this machine has no such device, after
+            `tf.config.set_soft_device_placement(False)`.
 
     Examples:
         >>> with tf.device("CPU:0"):
@@ -49,9 +51,10 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
     try:
         found = find_device(device_name)
     except NotFoundError as error:
-        if not settings.soft_placement:
-            error.add_note("With tf.config.set_soft_device_placement(True), the CPU stands in.")
+        if settings.soft_placement is False:
             raise
+        if settings.soft_placement is None:
+            warnings.warn(f"running on the CPU, since {error}", RuntimeWarning, stacklevel=3)
         found = CPU
     if isinstance(found, Accelerator) and current_trace():
         run_on(found)
