@@ -3,6 +3,6 @@
 # fmt: off
 
 from typing import Any
-from keras._tf_keras.keras import *
+from keras_tapeflow.namespace import *
 
 def __getattr__(name: str) -> Any: ...

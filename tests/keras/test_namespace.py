@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import tapeflow as tf
 
@@ -54,3 +56,64 @@ metadata.version = version
 tf.keras
 """
     assert "pip install 'tapeflow[keras]'" in failure(code)
+
+
+def test_an_optimizer_that_only_keras_has_is_pointed_to():
+    with pytest.raises(AttributeError, match=r"tf\.keras\.optimizers"):
+        tf.optimizers.RMSprop()
+
+
+def test_one_seed_decides_keras_our_random_ops_and_datasets():
+    def draws(seed):
+        tf.keras.utils.set_random_seed(seed)
+        order = tf.data.Dataset.range(20).shuffle(20).batch(20).get_single_element()
+        return [
+            x.numpy().tolist() for x in (tf.keras.random.normal([2]), tf.random.normal([2]), order)
+        ]
+
+    assert draws(1) == draws(1)
+    assert all(a != b for a, b in zip(draws(1), draws(2), strict=True))
+
+
+def test_the_old_functions_keep_their_own_defaults_and_edges():
+    old, x = tf.keras.backend, np.array([[-1, 4, 9], [1, 0, -4]], np.float32)
+    variable = tf.Variable(0.0)
+    old.set_value(variable, 2)
+    for found, expected in [
+        (old.sqrt(x), [[0, 2, 3], [1, 0, 0]]),
+        (old.mean(x > 0, axis=-1), [2 / 3, 1 / 3]),
+        (old.argmax(x), [2, 0]),
+        (old.clip(x, None, 1), np.minimum(x, 1)),
+        (old.clip(x, 2, 1), np.full_like(x, 2)),
+        (old.concatenate([x, x]), np.hstack([x, x])),
+        (old.batch_flatten(old.expand_dims(x)), x),
+        (old.dot(x, old.transpose(x)), x @ x.T),
+        (old.get_value(variable), 2),
+    ]:
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_images_from_a_directory_stay_with_their_labels(tmp_path):
+    for level in range(6):
+        folder = tmp_path / ["even", "odd"][level % 2]
+        folder.mkdir(exist_ok=True)
+        Image.new("L", (4, 3), level).save(folder / f"{level}.png")
+    parts = tf.keras.utils.image_dataset_from_directory(
+        tmp_path, image_size=2, validation_split=0.34, subset="both", seed=0, verbose=False
+    )
+    (x, y), (held_x, held_y) = (part.get_single_element() for part in parts)
+    assert parts[0].class_names == ["even", "odd"] and x.shape == [4, 2, 2, 3]
+    levels = np.rint(np.concatenate([x, held_x])[:, 0, 0, 0])
+    assert sorted(levels) == list(range(6))
+    assert np.array_equal(levels % 2, np.concatenate([y, held_y]))
+    with pytest.raises(ValueError, match="color_mode"):
+        tf.keras.utils.image_dataset_from_directory(tmp_path, color_mode="cmyk")
+
+
+def test_each_window_of_a_series_has_the_target_of_its_first_step():
+    series, make = np.arange(12), tf.keras.utils.timeseries_dataset_from_array
+    x, y = make(series, -series, 3, 3, 2, start_index=1).get_single_element()
+    assert x.numpy().tolist() == [[1, 3, 5], [4, 6, 8], [7, 9, 11]]
+    assert y.numpy().tolist() == [-1, -4, -7]
+    with pytest.raises(ValueError, match="positive"):
+        make(series, None, 0)

@@ -12,6 +12,7 @@ from tapeflow.data.nodes import AUTOTUNE as AUTOTUNE
 from tapeflow.data.nodes import INFINITE_CARDINALITY as INFINITE_CARDINALITY
 from tapeflow.data.nodes import UNKNOWN_CARDINALITY as UNKNOWN_CARDINALITY
 from tapeflow.data.options import Options as Options
+from tapeflow.data.text import TextLineDataset as TextLineDataset
 
 __all__ = [
     "AUTOTUNE",
@@ -22,6 +23,7 @@ __all__ = [
     "IteratorSpec",
     "NumpyIterator",
     "Options",
+    "TextLineDataset",
     "UNKNOWN_CARDINALITY",
     "experimental",
 ]

@@ -45,5 +45,6 @@ def _alias(name: str, module: ModuleType) -> None:
     """Lists submodules too, or `import tapeflow.keras.layers` would run that file a second time."""
     sys.modules[name] = module
     for child, value in vars(module).items():
-        if isinstance(value, ModuleType) and value.__name__.endswith(f".{child}"):
+        is_submodule = isinstance(value, ModuleType) and value.__name__.endswith(f".{child}")
+        if is_submodule and not child.startswith("_"):
             _alias(f"{name}.{child}", value)

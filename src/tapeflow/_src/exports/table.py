@@ -159,6 +159,7 @@ EXPORTS: Table = {
         "data.iterators": "Iterator IteratorSpec NumpyIterator",
         "data.nodes": "AUTOTUNE INFINITE_CARDINALITY UNKNOWN_CARDINALITY",
         "data.options": "Options",
+        "data.text": "TextLineDataset",
     },
     "tapeflow.data.experimental": {
         "data.dataset": "assert_cardinality cardinality",
@@ -422,7 +423,7 @@ PLAIN_MODULES = (
 # so they are left out of `dir`, and tools that walk a module do not import it.
 KERAS_MODULES = {
     "tapeflow.initializers": "keras.initializers",
-    "tapeflow.keras": "keras._tf_keras.keras",
+    "tapeflow.keras": "keras_tapeflow.namespace",
     "tapeflow.losses": "keras._tf_keras.keras.losses",
     "tapeflow.metrics": "keras._tf_keras.keras.metrics",
 }

@@ -45,7 +45,7 @@ def one_string(value: bytes | np.ndarray) -> bytes:
 
 
 @contextlib.contextmanager
-def _local_file(filename: bytes) -> Iterator[Path]:
+def local_file(filename: bytes) -> Iterator[Path]:
     """The path of a file. What goes wrong with it in the block becomes TensorFlow's error."""
     name = os.fsdecode(one_string(filename)).removeprefix("file://")
     scheme, separator, _ = name.partition("://")
@@ -60,13 +60,13 @@ def _local_file(filename: bytes) -> Iterator[Path]:
 
 
 def _read(filename: bytes) -> bytes:
-    with _local_file(filename) as path:
+    with local_file(filename) as path:
         return path.read_bytes()
 
 
 def _write(filename: bytes, contents: bytes) -> None:
     data = one_string(contents)
-    with _local_file(filename) as path:
+    with local_file(filename) as path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
 
