@@ -11,7 +11,7 @@ from keras_tapeflow.src.variable import Variable
 IS_THREAD_SAFE = False  # Keras would run callbacks on a thread, which costs more than a small step.
 SUPPORTS_COMPLEX_DTYPES = True
 SUPPORTS_GRADIENT = True
-SUPPORTS_RAGGED_TENSORS = False
+SUPPORTS_RAGGED_TENSORS = True
 SUPPORTS_SPARSE_TENSORS = True
 
 __all__ = [

@@ -12,7 +12,7 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import Nest, TensorLike
-from keras_tapeflow.src.tensors import convert_to_numpy, convert_to_tensor
+from keras_tapeflow.src.tensors import convert_to_numpy, convert_to_tensor, take_rows
 
 Arrays: TypeAlias = Nest[TensorLike | None]
 Batch: TypeAlias = Nest[tf.Tensor | None]
@@ -71,6 +71,7 @@ class Epochs(EpochIterator):
         class_weight: Mapping[int, float] | None = None,
         **options: object,
     ) -> None:
+        self._ragged: tuple[object, ...] = ()  # The arguments, if they hold a ragged tensor.
         if isinstance(x, tf.data.Dataset):
             if y is not None:
                 raise_unsupported_arg("y", "the targets", "tf.data.Dataset")
@@ -78,12 +79,35 @@ class Epochs(EpochIterator):
                 raise_unsupported_arg("sample_weight", "the sample weights", "tf.data.Dataset")
             x = _DatasetAdapter(x, class_weight)
         else:
+            if any(
+                isinstance(leaf, tf.RaggedTensor) for leaf in tree.flatten((x, y, sample_weight))
+            ):
+                self._ragged = x, y, sample_weight
             # Keras slices arrays well, and would index a tensor by a Python list.
             x, y, sample_weight = tree.map_structure(_as_array, (x, y, sample_weight))
         super().__init__(x, y, sample_weight, class_weight=class_weight, **options)
 
+    def _get_iterator(self) -> Iterator[Arrays]:
+        batches = super()._get_iterator()
+        return map(self._with_ragged_rows, batches) if self._ragged else batches
+
+    def _with_ragged_rows(self, batch: Arrays) -> Arrays:
+        parts = data_adapter_utils.unpack_x_y_sample_weight(batch)
+        return data_adapter_utils.pack_x_y_sample_weight(*map(_ragged_rows, self._ragged, parts))
+
+
+def _ragged_rows(whole: object, part: Arrays) -> Arrays:
+    """`part`, with the rows of each ragged tensor of `whole` in the place of their numbers."""
+    if whole is None:
+        return part
+    pairs = zip(tree.flatten(whole), tree.flatten(part), strict=True)
+    leaves = [take_rows(x, rows) if isinstance(x, tf.RaggedTensor) else rows for x, rows in pairs]
+    return tree.pack_sequence_as(part, leaves)
+
 
 def _as_array(x: object) -> object:
+    if isinstance(x, tf.RaggedTensor):  # Keras would pad it, so it gets the numbers of the rows.
+        return np.arange(int(x.nrows()))
     if isinstance(x, tf.SparseTensor):  # Keras knows how to slice SciPy's matrices.
         return tf.sparse.to_scipy(x) if x.shape.rank == 2 else convert_to_numpy(x)
     return np.asarray(x) if isinstance(x, tf.Tensor | tf.Variable) else x

@@ -77,8 +77,7 @@ class Steps(BaseTrainer):
 
     def _track_loss(self, loss: tf.Tensor, x: Batch) -> None:
         first = next(leaf for leaf in tree.flatten(x) if leaf is not None)
-        count = first.nrows() if isinstance(first, tf.RaggedTensor) else shape(first)[0]
-        self._loss_tracker.update_state(loss, sample_weight=count)
+        self._loss_tracker.update_state(loss, sample_weight=shape(first)[0])
 
     def make_train_function(self, force: bool = False) -> Execution[Logs]:
         if force or self.train_function is None:

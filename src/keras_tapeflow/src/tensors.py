@@ -1,11 +1,19 @@
 """Making tensors by Keras's rules, which cast where `tf.convert_to_tensor` would refuse."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 from keras.src.backend.common import KerasTensor, KerasVariable, standardize_dtype
 from keras.src.backend.config import floatx
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import DTypeLike, TensorLike
+
+DenseOrRagged: TypeAlias = tf.Tensor | tf.RaggedTensor
+# These take ragged tensors too, but their annotations only speak of dense ones.
+take_rows: Callable[..., DenseOrRagged] = tf.gather
+join_rows: Callable[..., DenseOrRagged] = tf.concat
 
 
 def to_dtype(dtype: DTypeLike | None) -> tf.DType:
@@ -20,13 +28,11 @@ def convert_to_tensor(
     ragged: bool | None = None,
 ) -> tf.Tensor:
     """A dense tensor of `x`, cast to `dtype`. Python's floats become Keras's default float."""
-    if ragged:
-        raise ValueError("`ragged=True` is not supported by Keras on tapeflow")
     if isinstance(x, tf.SparseTensor):
         x = tf.sparse.to_dense(tf.sparse.reorder(x))
     elif isinstance(x, tf.RaggedTensor):
-        if ragged is None:
-            raise ValueError("Keras's ops take no ragged tensor on tapeflow: call `to_tensor()`")
+        if ragged is not False:
+            raise ValueError("this op of Keras takes no ragged tensor: call `to_tensor()`")
         x = x.to_tensor()
     elif isinstance(x, KerasVariable):
         x = tf.convert_to_tensor(x.value)

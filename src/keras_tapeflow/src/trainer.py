@@ -15,11 +15,12 @@ from keras.src.trainers.data_adapters.data_adapter_utils import (
 from keras.src.utils.python_utils import pythonify_logs
 from keras.src.utils.traceback_utils import filter_traceback
 
+import tapeflow as tf
 from keras_tapeflow.src.aliases import Nest, TensorLike
 from keras_tapeflow.src.batches import Arrays, Epochs, weighted_by_class
 from keras_tapeflow.src.holders import register_holders
 from keras_tapeflow.src.steps import Execution, Logs, Steps
-from keras_tapeflow.src.tensors import convert_to_numpy
+from keras_tapeflow.src.tensors import DenseOrRagged, convert_to_numpy, join_rows
 
 Callbacks: TypeAlias = CallbackList | Sequence[Callback] | None
 Scores: TypeAlias = float | list[float] | dict[str, float]
@@ -241,5 +242,7 @@ class Trainer(Steps):
         return CallbackList(callbacks, add_history, verbose != 0, self, **settings)
 
 
-def _concatenated(*parts: TensorLike) -> np.ndarray:
+def _concatenated(*parts: TensorLike | tf.RaggedTensor) -> np.ndarray | DenseOrRagged:
+    if isinstance(parts[0], tf.RaggedTensor):
+        return join_rows(parts, 0)
     return np.concatenate([np.atleast_1d(convert_to_numpy(part)) for part in parts])

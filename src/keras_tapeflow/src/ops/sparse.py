@@ -39,24 +39,30 @@ def sparse_sizes(x: tf.SparseTensor) -> list[Size]:
 
 
 def convert_to_tensor(
-    x: Operand,
+    x: Operand | tf.RaggedTensor,
     dtype: DTypeLike | None = None,
     sparse: bool | None = None,
     ragged: bool | None = None,
-) -> AnyTensor:
-    """A sparse tensor stays so unless `sparse` is False. Dense data never becomes sparse."""
+) -> AnyTensor | tf.RaggedTensor:
+    """A sparse or ragged tensor stays so unless its flag is False. Dense data stays dense."""
+    if isinstance(x, tf.RaggedTensor):
+        if ragged is False:
+            return tensors.convert_to_tensor(x, dtype, ragged=False)
+        return x if dtype is None else x.with_flat_values(tensors.cast(x.flat_values, dtype))
     if scipy.sparse.issparse(x):
         x = tf.sparse.from_scipy(x)
     if isinstance(x, tf.SparseTensor) and sparse is not False:
         return x if dtype is None else x.with_values(tensors.cast(x.values, dtype))
-    return tensors.convert_to_tensor(densified(x), dtype, ragged=ragged)
+    return tensors.convert_to_tensor(densified(x), dtype)
 
 
-def cast(x: Operand, dtype: DTypeLike | None) -> AnyTensor:
+def cast(x: Operand | tf.RaggedTensor, dtype: DTypeLike | None) -> AnyTensor | tf.RaggedTensor:
     return convert_to_tensor(x, tensors.to_dtype(dtype))
 
 
-def shape(x: Operand) -> tuple[Size, ...]:
+def shape(x: Operand | tf.RaggedTensor) -> tuple[Size | None, ...]:
+    if isinstance(x, tf.RaggedTensor):
+        return x.nrows() if x.shape[0] is None else x.shape[0], *x.shape[1:]
     return tuple(sparse_sizes(x)) if isinstance(x, tf.SparseTensor) else tensors.shape(x)
 
 

@@ -55,7 +55,6 @@ from keras_tapeflow.src.ops.numpy.indexing import (
     diagonal,
     nonzero,
     select,
-    take,
     take_along_axis,
     tril,
     triu,
@@ -135,6 +134,7 @@ from keras_tapeflow.src.ops.numpy.products import (
     tensordot,
     vdot,
 )
+from keras_tapeflow.src.ops.numpy.ragged_rules import max, mean, min, sum, take
 from keras_tapeflow.src.ops.numpy.reductions import (
     all,
     any,
@@ -144,8 +144,6 @@ from keras_tapeflow.src.ops.numpy.reductions import (
     cumprod,
     cumsum,
     diff,
-    max,
-    min,
     nanargmax,
     nanargmin,
     nancumprod,
@@ -190,7 +188,6 @@ from keras_tapeflow.src.ops.numpy.sparse_rules import (
     log1p,
     matmul,
     maximum,
-    mean,
     minimum,
     multiply,
     negative,
@@ -204,7 +201,6 @@ from keras_tapeflow.src.ops.numpy.sparse_rules import (
     square,
     squeeze,
     subtract,
-    sum,
     tan,
     tanh,
     transpose,

@@ -12,6 +12,7 @@ from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op, shortcut
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.arrays import has_data
+from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.shapes import dims_of
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.math.factories import (
@@ -413,13 +414,37 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor:
         name: A name for the op.
 
     Returns:
-        A tensor of `dtype` with the shape of `x`.
+        A tensor of `dtype` with the shape of `x`. It is `x` itself if that is such a tensor.
 
     Examples:
         >>> tf.cast([1.9, -1.9], tf.int32).numpy().tolist()
         [1, -1]
     """
     return elementwise.cast(to_tensor(x), dtypes.as_dtype(dtype))
+
+
+def _uncast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | None:
+    """`x` as a tensor, if it has that dtype already. Numbers and composites are left to the op."""
+    if type(x) is Tensor and x.dtype is dtype:  # The commonest case is kept as quick as the op.
+        return x
+    if type(x) in (bool, int, float) or first_composite([x]) is not None:
+        return None
+    tensor = to_tensor(x)
+    return tensor if tensor.dtype is dtypes.as_dtype(dtype) else None
+
+
+_cast = cast
+
+
+@functools.wraps(_cast)
+def _cast_if_needed(*args: Any, **kwargs: Any) -> Tensor:
+    # A tensor that needs no cast is returned itself, with what hangs on it, such as a Keras mask.
+    # So the op must never get a program for equal dtypes, which the shortcut would run.
+    tensor = _uncast(*args, **kwargs)
+    return _cast(*args, **kwargs) if tensor is None else tensor
+
+
+cast = shortcut(_cast_if_needed, _cast)
 
 
 @keeping_slices(1)
