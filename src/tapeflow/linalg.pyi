@@ -29,6 +29,7 @@ from tapeflow._src.ops.linalg.matmul import cross as cross
 from tapeflow._src.ops.linalg.matmul import matmul as matmul
 from tapeflow._src.ops.linalg.matmul import matvec as matvec
 from tapeflow._src.ops.linalg.matmul import tensordot as tensordot
+from tapeflow._src.ops.linalg.matrix_function import matrix_function as matrix_function
 from tapeflow._src.ops.linalg.norms import norm as norm
 from tapeflow._src.ops.linalg.norms import normalize as normalize
 from tapeflow._src.ops.linalg.solvers import cholesky_solve as cholesky_solve
@@ -73,6 +74,7 @@ __all__ = [
     "lu",
     "lu_solve",
     "matmul",
+    "matrix_function",
     "matrix_rank",
     "matrix_transpose",
     "matvec",

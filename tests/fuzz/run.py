@@ -67,6 +67,7 @@ MODULES = [
     "python_programs",
     "state",
     "spectra",
+    "sparsity",
     "checkpoints",
     "op_sizes",
     "program_sizes",

@@ -34,3 +34,9 @@ def test_the_spectrum_ends_at_the_top_eigenvalue_and_is_mostly_flat(run):
     top, density = run("hessian_spectrum.py")
     np.testing.assert_allclose(density.nodes.max(), top[0], rtol=1e-3)
     assert density.weights[np.abs(density.nodes) < top[-1] / 2].sum() > 0.9
+
+
+def test_newtons_method_converges_quadratically_to_the_known_peak(run):
+    u, errors = run("bratu_newton.py")
+    assert len(errors) <= 7 and errors[-1] < 1e-9
+    assert abs(u.max() - 0.7971) < 1e-3

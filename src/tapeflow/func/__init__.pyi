@@ -20,6 +20,10 @@ from tapeflow.func.laplacian import laplacian as laplacian
 from tapeflow.func.mapping import vmap as vmap
 from tapeflow.func.parameters import functional_call as functional_call
 from tapeflow.func.parameters import ravel as ravel
+from tapeflow.func.patterns import SparsityPattern as SparsityPattern
+from tapeflow.func.sparse import SparseDerivative as SparseDerivative
+from tapeflow.func.sparse import sparse_hessian as sparse_hessian
+from tapeflow.func.sparse import sparse_jacobian as sparse_jacobian
 from tapeflow.func.per_example import clipped_gradient as clipped_gradient
 from tapeflow.func.per_example import per_example_gradients as per_example_gradients
 from tapeflow.func.per_example import per_example_norms as per_example_norms
@@ -27,6 +31,8 @@ from tapeflow.func.per_example import per_example_variance as per_example_varian
 
 __all__ = [
     "ConvergenceError",
+    "SparseDerivative",
+    "SparsityPattern",
     "check_gradients",
     "clipped_gradient",
     "fixed_point",
@@ -45,6 +51,8 @@ __all__ = [
     "per_example_variance",
     "ravel",
     "root",
+    "sparse_hessian",
+    "sparse_jacobian",
     "value_and_grad",
     "vjp",
     "vmap",

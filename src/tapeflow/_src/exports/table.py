@@ -215,6 +215,8 @@ EXPORTS: Table = {
         "func.laplacian": "laplacian",
         "func.mapping": "vmap",
         "func.parameters": "functional_call ravel",
+        "func.patterns": "SparsityPattern",
+        "func.sparse": "SparseDerivative sparse_hessian sparse_jacobian",
         "func.per_example": """
             clipped_gradient per_example_gradients per_example_norms per_example_variance
         """,
@@ -263,6 +265,7 @@ EXPORTS: Table = {
         """,
         "_src.ops.linalg.einsum": "einsum",
         "_src.ops.linalg.matmul": "cross matmul matvec tensordot",
+        "_src.ops.linalg.matrix_function": "matrix_function",
         "_src.ops.linalg.norms": "norm normalize",
         "_src.ops.linalg.solvers": """
             cholesky_solve det inv logdet lstsq lu_solve matrix_rank pinv slogdet solve

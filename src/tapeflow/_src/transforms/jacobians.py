@@ -1,7 +1,7 @@
 """Jacobians: a backward pass, mapped over the rows of an identity matrix."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tapeflow._src.dispatch.aliases import TensorLike
@@ -106,10 +106,12 @@ def _complex_block(
     return a
 
 
-def compiled_jacobians(staged: Callable[[], _Result]) -> _Result:
+def compiled_jacobians(
+    staged: Callable[[], _Result], batch: Iterable[object] | None = None
+) -> _Result:
     """Like `compiled`. A function that has no Jacobian is a ValueError too, where that can be."""
     try:
-        result: _Result = compiled(staged)
+        result: _Result = compiled(staged, batch)
     except InvalidArgumentError as error:
         if _NOT_HOLOMORPHIC not in str(error):
             raise

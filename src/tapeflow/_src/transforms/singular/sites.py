@@ -23,7 +23,8 @@ _SLOPE_ADVICE = (
 _SPECTRUM_ADVICE = (
     "the derivative of this line passes through repeated eigenvalues or singular values, where it "
     "lacks a term, so the result may be wrong. Rewrite the formula as a function of the whole "
-    "matrix (tf.linalg.sqrtm, expm, logm, pinv, or traces of powers), or move the values apart."
+    "matrix (tf.linalg.matrix_function for any scalar function of a Hermitian one; or sqrtm, expm, "
+    "logm, pinv, or traces of powers), or move the values apart."
 )
 
 

@@ -1,0 +1,1 @@
+"""Finding which entries of a Jacobian can be nonzero, and colouring them."""

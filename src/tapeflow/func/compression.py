@@ -1,0 +1,243 @@
+"""Computing the entries of a coloured pattern, from one product with a vector for each colour."""
+
+import functools
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import tapeflow as tf
+from tapeflow._src.ir import dtypes
+from tapeflow._src.ir.arrays import from_numpy, to_numpy
+from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.primitive import Tangents
+from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.arithmetic import equal, is_finite
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.effects import check
+from tapeflow._src.primitives.elementwise import cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.transforms.jacobians import MEMORY_BUDGET, jacobian
+from tapeflow._src.transforms.sparsity.coloring import Coloring, Entries
+from tapeflow._src.transforms.sparsity.detection import Function
+from tapeflow._src.transforms.vectorized import Plan, map_at_once
+from tapeflow.func.parameters import joined
+from tapeflow.func.patterns import SparsityPattern
+
+_Product = Callable[[Tensor], Tensor]
+_OTHER_SCALE = math.cos(1)  # A seed of this length rounds unlike the first.
+
+
+class Block(NamedTuple):
+    """The tensors of one sparse result."""
+
+    indices: Tensor
+    values: Tensor
+    dense_shape: Tensor
+
+
+def _table(array: np.ndarray) -> Tensor:
+    small = array.max(initial=0) < 2**31
+    return from_numpy(np.ascontiguousarray(array, np.int32 if small else np.int64))
+
+
+def _coordinates(flat: np.ndarray, dims: Dims) -> Sequence[np.ndarray]:
+    if len(dims) < 2:
+        return [flat] if dims else []
+    return np.unravel_index(flat, [max(size, 1) for size in dims])
+
+
+class _Tables:
+    """What programs read of a pattern. They are tensors, so that no graph holds a copy."""
+
+    def __init__(self, entries: Entries, coloring: Coloring) -> None:
+        self.entries, self.coloring = entries, coloring
+        self.column_colors = _table(coloring.column_colors)
+        self.row_colors = _table(coloring.row_colors)
+        self._blocks: dict[tuple[int, Dims, int, Dims], Block] = {}
+
+    def block(self, top: int, result: Dims, left: int, source: Dims) -> Block:
+        """The block at a corner, with the places of its entries where their values will be."""
+        key = top, result, left, source
+        if key not in self._blocks:
+            (rows, columns, shape), places = self.entries, self.coloring.places
+            bottom, right = top + math.prod(result), left + math.prod(source)
+            if (top, left, bottom, right) != (0, 0, *shape):
+                inside = (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
+                rows, columns, places = rows[inside] - top, columns[inside] - left, places[inside]
+            indices = np.empty((len(rows), len(result) + len(source)), np.int64)
+            for axis, part in enumerate(
+                [*_coordinates(rows, result), *_coordinates(columns, source)]
+            ):
+                indices[:, axis] = part
+            dense_shape = from_numpy(np.array([*result, *source], np.int64))
+            self._blocks[key] = Block(from_numpy(indices), _table(places), dense_shape)
+        return self._blocks[key]
+
+    @functools.cached_property
+    def for_checks(self) -> list[Tensor]:
+        """The row, column and place of each entry, and a random vector as long as either side."""
+        rng, size = np.random.default_rng(0), max(self.entries.shape)
+        probe = rng.uniform(0.5, 1.5, size) * rng.choice([-1, 1], size)
+        arrays = self.entries.rows, self.entries.columns, self.coloring.places
+        return [*map(_table, arrays), from_numpy(probe)]
+
+
+_tables: weakref.WeakKeyDictionary[SparsityPattern, _Tables] = weakref.WeakKeyDictionary()
+
+
+def _parts(vector: Tensor, types: Sequence[TensorType]) -> list[Tensor]:
+    starts = itertools.accumulate((t.size for t in types), initial=0)
+    return [
+        cast(layout.reshape(layout.narrow(vector, 0, start, t.size), t.dims), t.dtype)
+        for start, t in zip(starts, types, strict=False)
+    ]
+
+
+def _vector(parts: Tangents, types: Sequence[TensorType]) -> Tensor:
+    """The derivatives end to end. Those of integers are zeros that widen no other."""
+    filled = [
+        layout.full(t.dims, 0, t.dtype if t.dtype.differentiable else dtypes.float16)
+        if part is None
+        else tf.ensure_shape(part, t.dims)
+        for part, t in zip(parts, types, strict=True)
+    ]
+    return joined(filled)
+
+
+def entry_dtype(results: Sequence[DType], sources: Sequence[DType]) -> DType:
+    """The dtype of a block: that of its results, as in `jacfwd`, and complex if a source is."""
+    found = {d for d in results if d.differentiable} or set(sources)
+    found |= {d for d in sources if d.is_complex}
+    return (
+        found.pop() if len(found) == 1 else tf.as_dtype(np.result_type(*(d.numpy for d in found)))
+    )
+
+
+class Compressed:
+    """The products of one call of a function, from which its sparse Jacobian is read.
+
+    With `embed`, the pattern's tables become constants, for a graph that may capture nothing.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        pattern: SparsityPattern,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        chunk: int | None,
+        embed: bool,
+    ) -> None:
+        if pattern not in _tables:
+            _tables[pattern] = _Tables(pattern._entries, pattern._coloring)
+        self.function, self.tables, self.coloring = function, _tables[pattern], pattern._coloring
+        self.inputs, self.outputs, self.chunk, self.embed = inputs, outputs, chunk, embed
+        parts = []
+        if count := self.coloring.forward:
+            colors, sources = self.tables.column_colors, function.sources
+            parts.append(self._by_color(self._forward, colors, count, sources))
+        if count := self.coloring.reverse:
+            colors, results = self.tables.row_colors, function.results
+            parts.append(self._by_color(self._reverse, colors, count, results))
+        self.products = joined(parts) if parts else tf.zeros([0])
+
+    def _read(self, table: Tensor) -> Tensor:
+        return constant(to_numpy(table)) if self.embed else table
+
+    def _forward(self, seed: Tensor) -> Tensor:
+        found = self.function.jvp(self.inputs, self.outputs, _parts(seed, self.function.sources))
+        return _vector(found, self.function.results)
+
+    def _reverse(self, seed: Tensor) -> Tensor:
+        found = self.function.vjp(self.inputs, self.outputs, _parts(seed, self.function.results))
+        return _vector(found, self.function.sources)
+
+    def _by_color(
+        self, product: _Product, colors: Tensor, count: int, seeded: Sequence[TensorType]
+    ) -> Tensor:
+        colors = self._read(colors)
+        if not any(t.dtype.is_complex for t in seeded):
+            plan = Plan(self.chunk, MEMORY_BUDGET)
+            return map_at_once(lambda number: product(equal(colors, number)), [iota(count)], plan)
+        # The dense Jacobian in one complex number for each colour, which checks for holomorphy.
+        weights = tf.zeros([count], entry_dtype([], [t.dtype for t in seeded]))
+        return jacobian(lambda unit: product(gather(unit, colors)), weights, True, self.chunk)
+
+    def blocks(self, flat: bool) -> list[Block]:
+        """A block for each result and in it each source, or else the whole matrix."""
+        results, sources = self.function.results, self.function.sources
+        if flat:
+            (height, width), dtype = self.function.shape, self._dtype(results, sources)
+            return [self._block(self.tables.block(0, (height,), 0, (width,)), dtype)]
+        tops, lefts = (
+            list(itertools.accumulate((t.size for t in side), initial=0))
+            for side in (results, sources)
+        )
+        return [
+            self._block(self.tables.block(top, y.dims, left, x.dims), self._dtype([y], [x]))
+            for top, y in zip(tops, results, strict=False)
+            for left, x in zip(lefts, sources, strict=False)
+        ]
+
+    @staticmethod
+    def _dtype(results: Sequence[TensorType], sources: Sequence[TensorType]) -> DType:
+        return entry_dtype([t.dtype for t in results], [t.dtype for t in sources])
+
+    def _block(self, block: Block, dtype: DType) -> Block:
+        indices, places, dense_shape = map(self._read, block)
+        return Block(indices, cast(gather(self.products, places), dtype), dense_shape)
+
+    def check_pattern(self) -> None:
+        """Stages a comparison of the entries with the function, on a random vector."""
+        with recording(()):
+            rows, columns, places, probe = map(self._read, self.tables.for_checks)
+            values = tf.stop_gradient(gather(self.products, places))
+            height, width = self.function.shape
+            types = (*self.function.sources, *self.function.results)
+            eps = max(float(t.dtype.real_dtype.info.eps) for t in types if t.dtype.differentiable)
+            if self.coloring.reverse and not self.coloring.forward:
+                probe = layout.narrow(probe, 0, 0, height)
+                _compare(self._reverse, probe, values, rows, columns, "column", eps)
+            else:
+                probe = layout.narrow(probe, 0, 0, width)
+                _compare(self._forward, probe, values, columns, rows, "row", eps)
+
+
+def _compare(
+    product: _Product,
+    probe: Tensor,
+    values: Tensor,
+    read: Tensor,
+    written: Tensor,
+    what: str,
+    eps: float,
+) -> None:
+    exact = product(probe)
+    if not exact.type.size:
+        return
+    terms = cast(values, exact.dtype) * cast(gather(probe, read), exact.dtype)
+    total, size = (
+        scatter(tf.zeros(exact.dims, x.dtype), written, x, "add") for x in (terms, abs(terms))
+    )
+    # Terms that cancel inside the function leave rounding that its entries do not show. A second
+    # product measures that. In one element it may agree with the first by chance, so each is
+    # allowed the worst rounding of any, though only in proportion to its own size.
+    noise = abs(product(probe * _OTHER_SCALE) / _OTHER_SCALE - exact)
+    noise = select(is_finite(noise), noise, 0)
+    relative = tf.reduce_max(select(size > 0, noise / size, 0))
+    rounding = tf.minimum(tf.reduce_max(noise), relative * size + 1e3 * noise)
+    allowed = size * eps ** (2 / 3) + 16 * rounding
+    missed = abs(total - exact) > allowed
+    check(
+        ~missed,
+        f"the pattern lacks an entry of the derivative in {what} ",
+        tf.argmax(cast(missed, dtypes.int32)),
+        ", so the values would be wrong; add it, or leave `pattern` out to have it detected",
+    )
