@@ -1,5 +1,6 @@
-// Running sums and products along an axis. Each step needs the last, so no loop kernel fits.
+// Running totals along an axis. Each step needs the last, so no loop kernel fits.
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "executor/pool.h"
@@ -60,6 +61,16 @@ class Cumulative : public Instruction {
   long long result_, outer_, length_, inner_;
 };
 
+// log(exp(x) + exp(y)). Equal operands may be infinite, and then have no difference.
+template <class T>
+struct LogAddExp {
+  T operator()(T x, T y) const {
+    return std::max(x, y) + std::log1p(x == y ? 1 : std::exp(-std::abs(x - y)));
+  }
+};
+
+InstructionKind<Cumulative<float, double, LogAddExp>> log_f32("cumulative_logsumexp float32");
+InstructionKind<Cumulative<double, double, LogAddExp>> log_f64("cumulative_logsumexp float64");
 // Integers are unsigned here, so that they wrap.
 InstructionKind<Cumulative<float, double, std::plus>> sum_f32("cumsum float32");
 InstructionKind<Cumulative<double, double, std::plus>> sum_f64("cumsum float64");

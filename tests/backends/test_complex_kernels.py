@@ -4,21 +4,14 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
-from tapeflow._src.backends.cpu import instructions
 from tapeflow._src.primitives.arithmetic import mul_no_nan
+
+pytestmark = pytest.mark.usefixtures("forbid_references")
 
 DTYPES = [np.complex64, np.complex128]
 needs_wide_floats = pytest.mark.skipif(
     np.finfo(np.longdouble).nmant <= 52, reason="needs a float wider than float64"
 )
-
-
-@pytest.fixture(autouse=True)
-def forbid_references(monkeypatch):
-    def fail(call, *_):
-        raise AssertionError(f"{call} ran in Python")
-
-    monkeypatch.setattr(instructions.HostCall, "__call__", fail)
 
 
 def paired(re, im, dtype):

@@ -10,6 +10,8 @@ from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.interpreter import build
 from tapeflow._src.primitives import fourier
 
+pytestmark = pytest.mark.usefixtures("forbid_references")
+
 # A batch, and lengths. Beyond 61 a prime needs a convolution, and a long signal becomes a matrix.
 SHAPES = [(19, (n,)) for n in (*range(1, 19), 30, 61, 64, 67, 128, 134, 154, 243, 625, 1024)]
 SHAPES += [(1, (n,)) for n in (256, 600, 1009, 2018, 2187, 1 << 15)]

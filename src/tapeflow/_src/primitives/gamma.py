@@ -37,6 +37,11 @@ digamma: Elementwise = smooth("digamma", from_scipy("psi"), lambda x, y: polygam
 polygamma: Elementwise = Elementwise(
     "polygamma", _polygamma, FLOATS, None, lambda t, n, x, _: mul_no_nan(t, polygamma(add(n, 1), x))
 )
+# For a back end to use where the order is a constant. It chooses them after derivatives are taken.
+POLYGAMMAS: dict[int, Elementwise] = {
+    n: Elementwise(f"polygamma_{n}", functools.partial(_polygamma, np.array(n)), FLOATS)
+    for n in (1, 2, 3)
+}
 
 
 @functools.cache

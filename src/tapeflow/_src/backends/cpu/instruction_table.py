@@ -9,7 +9,7 @@ from tapeflow._src.backends.cpu.fourier import fourier_instruction
 from tapeflow._src.backends.cpu.instructions import Instruction, Site
 from tapeflow._src.backends.cpu.sorting import first_sorted, sort_instruction
 from tapeflow._src.ir.graph import Rules
-from tapeflow._src.primitives.cumulative import cumprod, cumsum
+from tapeflow._src.primitives.cumulative import cumprod, cumsum, cumulative_logsumexp
 from tapeflow._src.primitives.effects import barrier, check
 from tapeflow._src.primitives.fourier import fft, ifft, irfft, rfft
 from tapeflow._src.primitives.numerics import alarm, check_finite, check_product
@@ -22,6 +22,7 @@ INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     argsort: sort_instruction,
     first_sorted: sort_instruction,
     **dict.fromkeys([fft, ifft, rfft, irfft], fourier_instruction),
+    cumulative_logsumexp: cumulative_instruction,
     check: check_instruction,
     alarm: check_instruction,
     check_finite: check_instruction,

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, Self
 import llvmlite
 import llvmlite.binding as llvm
 
-from tapeflow._src.backends.cpu import disk_cache
+from tapeflow._src.backends.cpu import disk_cache, scipy_functions
 from tapeflow._src.backends.cpu.ir import Function, module_text
 from tapeflow._src.backends.cpu.target import Target
 from tapeflow._src.util.cache import remember
@@ -119,6 +119,8 @@ def _link(code: bytes, names: Sequence[str]) -> tuple[llvm.ResourceTracker, llvm
         _engine = llvm.create_lljit_compiler(use_jit_link=True)
     _libraries += 1
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in scipy_functions.symbols_in(code).items():
+        builder.import_symbol(symbol, address)
     for name in names:
         builder.export_symbol(name)
     return builder.link(_engine, f"library{_libraries}"), _engine

@@ -12,7 +12,7 @@ from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.backends.cpu.small_products import is_small_product
 from tapeflow._src.backends.cpu.sorting import shorten_sorts
 from tapeflow._src.compiler.passes.factors import aligned, operands_of, volume
-from tapeflow._src.compiler.passes.matching import elements
+from tapeflow._src.compiler.passes.matching import elements, uniform_value
 from tapeflow._src.compiler.passes.rewriting import Values, Visitor, rewrite
 from tapeflow._src.compiler.schedule.lowering import LOWERINGS, REDUCTIONS
 from tapeflow._src.compiler.schedule.storage import is_pointwise
@@ -24,7 +24,9 @@ from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.cumulative import Cumulative
 from tapeflow._src.primitives.elementwise import Elementwise, cast
+from tapeflow._src.primitives.gamma import POLYGAMMAS, polygamma
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.windows import overlap_add
@@ -93,7 +95,8 @@ def _as_loop(x: Any, y: Any, params: ContractParams) -> Any:
 
 
 def _accumulates_narrow(node: Node) -> bool:
-    summing = node.primitive in (contract, overlap_add) or node.primitive in REDUCTIONS
+    summing = node.primitive in (contract, overlap_add, *REDUCTIONS)
+    summing = summing or isinstance(node.primitive, Cumulative)
     return summing and node.output.dtype in (dtypes.float16, dtypes.bfloat16)
 
 
@@ -148,6 +151,20 @@ def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
     return reduce_sum(contract(operands[0], operands[1], labels[0], labels[1], ("part", *out)), [0])
 
 
+def _fix_polygamma_orders(graph: Graph) -> Graph:
+    """Kernels have the low orders of polygamma, which are the derivatives of digamma."""
+
+    def visit(node: Node, values: Values) -> Tensor | None:
+        order = uniform_value(node.inputs[0]) if node.primitive is polygamma else None
+        if order is None or order not in POLYGAMMAS:
+            return None
+        fixed = POLYGAMMAS[int(order.item())]
+        return layout.broadcast(fixed(values[node.inputs[1]]), node.output.dims)
+
+    found = any(node.primitive is polygamma for node in graph.nodes)
+    return rewrite(graph, visit) if found else graph
+
+
 def _rewrites(options: Options) -> list[tuple[Callable[[Node], Any], Visitor]]:
     return [
         (is_itemwise, loop_over_items),
@@ -176,7 +193,7 @@ def _visit_chosen(chosen: set[Node], visit: Visitor, node: Node, values: Values)
 
 
 def legalize(graph: Graph) -> Graph:
-    graph = shorten_sorts(graph)
+    graph = _fix_polygamma_orders(shorten_sorts(graph))
     kinds = _by_kind(graph)
     for applies, visit in _rewrites(graph.options):
         if chosen := {node for nodes in kinds if applies(nodes[0]) for node in nodes}:

@@ -6,7 +6,7 @@ number is an integer of its size, which complex_math.py takes apart.
 
 from collections.abc import Callable
 
-from tapeflow._src.backends.cpu import complex_math, float16, vector_math
+from tapeflow._src.backends.cpu import complex_math, float16, special_math, vector_math
 from tapeflow._src.backends.cpu.complex_math import Parts
 from tapeflow._src.backends.cpu.ir import Function, Value, suffix
 from tapeflow._src.ir import dtypes
@@ -189,6 +189,7 @@ _OPERATIONS: dict[Elementwise, tuple[Emit, int]] = {
     arithmetic.round_even: (_intrinsic("rint"), 1),
     make_complex: (lambda f, _, x, y: complex_math.pack(f, Parts(x, y)), 1),
     **{p: (_vector_math(f), cost) for p, (f, cost) in vector_math.FUNCTIONS.items()},
+    **{p: (_vector_math(f), cost) for p, (f, cost) in special_math.FUNCTIONS.items()},
 }
 
 
@@ -198,6 +199,8 @@ def cost(primitive: Elementwise, dtype: DType) -> int | None:
         return 1
     if dtype.is_complex:
         return complex_math.FUNCTIONS[primitive][1] if primitive in complex_math.FUNCTIONS else None
+    if primitive is transcendental.power and dtype.is_integer:
+        return None  # A negative exponent is an error.
     if primitive in _OPERATIONS:
         return _OPERATIONS[primitive][1]
     available = primitive.libm if dtype.is_floating else primitive in INTEGER_DIVISIONS

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tapeflow._src.backends.cpu import target as targets
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.compiler.passes.matching import users_of
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
@@ -74,4 +75,5 @@ def sort_instruction(site: Site) -> Instruction:
     infinity = np.array(np.inf, dtype.numpy).tobytes() if dtype.is_floating else b""
     sizes = math.prod(x.dims[:-1]), x.dims[-1], site.node.output.dims[-1]
     order = dtype.kind, int.from_bytes(infinity, sys.byteorder), site.node.params.descending
-    return f"argsort{8 * dtype.size}", site.inputs[0], site.results[0], *sizes, *order
+    name, width = f"argsort{8 * dtype.size}", targets.current().vector_bytes
+    return name, site.inputs[0], site.results[0], *sizes, *order, width

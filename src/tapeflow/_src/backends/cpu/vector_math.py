@@ -276,6 +276,41 @@ def atan(f: Function, x: Value) -> Value:
     return moderate_atan2(f, x, f.like(x, 1))
 
 
+def _other_side(f: Function, x: Value) -> Value:
+    """sqrt(1 - x^2), without cancelling near 1."""
+    return f.intrinsic("sqrt", f.intrinsic("fma", x, f.negate(x), 1))
+
+
+def asin(f: Function, x: Value) -> Value:
+    return moderate_atan2(f, x, _other_side(f, x))
+
+
+def acos(f: Function, x: Value) -> Value:
+    return moderate_atan2(f, _other_side(f, x), x)
+
+
+_LARGEST_SQUARED = 1e18
+
+
+def asinh(f: Function, x: Value) -> Value:
+    square = f.mul(x, x)
+    excess = f.binary("fdiv", square, f.add(f.intrinsic("sqrt", f.add(square, 1)), 1))
+    usual = f.intrinsic("copysign", log1p(f, f.add(f.intrinsic("fabs", x), excess)), x)
+    return _up_to(f, _LARGEST_SQUARED, usual, "asinh", x)
+
+
+def acosh(f: Function, x: Value) -> Value:
+    above = f.select(f.compare("olt", x, 1), math.nan, f.sub(x, 1))
+    usual = log1p(f, f.add(above, f.intrinsic("sqrt", f.fma(above, above, f.add(above, above)))))
+    return _up_to(f, _LARGEST_SQUARED, usual, "acosh", x)
+
+
+def atanh(f: Function, x: Value) -> Value:
+    size = f.intrinsic("fabs", x)
+    ratio = f.binary("fdiv", f.add(size, size), f.sub(f.like(x, 1), size))
+    return f.intrinsic("copysign", f.mul(log1p(f, ratio), 0.5), x)
+
+
 _ERFC_LIMIT = 10.2  # Beyond it, erfc is 0 in float32.
 
 
@@ -327,6 +362,11 @@ FUNCTIONS: dict[Elementwise, tuple[Callable[..., Value], int]] = {
     special.tan: (tan, 40),
     special.sinh: (sinh, 32),
     special.cosh: (cosh, 32),
+    special.asinh: (asinh, 60),
+    special.acosh: (acosh, 55),
+    special.atanh: (atanh, 50),
+    special.asin: (asin, 50),
+    special.acos: (acos, 50),
     special.atan: (atan, 40),
     special.atan2: (atan2, 45),
     special.hypot: (hypot, 22),

@@ -37,6 +37,7 @@ from tapeflow._src.primitives.arithmetic import (
     sub,
 )
 from tapeflow._src.primitives.constants import iota
+from tapeflow._src.primitives.cumulative import cumsum
 from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
@@ -282,18 +283,19 @@ def _unique(x: Tensor, dtype: DType) -> UniqueWithCounts:
     opens = bitwise_or(
         equal(place, 0), not_equal(ordered, gather(ordered, maximum(sub(place, 1), 0)))
     )
-    return _distinct(x, order, true_positions(opens), dtype)
+    # Each element's leader is the first that equals it, which opens its run in the sorted order.
+    runs = sub(cumsum(cast(opens, dtypes.int64), 0), 1)
+    firsts = scatter(layout.full([length], length, dtypes.int64), runs, order, "min")
+    leaders = scatter(layout.zeros(order.type), order, gather(firsts, runs), "set")
+    leads = equal(leaders, place)
+    ids = gather(sub(cumsum(cast(leads, dtypes.int64), 0), 1), leaders)
+    return _distinct(x, ids, true_positions(leads), dtype)
 
 
-@op("x", "order", "starts")
-def _distinct(x: Tensor, order: Tensor, starts: Tensor, dtype: DType) -> UniqueWithCounts:
-    """`order` sorts `x`, and a run of equal elements begins at each of `starts` in that order."""
-    firsts = gather(order, starts)
-    by_appearance = sorting.argsort(firsts)
-    runs = sub(searchsorted(starts, iota(x.dims[0], dtypes.int64), "right", dtypes.int64), 1)
-    ids = scatter(order, order, gather(sorting.argsort(by_appearance), runs), "set")
-    distinct = gather(x, gather(firsts, by_appearance))
-    return UniqueWithCounts(distinct, cast(ids, dtype), _count(ids, starts.dims[0], dtype))
+@op("x", "ids", "firsts")
+def _distinct(x: Tensor, ids: Tensor, firsts: Tensor, dtype: DType) -> UniqueWithCounts:
+    """`firsts` are the positions at which each of the `ids` first appears."""
+    return UniqueWithCounts(gather(x, firsts), cast(ids, dtype), _count(ids, firsts.dims[0], dtype))
 
 
 @op("x")
