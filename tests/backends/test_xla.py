@@ -307,7 +307,7 @@ assert "stablehlo.sine" in f.experimental_get_compiler_ir(tf.ones(2))(stage="sta
 assert [d.device_type for d in tf.config.list_physical_devices()] == ["CPU"]
 with pytest.raises(ImportError, match=r"tapeflow\\[xla\\]"):
     f(tf.ones(2))
-with pytest.raises(tf.errors.NotFoundError, match=r"tapeflow\\[xla\\]"), tf.device("XLA_CPU:0"):
+with pytest.warns(RuntimeWarning, match=r"tapeflow\\[xla\\]"), tf.device("XLA_CPU:0"):
     pass
 """)
 
