@@ -12,6 +12,7 @@ from tapeflow._src.backends.cpu.launches import Launch, Pointer, loop_launches
 from tapeflow._src.backends.cpu.loop_plan import plan_loop
 from tapeflow._src.backends.cpu.small_products import plan_small_product
 from tapeflow._src.backends.cpu.target import Tuning
+from tapeflow._src.backends.cpu.transposes import transposing_launch
 from tapeflow._src.compiler.schedule.steps import (
     Apply,
     Buffer,
@@ -141,6 +142,8 @@ class Plans:
             pointers = [(place.buffer, place.access.offset) for place in step.places]
             call = plan_small_product(step, self.tuning) or self.gemm(step)
             return [Launch(step.node, call, pointers, step.reads, step.writes)]
+        if transposing := transposing_launch(step, self.tuning):
+            return [transposing]
         description = _Description(step)
         known, buffers = self._loops.get(description.key), list(description.buffers)
         if known and all(streams(buffers[i]) == answer for i, answer in known.streamed.items()):
