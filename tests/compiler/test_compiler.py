@@ -206,6 +206,16 @@ def test_a_chain_over_a_batch_is_tiled_in_little_memory(batch):
     assert len(tiled.writes) == 1
 
 
+def test_the_tail_of_a_large_product_runs_on_each_tile_of_its_result():
+    def f(x, w, bias):
+        return tf.nn.relu(x @ w + bias)
+
+    rows = target.current().costs.core_cache // 128
+    (tiled,) = Compiled(f, [rows, 16], [16, 64], [64]).tiled
+    assert len(tiled.writes) == 1
+    assert not Compiled(f, [rows // 8, 16], [16, 64], [64]).tiled
+
+
 def test_steps_that_mix_the_batch_stay_outside_its_tiles():
     def f(x, w):
         y = deep(x, w)

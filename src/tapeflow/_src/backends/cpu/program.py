@@ -204,7 +204,7 @@ class _Compilation:
         return verify(blocked, graph) if pipeline.VERIFY else blocked
 
     def _planned(self, fused: Schedule) -> _Body:
-        has_chains, costs = self.options.optimize and len(fused.steps) > 2, self.target.costs
+        has_chains, costs = self.options.optimize and len(fused.steps) > 1, self.target.costs
         if self.options.optimize:
             fused = widen_in_packing(fused, self.plans.gemm, costs)
         if has_chains:

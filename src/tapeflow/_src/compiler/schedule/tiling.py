@@ -159,10 +159,21 @@ def _tiled(region: Region, private: set[Buffer], tiles: int, machine: Machine) -
     return result
 
 
+def _traffic_saved(region: Region, private: set[Buffer], costs: CostModel) -> int:
+    """Bytes that tiles need not move to or from beyond the cache.
+
+    Members find what earlier ones wrote still there. A private buffer is also never fetched to be
+    written, nor written back.
+    """
+    read = {buffer for step in region.steps for buffer in step.reads}
+    passes = {b: 3 if b in private else 1 for b in region.strides if b in read}
+    return sum(k * n for b, k in passes.items() if (n := typical(b.bytes)) > costs.core_cache)
+
+
 def _if_worthwhile(region: Region, users: _Users, machine: Machine) -> Tiled | None:
     """The region as a Tiled step, if that should be quicker than its steps one after another."""
     costs, count = machine.costs, typical(region.count)
-    if len(region.steps) < 3 or least(region.count) < machine.cores:
+    if len(region.steps) < 2 or least(region.count) < machine.cores:
         return None
     each = _bytes_per_position(region)
     if each > 2 * costs.core_cache:
@@ -173,11 +184,13 @@ def _if_worthwhile(region: Region, users: _Users, machine: Machine) -> Tiled | N
     rounds = -(-count * each // (machine.cores * costs.core_cache // 2))
     tiles = min(least(region.count), rounds * machine.cores)
     private = {b for b in region.strides if users[b] <= region.units.keys()}
+    spilled = _traffic_saved(region, private, costs)
+    if len(region.steps) == 2 and not spilled:
+        return None
     tiled = _tiled(region, private, tiles, machine)
 
     # Apart, a step runs on one core or makes them meet, and its results leave the cache.
     apart = sum(min(work, work / machine.cores + costs.wait_work) for work in works)
-    spilled = sum(n for b in private if users[b] and (n := typical(b.bytes)) > costs.core_cache)
     # The share of the tiles' work that falls to the core with the most.
     busiest = min(1, -(-tiles // machine.cores) * -(-count // tiles) / count)
     uneven = busiest if tiles <= 2 * machine.cores else -(-tiles // machine.cores) / tiles
