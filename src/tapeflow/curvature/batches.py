@@ -52,6 +52,14 @@ class Signature:
     def types(self) -> list[TensorType]:
         return [key for key in self.keys if isinstance(key, TensorType)]
 
+    def resized(self, count: int) -> Signature:
+        """The signature of such batches with another number of examples."""
+        keys = tuple(
+            TensorType(key.dtype, (count, *key.dims[1:])) if isinstance(key, TensorType) else key
+            for key in self.keys
+        )
+        return dataclasses.replace(self, keys=keys, count=count)
+
     def pack(self, tensors: Sequence[Tensor]) -> TensorNest:
         """The batch that has these tensors."""
         given, constants = iter(tensors), iter(self.constants)
@@ -86,14 +94,24 @@ class Fingerprint(NamedTuple):
         return functools.reduce(cls.including, batches, cls())
 
     def including(self, batch: TensorNest) -> Fingerprint:
-        rows = np.zeros(example_count(batch), np.uint64)
-        for leaf in nest.flatten(batch):
-            rows = _mixed(rows + _row_hashes(leaf))
+        rows = _example_hashes(batch)
         placed = _mixed(rows + np.arange(len(rows), dtype=np.uint64))
         whole = _mixed(placed.sum(keepdims=True))
         return Fingerprint(
             (self.batches + int(whole[0])) % _MODULUS, (self.examples + int(rows.sum())) % _MODULUS
         )
+
+
+def _example_hashes(batch: TensorNest) -> np.ndarray:
+    rows = np.zeros(example_count(batch), np.uint64)
+    for leaf in nest.flatten(batch):
+        rows = _mixed(rows + _row_hashes(leaf))
+    return rows
+
+
+def distinct_examples(batch: TensorNest) -> np.ndarray:
+    """The positions of the examples that repeat no earlier one."""
+    return np.sort(np.unique(_example_hashes(batch), return_index=True)[1])
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
@@ -174,6 +192,16 @@ class Batches:
         with eagerly():
             return batches if Fingerprint.of(batches) == self.first_pass else None
 
+    def require_fixed_order(self) -> None:
+        """For results by example, whose positions would otherwise mean nothing."""
+        if self.is_loader:
+            first, second = (np.concatenate(list(map(_example_hashes, self))) for _ in range(2))
+            if not np.array_equal(first, second):
+                raise ValueError(
+                    "the loader gives other examples, or another order, from pass to pass, so the "
+                    "results could not be matched with them; pass list(batches)"
+                )
+
     def may_have_derivatives(self) -> bool:
         """Whether a derivative in the data themselves could be asked for."""
         if not self._has_tensors:
@@ -187,15 +215,23 @@ class Batches:
 
     def visit(self, visitor: Callable[[Signature, Sequence[Tensor]], None]) -> Fingerprint | None:
         """Shows this rank's share of a pass to `visitor`. A loader's pass has a fingerprint."""
+        return self.visit_at(lambda _, signature, batch: visitor(signature, batch))
+
+    def visit_at(
+        self, visitor: Callable[[int, Signature, Sequence[Tensor]], None]
+    ) -> Fingerprint | None:
+        """Like `visit`, and first gives the position in the pass of a batch's first example."""
         whole = own = Fingerprint()
+        start = 0
         rank, ranks = distribute.rank(), distribute.size()
         for number, batch in enumerate(self):
             if self.is_loader:
                 whole = whole.including(batch)
             if number % ranks == rank:
-                visitor(*unpack(batch))
+                visitor(start, *unpack(batch))
                 if self.is_loader and ranks > 1:
                     own = own.including(batch)
+            start += example_count(batch)
         if self.is_loader and ranks > 1:
             _refuse_disagreement(whole, own)
         return whole if self.is_loader else None

@@ -31,9 +31,9 @@ def from_real(x: Tensor, dtype: tf.DType) -> Tensor:
 
 
 def common_dtype(leaves: Sequence[Leaf]) -> tf.DType:
-    dtypes = {x.dtype.real_dtype for x in leaves}
+    dtypes = {x.type.dtype.real_dtype for x in leaves}
     if len(dtypes) > 1 or not dtypes <= {tf.float32, tf.float64}:
-        names = sorted({x.dtype.name for x in leaves})
+        names = sorted({x.type.dtype.name for x in leaves})
         raise TypeError(
             "the parameters must be all float32 or all float64, or the complex dtype that is made "
             f"of those, not {names}"
@@ -64,4 +64,4 @@ def unflat(vector: Tensor, like: Sequence[Leaf]) -> list[Tensor]:
     if not vector.shape.is_compatible_with([total := sum(part.size for part in types)]):
         raise ShapeError(f"expected a vector of {total} elements")
     parts = real_parts(vector, types)
-    return [from_real(part, x.dtype) for part, x in zip(parts, like, strict=True)]
+    return [from_real(part, x.type.dtype) for part, x in zip(parts, like, strict=True)]

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
+import tapeflow as tf
 from tapeflow import distribute, func
-from tapeflow._src._native import current_trace
+from tapeflow._src._native import current_recorders, current_trace
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.util import nest
-from tapeflow.curvature.batch_mean import RANDOM_LOSS, Products
-from tapeflow.curvature.batches import Batches, Fingerprint, example_count
+from tapeflow.curvature.batch_mean import Products
+from tapeflow.curvature.batches import Fingerprint, example_count
 from tapeflow.curvature.coordinates import flat, unflat
-from tapeflow.curvature.host import Matrix
-from tapeflow.curvature.operator import Operator
-from tapeflow.curvature.staging import Model, on_one_example, refuse_randomness, with_control_flow
+from tapeflow.curvature.diagonals import Diagonals, fisher_diagonal
+from tapeflow.curvature.errors import warn
+from tapeflow.curvature.host import BLOCK, Matrix, is_watched, require_finite
+from tapeflow.curvature.network import Network, has_plain_leaves
+from tapeflow.curvature.objective import Objective, require_eager
+from tapeflow.curvature.operator import Estimate, Operator, mean_and_error
+from tapeflow.curvature.staging import Model, on_one_example, with_control_flow
+from tapeflow.curvature.sweeps import MANY_OUTPUTS, NotSeparableError
 from tapeflow.func.parameters import Parameters, arrays_as_tensors
 
 Loss = Callable[[Any, Any], Tensor]  # From parameters or outputs, and a batch, to a scalar.
@@ -36,22 +45,23 @@ class _Curvature(Operator):
         *,
         memory: float | None = None,
     ) -> None:
-        # The user's own tensors are kept, so that a tape which is opened later can watch them.
-        self._params = arrays_as_tensors(params)
-        super().__init__(Parameters(self._params), progress, memory)
-        self._loss, self._batches = with_control_flow(loss), Batches(batches)
-        self._check_loss(arrays_as_tensors(next(iter(self._batches))))
+        self._start(loss, params, batches, progress, memory, None)
+
+    def _start(
+        self,
+        loss: Loss,
+        params: ParameterNest,
+        batches: Iterable[TensorNest],
+        progress: bool,
+        memory: float | None,
+        model: Model | None,
+    ) -> None:
+        params = arrays_as_tensors(params)
+        super().__init__(Parameters(params), progress, memory)
+        self._objective = Objective.of(loss, params, batches, model)
+        self._loss, self._params, self._batches, _ = self._objective
         if self._batches.is_loader:
             self._check_loader()
-
-    def _check_loss(self, batch: TensorNest) -> None:
-        def value() -> Tensor:
-            result = self._loss(Parameters(self._params).value, batch)
-            if not isinstance(result, Tensor) or result.dims != ():
-                raise ValueError("the loss must return one scalar, the mean over its batch")
-            return result
-
-        refuse_randomness(value, RANDOM_LOSS)
 
     def _check_loader(self) -> None:
         """Refuses a bad loader at once, where that takes neither a trace's values nor all ranks."""
@@ -75,6 +85,20 @@ class _Curvature(Operator):
     def _products(self) -> Products:
         vector = TensorType(self.dtype, self.shape[:1])
         return Products(self._flat_product, vector, self._batches, self._budget)
+
+    def _products_with_diagonal(self, of_batch: Callable[[TensorNest], Tensor]) -> Products:
+        """Products with a diagonal matrix, which is the mean of one for each batch."""
+        vector = TensorType(self.dtype, self.shape[:1])
+        return Products(
+            lambda batch, row: of_batch(batch) * row, vector, self._batches, self._budget
+        )
+
+    def _diagonal_of(self, products: Products) -> Tensor:
+        name = type(self).__name__
+        self._budget.require(f"{name}.diagonal", products.work + 3 * products.vector.bytes)
+        matrix, operands = products.matrix(name)
+        ones = tf.ones([1, self.shape[0]], self.dtype)
+        return require_finite(matrix.multiply(ones, operands), matrix)[0]
 
     def _work(self, count: int) -> int:
         return min(count, self._products.block) * self._products.work
@@ -161,11 +185,70 @@ class GaussNewton(_Curvature):
         *,
         memory: float | None = None,
     ) -> None:
-        model, loss = with_control_flow(model), with_control_flow(loss)
-        self._model, self._loss_of_outputs = model, loss
-        super().__init__(
-            lambda p, batch: loss(model(p, batch), batch), params, batches, progress, memory=memory
-        )
+        self._model, self._loss_of_outputs = with_control_flow(model), with_control_flow(loss)
+        self._start(loss, params, batches, progress, memory, model)
+
+    @functools.cached_property
+    def _diagonals(self) -> Diagonals:
+        with eagerly():
+            return Diagonals(self._model, self._loss_of_outputs, self._objective, self._budget)
+
+    @functools.cached_property
+    def _diagonal_products(self) -> Products:
+        return self._products_with_diagonal(self._diagonals.of_batch)
+
+    def _exact_diagonal(self) -> Tensor:
+        # Only values can show that the examples do not affect each other, and a trace has none.
+        if self.shape[0] > BLOCK and not current_trace():
+            with contextlib.suppress(NotSeparableError):
+                if self._diagonals.outputs < self.shape[0]:
+                    return self._diagonal_by_outputs()
+        return super()._exact_diagonal()
+
+    def _diagonal_by_outputs(self) -> Tensor:
+        if (outputs := self._diagonals.outputs) > MANY_OUTPUTS:
+            warn(
+                f"the model has {outputs:,} outputs for each example, and the exact diagonal takes "
+                "a backward pass for each; sampled_diagonal() takes a few in all"
+            )
+        with eagerly():
+            diagonal = self._diagonals.compute(self._progress)
+        if not np.isfinite(diagonal).all():
+            raise FloatingPointError(self._matrix()[0].not_finite)
+        if current_recorders() and is_watched(self._matrix()[1]):
+            return self._diagonal_of(self._diagonal_products)
+        return diagonal
+
+    def sampled_diagonal(self, samples: int = 2, seed: int = 0) -> Estimate:
+        """Estimates the diagonal from random cotangents of the outputs, for a model that has many.
+
+        Each example draws its own, so the error falls with the number of examples too. It is
+        usually far smaller than that of `diagonal(samples)`. The estimate is never negative, and
+        has no derivative. Its sum estimates the trace.
+
+        Args:
+            samples: The number of passes over the data, at least 2.
+            seed: The seed of the draws.
+
+        Returns:
+            An `Estimate` of a vector.
+
+        Raises:
+            ValueError: If the loss is not convex in the outputs, or the model or the loss ties the
+                examples of a batch together.
+        """
+        if samples < 2:
+            raise ValueError(f"a standard error needs at least 2 samples, not {samples}")
+        require_eager("sampled_diagonal", self._params)
+        advice = "leave out some parameters"
+        self._budget.require("sampled_diagonal", 12 * self.shape[0] * self.dtype.size, advice)
+        with eagerly():
+            seeds = range(seed << 32, (seed << 32) + samples)
+            draws = (self._diagonals.compute(self._progress, x)[None] for x in seeds)
+            estimate = Estimate(*mean_and_error(draws, samples))
+        if not np.isfinite(estimate.value).all():
+            raise FloatingPointError(self._matrix()[0].not_finite)
+        return estimate
 
     def _product(self, params: ParameterNest, batch: TensorNest, vector: TensorNest) -> Any:
         def curve(outputs: TensorNest, moved: TensorNest) -> Any:
@@ -199,6 +282,16 @@ class EmpiricalFisher(_Curvature):
         >>> float(fisher.trace())
         5.0
     """
+
+    @functools.cached_property
+    def _diagonal_products(self) -> Products:
+        network = Network(self._loss, self._params, self._batches.signatures)
+        return self._products_with_diagonal(functools.partial(fisher_diagonal, network))
+
+    def _exact_diagonal(self) -> Tensor:
+        if self.shape[0] <= BLOCK or not has_plain_leaves(self._params):
+            return super()._exact_diagonal()
+        return self._diagonal_of(self._diagonal_products)
 
     def _product(self, params: ParameterNest, batch: TensorNest, vector: TensorNest) -> Any:
         def losses(params: ParameterNest) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse.linalg
@@ -27,8 +27,13 @@ from tapeflow.curvature.errors import ConvergenceError as ConvergenceError
 from tapeflow.curvature.errors import warn
 from tapeflow.curvature.host import BLOCK, Matrix, counted_products, is_watched, require_finite
 from tapeflow.curvature.memory import Budget
+from tapeflow.curvature.objective import Objective
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.func.parameters import Parameters, joined, parted
+
+# An operator to invert, or a function from a block of columns to a block.
+Preconditioner: TypeAlias = "Operator | Callable[[Tensor], TensorLike]"
+_SOLVER_VECTORS = 20  # Of float64, which the iteration keeps for each system.
 
 
 class Estimate(NamedTuple):
@@ -47,6 +52,7 @@ class Operator:
     """A symmetric matrix with a row for each element of the parameters, in the order of `ravel`."""
 
     __array_ufunc__ = None  # Makes NumPy leave `array @ operator` to the operator.
+    _objective: Objective  # Each kind of matrix sets it.
 
     def __init__(self, parameters: Parameters, progress: bool, memory: float | None) -> None:
         self._parameters, self._progress, self._budget = parameters, progress, Budget(memory)
@@ -225,13 +231,22 @@ class Operator:
             raise FloatingPointError(f"damping is NaN or infinite in {self.dtype.name}")
         return tensor
 
+    @property
+    def _solver_vectors(self) -> int:
+        """How many vectors of this dtype `solve` takes for each system."""
+        return _SOLVER_VECTORS * tf.float64.size // self.dtype.size
+
+    def _preconditioner(self, matrix: Operator, damping: Tensor) -> Callable[[Tensor], Tensor]:
+        """The inverse of this matrix, to stand for that of another."""
+        raise TypeError(f"a {type(self).__name__} has no direct inverse to precondition with")
+
     def solve(
         self,
         b: TensorNest,
         damping: TensorLike = 0.0,
         rtol: float | None = None,
         maxiter: int = 1000,
-        preconditioner: Callable[[Tensor], TensorLike] | None = None,
+        preconditioner: Preconditioner | None = None,
     ) -> Any:
         """Solves `(A + damping I) x = b` for this matrix A, by MINRES.
 
@@ -245,7 +260,8 @@ class Operator:
             rtol: The relative residual to reach, by default the root of the dtype's epsilon.
             maxiter: The most iterations for one column. Each takes a product.
             preconditioner: A function that multiplies a matrix of columns by a positive definite
-                approximation of the damped matrix's inverse.
+                approximation of the damped matrix's inverse. Or a `KFAC` or `EKFAC`, which is then
+                inverted with the same damping.
 
         Returns:
             `x`, in the form of `b`.
@@ -257,6 +273,9 @@ class Operator:
         """
         rtol = self._tolerance("rtol", rtol, maxiter)
         (rows, restore), (matrix, operands) = self._rows(b), self._matrix()
+        self._require("solve", self._solver_vectors * rows.dims[0], rows.dims[0])
+        if isinstance(preconditioner, Operator):
+            preconditioner = preconditioner._preconditioner(self, self._damping(damping))
         apply, captures = None, list[Tensor]()
         if preconditioner is not None:
             apply, captures = solving.as_preconditioner(preconditioner, rows)
@@ -322,14 +341,15 @@ class Operator:
             return reduce(tf.cast(probes * products, tf.float64))
 
         blocks = (terms(count) for _, count in self._blocks(task, samples, kept=12, each=10))
-        return Estimate(*(tf.cast(x, self.dtype) for x in _mean_and_error(blocks, samples)))
+        return Estimate(*(tf.cast(x, self.dtype) for x in mean_and_error(blocks, samples)))
 
     def diagonal(self, samples: int | None = None, seed: int = 0) -> Tensor | Estimate:
         """Computes or estimates the diagonal.
 
         Args:
             samples: The number of random products to estimate it from, at least 2. By default it is
-                exact, at the cost of a product for each parameter.
+                exact. That takes a product for each parameter of a `Hessian`, a backward pass for
+                each output of a `GaussNewton`, and one in all for an `EmpiricalFisher`.
             seed: The seed of the random vectors.
 
         Returns:
@@ -337,6 +357,9 @@ class Operator:
         """
         if samples is not None:
             return self._estimate("diagonal", lambda terms: terms, samples, seed)
+        return self._exact_diagonal()
+
+    def _exact_diagonal(self) -> Tensor:
         matrix, operands = self._matrix()
         blocks = self._blocks("diagonal", self.shape[0], kept=2, each=1)
         parts = [require_finite(matrix.diagonal(*block, operands), matrix) for block in blocks]
@@ -347,7 +370,8 @@ class Operator:
 
         Args:
             samples: The number of random products to estimate it from, at least 2. By default it is
-                exact, at the cost of a product for each parameter.
+                exact. That takes a product for each parameter of a `Hessian`, a backward pass for
+                each output of a `GaussNewton`, and one in all for an `EmpiricalFisher`.
             seed: The seed of the random vectors.
 
         Returns:
@@ -386,7 +410,7 @@ class Operator:
         return Density(nodes[order], weights[order] / samples)
 
 
-def _mean_and_error(blocks: Iterator[Tensor], count: int) -> tuple[Tensor, Tensor]:
+def mean_and_error(blocks: Iterator[Tensor], count: int) -> tuple[Tensor, Tensor]:
     """The mean of `count` rows that come in blocks, and its standard error."""
     first = next(blocks)
     # Raw squares would cancel where the spread is small, and leave the range at extreme scales.

@@ -13,15 +13,31 @@ from typing import NamedTuple, Protocol
 from tapeflow._src.ir.graph import Call
 from tapeflow._src.ir.primitive import Tangents, given
 from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.state.nests import TensorNest
 from tapeflow._src.transforms.rules import filled
 from tapeflow._src.util.cache import remember
 from tapeflow.curvature.batches import Signature
 from tapeflow.curvature.host import HostPrimitive, pulled_back, pushed_forward
-from tapeflow.curvature.staging import for_each_shape
+from tapeflow.curvature.staging import Result, for_each_shape
 
 SIGNATURE_LIMIT = 1024  # The most kinds of batch whose traces and programs are kept.
 # From a batch, as its signature and tensors, and the operands, to that batch's part of each sum.
 TermFunction = Callable[[Signature, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+
+
+def for_each_signature(f: Callable[..., Result]) -> Callable[..., Result]:
+    """Compiles `f(signature, batch, *operands)`, once for each kind of batch."""
+    programs: dict[Signature, Callable[..., Result]] = {}
+
+    def call(signature: Signature, batch: Sequence[Tensor], *operands: TensorNest) -> Result:
+        def bound(batch: Sequence[Tensor], operands: Sequence[TensorNest]) -> Result:
+            return f(signature, batch, *operands)
+
+        if signature not in programs:
+            remember(programs, signature, for_each_shape(bound, "batch"), SIGNATURE_LIMIT)
+        return programs[signature](list(batch), operands)
+
+    return call
 
 
 class Term:
@@ -29,7 +45,7 @@ class Term:
 
     def __init__(self, function: TermFunction, is_derivative: bool = False) -> None:
         self.function, self.is_derivative = function, is_derivative
-        self._programs: dict[Signature, Callable[..., list[Tensor]]] = {}
+        self._program = for_each_signature(self._added)
         self._derived: dict[Hashable, Term] = {}
 
     def add(
@@ -40,17 +56,13 @@ class Term:
         operands: Sequence[Tensor],
     ) -> list[Tensor]:
         """The totals with one batch's parts added, by one compiled call."""
-        program = self._programs.get(signature)
-        if program is None:
-            program = for_each_shape(functools.partial(self._added, signature), "batch")
-            remember(self._programs, signature, program, SIGNATURE_LIMIT)
-        return program(list(totals), list(batch), list(operands))
+        return self._program(signature, batch, list(totals), list(operands))
 
     def _added(
         self,
         signature: Signature,
-        totals: Sequence[Tensor],
         batch: Sequence[Tensor],
+        totals: Sequence[Tensor],
         operands: Sequence[Tensor],
     ) -> list[Tensor]:
         parts = self.function(signature, batch, operands)

@@ -150,7 +150,11 @@ EXPORTS: Table = {
     },
     "tapeflow.curvature": {
         "curvature.density": "Density",
-        "curvature.kernel": "ntk",
+        "curvature.factors": "Factors",
+        "curvature.influences": "influence",
+        "curvature.kernel": "ntk ntk_diagonal ntk_trace",
+        "curvature.kfac": "EKFAC KFAC",
+        "curvature.laplace": "Laplace",
         "curvature.matrices": "EmpiricalFisher GaussNewton Hessian",
         "curvature.operator": "ConvergenceError Estimate",
     },
