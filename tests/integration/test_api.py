@@ -46,7 +46,7 @@ NOT_OPS = """
     as_dtype broadcast_static_shape convert_to_tensor get_static_value is_tensor
     register_tensor_conversion_function random.get_global_generator random.set_global_generator
     assert_equal assert_greater assert_less assert_rank get_logger timestamp
-    signal.inverse_stft_window_fn
+    signal.inverse_stft_window_fn linalg.matrix_function
     io.read_file io.write_file
     sparse.from_scipy sparse.to_scipy type_spec_from_value
     device executing_eagerly init_scope inside_function
