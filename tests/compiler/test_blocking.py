@@ -9,6 +9,7 @@ from fuzz.pairwise import attention, check, derivative, operands, small_blocks
 from support.derivatives import grad
 
 import tapeflow as tf
+from tapeflow._src.autodiff.vjp import with_residuals
 from tapeflow._src.backends.cpu.legalize import kernel_cost
 from tapeflow._src.compiler.passes.blocking.planning import Processor
 from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
@@ -56,6 +57,11 @@ def test_attention_takes_linear_memory_however_it_is_spelled(spelling, order):
     graph = planned(derivative(attention(**spelling), order), *[[8, 8192, 64]] * 3)
     assert largest(graph) <= 8 * 8192 * 64 * 4
     assert skips_columns(graph)
+
+
+def test_a_tape_around_a_function_does_not_keep_its_scores():
+    concrete = tf.function(attention()).get_concrete_function(*[tf.TensorSpec([8, 4096, 64])] * 3)
+    assert max(x.type.size for x in with_residuals(concrete.graph).outputs) == 8 * 4096 * 64
 
 
 def test_a_contrastive_loss_takes_linear_memory():
