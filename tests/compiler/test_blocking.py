@@ -104,6 +104,17 @@ def test_random_chains_match_numpy(seed):
     pairwise.trial(seed)
 
 
+def test_one_template_serves_a_bucket_of_lengths():
+    f, counts = derivative(attention(), 0), []
+    with small_blocks(rows=8) as plans:
+        compiled = tf.function(f, [tf.TensorSpec([4, None, 3], tf.float64)] * 3, autograph=False)
+        for length in (70, 64, 127, 128, 255):
+            arrays = operands(length, (4,), length, length)
+            np.testing.assert_allclose(compiled(*arrays), *pairwise.as_written(f, arrays))
+            counts.append(len(plans))
+    assert plans[-1].bounds and len(set(counts)) == 1
+
+
 def test_scores_that_outweigh_an_added_mask_are_not_skipped():
     f = derivative(attention(fill="added"), 0)
     q, k, v = operands(0, (2,), 32, 32)

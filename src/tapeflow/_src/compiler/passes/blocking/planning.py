@@ -108,20 +108,19 @@ def _first_sweep(stage: Stage, processor: Processor) -> Sweep:
 def _sweeps(first: Sweep, count: int, columns: int, bands: int) -> list[Sweep]:
     """Whole rounds of blocks in so many bands, and then the rows that are left as one block."""
     each = first.rows * first.lanes
-    # A symbolic rest has at least a round, since sizes 0 and 1 need templates of their own.
-    rounds = count // each - (1 if type(count) is SymbolicSize else 0)
-    bands = max(1, min(bands, _power_of_2(least(count) / each / 2)))
-    steps = (count // each) // bands
-    lengths = [*[steps] * (bands - 1), rounds - steps * (bands - 1)]
+    # Symbolic sizes hold a round back, since a rest of 0 or 1 would need a template of its own.
+    # None of these is a difference, whose bounds would be too loose to plan by.
+    held = 1 if type(count) is SymbolicSize else 0
+    rounds, rest = count // each - held, count % each + held * each
+    bands = min(bands, _power_of_2((least(count) // each - held) / 2))
+    steps, extra = divmod(rounds, bands)
+    lengths = [*[steps] * (bands - 1), steps + extra]
     found = [Band(i * steps * each, n, (0, columns)) for i, n in enumerate(lengths)]
-    rest = count - rounds * each
+    main = first._replace(bands=found)
     if rest == 0:
-        return [first._replace(bands=found)]
+        return [main]
     has_examples = first.parallel and first.lanes == 1
-    return [
-        first._replace(bands=found),
-        Sweep(rest, 1, [Band(rounds * each, 1, (0, columns))], has_examples),
-    ]
+    return [main, Sweep(rest, 1, [Band(main.stop(found[-1]), 1, (0, columns))], has_examples)]
 
 
 class _Masking:

@@ -196,8 +196,12 @@ class _Sweeping:
 
     def finished(self, part: Part, pieces: Sequence[Tensor]) -> Tensor:
         """An exit from its pieces, one for each sweep."""
-        by_rows = self.row in part.labels
-        x = layout.concat(pieces, self._axis(part, self.row)) if by_rows else _joined(part, pieces)
+        if self.row in part.labels:
+            # The slice takes all, and gives a symbolic size its old spelling back.
+            axis = self._axis(part, self.row)
+            x = layout.narrow(layout.concat(pieces, axis), axis, 0, self.counts[self.row])
+        else:
+            x = _joined(part, pieces)
         return layout.reshape(cast(x, part.value.dtype), part.value.dims)
 
 
