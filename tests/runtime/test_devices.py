@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tapeflow as tf
-from tapeflow._src.runtime.settings import settings
 
 HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
@@ -43,8 +42,7 @@ def test_the_usual_spellings(name):
         (0, TypeError, "string"),
     ],
 )
-def test_bad_names(name, error, message, monkeypatch):
-    monkeypatch.setattr(settings, "soft_placement", False)
+def test_bad_names(name, error, message):
     with pytest.raises(error, match=message), tf.device(name):
         pass
 
@@ -193,11 +191,3 @@ if not os.fork():
 raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 7
-
-
-def test_the_cpu_stands_in_for_a_missing_device_and_says_so(monkeypatch):
-    monkeypatch.setattr(settings, "soft_placement", None)
-    assert tf.config.get_soft_device_placement()
-    with pytest.warns(RuntimeWarning, match="on the CPU.*GPU:99") as seen, tf.device("GPU:99"):
-        assert tf.ones(2).device == HOST
-    assert seen[0].filename == __file__

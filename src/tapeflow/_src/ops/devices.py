@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator
 
 from tapeflow._src._native import VariableBase, current_trace
@@ -29,8 +28,7 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
     """Runs a block's ops on a device.
 
     Tensors and variables that the block makes stay there. A compiled function is one program, so a
-    block in it that names an accelerator moves the whole function there. The CPU stands in for a
-    device that this machine lacks, with a RuntimeWarning.
+    block in it that names an accelerator moves the whole function there.
 
     Args:
         device_name: A name such as "GPU:0", "/cpu:0" or "/device:XLA_CPU:0", or an item of
@@ -40,8 +38,8 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
         A context manager.
 
     Raises:
-        NotFoundError: If this machine has no such device, after
-            `tf.config.set_soft_device_placement(False)`.
+        NotFoundError: If this machine has no such device, unless
+            `tf.config.set_soft_device_placement` has made the CPU stand in for it.
 
     Examples:
         >>> with tf.device("CPU:0"):
@@ -51,10 +49,9 @@ def device(device_name: str | LogicalDevice | None) -> Iterator[None]:
     try:
         found = find_device(device_name)
     except NotFoundError as error:
-        if settings.soft_placement is False:
+        if not settings.soft_placement:
+            error.add_note("With tf.config.set_soft_device_placement(True), the CPU stands in.")
             raise
-        if settings.soft_placement is None:
-            warnings.warn(f"running on the CPU, since {error}", RuntimeWarning, stacklevel=3)
         found = CPU
     if isinstance(found, Accelerator) and current_trace():
         run_on(found)

@@ -8,7 +8,7 @@ from tapeflow._src.runtime.devices import PhysicalDevice, device_of
 
 @dataclasses.dataclass
 class _Settings:
-    soft_placement: bool | None = None  # Until it is set, it is on and warns.
+    soft_placement: bool = False
     deterministic: bool = False
 
 
@@ -20,20 +20,21 @@ def set_soft_device_placement(enabled: bool) -> None:
 
     Args:
         enabled: If true, the block runs on the CPU. If false, `tf.device` raises NotFoundError.
-            Until this is called, the block runs on the CPU with a RuntimeWarning.
+            That is the default, unlike in TensorFlow.
 
     Examples:
         >>> tf.config.set_soft_device_placement(True)
         >>> with tf.device("GPU:99"):
         ...     tf.ones([]).device
         '/job:localhost/replica:0/task:0/device:CPU:0'
+        >>> tf.config.set_soft_device_placement(False)
     """
     settings.soft_placement = bool(enabled)
 
 
 def get_soft_device_placement() -> bool:
     """Returns whether `tf.device` takes the CPU in place of a device that is missing."""
-    return settings.soft_placement is not False
+    return settings.soft_placement
 
 
 def enable_op_determinism() -> None:
