@@ -1,10 +1,12 @@
 // Runs a routine on a batch: small matrices a vector at a time, and others one by one.
 //
-// A file includes this once, inside a namespace of its own that defines kVectorBytes, and after
-// batches_prelude.h. So each kind of processor gets its own code, and shares none by accident.
+// A file includes this once, inside a namespace of its own that defines kVectorBytes and
+// kRegisters, and after batches_prelude.h. So each kind of processor gets its own code, and shares
+// none by accident.
 
 // clang-format off
 #include "linalg/numbers.h"
+#include "linalg/updates.h"
 #include "linalg/factors.h"
 #include "linalg/routines.h"
 // clang-format on

@@ -6,7 +6,7 @@ namespace tapeflow::linalg {
 
 TAPEFLOW_BEGIN_TARGET("avx2,fma")
 namespace {
-constexpr int kVectorBytes = 32;
+constexpr int kVectorBytes = 32, kRegisters = 16;
 #include "linalg/batches.h"
 }  // namespace
 TAPEFLOW_END_TARGET

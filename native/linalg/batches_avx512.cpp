@@ -6,7 +6,7 @@ namespace tapeflow::linalg {
 
 TAPEFLOW_BEGIN_TARGET("avx2,fma,avx512f,avx512dq,avx512vl")
 namespace {
-constexpr int kVectorBytes = 64;
+constexpr int kVectorBytes = 64, kRegisters = 32;
 #include "linalg/batches.h"
 }  // namespace
 TAPEFLOW_END_TARGET

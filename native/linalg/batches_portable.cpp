@@ -3,7 +3,11 @@
 
 namespace tapeflow::linalg {
 namespace {
-constexpr int kVectorBytes = 16;
+#ifdef __aarch64__
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
 #include "linalg/batches.h"
 }  // namespace
 

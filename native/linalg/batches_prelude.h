@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "executor/pool.h"
-#include "linalg/library.h"
 #include "linalg/problem.h"
 #include "tensor/memory.h"
 

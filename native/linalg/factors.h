@@ -7,13 +7,6 @@
 // Where to cut a matrix, such that leaves are whole.
 inline int64_t first_half(int64_t n) { return (n / 2 + kLeaf - 1) / kLeaf * kLeaf; }
 
-template <class N>
-void subtract_product(Matrix<N> c, View<N> a, View<N> b, int64_t rows, int64_t columns,
-                      int64_t depth, bool upper = false) {
-  linalg::subtract_product(kElementOf<N>, c.data, c.stride, {a.data, a.stride, a.adjoint},
-                           {b.data, b.stride, b.adjoint}, rows, columns, depth, upper);
-}
-
 // `subtract_rows` on as many pieces of kCount items as fit, whose sums stay in registers. An item
 // is a number, or a vector of reals that are neighbours in a row. Returns the columns that it did.
 template <class Item, int kCount, class N>
@@ -97,8 +90,8 @@ template <class N>
       int64_t half = first_half(n), first = upper ? half : 0, second = upper ? 0 : half;
       int64_t known = upper ? n - half : half;
       substitute_strip(a.from(first, first), triangle, b.from(first, 0), known, width);
-      subtract_product(b.from(second, 0), a.from(second, first), view(b.from(first, 0)), n - known,
-                       width, known);
+      subtract_product(b.from(second, 0), a.from(second, first), b.from(first, 0), n - known, width,
+                       known);
       return substitute_strip(a.from(second, second), triangle, b.from(second, 0), n - known,
                               width);
     }
@@ -137,7 +130,7 @@ template <class N>
       Matrix<N> corner = a.from(0, half);
       cholesky(a, half);
       substitute(adjoint(a), Triangle::kLower, corner, half, rest);
-      subtract_product(a.from(half, half), adjoint(corner), view(corner), rest, rest, half, true);
+      subtract_product(a.from(half, half), adjoint(corner), corner, rest, rest, half, true);
       return cholesky(a.from(half, half), rest);
     }
   }
@@ -158,10 +151,10 @@ template <class N>
       Matrix<N> corner = s.from(0, half), known = u.from(0, half), last = s.from(half, half);
       cholesky_tangent(u, s, half);
       for (int64_t i = 1; i < half; ++i) std::fill_n(s[i], i, N{});
-      subtract_product(corner, adjoint(s), view(known), half, rest, half);
+      subtract_product(corner, adjoint(s), known, half, rest, half);
       substitute(adjoint(u), Triangle::kLower, corner, half, rest);
-      subtract_product(last, adjoint(corner), view(known), rest, rest, half, true);
-      subtract_product(last, adjoint(known), view(corner), rest, rest, half, true);
+      subtract_product(last, adjoint(corner), known, rest, rest, half, true);
+      subtract_product(last, adjoint(known), corner, rest, rest, half, true);
       return cholesky_tangent(u.from(half, half), last, rest);
     }
   }
@@ -183,10 +176,10 @@ template <class N>
       int64_t half = first_half(n), rest = n - half;
       Matrix<N> corner = y.from(0, half), mirror = y.from(half, 0), last = y.from(half, half);
       cholesky_cotangent(u.from(half, half), last, rest);
-      subtract_product(corner, u.from(0, half), view(last), half, rest, rest);
+      subtract_product(corner, u.from(0, half), last, half, rest, rest);
       substitute(u, Triangle::kUpper, corner, half, rest);
       copy_adjoint(mirror, view(corner), half, rest);
-      subtract_product(y, u.from(0, half), view(mirror), half, half, rest, true);
+      subtract_product(y, u.from(0, half), mirror, half, half, rest, true);
       return cholesky_cotangent(u, y, half);
     }
   }
@@ -269,24 +262,41 @@ class Elimination {
     Matrix<N> corner = a_.from(start, middle);
     eliminate_blocks(start, half);
     substitute(view(a_.from(start, start)), Triangle::kUnitLower, corner, half, count - half);
-    subtract_product(a_.from(middle, middle), view(a_.from(middle, start)), view(corner),
-                     n_ - middle, count - half, half);
+    subtract_product(a_.from(middle, middle), view(a_.from(middle, start)), corner, n_ - middle,
+                     count - half, half);
     eliminate_blocks(middle, count - half);
   }
 
-  // LAPACK is quicker on a tall panel, since its columns are contiguous there.
+  // Works on the adjoint of a tall panel, in which its columns are contiguous.
   void eliminate_panel(int64_t start, int64_t count) {
-    int64_t rows = n_ - start;
-    Buffer memory = allocate(rows * count * sizeof(N));
-    Matrix<N> panel{reinterpret_cast<N*>(memory.data()), rows};
-    int pivots[kLeaf], status;
+    int64_t rows = n_ - start, stride = ((rows + 15) / 16 | 1) * 16;  // Odd in cache lines.
+    Buffer memory = allocate(stride * count * sizeof(N));
+    Matrix<N> panel{reinterpret_cast<N*>(memory.data()), stride};
     copy_adjoint(panel, view(a_.from(start, start)), rows, count);
-    call(kGetrf, kElementOf<N>, rows, count, panel.data, rows, &pivots[0], &status);
     for (int64_t j = 0; j < count; ++j) {
-      int64_t pivot = std::clamp<int64_t>(pivots[j] - 1, j, rows - 1);
-      if (pivot != j) exchange(true, start + j, start + pivot);
+      N* column = panel[j];
+      subtract_rows(column + j, view(panel.from(j, 0)), panel.from(0, j), j, rows - j);
+      if (int64_t pivot = j + largest_of(column + j, rows - j); pivot != j) {
+        exchange(true, start + j, start + pivot);
+        for (int64_t k = 0; k < count; ++k) std::swap(panel[k][j], panel[k][pivot]);
+      }
+      divide_row(column + j + 1, column[j], rows - j - 1);
+      for (int64_t k = j + 1; k < count; ++k) {  // This completes row j of U.
+        N sum = panel[k][j];
+        for (int64_t i = 0; i < j; ++i) sum = sum - panel[k][i] * panel[i][j];
+        panel[k][j] = sum;
+      }
     }
     copy_adjoint(a_.from(start, start), view(panel), count, rows);
+  }
+
+  static int64_t largest_of(const N* x, int64_t count) {
+    int64_t found = 0;
+    Real<N> largest = magnitude(x[0]);
+    for (int64_t i = 1; i < count; ++i) {
+      if (__builtin_expect(magnitude(x[i]) > largest, 0)) largest = magnitude(x[found = i]);
+    }
+    return found;
   }
 
   // Takes a few pivots at a time, so that it reads U along its rows.

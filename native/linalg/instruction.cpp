@@ -1,9 +1,8 @@
 // The instruction that runs a routine of this folder.
-#include <climits>
 #include <cstring>
 
 #include "executor/program.h"
-#include "linalg/library.h"
+#include "linalg/problem.h"
 
 namespace tapeflow::linalg {
 namespace {
@@ -95,9 +94,6 @@ class Linalg : public Instruction {
       case Routine::kQr:
         return std::max(p.rows, p.columns) > kLeaf ? run_lapack(p) : run_factors_(p);
       default:
-        if (p.rows <= kLeaf) return run_factors_(p);
-        if (p.rows > INT_MAX / std::max(p.columns, p.width) || !load_library()) return false;
-        WithoutLibraryThreads alone;
         return run_factors_(p);
     }
   }

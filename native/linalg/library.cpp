@@ -12,11 +12,11 @@ namespace tapeflow::linalg {
 namespace {
 
 constexpr int kElements = 4;
-constexpr const char* kNames[kFunctions][kElements] = {
-    {"sgemm", "dgemm", "cgemm", "zgemm"},     {"sgemv", "dgemv", "cgemv", "zgemv"},
-    {"sgetrf", "dgetrf", "cgetrf", "zgetrf"}, {"sgeqrf", "dgeqrf", "cgeqrf", "zgeqrf"},
-    {"sorgqr", "dorgqr", "cungqr", "zungqr"}, {"ssyevd", "dsyevd", "cheevd", "zheevd"},
-    {"sgeev", "dgeev", "cgeev", "zgeev"},     {"sgesdd", "dgesdd", "cgesdd", "zgesdd"}};
+constexpr const char* kNames[kFunctions][kElements] = {{"sgeqrf", "dgeqrf", "cgeqrf", "zgeqrf"},
+                                                       {"sorgqr", "dorgqr", "cungqr", "zungqr"},
+                                                       {"ssyevd", "dsyevd", "cheevd", "zheevd"},
+                                                       {"sgeev", "dgeev", "cgeev", "zgeev"},
+                                                       {"sgesdd", "dgesdd", "cgesdd", "zgesdd"}};
 
 enum State { kNotLoaded, kUsable, kUnusable };
 std::atomic<State> state{kNotLoaded};
@@ -61,10 +61,9 @@ Ref exports_of(const char* module) {
   return Ref::steal(PyObject_GetAttrString(imported.get(), "__pyx_capi__"));
 }
 
-State find_functions(PyObject* blas, PyObject* lapack) {
+State find_functions(PyObject* exports) {
   for (int function = 0; function < kFunctions; ++function) {
     for (int element = 0; element < kElements; ++element) {
-      PyObject* exports = function <= kGemv ? blas : lapack;
       Ref capsule = Ref::steal(PyMapping_GetItemString(exports, kNames[function][element]));
       const char* signature = PyCapsule_GetName(capsule.get());
       check(signature != nullptr);
@@ -72,63 +71,9 @@ State find_functions(PyObject* blas, PyObject* lapack) {
       addresses[function][element] = PyCapsule_GetPointer(capsule.get(), signature);
     }
   }
-  threads.find(addresses[kGemm][0]);
+  threads.find(addresses[0][0]);
   pthread_atfork([] { threads.mutex.lock(); }, [] { threads.mutex.unlock(); }, reset_in_child);
   return kUsable;
-}
-
-// The rectangle of C -= A B that starts at a row and a column.
-struct Product {
-  Element element;
-  char* c;
-  int64_t stride;
-  Factor a, b;
-  int64_t depth;
-
-  bool is_complex() const { return element >= Element::kComplex64; }
-  bool is_double() const { return element == Element::kFloat64 || element == Element::kComplex128; }
-  int64_t item() const { return (is_double() ? 8 : 4) * (is_complex() ? 2 : 1); }
-
-  const char* at(const Factor& x, int64_t row, int64_t column) const {
-    if (x.adjoint) std::swap(row, column);
-    return static_cast<const char*>(x.data) + (row * x.stride + column) * item();
-  }
-
-  const void* number(bool negative) const {
-    static constexpr float singles[2][2] = {{1, 0}, {-1, 0}};
-    static constexpr double doubles[2][2] = {{1, 0}, {-1, 0}};
-    return is_double() ? static_cast<const void*>(doubles[negative]) : singles[negative];
-  }
-
-  // The library is column-major, so it sees the transpose of each matrix.
-  void rectangle(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
-    const char *left = at(a, row, 0), *right = at(b, 0, column);
-    char* result = c + (row * stride + column) * item();
-    if (columns > 1 || b.adjoint || (a.adjoint && is_complex())) {
-      call(kGemm, element, b.adjoint ? "C" : "N", a.adjoint ? "C" : "N", columns, rows, depth,
-           number(true), right, b.stride, left, a.stride, number(false), result, stride);
-    } else {
-      call(kGemv, element, a.adjoint ? "N" : "T", a.adjoint ? rows : depth,
-           a.adjoint ? depth : rows, number(true), left, a.stride, right, b.stride, number(false),
-           result, stride);
-    }
-  }
-
-  void upper_triangle(int64_t start, int64_t order) const {
-    if (order <= 2 * kLeaf) return rectangle(start, start, order, order);
-    int64_t half = order / 2 / kLeaf * kLeaf;
-    upper_triangle(start, half);
-    rectangle(start, start + half, half, order - half);
-    upper_triangle(start + half, order - half);
-  }
-};
-
-// The side of the tiles along an axis. Each tile packs its operands again, so they are few.
-int64_t tile_side(int64_t extent, bool is_longer) {
-  constexpr int64_t kLongest = 384;
-  int64_t tiles = (extent + kLongest - 1) / kLongest;
-  if (is_longer) tiles += tiles % 2;
-  return (extent + tiles * kLeaf - 1) / (tiles * kLeaf) * kLeaf;
 }
 
 }  // namespace
@@ -136,10 +81,9 @@ int64_t tile_side(int64_t extent, bool is_longer) {
 bool load_library() {
   if (state == kNotLoaded) {
     HoldGil gil;
-    Ref blas = exports_of("scipy.linalg.cython_blas");
     Ref lapack = exports_of("scipy.linalg.cython_lapack");
     // An import lets other threads run.
-    if (state == kNotLoaded) state = find_functions(blas.get(), lapack.get());
+    if (state == kNotLoaded) state = find_functions(lapack.get());
   }
   return state == kUsable;
 }
@@ -158,25 +102,6 @@ WithoutLibraryThreads::WithoutLibraryThreads() {
 WithoutLibraryThreads::~WithoutLibraryThreads() {
   std::lock_guard<std::mutex> lock(threads.mutex);
   if (--threads.users == 0) threads.restore();
-}
-
-void subtract_product(Element element, void* c, int64_t stride, Factor a, Factor b, int64_t rows,
-                      int64_t columns, int64_t depth, bool upper) {
-  Product product{element, static_cast<char*>(c), stride, a, b, depth};
-  // The tiles follow from the sizes alone, so that any number of threads gives the same bits.
-  bool shared = static_cast<double>(rows) * columns * depth >= 16 * kTaskWork;
-  int64_t height = shared ? tile_side(rows, rows >= columns) : rows;
-  int64_t width = upper ? height : shared ? tile_side(columns, columns > rows) : columns;
-  int64_t down = (rows + height - 1) / height, across = (columns + width - 1) / width;
-  parallel_for(down * across, true, [&](int64_t tile) {
-    int64_t row = tile / across * height, column = tile % across * width;
-    int64_t tile_rows = std::min(height, rows - row);
-    if (upper && column == row) {
-      product.upper_triangle(row, tile_rows);
-    } else if (!upper || column > row) {
-      product.rectangle(row, column, tile_rows, std::min(width, columns - column));
-    }
-  });
 }
 
 }  // namespace tapeflow::linalg

@@ -1,4 +1,4 @@
-// BLAS and LAPACK, through the pointers that SciPy exports to Cython.
+// LAPACK, through the pointers that SciPy exports to Cython.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 namespace tapeflow::linalg {
 
 // Named as for real numbers. In the order of the names in library.cpp.
-enum Function { kGemm, kGemv, kGetrf, kGeqrf, kOrgqr, kSyevd, kGeev, kGesdd, kFunctions };
+enum Function { kGeqrf, kOrgqr, kSyevd, kGeev, kGesdd, kFunctions };
 
 // Imports SciPy the first time, which takes the GIL, so a task of the pool must not call it.
 // False if SciPy's functions take other integers than 32-bit ones.
@@ -44,17 +44,5 @@ class WithoutLibraryThreads {
   WithoutLibraryThreads(const WithoutLibraryThreads&) = delete;
   ~WithoutLibraryThreads();
 };
-
-// A row-major operand of `subtract_product`.
-struct Factor {
-  const void* data;
-  int64_t stride;  // In elements, between the rows as they are stored.
-  bool adjoint;
-};
-
-// C -= A B on all our threads, where C has `rows` and `columns`. With `upper`, the elements of C
-// below its diagonal may be left with any values.
-void subtract_product(Element element, void* c, int64_t stride, Factor a, Factor b, int64_t rows,
-                      int64_t columns, int64_t depth, bool upper);
 
 }  // namespace tapeflow::linalg

@@ -45,7 +45,7 @@ struct Problem {
   char* results[kMostResults];
 };
 
-// Up to this order, a matrix is factored by our own loops and needs no library.
+// Up to this order, a matrix is factored a row at a time. A larger one is cut into blocks.
 constexpr int64_t kLeaf = 32;
 // A task has at least this many multiply-adds, which repays waking a thread.
 constexpr int64_t kTaskWork = 1 << 16;

@@ -58,10 +58,6 @@ void lower_to_upper(Matrix<N> to, View<N> from, int64_t n, Scalar<N> scale = 1) 
     for (int64_t i = row; scale != 1 && i < row + rows; ++i) {
       for (int64_t j = column; j < column + columns; ++j) to[i][j] = to[i][j] * (Real<N>{} + scale);
     }
-    // Products of triangles spill into the block beside the diagonal, which must not be slow.
-    for (int64_t i = column; column == row + rows && i < column + columns; ++i) {
-      std::fill_n(to[i] + row, rows, N{});
-    }
   });
 }
 
