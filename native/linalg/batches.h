@@ -112,7 +112,7 @@ bool run_batch(const Problem& p) {
   double work = static_cast<double>(numbers) * (p.rows + 8);
   // A lone matrix fills more of a vector with its own rows, the longer they are.
   bool fills_lanes = p.count * 8 >= std::min<int64_t>(std::max(p.rows, p.width) + 12, 8 * kLanes);
-  if (p.rows <= kLeaf && numbers <= kLeaf * kLeaf && fills_lanes) {
+  if (p.rows <= kLeaf && numbers <= kLeaf * kLeaf && fills_lanes && !p.factors) {
     return all_shares((p.count + kLanes - 1) / kLanes, 4 * work, [&](int64_t begin, int64_t end) {
       return run_groups<Many>(p, extents, begin, end);
     });

@@ -78,13 +78,14 @@ bool stands_out(V pivot, V terms) {
   return all((pivot > noise) & (pivot < Limits<V>::max()));
 }
 
-enum class Triangle { kLower, kUnitLower, kUpper };
+enum class Triangle { kLower, kUnitLower, kUpper, kUnitUpper };
 
 // `substitute`, without cutting B into strips.
 template <class N>
 [[gnu::noinline]] void substitute_strip(View<N> a, Triangle triangle, Matrix<N> b, int64_t n,
                                         int64_t width) {
-  bool upper = triangle == Triangle::kUpper;
+  bool upper = triangle == Triangle::kUpper || triangle == Triangle::kUnitUpper;
+  bool is_unit = triangle == Triangle::kUnitLower || triangle == Triangle::kUnitUpper;
   if constexpr (kIsScalar<N>) {
     if (n > kLeaf) {
       int64_t half = first_half(n), first = upper ? half : 0, second = upper ? 0 : half;
@@ -99,7 +100,7 @@ template <class N>
   for (int64_t known = 0; known < n; ++known) {
     int64_t i = upper ? n - 1 - known : known, first = upper ? i + 1 : 0;
     subtract_rows(b[i], a.from(i, first), b.from(first, 0), known, width);
-    if (triangle != Triangle::kUnitLower) divide_row(b[i], a(i, i), width);
+    if (!is_unit) divide_row(b[i], a(i, i), width);
   }
 }
 

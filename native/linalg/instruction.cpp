@@ -14,6 +14,7 @@ constexpr const char* kRoutineNames[] = {"cholesky",
                                          "triangular_solve",
                                          "solve",
                                          "lu",
+                                         "eliminate",
                                          "determinant",
                                          "log_determinant",
                                          "cofactors",
@@ -45,7 +46,8 @@ Run run_for([[maybe_unused]] int vector_bytes) {
 }
 
 // ("linalg", routine, dtype, vector bytes, (count, rows, columns, width), (lower, adjoint, full,
-// vectors, perturb), places, result slots, bytes of the results, the instruction to fall back on)
+// vectors, perturb), places, result slots, bytes of the results, the instruction to fall back on).
+// A third place holds the factors of the first operand.
 class Linalg : public Instruction {
  public:
   explicit Linalg(PyObject* args) {
@@ -62,7 +64,7 @@ class Linalg : public Instruction {
     p.count = count, p.rows = rows, p.columns = columns, p.width = width;
     p.lower = lower, p.adjoint = adjoint, p.full = full, p.vectors = vectors, p.perturb = perturb;
     places_ = to_places(places), targets_ = to_ints(targets), bytes_ = to_ints(bytes);
-    if (places_.size() > kMostOperands || targets_.size() > kMostResults) {
+    if (places_.size() > kMostOperands + 1 || targets_.size() > kMostResults) {
       raise(PyExc_ValueError, "too many operands or results for a routine of linear algebra");
     }
     fallback_ = make_instruction(fallback);
@@ -72,7 +74,9 @@ class Linalg : public Instruction {
   void run(Buffer* slots) const override {
     Problem p = problem_;
     Buffer results[kMostResults];
-    for (size_t i = 0; i < places_.size(); ++i) p.operands[i] = places_[i].in(slots);
+    for (size_t i = 0; i < places_.size(); ++i) {
+      (i < kMostOperands ? p.operands[i] : p.factors) = places_[i].in(slots);
+    }
     for (size_t i = 0; i < targets_.size(); ++i) {
       results[i] = allocate(bytes_[i]);
       p.results[i] = results[i].data();

@@ -22,6 +22,7 @@ enum class Routine {
   kTriangularSolve,
   kSolve,
   kLu,
+  kEliminate,
   kDeterminant,
   kLogDeterminant,
   kCofactors,
@@ -43,6 +44,7 @@ struct Problem {
   bool lower, adjoint, full, vectors, perturb;  // The parameters of the primitives.
   const char* operands[kMostOperands];
   char* results[kMostResults];
+  const char* factors;  // Null, or what kEliminate made of the first operand.
 };
 
 // Up to this order, a matrix is factored a row at a time. A larger one is cut into blocks.

@@ -19,6 +19,9 @@ struct Extents {
       case Routine::kLu:
         scratch = n;
         break;
+      case Routine::kEliminate:
+        results[0] = whole + 2 * n;
+        break;
       case Routine::kDeterminant:
       case Routine::kLogDeterminant:
         results[0] = 0, scratch = whole;
@@ -132,6 +135,8 @@ class Example {
         return solve(right_side(), p_.width);
       case Routine::kLu:
         return run_lu();
+      case Routine::kEliminate:
+        return run_eliminate();
       case Routine::kCofactors:
         return run_cofactors();
       case Routine::kQr:
@@ -182,9 +187,13 @@ class Example {
     return true;
   }
 
-  // Leaves L and U in `scratch`, and the sign of their permutation in `sign_`.
+  // Leaves L and U in `triangles_`, and the sign of their permutation in `sign_`.
   bool solve(Matrix<N> b, int64_t width) {
+    if constexpr (kIsScalar<N>) {
+      if (p_.factors) return solve_by_factors(b, width);
+    }
     Matrix<N> a = copy_of_matrix(scratch);
+    triangles_ = scratch;
     Elimination<N> elimination(a, n_, b, width);
     if (!elimination.run()) return false;
     sign_ = elimination.sign();
@@ -192,6 +201,32 @@ class Example {
       substitute(view(a), Triangle::kUnitLower, b, n_, width);
       substitute(view(a), Triangle::kUpper, b, n_, width);
     }
+    return true;
+  }
+
+  // Writes L and U, then a row with the order of the rows, and then a row of its sign.
+  bool run_eliminate() const {
+    Matrix<N> a = copy_of_matrix(results[0]);
+    for (int64_t i = 0; i < n_; ++i) a[n_][i] = from_real<N>(splat<V>(i));
+    Elimination<N> elimination(a, n_, {a[n_], 1}, 1);
+    if (!elimination.run()) return false;
+    std::fill_n(a[n_ + 1], n_, from_real<N>(elimination.sign()));
+    return true;
+  }
+
+  bool solve_by_factors(Matrix<N> b, int64_t width) {
+    triangles_ = reinterpret_cast<const N*>(p_.factors) + first_ * (n_ + 2) * n_;
+    const N* order = triangles_ + n_ * n_;
+    sign_ = real(order[n_]);
+    if (std::isnan(sign_) || width == 0) return !std::isnan(sign_);
+    Buffer memory = allocate(n_ * width * sizeof(N));
+    Matrix<N> x{reinterpret_cast<N*>(memory.data()), width};
+    View<N> a{triangles_, n_, p_.adjoint};
+    auto moved = [&](int64_t i) { return static_cast<int64_t>(real(order[i])); };
+    for (int64_t i = 0; i < n_; ++i) std::copy_n(b[p_.adjoint ? i : moved(i)], width, x[i]);
+    substitute(a, p_.adjoint ? Triangle::kLower : Triangle::kUnitLower, x, n_, width);
+    substitute(a, p_.adjoint ? Triangle::kUnitUpper : Triangle::kUpper, x, n_, width);
+    for (int64_t i = 0; i < n_; ++i) std::copy_n(x[i], width, b[p_.adjoint ? moved(i) : i]);
     return true;
   }
 
@@ -208,7 +243,7 @@ class Example {
 
   Product determinant(int index) const {
     Product product{{lane(sign_, index), 0}};
-    for (int64_t i = 0; i < n_; ++i) product.multiply(scratch[i * (n_ + 1)], index);
+    for (int64_t i = 0; i < n_; ++i) product.multiply(triangles_[i * (n_ + 1)], index);
     return product;
   }
 
@@ -242,7 +277,7 @@ class Example {
     if (!solve(x, n_)) return false;
     N scale = from_real<N>(sign_);
     for (int64_t i = 0; i < n_; ++i) {
-      scale = scale * scratch[i * (n_ + 1)];
+      scale = scale * triangles_[i * (n_ + 1)];
       if (!stands_out(magnitude(scale), V{})) return false;
     }
     V total{};
@@ -269,5 +304,6 @@ class Example {
   const Problem& p_;
   int64_t n_, first_ = 0;
   int present_ = 1;
+  const N* triangles_ = nullptr;
   V sign_{};
 };

@@ -143,8 +143,37 @@ class Update {
   bool upper_;
 };
 
+// y -= A x for reals. It reads each element of A once, so packing would not pay.
+template <class R>
+[[gnu::noinline]] void subtract_image(R* y, View<R> a, const R* x, int64_t rows, int64_t depth) {
+  if (a.adjoint) {
+    for (int64_t k = 0; k < depth; ++k) {
+      const R *column = a.from(0, k).data, weight = x[k];
+      for (int64_t i = 0; i < rows; ++i) y[i] -= weight * column[i];
+    }
+    return;
+  }
+  using V = Vector<R>;
+  for (int64_t i = 0; i < rows; ++i) {
+    const R* row = a.from(i, 0).data;
+    V sums{}, left, right;
+    int64_t k = 0;
+    for (; k + kLanesOf<V> <= depth; k += kLanesOf<V>) {
+      std::memcpy(&left, row + k, sizeof(V)), std::memcpy(&right, x + k, sizeof(V));
+      sums += left * right;
+    }
+    R sum = 0;
+    for (; k < depth; ++k) sum += row[k] * x[k];
+    for (int j = 0; j < kLanesOf<V>; ++j) sum += sums[j];
+    y[i] -= sum;
+  }
+}
+
 template <class N>
 void subtract_product(Matrix<N> c, View<N> a, Matrix<N> b, int64_t rows, int64_t columns,
                       int64_t depth, bool upper = false) {
+  if constexpr (!kIsComplex<N>) {
+    if (c.stride == 1 && b.stride == 1) return subtract_image(c.data, a, b.data, rows, depth);
+  }
   Update<N>(c, a, b, depth, upper).run(rows, columns);
 }

@@ -189,3 +189,42 @@ def test_a_compiled_gradient_calls_no_python():
     with cProfile.Profile() as profile:
         gradient(tensor)
     assert not [place for place in pstats.Stats(profile).stats if "tapeflow" in place[0]]
+
+
+def likelihood_gradient(a, y):
+    with tf.GradientTape() as tape:
+        tape.watch(a)
+        fit = tf.math.real(tf.reduce_sum(y * la.solve(a, y)) + la.slogdet(a)[1][0] + la.det(a)[1])
+    return fit, tape.gradient(fit, a)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_solves_and_determinants_share_one_factorization(no_fallback, dtype):
+    a, y = general(dtype, 2, 40), draw(dtype, 2, 40, 3)
+    with tf.profiler.Profile() as profile:
+        fit, gradient = tf.function(likelihood_gradient)(tf.constant(a), tf.constant(y))
+    names = [row.kernel.name.split()[0] for row in profile.rows() for _ in range(row.calls)]
+    assert names.count("eliminate") == 1 and not {"solve", "log_determinant"} & set(names)
+    inverse, det = np.linalg.inv(a), np.linalg.det(a)
+    slopes = (np.reshape([1, det[1]], (2, 1, 1)) * inverse - inverse @ y @ y.mT @ inverse).mT
+    tolerance = 1000 * np.finfo(dtype).eps
+    expected = np.sum(y * (inverse @ y)) + np.log(abs(det[0])) + det[1]
+    np.testing.assert_allclose(fit, expected.real, tolerance)
+    np.testing.assert_allclose(gradient, slopes.conj(), 0, tolerance)
+
+
+def test_a_shared_factorization_fails_as_its_readers_would():
+    @tf.function
+    def gradient(a):
+        with tf.GradientTape() as tape:
+            tape.watch(a)
+            y = la.slogdet(a)[1]
+        return y, tape.gradient(y, a)
+
+    a = general("float32", 2, 40)
+    a[1, 3] = 0
+    y, slopes = gradient(tf.constant(a))
+    np.testing.assert_allclose(slopes[0], np.linalg.inv(a[0]).T, atol=1e-5)
+    assert y[1] == -np.inf and np.isnan(slopes[1]).all()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="solve: .* not invertible"):
+        tf.function(lambda a: la.solve(a, a) + la.inv(a, adjoint=True))(a)

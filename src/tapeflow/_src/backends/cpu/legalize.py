@@ -2,11 +2,12 @@
 
 import collections
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tapeflow._src.backends.cpu import complex_sums, operations
 from tapeflow._src.backends.cpu import target as targets
+from tapeflow._src.backends.cpu.eliminations import share_eliminations
 from tapeflow._src.backends.cpu.fourier import is_empty_transform, no_transform
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
 from tapeflow._src.backends.cpu.small_products import is_small_product
@@ -188,12 +189,14 @@ def _by_kind(graph: Graph) -> Collection[list[Node]]:
     return kinds.values()
 
 
-def _visit_chosen(chosen: set[Node], visit: Visitor, node: Node, values: Values) -> Tensor | None:
+def _visit_chosen(
+    chosen: set[Node], visit: Visitor, node: Node, values: Values
+) -> Tensor | Sequence[Tensor] | None:
     return visit(node, values) if node in chosen else None
 
 
 def legalize(graph: Graph) -> Graph:
-    graph = _fix_polygamma_orders(shorten_sorts(graph))
+    graph = _fix_polygamma_orders(shorten_sorts(share_eliminations(graph)))
     kinds = _by_kind(graph)
     for applies, visit in _rewrites(graph.options):
         if chosen := {node for nodes in kinds if applies(nodes[0]) for node in nodes}:

@@ -1,33 +1,47 @@
 """Factorizations and solves as native instructions, which native/linalg/ runs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tapeflow._src.backends.cpu import target
+from tapeflow._src.backends.cpu.eliminations import eliminate, eliminated
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.ir.graph import Node, Rules
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import factors, solvers, spectra
 
 # The parameters that any of these primitives has, in the order of linalg/instruction.cpp.
 _FLAGS = ("lower", "adjoint", "full", "vectors", "perturb")
 
 
-def _routine(site: Site) -> Instruction:
-    node = site.node
-    first, last = node.inputs[0], node.inputs[-1]
+def _instruction(
+    site: Site, routine: Rules, operands: Sequence[Tensor], places: list[tuple[int, int]]
+) -> Instruction:
+    node, first, last = site.node, operands[0], operands[-1]
     params = node.params._asdict()
     return (
         "linalg",
-        node.primitive.name,
+        routine.name,
         first.dtype.name,
         target.current().vector_bytes,
         (math.prod(first.dims[:-2]), *first.dims[-2:], last.dims[-1]),
         tuple(params.get(flag, False) for flag in _FLAGS),
-        site.inputs,
+        places,
         site.results,
         [y.type.bytes for y in node.outputs],
         on_host(site),
     )
+
+
+def _routine(site: Site) -> Instruction:
+    return _instruction(site, site.node.primitive, site.node.inputs, site.inputs)
+
+
+def _eliminated(site: Site) -> Instruction:
+    """Factors are in the third place, so a lone operand stands twice."""
+    *operands, lu = site.inputs
+    places = [operands[0], operands[-1], lu]
+    return _instruction(site, site.node.params.routine, site.node.inputs[:-1], places)
 
 
 def _cofactors(site: Site) -> Instruction:
@@ -57,6 +71,8 @@ INSTRUCTIONS: dict[Rules, Callable[[Site], Instruction]] = {
     solvers.determinant: _routine,
     solvers.log_determinant: _routine,
     solvers.cofactors: _cofactors,
+    eliminate: _routine,
+    eliminated: _eliminated,
     spectra.eigh: _routine,
     spectra.eig: _routine,
     spectra.svd: _routine,

@@ -11,8 +11,8 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.elementwise import Elementwise
 
 Values = dict[Symbol, Tensor]  # The value in the new graph of each one in the old.
-# Takes a node of the old graph. Returns what replaces its result, or None to keep the node.
-Visitor = Callable[[Node, Values], Tensor | None]
+# Takes a node of the old graph. Returns what replaces its results, or None to keep the node.
+Visitor = Callable[[Node, Values], Tensor | Sequence[Tensor] | None]
 
 
 def _rules_for(primitive: Rules[Params], inputs: Sequence[Tensor]) -> Sequence[Rule[Params]]:
@@ -96,7 +96,7 @@ def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
             replaced = visit(node, values) if visit else None
             inputs, outputs = tuple([values[x] for x in node.inputs]), node.outputs
             if replaced is not None:
-                values[outputs[0]] = replaced
+                values.update(zip(outputs, as_list(replaced), strict=False))
             elif len(outputs) != 1 or node.effectful or not node.primitive.cacheable:
                 values.update(_repeated(node, inputs, used))
             elif visit and changed.isdisjoint(node.inputs):
