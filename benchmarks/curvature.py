@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times clipped gradients, Hessian eigenvalues and Laplacians beside their specialist libraries.
+"""Times clipped gradients, curvature, roots and jets beside their specialist libraries.
 
     benchmarks/curvature_peers.sh
     python benchmarks/curvature.py [--only REGEX] [--small]
@@ -18,9 +18,12 @@ import sys
 import tempfile
 import time
 
+import curvature_work
+import implicit_work
 import numpy as np
-from curvature_work import CASES, CONTENDERS
 
+CASES = curvature_work.CASES | implicit_work.CASES
+CONTENDERS = curvature_work.CONTENDERS | implicit_work.CONTENDERS
 TOLERANCE = 5e-3  # Rounding flips a few ReLUs and pooling windows.
 
 

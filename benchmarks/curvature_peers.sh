@@ -19,5 +19,6 @@ install() {
 
 install opacus torch torch==2.13.0 opacus
 install folx jax folx
+install optimistix jax optimistix
 install curvlinops torch torch==2.13.0 curvlinops-for-pytorch
 echo "peers are in $peers"

@@ -30,6 +30,12 @@ def test_the_physics_informed_network_finds_the_known_solution(run):
     assert run("poisson_pinn.py") < 0.01
 
 
+def test_tuned_penalties_find_the_best_of_a_grid_and_then_the_useful_features(run):
+    losses = run("tuned_penalties.py")
+    assert losses["one penalty"] <= losses["grid"] + 1e-6
+    assert losses["test, one for each feature"] < 0.8 * losses["test, one penalty"]
+
+
 def test_the_spectrum_ends_at_the_top_eigenvalue_and_is_mostly_flat(run):
     top, density = run("hessian_spectrum.py")
     np.testing.assert_allclose(density.nodes.max(), top[0], rtol=1e-3)

@@ -75,7 +75,8 @@ class Report:
         if not evidence.get("linear", True):
             return f"matvec is not linear, and the relative residual is {residual:.3g}"
         if "steps" in evidence:
-            cause = krylov.diagnosis(evidence, settings, "a preconditioner")
+            remedy = "a preconditioner" + ("" if settings.symmetric else ", a longer history")
+            cause = krylov.diagnosis(evidence, settings, remedy)
         else:
             cause = (
                 "that is the answer of the solver that was passed, which has to solve for the "

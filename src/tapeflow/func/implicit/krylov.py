@@ -27,9 +27,9 @@ from tapeflow.func.implicit.blocks import (
 MAXITER = 10_000
 _HISTORY = 20  # The directions that are kept, by default.
 _WHOLE_HISTORY = 128  # Up to this size all are kept, so that n steps solve any regular system.
-# Up to this size a system is solved to rounding. That costs a few more steps, and gives an equation
-# its due even if its scale is far below that of the others.
-_EXACT_SIZE = 16
+# Up to this size a system is solved to rounding, by elimination where that is safe. That is quick,
+# and gives an equation its due even if its scale is far below that of the others.
+EXACT_SIZE = 16
 _LEAST_GAIN = 0.999  # A run of steps that leaves more of the residual than this has stalled.
 
 
@@ -86,14 +86,18 @@ class _Refinement(NamedTuple):
 
 
 def solve(
-    product: Map, given: Tensor, settings: Settings, preconditioner: Map | None = None
+    product: Map,
+    given: Tensor,
+    settings: Settings,
+    preconditioner: Map | None = None,
+    matrix: Tensor | None = None,
 ) -> Solution:
-    """Solves product(x) = given. `product` is only shown vectors that are finite."""
+    """Solves product(x) = given. With a `matrix` for each example, it starts by elimination."""
     b, scale, finite = _normalized(given)
     length = norm(b)
     aim, zero = settings.aim * length, tf.zeros_like(length)
     method = _minres if settings.symmetric else _conjugate_residuals
-    target = settings.precision * length if b.dims[-1] <= _EXACT_SIZE else aim / 2
+    target = settings.precision * length if b.dims[-1] <= EXACT_SIZE else aim / 2
 
     def refine(state: _Refinement) -> _Refinement:
         active, best, rest = state
@@ -110,7 +114,13 @@ def solve(
         return _Refinement(active, kept, tf.where(better, gap, rest))
 
     start = _Run(tf.zeros_like(b), length, tf.zeros_like(length, tf.int64), Spectrum.unknown(zero))
-    best = iterate(refine, _Refinement(length > 0, start, b)).best
+    state = _Refinement(length > 0, start, b)
+    if matrix is not None:
+        x = _eliminated(matrix, b, settings.precision)
+        gap = b - product(x)
+        left = tf.where(length > 0, norm(gap), zero)
+        state = _Refinement(~(left <= aim), start._replace(x=x, left=left), gap)
+    best = iterate(refine, state).best
     x = tf.cast(tf.cast(best.x * scale, settings.dtype), b.dtype)
     overflows = ~everywhere(tf.math.is_finite(x))
     lost = norm(only(~overflows, x) / scale - best.x)
@@ -120,6 +130,19 @@ def solve(
     evidence = {"steps": best.steps, "overflows": overflows, "underflows": underflows}
     evidence |= best.spectrum._asdict()
     return Solution(_or_nan(finite, x), _or_nan(finite, residual), solved, evidence)
+
+
+def _eliminated(matrix: Tensor, b: Tensor, precision: float) -> Tensor:
+    """The solution by LU factors, or zero where the matrix may be singular.
+
+    There, elimination would add any part of the null space, and an iteration adds none.
+    """
+    lengths = norm(matrix)
+    rows = only(tf.math.is_finite(lengths), ratio(matrix, lengths))
+    regular = tf.linalg.slogdet(rows)[1][..., None] > math.log(precision) * 2 / 3
+    rows = tf.where(regular[..., None], rows, tf.eye(b.dims[-1], dtype=b.dtype))
+    x = tf.linalg.solve(rows, ratio(b[..., None], lengths))[..., 0]
+    return only(regular & everywhere(tf.math.is_finite(x)), x)
 
 
 def solve_with(solver: Map, product: Map, given: Tensor, settings: Settings) -> Solution:
@@ -152,7 +175,7 @@ def diagnosis(evidence: Mapping[str, float], settings: Settings, remedy: str) ->
     if evidence["overflows"] or evidence["underflows"]:
         fault = "overflows" if evidence["overflows"] else "underflows"
         return f"the solution {fault} {settings.dtype.name}"
-    if not math.isfinite(evidence["most_stretch"]):
+    if not math.isfinite(evidence["most_stretch"] + evidence.get("residual", 0)):
         return "a product with the matrix or the preconditioner is not finite"
     if evidence["steps"] >= settings.maxiter:
         reason = f"{settings.maxiter} iterations were too few; try {remedy} or more iterations"

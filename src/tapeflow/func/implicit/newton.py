@@ -104,10 +104,12 @@ def _advance(
     step, error, trusted = _proposal(linear, s)
     near = trusted & (error <= settings.rtol * norm(s.x) + floors.length)
     before = norm(s.rest)
-    x, rest, after = _search(residual, s, step, before, patient=~near)
+    # Short steps that keep shrinking converge, even if one equation's rounding fills the residual.
+    contracts = trusted & (error < s.error / 2) & (error < norm(s.x) / 10)
+    x, rest, after = _search(residual, s, step, before, ~near, contracts)
     # Small elements get their own relative accuracy too, for as long as steps still pay.
     all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floors.element)
-    slow, stuck = ~(after < before / 2), ~(after < before)
+    slow, stuck = ~(after < before / 2) & ~contracts, everywhere(tf.equal(x, s.x))
     steps = s.steps + tf.cast(s.active, tf.int64)
     is_last = steps >= settings.maxiter
     solved = near & (all_near | slow | is_last)
@@ -126,15 +128,19 @@ class _Search(NamedTuple):
 
 
 def _search(
-    residual: Map, at: _Newton, step: Tensor, before: Tensor, patient: Tensor
+    residual: Map, at: _Newton, step: Tensor, before: Tensor, patient: Tensor, trusting: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Halves a step until the residual falls. Gives the point, its residual, and that length."""
+    """Halves a step until the residual falls. Gives the point, its residual, and that length.
+
+    Only the `patient` examples try again, and the `trusting` ones take any finite residual.
+    """
 
     def attempt(s: _Search) -> _Search:
         x = at.x + only(s.active, s.fraction * step)
         rest = residual(x)
         left = norm(rest)
-        falls = s.active & (left < before * (1 - 1e-4 * s.fraction))
+        falls = left < before * (1 - 1e-4 * s.fraction)
+        falls = s.active & (falls | (trusting & tf.math.is_finite(left)))
         kept = (tf.where(falls, a, b) for a, b in zip((x, rest, left), s[2:], strict=True))
         active = s.active & ~falls & patient & (s.fraction > 0.5**_HALVINGS)
         return _Search(active, s.fraction / 2, *kept)

@@ -96,7 +96,8 @@ def linear_solve(
             transpose. By default it is `solver`.
         rtol: The length of the residual to reach, relative to that of `b`. By default it aims for
             the dtype's epsilon to the power 3/4, and accepts the square root.
-        maxiter: The most iterations. Each takes one product.
+        maxiter: The most iterations. Each takes one product. If it allows, a system of up to 16
+            real unknowns is formed from as many products, and solved by elimination.
         history: How many directions are kept without `symmetric`, at two vectors each. More of them
             solve harder systems. By default it is all up to 128 real unknowns, and 20 beyond.
 
@@ -185,6 +186,11 @@ def _find(
 
     def staged() -> Any:
         traces = {"function": unknowns.trace(residual, "f")}
+        if traces["function"].graph.has_barrier:
+            raise ValueError(
+                f"{task} differentiates f again and again, so f must be made of ops and cannot "
+                "call Python; a solver or a linear_solver may"
+            )
         if linear_solver is not None:
             function, solve = unknowns.on_nests(traces["function"]), with_autograph(linear_solver)
             traces |= _solver_traces(
@@ -209,8 +215,9 @@ def root(
     atol: float = 0.0,
     maxiter: int = 100,
 ) -> Any:
-    """Finds where `f` is zero, by Newton's method with a line search. It forms no Jacobian.
+    """Finds where `f` is zero, by Newton's method with a line search.
 
+    Beyond 16 unknowns it forms no Jacobian, and needs only products with it.
     The answer is accepted once a Newton step, which estimates its error, is within the tolerance.
     Its derivatives, of any order and in either mode, come from the implicit function theorem: each
     is a linear solve at the root, and keeps none of the steps. They reach the tensors and variables
@@ -218,8 +225,8 @@ def root(
     speed matters.
 
     Args:
-        f: A function from a nest like `guess` to another. It may not assign variables or draw
-            random numbers. For a minimum, pass the gradient of the objective.
+        f: A function from a nest like `guess` to another. It may not assign variables, draw
+            random numbers or call Python. For a minimum, pass the gradient of the objective.
         guess: Where to start: a real or complex tensor, or a nest of them.
         solver: A function `solver(f, guess)` that returns the root, in place of Newton's method.
             It is never differentiated, and outside a trace it may be any Python. Its answer is
@@ -265,8 +272,8 @@ def fixed_point(
     `root`, which also finds fixed points that repel.
 
     Args:
-        f: A function from a nest like `guess` to another. It may not assign variables or draw
-            random numbers.
+        f: A function from a nest like `guess` to another. It may not assign variables, draw
+            random numbers or call Python.
         guess: Where to start: a real or complex tensor, or a nest of them.
         solver: A function `solver(f, guess)` that returns the fixed point, as for `root`.
         linear_solver: A function `linear_solver(matvec, b)` for systems with the Jacobian of

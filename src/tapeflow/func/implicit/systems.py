@@ -21,7 +21,7 @@ from tapeflow._src._native import current_trace
 from tapeflow._src.autodiff.dependence import links
 from tapeflow._src.autodiff.jvp import push_forward
 from tapeflow._src.autodiff.vjp import pull_back
-from tapeflow._src.batching.vectorize import vectorize
+from tapeflow._src.batching.vectorize import Fallback, vectorize
 from tapeflow._src.control_flow.bodies import without_effects
 from tapeflow._src.ir.graph import Call, Graph
 from tapeflow._src.ir.interpreter import build, interpret, replay
@@ -110,6 +110,17 @@ def _adjoint(linear: Graph) -> Graph:
     return build(product, linear.input_types)
 
 
+def _dense(linear: Graph) -> Graph:
+    """A graph with the same inputs, which gives the matrix."""
+
+    def matrix(v: Tensor, *operands: Tensor) -> list[Tensor]:
+        inputs, shared = [tf.eye(v.dims[0], dtype=v.dtype), *operands], (False,) * len(operands)
+        with Fallback(warns=False).applied():  # The user did not ask for this map.
+            return [tf.transpose(_over_examples(linear, inputs, (shared,))[0])]
+
+    return build(matrix, linear.input_types)
+
+
 def _preconditioner(system: System) -> Graph | None:
     """One that has no derivative, such as a callback, also serves the adjoint as it is."""
     graph = system.preconditioner
@@ -119,12 +130,15 @@ def _preconditioner(system: System) -> Graph | None:
 
 
 def _solve_linear(system: System, b: Tensor, operands: Sequence[Tensor]) -> krylov.Solution:
-    product = system.mapping(system.oriented(), operands)
+    function = system.oriented()
+    product = system.mapping(function, operands)
     if solver := system.adjoint_solver if system.is_adjoint else system.solver:
         return krylov.solve_with(system.mapping(solver, operands), product, b, system.linear)
     graph = _preconditioner(system)
     preconditioner = system.mapping(graph, operands) if graph else None
-    return krylov.solve(product, b, system.linear, preconditioner)
+    is_small = b.dims[-1] <= min(krylov.EXACT_SIZE, system.linear.maxiter) and not function.dynamic
+    matrix = system.mapping(_dense(function), operands)(b) if is_small else None
+    return krylov.solve(product, b, system.linear, preconditioner, matrix)
 
 
 class _Solution(Primitive[System], abc.ABC):
