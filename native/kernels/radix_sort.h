@@ -12,8 +12,9 @@
 namespace tapeflow {
 
 constexpr int64_t kShort = 24;        // Up to here, comparing all pairs beats counting digits.
-constexpr int64_t kCached = 1 << 16;  // Longer runs are first dealt into runs that fit the cache.
+constexpr int64_t kCached = 1 << 15;  // Longer runs are first dealt into runs that fit the cache.
 constexpr int kDigitBits = 11, kDigits = 1 << kDigitBits;
+constexpr int kSpareBits = 9;  // Floats crowd into few exponents, so their leading bits say little.
 constexpr int64_t kMostTasks = 64;
 
 template <class Key>
@@ -77,28 +78,27 @@ void break_ties(Item<Key>* items, Item<Key>* spare, int64_t size, Span<Key> span
   }
 }
 
-// Sorts by the two leading digits, the lower one first. That leaves few ties in most data.
+// Sorts by the leading digits, the lowest first. It takes enough of them to leave few ties.
 template <class Key>
-void sort_cached(Item<Key>* items, Item<Key>* spare, int64_t size, Span<Key> span) {
-  int width = std::min({kDigitBits, bit_length(size) + 1, (span.bits + 1) / 2});
-  int shift = std::max(0, span.bits - 2 * width), digits = 1 << width;
-  uint32_t low[kDigits], high[kDigits];
-  std::fill_n(low, digits, 0), std::fill_n(high, digits, 0);
-  for (int64_t i = 0; i < size; ++i) {
-    Key prefix = span.above(shift, items[i]);
-    ++low[prefix & (digits - 1)], ++high[prefix >> width];
+void sort_cached(Item<Key>* items, Item<Key>* spare, int64_t size, const Span<Key> span) {
+  int widest = std::min(kDigitBits, bit_length(size));
+  int wanted = std::min(span.bits, bit_length(size) + kSpareBits);
+  int passes = (wanted + widest - 1) / widest, width = (wanted + passes - 1) / passes;
+  const int first_shift = std::max(0, span.bits - passes * width);
+  const Key mask = (Key(1) << width) - 1;
+  Item<Key>*from = items, *to = spare;
+  for (int shift = first_shift; shift < span.bits; shift += width, std::swap(from, to)) {
+    int64_t places[kDigits];
+    std::fill_n(places, mask + 1, 0);
+    for (int64_t i = 0; i < size; ++i) ++places[span.above(shift, from[i]) & mask];
+    std::exclusive_scan(places, places + mask + 1, places, int64_t(0));
+    for (int64_t i = 0; i < size; ++i) {
+      Item<Key> item = from[i];
+      to[places[span.above(shift, item) & mask]++] = item;
+    }
   }
-  std::exclusive_scan(low, low + digits, low, 0u);
-  std::exclusive_scan(high, high + digits, high, 0u);
-  for (int64_t i = 0; i < size; ++i) {
-    Item<Key> item = items[i];
-    spare[low[span.above(shift, item) & (digits - 1)]++] = item;
-  }
-  for (int64_t i = 0; i < size; ++i) {
-    Item<Key> item = spare[i];
-    items[high[span.above(shift + width, item)]++] = item;
-  }
-  if (shift) break_ties(items, spare, size, span, shift);
+  if (from != items) std::copy_n(from, size, items);
+  if (first_shift) break_ties(items, spare, size, span, first_shift);
 }
 
 // Deals the items out by their leading digit, and sorts each pile. Both steps use all threads.

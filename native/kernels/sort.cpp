@@ -106,7 +106,8 @@ struct RowsInLanes {
   static int64_t padded(int64_t length) { return int64_t(1) << bit_length(length - 1); }
   static size_t room_bytes(int64_t length, int vector_bytes) {
     size_t lanes = vector_bytes / sizeof(double);
-    return padded(length) * vector_bytes + length * (2 * sizeof(Item<Key>) + lanes * sizeof(Key));
+    return padded(length) * vector_bytes +
+           (length * (2 * sizeof(Item<Key>) + lanes * sizeof(Key)) + 63) / 64 * 64;
   }
 
   template <class V>

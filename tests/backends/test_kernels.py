@@ -267,3 +267,20 @@ def test_running_totals_match_numpy(dtype, shape, axis):
     x = np.random.default_rng(0).choice([-1, 1, 1, 1], shape).astype(dtype)
     np.testing.assert_array_equal(tf.cumsum(x, axis), np.cumsum(x, axis, dtype))
     np.testing.assert_array_equal(tf.math.cumprod(x, axis), np.cumprod(x, axis, dtype))
+
+
+@pytest.mark.parametrize("name", ["int8", "uint16", "int32", "uint64"])
+def test_integer_products_wrap_as_in_numpy(name):
+    rng, info = np.random.default_rng(0), np.iinfo(name)
+    a, b = (rng.integers(info.min, info.max, (n, 900), name) for n in (13, 37))
+    product = tf.function(lambda a, b: tf.matmul(a, b, transpose_b=True))(a, b)
+    np.testing.assert_array_equal(product, a @ b.T)
+
+
+@pytest.mark.parametrize("name", ["int8", "uint64"])
+def test_integer_powers_wrap_as_in_numpy(name):
+    values = awkward(dtypes.as_dtype(name))
+    x, y = values[:, None], values[values >= 0]
+    np.testing.assert_array_equal(tf.pow(x, y), x**y)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="negative powers"):
+        tf.pow([2, 3], [1, -1]).numpy()

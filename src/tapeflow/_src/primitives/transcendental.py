@@ -37,6 +37,8 @@ from tapeflow._src.primitives.elementwise import (
 from tapeflow._src.primitives.markers import exact
 from tapeflow._src.util.errors import InvalidArgumentError
 
+NEGATIVE_POWER = "integers cannot be raised to negative powers"
+
 
 def smooth(
     name: str,
@@ -145,7 +147,7 @@ softsign = Formula(
 
 def _power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if y.dtype.kind == "i" and (y < 0).any():
-        raise InvalidArgumentError("integers cannot be raised to negative powers")
+        raise InvalidArgumentError(NEGATIVE_POWER)
     return np.power(x, y)
 
 

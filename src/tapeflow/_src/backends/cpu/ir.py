@@ -110,7 +110,7 @@ class Function:
         return self.assign(f"fneg {x}", *x[1:]) if x.is_float else self.sub(self.like(x, 0), x)
 
     def fma(self, x: Value, y: Operand, z: Operand) -> Value:
-        return self.intrinsic("fmuladd", x, y, z)
+        return self.intrinsic("fmuladd", x, y, z) if x.is_float else self.add(self.mul(x, y), z)
 
     def compare(self, predicate: str, x: Value, y: Operand) -> Value:
         opcode = "fcmp" if x.is_float else "icmp"

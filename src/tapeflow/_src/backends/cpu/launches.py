@@ -42,6 +42,7 @@ from tapeflow._src.compiler.schedule.steps import (
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, quotient
 from tapeflow._src.primitives.arithmetic import DIVISION_BY_ZERO
+from tapeflow._src.primitives.transcendental import NEGATIVE_POWER
 from tapeflow._src.templates.buckets import divides
 from tapeflow._src.templates.patterns import Later
 
@@ -110,7 +111,7 @@ class _Describer:
         self.loop, self.plan, self.specialize = loop, plan, specialize
         self.pointers: dict[Pointer, int] = {}
         self.parameters: list[int] = []
-        self.messages = [Message(DIVISION_BY_ZERO)]
+        self.messages = [Message(DIVISION_BY_ZERO), Message(NEGATIVE_POWER)]
         self.operations: dict[Operation, int] = {}
         self.numbers: dict[Term | Place, int] = {}  # Of terms, and of places held in a register.
         self.addresses: dict[Place, Address] = {}

@@ -117,6 +117,18 @@ def _widen(node: Node, values: dict[Symbol, Any]) -> Any:
     return cast(node.primitive.bind(*wide, params=node.params), node.output.dtype)
 
 
+def _is_short_integer_product(node: Node) -> bool:
+    return (
+        node.primitive is contract and node.output.dtype.is_integer and node.output.dtype.size < 4
+    )
+
+
+def _widen_integers(node: Node, values: Values) -> Tensor:
+    """Tiles take 32 bits or more. Sums wrap, so their low bits come out the same."""
+    wide = [cast(values[x], dtypes.int32) for x in node.inputs]
+    return cast(contract.bind(*wide, params=node.params), node.output.dtype)
+
+
 def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
     return _as_loop(values[node.inputs[0]], values[node.inputs[1]], node.params)
 
@@ -171,6 +183,7 @@ def _rewrites(options: Options) -> list[tuple[Callable[[Node], Any], Visitor]]:
         (is_itemwise, loop_over_items),
         (_accumulates_narrow, _widen),
         (functools.partial(_needs_loop, specialize=options.specialize), _untile),
+        (_is_short_integer_product, _widen_integers),
         (complex_sums.is_complex_product, complex_sums.product_by_parts),
         (complex_sums.is_complex_sum, complex_sums.sum_by_parts),
         (is_empty_transform, no_transform),

@@ -18,6 +18,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.elementwise import Elementwise, add
+from tapeflow._src.primitives.transcendental import power
 
 
 class Argument(NamedTuple):
@@ -93,7 +94,7 @@ class Output(NamedTuple):
     streaming: bool = False  # Written around the caches.
 
 
-DIVISION_STATUS = 1  # Index checks come after it, in order.
+DIVISION_STATUS, POWER_STATUS = 1, 2  # Index checks come after them, in order.
 
 
 class LoopKernel(NamedTuple):
@@ -221,6 +222,8 @@ class _Emitter:
             return index
         if source.is_integer and operation.primitive in operations.INTEGER_DIVISIONS:
             f.return_if(f.compare("eq", operands[1], 0), DIVISION_STATUS)
+        if source.kind == "i" and operation.primitive is power:
+            f.return_if(f.compare("slt", operands[1], 0), POWER_STATUS)
         return operations.apply(f, operation.primitive, operands, source, dtype)
 
     def _constant(self, operation: ConstOp) -> Value:

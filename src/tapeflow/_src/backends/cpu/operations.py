@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tapeflow._src.backends.cpu import complex_math, float16, special_math, vector_math
 from tapeflow._src.backends.cpu.complex_math import Parts
-from tapeflow._src.backends.cpu.ir import Function, Value, suffix
+from tapeflow._src.backends.cpu.ir import Function, Value, literal, suffix
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.primitives import arithmetic, elementwise, transcendental
@@ -146,6 +146,18 @@ def _division(kind: str) -> Emit:
     return divide
 
 
+def _integer_power(f: Function, x: Value, y: Value) -> Value:
+    """Squares once for each bit of the largest exponent. The kernel has checked its sign."""
+    name = f"llvm.vector.reduce.or.{suffix(*y[1:])}"
+    bits = y if y.lanes == 1 else f.call(name, y.element, 1, y)
+    unused = f.call(f"llvm.ctlz.{y.element}", y.element, 1, bits, literal(0, "i1"))
+    with f.loop(unused, f.like(bits, int(y.element[1:])), 1, [f.like(x, 1), x, y]) as loop:
+        product, square, rest = loop.carried
+        product = f.select(f.convert("trunc", rest, "i1"), f.mul(product, square), product)
+        loop.carried = [product, f.mul(square, square), f.binary("lshr", rest, 1)]
+    return loop.carried[0]
+
+
 def _instruction(opcode: str) -> Emit:
     return lambda f, _, x, y: f.binary(opcode, x, y)
 
@@ -199,8 +211,6 @@ def cost(primitive: Elementwise, dtype: DType) -> int | None:
         return 1
     if dtype.is_complex:
         return complex_math.FUNCTIONS[primitive][1] if primitive in complex_math.FUNCTIONS else None
-    if primitive is transcendental.power and dtype.is_integer:
-        return None  # A negative exponent is an error.
     if primitive in _OPERATIONS:
         return _OPERATIONS[primitive][1]
     available = primitive.libm if dtype.is_floating else primitive in INTEGER_DIVISIONS
@@ -226,6 +236,8 @@ def apply(
         return from_memory(f, bits, result)
     if source.is_complex:
         return _apply_complex(f, primitive, operands)
+    if primitive is transcendental.power and source.is_integer:
+        return _integer_power(f, *operands)
     if primitive in _OPERATIONS:
         return _rounded(f, _OPERATIONS[primitive][0](f, source, *operands), result)
     if source.is_floating and primitive.libm:
