@@ -27,6 +27,7 @@ from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.layers import weights
 from tapeflow.layers.choices import Constraint, Initializer, Regularizer, initial_value
+from tapeflow.layers.weights import Names
 
 Training: TypeAlias = bool | Tensor | Variable | None
 InputShape: TypeAlias = "ShapeLike | Sequence[InputShape] | Mapping[str, InputShape] | None"
@@ -316,13 +317,14 @@ class Layer(tf.Module):
         """
         weights.save_weights(self, path)
 
-    def load_weights(self, path: PathLike) -> None:
+    def load_weights(self, path: PathLike, names: Names | None = None) -> None:
         """Reads the weights of a built layer. If any does not fit, none is changed.
 
         Args:
-            path: A file that `save_weights` wrote.
+            path: A safetensors file, the JSON index of a sharded one, or a folder with either.
+            names: Maps the names in the file to those of the layer, as in `tf.models.load_weights`.
         """
-        weights.load_weights(self, path)
+        weights.load_weights(self, path, names)
 
 
 def _collect_penalty(weight: Variable, regularizer: Regularizer) -> None:

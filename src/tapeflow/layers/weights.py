@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.protocols import GraphVariable
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.state.checkpoint import object_graph, storage
+from tapeflow._src.state.checkpoint import object_graph, shards, storage
 from tapeflow._src.state.checkpoint.object_graph import ObjectGraph, Ties
 from tapeflow._src.state.checkpoint.slots import warn_of_guess
 from tapeflow._src.state.module import Module
 from tapeflow._src.state.variables import Variable
 from tapeflow._src.util.errors import DTypeError, NotFoundError, ShapeError
+
+Names = Mapping[str, str | None] | Callable[[str], str | None]
 
 
 def _some(names: Iterable[str]) -> str:
@@ -108,15 +110,35 @@ def _by_saved_name(graph: ObjectGraph, saved: Ties) -> dict[str, Variable]:
     return {renamed.get(name, name): variable for name, variable in graph.variables.items()}
 
 
-def load_weights(module: Module, path: storage.PathLike) -> None:
-    """Assigns a module's variables from a file that `save_weights` wrote.
+def _renamed(
+    arrays: Mapping[str, np.ndarray], names: Names, source: storage.PathLike
+) -> dict[str, np.ndarray]:
+    if isinstance(names, Mapping):
+        if absent := names.keys() - arrays.keys():
+            raise NotFoundError(f"names has {_some(absent)}, which {source} lacks")
+        targets = {name: names.get(name, name) for name in arrays}
+    else:
+        targets = {name: names(name) for name in arrays}
+    sources: dict[str, str] = {}
+    for name, target in targets.items():
+        if target is not None and sources.setdefault(target, name) != name:
+            raise ValueError(f"names maps both {sources[target]!r} and {name!r} to {target!r}")
+    return {target: arrays[name] for target, name in sources.items()}
+
+
+def load_weights(module: Module, path: storage.PathLike, names: Names | None = None) -> None:
+    """Assigns a module's variables from safetensors, which `save_weights` or another library wrote.
 
     Floats are converted to the precision of their variables. After any error, no variable has
     changed.
 
     Args:
         module: A `tf.Module` whose variables all exist. A layer must have been built.
-        path: The file to read.
+        path: A safetensors file, the JSON index of a sharded one, or a folder that holds
+            `model.safetensors` or `model.safetensors.index.json`.
+        names: A dict or a function from a name in the file to the path of attributes that leads to
+            its variable, such as "dense/kernel", or to None for an array to leave out. A name that
+            a dict lacks stays as it is.
 
     Raises:
         NotFoundError: If there is no such file, or it or the module lacks a weight that the other
@@ -124,7 +146,9 @@ def load_weights(module: Module, path: storage.PathLike) -> None:
         ShapeError: If a weight has another shape.
         DataLossError: If the file is damaged.
     """
-    arrays, metadata, version = storage.read(path)
+    arrays, metadata, version = shards.read(path)
+    if names is not None:
+        arrays = _renamed(arrays, names, path)
     graph = object_graph.describe(module)
     if version == 1:
         whole, graph = graph, object_graph.describe(module, version=1)
