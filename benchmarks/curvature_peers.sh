@@ -17,7 +17,7 @@ install() {
   touch "$peers/$name/ready"
 }
 
-install opacus torch torch==2.13.0 opacus
+install opacus torch torch==2.13.0 opacus safetensors
 install folx jax folx
 install optimistix jax optimistix
 install curvlinops torch torch==2.13.0 curvlinops-for-pytorch

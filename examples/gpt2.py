@@ -63,4 +63,5 @@ def logits(weights, tokens, dense=None):
         x += dense(f"{block}.attn.c_proj", attend(packed))
         hidden = dense(f"{block}.mlp.c_fc", normalized(weights, f"{block}.ln_2", x))
         x += dense(f"{block}.mlp.c_proj", tf.nn.gelu(hidden, approximate=True))
-    return tf.einsum("btd,vd->btv", normalized(weights, "ln_f", x), weights["wte.weight"])
+    head = weights.get("lm_head.weight", weights["wte.weight"])  # The published models tie the two.
+    return tf.einsum("btd,vd->btv", normalized(weights, "ln_f", x), head)

@@ -25,6 +25,7 @@ from tapeflow import nest as nest
 from tapeflow import nn as nn
 from tapeflow import optimizers as optimizers
 from tapeflow import parallel_for as parallel_for
+from tapeflow import privacy as privacy
 from tapeflow import profiler as profiler
 from tapeflow import ragged as ragged
 from tapeflow import random as random

@@ -174,6 +174,25 @@ def check_large_messages_go_in_chunks():
         assert_array_equal(whole[:, 1], np.repeat(range(SIZE), lengths))
 
 
+def check_a_private_gradient_counts_each_example_and_the_noise_once():
+    def step(batch, seed, **options):
+        def loss(_, example):
+            return tf.reduce_sum(errors([part[None] for part in example])), example[1]
+
+        source, mask = tf.random.Generator.from_seed(seed), np.arange(7) != 2
+        return tf.func.clipped_gradient(
+            loss, weights, batch, 0.5, 1.0, source, 6, has_aux=True, mask=mask, **options
+        )
+
+    shared = step((INPUTS, TARGETS), RANK, across_ranks=True, chunk_size=2)
+    assert_nests_close(shared, step((INPUTS, TARGETS), 0))
+    ((rows, _),) = tf.privacy.PoissonSampler(50, 0.5, 1, seed=RANK, across_ranks=True)
+    assert_array_equal(rows, next(iter(tf.privacy.PoissonSampler(50, 0.5, seed=0)))[0])
+    if SIZE > 1:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="one batch on all ranks"):
+            step((INPUTS + RANK, TARGETS), 0, across_ranks=True)
+
+
 def check_cores_are_shared():
     used = int(distribute.all_reduce(threads.available_cores()))
     assert used <= max(SIZE, os.cpu_count())

@@ -1,12 +1,13 @@
 """Reading what `fit`, `evaluate` and `predict` are given, a batch of tensors at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
 from keras.src import tree
 from keras.src.trainers.data_adapters import data_adapter_utils, raise_unsupported_arg
+from keras.src.trainers.data_adapters.array_slicing import Sliceable, convert_to_sliceable
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
@@ -90,6 +91,19 @@ class Epochs(EpochIterator):
     def _get_iterator(self) -> Iterator[Arrays]:
         batches = super()._get_iterator()
         return map(self._with_ragged_rows, batches) if self._ragged else batches
+
+    def by_number(self) -> Callable[[np.ndarray], Batch]:
+        """For data in arrays, a function from the numbers of examples to a batch of them."""
+        arrays = convert_to_sliceable(self.data_adapter._inputs, target_backend="numpy")
+
+        def batch_at(rows: np.ndarray) -> Batch:
+            def taken(array: Sliceable) -> np.ndarray:
+                return array.convert_to_numpy(array[rows])
+
+            batch = tree.map_structure(taken, arrays, none_is_leaf=False)
+            return as_tensors(self._with_ragged_rows(batch) if self._ragged else batch)
+
+        return batch_at
 
     def _with_ragged_rows(self, batch: Arrays) -> Arrays:
         parts = data_adapter_utils.unpack_x_y_sample_weight(batch)

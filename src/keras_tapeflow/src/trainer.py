@@ -19,7 +19,8 @@ import tapeflow as tf
 from keras_tapeflow.src.aliases import Nest, TensorLike
 from keras_tapeflow.src.batches import Arrays, Epochs, weighted_by_class
 from keras_tapeflow.src.holders import register_holders
-from keras_tapeflow.src.steps import Execution, Logs, Steps
+from keras_tapeflow.src.private import PrivateSteps
+from keras_tapeflow.src.steps import Execution, Logs
 from keras_tapeflow.src.tensors import DenseOrRagged, convert_to_numpy, join_rows
 
 Callbacks: TypeAlias = CallbackList | Sequence[Callback] | None
@@ -29,7 +30,7 @@ Scores: TypeAlias = float | list[float] | dict[str, float]
 register_holders()
 
 
-class Trainer(Steps):
+class Trainer(PrivateSteps):
     # The validation data of the present `fit`. Adapting a generator again would drop batches.
     _validation: Epochs | None = None
 
@@ -58,9 +59,11 @@ class Trainer(Steps):
             warnings.warn(f"Limiting epochs to {limit}", stacklevel=2)
             epochs = limit
         if validation_split and validation_data is None:
+            self._refuse_if_private(ValueError, "validation_split would report on private examples")
             parts = train_validation_split((x, y, sample_weight), validation_split)
             (x, y, sample_weight), validation_data = parts
         data = self._epochs(x, y, sample_weight, batch_size, steps_per_epoch, shuffle, class_weight)
+        self._prepare_if_private(data)
         self._validation = None
         if validation_data is not None:
             val_x, val_y, val_weight = unpack_x_y_sample_weight(validation_data)
@@ -71,8 +74,13 @@ class Trainer(Steps):
         listeners.on_train_begin()
         logs = None
         # A callback that resumes an interrupted run has set `_initial_epoch` by now.
-        for epoch in range(self._initial_epoch or initial_epoch, epochs):
-            logs = self._train_epoch(epoch, data, listeners)
+        remaining = range(self._initial_epoch or initial_epoch, epochs)
+        private = self._private_fit(data, len(remaining))
+        for epoch in remaining:
+            if private:
+                logs = private.epoch(epoch, listeners)
+            else:
+                logs = self._train_epoch(epoch, data, listeners)
             if validation_data is not None and self._should_eval(epoch, validation_freq):
                 scores = self.evaluate(
                     val_x,
@@ -184,6 +192,7 @@ class Trainer(Steps):
         return_dict: bool = False,
     ) -> Scores:
         self._assert_compile_called("train_on_batch")
+        self._refuse_if_private(TypeError, "train_on_batch takes a batch that was not sampled")
         batch: Arrays = x, y, sample_weight
         if class_weight is not None:
             batch = weighted_by_class(batch, class_weight)

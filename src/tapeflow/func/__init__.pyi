@@ -3,6 +3,7 @@
 # fmt: off
 
 from tapeflow.func.checks import check_gradients as check_gradients
+from tapeflow.func.clipping import clipped_gradient as clipped_gradient
 from tapeflow.func.derivatives import grad as grad
 from tapeflow.func.derivatives import hvp as hvp
 from tapeflow.func.derivatives import jvp as jvp
@@ -24,7 +25,6 @@ from tapeflow.func.patterns import SparsityPattern as SparsityPattern
 from tapeflow.func.sparse import SparseDerivative as SparseDerivative
 from tapeflow.func.sparse import sparse_hessian as sparse_hessian
 from tapeflow.func.sparse import sparse_jacobian as sparse_jacobian
-from tapeflow.func.per_example import clipped_gradient as clipped_gradient
 from tapeflow.func.per_example import per_example_gradients as per_example_gradients
 from tapeflow.func.per_example import per_example_norms as per_example_norms
 from tapeflow.func.per_example import per_example_variance as per_example_variance

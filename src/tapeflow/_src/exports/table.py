@@ -211,6 +211,7 @@ EXPORTS: Table = {
     },
     "tapeflow.func": {
         "func.checks": "check_gradients",
+        "func.clipping": "clipped_gradient",
         "func.derivatives": "grad hvp jvp value_and_grad vjp",
         "func.implicit.convergence": "ConvergenceError",
         "func.implicit.solvers": "fixed_point linear_solve root",
@@ -222,7 +223,7 @@ EXPORTS: Table = {
         "func.patterns": "SparsityPattern",
         "func.sparse": "SparseDerivative sparse_hessian sparse_jacobian",
         "func.per_example": """
-            clipped_gradient per_example_gradients per_example_norms per_example_variance
+            per_example_gradients per_example_norms per_example_variance
         """,
     },
     "tapeflow.image": {
@@ -355,6 +356,12 @@ EXPORTS: Table = {
     },
     "tapeflow.parallel_for": {
         "_src.transforms.parallel_for": "batch_jacobian for_loop jacobian pfor",
+    },
+    "tapeflow.privacy": {
+        "func.noise": "SecureNoise",
+        "privacy.accounting": "Accountant epsilon noise_multiplier",
+        "privacy.sampling": "PoissonSampler",
+        "privacy.training": "make_private",
     },
     "tapeflow.profiler": {
         "_src.backends.cpu.profile": "Profile",

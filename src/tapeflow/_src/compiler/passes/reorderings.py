@@ -32,7 +32,7 @@ from tapeflow._src.compiler.passes.monomials import MAX_FACTORS, Monomial, total
 from tapeflow._src.compiler.passes.networks import Expression, Network, Read, multiplied
 from tapeflow._src.compiler.passes.rewriting import Values
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Node, Symbol
+from tapeflow._src.ir.graph import Node, Rules, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import absolute, div, less, mul, sub
 from tapeflow._src.primitives.contraction import contract
@@ -252,10 +252,10 @@ class Sum(Reordering):
             # A slice whose norm was taken as written is summed as written, by the same steps. So
             # both see the same rounding errors, and dividing by the norm gives a norm of 1.
             if part.node in verdicts:
-                axis, trusted = verdicts[part.node]
+                axis, passed = verdicts[part.node]
                 along = None if axis is None else part.value.axes[axis]
                 label = along if along is None or along in self.outer else label
-                flags.append(labelled(trusted, [along]))
+                flags.append(labelled(passed, [along]))
         read, repair = _reader(values), self._repair(self.as_written, label, values)
         attempt = functools.partial(self._attempt, label, flags)
         masks = [read(part.mask) for part in self.parts if part.mask]
@@ -444,5 +444,5 @@ def reordering_of(root: Node, users: Users, additions: Container[Node]) -> Reord
         network.sizes |= operand.sizes
     if not base:
         return Sum(network, list(map(network.open, operands)), out)
-    kind = {norm: Norm, variance: Variance}.get(root.primitive, SumOfSquares)
-    return kind(network, [network.open(base, depth=1)], out)
+    kinds: dict[Rules, type[SumOfSquares]] = {norm: Norm, variance: Variance}
+    return kinds.get(root.primitive, SumOfSquares)(network, [network.open(base, depth=1)], out)

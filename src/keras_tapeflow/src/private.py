@@ -1,0 +1,155 @@
+"""A model's `fit` under `tf.privacy.make_private`."""
+
+import math
+from collections.abc import MutableMapping
+
+import numpy as np
+from keras.src import tree
+from keras.src.callbacks import CallbackList
+from keras.src.layers.normalization.batch_normalization import BatchNormalization
+from keras.src.saving.keras_saveable import KerasSaveable
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
+from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sample_weight
+
+import tapeflow as tf
+from keras_tapeflow.src.batches import Batch, Epochs
+from keras_tapeflow.src.seeds import SeedState
+from keras_tapeflow.src.steps import Steps
+from tapeflow._src.state.foreign import own
+from tapeflow.privacy.accounting import Accountant
+from tapeflow.privacy.training import Policy, PrivateTrainer, Run
+
+
+class Ledger(KerasSaveable):
+    """A model's policy. Keras's files save the accountant's steps through it."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def _obj_type(self) -> str:
+        return "Operation"  # The plainest of the kinds that Keras knows.
+
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        store["history"] = np.array(self.policy.accountant.history, np.float64).reshape(-1, 3)
+
+    def load_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        """Adds the steps that the accountant lacks. Going back to older weights refunds nothing."""
+        accountant = self.policy.accountant
+        known = {(noise, rate): steps for noise, rate, steps in accountant.history}
+        saved = np.asarray(store["history"]).tolist() if "history" in list(store.keys()) else []
+        for noise, rate, steps in saved:
+            accountant.step(noise, rate, max(0, int(steps) - known.get((noise, rate), 0)))
+
+
+def _refuse_data_that_cannot_be_sampled(data: Epochs) -> None:
+    if not isinstance(data.data_adapter, ArrayDataAdapter):
+        raise TypeError(
+            "a private fit needs its data as arrays, from which it draws Poisson samples; with the"
+            " batches of a dataset or a generator, its epsilon would be false"
+        )
+    if not data.data_adapter._num_samples:
+        raise ValueError("`fit` was given no examples")
+
+
+def _refuse_model_that_mixes_examples(model: Steps) -> None:
+    if type(model).train_step is not Steps.train_step:
+        raise TypeError(
+            "a private fit cannot run the model's own train_step; override compute_loss"
+        )
+    for layer in model._flatten_layers():
+        if isinstance(layer, BatchNormalization) and layer.trainable:
+            raise ValueError(
+                f"the layer {layer.name!r} mixes the examples of a batch, which a private fit"
+                " cannot do; set its `trainable` to False, or use GroupNormalization"
+            )
+
+
+def _refuse_uncounted_steps(model: Steps, policy: Policy) -> None:
+    taken, counted = int(model.optimizer.iterations), policy.accountant.steps
+    if taken > counted:
+        raise ValueError(
+            f"the optimizer has taken {taken} steps, but the accountant knows of {counted}. To"
+            " resume a private run, call make_private before load_weights. If those steps were on"
+            " public data, compile with a new optimizer"
+        )
+
+
+class PrivateFit:
+    """The epochs of one call of `fit`."""
+
+    def __init__(self, model: Steps, policy: Policy, data: Epochs, epochs: int) -> None:
+        _refuse_uncounted_steps(model, policy)
+        adapter = data.data_adapter
+        self.model, self.policy = model, policy
+        self.examples_at = data.by_number()
+        examples, batch_size = adapter._num_samples, adapter.batch_size
+        steps = data.steps_per_epoch or math.ceil(examples / batch_size)
+        self.run = Run(policy, examples, batch_size, steps, epochs)
+        if not model.trainable_weights:
+            raise ValueError("the model has no trainable weights")
+        self._start_alike()
+        self.step = self._step if model.run_eagerly else tf.function(self._step)
+
+    def _start_alike(self) -> None:
+        """Gives all ranks the first one's weights, and the model's draws new seeds."""
+        variables = [own(v) for v in self.model.variables]
+        states = [v for v in variables if isinstance(v, SeedState)]
+        for state, seed in zip(states, self.run.model_seeds(len(states)), strict=True):
+            state.assign([seed, 0])
+        if self.policy.across_ranks:
+            weights = [own(v) for v in self.model.weights]
+            for weight, value in zip(weights, tf.distribute.broadcast(weights), strict=True):
+                weight.assign(value)
+
+    def _step(self, batch: Batch, mask: tf.Tensor) -> None:
+        model, weights = self.model, self.model.trainable_weights
+
+        def loss(_: object, example: list[tf.Tensor]) -> tf.Tensor:
+            parts = iter(example)
+            alone = tree.map_structure(lambda _: next(parts)[None], batch, none_is_leaf=False)
+            x, y, sample_weight = unpack_x_y_sample_weight(alone)
+            y_pred = model._forward(x, training=True)
+            return model._compute_loss(x, y, y_pred, sample_weight, training=True)
+
+        present: list[tf.Tensor] = []
+        tree.map_structure(present.append, batch, none_is_leaf=False)
+        gradients = self.run.gradient(loss, [own(w) for w in weights], present, mask)
+        # An optimizer that scales losses divides by its factor again.
+        model.optimizer.apply([model.optimizer.scale_loss(g) for g in gradients], weights)
+
+    def epoch(self, epoch: int, listeners: CallbackList) -> dict[str, object]:
+        listeners.on_epoch_begin(epoch)
+        for number, (rows, mask) in enumerate(self.run.batches()):
+            listeners.on_train_batch_begin(number)
+            self.step(self.examples_at(rows), tf.constant(mask))
+            listeners.on_train_batch_end(number, {})
+            if self.model.stop_training:
+                break
+        return {"epsilon": self.policy.accountant.epsilon(self.policy.delta)}
+
+
+class PrivateSteps(Steps, PrivateTrainer):
+    """The part of a model that `make_private` talks to. Until then it does nothing."""
+
+    _ledger: Ledger | None = None
+    _accountant: Accountant | None = None  # Where `tf.train.Checkpoint` finds it.
+
+    def _follow_privacy_policy(self, policy: Policy) -> None:
+        self._ledger, self._accountant = Ledger(policy), policy.accountant
+
+    def _privacy_accountant(self) -> Accountant | None:
+        return self._accountant
+
+    def _refuse_if_private(self, error: type[Exception], reason: str) -> None:
+        if self._ledger:
+            raise error(f"the model is private, and {reason}")
+
+    def _prepare_if_private(self, data: Epochs) -> None:
+        """Builds the model, so that a callback can load it, and refuses what would leak."""
+        if self._ledger:
+            _refuse_data_that_cannot_be_sampled(data)
+            self._symbolic_build(data_batch=data.by_number()(np.zeros(1, int)))
+            _refuse_model_that_mixes_examples(self)
+
+    def _private_fit(self, data: Epochs, epochs: int) -> PrivateFit | None:
+        return PrivateFit(self, self._ledger.policy, data, epochs) if self._ledger else None
