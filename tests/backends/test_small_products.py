@@ -53,3 +53,17 @@ def test_operands_may_be_reversed_and_strided_views(dtype):
         return x[::-1, 1::2, ::-1] @ x[:, ::-1, 6:0:-2] + x[:, :4, :4] @ x[:, 4:, 1:7:2]
 
     np.testing.assert_array_equal(tf.function(product)(tf.cast(x, dtype)), product(x))
+
+
+def test_the_batch_may_be_symbolic(emitted):
+    @tf.function(input_signature=[tf.TensorSpec([None, 5, 5])])
+    def products(x):
+        return x @ x, tf.einsum("bik,bjk->ij", x, x)
+
+    with tf.profiler.Profile():
+        for count in (17, 60, 0, 1, 3000):
+            x = np.random.default_rng(count).integers(-4, 4, (count, 5, 5)).astype(np.float32)
+            each, total = products(x)
+            np.testing.assert_array_equal(each, x @ x)
+            np.testing.assert_array_equal(total, (x @ x.mT).sum(0))
+            assert emitted

@@ -129,8 +129,7 @@ class Plans:
 
     def typical_work(self, step: KernelStep) -> int:
         if isinstance(step, Matmul):
-            small = plan_small_product(step, self.tuning)
-            return small.work if small else self.gemm(step).typical_work
+            return (plan_small_product(step, self.tuning) or self.gemm(step)).typical_work
         key = _Description(step).key
         if (work := self._works.get(key)) is None:
             work = self._works[key] = plan_loop(step, self.tuning).typical_work

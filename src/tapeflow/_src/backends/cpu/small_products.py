@@ -1,7 +1,8 @@
 """Products of tiny matrices, each unrolled whole, with a row of the result in one vector.
 
 The blocked gemm takes longer to set up one such product than this takes to compute it. The sides
-are built into the kernel, so it only serves programs that are specialized to their sizes.
+are built into the kernel, so it only serves programs that are specialized to them. The size of the
+batch may be symbolic.
 """
 
 import contextlib
@@ -16,12 +17,16 @@ from tapeflow._src.backends.cpu.jit import Code, Kernel
 from tapeflow._src.backends.cpu.operations import register_type
 from tapeflow._src.backends.cpu.target import Target, Tuning
 from tapeflow._src.compiler.schedule.steps import Matmul
+from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Node
+from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div, larger, smaller
 from tapeflow._src.primitives.contraction import ContractParams
+from tapeflow._src.templates.buckets import most, typical
 
 _LONGEST_SIDE = 16
 _LEAST_WORK = 128  # Multiply-adds. Fewer are better fused with their neighbours, as a loop.
-_LONGEST_SUM = 1024  # Terms that one thread adds in a row.
+_MOST_TASKS = 64
+_LONGEST_SUM = 1024  # Products that one thread adds in a row.
 _LONGEST_SHUFFLE = 64  # Elements of B that are loaded as one value, to be transposed in registers.
 
 
@@ -51,11 +56,11 @@ class SmallProductKernel(NamedTuple):
         f = Function(name, "i32", ["ptr", "ptr", "i64", "i64"], target)
         order = (1, 0, 2) if self.swapped else (0, 1, 2)
         a, b, c = (f.item(f.arguments[0], "ptr", i) for i in order)
-        zeros = [literal(0, self.element, self.columns.extent)] * self.rows.extent
         if self.loops[0].c == 0:
+            zeros = [literal(0, self.element, self.columns.extent)] * self.rows.extent
             self._write(f, c, self._add_products(f, 0, a, b, zeros))
         else:
-            self._write_products(f, a, b, c, zeros)
+            self._write_products(f, a, b, c)
         f.write("ret i32 0")
         return f
 
@@ -67,9 +72,7 @@ class SmallProductKernel(NamedTuple):
     def _at(self, f: Function, pointer: Value, index: Value, stride: int) -> Value:
         return f.offset(pointer, self.element, f.mul(index, stride)) if stride else pointer
 
-    def _write_products(
-        self, f: Function, a: Value, b: Value, c: Value, zeros: list[Value]
-    ) -> None:
+    def _write_products(self, f: Function, a: Value, b: Value, c: Value) -> None:
         """B stays in registers through the loops that do not move it."""
         right: list[Value] = []
         with contextlib.ExitStack() as nest:
@@ -81,13 +84,13 @@ class SmallProductKernel(NamedTuple):
                 a, b, c = (
                     self._at(f, p, index, s) for p, s in zip((a, b, c), axis[1:], strict=True)
                 )
-            self._write(f, c, self._product(f, a, right or self._rows_of_b(f, b), zeros))
+            self._write(f, c, self._product(f, a, right or self._rows_of_b(f, b)))
 
     def _add_products(
         self, f: Function, level: int, a: Value, b: Value, sums: list[Value]
     ) -> list[Value]:
         if level == len(self.loops):
-            return self._product(f, a, self._rows_of_b(f, b), sums)
+            return list(map(f.add, sums, self._product(f, a, self._rows_of_b(f, b))))
         axis, (begin, end) = self.loops[level], self._range(f, level)
         with f.loop(begin, end, 1, sums) as loop:
             a, b = self._at(f, a, loop.index, axis.a), self._at(f, b, loop.index, axis.b)
@@ -105,9 +108,10 @@ class SmallProductKernel(NamedTuple):
             return [f.shuffle(whole, row) for row in rows]
         return [f.vector([f.item(b, self.element, at) for at in row]) for row in rows]
 
-    def _product(self, f: Function, a: Value, right: list[Value], sums: list[Value]) -> list[Value]:
+    def _product(self, f: Function, a: Value, right: list[Value]) -> list[Value]:
         results = []
-        for i, total in enumerate(sums):
+        for i in range(self.rows.extent):
+            total = literal(0, self.element, self.columns.extent)
             for k, row in enumerate(right):
                 left = f.item(a, self.element, i * self.rows.a + k * self.depth.a)
                 total = f.fma(f.splat(left, row.lanes), row, total)
@@ -128,21 +132,31 @@ class SmallProductCall:
     tuning: Tuning
 
     @property
+    def typical_work(self) -> int:
+        return typical(self.work)
+
+    @property
     def kernels(self) -> list[Kernel]:
         return [self.kernel]
 
     def instruction(self, code: Mapping[Kernel, Code]) -> tuple[Instruction, Instruction]:
         costs = self.tuning.target.costs
         is_sum = self.kernel.loops[0].c == 0
-        parallel = self.tuning.threaded and not is_sum and self.work >= costs.parallel_work
-        tasks = min(64, self.work // costs.task_work) if parallel else 1
-        grain = -(-self.extent // tasks)
+        parallel, tasks = 0, 1
+        if self.tuning.threaded and not is_sum:
+            parallel = smaller(1, self.work // costs.parallel_work)
+            tasks = larger(1, smaller(_MOST_TASKS, self.work // costs.task_work))
+        grain = ceil_div(self.extent, tasks)
         return ("kernel", *code[self.kernel]), ([], self.extent, grain, parallel, [])
+
+
+def _is_short(size: int) -> bool:
+    return type(size) is not SymbolicSize and size <= _LONGEST_SIDE
 
 
 def _take_short(axes: list[_Axis], candidates: list[_Axis]) -> _Axis:
     """Removes the innermost of the candidates that can be unrolled."""
-    found = next((axis for axis in reversed(candidates) if axis.extent <= _LONGEST_SIDE), None)
+    found = next((axis for axis in reversed(candidates) if _is_short(axis.extent)), None)
     if found is None:
         return _ABSENT
     axes.remove(found)
@@ -152,15 +166,16 @@ def _take_short(axes: list[_Axis], candidates: list[_Axis]) -> _Axis:
 def is_small_product(node: Node[ContractParams]) -> bool:
     """Whether a contraction multiplies real matrices that are worth unrolling."""
     (x, y), (left, right, out) = node.inputs, node.params
-    if x.type.symbolic or y.type.symbolic or not x.dtype.is_floating:
+    if not x.dtype.is_floating:
         return False
     sizes = dict(zip([*left, *right], [*x.dims, *y.dims], strict=True))
     groups = set(left) - set(right), set(right) - set(left), set(left) - set(out)
     sides = [math.prod(sizes[label] for label in group) for group in groups]
-    last = [label for label in out if sizes[label] > 1][-1:]
+    if not all(_is_short(side) and side > 1 for side in sides):
+        return False
+    last = [label for label in out if sizes[label] != 1][-1:]
     has_rows = not (set(last) & set(left) & set(right))  # A vector cannot run along the batch.
-    is_small = min(sides) > 1 and max(sides) <= _LONGEST_SIDE
-    return has_rows and is_small and math.prod(sizes.values()) >= _LEAST_WORK
+    return has_rows and typical(math.prod(sizes.values())) >= _LEAST_WORK
 
 
 def plan_small_product(step: Matmul, tuning: Tuning) -> SmallProductCall | None:
@@ -169,7 +184,7 @@ def plan_small_product(step: Matmul, tuning: Tuning) -> SmallProductCall | None:
         return None
     strides = [place.access.strides(step.extents) for place in step.places]
     axes = [_Axis(*axis) for axis in zip(step.extents, *strides, strict=True)]
-    if any(type(n) is not int for axis in axes for n in axis):
+    if any(type(n) is SymbolicSize for operand in strides for n in operand):
         return None
     if swapped := any(axis.c == 1 and axis.b == 0 for axis in axes):
         axes = [axis._replace(a=axis.b, b=axis.a) for axis in axes]
@@ -177,21 +192,28 @@ def plan_small_product(step: Matmul, tuning: Tuning) -> SmallProductCall | None:
     rows = _take_short(axes, [axis for axis in axes if axis.c != 0 and axis.b == 0])
     depth = _take_short(axes, [axis for axis in axes if axis.c == 0])
     dtype, count = step.result.buffer.dtype, math.prod(axis.extent for axis in axes)
-    lanes = tuning.target.lanes(dtype)
-    if columns is _ABSENT or not _suits_loops(axes, rows, columns, depth, lanes):
+    if columns is _ABSENT or not _suits_loops(axes, rows, columns, dtype, tuning.target):
         return None
     first, *others = axes or [_ABSENT]
+    if any(type(axis.extent) is SymbolicSize for axis in others):
+        return None
     loops = first._replace(extent=0), *others
     kernel = SmallProductKernel(register_type(dtype), swapped, rows, columns, depth, loops)
-    work = count * (rows.extent + 1) * (depth.extent + 2) * -(-columns.extent // lanes)
+    vectors = ceil_div(columns.extent, tuning.target.lanes(dtype))
+    work = count * (rows.extent + 1) * (depth.extent + 2) * vectors
     return SmallProductCall(kernel, first.extent, 2 * math.prod(step.extents), work, tuning)
 
 
-def _suits_loops(loops: list[_Axis], rows: _Axis, columns: _Axis, depth: _Axis, lanes: int) -> bool:
+def _suits_loops(
+    loops: list[_Axis], rows: _Axis, columns: _Axis, dtype: DType, target: Target
+) -> bool:
     """Whether the axes that are not unrolled leave the gemm nothing to do better."""
+    lanes = target.lanes(dtype)
     if any(axis.c == 0 for axis in loops):
-        terms = depth.extent * math.prod(axis.extent for axis in loops)
-        return all(axis.c == 0 for axis in loops) and rows is not _ABSENT and terms <= _LONGEST_SUM
+        spills = rows.extent * ceil_div(columns.extent, lanes) > target.registers // 2
+        if rows is _ABSENT or spills or any(axis.c != 0 for axis in loops):
+            return False
+        return most(math.prod(axis.extent for axis in loops)) <= _LONGEST_SUM
     if rows is not _ABSENT:
         return True
     # Many rows share a B, which the gemm does well if they are whole vectors.
