@@ -50,6 +50,9 @@ constexpr int64_t kLoopOverhead = 4;  // Instructions in a step of a tile, besid
 // Lanewise tiles read whole vectors of A at every step, so that few steps fill the first cache.
 constexpr int64_t kLanewiseDepth = 48;
 
+constexpr int64_t kSlabRows = 128;
+constexpr int64_t kShallowestSlab = 96;  // Below this, adding each block to C costs too much.
+
 // Whether an operand moves by the same stride at every step through nested axes.
 bool evenly_spaced(const AxisList& axes, Operand x) {
   auto breaks = [&](const Axis& outer, const Axis& inner) {
@@ -129,8 +132,9 @@ class Layout {
   // The cost of one step along the summed axis, for the whole result.
   double step_cost(TileShape tile) const {
     auto panel = [&](int64_t count) {  // Bound by arithmetic, by loads, or by latency.
-      double bound = std::max({double(tile.rows * count), machine_.gemm_load * (tile.rows + count),
-                               machine_.gemm_latency});
+      int64_t loads = tile.rows * (machine_.lanewise ? count : 1) + count;
+      double bound =
+          std::max({double(tile.rows * count), machine_.gemm_load * loads, machine_.gemm_latency});
       return count ? bound + machine_.gemm_fetch * count +
                          machine_.gemm_row * (tile.rows + kLoopOverhead)
                    : 0;
@@ -164,11 +168,20 @@ class Layout {
     return rows_ <= kFewRows && b_has_rows() && direct_c() && !b_fits() && columns_ >= 4 * width_;
   }
 
+  // Where A has too few rows to repay packing B, a slab of whole rows of B may do as a block. This
+  // gives its depth, or 0.
+  int64_t slab_depth() const {
+    if (rows_ > kSlabRows || !b_has_rows() || b_fits() || machine_.narrow_b) return 0;
+    int64_t depth = machine_.core_cache / 4 / b_step_bytes();
+    return depth >= kShallowestSlab ? depth : 0;
+  }
+
   bool packs_b() const {
     if (!b_has_rows() || machine_.narrow_b) return true;
     if (machine_.lanewise) return false;
     int64_t step = b_step_bytes();
-    if (rows_ <= tile_.rows || step <= machine_.long_stride || streams_b()) return false;
+    if (rows_ <= tile_.rows || step <= machine_.long_stride || streams_b() || slab_depth())
+      return false;
     // Where it lies, a vector may straddle two lines, which costs each tile a little.
     bool aligned = step % (machine_.lanes * machine_.item) == 0;
     return !b_fits() || (!aligned && rows_ > 16 * tile_.rows);
@@ -180,7 +193,8 @@ class Layout {
     if (machine_.lanewise) return even_block(depth_, kLanewiseDepth, 1);
     int64_t column = tile_.rows * machine_.item;
     int64_t footprint = column * (a_step_bytes() <= column ? 1 : packs_a() ? 2 : 5);
-    return even_block(depth_, machine_.first_cache / 2 / footprint, 1);
+    int64_t fitting = machine_.first_cache / 2 / footprint, slab = slab_depth();
+    return even_block(depth_, slab ? std::min(slab, fitting) : fitting, 1);
   }
 
   double moving_a() const {

@@ -29,7 +29,7 @@ _MOST_VECTORS = 4  # In a tile. This, and the number of shapes, are mirrored in 
 def _tile_shapes(target: Target, lanewise: bool) -> list[tuple[int, int]]:
     """Rows and vectors of the tiles whose sums fit in the registers beside their operands."""
     if lanewise:  # Loads set the pace, so a larger tile would gain little.
-        return [(3, 3 if target.registers < 32 else 4)] * 4
+        return [(3, 3)] * 4 if target.registers < 32 else [(3, 4), (3, 3), (5, 4), (5, 3)]
     if target.registers < 32:
         return [(6, 2), (4, 3), (2, 4), (2, 4)]
     return [(6, 4), (8, 3), (8, 2), (3, 4)]

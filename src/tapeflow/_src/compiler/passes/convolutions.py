@@ -62,7 +62,9 @@ def _operands(node: Node[OverlapParams], term: Symbol) -> tuple[Factor, Factor] 
         set(range(window.stop, window.stop + count)),
     )
     for dy, weights in ((a, b), (b, a)):
-        channels = set(weights.labels) - set(dy.labels) - taps
+        own = set(weights.labels) - set(dy.labels) - taps
+        # A depthwise filter has none of its own, and vectors lie along those that it shares.
+        channels = own or {a for a in weights.labels if max(taps) < a < rank}
         separate = taps.isdisjoint(dy.labels) and positions.isdisjoint(weights.labels)
         if separate and volume_of(channels, weights.sizes) >= _MIN_CHANNELS:
             return dy, weights
