@@ -308,6 +308,9 @@ class Gemm : public SelfContained {
 
 InstructionKind<Gemm<float>> gemm32("gemm32");
 InstructionKind<Gemm<double>> gemm64("gemm64");
+// Integers are unsigned here, so that they wrap.
+InstructionKind<Gemm<uint32_t>> integer_gemm32("integer gemm32");
+InstructionKind<Gemm<uint64_t>> integer_gemm64("integer gemm64");
 
 }  // namespace
 }  // namespace tapeflow

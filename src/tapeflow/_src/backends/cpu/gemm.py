@@ -116,4 +116,5 @@ class GemmCall:
     def instruction(self, code: Mapping[Kernel, Code]) -> tuple[Instruction, Instruction]:
         addresses = [code[kernel].address if kernel else 0 for kernel in self._kernel_table]
         owners = [code[kernel].owner for kernel in self.kernels]
-        return (f"gemm{8 * self.dtype.size}", addresses, owners), (self.axes, self.machine)
+        kind = "integer gemm" if self.dtype.is_integer else "gemm"
+        return (f"{kind}{8 * self.dtype.size}", addresses, owners), (self.axes, self.machine)

@@ -26,6 +26,6 @@ def _from_table(instruction: Instruction, table: list[int]) -> Instruction:
         case "kernel", address, owner, places, parameters, extent, grain, parallel, messages:
             table += [extent, grain, parallel, *(offset for _, offset in places), *parameters]
             return "sized kernel", address, owner, [slot for slot, _ in places], start, messages
-        case "gemm32" | "gemm64" as name, addresses, owners, places, axes, machine:
+        case name, addresses, owners, places, axes, machine if "gemm" in name:
             return name, addresses, owners, places, Later(packed, *axes), machine
     return instruction
