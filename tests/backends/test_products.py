@@ -73,6 +73,8 @@ def test_vectors_along_a_shared_axis_allow_other_batch_axes():
     x, y = integers(3, 5, 70, 37), integers(3, 70, 37)
     got = tf.einsum("bkc,bikc->bic", y, x)
     np.testing.assert_array_equal(got, np.einsum("bkc,bikc->bic", y, x))
+    x, y = integers(7, 9, 37), integers(9, 11, 37)
+    np.testing.assert_array_equal(tf.einsum("bif,iof->bof", x, y), np.einsum("bif,iof->bof", x, y))
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])

@@ -141,6 +141,13 @@ def test_an_input_gradient_is_a_convolution_at_stride_one(padding, stride, dilat
     assert Compiled(f, [2, 9, 8, 8], [3, 2, 8, 5]).counts["overlap_add"] == overlaps
 
 
+def test_the_input_gradient_of_a_depthwise_convolution_is_one_too():
+    def f(x, w):
+        return gradient(lambda x: tf.nn.depthwise_conv2d(x, w, [1, 1, 1, 1], "SAME") ** 2, x)
+
+    assert not Compiled(f, [2, 6, 7, 9], [3, 2, 9, 2]).counts["overlap_add"]
+
+
 def test_an_input_gradient_that_would_be_mostly_padding_adds_its_windows():
     def f(x, w):
         return gradient(lambda x: tf.nn.conv2d(x, w, 1, "VALID") ** 2, x)

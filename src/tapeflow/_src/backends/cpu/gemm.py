@@ -46,11 +46,26 @@ def _machine(target: Target, dtype: DType, threaded: bool, lanewise: bool, narro
     return struct.pack("17q13d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
 
 
-def _is_lanewise(strides: Sequence[Sequence[int]]) -> bool:
-    """Whether an axis is contiguous in all three matrices, of which one has no axis of its own."""
+def _is_lanewise(step: Matmul, strides: Sequence[Sequence[int]], target: Target) -> bool:
+    """Whether vectors should lie along an axis that is contiguous in all three matrices.
+
+    Other plans would gather and scatter single elements. This one reads A again for each position
+    along B's own axes, so if both operands have such axes, they have to stay in the cache.
+    """
     axes = list(zip(*strides, strict=True))
+    if not target.masks_loads or (1, 1, 1) not in axes:
+        return False
     own = {(x != 0, y != 0) for x, y, result in axes if result != 0}
-    return (1, 1, 1) in axes and not {(True, False), (False, True)} <= own
+    if not {(True, False), (False, True)} <= own:
+        return True
+    fills = typical(step.extents[axes.index((1, 1, 1))]) >= 2 * target.lanes(step.x.buffer.dtype)
+    largest = max(
+        math.prod(
+            typical(n) for n, stride in zip(step.extents, operand, strict=True) if stride != 0
+        )
+        for operand in strides[:2]
+    )
+    return fills and largest * step.x.buffer.dtype.size <= target.costs.core_cache
 
 
 class _Layout(NamedTuple):
@@ -72,7 +87,7 @@ class GemmCall:
         self.flops, self.dtype = 2 * math.prod(step.extents), step.result.buffer.dtype
         strides = [place.access.strides(step.extents) for place in step.places]
         self.axes = [n for axis in zip(step.extents, *strides, strict=True) for n in axis]
-        self.lanewise = tuning.target.masks_loads and _is_lanewise(strides)
+        self.lanewise = _is_lanewise(step, strides, tuning.target)
         stored = step.y.buffer.dtype
         self.widening = None if stored is self.dtype else WideningKernel(stored, self.dtype)
         kind = self.lanewise, self.widening is not None
