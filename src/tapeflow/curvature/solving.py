@@ -1,6 +1,6 @@
 """The solution of a linear system as a primitive, whose derivatives solve the system again.
 
-The iteration is that of `func.linear_solve`. Here it runs eagerly, in float64, inside one node,
+The iteration is that of `func.linear_solve`. Here it runs in float64, inside one host node,
 since each product is a pass over the user's loader.
 """
 
@@ -29,8 +29,7 @@ from tapeflow.curvature.host import (
     pushed_forward,
 )
 from tapeflow.curvature.staging import trace_read_only
-from tapeflow.func.implicit import krylov
-from tapeflow.func.implicit.blocks import Map
+from tapeflow.func.implicit import hosted, krylov
 from tapeflow.func.parameters import matching
 
 # From rows, and the values that it closes over, to rows.
@@ -76,12 +75,12 @@ class Damped(Matrix):
     def multiply(self, rows: Tensor, operands: Sequence[Tensor]) -> Tensor:
         return self._matrix.multiply(rows, operands[self._own :]) + operands[0] * rows
 
-    def preconditioning(self, operands: Sequence[Tensor]) -> Map | None:
+    def preconditioning(self, operands: Sequence[Tensor]) -> hosted.ArrayMap | None:
         """The preconditioner, for the float64 rows of an iteration."""
         if (apply := self._preconditioner) is None:
             return None
         captures = list(operands[1 : self._own])
-        return lambda rows: tf.cast(apply(tf.cast(rows, self.dtype), captures), tf.float64)
+        return lambda rows: np.asarray(apply(tf.constant(rows.astype(self.dtype.numpy)), captures))
 
 
 class SolveParams(NamedTuple):
@@ -131,12 +130,7 @@ class Solve(HostPrimitive[SolveParams]):
         )
         preconditioner = matrix.preconditioning(operands) if isinstance(matrix, Damped) else None
         with counted_products(matrix, operands, "solve", params.progress) as multiply:
-            solution = krylov.solve(
-                lambda block: tf.constant(multiply(np.asarray(block)), tf.float64),
-                tf.cast(rows, tf.float64),
-                settings,
-                preconditioner,
-            )
+            solution = hosted.solve(multiply, tf.cast(rows, tf.float64), settings, preconditioner)
         found = tf.cast(solution.x, matrix.dtype)
         failed = finite & ~np.asarray(solution.solved)[:, 0]
         if not failed.any():

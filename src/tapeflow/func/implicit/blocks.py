@@ -1,7 +1,7 @@
 """Arithmetic and loops on blocks of real vectors, which hold at any scale.
 
 A block has a vector along its last axis for each example. A number for each example keeps that
-axis, with a size of 1. All this runs eagerly as well as in a trace.
+axis, with a size of 1.
 """
 
 from collections.abc import Callable
