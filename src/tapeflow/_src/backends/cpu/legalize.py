@@ -37,6 +37,8 @@ _SMALLEST_TILED = (
     256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.
 )
 _SHORTEST_BY_LANE = 64  # Terms in a sum.
+# Tiles need copies of the parts of complex operands, which pay only if each is used so many times.
+_LEAST_COMPLEX_REUSE = 5
 _SUM_PARTS = (4, 2)
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
 
@@ -81,6 +83,8 @@ def _suits_tiles(node: Node) -> bool:
     sizes, out = a.sizes | b.sizes, set(node.params.out)
     rows, columns = (volume(set(x.labels) - set(y.labels), sizes) for x, y in ((a, b), (b, a)))
     depth = volume(set(sizes) - out, sizes)
+    if node.output.dtype.is_complex and min(rows, columns, depth) < _LEAST_COMPLEX_REUSE:
+        return False
     large = min(rows, columns, depth) > 1 and max(rows, columns) >= 4
     # Loops would read both operands again for each row, as for a depthwise filter's gradient.
     large |= _sums_by_lane(node) and max(rows, columns) >= 4 and depth >= _SHORTEST_BY_LANE
