@@ -88,7 +88,7 @@ def _suits_tiles(node: Node) -> bool:
     large = min(rows, columns, depth) > 1 and max(rows, columns) >= 4
     # Loops would read both operands again for each row, as for a depthwise filter's gradient.
     large |= _sums_by_lane(node) and max(rows, columns) >= 4 and depth >= _SHORTEST_BY_LANE
-    return large and rows * columns * depth >= _SMALLEST_TILED and node.output.dtype.kind in "fc"
+    return large and rows * columns * depth >= _SMALLEST_TILED
 
 
 def _as_loop(x: Any, y: Any, params: ContractParams) -> Any:
