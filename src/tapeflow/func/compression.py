@@ -4,15 +4,17 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src.control_flow.bodies import Closure
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.trace import recording
@@ -26,7 +28,9 @@ from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.transforms.jacobians import MEMORY_BUDGET, jacobian
 from tapeflow._src.transforms.sparsity.coloring import Coloring, Entries
 from tapeflow._src.transforms.sparsity.detection import Function
+from tapeflow._src.transforms.sparsity.folding import Folding
 from tapeflow._src.transforms.vectorized import Plan, map_at_once
+from tapeflow._src.util.cache import remember
 from tapeflow.func.parameters import joined
 from tapeflow.func.patterns import SparsityPattern
 
@@ -53,13 +57,21 @@ def _coordinates(flat: np.ndarray, dims: Dims) -> Sequence[np.ndarray]:
     return np.unravel_index(flat, [max(size, 1) for size in dims])
 
 
+class _Side(NamedTuple):
+    """The products of one mode."""
+
+    colors: Tensor
+    number: int
+    folded: dict[Hashable, list[Tensor]]  # What folding.py has computed, by the graph it came from.
+
+
 class _Tables:
     """What programs read of a pattern. They are tensors, so that no graph holds a copy."""
 
     def __init__(self, entries: Entries, coloring: Coloring) -> None:
         self.entries, self.coloring = entries, coloring
-        self.column_colors = _table(coloring.column_colors)
-        self.row_colors = _table(coloring.row_colors)
+        self.forward = _Side(_table(coloring.column_colors), coloring.forward, {})
+        self.reverse = _Side(_table(coloring.row_colors), coloring.reverse, {})
         self._blocks: dict[tuple[int, Dims, int, Dims], Block] = {}
 
     def block(self, top: int, result: Dims, left: int, source: Dims) -> Block:
@@ -137,15 +149,13 @@ class Compressed:
     ) -> None:
         if pattern not in _tables:
             _tables[pattern] = _Tables(pattern._entries, pattern._coloring)
-        self.function, self.tables, self.coloring = function, _tables[pattern], pattern._coloring
+        self.function, self.tables = function, _tables[pattern]
         self.inputs, self.outputs, self.chunk, self.embed = inputs, outputs, chunk, embed
         parts = []
-        if count := self.coloring.forward:
-            colors, sources = self.tables.column_colors, function.sources
-            parts.append(self._by_color(self._forward, colors, count, sources))
-        if count := self.coloring.reverse:
-            colors, results = self.tables.row_colors, function.results
-            parts.append(self._by_color(self._reverse, colors, count, results))
+        if self.tables.forward.number:
+            parts.append(self._by_color(self._forward, self.tables.forward, function.sources))
+        if self.tables.reverse.number:
+            parts.append(self._by_color(self._reverse, self.tables.reverse, function.results))
         self.products = joined(parts) if parts else tf.zeros([0])
 
     def _read(self, table: Tensor) -> Tensor:
@@ -159,16 +169,33 @@ class Compressed:
         found = self.function.vjp(self.inputs, self.outputs, _parts(seed, self.function.results))
         return _vector(found, self.function.sources)
 
-    def _by_color(
-        self, product: _Product, colors: Tensor, count: int, seeded: Sequence[TensorType]
-    ) -> Tensor:
-        colors = self._read(colors)
+    def _by_color(self, product: _Product, side: _Side, seeded: Sequence[TensorType]) -> Tensor:
+        colors, count = self._read(side.colors), side.number
         if not any(t.dtype.is_complex for t in seeded):
-            plan = Plan(self.chunk, MEMORY_BUDGET)
-            return map_at_once(lambda number: product(equal(colors, number)), [iota(count)], plan)
+            return self._by_real_color(product, side, colors)
         # The dense Jacobian in one complex number for each colour, which checks for holomorphy.
         weights = tf.zeros([count], entry_dtype([], [t.dtype for t in seeded]))
         return jacobian(lambda unit: product(gather(unit, colors)), weights, True, self.chunk)
+
+    def _by_real_color(self, product: _Product, side: _Side, colors: Tensor) -> Tensor:
+        plan, numbers = Plan(self.chunk, MEMORY_BUDGET), iota(side.number)
+        if self.embed:
+            return map_at_once(lambda number: product(equal(colors, number)), [numbers], plan)
+        one = Closure.of(lambda seed: [product(seed)], [TensorType(dtypes.bool, colors.dims)])
+        known = {id(self.inputs[i]): value.array for i, value in self.function.fixed.items()}
+        pairs = zip(one.graph.inputs[1:], one.captures, strict=True)
+        folding = Folding(
+            one.graph, {x: known[id(y)] for x, y in pairs if id(y) in known}, side.number
+        )
+        key = folding.part.structure
+        if (tables := side.folded.get(key)) is None:
+            tables = remember(side.folded, key, folding.tables(to_numpy(colors)), 1)
+
+        def rest(number: Tensor, *rows: Tensor) -> Tensor:
+            stored = [cast(row, x.dtype) for row, x in zip(rows, folding.stored, strict=True)]
+            return replay(folding.rest, [equal(colors, number), *one.captures, *stored])[0]
+
+        return map_at_once(rest, [numbers, *tables], plan)
 
     def blocks(self, flat: bool) -> list[Block]:
         """A block for each result and in it each source, or else the whole matrix."""
@@ -202,7 +229,7 @@ class Compressed:
             height, width = self.function.shape
             types = (*self.function.sources, *self.function.results)
             eps = max(float(t.dtype.real_dtype.info.eps) for t in types if t.dtype.differentiable)
-            if self.coloring.reverse and not self.coloring.forward:
+            if self.tables.reverse.number and not self.tables.forward.number:
                 probe = layout.narrow(probe, 0, 0, height)
                 _compare(self._reverse, probe, values, rows, columns, "column", eps)
             else:

@@ -28,7 +28,6 @@ from tapeflow._src.transforms.sparsity.detection import Function
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.compression import Compressed, entry_dtype
-from tapeflow.func.derivatives import value_and_grad
 from tapeflow.func.jacobians import arranged, trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
 from tapeflow.func.patterns import GivenPattern, PatternLike, SparsityPattern, pattern_of
@@ -92,6 +91,25 @@ class _Call:
         if types[:count] != graph.input_types:
             graph = build(lambda *inputs: replay(self.graph, inputs), types[:count])
         return Function(graph, types[count:], self.positions, self.count, self.fixed)
+
+
+def _gradient(chosen: Parameters, call: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    """The gradient, and the call's own results, whose graph shows any custom gradients.
+
+    A tape would gather the gradients of lookups as rows first, which is slow for many colours.
+    """
+    traced, positions = trace_with(chosen, lambda: entries_in(call()))
+    inputs, graph = traced.captured_values(), traced.graph.with_saved_results()
+    outputs = replay(graph, inputs)
+    value, aux = traced.finish(outputs[: len(traced.graph.outputs)])
+    if not isinstance(value, Tensor):
+        raise TypeError("the function must return one scalar; with more, pass has_aux=True")
+    if value.dims != () or not value.dtype.is_floating:
+        raise ShapeError(f"a sparse Hessian needs a real scalar result, not {value.type}")
+    seed = constant(1, value.dtype)
+    found = Function(graph, [], positions, 1, {}).vjp(inputs, outputs, [seed])
+    pairs = zip(found, chosen.leaves, strict=True)
+    return chosen.pack([tf.zeros_like(x) if g is None else g for g, x in pairs]), (value, aux)
 
 
 def _block_types(
@@ -172,19 +190,15 @@ class SparseDerivative:
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[Parameters, Callable[[], _Call]]:
         settings, arguments = self._settings, arrays_as_tensors((args, kwargs))
-        chosen, call = select(
-            self._gradient if settings.hessian else self._f, settings.argnums, *arguments
-        )
+        chosen, call = select(self._f, settings.argnums, *arguments)
         if settings.hessian and any(x.dtype.is_complex for x in chosen.leaves):
             raise TypeError("a sparse Hessian needs real inputs")
-        has_aux = settings.has_aux or settings.hessian
-        return chosen, lambda: _Call(chosen, lambda: split_aux(call(), has_aux), arguments)
 
-    def _gradient(self, *args: object, **kwargs: object) -> tuple[Any, Any]:
-        """The value comes too, so that the graph shows whether it has custom gradients."""
-        both = value_and_grad(self._f, self._settings.argnums, self._settings.has_aux)
-        value, gradient = both(*args, **kwargs)
-        return gradient, value
+        def both() -> tuple[Any, Any]:
+            return split_aux(call(), settings.has_aux)
+
+        differentiated = functools.partial(_gradient, chosen, both) if settings.hessian else both
+        return chosen, lambda: _Call(chosen, differentiated, arguments)
 
     def _pattern_of(self, function: Function) -> SparsityPattern:
         settings = self._settings
