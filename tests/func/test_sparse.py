@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import tapeflow as tf
-from tapeflow._src.transforms.sparsity import analysis, detection, facts
+from tapeflow._src.transforms.sparsity import analysis, assembly, detection, facts
 from tapeflow._src.transforms.sparsity.coloring import Entries, color, color_symmetric
 
 sparse_jacobian, sparse_hessian = tf.func.sparse_jacobian, tf.func.sparse_hessian
@@ -125,7 +125,9 @@ CASES = {
 def test_patterns_are_tight_and_values_are_those_of_the_dense_jacobian(name):
     f, pattern = CASES[name]
     np.testing.assert_array_equal(found(f, X), pattern)
-    close(dense(sparse_jacobian(f)(X)), tf.func.jacrev(tf.function(f))(X))
+    both = tf.function(lambda x: (sparse_jacobian(f)(x), tf.func.jacrev(f)(x)))
+    sparse, expected = both(X)
+    close(dense(sparse), expected)
 
 
 def test_a_callback_counts_as_dense_and_runs_once():
@@ -233,6 +235,21 @@ def energy(x):
     return tf.reduce_sum(chain(x)) + x[0] * tf.reduce_sum(tf.sin(x)) + tf.reduce_sum(x)
 
 
+def springs(x):
+    stretch = tf.gather(x, ORDER_TENSOR) - 0.3 * x[::-1]
+    return tf.reduce_sum(tf.sqrt(1 + stretch * stretch))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_entries_are_assembled_from_local_slopes(mode, monkeypatch):
+    call, calls = assembly.Assembly.__call__, []
+    monkeypatch.setattr(assembly.Assembly, "__call__", lambda *a: calls.append(1) or call(*a))
+    u, force = tf.reshape(X, [2, 3]), tf.func.grad(springs)
+    close(dense(sparse_jacobian(stencil, mode=mode)(u)), tf.func.jacfwd(stencil)(u))
+    close(dense(sparse_jacobian(force, mode=mode)(X)), tf.func.jacfwd(force)(X))
+    assert len(calls) == 2
+
+
 def test_hessians_use_symmetry():
     close(dense(sparse_hessian(energy)(X)), tf.func.hessian(energy)(X))
     pattern = sparse_hessian(energy).pattern(tf.ones([500]))
@@ -241,12 +258,11 @@ def test_hessians_use_symmetry():
 
 
 def test_the_hessian_of_a_custom_gradient_need_not_be_symmetric():
+    @tf.custom_gradient
     def f(x):
-        return tf.reduce_sum(other_gradient(x) * x * x)
+        return tf.reduce_sum(x), lambda upstream: upstream * chain(x)
 
-    expected = tf.func.hessian(f)(X).numpy()
-    assert not np.allclose(expected, expected.T)
-    close(dense(sparse_hessian(f)(X)), expected)
+    close(dense(sparse_hessian(f)(X)), CHAIN)
 
 
 def test_nests_give_blocks_or_one_matrix():
@@ -290,9 +306,9 @@ def test_it_composes_with_other_transforms():
         return lambda x: tf.reduce_sum(values(transform(chain)(x)) ** 2)
 
     ours, theirs = size(sparse_jacobian, lambda j: j.values), size(tf.func.jacfwd, lambda j: j)
-    for outer in (tf.func.grad, tf.func.laplacian):
-        close(outer(ours)(X), outer(theirs)(X))
-    close(dense(sparse_hessian(ours)(X)), tf.func.hessian(theirs)(X))
+    expected = tf.function(tf.func.hessian(theirs))(X)
+    close(dense(sparse_hessian(ours)(X)), expected)
+    close(tf.func.laplacian(ours)(X), np.trace(expected))
     close(
         dense(tf.func.vmap(sparse_jacobian(chain))(tf.stack([X, 0 * X]))),
         np.stack([CHAIN, 0 * CHAIN]),

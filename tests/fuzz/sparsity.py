@@ -78,7 +78,8 @@ class Program(RandomProgram):
 
 
 def trial(seed):
-    program = Program(seed, SIZES, limit=150, steps=7)
+    # The entries of short programs are often assembled, and those of long ones seldom.
+    program = Program(seed, SIZES, limit=150, steps=7 if seed % 2 else 3)
     rng = program.rng
 
     def drawn(like):

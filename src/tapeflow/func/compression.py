@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from tapeflow._src.control_flow.bodies import Closure
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.sizes import Dims
@@ -26,6 +27,7 @@ from tapeflow._src.primitives.effects import check
 from tapeflow._src.primitives.elementwise import cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.transforms.jacobians import MEMORY_BUDGET, jacobian
+from tapeflow._src.transforms.sparsity.assembly import Assembly, plan_assembly
 from tapeflow._src.transforms.sparsity.coloring import Coloring, Entries
 from tapeflow._src.transforms.sparsity.detection import Function
 from tapeflow._src.transforms.sparsity.folding import Folding
@@ -57,47 +59,79 @@ def _coordinates(flat: np.ndarray, dims: Dims) -> Sequence[np.ndarray]:
     return np.unravel_index(flat, [max(size, 1) for size in dims])
 
 
-class _Side(NamedTuple):
+class _Folded(NamedTuple):
+    """A product whose constant tangents have been computed."""
+
+    folding: Folding
+    tables: Sequence[Tensor]
+
+
+_Prepared = Assembly | _Folded  # The work on a product's graph that serves every call.
+
+
+class _Side:
     """The products of one mode."""
 
-    colors: Tensor
-    number: int
-    folded: dict[Hashable, list[Tensor]]  # What folding.py has computed, by the graph it came from.
+    def __init__(self, colors: np.ndarray, count: int, places: np.ndarray | None) -> None:
+        self.colors, self.count = _table(colors), count
+        self.places = places  # Those of all entries, if this mode gives them all.
+        self._prepared: dict[Hashable, _Prepared] = {}
+
+    def prepared(self, graph: Graph, fixed: Mapping[Symbol, np.ndarray], linear: bool) -> _Prepared:
+        key = graph.structure, tuple(x in fixed for x in graph.inputs)
+        if (known := self._prepared.get(key)) is not None:
+            return known
+        colors, assembly = to_numpy(self.colors), None
+        if linear and self.places is not None:
+            assembly = plan_assembly(Folding(graph, fixed, self.count, True), colors, self.places)
+        if assembly is not None:
+            return remember(self._prepared, key, assembly, 1)
+        folding = Folding(graph, fixed, self.count, False)
+        return remember(self._prepared, key, _Folded(folding, folding.tables(colors)), 1)
+
+
+class _Layout(NamedTuple):
+    """Where the entries of a block are."""
+
+    indices: Tensor
+    picks: Tensor | None  # Their numbers among all entries, unless they are all.
+    dense_shape: Tensor
 
 
 class _Tables:
     """What programs read of a pattern. They are tensors, so that no graph holds a copy."""
 
     def __init__(self, entries: Entries, coloring: Coloring) -> None:
-        self.entries, self.coloring = entries, coloring
-        self.forward = _Side(_table(coloring.column_colors), coloring.forward, {})
-        self.reverse = _Side(_table(coloring.row_colors), coloring.reverse, {})
-        self._blocks: dict[tuple[int, Dims, int, Dims], Block] = {}
+        self.entries, self.places = entries, _table(coloring.places)
+        whole = None if coloring.forward and coloring.reverse else coloring.places
+        self.forward = _Side(coloring.column_colors, coloring.forward, whole)
+        self.reverse = _Side(coloring.row_colors, coloring.reverse, whole)
+        self._blocks: dict[tuple[int, Dims, int, Dims], _Layout] = {}
 
-    def block(self, top: int, result: Dims, left: int, source: Dims) -> Block:
-        """The block at a corner, with the places of its entries where their values will be."""
+    def block(self, top: int, result: Dims, left: int, source: Dims) -> _Layout:
+        """The block that has its corner at a row and a column."""
         key = top, result, left, source
         if key not in self._blocks:
-            (rows, columns, shape), places = self.entries, self.coloring.places
+            (rows, columns, shape), picks = self.entries, None
             bottom, right = top + math.prod(result), left + math.prod(source)
             if (top, left, bottom, right) != (0, 0, *shape):
                 inside = (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
-                rows, columns, places = rows[inside] - top, columns[inside] - left, places[inside]
+                rows, columns = rows[inside] - top, columns[inside] - left
+                picks = _table(np.flatnonzero(inside))
             indices = np.empty((len(rows), len(result) + len(source)), np.int64)
-            for axis, part in enumerate(
-                [*_coordinates(rows, result), *_coordinates(columns, source)]
-            ):
+            coordinates = [*_coordinates(rows, result), *_coordinates(columns, source)]
+            for axis, part in enumerate(coordinates):
                 indices[:, axis] = part
             dense_shape = from_numpy(np.array([*result, *source], np.int64))
-            self._blocks[key] = Block(from_numpy(indices), _table(places), dense_shape)
+            self._blocks[key] = _Layout(from_numpy(indices), picks, dense_shape)
         return self._blocks[key]
 
     @functools.cached_property
     def for_checks(self) -> list[Tensor]:
-        """The row, column and place of each entry, and a random vector as long as either side."""
+        """The row and column of each entry, and a random vector as long as either side."""
         rng, size = np.random.default_rng(0), max(self.entries.shape)
         probe = rng.uniform(0.5, 1.5, size) * rng.choice([-1, 1], size)
-        arrays = self.entries.rows, self.entries.columns, self.coloring.places
+        arrays = self.entries.rows, self.entries.columns
         return [*map(_table, arrays), from_numpy(probe)]
 
 
@@ -151,12 +185,27 @@ class Compressed:
             _tables[pattern] = _Tables(pattern._entries, pattern._coloring)
         self.function, self.tables = function, _tables[pattern]
         self.inputs, self.outputs, self.chunk, self.embed = inputs, outputs, chunk, embed
+        self.values = self._entries()
+
+    def _entries(self) -> Tensor:
+        modes = [
+            (self._forward, self.tables.forward, self.function.sources),
+            (self._reverse, self.tables.reverse, self.function.results),
+        ]
         parts = []
-        if self.tables.forward.number:
-            parts.append(self._by_color(self._forward, self.tables.forward, function.sources))
-        if self.tables.reverse.number:
-            parts.append(self._by_color(self._reverse, self.tables.reverse, function.results))
-        self.products = joined(parts) if parts else tf.zeros([0])
+        for product, side, seeded in modes:
+            if not side.count:
+                continue
+            if self.embed or any(t.dtype.is_complex for t in (*self.function.results, *seeded)):
+                parts.append(self._by_color(product, side, seeded))
+                continue
+            prepared, inputs = self._prepare(product, side)
+            if isinstance(prepared, Assembly):
+                return prepared([tf.zeros(side.colors.dims, tf.bool), *inputs])
+            parts.append(self._from_tables(prepared, side, inputs))
+        if not parts:
+            return tf.zeros([0])
+        return gather(joined(parts), self._read(self.tables.places))
 
     def _read(self, table: Tensor) -> Tensor:
         return constant(to_numpy(table)) if self.embed else table
@@ -170,32 +219,33 @@ class Compressed:
         return _vector(found, self.function.sources)
 
     def _by_color(self, product: _Product, side: _Side, seeded: Sequence[TensorType]) -> Tensor:
-        colors, count = self._read(side.colors), side.number
+        """The product for each colour."""
+        colors = self._read(side.colors)
         if not any(t.dtype.is_complex for t in seeded):
-            return self._by_real_color(product, side, colors)
+            plan = Plan(self.chunk, MEMORY_BUDGET)
+            return map_at_once(lambda k: product(equal(colors, k)), [iota(side.count)], plan)
         # The dense Jacobian in one complex number for each colour, which checks for holomorphy.
-        weights = tf.zeros([count], entry_dtype([], [t.dtype for t in seeded]))
+        weights = tf.zeros([side.count], entry_dtype([], [t.dtype for t in seeded]))
         return jacobian(lambda unit: product(gather(unit, colors)), weights, True, self.chunk)
 
-    def _by_real_color(self, product: _Product, side: _Side, colors: Tensor) -> Tensor:
-        plan, numbers = Plan(self.chunk, MEMORY_BUDGET), iota(side.number)
-        if self.embed:
-            return map_at_once(lambda number: product(equal(colors, number)), [numbers], plan)
-        one = Closure.of(lambda seed: [product(seed)], [TensorType(dtypes.bool, colors.dims)])
+    def _prepare(self, product: _Product, side: _Side) -> tuple[_Prepared, list[Tensor]]:
+        """What can be done ahead for a product, and the tensors that it reads beside its seed."""
+        one = Closure.of(lambda seed: [product(seed)], [TensorType(dtypes.bool, side.colors.dims)])
         known = {id(self.inputs[i]): value.array for i, value in self.function.fixed.items()}
         pairs = zip(one.graph.inputs[1:], one.captures, strict=True)
-        folding = Folding(
-            one.graph, {x: known[id(y)] for x, y in pairs if id(y) in known}, side.number
-        )
-        key = folding.part.structure
-        if (tables := side.folded.get(key)) is None:
-            tables = remember(side.folded, key, folding.tables(to_numpy(colors)), 1)
+        fixed = {x: known[id(outside)] for x, outside in pairs if id(outside) in known}
+        return side.prepared(one.graph, fixed, not self.function.may_have_rules), one.captures
+
+    def _from_tables(self, prepared: _Folded, side: _Side, inputs: Sequence[Tensor]) -> Tensor:
+        """Like `_by_color`, from the tangents that were computed ahead."""
+        folding = prepared.folding
 
         def rest(number: Tensor, *rows: Tensor) -> Tensor:
             stored = [cast(row, x.dtype) for row, x in zip(rows, folding.stored, strict=True)]
-            return replay(folding.rest, [equal(colors, number), *one.captures, *stored])[0]
+            return replay(folding.rest, [equal(side.colors, number), *inputs, *stored])[0]
 
-        return map_at_once(rest, [numbers, *tables], plan)
+        batches = [iota(side.count), *prepared.tables]
+        return map_at_once(rest, batches, Plan(self.chunk, MEMORY_BUDGET))
 
     def blocks(self, flat: bool) -> list[Block]:
         """A block for each result and in it each source, or else the whole matrix."""
@@ -217,19 +267,21 @@ class Compressed:
     def _dtype(results: Sequence[TensorType], sources: Sequence[TensorType]) -> DType:
         return entry_dtype([t.dtype for t in results], [t.dtype for t in sources])
 
-    def _block(self, block: Block, dtype: DType) -> Block:
-        indices, places, dense_shape = map(self._read, block)
-        return Block(indices, cast(gather(self.products, places), dtype), dense_shape)
+    def _block(self, block: _Layout, dtype: DType) -> Block:
+        values = (
+            self.values if block.picks is None else gather(self.values, self._read(block.picks))
+        )
+        return Block(self._read(block.indices), cast(values, dtype), self._read(block.dense_shape))
 
     def check_pattern(self) -> None:
         """Stages a comparison of the entries with the function, on a random vector."""
         with recording(()):
-            rows, columns, places, probe = map(self._read, self.tables.for_checks)
-            values = tf.stop_gradient(gather(self.products, places))
+            rows, columns, probe = map(self._read, self.tables.for_checks)
+            values = tf.stop_gradient(self.values)
             height, width = self.function.shape
             types = (*self.function.sources, *self.function.results)
             eps = max(float(t.dtype.real_dtype.info.eps) for t in types if t.dtype.differentiable)
-            if self.tables.reverse.number and not self.tables.forward.number:
+            if self.tables.reverse.count and not self.tables.forward.count:
                 probe = layout.narrow(probe, 0, 0, height)
                 _compare(self._reverse, probe, values, rows, columns, "column", eps)
             else:

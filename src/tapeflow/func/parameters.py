@@ -125,7 +125,7 @@ class Parameters:
                     f"{_at(path)} is {entries_of(leaf).type}"
                 )
 
-    def pack(self, leaves: Sequence[Tensor]) -> Any:
+    def pack(self, leaves: Sequence[Tensor | CompositeTensor]) -> Any:
         """A nest like the parameters, in which each module has become a list."""
         return self._spec.unflatten(leaves)
 

@@ -136,7 +136,8 @@ def _in_order(entries: Entries, mirrored: bool) -> Entries:
     matrix = _matrix(entries)
     found = (matrix + matrix.T if mirrored else matrix).tocsr()
     found.sort_indices()
-    return Entries(*found.tocoo().coords, entries.shape)
+    rows, columns = found.tocoo().coords
+    return Entries(rows, columns, entries.shape)
 
 
 class GivenPattern:

@@ -28,7 +28,7 @@ from tapeflow._src.transforms.sparsity.detection import Function
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.compression import Compressed, entry_dtype
-from tapeflow.func.jacobians import arranged, trace_with
+from tapeflow.func.jacobians import trace_with
 from tapeflow.func.parameters import Argnums, Parameters, arrays_as_tensors, select, split_aux
 from tapeflow.func.patterns import GivenPattern, PatternLike, SparsityPattern, pattern_of
 
@@ -235,8 +235,8 @@ class SparseDerivative:
         if settings.flat:
             matrix = blocks[0]
         else:
-            by_source = [blocks[i :: len(sources)] for i in range(len(sources))]
-            matrix = arranged(result, chosen, by_source)
+            rows = [blocks[i : i + len(sources)] for i in range(0, len(blocks), len(sources))]
+            matrix = nest.split(result)[1].unflatten(map(chosen.pack, rows))
         if not settings.has_aux:
             return matrix
         return matrix, aux[1] if settings.hessian else aux

@@ -57,17 +57,17 @@ class _Step(NamedTuple):
 
     kind: Literal["jvp", "vjp", "batch"]
     positions: tuple[int, ...]  # The inputs that have a tangent, need a cotangent or are batched.
-    count: int  # Of the inputs before this step.
+    arity: int  # The number of inputs before this step.
 
     def inner_types(self, types: Sequence[TensorType]) -> list[TensorType]:
         batched = self.positions if self.kind == "batch" else ()
-        return [example_type(t) if i in batched else t for i, t in enumerate(types[: self.count])]
+        return [example_type(t) if i in batched else t for i, t in enumerate(types[: self.arity])]
 
     def apply(self, graph: Graph, *values: Tensor) -> list[Tensor]:
-        inputs, extra = values[: self.count], values[self.count :]
-        flags = [i in self.positions for i in range(self.count)]
+        inputs, extra = values[: self.arity], values[self.arity :]
+        flags = [i in self.positions for i in range(self.arity)]
         if self.kind == "jvp":
-            found = push_forward(graph, inputs, None, spread(extra, self.positions, self.count))
+            found = push_forward(graph, inputs, None, spread(extra, self.positions, self.arity))
             return list(map(layout.or_zeros, found, graph.outputs))
         if self.kind == "vjp":
             found = pull_back(graph, inputs, None, extra, flags)
@@ -132,7 +132,7 @@ class Series(Primitive[SeriesParams]):
     ) -> Tangents:
         step = _Step("vjp", tuple(flagged(wanted)), len(wanted))
         found = self._then(call, step, *map(layout.or_zeros, cotangents, call.outputs))
-        return spread(found, step.positions, step.count)
+        return spread(found, step.positions, step.arity)
 
     def batch(
         self, call: Call[SeriesParams], batched: Sequence[bool], size: int

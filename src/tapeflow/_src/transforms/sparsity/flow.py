@@ -71,7 +71,7 @@ def flow(pool: Pool, node: Node, operands: Sequence[TensorFacts]) -> list[np.nda
         return [_scattered(pool, node, *operands)]
     if primitive is overlap_add:
         dims = node.params.dims
-        places = windows.reference([_numbered(dims)], WindowsParams(node.params.window))
+        places = windows.reference([numbered(dims)], WindowsParams(node.params.window))
         return [_added_at(pool, sets[0], np.asarray(places), dims)]
     if isinstance(primitive, Cumulative):
         return [_accumulated(pool, sets[0], node.params.axis)]
@@ -109,7 +109,7 @@ def _selected(pool: Pool, mask: TensorFacts, chosen: TensorFacts, other: TensorF
     return pool.unite(possible, other.sets, condition if mask.moves else ZERO)
 
 
-def _numbered(dims: Sequence[int]) -> np.ndarray:
+def numbered(dims: Sequence[int]) -> np.ndarray:
     return np.arange(math.prod(dims), dtype=np.int32).reshape(dims)
 
 
@@ -140,7 +140,7 @@ def _scattered(
         return pool.unite(table.sets, np.expand_dims(united, axis))
     if node.params.how == "set":
         return np.asarray(scatter.reference([table.sets, index.value, updates.sets], node.params))
-    places = gather.reference([_numbered(dims), index.value], GatherParams(axis, batch))
+    places = gather.reference([numbered(dims), index.value], GatherParams(axis, batch))
     return pool.unite(table.sets, _added_at(pool, updates.sets, np.asarray(places), dims))
 
 

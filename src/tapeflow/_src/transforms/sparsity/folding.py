@@ -32,9 +32,12 @@ class Folding:
     """Splits a graph whose first input is the seed, and whose `fixed` inputs have known values.
 
     `part` gives the values at the cut, which are `stored`, and `rest` takes them as last inputs.
+    Those that are quick to compute stay in `rest`, unless it is to `keep_all`.
     """
 
-    def __init__(self, graph: Graph, fixed: Mapping[Symbol, np.ndarray], count: int) -> None:
+    def __init__(
+        self, graph: Graph, fixed: Mapping[Symbol, np.ndarray], count: int, keep_all: bool
+    ) -> None:
         self.fixed, self.count = fixed, count
         seeded, costly = {graph.inputs[0]}, set[Symbol]()
         known, read = {*seeded, *fixed}, dict.fromkeys(graph.outputs)
@@ -49,14 +52,20 @@ class Folding:
                 fuses = isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
                 if not fuses or not costly.isdisjoint(node.inputs):
                     costly.add(node.output)
-        self.stored = [x for x in read if x in costly]
+        self.stored = [x for x in read if x in (seeded if keep_all else costly)]
         if count * sum(x.type.bytes for x in self.stored) > _MOST_BYTES:
             self.stored = []
         cut = set(self.stored)
         nodes = [node for node in graph.nodes if cut.isdisjoint(node.outputs)]
-        self.rest = Graph([*graph.inputs, *self.stored], nodes, graph.outputs).pruned()
-        plain = list(filter(_is_plain, graph.nodes))
-        self.part = Graph([graph.inputs[0], *fixed], plain, self.stored).pruned()
+        seed = Symbol(graph.inputs[0].type, None) if graph.inputs[0] in cut else graph.inputs[0]
+        self.rest = Graph([seed, *graph.inputs[1:], *self.stored], nodes, graph.outputs).pruned()
+        self.known = known - seeded
+        self._plain = list(filter(_is_plain, graph.nodes))
+        self.part = Graph([graph.inputs[0], *fixed], self._plain, self.stored).pruned()
+
+    def constants(self, values: Sequence[Symbol]) -> Graph:
+        """The graph from the fixed inputs to some values that are `known`."""
+        return Graph(list(self.fixed), self._plain, list(values)).pruned()
 
     def tables(self, colors: np.ndarray) -> list[Tensor]:
         """Each stored value for all colours, in the narrowest dtype that holds it exactly."""
@@ -70,10 +79,11 @@ class Folding:
             seeds = colors == np.arange(self.count)[:, None]
             values = [from_numpy(x) for x in (seeds, *self.fixed.values())]
             found = Executable(build(for_all, [x.type for x in values]))(*values)
-            return [from_numpy(_narrowed(to_numpy(x))) for x in found]
+            return [from_numpy(narrowed(to_numpy(x))) for x in found]
 
 
-def _narrowed(array: np.ndarray) -> np.ndarray:
+def narrowed(array: np.ndarray) -> np.ndarray:
+    """The same numbers in a smaller dtype, if one holds them exactly."""
     if array.dtype.kind == "f":
         for dtype in (np.int8, np.float32):
             with np.errstate(all="ignore"):
