@@ -189,7 +189,8 @@ class Gemm : public SelfContained {
       int64_t whole = columns_ / block_.width * block_.width, rest = columns_ - whole;
       int64_t edge_width = ceil_div(rest, p_.lanes_) * p_.lanes_;
       if (!block_.packs_b) {
-        whole_b_ = {b_ + p_.k_.offset(kB, k) + column_, p_.k_.step(kB), block_.width};
+        whole_b_ = {b_ + p_.k_.offset(kB, k) + p_.n_.offset(kB, column_), p_.k_.step(kB),
+                    p_.n_.offset(kB, block_.width)};
         edge_b_ = {whole_b_.data + whole, whole_b_.step, 0};
         if (rest == edge_width) return;
       }

@@ -87,10 +87,13 @@ class Layout {
     rows_ = size_of(plan_.m), columns_ = size_of(plan_.n), depth_ = size_of(plan_.k);
     batch_ = size_of(plan_.batch);
     double steps[kTileShapes];
-    for (int i = 0; i < kTileShapes; ++i) steps[i] = step_cost(machine.shapes[i]);
+    for (int i = 0; i < kTileShapes; ++i) {
+      bool in_place = b_has_panels(machine.shapes[i].vectors * machine.lanes);
+      steps[i] = step_cost(machine.shapes[i]) - (in_place ? columns_ * machine.b_packed : 0);
+    }
     plan_.shape = std::min_element(std::begin(steps), std::end(steps)) - steps;
     tile_ = machine.shapes[plan_.shape], width_ = tile_.vectors * machine.lanes;
-    cost_ = total_cost(steps[plan_.shape]);
+    cost_ = total_cost(step_cost(tile_));
   }
 
   double cost() const { return cost_; }
@@ -146,7 +149,7 @@ class Layout {
 
   int64_t a_step_bytes() const { return std::abs(plan_.k.back().strides[kA]) * machine_.item; }
 
-  bool direct_c() const { return plan_.n.size() == 1 && plan_.n[0].strides[kC] == 1; }
+  bool direct_c() const { return evenly_spaced(plan_.n, kC) && plan_.n.back().strides[kC] == 1; }
 
   // Long strides would map a tile of A to a few sets of the cache, and defeat prefetching.
   bool packs_a() const {
@@ -176,7 +179,15 @@ class Layout {
     return depth >= kShallowestSlab ? depth : 0;
   }
 
+  // Whether the rows of B come in pieces as wide as a tile, as in a copy that was packed before.
+  bool b_has_panels(int64_t width) const {
+    const Axis& inner = plan_.n.back();
+    bool pieces = plan_.n.size() == 2 && inner.extent == width && inner.strides[kB] == 1;
+    return pieces && evenly_spaced(plan_.k, kB) && b_step_bytes() <= machine_.long_stride;
+  }
+
   bool packs_b() const {
+    if (b_has_panels(width_) && !machine_.narrow_b) return false;
     if (!b_has_rows() || machine_.narrow_b) return true;
     if (machine_.lanewise) return false;
     int64_t step = b_step_bytes();

@@ -1,6 +1,7 @@
 """Matrix products in every way that they are blocked. Small integers make the sums exact."""
 
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -113,3 +114,27 @@ def test_eager_16_bit_products_are_exact_at_any_size():
             x, y = integers(m, k, dtype=np.float16), integers(k, n, dtype=np.float16)
             want = x.astype(np.float32) @ y.astype(np.float32)
             np.testing.assert_array_equal(tf.matmul(x, y), want)
+
+
+@pytest.mark.parametrize("looped", [True, False])
+@pytest.mark.parametrize("transposed", [True, False])
+def test_a_weight_that_many_products_read_is_packed_once(looped, transposed):
+    xs, weight = integers(8, 7, 50), integers(50, 192)
+
+    @tf.function(autograph=False)
+    def total(xs, weight):
+        def step(state, x):
+            return tf.maximum(state, tf.matmul(x, weight, transpose_b=transposed))
+
+        start = tf.zeros([7, 192])
+        return (
+            tf.foldl(step, xs, start) if looped else functools.reduce(step, tf.unstack(xs), start)
+        )
+
+    with small_caches(), tf.profiler.Profile() as profile:
+        got = total(xs, weight.T if transposed else weight)
+    np.testing.assert_array_equal(got, (xs @ weight).max(0, initial=0))
+    copies = [
+        r for r in profile.rows() if r.kernel.bytes == 2 * weight.nbytes and not r.kernel.flops
+    ]
+    assert copies and all(row.calls == 1 for row in copies)

@@ -60,10 +60,10 @@ def hoist_transposes(
         labels[side].append(labels[side].pop(axis))
         return contract(factors[0], factors[1], labels[0], labels[1], node.params.out)
 
-    return _rebuilt(body, turns, product, body.outputs, turned), [*inputs, *turned]
+    return rebuilt(body, turns, product, body.outputs, turned), [*inputs, *turned]
 
 
-def _rebuilt(
+def rebuilt(
     body: Graph,
     nodes: Container[Node],
     replace: Callable[[Node, list[Tensor], Sequence[Tensor]], Tensor],
@@ -154,4 +154,4 @@ def stacking_factors(body: Graph, terms: Sequence[SummedProduct]) -> Graph:
     """The body that returns the two factors of each term last, instead of adding their product."""
     totals = {term.addition: term.addition.inputs.index(term.total) for term in terms}
     outputs = body.outputs + [x for term in terms for x in term.product.inputs]
-    return _rebuilt(body, totals, lambda node, operands, _: operands[totals[node]], outputs)
+    return rebuilt(body, totals, lambda node, operands, _: operands[totals[node]], outputs)

@@ -21,9 +21,11 @@ from tapeflow._src.compiler.schedule.steps import (
 )
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
-from tapeflow._src.templates.buckets import typical
+from tapeflow._src.templates.buckets import splits, typical
 
 _MOST_VECTORS = 4  # In a tile. This, and the number of shapes, are mirrored in gemm_plan.h.
+FEWEST_READS = 8  # Of a B by products, to repay a copy of it in panels.
+_MOST_ROWS_FOR_PANELS = 256
 
 
 def _tile_shapes(target: Target, lanewise: bool) -> list[tuple[int, int]]:
@@ -33,6 +35,17 @@ def _tile_shapes(target: Target, lanewise: bool) -> list[tuple[int, int]]:
     if target.registers < 32:
         return [(6, 2), (4, 3), (2, 4), (2, 4)]
     return [(6, 4), (8, 3), (8, 2), (3, 4)]
+
+
+def panel_width(rows: int, columns: int, depth: int, dtype: DType, target: Target) -> int | None:
+    """The width of the panels to copy B into, if products of a typical number of `rows` gain.
+
+    A small B is read from the cache as it is, and packing is little beside many rows.
+    """
+    width = _tile_shapes(target, False)[0][1] * target.lanes(dtype)
+    large = typical(columns) * typical(depth) * dtype.size > target.costs.core_cache // 2
+    gains = large and 1 < rows <= _MOST_ROWS_FOR_PANELS and typical(columns) > width
+    return width if gains and splits(width, columns) else None
 
 
 @functools.lru_cache(64)

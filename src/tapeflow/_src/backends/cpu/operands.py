@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable
 
-from tapeflow._src.backends.cpu.gemm import GemmCall
+from tapeflow._src.backends.cpu.gemm import FEWEST_READS, GemmCall, panel_width
 from tapeflow._src.compiler.schedule.access import Access, access, in_order, row_major
 from tapeflow._src.compiler.schedule.cost_model import CostModel
 from tapeflow._src.compiler.schedule.steps import (
@@ -39,22 +40,70 @@ def transpose_once(fused: Schedule, plan: Callable[[Matmul], GemmCall]) -> Sched
 
     Otherwise every matmul, tile and thread that uses such a weight would transpose it again.
     """
-    copies: dict[Place, Buffer] = {}
+    chosen: dict[Step, tuple[Place, Access]] = {}
     orders: dict[tuple[GemmCall, int], tuple[Access, Access]] = {}
+    for step in fused.steps:
+        if isinstance(step, Matmul) and (call := plan(step)).layout.transposes_small_b:
+            a, b = (step.y, step.x) if call.layout.swapped else (step.x, step.y)
+            key = call, b.access.offset
+            if key not in orders:
+                orders[key] = _b_in_order(step, a.access, b.access)
+            chosen[step] = Place(b.buffer, orders[key][0]), orders[key][1]
+    return _with_copies(fused, chosen, plan)
+
+
+def _in_panels(step: Matmul, call: GemmCall) -> tuple[Place, Access] | None:
+    """A plain matrix B as [panels, summed, columns], and how the matmul would read such a copy."""
+    a, b = (step.y, step.x) if call.layout.swapped else (step.x, step.y)
+    if call.lanewise or call.widening:
+        return None
+    in_a, in_b, in_c = (place.access.strides(step.extents) for place in (a, b, step.result))
+    axes = [i for i, stride in enumerate(in_b) if stride != 0]
+    if len(axes) != 2:
+        return None
+    k, n = sorted(axes, key=lambda i: in_c[i] != 0)
+    if in_c[k] != 0 or in_c[n] != 1 or in_a[n] != 0:
+        return None
+    depth, columns = step.extents[k], step.extents[n]
+    rows = math.prod(typical(size) for i, size in enumerate(step.extents) if i not in axes)
+    if not (width := panel_width(rows, columns, depth, call.dtype, call.tuning.target)):
+        return None
+    panels = columns // width
+    source = [(panels, width * in_b[n]), (depth, in_b[k]), (width, in_b[n])]
+    copy = [(size, width if i == k else 0) for i, size in enumerate(step.extents)]
+    copy[n : n + 1] = [(panels, depth * width), (width, 1)]
+    return Place(b.buffer, access(b.access.offset, source)), access(0, copy)
+
+
+def pack_once(fused: Schedule, plan: Callable[[Matmul], GemmCall]) -> Schedule:
+    """Gives a large B that many matmuls read a copy in panels, which they need not pack."""
+    matmuls = [step for step in fused.steps if isinstance(step, Matmul)]
+    readers = collections.Counter(buffer for step in matmuls for buffer in step.reads)
+    found: dict[Step, tuple[Place, Access]] = {
+        step: panels
+        for step in matmuls
+        if max(map(readers.__getitem__, step.reads)) >= FEWEST_READS
+        and (panels := _in_panels(step, plan(step)))
+    }
+    reads = collections.Counter(source for source, _ in found.values())
+    chosen = {step: pair for step, pair in found.items() if reads[pair[0]] >= FEWEST_READS}
+    return _with_copies(fused, chosen, plan) if chosen else fused
+
+
+def _with_copies(
+    fused: Schedule, chosen: dict[Step, tuple[Place, Access]], plan: Callable[[Matmul], GemmCall]
+) -> Schedule:
+    """`chosen` has, for some matmuls, what to copy of B, and how to read the copy."""
+    copies: dict[Place, Buffer] = {}
     steps: list[Step] = []
     for step in fused.steps:
-        if isinstance(step, Matmul):
-            layout = plan(step).layout
-            if layout.transposes_small_b:
-                a, b = (step.y, step.x) if layout.swapped else (step.x, step.y)
-                key = plan(step), b.access.offset
-                if key not in orders:
-                    orders[key] = _b_in_order(step, a.access, b.access)
-                source, at = Place(b.buffer, orders[key][0]), orders[key][1]
-                if source not in copies:
-                    copies[source] = Buffer(source.buffer.dtype, source.access.size)
-                    steps.append(_copy(step.node, source, copies[source]))
-                step = Matmul(step.node, step.cuts, a, Place(copies[source], at), step.result)
+        if step in chosen and isinstance(step, Matmul):
+            source, at = chosen[step]
+            if source not in copies:
+                copies[source] = Buffer(source.buffer.dtype, source.access.size)
+                steps.append(_copy(step.node, source, copies[source]))
+            a = step.y if plan(step).layout.swapped else step.x
+            step = Matmul(step.node, step.cuts | at.cuts, a, Place(copies[source], at), step.result)
         steps.append(step)
     return dataclasses.replace(fused, steps=steps)
 

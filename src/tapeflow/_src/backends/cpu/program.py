@@ -14,7 +14,8 @@ from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.backends.cpu.launches import Call, Launch
 from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
-from tapeflow._src.backends.cpu.operands import transpose_once, widen_in_packing
+from tapeflow._src.backends.cpu.operands import pack_once, transpose_once, widen_in_packing
+from tapeflow._src.backends.cpu.panels import pack_for_loops
 from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.backends.cpu.profile import Profile, marked
 from tapeflow._src.backends.cpu.program_cache import cached
@@ -208,7 +209,7 @@ class _Compilation:
         if self.options.optimize:
             fused = widen_in_packing(fused, self.plans.gemm, costs)
         if has_chains:
-            fused = transpose_once(fused, self.plans.gemm)
+            fused = pack_once(transpose_once(fused, self.plans.gemm), self.plans.gemm)
         read = {buffer for step in fused.steps for buffer in step.reads}
 
         def streams(buffer: Buffer) -> bool:
@@ -220,7 +221,8 @@ class _Compilation:
     def compile(self, graph: Graph) -> Program | Later:
         if self.options.symbolic:
             _refuse_huge_values(graph)
-        fused = schedule(legalize(self._in_blocks(optimize(graph))), kernel_cost)
+        optimized = pack_for_loops(optimize(graph), self.target)
+        fused = schedule(legalize(self._in_blocks(optimized)), kernel_cost)
         body = self._planned(fused)
         memory, distinct = body.memory, dict.fromkeys(body.calls())
         code = jit.load([kernel for call in distinct for kernel in call.kernels], self.target)
