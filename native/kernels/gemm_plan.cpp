@@ -50,6 +50,7 @@ constexpr int64_t kLoopOverhead = 4;  // Instructions in a step of a tile, besid
 // Lanewise tiles read whole vectors of A at every step, so that few steps fill the first cache.
 constexpr int64_t kLanewiseDepth = 48;
 
+constexpr int64_t kLongestChain = 512;
 constexpr int64_t kSlabRows = 128;
 constexpr int64_t kShallowestSlab = 96;  // Below this, adding each block to C costs too much.
 
@@ -198,10 +199,15 @@ class Layout {
     return !b_fits() || (!aligned && rows_ > 16 * tile_.rows);
   }
 
+  // Each block is added to C in turn, and too long a chain of such additions would lose digits.
+  int64_t shallow_depth(int64_t wanted) const {
+    return even_block(depth_, std::clamp(depth_ / kLongestChain, wanted, kLongestChain), 1);
+  }
+
   // A tile of A stays in the first cache while a block of B streams by from the second.
   int64_t block_depth() const {
-    if (streams_b()) return even_block(depth_, kStreams, 1);
-    if (machine_.lanewise) return even_block(depth_, kLanewiseDepth, 1);
+    if (streams_b()) return shallow_depth(kStreams);
+    if (machine_.lanewise) return shallow_depth(kLanewiseDepth);
     int64_t column = tile_.rows * machine_.item;
     int64_t footprint = column * (a_step_bytes() <= column ? 1 : packs_a() ? 2 : 5);
     int64_t fitting = machine_.first_cache / 2 / footprint, slab = slab_depth();

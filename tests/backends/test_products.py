@@ -138,3 +138,9 @@ def test_a_weight_that_many_products_read_is_packed_once(looped, transposed):
         r for r in profile.rows() if r.kernel.bytes == 2 * weight.nbytes and not r.kernel.flops
     ]
     assert copies and all(row.calls == 1 for row in copies)
+
+
+def test_a_long_sum_by_lane_keeps_its_digits():
+    x, y = tf.fill([4, 200_001, 16], 0.1), tf.ones([200_001, 16])
+    total = tf.einsum("ikc,kc->ic", x, y)
+    np.testing.assert_allclose(total, 200_001 * float(np.float32(0.1)), rtol=2e-5)

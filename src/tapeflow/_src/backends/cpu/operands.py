@@ -150,7 +150,7 @@ def widen_in_packing(
     for step in fused.steps:
         for buffer in dict.fromkeys([*step.reads, *step.writes]):
             users[buffer].append(step)
-    replaced: dict[Step, Matmul | None] = {}
+    replaced: dict[Step, Step | None] = {}
     for step, source in sorted(casts, key=lambda pair: -typical(pair[0].writes[0].size)):
         (wide,) = step.writes
         readers = [user for user in users[wide] if user is not step]
