@@ -192,6 +192,12 @@ struct Sweep {
     if (used < kLanes<V>) std::copy_n(padded, 2 * used, to);
   }
 
+  // Fetches from the next vector of signals, which the processor would not foresee. There may be
+  // none.
+  static void prefetch(const T* start, int64_t offset) {
+    __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(start) + offset * sizeof(T)), 0, 2);
+  }
+
   // Spare lanes repeat the last row, and the last square moves back to end with the rows.
   template <class V>
   static void load_rows(const T* from, int64_t size, int64_t used, V* to) {
@@ -206,7 +212,10 @@ struct Sweep {
     for (int64_t next = 0; next < size; next += kLanes<V>) {
       int64_t i = std::min(next, size - kLanes<V>);
       V square[kLanes<V>];
-      for (int j = 0; j < kLanes<V>; ++j) square[j] = load<V>(rows[j] + i);
+      for (int j = 0; j < kLanes<V>; ++j) {
+        square[j] = load<V>(rows[j] + i);
+        prefetch(from, (size + i + j) * kLanes<V>);
+      }
       transpose(square);
       for (int j = 0; j < kLanes<V>; ++j) to[i + j] = square[j];
     }
@@ -227,6 +236,7 @@ struct Sweep {
       transpose(square);
       for (int j = 0; j < kLanes<V>; ++j) {
         if (j < used) store(square[j], to + j * size + i);
+        prefetch(to, (size + i + j) * kLanes<V>);
       }
     }
   }
