@@ -54,7 +54,8 @@ KINDS = {
     "constants": lambda x: x * X[::-1] + tf.constant(X[0]),
     "gather": lambda x: tf.cumsum(tf.gather(x, tf.argmax(x, axis=0))),
     "loop": with_loop,
-    "host": lambda x: tf.sort(tf.abs(tf.signal.fft(tf.complex(x, 1.0) * 2j))),
+    "native": lambda x: tf.sort(tf.abs(tf.signal.fft(tf.complex(x, 1.0) * 2j))),
+    "host": lambda x: tf.math.zeta(2.0, tf.math.bessel_i0(x)),
     "strings": lambda x: tf.where(x > 0, "up", tf.constant(["down"] * 20)),
     "reordered": per_example_norms,
 }

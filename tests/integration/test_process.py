@@ -96,7 +96,7 @@ assert time.process_time() - before < 0.01
 BACKGROUND = {
     "kernels": "work(256)",
     "an endless loop": "tf.function(lambda: tf.while_loop(lambda x: x < 2, tf.sin, [1.0]))()",
-    "host calls": "sort(x)",
+    "host calls": "zeta(x)",
 }
 
 
@@ -104,7 +104,7 @@ BACKGROUND = {
 def test_exit_is_clean_while_daemon_threads_run(tmp_path, name):
     script = f"""
 x = tf.ones([100_000])
-sort = tf.function(lambda x: tf.sort(tf.exp(x)) * 2)
+zeta = tf.function(lambda x: tf.math.zeta(2.0, tf.exp(x)) * 2)
 
 def forever():
     while True:

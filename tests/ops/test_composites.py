@@ -168,5 +168,5 @@ def test_the_products_and_their_gradients_run_no_python(monkeypatch):
     assert in_table.values.numpy()[:, 0].tolist() == [1, 1, 1]
     assert in_edges.values.numpy().tolist() == [3, 3]
     assert on_host == []
-    tf.sparse.reorder(edges)  # A sort does go to NumPy, which shows that such a call is seen.
-    assert "argsort" in on_host
+    tf.math.zeta(2.0, 1.0).numpy()  # This does go to NumPy, which shows that such a call is seen.
+    assert "zeta" in on_host

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms over the last few axes, which SciPy computes."""
+"""Discrete Fourier transforms over the last few axes."""
 
 import importlib
 import math

@@ -1,4 +1,4 @@
-"""Elementwise functions that models seldom use. They run in libm or SciPy."""
+"""Elementwise functions that models seldom use."""
 
 import functools
 import math
