@@ -55,7 +55,7 @@ KINDS = {
     "gather": lambda x: tf.cumsum(tf.gather(x, tf.argmax(x, axis=0))),
     "loop": with_loop,
     "native": lambda x: tf.sort(tf.abs(tf.signal.fft(tf.complex(x, 1.0) * 2j))),
-    "host": lambda x: tf.math.zeta(2.0, tf.math.bessel_i0(x)),
+    "host": lambda x: tf.math.zeta(2.0, tf.math.igamma(2.0, x * x) + 1),
     "strings": lambda x: tf.where(x > 0, "up", tf.constant(["down"] * 20)),
     "reordered": per_example_norms,
 }

@@ -114,7 +114,7 @@ class SlowToGo:
     def __del__(self, sleep=time.sleep):
         sleep(0.2)
 
-work(256), sort(x)
+work(256), zeta(x)
 sys.modules["last"] = SlowToGo()  # So that the threads wake while the interpreter is taken down.
 for _ in range(2):
     threading.Thread(target=forever, daemon=True).start()
