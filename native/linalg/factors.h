@@ -110,7 +110,8 @@ void substitute(View<N> a, Triangle triangle, Matrix<N> b, int64_t n, int64_t wi
   if constexpr (kIsScalar<N>) {
     constexpr int64_t kWidest = 256;
     if (width > (n > 2 * kLeaf ? kWidest / 4 : kWidest)) {
-      int64_t strips = (width + 2 * kWidest - 1) / (2 * kWidest) * 2;
+      int64_t threads = thread_count();  // Where strips begin changes no result.
+      int64_t strips = (width + threads * kWidest - 1) / (threads * kWidest) * threads;
       int64_t strip = (width + strips * kLeaf - 1) / (strips * kLeaf) * kLeaf;
       bool shared = static_cast<double>(n) * n * width >= 8 * kTaskWork;
       return parallel_for((width + strip - 1) / strip, shared, [&](int64_t i) {

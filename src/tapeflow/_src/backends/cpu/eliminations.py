@@ -12,7 +12,7 @@ import numpy as np
 
 from tapeflow._src.compiler.passes.matching import made_by, may_fuse, scope_of
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
-from tapeflow._src.ir.graph import Graph, Node, NoParams
+from tapeflow._src.ir.graph import Graph, Node, NoParams, Rules, Symbol
 from tapeflow._src.ir.primitive import NO_PARAMS, Arrays, Primitive, Types
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
@@ -40,7 +40,7 @@ class Eliminate(Primitive[NoParams]):
 
 
 class EliminatedParams(NamedTuple):
-    routine: Primitive[NoParams]
+    routine: Rules[NoParams]
     adjoint: bool  # Whether it is for the adjoint of the first operand.
 
 
@@ -63,12 +63,12 @@ eliminate, eliminated = Eliminate(), Eliminated()
 class _Source(NamedTuple):
     """The matrices whose factors serve a node."""
 
-    matrix: Tensor
+    matrix: Symbol
     adjoint: bool = False
-    replaced: Tensor | None = None  # Which of them the node does not read, as singular ones.
+    replaced: Symbol | None = None  # Which of them the node does not read, as singular ones.
 
 
-def _adjoint_of(x: Tensor) -> Tensor | None:
+def _adjoint_of(x: Symbol) -> Symbol | None:
     if x.dtype.is_complex:
         if not (flip := made_by(x, conjugate)):
             return None
