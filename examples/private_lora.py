@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 import tapeflow as tf
 
 EPSILON, DELTA, MAX_NORM = 4.0, 1e-5, 1.0
-BATCH, STEPS, LENGTH, RANK, RATE = 32, 20, 32, 4, 0.2
+BATCH, STEPS, LENGTH, RANK, RATE = 32, 20, 32, 4, 0.5
 HELD_OUT, EVERY = 16, 4  # Passages that stand for public data, and steps between scores on them.
 
 
@@ -35,7 +35,7 @@ def new_adapters(weights):
     for name in weights:
         if name.endswith("mlp.c_proj.weight"):
             inputs, outputs = weights[name].shape
-            down = generator.normal([inputs, RANK], stddev=inputs**-0.5)
+            down = generator.normal([inputs, RANK], stddev=0.5)  # Large, so noise hardly moves it.
             pair = [tf.Variable(down), tf.Variable(tf.zeros([RANK, outputs]))]
             adapters[name.removesuffix(".weight")] = pair
     return adapters

@@ -54,6 +54,15 @@ def gated(table, x):
     return tf.matmul(x * tf.sigmoid(x) * tf.cos(x), table, transpose_b=True)
 
 
+def split(table, x):
+    a, b = tf.split(tf.transpose(table), 2, 1)
+    return (x @ a) * (x @ b)
+
+
+def reshaped(table, x):
+    return tf.concat([x, x * x], 1) @ tf.reshape(table, [2 * WIDTH, -1])
+
+
 def loss_of(model):
     def loss(weights, x):
         fit = tf.reduce_sum(tf.sin(model(weights, x)))
@@ -103,6 +112,7 @@ def no_spare_memory(monkeypatch):
 
 
 MODELS = [tied, decayed, two_lookups, positions, first_rows, there_and_back, unrolled, gated]
+MODELS += [split, reshaped]
 
 
 @pytest.mark.parametrize("model", MODELS)

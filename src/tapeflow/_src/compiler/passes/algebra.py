@@ -10,6 +10,7 @@ from tapeflow._src.compiler.passes.factors import underlying
 from tapeflow._src.compiler.passes.guards import AS_WRITTEN
 from tapeflow._src.compiler.passes.matching import elements, made_by, may_fuse, scope_of, users_of
 from tapeflow._src.compiler.passes.networks import additions_of, expands, stored_elements
+from tapeflow._src.compiler.passes.pieces import reduce_pieces
 from tapeflow._src.compiler.passes.reorderings import (
     Reordering,
     SumOfSquares,
@@ -109,6 +110,7 @@ def reassociate(graph: Graph) -> Graph:
     """Takes reductions of products in a cheaper order, where there is one."""
     if not any(map(expands, graph.nodes)):
         return graph
+    graph = reduce_pieces(graph)
     squared = _squared_values(graph)
     if squared:
         graph = merge_sums(graph, squared)

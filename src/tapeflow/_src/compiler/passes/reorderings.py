@@ -37,7 +37,6 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import absolute, div, less, mul, sub
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import add, cast
-from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.primitives.statistics import norm, variance
 from tapeflow._src.primitives.transcendental import sqrt
 from tapeflow._src.templates.buckets import most
@@ -407,18 +406,6 @@ def _squared(operands: Sequence[Factor], root: Node) -> Factor | None:
     return a if a.tensor is b.tensor and a.axes == b.axes else None
 
 
-def _unflattened(factor: Factor, out: Sequence[Label]) -> Factor:
-    """Looks through a reshape of the axes that are reduced, whose new labels follow the old."""
-    factor = underlying(factor)
-    node, count = made_by(factor.tensor, reshape), len(out)
-    if not node or factor.axes[:count] != tuple(out):
-        return factor
-    source, first = node.inputs[0], max([*factor.labels, *out], default=0) + 1
-    if source.dims[:count] != factor.tensor.dims[:count] or len(source.dims) <= count:
-        return factor
-    return labelled(source, [*out, *range(first, first + len(source.dims) - count)])
-
-
 def _reduction(root: Node) -> tuple[list[Factor], Sequence[Label]]:
     if root.primitive is contract:
         x, y = root.inputs
@@ -429,18 +416,15 @@ def _reduction(root: Node) -> tuple[list[Factor], Sequence[Label]]:
 
 def squared_by(root: Node) -> Factor | None:
     """The factor whose squares a contraction, a sum, a norm or a variance adds up, if any."""
-    operands, out = _reduction(root)
-    base = operands[0] if root.primitive in (norm, variance) else _squared(operands, root)
-    repeats = base and any(operand.sizes != underlying(base).sizes for operand in operands)
-    return _unflattened(base, out) if base and not repeats else base
+    operands, _ = _reduction(root)
+    return operands[0] if root.primitive in (norm, variance) else _squared(operands, root)
 
 
 def reordering_of(root: Node, users: Users, additions: Container[Node]) -> Reordering:
     """The form of a contraction, a sum, a norm or a variance, which may open `additions`."""
     (operands, out), base = _reduction(root), squared_by(root)
     network = Network(root, users, additions)
-    flattened = base and not set(base.labels) <= set(operands[0].labels)
-    for operand in [base] if base and flattened else operands:
+    for operand in operands:
         network.sizes |= operand.sizes
     if not base:
         return Sum(network, list(map(network.open, operands)), out)
