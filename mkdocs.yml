@@ -10,7 +10,7 @@ hooks: [tools/mkdocs_pages.py]
 nav:
   - index.md
   - tutorial.md
-  - Transforms: [derivatives.md, singular-points.md, sparse-derivatives.md, implicit.md, taylor.md, curvature.md, privacy.md, function.md, control-flow.md, graph-mode.md]
+  - Transforms: [derivatives.md, singular-points.md, sparse-derivatives.md, implicit.md, taylor.md, curvature.md, kfac.md, privacy.md, function.md, control-flow.md, graph-mode.md]
   - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md, images.md]
   - Models: [keras.md, models.md, data.md, checkpoints.md]
   - Running: [state.md, devices.md, distribute.md, shapes.md, performance.md, benchmarks.md, reliability.md]

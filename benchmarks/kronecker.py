@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Times K-FAC's factors, influence scores and exact diagonals beside their specialist libraries.
+
+    benchmarks/curvature_peers.sh
+    python benchmarks/kronecker.py [--only REGEX] [--small]
+
+Each contender runs in a process of its own, on the same numbers. `first` includes tracing and
+compiling, `lead` is a contender's time over tapeflow's in later runs, and `differs` is the largest
+gap between their results, relative to the largest element. An influence run is the whole job, from
+the model to the scores.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+from kronecker_work import CASES, CONTENDERS, problem
+
+TOLERANCE = 1e-2  # Where a factor's eigenvalues are close, rounding turns EK-FAC's eigenvectors.
+
+
+def measure(case, contender, path, options):
+    """Runs in the contender's own environment."""
+    net, batch, batches, *queries = CASES[case][0]
+    given = problem(net, 8, 2, 4) if options.small else problem(net, batch, batches, *queries)
+    start = time.perf_counter()
+    run, values = CONTENDERS[contender][1](given)
+    result, times = run(), []
+    first = time.perf_counter() - start
+    while not times or sum(times) < options.seconds:
+        start = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - start)
+    np.savez(path, first=first, time=np.median(times), values=values(result))
+
+
+def launch(case, contender, options):
+    environment = CONTENDERS[contender][0]
+    python = (
+        os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
+    )
+    if not os.path.exists(python):
+        sys.exit(f"{contender} is not installed: run curvature_peers.sh")
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "result.npz")
+        done = subprocess.run(
+            [python, *sys.argv, "--measure", case, contender, path], capture_output=True, text=True
+        )
+        if done.returncode:
+            sys.exit(f"{contender} failed:\n{done.stderr}")
+        with np.load(path) as result:
+            return dict(result)
+
+
+def report(case, options):
+    """Prints a case's rows, and returns whether the results agree."""
+    names = CASES[case][1]
+    ours, theirs = (launch(case, name, options) for name in names)
+    gap = 0.0
+    if theirs["values"].size:
+        gap = np.abs(theirs["values"] - ours["values"]).max() / np.abs(ours["values"]).max()
+        remark = f"lead {theirs['time'] / ours['time']:5.2f}   differs {gap:.0e}"
+    else:
+        remark = f"the diagonal costs {ours['time'] / theirs['time']:.1f} of these"
+    for name, result, end in zip(names, (ours, theirs), ("", remark), strict=True):
+        times = f"first {result['first']:6.2f} s   then {1e3 * result['time']:9.1f} ms"
+        print(f"{case:22} {name:19} {times}   {end}".rstrip(), flush=True)
+    return gap < TOLERANCE
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
+    parser.add_argument("--peers", default=os.path.expanduser("~/.cache/tapeflow-peers"))
+    parser.add_argument("--seconds", type=float, default=1, help="to time each contender for")
+    parser.add_argument("--small", action="store_true", help="few examples, to see that all runs")
+    parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        measure(*options.measure, options)
+        return
+    agreements = [report(case, options) for case in CASES if re.search(options.only, case)]
+    if not all(agreements):
+        sys.exit("tapeflow's results differ from a peer's")
+
+
+if __name__ == "__main__":
+    main()
