@@ -28,6 +28,13 @@ def trace(scale):
 
 np.testing.assert_allclose(tf.func.grad(trace)(np.float64(2)), np.sum(x * x) / 6)
 
+ekfac = tf.curvature.EKFAC(
+    lambda w, x: x @ w, lambda y, x: tf.reduce_mean(y * y) / 2, np.ones((2, 1)), [x[:3], x[3:]]
+)
+slopes = x * x.sum(1, keepdims=True)
+scores = slopes[:3] @ np.linalg.solve(x.T @ x / 6, slopes.T)
+np.testing.assert_allclose(tf.curvature.influence(ekfac, [x[:3]]), scores)
+
 
 class Shuffled:
     def __init__(self, seed):

@@ -10,6 +10,7 @@ import scipy.stats
 
 import tapeflow as tf
 from tapeflow import curvature
+from tapeflow.curvature import gradients
 
 RNG = np.random.default_rng(0)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-9)
@@ -41,8 +42,8 @@ def by_hand():
     jacobians = np.concatenate([weights[0], first, weights[1]], 2)
     hessians = p[:, :, None] * (np.eye(3) - p[:, None])
     dense = np.einsum("nci,ncd,ndj->ij", jacobians, hessians, jacobians) / 6
-    gradients = np.einsum("nci,nc->ni", jacobians, p - np.eye(3)[LABELS])
-    return layers, jacobians, hessians, dense, gradients
+    slopes = np.einsum("nci,nc->ni", jacobians, p - np.eye(3)[LABELS])
+    return layers, jacobians, hessians, dense, slopes
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +111,8 @@ def test_kfac_is_exact_for_linear_layers_that_share_their_weights():
     close(kfac @ identity, curvature.GaussNewton(shared, loss, params, batches) @ identity)
 
 
-def test_the_diagonal_is_exact_for_a_recurrent_model_with_a_tied_embedding():
+def test_the_diagonal_is_exact_for_a_recurrent_model_with_a_tied_embedding(monkeypatch):
+    monkeypatch.setattr(gradients, "_FEW_ELEMENTS", 0)  # Examples take turns, as large ones do.
     params = [RNG.normal(size=shape) for shape in [(5, 4), (4, 4), (4,)]]
     tokens = np.array([[0, 1, 1], [3, 1, 0]])
     batches = [(tokens, tokens[::-1], np.array([[1.0, 1, 0], [1, 1, 1]]))]
@@ -186,8 +188,8 @@ def test_bad_options_are_refused_by_name(options):
 
 
 def test_influence_is_the_product_of_gradients_through_the_inverse(ekfac):
-    gradients = by_hand()[4]
-    expected = gradients[:3] @ np.linalg.solve(expected_ekfac() + 0.1 * np.eye(35), gradients.T)
+    slopes = by_hand()[4]
+    expected = slopes[:3] @ np.linalg.solve(expected_ekfac() + 0.1 * np.eye(35), slopes.T)
     close(curvature.influence(ekfac, BATCHES[:1], damping=0.1), expected)
 
     class Shuffled:

@@ -12,10 +12,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import tapeflow as tf
+from tapeflow._src.compiler.passes.guards import as_written
+from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
+from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.indexing import scatter
+
+_FEW_ELEMENTS = 1 << 15  # In one example's gradients of a block: too little work for a loop's step.
 
 
 class Basis(NamedTuple):
@@ -105,12 +110,17 @@ def _stays_factored(outers: Sequence[Outer]) -> bool:
     return len(outers) == 1 and (outers[0].is_lookup or outers[0].rows == 1)
 
 
-def _formed(outers: Sequence[Outer], basis: Basis) -> Tensor:
-    """A block's gradients in a basis. It rotates them or their rows, whichever are smaller."""
-    first = outers[0]
-    i, o = first.size, first.cotangents.dims[4]
+def _rotated_if_few(outers: Sequence[Outer], basis: Basis) -> tuple[Sequence[Outer], Basis]:
+    """Rotates the rows if that costs less than rotating the gradients. Returns what is left."""
+    i, o = outers[0].size, outers[0].cotangents.dims[4]
     if sum(x.rows for x in outers) * (i * i + o * o) < i * o * (i + o):
-        return functools.reduce(tf.add, (x.rotated(basis).formed() for x in outers))
+        return [x.rotated(basis) for x in outers], Basis()
+    return outers, basis
+
+
+def _formed(outers: Sequence[Outer], basis: Basis) -> Tensor:
+    """A block's gradients in a basis."""
+    outers, basis = _rotated_if_few(outers, basis)
     whole = functools.reduce(tf.add, (x.formed() for x in outers))
     return layout.reshape(basis.rotate(layout.flatten_axes(whole, 0, 2)), whole.dims)
 
@@ -119,6 +129,33 @@ def _summed(x: Tensor, weights: Tensor, axes: int) -> Tensor:
     """The sum over the first one or two axes, k and b, with weights along both."""
     aligned = layout.reshape(weights, (*weights.dims, *[1] * (len(x.dims) - 2)))
     return tf.reduce_sum(aligned * x, list(range(axes)))
+
+
+def _formed_products(
+    ours: Sequence[Outer], theirs: Sequence[Outer], weights: Tensor, basis: Basis
+) -> Tensor:
+    """The weighted sum of products of gradients. Large ones are formed an example at a time."""
+    first = ours[0]
+    k, examples, _, groups, width = first.cotangents.dims
+    if k * groups * first.size * width < _FEW_ELEMENTS or examples == 1:
+        return _summed(_formed(ours, basis) * _formed(theirs, basis), weights, 2)
+    is_square = ours is theirs
+    sides, rest = zip(*(_rotated_if_few(x, basis) for x in (ours, theirs)), strict=True)
+    outers = [*sides[0], *([] if is_square else sides[1])]
+
+    def step(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+        own = [
+            x._replace(inputs=inputs[None], cotangents=cotangents[:, None])
+            for x, inputs, cotangents in zip(outers, slices[1::2], slices[2::2], strict=True)
+        ]
+        left = _formed(own[: len(ours)], rest[0])
+        right = left if is_square else _formed(own[len(ours) :], rest[1])
+        return [state[0], state[1] + _summed(left * right, slices[0][:, None], 2)]
+
+    stacks = [y for x in outers for y in (x.inputs, layout.move_axis(x.cotangents, 1, 0))]
+    total = first.orient(layout.full((groups, first.size, width), 0, first.dtype))
+    start = [size_constant(examples, tf.int64), total]
+    return run_loop(step, start, [tf.transpose(weights), *stacks], examples)[1]
 
 
 def _each(x: Tensor) -> Tensor:
@@ -148,11 +185,9 @@ class Gradients(NamedTuple):
                 left, right = ours[0].rotated(basis), theirs[0].rotated(basis)
                 parts.append(left.spread(_summed(left.paired(right), weights, 1)))
             else:
-                parts.append(_summed(_formed(ours, basis) * _formed(theirs, basis), weights, 2))
-        return parts + self.loose_products(other, weights)
-
-    def loose_products(self, other: Gradients, weights: Tensor) -> list[Tensor]:
-        return [_summed(x * y, weights, 2) for x, y in zip(self.loose, other.loose, strict=True)]
+                parts.append(_formed_products(ours, theirs, weights, basis))
+        pairs = zip(self.loose, other.loose, strict=True)
+        return parts + [_summed(x * y, weights, 2) for x, y in pairs]
 
     def squared_norms(
         self, scales: Sequence[Tensor] | None = None, bases: Sequence[Basis] | None = None
@@ -184,7 +219,10 @@ class Gradients(NamedTuple):
                 if x.is_lookup or x.rows == 1 or stack.dims[0] == 1:
                     terms.append(_each(x.through(stack, x.inputs) * x.cotangents[0]))
                 else:
-                    terms.append(contract(stack, x.formed()[0], "qgio", "bgio", "qb"))
+                    formed = x.formed()[0]
+                    # These sums cancel, so a reordering would fail its guard and be done twice.
+                    with as_written():
+                        terms.append(contract(stack, formed, "qgio", "bgio", "qb"))
         for gradient, stack in zip(self.loose, vectors[len(self.blocks) :], strict=True):
             left, right = (layout.flatten_axes(x, 1, len(x.dims)) for x in (stack, gradient[0]))
             terms.append(contract(left, right, "qi", "bi", "qb"))

@@ -123,7 +123,7 @@ def stays_in_range(
 
 
 @contextlib.contextmanager
-def _as_written() -> Iterator[None]:
+def as_written() -> Iterator[None]:
     trace = active_trace()
     before = trace.origin
     trace.origin = dataclasses.replace(before or Origin("a product", "", 0), scope=AS_WRITTEN)
@@ -187,7 +187,7 @@ class Repair:
         kept = squeezed(quick)
 
         def repaired() -> list[Tensor]:
-            with _as_written():
+            with as_written():
                 read = self._reader()
                 found, flags = retry(read) if retry else (quick, trusted)
                 found = Factor(aligned(found, quick.labels), quick.labels)
@@ -206,7 +206,7 @@ class Repair:
             found = self.compute(lambda factor: _at(read(factor), label, indices[0]))
             return [carries[0], squeezed(found)]
 
-        with _as_written():
+        with as_written():
             count, indices = size_constant(self.size, dtypes.int64), iota(self.size, dtypes.int64)
             return Factor(run_loop(body, [count], [indices], self.size)[1], (label,))
 
