@@ -65,6 +65,7 @@ def expected_ekfac():
 def test_the_factors_and_corrected_eigenvalues_follow_their_definitions(ekfac):
     layers, _, hessians, dense, _ = by_hand()
     assert [factors.parameter for factors in ekfac.factors] == [0, 2]
+    assert type(ekfac.factors[0].parameter) is int
     for factors, (a, j) in zip(ekfac.factors, layers, strict=True):
         close(factors.inputs[0], a.T @ a / 6)
         close(factors.outputs[0], np.mean(j.mT @ hessians @ j, 0))

@@ -52,8 +52,16 @@ class Signature:
     def types(self) -> list[TensorType]:
         return [key for key in self.keys if isinstance(key, TensorType)]
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether its tensors hold all the examples' data. A sparse tensor counts as a constant."""
+        return not any(hasattr(x, "shape") for x in self.constants)
+
     def resized(self, count: int) -> Signature:
         """The signature of such batches with another number of examples."""
+        if not self.is_dense:
+            kinds = sorted({type(x).__name__ for x in self.constants if hasattr(x, "shape")})
+            raise TypeError(f"the batches must hold dense tensors or NumPy arrays, not {kinds}")
         keys = tuple(
             TensorType(key.dtype, (count, *key.dims[1:])) if isinstance(key, TensorType) else key
             for key in self.keys

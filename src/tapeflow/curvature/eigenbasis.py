@@ -12,7 +12,7 @@ import scipy.linalg
 import tapeflow as tf
 from tapeflow import distribute
 from tapeflow._src.ir.types import Tensor
-from tapeflow.curvature.factors import Factors
+from tapeflow.curvature.factors import Pair
 from tapeflow.curvature.gradients import Basis
 from tapeflow.curvature.host import Matrix
 from tapeflow.curvature.network import Parts
@@ -57,18 +57,16 @@ def _eigenpairs(matrices: Sequence[Tensor], title: str, progress: bool) -> list[
 
 def decompose(
     parts: Parts,
-    factors: Mapping[int, Factors],
+    factors: Mapping[int, Pair],
     diagonals: Mapping[int, Tensor],
     title: str,
     progress: bool,
 ) -> Eigenbasis:
-    sides = [x for pair in factors.values() for x in (pair.inputs, pair.outputs)]
+    sides = [x for pair in factors.values() for x in pair]
     pairs = iter(_eigenpairs([x for x in sides if len(x.dims) == 3], title, progress))
     bases, values, has_null_space = [Basis()] * len(parts.blocks), dict(diagonals), False
     for i, pair in factors.items():
-        (left, u), (right, v) = (
-            next(pairs) if len(x.dims) == 3 else (x, None) for x in (pair.inputs, pair.outputs)
-        )
+        (left, u), (right, v) = (next(pairs) if len(x.dims) == 3 else (x, None) for x in pair)
         bases[i], values[i] = Basis(u, v), left[:, :, None] * right[:, None]
         has_null_space |= not (np.asarray(left).all() and np.asarray(right).all())
     return Eigenbasis(bases, [values[i] for i in range(len(values))], has_null_space)

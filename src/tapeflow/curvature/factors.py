@@ -18,6 +18,7 @@ from tapeflow.curvature.sweeps import Statistic
 
 _PANEL = 192  # The least width of a panel, below which a matrix product loses speed.
 _MOST_PANELS = 8
+Pair = tuple[Tensor, Tensor]  # The factors of a block's two sides.
 
 
 class Factors(NamedTuple):
@@ -82,7 +83,7 @@ def _scaled(factor: Tensor, by_group: Tensor) -> Tensor:
     return factor * layout.reshape(by_group, (by_group.dims[0], *[1] * (len(factor.dims) - 1)))
 
 
-def _merged(products: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+def _merged(products: Sequence[Pair]) -> Pair:
     """The one Kronecker product that has the same partial traces as a sum of them."""
     if len(products) == 1:
         return products[0]
@@ -109,7 +110,7 @@ class FactorSums:
     """
 
     def __init__(self, parts: Parts, dtype: tf.DType, max_factor: int) -> None:
-        self._parts, self._slots = parts, []
+        self._slots: list[_Slot] = []
         self.factored: dict[int, list[bool]] = {}  # By block: which sides have a whole matrix.
         for i, flipped in sorted(parts.used):
             groups, *sizes = parts.blocks[i].dims
@@ -158,16 +159,14 @@ class FactorSums:
 
     def finish(
         self, sums: Sequence[Tensor], examples: Tensor
-    ) -> tuple[dict[int, Factors], dict[int, Tensor]]:
+    ) -> tuple[dict[int, Pair], dict[int, Tensor]]:
         """The factors of some parts, and the diagonals of the others, by their numbers."""
         rest = iter(sums)
         outputs = [_mirrored(next(rest)) / examples for _ in self._slots]
         diagonals = {i: next(rest) / examples for i in self._diagonal}
         inputs = [_mirrored(next(rest)) for _ in self._slots]
-        products: dict[int, list[tuple[Tensor, Tensor]]] = {}
+        products: dict[int, list[Pair]] = {}
         for slot, a, b, rows in zip(self._slots, inputs, outputs, rest, strict=True):
             a /= tf.cast(tf.maximum(rows, 1), a.dtype)
             products.setdefault(slot.block, []).append((b, a) if slot.flipped else (a, b))
-        blocks = self._parts.blocks
-        factors = {i: Factors(blocks[i].parameter, *_merged(x)) for i, x in products.items()}
-        return factors, diagonals
+        return {i: _merged(x) for i, x in products.items()}, diagonals

@@ -22,7 +22,7 @@ from tapeflow.curvature.batches import Batches
 from tapeflow.curvature.diagonals import separable_network
 from tapeflow.curvature.eigenbasis import Eigenbasis, RotatedMatrix, Rotations, decompose
 from tapeflow.curvature.errors import ConvergenceError, warn
-from tapeflow.curvature.factors import Factors, FactorSums
+from tapeflow.curvature.factors import Factors, FactorSums, Pair
 from tapeflow.curvature.gradients import Basis, Gradients
 from tapeflow.curvature.host import Matrix
 from tapeflow.curvature.objective import Objective, require_eager
@@ -164,7 +164,7 @@ class KFAC(Operator):
 
     def _compute(
         self, batches: Batches
-    ) -> tuple[dict[int, Factors], dict[int, Tensor], Eigenbasis | None]:
+    ) -> tuple[dict[int, Pair], dict[int, Tensor], Eigenbasis | None]:
         """The factors and diagonals, and the eigenbasis unless it can wait until it is needed."""
         sums = self._pass(self._sums.statistic, batches)
         return *self._finish(sums, tf.constant(batches.examples, self.dtype)), None
@@ -180,7 +180,8 @@ class KFAC(Operator):
     @property
     def factors(self) -> list[Factors]:
         """The `Factors` of each block. A parameter that is not among them has its diagonal."""
-        return [self._factors[i] for i in sorted(self._factors)]
+        blocks = self._network.parts.blocks
+        return [Factors(blocks[i].parameter, *self._factors[i]) for i in sorted(self._factors)]
 
     def _matrix(self) -> tuple[Matrix, list[Tensor]]:
         return RotatedMatrix(self._name, self.shape[0], self._rotations, self._decomposed()), []
@@ -329,7 +330,7 @@ class EKFAC(KFAC):
 
     def _compute(
         self, batches: Batches
-    ) -> tuple[dict[int, Factors], dict[int, Tensor], Eigenbasis | None]:
+    ) -> tuple[dict[int, Pair], dict[int, Tensor], Eigenbasis | None]:
         self._sweep.require(self._name, self._squares, batches)
         factors, diagonals, _ = super()._compute(batches)
         matrix = decompose(self._network.parts, factors, diagonals, self._name, self._progress)

@@ -17,6 +17,7 @@ from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives.constants import size_constant
 from tapeflow._src.state.nests import ParameterNest, TensorNest
 from tapeflow._src.util import nest
+from tapeflow._src.util.errors import ResourceExhaustedError
 from tapeflow.curvature.batch_mean import Products
 from tapeflow.curvature.batches import Fingerprint, example_count
 from tapeflow.curvature.coordinates import flat, unflat
@@ -200,7 +201,7 @@ class GaussNewton(_Curvature):
     def _exact_diagonal(self) -> Tensor:
         # Only values can show that the examples do not affect each other, and a trace has none.
         if self.shape[0] > BLOCK and not current_trace():
-            with contextlib.suppress(NotSeparableError):
+            with contextlib.suppress(NotSeparableError, ResourceExhaustedError):
                 if self._diagonals.outputs < self.shape[0]:
                     return self._diagonal_by_outputs()
         return super()._exact_diagonal()
@@ -289,7 +290,8 @@ class EmpiricalFisher(_Curvature):
         return self._products_with_diagonal(functools.partial(fisher_diagonal, network))
 
     def _exact_diagonal(self) -> Tensor:
-        if self.shape[0] <= BLOCK or not has_plain_leaves(self._params):
+        is_dense = all(signature.is_dense for signature in self._batches.signatures)
+        if self.shape[0] <= BLOCK or not is_dense or not has_plain_leaves(self._params):
             return super()._exact_diagonal()
         return self._diagonal_of(self._diagonal_products)
 

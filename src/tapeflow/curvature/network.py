@@ -338,7 +338,10 @@ def _nudged(x: Tensor, shift: Tensor) -> Tensor:
 
 def _agree(a: np.ndarray, b: np.ndarray, precision: float) -> bool:
     if a.shape != b.shape:
-        return False
+        raise ValueError(
+            f"a few examples together give an output of shape {list(a.shape)}, and one by one "
+            f"{list(b.shape)}; the examples must lie along its first axis, even in a batch of one"
+        )
     a, b = a.astype(np.complex128), b.astype(np.complex128)
     scale = np.abs(a[np.isfinite(a)]).max(initial=0)
     return bool(np.allclose(a, b, 0, precision**0.5 * scale, equal_nan=True))
