@@ -73,7 +73,8 @@ class TileKernel(NamedTuple):
             with f.loop(zero, length, 1, [start, *run.carried]) as step:
                 offset, b, *sums = step.carried
                 right = [f.load(p, self.element, self.lanes) for p in self._vectors(f, b)]
-                self._prefetch(f, f.offset(b, self.element, given["b_ahead"]))
+                if self.vectors > 2:  # A narrower tile has no instructions to spare.
+                    self._prefetch(f, f.offset(b, self.element, given["b_ahead"]))
                 f.prefetch(f.offset(upcoming, self.element, offset))
                 updated: list[Value] = []
                 for row in rows:
