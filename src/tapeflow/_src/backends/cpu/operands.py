@@ -167,5 +167,5 @@ def widen_in_packing(
         if extra < (2 + len(readers)) * typical(wide.bytes) / costs.spilled_bytes:
             replaced.update(direct.items())
             replaced[step] = None
-    steps = [new for step in fused.steps if (new := replaced.get(step, step))]
+    steps = [kept for step in fused.steps if (kept := replaced.get(step, step))]
     return dataclasses.replace(fused, steps=steps)
