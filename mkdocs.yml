@@ -12,7 +12,7 @@ nav:
   - tutorial.md
   - Transforms: [derivatives.md, singular-points.md, sparse-derivatives.md, implicit.md, taylor.md, curvature.md, kfac.md, privacy.md, function.md, control-flow.md, graph-mode.md]
   - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md, images.md]
-  - Models: [keras.md, models.md, data.md, checkpoints.md]
+  - Models: [keras.md, models.md, data.md, checkpoints.md, export.md]
   - Running: [state.md, devices.md, distribute.md, shapes.md, performance.md, benchmarks.md, reliability.md]
   - Project: [differences.md, architecture.md, CONTRIBUTING.md]
 

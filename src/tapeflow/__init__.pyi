@@ -14,6 +14,7 @@ from tapeflow import distribute as distribute
 from tapeflow import dtypes as dtypes
 from tapeflow import errors as errors
 from tapeflow import experimental as experimental
+from tapeflow import export as export
 from tapeflow import func as func
 from tapeflow import image as image
 from tapeflow import io as io

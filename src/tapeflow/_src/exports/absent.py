@@ -1,10 +1,11 @@
 """The error for a name that tapeflow does not have."""
 
+_FORMATS = "TensorFlow's formats for models, and exports with tf.export.to_onnx instead"
 _LEFT_OUT = {
     "queues": "queue",
     "sets and quantized tensors": "sets quantization qint8 qint16 qint32 quint8 quint16",
     "ops on text and sound": "strings as_string lookup feature_column audio",
-    "exporting models": "saved_model lite graph_util import_graph_def",
+    _FORMATS: "saved_model lite graph_util import_graph_def",
     "TensorBoard": "summary",
     "raw and custom ops": "raw_ops load_library load_op_library RegisterGradient",
 }

@@ -246,6 +246,9 @@ EXPORTS: Table = {
             decode_bmp decode_gif decode_image decode_jpeg decode_png encode_jpeg encode_png
         """,
     },
+    "tapeflow.export": {
+        "_src.backends.onnx.export": "to_onnx",
+    },
     "tapeflow.io": {
         "_src.ops.io.files": "read_file write_file",
         "_src.ops.io.images": """

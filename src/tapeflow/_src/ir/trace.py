@@ -20,7 +20,7 @@ from tapeflow._src._native import (
     set_recorders,
     set_trace,
 )
-from tapeflow._src.ir.graph import Graph, Node, Params, Rules, Symbol, SymbolOwner
+from tapeflow._src.ir.graph import Graph, Node, Origin, Params, Rules, Symbol, SymbolOwner
 from tapeflow._src.ir.protocols import CompileScope, Operation, Recorder
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.util.errors import FailedPreconditionError, OperatorNotAllowedInGraphError
@@ -188,6 +188,23 @@ def user_line() -> tuple[str, int]:
     """The file and line of the innermost caller outside this package."""
     frame = _user_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+class at_user_line:  # noqa: N801
+    """Gives the nodes that a block stages an origin, as the decorator of ops does for its own."""
+
+    def __init__(self, op: str) -> None:
+        self.op, self.trace = op, current_trace()
+
+    def __enter__(self) -> None:
+        if trace := self.trace:
+            self.before = trace.origin
+            if not (trace.origin or trace.shared):
+                trace.origin = Origin(self.op, *user_line())
+
+    def __exit__(self, *_: object) -> None:
+        if trace := self.trace:
+            trace.origin = self.before
 
 
 def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Rebuilding a graph through rules that fire as each node is added."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from tapeflow._src.compiler.passes.matching import may_fuse
 from tapeflow._src.compiler.passes.rule_table import CLASS_RULES, ELEMENTWISE_TRIGGERS, RULES, Rule
@@ -28,9 +28,9 @@ def _rules_for(primitive: Rules[Params], inputs: Sequence[Tensor]) -> Sequence[R
 class Rewriter(Trace):
     """A trace that simplifies each call, and merges it with an equal one that came before."""
 
-    def __init__(self, simplify: bool) -> None:
+    def __init__(self, simplify: bool, keep: Collection[Rules] = ()) -> None:
         super().__init__(inherit=False)
-        self.simplify = simplify
+        self.simplify, self.keep = simplify, keep
         self.seen: dict[Hashable, Node] = {}
 
     def add(
@@ -41,7 +41,7 @@ class Rewriter(Trace):
             return self._rewritten(primitive, inputs, params, ())
         key = (primitive, scope, *inputs, primitive.key(params))
         if (node := self.seen.get(key)) is None:
-            rules = _rules_for(primitive, inputs)
+            rules = () if primitive in self.keep else _rules_for(primitive, inputs)
             node = self.seen[key] = self._rewritten(primitive, inputs, params, rules)
         return node
 
@@ -81,14 +81,15 @@ class Rewriter(Trace):
         return node
 
 
-def rewrite(graph: Graph, visit: Visitor | None = None) -> Graph:
+def rewrite(graph: Graph, visit: Visitor | None = None, keep: Collection[Rules] = ()) -> Graph:
     """Rebuilds a graph through the rules. `visit` may first replace any node.
 
     A graph that comes with a visitor has been through the rules before. They only look upstream, so
-    they are not tried again on a node that has no change above it.
+    they are not tried again on a node that has no change above it. None is tried on the primitives
+    to `keep`.
     """
     used = graph.used()
-    with Rewriter(graph.options.optimize) as trace:
+    with Rewriter(graph.options.optimize, keep) as trace:
         values: Values = {x: trace.placeholder(x.type) for x in graph.inputs}
         changed: set[Symbol] = set()
         for node in graph.nodes:

@@ -22,7 +22,7 @@ from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.protocols import Operation
 from tapeflow._src.ir.shapes import TensorSpec
 from tapeflow._src.ir.sizes import merge_dims
-from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.trace import at_user_line, recording
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.ops.effects.printing import staged_operation
 from tapeflow._src.util import nest
@@ -87,7 +87,8 @@ def _call(
     pending = Pending(
         staged, types, depends, effectful=stateful, eager=True, barrier=stateful, name=label
     )
-    outputs = list(defer(pending, inputs))
+    with at_user_line(label):
+        outputs = list(defer(pending, inputs))
     if not types:
         return staged_operation()
     return outputs if isinstance(Tout, list | tuple) else outputs[0]

@@ -14,6 +14,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.arrays import to_numpy
 from tapeflow._src.ir.composites import CompositeTensor
 from tapeflow._src.ir.protocols import Operation
+from tapeflow._src.ir.trace import at_user_line
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.effects import WriteParams, check, write
 from tapeflow._src.util import nest
@@ -95,7 +96,8 @@ def print(
     stream, edge = _stream_name(output_stream), 3 if summarize is None else summarize
     parts = [*[part for value in inputs for part in (sep, *_parts(value))][1:], end]
     if current_trace():
-        write(stream, *parts, edge=edge)
+        with at_user_line("print"):
+            write(stream, *parts, edge=edge)
         return staged_operation()
     # Eager text changes from call to call, so it is written directly, not by a compiled program.
     template = tuple(None if isinstance(part, Tensor) else part for part in parts)

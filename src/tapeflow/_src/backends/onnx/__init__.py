@@ -1,0 +1,1 @@
+"""The ONNX back end, which writes a graph to a file for other runtimes."""

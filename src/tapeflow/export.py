@@ -1,0 +1,5 @@
+"""Writing functions to files that run without Python."""
+
+from tapeflow._src.exports import namespaces as _namespaces
+
+_namespaces.fill(__name__)
