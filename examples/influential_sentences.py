@@ -22,7 +22,7 @@ PROMPT, ANSWER = "If no handler matches, the interpreter raises an", " exception
 def sentences(tokenizer, count):
     """Short sentences of plain prose, from the text that `help()` shows."""
     text = " ".join(" ".join(topics[name] for name in sorted(topics)).split())
-    found = dict.fromkeys(re.findall(r'(?<=\. )[A-Z][A-Za-z ,"-]{30,}\.(?= )', text))
+    found = dict.fromkeys(re.findall(r'(?<=\. )[A-Z][A-Za-z ,"]{30,}\.(?= )', text))
     short = [x for x in found if len(tokenizer.encode(x).ids) <= LENGTH]
     return [short[i] for i in np.random.default_rng(0).permutation(len(short))[:count]]
 

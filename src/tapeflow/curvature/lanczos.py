@@ -21,6 +21,7 @@ import scipy.linalg
 
 from tapeflow.curvature.vectors import (
     Multiply,
+    along_fixed_direction,
     combine_in_place,
     inner_products,
     norm,
@@ -107,8 +108,7 @@ class Eigenpairs(NamedTuple):
         if not failure and not np.abs(overlaps).max() <= rounding_allowance(epsilon):
             failure = "the eigenvectors are not orthonormal"
         # Signs that follow a fixed direction change continuously with the matrix.
-        direction = np.random.default_rng(0).standard_normal(problem.size, np.float32)
-        vectors *= np.where(vectors @ direction < 0, -1, 1)[:, None].astype(vectors.dtype)
+        vectors *= np.where(along_fixed_direction(vectors) < 0, -1, 1)[:, None].astype(vectors.dtype)
         resolution = np.maximum(10 * residuals, 32 * epsilon * matrix_norm)
         scales = problem.limits(values, matrix_norm) / problem.tol
         residual = float(np.max(residuals / np.where(scales > 0, scales, 1)))

@@ -27,8 +27,8 @@ Multiply = Callable[[Tensor], Tensor]  # Of a block of one row.
 
 
 def vectors_needed(k: int) -> int:
-    """The answer twice, while it is mixed with a new vector, and the two of the recurrence."""
-    return 2 * k + 2
+    """The two of the recurrence, and the answer: as found, as mixed, and as it is handed out."""
+    return 3 * k + 2
 
 
 def _dot(a: Tensor, b: Tensor) -> float:

@@ -41,6 +41,15 @@ def inner_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return total
 
 
+def along_fixed_direction(block: np.ndarray) -> np.ndarray:
+    """Each row's product with one random vector, which is never whole in memory."""
+    random, total = np.random.default_rng(0), np.zeros(len(block))
+    for start in range(0, block.shape[1], _CHUNK):
+        part = block[:, start : start + _CHUNK]
+        total += part @ random.standard_normal(part.shape[1], np.float32)
+    return total
+
+
 def combine_in_place(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Overwrites the first rows with `weights.T @ block`, and returns those rows."""
     used, count = weights.shape
