@@ -59,7 +59,7 @@ def draw(texts, scores, path):
     axes.barh([textwrap.fill(text, 60) for text in texts], scores)
     axes.invert_yaxis()
     axes.set_xlabel("influence score")
-    axes.figure.suptitle(f"Why distilgpt2 continues “{PROMPT}” with “{ANSWER.strip()}”")
+    axes.figure.suptitle(f"What makes “{ANSWER.strip()}” likely after “{PROMPT}”")
     axes.figure.savefig(path)
 
 

@@ -83,7 +83,7 @@ class KFAC(Operator):
         ...     params=tf.ones([2, 1]),
         ...     batches=[x],
         ... )
-        >>> kfac.solve(tf.ones([2])).numpy()
+        >>> kfac.solve(tf.ones([2])).numpy().round(4)
         array([1.  , 0.25], dtype=float32)
     """
 

@@ -161,7 +161,8 @@ def roots_to_try(loss: OutputLoss, count: int, dtype: tf.DType) -> list[type[Roo
         rows = tf.random.stateless_uniform([count, loss.outputs.size], [1, 0], 0.1, 0.9, dtype)
         return form(loss, rows).misfit
 
-    for form in [DiagonalRoot, SoftmaxRoot] if has_classes else [DiagonalRoot]:
+    forms: list[type[Root]] = [DiagonalRoot, SoftmaxRoot] if has_classes else [DiagonalRoot]
+    for form in forms:
         if not compiled(functools.partial(misfit, form)):
             return [form, DenseRoot]
     return [DenseRoot]
