@@ -108,7 +108,8 @@ class Eigenpairs(NamedTuple):
         if not failure and not np.abs(overlaps).max() <= rounding_allowance(epsilon):
             failure = "the eigenvectors are not orthonormal"
         # Signs that follow a fixed direction change continuously with the matrix.
-        vectors *= np.where(along_fixed_direction(vectors) < 0, -1, 1)[:, None].astype(vectors.dtype)
+        signs = np.where(along_fixed_direction(vectors) < 0, -1, 1)
+        vectors *= signs[:, None].astype(vectors.dtype)
         resolution = np.maximum(10 * residuals, 32 * epsilon * matrix_norm)
         scales = problem.limits(values, matrix_norm) / problem.tol
         residual = float(np.max(residuals / np.where(scales > 0, scales, 1)))
