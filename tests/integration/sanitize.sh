@@ -26,10 +26,14 @@ if [ "${2:-address}" = address ]; then
     tests/runtime/test_{concurrency,dlpack,asynchronous}.py tests/state/test_variables.py \
     tests/transforms/test_{tape,function}.py tests/fuzz/test_random_programs.py \
     tests/control_flow/test_{control_flow,tensor_array,lists}.py \
-    tests/transforms/test_appending.py tests/backends/test_kernels.py
+    tests/transforms/test_appending.py tests/templates/test_new_shapes.py \
+    tests/backends/test_{kernels,products,small_products,transposes}.py \
+    tests/backends/test_{factorizations,fourier,sorting}.py \
+    tests/compiler/test_blocking.py tests/fuzz/test_sparsity.py
 fi
 if [ "${2:-thread}" = thread ]; then
   TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 \
     run thread thread libtsan.so tests/runtime/test_{concurrency,asynchronous}.py \
+    tests/backends/test_{fourier,sorting}.py tests/compiler/test_blocking.py \
     -k "not process_ends"
 fi

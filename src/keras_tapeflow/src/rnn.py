@@ -84,7 +84,7 @@ def rnn(
     if mask is not None:
         present = in_order(convert_to_tensor(mask, "bool"))
         stacks.append(present[..., 0] if present.shape[2:] == (1,) else present)
-    start = tree.map_structure(convert_to_tensor, list(initial_states))
+    start = [tree.map_structure(convert_to_tensor, state) for state in initial_states]
     states, outputs = (_unrolled if unroll else scan)(step, start, stacks)
 
     def finished(x: tf.Tensor) -> tf.Tensor:

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tapeflow._src.dispatch.aliases import TensorLike
+from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.sizes import to_axis
+from tapeflow._src.ir.sizes import to_axis, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import div
@@ -116,7 +116,7 @@ def broadcast(value: TensorNest, root: int = 0) -> Any:
 
 
 @op("value")
-def all_gather(value: TensorLike, axis: int = 0, sizes: Sequence[int] | None = None) -> Tensor:
+def all_gather(value: TensorLike, axis: int = 0, sizes: Sequence[IntLike] | None = None) -> Tensor:
     """Joins the tensors of all ranks along an axis. Every rank must call it.
 
     Args:
@@ -131,5 +131,5 @@ def all_gather(value: TensorLike, axis: int = 0, sizes: Sequence[int] | None = N
     if not x.dims:
         raise ShapeError("a scalar has no axis to join along; use tf.expand_dims first")
     axis = to_axis(axis, len(x.dims))
-    lengths = [x.dims[axis]] * size() if sizes is None else sizes
+    lengths = [x.dims[axis]] * size() if sizes is None else to_dims(sizes)
     return layout.move_axis(rank_gather(layout.move_axis(x, axis, 0), lengths), 0, axis)
