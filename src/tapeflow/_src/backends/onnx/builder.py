@@ -227,6 +227,8 @@ class Builder:
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=order)
 
     def expand(self, x: Value, dims: Sequence[int]) -> Value:
+        if any(same(size, 0) for size in dims):
+            x = self.scalar(0, x.dtype)  # ONNX Runtime drops an Expand that only turns a 1 into 0.
         return self.apply("Expand", x, self.sizes(dims))
 
     def full(self, dims: Sequence[int], number: complex | bytes, dtype: DType) -> Value:

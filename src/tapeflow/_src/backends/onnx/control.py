@@ -12,6 +12,7 @@ from tapeflow._src.control_flow.loop import LoopParams
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node
 from tapeflow._src.ir.sizes import Dims
+from tapeflow._src.ir.symbolic_sizes import same
 from tapeflow._src.ir.types import TensorType, is_list, is_unwritten
 from tapeflow._src.primitives.lists import ItemAxisParams
 
@@ -135,8 +136,10 @@ def write_add_lists(b: Builder, node: Node, x: Value, y: Value) -> Value:
 def write_repeat_items(b: Builder, node: Node[ItemAxisParams], items: Value) -> Value:
     if is_unwritten(node.output.type):
         return items
-    items = b.apply("Unsqueeze", items, b.sizes([node.params.axis + 1]))
-    return b.expand(items, (1, *_item_dims(node.output.type)))
+    item = _item_dims(node.output.type)
+    if any(same(size, 0) for size in item):
+        return _zeros(b, b.length(items), item, items.dtype)
+    return b.expand(b.apply("Unsqueeze", items, b.sizes([node.params.axis + 1])), (1, *item))
 
 
 def write_sum_items(b: Builder, node: Node[ItemAxisParams], items: Value) -> Value:
