@@ -250,6 +250,15 @@ def test_entries_are_assembled_from_local_slopes(mode, monkeypatch):
     assert len(calls) == 2
 
 
+def test_assembly_takes_known_factors_and_like_slopes_together():
+    scale = np.linspace(-2.0, 2.0, 5)  # One of them is zero.
+
+    def valley(x):
+        return tf.reduce_sum(scale * 100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    close(dense(sparse_hessian(valley)(X)), tf.func.hessian(valley)(X))
+
+
 def test_hessians_use_symmetry():
     close(dense(sparse_hessian(energy)(X)), tf.func.hessian(energy)(X))
     pattern = sparse_hessian(energy).pattern(tf.ones([500]))
