@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "processor.h"
+
 namespace tapeflow {
 
 // How many of the offsets, from the first on, are consecutive.
@@ -141,7 +143,7 @@ void pack_panels(T* to, int64_t width, const T* from, const int64_t* across, int
 #ifdef __x86_64__
 // The same code in wider vectors than the module as a whole may count on.
 template <class... Arguments>
-[[gnu::target("avx2"), gnu::flatten]] void pack_panels_avx2(Arguments... arguments) {
+[[gnu::target(TAPEFLOW_AVX2), gnu::flatten]] void pack_panels_avx2(Arguments... arguments) {
   pack_panels(arguments...);
 }
 #endif
@@ -150,7 +152,7 @@ template <class T>
 void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
           const int64_t* along, int64_t depth) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) {
+  if (usable_vector_bytes(32) == 32) {
     return pack_panels_avx2(to, width, from, across, count, along, depth);
   }
 #endif

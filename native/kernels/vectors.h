@@ -1,8 +1,11 @@
-// Vectors of the processor's width, in a module that is built for the oldest of its family.
+// Vectors of the processor's width, for code that is written once and compiled for each.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <utility>
+
+#include "processor.h"
 
 // Vectors only pass between functions that are inlined into one, so no calling convention applies.
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -75,26 +78,18 @@ void transpose(V* square) {
 
 #ifdef __x86_64__
 template <class T, class Job>
-__attribute__((target("avx512f,fma"), flatten)) void with_avx512(const Job& job, int64_t task) {
+[[gnu::target(TAPEFLOW_AVX512), gnu::flatten]] void with_avx512(const Job& job, int64_t task) {
   job.template run<typename VectorOf<T, 64>::type>(task);
 }
 
 template <class T, class Job>
-__attribute__((target("avx2,fma"), flatten)) void with_avx2(const Job& job, int64_t task) {
+[[gnu::target(TAPEFLOW_AVX2), gnu::flatten]] void with_avx2(const Job& job, int64_t task) {
   job.template run<typename VectorOf<T, 32>::type>(task);
 }
 #endif
 
-// The widest vectors that `with_vectors` can use here, of at most so many bytes.
-inline int usable_vector_bytes([[maybe_unused]] int most) {
-#ifdef __x86_64__
-  if (most >= 64 && __builtin_cpu_supports("avx512f")) return 64;
-  if (most >= 32 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
-#endif
-  return 16;
-}
-
 // Calls job.run<V>(task), compiled with all that it calls for vectors V of so many bytes of T.
+// `bytes` comes from usable_vector_bytes.
 template <class T, class Job>
 void with_vectors([[maybe_unused]] int bytes, const Job& job, int64_t task) {
 #ifdef __x86_64__

@@ -4,7 +4,7 @@
 #ifdef __x86_64__
 namespace tapeflow::linalg {
 
-TAPEFLOW_BEGIN_TARGET("avx2,fma")
+TAPEFLOW_BEGIN_TARGET(TAPEFLOW_AVX2)
 namespace {
 constexpr int kVectorBytes = 32, kRegisters = 16;
 #include "linalg/batches.h"

@@ -4,7 +4,7 @@
 #ifdef __x86_64__
 namespace tapeflow::linalg {
 
-TAPEFLOW_BEGIN_TARGET("avx2,fma,avx512f,avx512dq,avx512vl")
+TAPEFLOW_BEGIN_TARGET(TAPEFLOW_AVX512)
 namespace {
 constexpr int kVectorBytes = 64, kRegisters = 32;
 #include "linalg/batches.h"

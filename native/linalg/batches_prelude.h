@@ -10,6 +10,7 @@
 
 #include "executor/pool.h"
 #include "linalg/problem.h"
+#include "processor.h"
 #include "tensor/memory.h"
 
 #define TAPEFLOW_PRAGMA(text) _Pragma(#text)

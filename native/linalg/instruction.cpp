@@ -3,6 +3,7 @@
 
 #include "executor/program.h"
 #include "linalg/problem.h"
+#include "processor.h"
 
 namespace tapeflow::linalg {
 namespace {
@@ -34,13 +35,10 @@ Enum named(const char* name, const char* const (&names)[kCount]) {
 
 using Run = bool (*)(const Problem&);
 
-// The code for the widest vectors that the processor has, up to a number of bytes.
 Run run_for([[maybe_unused]] int vector_bytes) {
 #ifdef __x86_64__
-  bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  bool avx512 = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  if (avx2 && avx512 && vector_bytes >= 64) return run_avx512;
-  if (avx2 && vector_bytes >= 32) return run_avx2;
+  if (vector_bytes == 64) return run_avx512;
+  if (vector_bytes == 32) return run_avx2;
 #endif
   return run_portable;
 }
@@ -68,7 +66,7 @@ class Linalg : public Instruction {
       raise(PyExc_ValueError, "too many operands or results for a routine of linear algebra");
     }
     fallback_ = make_instruction(fallback);
-    run_factors_ = run_for(vector_bytes);
+    run_factors_ = run_for(usable_vector_bytes(vector_bytes));
   }
 
   void run(Buffer* slots) const override {

@@ -30,7 +30,7 @@ def small_caches(vector_bytes=64, registers=32):
 
 @pytest.mark.parametrize(
     ("vector_bytes", "registers", "dtype"),
-    [(64, 32, np.float32), (32, 16, np.float64)],
+    [(64, 32, np.float32), (32, 16, np.float64), (16, 32, np.float32), (16, 16, np.float64)],
 )
 def test_products_are_exact_at_every_edge(vector_bytes, registers, dtype):
     rng = np.random.default_rng(0)
