@@ -10,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "processor.h"
 #include "python.h"
 
 namespace tapeflow {
@@ -22,14 +23,9 @@ constexpr auto kSpinTime = std::chrono::microseconds(200);
 std::atomic<int> wanted_threads{1};
 thread_local bool serving = false;
 
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
+// `open_` publishes a job, and `inside_` its results. Twice here, each of two threads writes one
+// atomic and then reads the other's: `open_` with `inside_`, and `epoch_` with `sleepers_`. One of
+// them must see the other's write, so these four need sequential consistency.
 class Pool {
  public:
   bool try_run(int threads, int64_t tasks, void (*run)(const void*, int64_t), const void* context) {
@@ -98,7 +94,10 @@ class Pool {
       wait_for_job(seen);
       seen = epoch_;
       ++inside_;
-      if (open_ && self < threads_) work(self);
+      if (open_ && self < threads_) {
+        see_new_code();
+        work(self);
+      }
       --inside_;
     }
   }

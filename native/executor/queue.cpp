@@ -1,5 +1,9 @@
 // One Python thread fills a queue, and its worker empties it without the GIL. Whatever needs the
 // GIL to be freed is left in the ring for the Python thread, so that the worker never waits for it.
+//
+// `pushed_` publishes a task, `Pending::finished` its results, and `finished_` its place in the
+// ring. A thread writes one of these and then reads `sleepers_`, while a sleeper does the reverse,
+// so they all need sequential consistency.
 #include "executor/queue.h"
 
 #include <chrono>
@@ -9,6 +13,7 @@
 
 #include "executor/program.h"
 #include "hooks.h"
+#include "processor.h"
 
 namespace tapeflow {
 namespace {
@@ -154,13 +159,13 @@ class Queue : public std::enable_shared_from_this<Queue> {
   }
 
   void synchronize() {
-    drain();
+    empty();
     if (error_) error_->raise();
   }
 
-  // The queue must be drained.
   void clear_error() {
-    if (auto error = std::move(error_)) error->cleared = true;
+    empty();
+    forget_error();
   }
 
   // Cancels the tasks that have not started, and ends the worker.
@@ -172,7 +177,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
       worker_.join();
     }
     retire();
-    clear_error();
+    forget_error();
   }
 
   // What takes over in a forked child, which has no worker and must not touch this one's locks.
@@ -186,6 +191,17 @@ class Queue : public std::enable_shared_from_this<Queue> {
   }
 
  private:
+  // Waits until `error_` is no longer the worker's. Signal handlers and finalizers run during a
+  // drain, and may queue more. Only for the thread that fills the queue.
+  void empty() {
+    do drain();
+    while (finished_ < pushed_);
+  }
+
+  void forget_error() {
+    if (auto error = std::move(error_)) error->cleared = true;
+  }
+
   // Frees what finished tasks still hold. That may run Python code, which may queue more.
   void retire() {
     while (retired_ < finished_) Task gone = std::move(ring_[retired_++ % kCapacity]);
@@ -257,6 +273,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
     if (closed_) throw Failure{"OpError", "the op was cancelled before it ran"};
     Scratch<Buffer, 4> inputs(task.inputs.size()), results(task.outputs.size());
     for (size_t i = 0; i < task.inputs.size(); ++i) inputs[i] = take_input(task.inputs[i]);
+    see_new_code();
     as_program(task.program.get()).run(inputs.data(), results.data());
     for (size_t i = 0; i < task.outputs.size(); ++i) {
       as_pending(task.outputs[i])->value = std::move(results[i]);

@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -125,6 +126,21 @@ def test_an_error_stays_until_it_is_cleared():
     for read in (failed.numpy, lambda: failed + 1):
         with pytest.raises(InvalidArgumentError):
             read()
+
+
+def test_synchronizing_waits_for_the_ops_that_a_finalizer_queues():
+    array = np.ones(4, np.float32)
+    finalizer = weakref.finalize(array, out_of_range)
+    gate = Gate()
+    with async_scope():
+        gate.bind(tf.constant(0.0))
+        tf.experimental.dlpack.from_dlpack(array.__dlpack__()) + 1
+        del array
+        assert finalizer.alive  # The queue holds the array until it is drained.
+        gate.opened.set()
+        with pytest.raises(InvalidArgumentError):
+            sync_devices()
+        async_clear_error()
 
 
 def test_a_variable_keeps_its_last_good_value():

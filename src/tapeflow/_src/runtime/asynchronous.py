@@ -52,7 +52,6 @@ def async_clear_error() -> None:
     The results of the ops that were skipped stay failed. Outside `async_scope` this does nothing.
     """
     if queue := current_queue():
-        queue.drain()
         queue.clear_error()
 
 
