@@ -9,6 +9,7 @@ namespace {
 constexpr std::pair<const char*, PyObject * Hooks::*> kFields[] = {
     {"compile", &Hooks::compile},
     {"run_on_device", &Hooks::run_on_device},
+    {"transact_on_device", &Hooks::transact_on_device},
     {"call_in_trace", &Hooks::call_in_trace},
     {"run_dynamic", &Hooks::run_dynamic},
     {"run_with_barriers", &Hooks::run_with_barriers},

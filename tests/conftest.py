@@ -14,3 +14,13 @@ def forget_the_seed():
 
     yield
     tf.random.set_seed(None)
+
+
+@pytest.fixture(params=["XLA_CPU", "GPU"])
+def device(request):
+    """The name of each of XLA's devices that this machine has."""
+    import tapeflow as tf
+
+    if not tf.config.list_physical_devices(request.param):
+        pytest.skip(f"this machine has no {request.param} device")
+    return f"/job:localhost/replica:0/task:0/device:{request.param}:0"

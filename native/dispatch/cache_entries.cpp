@@ -3,6 +3,9 @@
 #include "dispatch/arguments.h"
 #include "dispatch/executable.h"
 #include "dispatch/holds.h"
+#include "executor/queue.h"
+#include "hooks.h"
+#include "tensor/device.h"
 #include "tensor/rows.h"
 
 namespace tapeflow {
@@ -56,8 +59,24 @@ void write_variables(PyObject* writes, const Refs& written, const Refs& outputs)
     }
   }
   // Variables change only once nothing can fail.
+  for (size_t i = 0; accelerators_used && i < values.size(); ++i) {
+    Ref old = Ref::borrow(values[i].first->value);
+    if (old.get() == values[i].second) continue;  // A device has updated it in place.
+    confirm(as_tensor(values[i].second));
+    if (old) confirm(old.as<Tensor>());
+  }
   for (auto update = updates.rbegin(); update != updates.rend(); ++update) update->commit();
   for (auto [variable, value] : values) assign(variable, value);
+}
+
+// Calls an executable where its operands are. In a device's scope, bringing the result back to a
+// stream on the host would wait for all the work that the device has.
+Refs call_outside_scope(Executable* executable, Refs inputs) {
+  struct Suspended {
+    PyObject* device = std::exchange(context().device, nullptr);
+    ~Suspended() { Py_XSETREF(context().device, device); }
+  } suspended;
+  return call(executable, std::move(inputs));
 }
 
 // Moves each stream past the call's draws, and gives the call the state that it had.
@@ -66,13 +85,39 @@ void reserve_draws(PyObject* reservations, const Refs& written, Refs& inputs, Ho
     PyObject* reservation = PyTuple_GET_ITEM(reservations, i);
     const Ref& stream = written.at(to_int(PyTuple_GET_ITEM(reservation, 0)));
     Ref before = value_of(stream.get());
-    Refs after = call(as_executable(PyTuple_GET_ITEM(reservation, 1)), {stream});
+    Refs after = call_outside_scope(as_executable(PyTuple_GET_ITEM(reservation, 1)), {stream});
     assign(stream.as<Variable>(), after.at(0).get());
     for (Ref& input : inputs) {
       if (input.get() == stream.get()) input = before;
     }
     if (PyTuple_GET_ITEM(reservation, 2) == Py_True) hold.drop(stream.get());
   }
+}
+
+// The variable that each of the last outputs is the new value of, or None for indices and rows.
+Ref targets_of_outputs(PyObject* writes, const Refs& written) {
+  Refs targets;
+  for (PyObject* write : Items(writes)) {
+    if (PyTuple_GET_ITEM(write, 1) == Py_None) {
+      targets.push_back(written.at(to_int(PyTuple_GET_ITEM(write, 0))));
+    } else {
+      targets.resize(targets.size() + 2);
+    }
+  }
+  return to_tuple(targets);
+}
+
+// An accelerator is shown the variables themselves, so that it can update them in place.
+Refs call_whole(Executable* executable, Refs inputs, PyObject* writes, const Refs& written) {
+  if (!accelerators_used || !is_offloaded(executable, inputs)) {
+    return call(executable, std::move(inputs));
+  }
+  if (Ref queue = Ref::borrow(context().queue); queue && executable->effectful) {
+    synchronize(queue.get());
+  }
+  return to_refs(call_python(hooks.transact_on_device, executable, to_tuple(inputs).get(),
+                             targets_of_outputs(writes, written).get())
+                     .get());
 }
 
 Refs run_transaction(PyObject* transaction, PyObject* targets, Refs inputs) {
@@ -87,13 +132,14 @@ Refs run_transaction(PyObject* transaction, PyObject* targets, Refs inputs) {
                                to_tuple(written).get())
                        .get());
   }
-  if (written.empty()) return call(executable, std::move(inputs));
+  PyObject* writes = PyTuple_GET_ITEM(transaction, kWrites);
+  if (written.empty()) return call_whole(executable, std::move(inputs), writes, written);
   Hold hold;
   for (const Ref& variable : written) hold.add(variable.get());
   hold.acquire();
   reserve_draws(PyTuple_GET_ITEM(transaction, kReservations), written, inputs, hold);
-  Refs outputs = call(executable, std::move(inputs));
-  write_variables(PyTuple_GET_ITEM(transaction, kWrites), written, outputs);
+  Refs outputs = call_whole(executable, std::move(inputs), writes, written);
+  write_variables(writes, written, outputs);
   return outputs;
 }
 

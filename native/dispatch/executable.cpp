@@ -241,6 +241,19 @@ Ref from_templates(Executable* executable, PyObject* key) {
   return found.get() == Py_None ? Ref() : found;
 }
 
+bool is_offloaded(Executable* executable, const Refs& inputs) {
+  const Context& now = context();
+  if (now.trace || executable->dynamic) return false;
+  bool offloaded = now.device && now.device != cpu();
+  for (const Ref& input : inputs) {
+    Ref value = value_of(input.get());
+    if (!is_eager(value.get())) return false;
+    offloaded |= device_array(value.as<Tensor>()) != nullptr;
+  }
+  Ref recorders = Ref::borrow(now.recorders);
+  return offloaded && !(recorders && anyone_watches(recorders.get(), inputs));
+}
+
 Refs call(Executable* executable, Refs inputs, PyObject* origin) {
   const Context& now = context();
   if (now.trace || executable->dynamic) {

@@ -38,6 +38,9 @@ Executable* as_executable(PyObject* object);
 // it.
 Ref from_templates(Executable* executable, PyObject* key);
 
+// Whether a call would run an executable whole and unrecorded, and may do so on an accelerator.
+bool is_offloaded(Executable* executable, const Refs& inputs);
+
 // Runs an executable on tensors and variables, or stages it if there is a trace, and tells the
 // recorders. `origin` is the op that staged nodes are credited to.
 Refs call(Executable* executable, Refs inputs, PyObject* origin = Py_None);

@@ -4,6 +4,9 @@
 #include "hooks.h"
 
 namespace tapeflow {
+
+bool accelerators_used = false;
+
 namespace {
 
 struct DeviceStorage : Storage {
@@ -26,6 +29,7 @@ PyObject* on_device(PyObject*, PyObject* args) {
   return guarded([&] {
     PyObject *type, *device, *array;
     check(PyArg_ParseTuple(args, "OOO", &type, &device, &array));
+    accelerators_used = true;
     auto* storage = new DeviceStorage;
     storage->destroy = release_device;
     storage->device = Ref::borrow(device);
@@ -50,8 +54,55 @@ PyObject* placed(PyObject*, PyObject* tensor) {
   return guarded([&] { return transfer(as_tensor(tensor), context().device); });
 }
 
+Variable* as_initialized_variable(PyObject* object) {
+  auto* variable = reinterpret_cast<Variable*>(object);
+  if (!is_variable(object) || !variable->value) raise(PyExc_TypeError, "expected a variable");
+  return variable;
+}
+
+bool is_sole_owner(const Variable* variable) {
+  return Py_REFCNT(variable->value) == 1 && variable->value->buffer.storage()->shares == 1;
+}
+
+// owns_value(variable): whether nothing else can see the variable's data.
+PyObject* owns_value(PyObject*, PyObject* variable) {
+  return guarded([&] {
+    return Ref::steal(PyBool_FromLong(is_sole_owner(as_initialized_variable(variable))));
+  });
+}
+
+// hand_over(owners, variables, tensors, steps): gives each variable its tensor, and then exhausts
+// the iterator `steps`, which may destroy the old data of `owners`. Returns False instead if one of
+// those no longer owns its value. Neither a thread nor a signal handler can come in between.
+PyObject* hand_over(PyObject*, PyObject* args) {
+  return guarded([&] {
+    PyObject *owners, *variable_list, *tensor_list, *steps;
+    check(PyArg_ParseTuple(args, "OOOO", &owners, &variable_list, &tensor_list, &steps));
+    Items variables(variable_list), tensors(tensor_list);
+    if (variables.size() != tensors.size() || !PyIter_Check(steps)) {
+      raise(PyExc_TypeError, "expected a tensor for each variable, and an iterator");
+    }
+    for (PyObject* owner : Items(owners)) {
+      if (!is_sole_owner(as_initialized_variable(owner))) return Ref::borrow(Py_False);
+    }
+    Refs replaced;  // Freeing these may run Python code, so that comes last.
+    for (size_t i = 0; i < variables.size(); ++i) {
+      Variable* variable = as_initialized_variable(variables[i]);
+      Ref value = make_tensor(as_tensor(tensors[i])->type, as_tensor(tensors[i])->buffer);
+      value.as<Tensor>()->serial = variable->serial;
+      replaced.push_back(Ref::borrow(variable->value));
+      Py_SETREF(variable->value, reinterpret_cast<Tensor*>(value.release()));
+    }
+    while (PyObject* item = or_park([&] { return PyIter_Next(steps); })) Py_DECREF(item);
+    check(!PyErr_Occurred());
+    return Ref::borrow(Py_True);
+  });
+}
+
 Extension extension([](PyObject* module) {
   static PyMethodDef functions[] = {{"on_device", on_device, METH_VARARGS, nullptr},
+                                    {"owns_value", owns_value, METH_O, nullptr},
+                                    {"hand_over", hand_over, METH_VARARGS, nullptr},
                                     {"transfer", transfer_tensor, METH_VARARGS, nullptr},
                                     {"placed", placed, METH_O, nullptr},
                                     {}};
@@ -70,6 +121,12 @@ PyObject* device_of(const Tensor* tensor) {
 PyObject* device_array(const Tensor* tensor) {
   DeviceStorage* storage = device_storage(tensor);
   return storage ? storage->array.get() : nullptr;
+}
+
+void confirm(Tensor* tensor) {
+  if (DeviceStorage* storage = device_storage(tensor)) {
+    Ref::steal(PyObject_CallMethod(storage->device.get(), "confirm", "O", tensor));
+  }
 }
 
 Tensor* host_copy(Tensor* tensor) {

@@ -5,11 +5,17 @@
 
 namespace tapeflow {
 
+// Whether any tensor has been on an accelerator. Until then, calls need not look for one.
+extern bool accelerators_used;
+
 PyObject* cpu();
 PyObject* device_of(const Tensor* tensor);
 
 // The back end's own array behind a tensor on an accelerator, and null for any other tensor.
 PyObject* device_array(const Tensor* tensor);
+
+// Waits for the checks that a tensor on an accelerator rests on, and raises if one has failed.
+void confirm(Tensor* tensor);
 
 // A host tensor with the same data, which lives as long as the data on the accelerator.
 Tensor* host_copy(Tensor* tensor);

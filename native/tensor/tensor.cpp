@@ -175,6 +175,11 @@ PyObject* has_buffer(PyObject*, PyObject* object) {
 Buffer buffer_for(Variable* variable, Tensor* source) {
   const Context& now = context();
   Ref old = Ref::borrow(variable->value);
+  if (old && device_array(source) && old.as<Tensor>()->buffer.storage() == source->buffer.storage())
+    return source->buffer;
+  // A variable never holds the result of a call that may yet fail, and does not change behind one.
+  confirm(source);
+  if (old) confirm(old.as<Tensor>());
   PyObject* home = device_of(old ? old.as<Tensor>() : source);
   Ref moved = transfer(source, home);
   if (!is_pending(moved.as<Tensor>())) return moved.as<Tensor>()->buffer;

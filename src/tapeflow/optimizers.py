@@ -157,7 +157,7 @@ class Optimizer(tf.Module, SlotOwner):
     def _slot(self, variable: Variable, name: str) -> Variable:
         dtype = self._slot_dtype(variable.dtype)
         shape = variable.type.dims if variable.type.concrete else variable.shape
-        with tf.init_scope(), self.name_scope:
+        with tf.init_scope(), self.name_scope, tf.device(variable.device):
             path = f"{variable.name.removesuffix(':0')}/{name}"
             return tf.Variable(lambda: tf.zeros(shape, dtype), False, name=path)
 

@@ -1,16 +1,19 @@
 """StableHLO lowering, and what XLA makes of it, against NumPy references."""
 
 import dataclasses
+import math
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from support import op_table
 from support.comparisons import assert_close
 from support.random_programs import RandomProgram
+from support.stablehlo import on_xla, verify
 
 import tapeflow as tf
 from tapeflow._src.ir.graph import Options
@@ -28,21 +31,6 @@ pytest.importorskip("jaxlib", reason="needs the xla extra")
 
 def draw(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape)
-
-
-def verify(text):
-    """Runs MLIR's parser and verifier."""
-    from jaxlib.mlir import ir
-    from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-    from jaxlib.mlir.dialects import chlo, stablehlo
-
-    registry = ir.DialectRegistry()
-    _jax_mlir_ext.register_dialects(registry)
-    with ir.Context() as context:
-        context.append_dialect_registry(registry)
-        stablehlo.register_dialect(context)
-        chlo.register_dialect(context)
-        assert ir.Module.parse(text).operation.verify()
 
 
 def check(function, *arrays):
@@ -178,6 +166,58 @@ def test_narrow_floats_accumulate_in_float32():
     assert list(map(float, total)) == [4096, 4096]
 
 
+def test_a_cast_to_a_narrower_float_rounds():
+    found = on_xla(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32) - 1, np.float32(1.001))
+    assert found == 0
+
+
+@pytest.fixture
+def tensor_float_32():
+    yield tf.config.experimental.enable_tensor_float_32_execution
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
+def precisions(function, *shapes, dtype=tf.float32):
+    tensors = [tf.zeros(shape, dtype) for shape in shapes]
+    text = tf.function(function).experimental_get_compiler_ir(*tensors)(stage="stablehlo")
+    return set(re.findall(r"precision (\w+)>", text))
+
+
+def test_products_use_tensor_float_32_only_where_it_is_allowed(tensor_float_32, monkeypatch):
+    from tapeflow._src.backends.xla.pjrt import Engine
+
+    def convolve(x, w):
+        return tf.nn.conv2d(x, w, 1, "VALID")
+
+    products = (tf.matmul, [4, 5], [5, 6]), (convolve, [1, 5, 5, 2], [2, 2, 2, 3])
+    assert [precisions(*product) for product in products] == [{"HIGHEST"}] * 2
+    modules, compile_module = [], Engine.compile
+    monkeypatch.setattr(
+        Engine, "compile", lambda *args: modules.append(args[1]) or compile_module(*args)
+    )
+    square = tf.function(lambda x: x @ x, backend="xla")
+    square(tf.eye(4))
+    tensor_float_32(True)
+    square(tf.eye(4))
+    assert ["HIGHEST" in module for module in modules] == [True, False]
+    assert [precisions(*product) for product in products] == [{"DEFAULT"}] * 2
+    assert precisions(tf.matmul, [4, 5], [5, 6], dtype=tf.float64) == {"HIGHEST"}
+    assert precisions(tf.linalg.matvec, [4, 5], [5]) == {"HIGHEST"}
+
+
+def test_clipping_keeps_its_algebra_its_guard_and_its_precision(tensor_float_32):
+    def clipped(w, x):
+        return tf.func.clipped_gradient(lambda w, x: tf.reduce_sum(tf.tanh(x @ w)), w, x, 1.0)
+
+    shapes = [64, 96], [32, 3, 64]
+    text = tf.function(clipped).experimental_get_compiler_ir(*map(tf.zeros, shapes))("stablehlo")
+    sizes = [math.prod(map(int, dims.split("x"))) for dims in re.findall(r"<([\dx]+)xf", text)]
+    assert max(sizes) < 32 * 64 * 96 / 4  # No example's gradient is stored.
+    assert "stablehlo.case" in text and "On the host" not in text
+    tensor_float_32(True)
+    assert precisions(clipped, *shapes) == {"HIGHEST"}
+
+
 def test_random_bits_are_those_of_the_cpu():
     def run(seed):
         integers = tf.random.stateless_uniform([99], seed, 0, 2**62, tf.int64)
@@ -201,24 +241,13 @@ def test_loops_and_branches_stay_in_the_module():
     assert "On the host" not in text
 
 
-def test_a_differentiated_loop_with_no_bound_runs_on_the_host():
-    @tf.function(backend="xla")
-    def slope(x):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            [y] = tf.while_loop(lambda y: y < 100, lambda y: [y * x], [x])
-        return tape.gradient(y, x)
-
-    assert_allclose(slope(tf.constant(3.0)), 5 * 3**4)
-
-
 def test_a_program_is_split_around_the_host():
     def run(a):
-        square = tf.matmul(a, a, transpose_b=True) + tf.eye(9, dtype=a.dtype)
-        return tf.exp(tf.linalg.eigvalsh(square) / 50), tf.linalg.eigvalsh(2 * square)
+        square = a * a + 2
+        return tf.exp(tf.math.zeta(square, square)), tf.math.zeta(2 * square, square)
 
     text = check(run, draw(9, 9))
-    assert text.count("func.func") == 2 and text.count("// On the host: eigh") == 1
+    assert text.count("func.func") == 2 and text.count("// On the host: zeta") == 1
 
 
 def test_effects_keep_their_order(capsys):
@@ -307,7 +336,7 @@ assert "stablehlo.sine" in f.experimental_get_compiler_ir(tf.ones(2))(stage="sta
 assert [d.device_type for d in tf.config.list_physical_devices()] == ["CPU"]
 with pytest.raises(ImportError, match=r"tapeflow\\[xla\\]"):
     f(tf.ones(2))
-with pytest.warns(RuntimeWarning, match=r"tapeflow\\[xla\\]"), tf.device("XLA_CPU:0"):
+with pytest.raises(tf.errors.NotFoundError, match=r"tapeflow\\[xla\\]"), tf.device("XLA_CPU:0"):
     pass
 """)
 

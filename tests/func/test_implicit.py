@@ -12,7 +12,7 @@ import tapeflow as tf
 from tapeflow import func
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.control_flow.loop import loop
-from tapeflow._src.transforms.singular.shadows import all_nodes
+from tapeflow._src.ir.graph import all_nodes
 from tapeflow.func import ConvergenceError
 
 RANDOM = np.random.default_rng(0)

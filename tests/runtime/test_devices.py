@@ -13,13 +13,6 @@ import tapeflow as tf
 HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
-@pytest.fixture(params=["XLA_CPU", "GPU"])
-def device(request):
-    if not tf.config.list_physical_devices(request.param):
-        pytest.skip(f"this machine has no {request.param} device")
-    return f"/job:localhost/replica:0/task:0/device:{request.param}:0"
-
-
 def on(device, value, dtype=None):
     with tf.device(device):
         return tf.constant(value, dtype)
@@ -164,7 +157,7 @@ def test_eager_ops_compile_once(device, monkeypatch):
 
 
 def test_host_ops_and_errors_on_a_device(device):
-    values = tf.linalg.eigvalsh(on(device, np.diag([4.0, 9.0])))
+    values = tf.linalg.eigvals(on(device, np.diag([4.0, 9.0])))
     assert values.device == device and values.numpy().tolist() == [4, 9]
     with pytest.raises(tf.errors.InvalidArgumentError, match="index"):
         tf.gather(values, 2)

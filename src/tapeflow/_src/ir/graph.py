@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -373,3 +373,11 @@ class Graph:
             call = f"{node.primitive.name}({', '.join(operands + params)})"
             lines.append(f"  {names(node.outputs, True)} = {call}")
         return "\n".join([*lines, f"  return {names(self.outputs)}"])
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """The nodes of a graph, and of the graphs that they hold."""
+    for node in graph.nodes:
+        yield node
+        for inner in node.graphs:
+            yield from all_nodes(inner)

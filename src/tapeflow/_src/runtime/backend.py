@@ -1,16 +1,17 @@
 """Choosing a back end for an executable. The back ends are listed in wiring/backends.py."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tapeflow._src._native as _native
-from tapeflow._src._native import Executable, current_hooks
-from tapeflow._src.ir.graph import Graph
+from tapeflow._src._native import Executable, VariableBase, current_hooks
+from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.runtime.devices import CPU, Accelerator, Device, placing
+from tapeflow._src.runtime.devices import CPU, Accelerator, CallPlan, Device, placing
 from tapeflow._src.runtime.progress import noted_if_slow
 from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.instances import derive
@@ -25,6 +26,7 @@ rewrites: list[Callable[[Graph], Graph]] = []
 watches_singular_points = True  # Off under `enable_check_numerics`, whose checks report them all.
 _SHORT = 12  # Nodes, in a program that may have many templates.
 _generation = 0
+_PLAIN_CALL = CallPlan()
 _DEFAULT = os.environ.get("TAPEFLOW_BACKEND") or "cpu"
 
 
@@ -75,12 +77,12 @@ def compile_with(name: str, graph: Graph) -> Program:
         return current_hooks().backends[name](graph)
 
 
-def _compile_for(device: Device, graph: Graph) -> Program:
+def _compile_for(device: Device, graph: Graph, plan: CallPlan = _PLAIN_CALL) -> Program:
     name, on_host = graph.options.backend or _DEFAULT, not isinstance(device, Accelerator)
 
     def compiler(final: Graph) -> Program:
         if isinstance(device, Accelerator):
-            return device.compile(_rewritten(final))
+            return device.compile(_rewritten(final), plan)
         return compile_with(name, _rewritten(final))
 
     with eagerly(), placing(None), fewer_collections(), noted_if_slow(graph):
@@ -89,12 +91,19 @@ def _compile_for(device: Device, graph: Graph) -> Program:
         return current_hooks().compile_watched(graph, compiler, on_host and name == "cpu")
 
 
+def present_value(x: Tensor | VariableBase) -> Tensor:
+    """A tensor as it is, or what a variable holds now."""
+    value = x._value if isinstance(x, VariableBase) else x
+    assert value is not None
+    return value
+
+
 class _Placed:
     """Runs a graph on one device, which each call chooses, and delivers the copies it asks for."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.generation = graph, _generation
-        self.programs: dict[Device, Program] = {}
+        self.programs: dict[tuple[Device, CallPlan], Program] = {}
         nodes = [node for node in graph.nodes if isinstance(node.primitive, Placement)]
         copied = {x: node.params.device for node in nodes for x in node.outputs}
         self.destinations = [copied.get(x) for x in graph.outputs]
@@ -103,11 +112,53 @@ class _Placed:
         self.named = next((d for d in named if isinstance(d, Accelerator)), None)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        holders = (x._device for x in inputs if x._device is not CPU)
-        device = self.named or _native.current_device() or next(holders, CPU)
-        if device not in self.programs:
-            self.programs[device] = _compile_for(device, self.graph)
-        pairs = zip(self.programs[device](*inputs), self.destinations, strict=True)
+        return self._run(self._device_for(inputs), _PLAIN_CALL, inputs)
+
+    def transact(
+        self, inputs: Sequence[Tensor | VariableBase], targets: Sequence[VariableBase | None]
+    ) -> list[Tensor]:
+        """A call whose last outputs are for `targets`, which an accelerator updates itself."""
+        device, updated = self._device_for(inputs), {}
+        if not isinstance(device, Accelerator):
+            return self(*map(present_value, inputs))
+        if all(variable is not None for variable in targets):  # Writing rows may fail afterwards.
+            updated = self._updatable(device, targets)
+        # A variable that is only written becomes an input too, which it stays if the call fails.
+        places = {id(x): i for i, x in enumerate(inputs)}
+        given = [*inputs, *(x for x in updated.values() if id(x) not in places)]
+        places = {id(x): i for i, x in enumerate(given)}
+        updates = tuple((places[id(x)], output) for output, x in updated.items())
+        # An eager op raises at its own line. So does a call whose variables are assigned later.
+        runs_ahead = self.graph.options.specialize and len(updates) == len(targets)
+        kept = {i for i, _ in updates}
+        values = [x if i in kept else present_value(x) for i, x in enumerate(given)]
+        return self._run(device, CallPlan(updates, runs_ahead), values)
+
+    def _device_for(self, inputs: Sequence[Tensor | VariableBase]) -> Device:
+        holders = (device for x in inputs if (device := present_value(x)._device) is not CPU)
+        return self.named or _native.current_device() or next(holders, CPU)
+
+    def _updatable(
+        self, device: Device, targets: Sequence[VariableBase | None]
+    ) -> dict[int, VariableBase]:
+        """The variables that are on the device and keep their type, by the number of an output."""
+        outputs, found = self.graph.outputs, {}
+        for i, variable in enumerate(targets, len(outputs) - len(targets)):
+            if variable is None or (value := variable._value) is None or self.destinations[i]:
+                continue
+            if value._device is device and value.type is outputs[i].type and value.type.size:
+                found[i] = variable
+        return found
+
+    def _run(
+        self, device: Device, plan: CallPlan, inputs: Sequence[Tensor | VariableBase]
+    ) -> list[Tensor]:
+        if (program := self.programs.get((device, plan))) is None:
+            graph = self.graph
+            if unread := [Symbol(present_value(x).type, None) for x in inputs[len(graph.inputs) :]]:
+                graph = dataclasses.replace(graph, inputs=graph.inputs + unread)
+            program = self.programs[device, plan] = _compile_for(device, graph, plan)
+        pairs = zip(program(*inputs), self.destinations, strict=True)
         return [y if target is None else _native.transfer(y, target) for y, target in pairs]
 
 
@@ -129,7 +180,7 @@ def compile_executable(executable: Executable, generation: int) -> Program:
     return derive(executable, generation, lambda x: _compile_for(CPU, x.graph), "program", prepare)
 
 
-def _placed(executable: Executable) -> Program:
+def _placed(executable: Executable) -> _Placed:
     placed: _Placed | None = executable.derived.get(_Placed)
     if placed is None or placed.generation != _generation:
         placed = executable.derived[_Placed] = _Placed(executable.graph)
@@ -139,3 +190,12 @@ def _placed(executable: Executable) -> Program:
 def run_on_device(executable: Executable, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """Runs an executable inside a device scope, or on inputs that are not all on the host."""
     return _placed(executable)(*inputs)
+
+
+def transact_on_device(
+    executable: Executable,
+    inputs: Sequence[Tensor | VariableBase],
+    targets: Sequence[VariableBase | None],
+) -> Sequence[Tensor]:
+    """Like `run_on_device`, for the whole of a call that no recorder sees."""
+    return _placed(executable).transact(inputs, targets)

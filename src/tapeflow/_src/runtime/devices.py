@@ -33,6 +33,15 @@ class Device:
         return f"{self.kind}:{self.index}"
 
 
+class CallPlan(NamedTuple):
+    """What an accelerator's program may do beyond returning its results."""
+
+    # Pairs of an input and an output. That input is given as a variable, which the program
+    # updates to that output, or leaves with its old value if the call fails.
+    updates: tuple[tuple[int, int], ...] = ()
+    runs_ahead: bool = False  # Whether it may return before its checks are known to hold.
+
+
 class Accelerator(Device):
     """A device with memory of its own. Its tensors are made by `_native.on_device`."""
 
@@ -40,7 +49,7 @@ class Accelerator(Device):
     def dlpack_location(self) -> tuple[int, int]:
         raise NotImplementedError
 
-    def compile(self, graph: Graph) -> Callable[..., Sequence[Tensor]]:
+    def compile(self, graph: Graph, plan: CallPlan) -> Callable[..., Sequence[Tensor]]:
         """A function from tensors on any device to tensors on this one."""
         raise NotImplementedError
 
@@ -56,8 +65,16 @@ class Accelerator(Device):
         """A DLPack capsule of a tensor on this device."""
         raise NotImplementedError
 
+    def confirm(self, tensor: Tensor) -> None:
+        """Waits for the checks that a tensor rests on, and raises the error of one that failed."""
+        raise NotImplementedError
+
+    def when_ready(self, tensor: Tensor, respond: Callable[[Tensor], None]) -> None:
+        """Calls a function with a tensor once reading it takes no wait, unless its call fails."""
+        raise NotImplementedError
+
     def wait(self) -> None:
-        """Returns when the device has finished the programs that it was given."""
+        """Returns when the device has finished its programs, or raises the error of one."""
         raise NotImplementedError
 
 

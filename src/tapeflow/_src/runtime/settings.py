@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 
+from tapeflow._src.runtime.backend import forget_programs
 from tapeflow._src.runtime.devices import PhysicalDevice, device_of
 
 
@@ -10,6 +11,7 @@ from tapeflow._src.runtime.devices import PhysicalDevice, device_of
 class _Settings:
     soft_placement: bool = False
     deterministic: bool = False
+    tensor_float_32: bool = False
 
 
 settings = _Settings()
@@ -87,13 +89,25 @@ def get_memory_growth(device: PhysicalDevice) -> bool:
 def enable_tensor_float_32_execution(enabled: bool) -> None:
     """Allows or forbids rounding the factors of float32 products to TensorFloat-32.
 
-    tapeflow never makes use of the permission: products have full precision on every device.
+    That format has 10 bits of mantissa. NVIDIA's GPUs from Ampere on use it to speed up matrix
+    products and convolutions, and other devices ignore it. It is forbidden by default, unlike in
+    TensorFlow. Programs that clip per-example gradients, or hold another product that the compiler
+    reorders and guards, keep full precision. A change makes functions compile again.
 
     Args:
         enabled: Whether it is allowed.
+
+    Examples:
+        >>> tf.config.experimental.enable_tensor_float_32_execution(True)
+        >>> tf.config.experimental.tensor_float_32_execution_enabled()
+        True
+        >>> tf.config.experimental.enable_tensor_float_32_execution(False)
     """
+    if settings.tensor_float_32 != bool(enabled):
+        settings.tensor_float_32 = bool(enabled)
+        forget_programs()
 
 
 def tensor_float_32_execution_enabled() -> bool:
-    """Returns False, since float32 products always have full precision."""
-    return False
+    """Returns whether a GPU may round the factors of float32 products to TensorFloat-32."""
+    return settings.tensor_float_32

@@ -50,7 +50,8 @@ DEVICE_KINDS = {
     "XLA_CPU": DeviceKind(lambda: _xla_devices("XLA_CPU"), "it needs pip install 'tapeflow[xla]'"),
     "GPU": DeviceKind(
         lambda: _xla_devices("GPU"),
-        "it needs a GPU, its driver, and "
-        "pip install 'tapeflow[xla]' 'jax-cuda12-plugin[with-cuda]'",
+        "it needs an NVIDIA GPU, its driver, and pip install 'tapeflow[cuda13]', or "
+        "'tapeflow[cuda12]' for an older driver. If a plugin is installed, a warning has said why "
+        "it was not used",
     ),
 }

@@ -46,6 +46,11 @@ class Hooks:
     # Native code calls these to run an executable.
     compile: Callable[[Executable, int], Program]  # On its first run on the host in a generation.
     run_on_device: Callable[[Executable, Sequence[Tensor]], Sequence[Tensor]]  # Off the host.
+    # The same for a whole call, given the variable that each of its last outputs is for.
+    transact_on_device: Callable[
+        [Executable, Sequence[Tensor | VariableBase], Sequence[VariableBase | None]],
+        Sequence[Tensor],
+    ]
     call_in_trace: _Interpreter  # Stages its nodes in the current trace.
     run_dynamic: _Interpreter  # Runs a graph that has unknown sizes.
     # Runs a graph that has callbacks on these inputs, and assigns these variables.

@@ -25,7 +25,13 @@ from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
 from tapeflow._src.ops.array.shapes import stack
 from tapeflow._src.primitives.elementwise import accumulate
 from tapeflow._src.runtime.asynchronous import name_call_site
-from tapeflow._src.runtime.backend import Compiler, Program, compile_executable, run_on_device
+from tapeflow._src.runtime.backend import (
+    Compiler,
+    Program,
+    compile_executable,
+    run_on_device,
+    transact_on_device,
+)
 from tapeflow._src.runtime.devices import CPU
 from tapeflow._src.templates.instances import derive, graph_of_instance
 from tapeflow._src.util import nest
@@ -95,6 +101,7 @@ def _prepare_recording(
 HOOKS = Hooks(
     compile=compile_executable,
     run_on_device=run_on_device,
+    transact_on_device=transact_on_device,
     call_in_trace=call_in_trace,
     run_dynamic=run_dynamic,
     run_with_barriers=run_with_barriers,

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tapeflow._src.backends.xla import text
+from tapeflow._src.compiler.pipeline import simplify
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Graph, Node, Params, Rules
+from tapeflow._src.ir.interpreter import attributed_to, build
 from tapeflow._src.ir.primitive import Primitive, as_list
-from tapeflow._src.ir.types import TensorType
+from tapeflow._src.ir.types import Tensor, TensorType
 
 FLAG = TensorType(dtypes.bool, ())
 _NAME = re.compile(r"%\d+")
@@ -59,13 +61,15 @@ class Rule(NamedTuple):
 class Builder:
     """Collects the ops of one function."""
 
-    def __init__(self, rules: Mapping[Rules, Rule]) -> None:
+    def __init__(self, rules: Mapping[Rules, Rule], tensor_float_32: bool = False) -> None:
         self._rules = rules
+        self.tensor_float_32 = tensor_float_32  # Whether products may round their factors to it.
         self._numbers = itertools.count()
         self._lines: list[tuple[Sequence[Value], str]] = []
         self._nodes: list[Node] = []  # The one being written, after those that hold it.
         # StableHLO cannot raise, so a flag says whether a check has failed. None if none can have.
         self.failed: Value | None = None
+        self.has_checks = False
 
     @property
     def node(self) -> Node:
@@ -85,9 +89,22 @@ class Builder:
                 values[x] = Value(result.name, x.type, node, operands)
         return [values[x] for x in graph.outputs]
 
+    def inline(self, function: Callable[..., Sequence[Tensor]], *inputs: Value) -> list[Value]:
+        """Writes a function that is composed of primitives, whose products keep full precision."""
+
+        def attributed(*tensors: Tensor) -> Sequence[Tensor]:
+            with attributed_to(self.node):
+                return function(*tensors)
+
+        graph = simplify(build(attributed, [x.type for x in inputs]))
+        allowed, self.tensor_float_32 = self.tensor_float_32, False
+        results = self.call(graph, inputs)
+        self.tensor_float_32 = allowed
+        return results
+
     def block(
         self, types: Sequence[TensorType], body: Callable[..., Results], terminator: str
-    ) -> tuple[str, str, list[Value]]:
+    ) -> tuple[list[str], str, list[Value]]:
         """The parameters, the ops and the results of body(*parameters)."""
         outer, self._lines = self._lines, []
         parameters = self._values(types)
@@ -101,12 +118,12 @@ class Builder:
                 live.update(_NAME.findall(line))
                 kept.append(line)
         self._lines = outer
-        declared = ", ".join(f"{x.name}: {text.tensor(x.type)}" for x in parameters)
+        declared = [f"{x.name}: {text.tensor(x.type)}" for x in parameters]
         return declared, textwrap.indent("\n".join(reversed(kept)), "  "), results
 
     def region(self, types: Sequence[TensorType], body: Callable[..., Results]) -> str:
         declared, ops, _ = self.block(types, body, "return")
-        return f"{{\n^entry({declared}):\n{ops}\n}}"
+        return f"{{\n^entry({', '.join(declared)}):\n{ops}\n}}"
 
     def _values(self, types: Sequence[TensorType]) -> list[Value]:
         return [Value(f"%{next(self._numbers)}", t) for t in types]
@@ -213,6 +230,7 @@ class Builder:
         return self.op("reduce", operands, dims, self.combiner(x.dtype, name), dimensions=axes)
 
     def fail_where(self, bad: Value) -> None:
+        self.has_checks = True
         found = self.reduce(bad, range(len(bad.dims)), "or", False)
         self.failed = self.map("or", self.failed, found) if self.failed else found
 

@@ -17,8 +17,15 @@ from tapeflow._src.primitives.windows import (
     windows,
 )
 
-# Without this, a GPU may round float32 factors to fewer bits.
-_FULL_PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
+
+def _precision(b: Builder, x: Value, rows: int, columns: int) -> str:
+    """By default a GPU rounds float32 factors to TensorFloat-32.
+
+    That only speeds up a product of two matrices. It also holds any 16-bit float exactly.
+    """
+    rounds = b.tensor_float_32 and x.dtype.real_dtype.size <= 4 and min(rows, columns) > 1
+    level = "DEFAULT" if rounds or x.dtype.size == 2 else "HIGHEST"
+    return f"[#stablehlo<precision {level}>, #stablehlo<precision {level}>]"
 
 
 class _Factor(NamedTuple):
@@ -62,7 +69,9 @@ def _dot(b: Builder, x: _Factor, y: _Factor, out: Labels) -> Value:
         [b.widened(x.value), b.widened(y.value)],
         x.sizes(batch + rows) + y.sizes(columns),
         dot_dimension_numbers=numbers,
-        precision_config=_FULL_PRECISION,
+        precision_config=_precision(
+            b, x.value, math.prod(x.sizes(rows)), math.prod(y.sizes(columns))
+        ),
     )
     return b.permute(product, [(batch + rows + columns).index(label) for label in out])
 
@@ -97,7 +106,7 @@ def _convolution(
         dimension_numbers=f"#stablehlo.conv<[b, {axes}, f]x[{axes}, i, o]->[b, {axes}, f]>",
         feature_group_count=math.prod(image.sizes(groups)),
         batch_group_count=1,
-        precision_config=_FULL_PRECISION,
+        precision_config=_precision(b, x, x.dims[0] * math.prod(lengths), w.dims[-1]),
         **how,
     )
     result = b.reshape(result, [*image.sizes(batch), *lengths, *kernel.sizes(groups + features)])

@@ -7,6 +7,7 @@ from tapeflow._src.primitives import arithmetic, gamma, special, transcendental
 from tapeflow._src.primitives.complex import imag, make_complex
 from tapeflow._src.primitives.effects import CheckParams
 from tapeflow._src.primitives.elementwise import CastParams, add, select
+from tapeflow._src.primitives.numerics import AlarmParams
 
 # The primitives that are one op each.
 PLAIN_OPS: dict[Rules, str] = {
@@ -87,9 +88,13 @@ def write_trunc(b: Builder, _: NoParams, x: Value) -> Value:
     return b.map("select", b.compare("LT", x, 0), b.map("ceil", x), b.map("floor", x))
 
 
-def write_conjugate(b: Builder, _: NoParams, x: Value) -> Value:
+def conjugated(b: Builder, x: Value) -> Value:
     real, imaginary = (b.map(part, x, dtype=x.dtype.real_dtype) for part in ("real", "imag"))
     return b.map("complex", real, b.map("negate", imaginary), dtype=x.dtype)
+
+
+def write_conjugate(b: Builder, _: NoParams, x: Value) -> Value:
+    return conjugated(b, x)
 
 
 def write_hypot(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
@@ -142,6 +147,6 @@ def write_bitcast(b: Builder, params: CastParams, x: Value) -> Value:
     return b.map("bitcast_convert", x, dtype=params.dtype)
 
 
-def write_check(b: Builder, _: CheckParams, condition: Value, *shown: Value) -> Value:
+def write_check(b: Builder, _: CheckParams | AlarmParams, condition: Value, *shown: Value) -> Value:
     b.fail_where(b.map("not", condition))
     return b.constant(True, dtypes.bool)

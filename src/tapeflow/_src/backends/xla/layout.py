@@ -149,6 +149,36 @@ def write_scatter(
 ) -> Value:
     axis = params.axis
     indices = _checked(b, indices, table.dims[axis])
+    if params.how == "set" and not indices.dims:
+        corner = [b.constant(0, dtypes.int64)] * len(table.dims)
+        corner[axis], row = indices, b.reshape(updates, sizes.replace(table.dims, axis, 1))
+        return b.op("dynamic_update_slice", [table, row, *corner], table.dims)
+    return _scattered(b, params, table, indices, updates)
+
+
+def _scattered(
+    b: Builder, params: indexing.ScatterParams, table: Value, indices: Value, updates: Value
+) -> Value:
+    axis = params.axis
     if params.how == "set":
         indices = _only_last_writers(b, indices, table.dims[axis], params.batch)
     return put(b, table, indices, updates, _COMBINERS[params.how], axis, params.batch)
+
+
+def _rewritten_rows(b: Builder, failed: Value, new: Value, old: Value) -> Value | None:
+    """Repeats the scatters that lead from `old` to `new`, if nothing else does, unless `failed`."""
+    if new.name == old.name:
+        return old
+    if not (new.made_by(layout.reshape) or new.made_by(indexing.scatter)):
+        return None
+    table = _rewritten_rows(b, failed, new.operands[0], old)
+    if table is None or (params := new.made_by(indexing.scatter)) is None:
+        return table and b.reshape(table, new.dims)
+    _, indices, updates = new.operands
+    indices = b.map("select", failed, table.dims[params.axis], b.convert(indices, dtypes.int64))
+    return _scattered(b, params, table, indices, updates)
+
+
+def unless_failed(b: Builder, failed: Value, new: Value, old: Value) -> Value:
+    """The value that a variable is left with. A write to some rows touches no others."""
+    return _rewritten_rows(b, failed, new, old) or b.map("select", failed, old, new)

@@ -1,34 +1,56 @@
-"""All that is asked of jaxlib: its PJRT client compiles modules, holds arrays, and runs them."""
+"""All that is asked of jaxlib: its PJRT client compiles modules, holds arrays, and runs them.
+
+None of these calls is public, so a new version of jaxlib means changes here and nowhere else.
+`make jaxlibs` runs the tests on each version.
+"""
 
 from __future__ import annotations  # jaxlib moves its classes from one version to the next.
 
 import functools
-import importlib.util
+import itertools
+import operator
 import os
-import pathlib
 import types
 import warnings
-from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from tapeflow._src.backends.xla import plugins
 from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.dlpack import from_dlpack
 from tapeflow._src.runtime.settings import settings
 from tapeflow._src.util.errors import FailedPreconditionError, OpError, ResourceExhaustedError
 
+_OLDEST, _NEWEST = (0, 10), (0, 12)
+_SUPPORTED = "jaxlib 0.10 to 0.12: pip install 'tapeflow[xla]'"
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # XLA would log each client that it starts.
 try:
-    import jaxlib._jax as _jax
-    from jaxlib import xla_client
+    from jaxlib.version import __version__
 except ImportError as error:
-    raise ImportError("running on XLA needs jaxlib: pip install 'tapeflow[xla]'") from error
+    raise ImportError(f"running on XLA needs {_SUPPORTED}") from error
+_VERSION = plugins.release(__version__)
+_MISMATCH = f"jaxlib has version {__version__}, but tapeflow is made for {_SUPPORTED}"
+if _VERSION < _OLDEST:
+    raise ImportError(_MISMATCH)
+if _VERSION[:2] > _NEWEST:
+    warnings.warn(_MISMATCH, RuntimeWarning, stacklevel=2)
+
+import jaxlib.cpu_feature_guard as cpu_feature_guard  # noqa: E402
+
+cpu_feature_guard.check_cpu_features()  # Without AVX, the next import would end the process.
+
+import jaxlib._jax as _jax  # noqa: E402
+from jaxlib import lapack, plugin_support, xla_client  # noqa: E402
+
+Array: TypeAlias = "_jax.Array"
 
 _DLPACK_TYPES = {"cpu": 1, "cuda": 2, "rocm": 10}
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+# The most of a GPU's memory that XLA may take. The rest is for CUDA's libraries.
+_MEMORY_FRACTION = 0.95
 
 
 class _Unsharded(_jax.SingleDeviceSharding):
@@ -44,112 +66,175 @@ def _described(of: TensorType) -> types.SimpleNamespace:
     return types.SimpleNamespace(shape=of.dims, dtype=of.dtype.numpy, weak_type=False)
 
 
-def _translated(error: Exception) -> OpError:
-    out_of_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
-    return (ResourceExhaustedError if out_of_memory else OpError)(f"XLA failed: {error}")
+class _Calling:
+    """A block that calls XLA, whose errors become ours."""
 
+    def __init__(self) -> None:
+        self.process = os.getpid()
 
-class Engine:
-    """One device of a PJRT client, on any platform."""
-
-    def __init__(self, client: _jax.Client, device: _jax.Device, platform: str) -> None:
-        self._client, self._device, self._process = client, device, os.getpid()
-        self._sharding = _Unsharded(device)
-        self.dlpack_location = _DLPACK_TYPES[platform], device.local_hardware_id or 0
-
-    def _call(
-        self,
-        function: Callable[_Arguments, _Result],
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
-        if os.getpid() != self._process:
+    def __enter__(self) -> None:
+        if os.getpid() != self.process:
             raise FailedPreconditionError(
                 "XLA's threads do not survive a fork; start processes with the spawn method"
             )
-        try:
-            return function(*args, **kwargs)
-        except _jax.JaxRuntimeError as error:
-            raise _translated(error) from None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _jax.JaxRuntimeError):
+            out_of_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+            raise (ResourceExhaustedError if out_of_memory else OpError)(
+                f"XLA failed: {error}"
+            ) from None
+
+
+class Engine:
+    """One device of a PJRT client, on any platform.
+
+    `library` names the factorizations that it has, and `data_folder` is that of CUDA.
+    """
+
+    def __init__(
+        self,
+        client: _jax.Client,
+        device: _jax.Device,
+        platform: str,
+        library: str | None,
+        data_folder: str | None = None,
+    ) -> None:
+        self._client, self._device, self._data_folder = client, device, data_folder
+        self._sharding, self.calling = _Unsharded(device), _Calling()
+        self.library = library
+        self.dlpack_location = _DLPACK_TYPES[platform], device.local_hardware_id or 0
+
+    @property
+    def is_in_host_memory(self) -> bool:
+        return self.dlpack_location[0] == _DLPACK_TYPES["cpu"]
+
+    @functools.cached_property
+    def false(self) -> Array:
+        return self.put(from_numpy(np.array(False)))
 
     def _load(self, module: str) -> _jax.LoadedExecutable:
         options = xla_client.CompileOptions()
         options.device_assignment = xla_client.DeviceAssignment.create(
             np.array([[self._device.id]])
         )
+        # Otherwise a cast to a narrower float and back may round nothing.
+        overrides = [("xla_allow_excess_precision", False)]
         if settings.deterministic:
-            options.env_option_overrides = [("xla_gpu_deterministic_ops", True)]
-        return self._call(self._client.compile_and_load, module, [self._device], options)
+            overrides.append(("xla_gpu_deterministic_ops", True))
+        options.env_option_overrides = overrides
+        if self._data_folder:
+            options.executable_build_options.debug_options.xla_gpu_cuda_data_dir = self._data_folder
+        if 'call_target_name = "lapack_' in module:
+            lapack._lapack.initialize()  # It imports SciPy, so it waits until it is needed.
+        with self.calling:
+            return self._client.compile_and_load(module, [self._device], options)
 
     def compile(
         self, module: str, results: Sequence[TensorType]
-    ) -> Callable[..., list[_jax.Array]]:
-        """A function from a list of arrays on the device to another."""
-        loaded = self._load(module)
+    ) -> Callable[[list[Array]], Iterator[Array]]:
+        """A function from arrays on the device to an iterator over the module's results.
+
+        The module is launched when the first result is asked for, which must be in a `calling`
+        block. The iterator runs no Python code.
+        """
+        execute = self._load(module).execute_sharded
         # Left to describe the results by itself, jaxlib would look for jax at every call.
+        extra = {"_skip_checks": True} if _VERSION < (0, 11) else {}
         handlers = [
-            _jax.array_result_handler(_described(t), self._sharding, True, _skip_checks=True)
-            for t in results
+            _jax.array_result_handler(_described(t), self._sharding, True, **extra) for t in results
         ]
-
-        def run(arrays: list[_jax.Array]) -> list[_jax.Array]:
-            running = self._call(loaded.execute_sharded, arrays)
-            return self._call(running.consume_with_handlers, handlers)
-
-        return run
+        collect = operator.methodcaller("consume_with_handlers", handlers)
+        return lambda arrays: itertools.chain.from_iterable(map(collect, map(execute, [arrays])))
 
     def optimized_hlo(self, module: str) -> str:
         return str(self._load(module).get_hlo_text())
 
-    def put(self, tensor: Tensor) -> _jax.Array:
+    def put(self, tensor: Tensor) -> Array:
         """An array on the device. On a CPU it may share the tensor's memory."""
         described, arrays = _described(tensor.type), [to_numpy(tensor)]
-        put = functools.partial(_jax.batched_device_put, enable_x64=True)
-        return self._call(put, described, self._sharding, arrays, [self._device])
+        with self.calling:
+            return _jax.batched_device_put(
+                described, self._sharding, arrays, [self._device], enable_x64=True
+            )
 
-    def get(self, array: _jax.Array) -> Tensor:
+    def copy(self, array: Array) -> Array:
+        """An array on the device that shares no memory."""
+        devices, always = _jax.DeviceList((self._device,)), _jax.ArrayCopySemantics.ALWAYS_COPY
+        with self.calling:
+            return _jax.batched_copy_array_to_devices_with_sharding(
+                [array], [devices], [self._sharding], [always]
+            )[0]
+
+    def is_ready(self, array: Array) -> bool:
+        with self.calling:
+            return bool(array.is_ready())
+
+    def get(self, array: Array) -> Tensor:
         """A host tensor with an array's data, which it shares if that is in host memory."""
-        if self.dlpack_location[0] == _DLPACK_TYPES["cpu"]:
+        if self.is_in_host_memory:
             return from_dlpack(self.export(array, None))
-        return from_numpy(self._call(array._single_device_array_to_np_array_did_copy)[0], False)
+        with self.calling:
+            return from_numpy(array._single_device_array_to_np_array_did_copy()[0], False)
 
-    def export(self, array: _jax.Array, stream: int | None) -> object:
+    def export(self, array: Array, stream: int | None) -> object:
         """A DLPack capsule."""
-        return self._call(_jax.buffer_to_dlpack_managed_tensor, array, stream)
+        with self.calling:
+            return _jax.buffer_to_dlpack_managed_tensor(array, stream)
 
     def wait(self) -> None:
-        if os.getpid() == self._process:
-            self._call(_jax.batched_block_until_ready, self._client.live_arrays())
+        if os.getpid() != self.calling.process:
+            return
+        with self.calling:
+            while True:
+                arrays = self._client.live_arrays()
+                try:
+                    _jax.batched_block_until_ready(arrays)
+                    return
+                except (RuntimeError, ValueError):
+                    # Another thread may have handed one to a module since they were listed.
+                    if not any(array.is_deleted() for array in arrays):
+                        raise
 
 
 def cpu_engine() -> Engine:
     client: _jax.Client = xla_client.make_cpu_client(asynchronous=False)
-    return Engine(client, client.local_devices()[0], "cpu")
+    for name, routine, api_version in lapack.registrations()["cpu"]:
+        xla_client.register_custom_call_target(name, routine, "cpu", api_version)
+    return Engine(client, client.local_devices()[0], "cpu", "lapack")
 
 
-def gpu_engines() -> list[Engine]:
-    """The GPUs of the first PJRT plugin that works. Only its library is loaded, not its module."""
-    plugins = importlib.util.find_spec("jax_plugins")
-    for folder in (plugins and plugins.submodule_search_locations) or ():
-        for library in sorted(pathlib.Path(folder).glob("*/xla_*_plugin.so"), reverse=True):
-            if (platform := library.name.split("_")[1]) not in _DLPACK_TYPES:
-                continue
-            try:
-                client = _plugin_client(platform, library)
-            except RuntimeError as error:
-                warnings.warn(f"the {platform} plugin found no GPU: {error}", stacklevel=2)
-            else:
-                return [Engine(client, device, platform) for device in client.local_devices()]
-    return []
+def _lend_factorizations(plugin: plugins.Plugin, c_api: object) -> str | None:
+    """Tells a plugin of cuSOLVER's routines, and returns the library's name, if it is installed."""
+    extension, solver = (
+        plugin_support.maybe_import_plugin_submodule([plugin.kernels], name, check_version=False)
+        for name in ("cuda_plugin_extension", "_solver")
+    )
+    if extension is None or solver is None:
+        return None
+    for name, routine in solver.registrations().items():
+        if name.endswith("_ffi"):
+            extension.register_custom_call_target(c_api, name, routine, "CUDA", 1)
+    return "cusolver"
 
 
-def _plugin_client(platform: str, library: pathlib.Path) -> _jax.Client:
-    if not xla_client.pjrt_plugin_loaded(platform):
-        xla_client.load_pjrt_plugin_dynamically(platform, str(library))
-    if not xla_client.pjrt_plugin_initialized(platform):
-        xla_client.initialize_pjrt_plugin(platform)
-    # Memory is taken as it is needed, so that several ranks can share a GPU.
-    return xla_client.make_c_api_client(platform, {"preallocate": False})
+def _client_options(plugin: plugins.Plugin) -> dict[str, str | int | list[int] | float | bool]:
+    """XLA's environment variables apply, except that memory is only taken as it is needed."""
+    options = {"memory_fraction": _MEMORY_FRACTION, **xla_client.generate_pjrt_gpu_plugin_options()}
+    if plugin.platform != "cuda":
+        del options["platform_name"]
+    return options | {"preallocate": False}
+
+
+def gpu_engines(plugin: plugins.Plugin) -> list[Engine]:
+    plugins.load_libraries(plugin)
+    # A name can be loaded only once, so the platform's own is left for JAX, should it come later.
+    name = f"tapeflow_{plugin.flavor}"
+    c_api = xla_client.load_pjrt_plugin_dynamically(name, str(plugin.library))
+    xla_client.initialize_pjrt_plugin(name)
+    library, folder = _lend_factorizations(plugin, c_api), plugins.data_folder(plugin)
+    client = xla_client.make_c_api_client(name, _client_options(plugin))
+    return [Engine(client, d, plugin.platform, library, folder) for d in client.local_devices()]
 
 
 def to_hlo(module: str) -> str:

@@ -1,13 +1,15 @@
 """Every primitive that XLA runs, with the rule that writes it. The others run on the host."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from tapeflow._src.backends.xla import contractions, control, elementwise, layout, reductions
 from tapeflow._src.backends.xla.builder import Rule, Write
+from tapeflow._src.backends.xla.linalg import Factorizations
+from tapeflow._src.backends.xla.routines import Cusolver, Lapack, Routines
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.loop import loop
 from tapeflow._src.ir.graph import Node, Params, Rules
-from tapeflow._src.primitives import arithmetic
+from tapeflow._src.primitives import arithmetic, factors, solvers, spectra
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.cumulative import cumprod, cumsum, cumulative_logsumexp
@@ -16,6 +18,7 @@ from tapeflow._src.primitives.elementwise import bitcast, cast
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
 from tapeflow._src.primitives.layout import slice as slice_
+from tapeflow._src.primitives.numerics import alarm
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tapeflow._src.primitives.sorting import argsort
 from tapeflow._src.primitives.special import hypot
@@ -47,6 +50,7 @@ RULES: dict[Rules, Rule] = {
     **_rows([cast], elementwise.write_cast),
     **_rows([bitcast], elementwise.write_bitcast, when=elementwise.has_plain_bits),
     **_rows([check], elementwise.write_check),
+    **_rows([alarm], elementwise.write_check),
     **_rows([constant], layout.write_constant),
     **_rows([iota], layout.write_iota),
     **_rows([barrier], layout.write_barrier),
@@ -68,3 +72,32 @@ RULES: dict[Rules, Rule] = {
     **_rows([branch], control.write_branch),
     **_rows([loop], control.write_loop),
 }
+
+
+def _factorizations(routines: Routines) -> dict[Rules, Rule]:
+    rules = Factorizations(routines)
+    return {
+        **_rows([factors.cholesky], rules.write_cholesky),
+        **_rows([factors.cholesky_tangent], rules.write_cholesky_tangent),
+        **_rows([factors.cholesky_cotangent], rules.write_cholesky_cotangent),
+        **_rows([factors.lu], rules.write_lu),
+        **_rows([factors.qr], rules.write_qr),
+        **_rows([solvers.solve], rules.write_solve),
+        **_rows([solvers.triangular_solve], rules.write_triangular_solve),
+        **_rows([solvers.determinant], rules.write_determinant),
+        **_rows([solvers.log_determinant], rules.write_log_determinant),
+        **_rows([spectra.eigh], rules.write_eigh),
+        **_rows([spectra.svd], rules.write_svd),
+    }
+
+
+_BY_LIBRARY: dict[str | None, Mapping[Rules, Rule]] = {
+    None: RULES,
+    "lapack": RULES | _factorizations(Lapack()),
+    "cusolver": RULES | _factorizations(Cusolver()),
+}
+
+
+def rules_for(library: str | None) -> Mapping[Rules, Rule]:
+    """The rules of a device that has this library of factorizations, or none."""
+    return _BY_LIBRARY[library]

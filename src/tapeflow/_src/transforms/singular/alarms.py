@@ -5,12 +5,14 @@ under a recorder tests its ops instead, so that the recorder is alerted before a
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tapeflow._src._native import Executable, Tape, current_recorders
+from tapeflow._src._native import Executable, Tape, VariableBase, current_recorders
 from tapeflow._src.autodiff import vjp
+from tapeflow._src.control_flow.bodies import without_effects
 from tapeflow._src.ir.graph import Graph, Node, Options, Origin
 from tapeflow._src.ir.host_lists import from_host
 from tapeflow._src.ir.interpreter import build
@@ -18,8 +20,10 @@ from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.primitives.arithmetic import invert
+from tapeflow._src.primitives.layout import concat, reshape
 from tapeflow._src.primitives.numerics import AlarmParams, alarm
-from tapeflow._src.runtime.backend import Compiler, Program
+from tapeflow._src.runtime.backend import Compiler, Program, present_value
+from tapeflow._src.runtime.devices import Accelerator
 from tapeflow._src.transforms.singular.flags import Flagger, Test, marker_test, op_test
 from tapeflow._src.transforms.singular.inquiry import Inquiry
 from tapeflow._src.transforms.singular.recorders import Trail
@@ -76,19 +80,20 @@ class _Watch:
         found = marker_test(node) if self.whole else None
         return found or (op_test(node) if self.recorded else None)
 
-    def staged(self, sound: Callable[[Test, Tensor, list[Tensor]], list[Tensor]]) -> Graph | None:
+    def staged(
+        self, sound: Callable[[dict[Test, Tensor], list[Tensor]], list[Tensor]]
+    ) -> Graph | None:
         """The graph with its tests, or None if it needs none.
 
-        `sound` takes a test, its flag and the evidence for `respond`, and returns more outputs.
+        `sound` takes each test's flag and the evidence for `respond`, and returns more outputs.
         """
         flags: dict[Test, Tensor] = {}
 
         def flagged(*inputs: Tensor) -> list[Tensor]:
             values = self.flagger.run(self.graph, inputs, flags)
             outputs = [values[y] for y in self.graph.outputs]
-            for test, flag in flags.items():
-                evidence = [] if test.order else [*inputs, *(values[y] for y in self.saved)]
-                outputs += sound(test, flag, evidence)
+            if flags:
+                outputs += sound(flags, [*inputs, *(values[y] for y in self.saved)])
             return outputs
 
         if not self.flagger.tests(self.graph):
@@ -96,18 +101,24 @@ class _Watch:
         graph = build(flagged, self.graph.input_types, self.graph.options)
         return graph if flags else None
 
-    def respond(self, test: Test, evidence: Sequence[Tensor]) -> None:
+    def respond(
+        self, test: Test, evidence: Sequence[Tensor], holds: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`holds` says whether the evidence meets the point. If not, nothing can clear the call."""
         if test.order:
             _alert(test)
             return
         site = site_at(test.place)
         if site.is_due():
             with eagerly():
-                if test.place not in self._examinations:
-                    self._examinations[test.place] = Executable(self._doubts(test.place))
-                doubts = self._examinations[test.place](*evidence)
-            if any(doubt.numpy().any() for doubt in doubts):
+                spoiled = not holds() or self._examine(test.place, evidence)
+            if spoiled:
                 site.warn()
+
+    def _examine(self, place: Place, evidence: Sequence[Tensor]) -> bool:
+        if place not in self._examinations:
+            self._examinations[place] = Executable(self._doubts(place))
+        return any(doubt.numpy().any() for doubt in self._examinations[place](*evidence))
 
     def _doubts(self, place: Place) -> Graph:
         """From the evidence to the elements of each output that the markers of a place spoil."""
@@ -149,34 +160,69 @@ class _Response(HoldsSizes):
 def _with_alarms(watch: _Watch, compiler: Compiler) -> Program:
     """A native program calls Python only when an alarm fires."""
 
-    def sound(test: Test, flag: Tensor, evidence: list[Tensor]) -> list[Tensor]:
-        alarm.bind(invert(flag), *evidence, params=AlarmParams(_Response(watch, test)))
+    def sound(flags: dict[Test, Tensor], evidence: list[Tensor]) -> list[Tensor]:
+        for test, flag in flags.items():
+            shown = [] if test.order else evidence
+            alarm.bind(invert(flag), *shown, params=AlarmParams(_Response(watch, test)))
         return []
 
     return compiler(watch.staged(sound) or watch.graph)
 
 
+class _FlaggedProgram:
+    """A program that also returns a vector with a flag for each test, and its saved results."""
+
+    def __init__(self, watch: _Watch, tests: list[Test], graph: Graph, compiler: Compiler) -> None:
+        self.watch, self.tests, self.graph = watch, tests, graph
+        self.program, self.count = compiler(graph), len(watch.graph.outputs)
+        # A recorder has to be alerted before it sees the call, and a place without a line takes
+        # that of the caller.
+        self.is_urgent = any(test.order or not test.place.line for test in tests)
+
+    def __call__(self, *inputs: Tensor | VariableBase) -> Sequence[Tensor]:
+        results = self.program(*inputs)
+        flags, *saved = results[self.count :]
+        respond = functools.partial(self._respond, inputs, saved)
+        if isinstance(device := flags._device, Accelerator) and not self.is_urgent:
+            device.when_ready(flags, respond)
+        else:
+            respond(flags)
+        return results[: self.count]
+
+    def _respond(
+        self, inputs: Sequence[Tensor | VariableBase], saved: list[Tensor], flags: Tensor
+    ) -> None:
+        for i in np.flatnonzero(flags.numpy()).tolist():
+            values = list(map(present_value, inputs))
+            holds = functools.partial(self._still_meets, i, inputs, values)
+            self.watch.respond(self.tests[i], values + saved, holds)
+
+    def _still_meets(
+        self, test: int, inputs: Sequence[Tensor | VariableBase], values: list[Tensor]
+    ) -> bool:
+        """A variable among the inputs was updated in place, so only its new value is left."""
+        if not any(isinstance(x, VariableBase) for x in inputs):
+            return True
+        return bool(self._flags_alone(*values)[0].numpy()[test])
+
+    @functools.cached_property
+    def _flags_alone(self) -> Executable:
+        graph = without_effects(self.graph)
+        graph = graph.pruned([graph.outputs[self.count]])
+        return Executable(dataclasses.replace(graph, options=Options(piecewise=True)))
+
+
 def _with_flag_outputs(watch: _Watch, compiler: Compiler) -> Program:
     """On a device an alarm would copy its evidence to the host each time. Only flags are read."""
-    layout: list[tuple[Test, int]] = []
-    count = len(watch.graph.outputs)
+    tests: list[Test] = []
 
-    def sound(test: Test, flag: Tensor, evidence: list[Tensor]) -> list[Tensor]:
-        saved = evidence[len(watch.graph.inputs) :]
-        layout.append((test, len(saved)))
-        return [flag, *saved]
+    def sound(flags: dict[Test, Tensor], evidence: list[Tensor]) -> list[Tensor]:
+        tests.extend(flags)
+        saved = [] if all(test.order for test in tests) else evidence[len(watch.graph.inputs) :]
+        return [concat([reshape(flag, (1,)) for flag in flags.values()], 0), *saved]
 
-    program = compiler(watch.staged(sound) or watch.graph)
-
-    def watched(*inputs: Tensor) -> Sequence[Tensor]:
-        results, start = program(*inputs), count
-        for test, saved in layout:
-            if results[start].numpy():
-                watch.respond(test, [*inputs, *results[start + 1 : start + 1 + saved]])
-            start += 1 + saved
-        return results[:count]
-
-    return watched if layout else program
+    graph = watch.staged(sound)
+    return _FlaggedProgram(watch, tests, graph, compiler) if graph else compiler(watch.graph)
 
 
 def compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:

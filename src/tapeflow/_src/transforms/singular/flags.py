@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tapeflow._src.control_flow.branch import branch, run_branch
 from tapeflow._src.control_flow.loop import loop, run_loop
-from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.graph import Graph, Node, Symbol, all_nodes
 from tapeflow._src.ir.interpreter import attributed_to, replay_node, static_value
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
@@ -28,7 +28,6 @@ from tapeflow._src.primitives.solvers import LogDeterminant
 from tapeflow._src.primitives.spectra import Spectral
 from tapeflow._src.primitives.ties import tie
 from tapeflow._src.primitives.transcendental import exp, sqrt
-from tapeflow._src.transforms.singular.shadows import all_nodes
 from tapeflow._src.transforms.singular.sites import Place
 
 _PROOF_DEPTH = 10  # Nodes. Enough to see that a variance plus epsilon is positive.

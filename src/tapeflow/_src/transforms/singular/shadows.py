@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tapeflow._src.control_flow.branch import branch, run_branch
 from tapeflow._src.control_flow.loop import loop, run_loop
@@ -24,14 +24,6 @@ from tapeflow._src.transforms.singular.shadow_rules import (
 from tapeflow._src.transforms.singular.sites import Place
 
 Shadows = Sequence[Shadow | None]  # None for a value that has no derivative.
-
-
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """The nodes of a graph, and of the graphs that they hold."""
-    for node in graph.nodes:
-        yield node
-        for inner in node.graphs:
-            yield from all_nodes(inner)
 
 
 def calls_back(node: Node) -> bool:
