@@ -57,6 +57,22 @@ check-dist: check-wheel
 	bash tests/integration/check_package.sh $(BIN)/python dist/*.tar.gz
 	bash tests/integration/check_package.sh $(BIN)/python "git+file://$(CURDIR)"
 
+# By default these two make environments of their own. `make gpu GPU_PYTHON=...` installs nothing.
+.PHONY: gpu jaxlibs
+CUDA ?= cuda13
+GPU_PYTHON ?= .venv/$(CUDA)/bin/python
+
+gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv/$(CUDA)/installed)
+	$(GPU_PYTHON) benchmarks/gpu.py $(GPU)
+
+jaxlibs: .venv/xla/installed
+	bash tests/integration/jaxlibs.sh .venv/xla/bin/python
+
+.venv/%/installed: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[image,$*]" pytest pytest-xdist $(if $(filter cuda%,$*),torch)
+	touch $@
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip

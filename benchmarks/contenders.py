@@ -1,6 +1,7 @@
 """Each framework behind one small interface, in the idiom that its own users write.
 
 Images are NHWC and filters HWIO. `grad`, `jacobian` and `jvp` take functions of a list of arrays.
+`move_to` takes "GPU" or "XLA_CPU", and whether float32 products may use TensorFloat-32.
 """
 
 import functools
@@ -64,6 +65,11 @@ class TensorFlowApi:
         self.random_vmap = self.vmap
         # TensorFlow's CPU results are complete on return; its own sync would only add time.
         self.sync = tf.test.experimental.sync_devices if module == "tapeflow" else lambda: None
+
+    def move_to(self, device, tf32):
+        self.tf.config.experimental.enable_tensor_float_32_execution(tf32)
+        self.scope = self.tf.device(f"{device}:0")
+        self.scope.__enter__()  # For the rest of the process.
 
     def wait(self, result):
         self.sync()
@@ -195,6 +201,11 @@ class Jax:
         )
         self.compile_for_any_size, self.random_vmap = jax.jit, self.vmap
 
+    def move_to(self, device, tf32):
+        # With the platform named, JAX raises where it would have fallen back to the CPU.
+        self.jax.config.update("jax_platforms", "cuda" if device == "GPU" else "cpu")
+        self.jax.config.update("jax_default_matmul_precision", "default" if tf32 else "highest")
+
     def dropout(self, x, rate, seed):
         key = self.jax.random.key(seed.astype("uint32"))
         return self.jnp.where(self.jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
@@ -268,7 +279,7 @@ class Torch:
         import torch
         import torch.nn.functional as F
 
-        self.torch, self.F = torch, F
+        self.torch, self.F, self.device = torch, F, "cpu"
         self.zeros_like, self.reshape, self.concat = torch.zeros_like, torch.reshape, torch.cat
         self.relu, self.sigmoid, self.tanh, self.rsqrt = (
             torch.relu,
@@ -297,6 +308,11 @@ class Torch:
         )
         # Its fused attention has no second derivative or forward mode. Some workloads clear this.
         self.first_order = True
+
+    def move_to(self, device, tf32):
+        self.device, backends = "cuda" if device == "GPU" else "cpu", self.torch.backends
+        backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = tf32
+        backends.cudnn.benchmark = True  # XLA also tries each algorithm of a convolution.
 
     def softmax(self, x):
         return self.torch.softmax(x, -1)
@@ -331,7 +347,7 @@ class Torch:
     def attention(self, q, k, v):
         if self.first_order:
             return self.F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        steps = self.torch.arange(q.shape[-2])
+        steps = self.torch.arange(q.shape[-2], device=self.device)
         return (
             self.softmax(
                 self.torch.where(steps[:, None] >= steps, q @ k.mT * q.shape[-1] ** -0.5, -1e30)
@@ -349,7 +365,7 @@ class Torch:
         return functools.reduce(f, xs, state)
 
     def array(self, values):
-        x = self.torch.from_numpy(values)
+        x = self.torch.from_numpy(values).to(self.device)
         if (
             x.ndim == 4 and x.shape[0] == x.shape[1] and x.shape[0] % 2
         ):  # A filter, stored as channels-last OIHW.
@@ -367,6 +383,8 @@ class Torch:
         return gradient
 
     def wait(self, result):
+        if self.device == "cuda":
+            self.torch.cuda.synchronize()
         return result
 
     def logsumexp(self, x):

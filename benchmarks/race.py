@@ -4,7 +4,8 @@
     python race.py batched --only 'lstm' --peers DIR
 
 DIR holds one virtual environment per peer, named tf, jax and torch (see peers.sh); tapeflow is
-taken from the Python that runs this script. `lead` is the best peer's time over tapeflow's.
+taken from the Python that runs this script, and so are the peers if DIR is empty. `lead` is the
+best peer's time over tapeflow's. gpu.py runs this with `--device`.
 """
 
 import argparse
@@ -41,6 +42,7 @@ FIELD = {
 OWN_PROCESS = ("large", "models", "field", "changing")
 # In deep networks, rounding differences flip some ReLUs.
 TOLERANCE = {"resnet50": 0.1, "fc_batch_jacobian": 0.02}
+TF32_TOLERANCE = 0.03  # Each factor is then rounded by up to 1 part in 2,000.
 # A contender that runs away fails alone, instead of taking the machine with it.
 MEMORY_CAP = 12 << 30
 
@@ -48,7 +50,7 @@ MEMORY_CAP = 12 << 30
 def leaves(tree):
     if isinstance(tree, (list, tuple)):
         return [leaf for branch in tree for leaf in leaves(branch)]
-    return [np.asarray(tree.detach() if hasattr(tree, "detach") else tree)]
+    return [np.asarray(tree.detach().cpu() if hasattr(tree, "detach") else tree)]
 
 
 def sample(result):
@@ -117,8 +119,11 @@ def measure(c, run, seconds):
 
 
 def work(args):
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    if args.device != "GPU":  # CUDA reserves far more addresses than it uses.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     c = CONTENDERS[args.worker][1](args.group)
+    if args.device != "CPU":
+        c.move_to(args.device, args.tf32)
     for name in args.names:
         try:
             run = GROUPS[args.group][name](c, lambda size: max(2, round(size * args.scale)))
@@ -137,11 +142,12 @@ def launch(args, contender, names):
     package = CONTENDERS[contender][0]
     python = (
         os.path.join(args.peers, ENVIRONMENTS[package], "bin/python")
-        if package in ENVIRONMENTS
+        if args.peers and package in ENVIRONMENTS
         else sys.executable
     )
     command = [python, __file__, args.group, "--worker", contender, "--names", *names]
     command += ["--scale", str(args.scale), "--seconds", str(args.seconds)]
+    command += ["--device", args.device, "--tf32" if args.tf32 else "--no-tf32"]
     # These two pin OpenBLAS to an older processor's kernels.
     env = {
         k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -176,9 +182,10 @@ def distance(mine, theirs):
     return np.linalg.norm(mine - theirs) / (np.linalg.norm(theirs) or 1.0)
 
 
-def mark_disagreement(name, rows):
+def mark_disagreement(name, rows, tf32):
     """Fails each contender whose values no other framework confirms."""
     tolerance = next((t for prefix, t in TOLERANCE.items() if name.startswith(prefix)), 2e-3)
+    tolerance = max(tolerance, TF32_TOLERANCE) if tf32 else tolerance
     values = {
         who: np.array(row.pop("values"), float) for who, row in rows.items() if "values" in row
     }
@@ -237,6 +244,13 @@ def main():
     parser.add_argument(
         "--lead", type=float, help="exit 1 unless the geometric mean of the leads reaches this"
     )
+    parser.add_argument("--device", choices=["CPU", "XLA_CPU", "GPU"], default="CPU")
+    parser.add_argument(
+        "--tf32",
+        action=argparse.BooleanOptionalAction,
+        default=False,
+        help="lets every contender use TensorFloat-32 on a GPU",
+    )
     parser.add_argument("--json", help="also write the figures to this file")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     parser.add_argument("--names", nargs="*", help=argparse.SUPPRESS)
@@ -253,7 +267,7 @@ def main():
         }
         for name in together:
             table[name] = {who: rows[name] for who, rows in runs.items()}
-            mark_disagreement(name, table[name])
+            mark_disagreement(name, table[name], args.tf32)
             leads.append(report(name, table[name], len(together) == 1))
     if args.json:
         with open(args.json, "w") as file:
