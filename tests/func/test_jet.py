@@ -137,6 +137,11 @@ def test_taylor_coefficients_of_a_nest():
     np.testing.assert_allclose(terms["inverse"], [1, 2, 3, 5, 8], 1e-6)  # Fibonacci's numbers.
 
 
+def test_coefficients_whose_factorials_overflow():
+    _, terms = func.jet(lambda t: t * t + t, (0.0,), ([1.0] * 36,), factorial_scaled=False)
+    np.testing.assert_allclose(terms, np.arange(1, 37), 1e-5)
+
+
 def test_the_gradient_of_a_loss_on_a_derivative_under_a_map_at_unknown_sizes():
     rate = tf.Variable(np.float64(0.7))
 

@@ -121,9 +121,12 @@ def jet(
         for k in range(order)
     ]
 
+    # A slower curve keeps k! times a coefficient in range, and a power of two rounds nothing.
+    slowdown = 1 << max(int(math.log2(order / math.e)), 0)
+
     def scaled(term: Tensor, k: int, power: int) -> Tensor:
         is_plain = factorial_scaled or not term.dtype.differentiable
-        return term if is_plain else term * float(math.factorial(k)) ** power
+        return term if is_plain else term * (math.factorial(k) / slowdown**k) ** power
 
     def staged() -> tuple[Any, Any]:
         given = [[scaled(x, k, 1) for x in terms] for k, terms in enumerate(by_order, 1)]
