@@ -117,6 +117,7 @@ CASES = {
     "stopped": (lambda x: x * tf.stop_gradient(tf.reduce_sum(x)) + tf.floor(x[0]), EYE),
     "custom gradient": (other_gradient, band(-1)),
     "clipped gradient": (lambda x: chain(clipped_gradient(x)), band(0, 1)),
+    "complex inside": (lambda x: tf.math.imag(tf.complex(x, shifted(x)) ** 2 * 1j), band(0, 1)),
     "constant": (lambda x: tf.ones([N], x.dtype), ~DENSE),
 }
 
@@ -274,6 +275,16 @@ def test_the_hessian_of_a_custom_gradient_need_not_be_symmetric():
     close(dense(sparse_hessian(f)(X)), CHAIN)
 
 
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_custom_gradient_that_leaves_out_its_upstream_gradient_is_refused(share):
+    @tf.custom_gradient
+    def f(x):
+        return x * x, lambda upstream: x + upstream * x if share else 2 * x
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="upstream gradient is zero"):
+        sparse_jacobian(f, mode="reverse")(X)
+
+
 def test_nests_give_blocks_or_one_matrix():
     def f(p, scale):
         return {"u": p["a"] * p["b"] * scale, "v": tf.reduce_sum(p["a"], 0)}, p["b"] + 1
@@ -353,6 +364,15 @@ def test_a_missing_entry_is_caught_even_where_it_is_small(mode, place):
     jacobian = sparse_jacobian(lambda x: chain(x) * scale, pattern=pattern, mode=mode)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"lacks an entry .* {place},"):
         tf.function(jacobian)(X)
+
+
+def test_reverse_mode_catches_a_missing_entry_that_a_larger_row_hides():
+    pattern = band(0, 1)
+    pattern[3, 4] = False
+    scale = 10.0 ** np.array([0, 0, 0, -9, 9, 0])
+    jacobian = sparse_jacobian(lambda x: chain(x) * scale, pattern=pattern, mode="reverse")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="lacks an entry .* row 3,"):
+        jacobian(X)
 
 
 def test_rounding_is_no_missing_entry_and_one_triangle_serves_a_hessian():

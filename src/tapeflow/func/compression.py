@@ -281,12 +281,24 @@ class Compressed:
             height, width = self.function.shape
             types = (*self.function.sources, *self.function.results)
             eps = max(float(t.dtype.real_dtype.info.eps) for t in types if t.dtype.differentiable)
-            if self.tables.reverse.count and not self.tables.forward.count:
-                probe = layout.narrow(probe, 0, 0, height)
-                _compare(self._reverse, probe, values, rows, columns, "column", eps)
-            else:
-                probe = layout.narrow(probe, 0, 0, width)
-                _compare(self._forward, probe, values, columns, rows, "row", eps)
+            is_reverse = self.tables.reverse.count and not self.tables.forward.count
+            if is_reverse:
+                seed = layout.narrow(probe, 0, 0, height)
+                _compare(self._reverse, seed, values, rows, columns, "column", eps)
+            # In the sum of a column, an equation on a large scale hides what a small one lacks.
+            if not (is_reverse and self.function.may_have_rules):
+                seed = layout.narrow(probe, 0, 0, width)
+                _compare(self._forward, seed, values, columns, rows, "row", eps)
+
+    def check_rules(self) -> None:
+        """Stages a test for a term that no seed has a part in, and that a pattern cannot show."""
+        with recording(()):
+            offset = self._reverse(tf.zeros([self.function.shape[0]], tf.bool))
+            check(
+                ~(abs(offset) > 0),
+                "a custom gradient is not zero where its upstream gradient is zero, so it has no "
+                "sparse derivative; multiply each of its terms by the upstream gradient",
+            )
 
 
 def _compare(

@@ -210,6 +210,8 @@ class SparseDerivative:
         pattern, inputs = self._pattern_of(function), operands[: len(call.graph.inputs)]
         outputs = replay(function.graph, inputs)
         compressed = Compressed(function, pattern, inputs, outputs, settings.chunk_size, embed)
+        if function.may_have_rules:
+            compressed.check_rules()
         if settings.pattern is not None and settings.check_pattern:
             compressed.check_pattern()
         return [*outputs, *(x for block in compressed.blocks(settings.flat) for x in block)]
@@ -276,8 +278,8 @@ def sparse_jacobian(
         flat: Whether to return one matrix, whose rows and columns are all the elements of the
             result and of the argument, in the order of `ravel`.
         check_pattern: Whether each call tests `pattern` on a random vector, which costs two more
-            products. A missing entry then raises InvalidArgumentError. Without the test it makes
-            other entries wrong.
+            products, or four in reverse mode. A missing entry then raises InvalidArgumentError.
+            Without the test it makes other entries wrong.
         chunk_size: How many colours are computed at a time. By default, as many as fit a memory
             budget.
 

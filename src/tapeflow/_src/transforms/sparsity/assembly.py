@@ -247,6 +247,8 @@ def plan_assembly(folding: Folding, colors: np.ndarray, places: np.ndarray) -> A
     graph, middle = folding.rest, _middle(folding)
     if graph.dynamic or graph.effectful or not folding.stored:
         return None
+    if any(x.dtype.is_complex for x in folding.stored):  # One slope cannot serve both its parts.
+        return None
     try:
         stage = _last_stage(folding, middle)
     except InvalidArgumentError:  # An index is out of range, as the product will say if it runs.
