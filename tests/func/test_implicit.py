@@ -200,6 +200,13 @@ def test_equations_of_very_different_scales_and_a_poor_guess():
         np.testing.assert_allclose(solve(tf.fill([2], guess)), [2**0.5, 5], 1e-6)
 
 
+def test_a_short_step_on_a_steep_slope_is_no_arrival():
+    solve = tf.function(lambda x: func.root(lambda x: tf.math.log(x - 1), x))
+    np.testing.assert_allclose(solve(np.float64(1 + 1e-10)), 2, 1e-9)
+    with pytest.raises(ConvergenceError, match="the answer of the solver"):
+        func.root(lambda x: 1 / (x - 1), np.float64(1 + 1e-10), solver=lambda f, guess: guess)
+
+
 def test_a_singular_jacobian_keeps_what_the_iteration_conserves():
     chain = np.abs(MATRIX) / np.abs(MATRIX).sum(0)
     found = func.fixed_point(lambda x: matvec(chain, x), np.ones(SIZE))

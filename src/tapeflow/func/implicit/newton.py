@@ -1,7 +1,8 @@
 """Roots by Newton's method, and fixed points by an iteration that Newton's method finishes.
 
 A small residual proves nothing, since its scale is the user's choice. So a point is judged by its
-Newton step, which estimates the distance to the root in the units of the point itself.
+Newton step, which estimates the distance to the root in the units of the point itself. Beside a
+pole or on a steep slope a step is short however far the root is, so taking it must confirm that.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from tapeflow.func.implicit.krylov import Solution
 
 STEP_RTOL = 1e-3  # The relative residual that the linear solve of a step aims for.
 _TRUSTED = 0.1  # With one above this, the step is no estimate of the error.
+_LINEAR = 1 / 16  # A step that leaves this share of the residual met hardly any curvature.
 _HALVINGS = 40  # The most of a step, in the search for a smaller residual.
 _HANDOVER = 1e-4  # The relative change at which an iteration is near enough for Newton's method.
 
@@ -72,9 +74,9 @@ def find_root(residual: Map, linear: LinearSolve, guess: Tensor, settings: Setti
     zero = tf.zeros_like(x[..., :1])
     state = _Newton(active, x, rest, solved, zero, active, tf.zeros_like(zero, tf.int64))
     if settings.is_given:
-        step, error, trusted = _proposal(linear, state)
-        near = error <= settings.rtol * norm(x) + floors.length + floors.noise
-        state = state._replace(solved=solved | (trusted & near), error=error, trusted=trusted)
+        allowed = settings.rtol * norm(x) + floors.length + floors.noise
+        state = iterate(lambda s: _verify(residual, linear, s, guess, allowed, settings), state)
+        state = state._replace(x=x, rest=rest)
     else:
         state = iterate(lambda s: _advance(residual, linear, s, floors, settings), state)
     evidence = {"error": state.error, "trusted": state.trusted, "steps": state.steps}
@@ -98,11 +100,44 @@ def _proposal(linear: LinearSolve, s: _Newton) -> tuple[Tensor, Tensor, Tensor]:
     return step, length, s.active & (found.residual <= _TRUSTED) & tf.math.is_finite(length)
 
 
+def _is_confirmed(
+    s: _Newton, error: Tensor, after: Tensor, allowed: Tensor, settings: Settings
+) -> Tensor:
+    """Whether a short step from `s`, which left the residual `after`, did measure the error."""
+    before = norm(s.rest)
+    is_linear = after <= before * _LINEAR
+    is_rounding = ~(after < before) | (error <= 4 * settings.precision * norm(s.x))
+    # At a multiple root the steps shrink geometrically, and this bounds the sum of those to come.
+    adds_up = (s.error <= allowed) & (error / allowed * error < s.error - error)
+    return is_linear | is_rounding | adds_up
+
+
+def _verify(
+    residual: Map,
+    linear: LinearSolve,
+    s: _Newton,
+    answer: Tensor,
+    allowed: Tensor,
+    settings: Settings,
+) -> _Newton:
+    """One step from a user's answer. The steps must end within `allowed` of it."""
+    step, length, trusted = _proposal(linear, s)
+    x = s.x + step
+    rest, distance = residual(x), norm(s.x - answer + step)
+    near = trusted & (distance <= allowed)
+    solved = s.solved | (near & _is_confirmed(s, length, norm(rest), allowed, settings))
+    steps = s.steps + tf.cast(s.active, tf.int64)
+    active = near & ~solved & (steps < settings.maxiter)
+    error = tf.where(s.active, tf.where(near, length, distance), s.error)
+    return _Newton(active, x, rest, solved, error, tf.where(s.active, trusted, s.trusted), steps)
+
+
 def _advance(
     residual: Map, linear: LinearSolve, s: _Newton, floors: _Floors, settings: Settings
 ) -> _Newton:
     step, error, trusted = _proposal(linear, s)
-    near = trusted & (error <= settings.rtol * norm(s.x) + floors.length)
+    allowed = settings.rtol * norm(s.x) + floors.length
+    near = trusted & (error <= allowed)
     before = norm(s.rest)
     # Short steps that keep shrinking converge, even if one equation's rounding fills the residual.
     contracts = trusted & (error < s.error / 2) & (error < norm(s.x) / 10)
@@ -112,7 +147,7 @@ def _advance(
     slow, stuck = ~(after < before / 2) & ~contracts, everywhere(tf.equal(x, s.x))
     steps = s.steps + tf.cast(s.active, tf.int64)
     is_last = steps >= settings.maxiter
-    solved = near & (all_near | slow | is_last)
+    solved = near & (all_near | slow | is_last) & _is_confirmed(s, error, after, allowed, settings)
     solved |= trusted & (error <= floors.noise) & (is_last | ~(after < 0.9 * before))
     solved = s.solved | solved | _is_exact(x, rest, settings)
     error, trusted = tf.where(s.active, error, s.error), tf.where(s.active, trusted, s.trusted)

@@ -230,7 +230,7 @@ def root(
         guess: Where to start: a real or complex tensor, or a nest of them.
         solver: A function `solver(f, guess)` that returns the root, in place of Newton's method.
             It is never differentiated, and outside a trace it may be any Python. Its answer is
-            checked by one linear solve, and returned as it is.
+            checked by a Newton step or a few, and returned as it is.
         linear_solver: A function `linear_solver(matvec, b)` for the systems of the steps and of the
             derivatives, such as `linear_solve` with other options.
         rtol: The error to allow, relative to the length of the root, and the relative residual to
