@@ -281,8 +281,10 @@ def test_a_custom_gradient_that_leaves_out_its_upstream_gradient_is_refused(shar
     def f(x):
         return x * x, lambda upstream: x + upstream * x if share else 2 * x
 
-    with pytest.raises(tf.errors.InvalidArgumentError, match="upstream gradient is zero"):
-        sparse_jacobian(f, mode="reverse")(X)
+    jacobian = sparse_jacobian(f, mode="reverse")
+    for call in (jacobian, tf.function(jacobian, [tf.TensorSpec([None], X.dtype)])):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="upstream gradient is zero"):
+            call(X)
 
 
 def test_nests_give_blocks_or_one_matrix():

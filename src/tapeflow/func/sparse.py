@@ -24,7 +24,7 @@ from tapeflow._src.ops.sparse.tensor import SparseTensor
 from tapeflow._src.primitives.constants import Frozen, constant
 from tapeflow._src.transforms.jacobians import compiled_jacobians
 from tapeflow._src.transforms.sparsity.coloring import Mode
-from tapeflow._src.transforms.sparsity.detection import Function
+from tapeflow._src.transforms.sparsity.detection import Function, may_have_rules
 from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.compression import Compressed, entry_dtype
@@ -222,11 +222,12 @@ class SparseDerivative:
         operands = [*call.traced.captured_values(), *sources]
         types = own + _block_types(own[: call.count], [x.type for x in sources], settings.flat)
         moving = frozenset(i for i, x in enumerate(operands) if x.dtype.differentiable)
+        is_checked = settings.pattern is not None or may_have_rules(graph)
         pending = Pending(
             functools.partial(self._evaluate, call, not all(x.type.concrete for x in operands)),
             types,
             [moving if t.dtype.differentiable else frozenset() for t in types],
-            effectful=graph.effectful or settings.pattern is not None,
+            effectful=graph.effectful or is_checked,
             barrier=graph.has_barrier,
             name="a sparse derivative",
         )

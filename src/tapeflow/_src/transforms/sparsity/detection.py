@@ -50,6 +50,16 @@ def _nodes_in(graph: Graph) -> Iterator[Node]:
             yield from _nodes_in(inner)
 
 
+def _rules(graph: Graph) -> list[Node]:
+    markers = custom, applied, iterated, unchecked
+    return [node for node in _nodes_in(graph) if node.primitive in markers]
+
+
+def may_have_rules(graph: Graph) -> bool:
+    """Whether a derivative may be written by hand, and so need not be that of any function."""
+    return graph.dynamic or bool(_rules(graph))
+
+
 def _is_linear_rule(node: Node) -> bool:
     graph = node.params.graph
     if node.primitive is not custom or not isinstance(graph, Graph):
@@ -74,19 +84,13 @@ class Function:
         return self.graph.structure, layout, tuple(self.fixed.items())
 
     @functools.cached_property
-    def _rules(self) -> list[Node]:
-        markers = custom, applied, iterated, unchecked
-        return [node for node in _nodes_in(self.graph) if node.primitive in markers]
-
-    @property
     def may_have_rules(self) -> bool:
-        """Whether a derivative may be written by hand, and so need not be that of any function."""
-        return bool(self._rules) or self.graph.dynamic
+        return may_have_rules(self.graph)
 
     @property
     def needs_reverse(self) -> bool:
         """Whether a custom gradient may not be linear, so that it has no transpose."""
-        return self.graph.has_eager_rule or not all(map(_is_linear_rule, self._rules))
+        return self.graph.has_eager_rule or not all(map(_is_linear_rule, _rules(self.graph)))
 
     @functools.cached_property
     def results(self) -> list[TensorType]:
