@@ -175,6 +175,45 @@ def test_a_linear_system_without_a_solution_says_why(diagonal, b, message):
         solve_dense((np.eye(20) * diagonal).astype("f"), np.full(20, b, "f"))
 
 
+UNEVEN = np.where(np.arange(20) < 10, 1, 1e-9)
+COUPLING = np.eye(20) + np.random.default_rng(2).normal(size=(20, 20)) / 10
+WAVE = 2 + np.sin(np.arange(20))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "x"),
+    [
+        (UNEVEN, 1, WAVE),
+        (UNEVEN, 1 / UNEVEN, WAVE * UNEVEN),
+        (UNEVEN, 1, np.linalg.solve(COUPLING, np.eye(20)[-1])),
+    ],
+)
+def test_linear_equations_on_very_different_scales(rows, columns, x):
+    matrix = rows[:, None] * COUPLING * columns
+    found = solve_dense(matrix.astype("f"), (matrix @ x).astype("f"))
+    np.testing.assert_allclose(found * columns, x * columns, 1e-3, 1e-4)
+
+
+def test_a_small_equation_without_a_solution_is_not_overlooked():
+    matrix = np.diag(UNEVEN)
+    matrix[-1] = matrix[-2]
+    with pytest.raises(ConvergenceError, match="relative residual"):
+        solve_dense(matrix.astype("f"), (UNEVEN * WAVE).astype("f"))
+
+
+def test_a_root_of_many_equations_on_very_different_scales():
+    def total(drive):
+        def f(x):
+            return UNEVEN**2 * (matvec(COUPLING, x) + x**3 - drive)
+
+        return tf.reduce_sum(func.root(f, np.ones(20)))
+
+    value, gradient = func.value_and_grad(total)(COUPLING @ WAVE + WAVE**3)
+    np.testing.assert_allclose(value, WAVE.sum(), 1e-9)
+    expected = np.linalg.inv(COUPLING + np.diag(3 * WAVE**2)).sum(0)
+    np.testing.assert_allclose(gradient, expected, 1e-7)
+
+
 def test_a_matvec_that_is_not_linear_is_refused():
     with pytest.raises(ConvergenceError, match="not linear"):
         func.linear_solve(lambda v: v + 1e-2, 1.0, symmetric=True)
@@ -205,6 +244,11 @@ def test_a_short_step_on_a_steep_slope_is_no_arrival():
     np.testing.assert_allclose(solve(np.float64(1 + 1e-10)), 2, 1e-9)
     with pytest.raises(ConvergenceError, match="the answer of the solver"):
         func.root(lambda x: 1 / (x - 1), np.float64(1 + 1e-10), solver=lambda f, guess: guess)
+
+
+def test_a_short_step_that_overshoots_is_not_taken_for_rounding():
+    with pytest.raises(ConvergenceError):
+        func.root(lambda x: tf.sin(x) + 2, 1e5)
 
 
 def test_a_singular_jacobian_keeps_what_the_iteration_conserves():

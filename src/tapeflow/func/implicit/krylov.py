@@ -2,6 +2,9 @@
 
 The systems of a block advance together and share each product. The residual that an iteration
 keeps drifts from the true one, so `solve` measures that, and starts again from it while it helps.
+
+A system whose scales are uneven is first tried as it is written, since rescaling spoils a spectrum
+that is good already, as that of I - J is in any units. If that fails, it is rescaled.
 """
 
 from __future__ import annotations
@@ -23,6 +26,7 @@ from tapeflow.func.implicit.blocks import (
     only,
     ratio,
 )
+from tapeflow.func.implicit.scales import Scales
 
 MAXITER = 10_000
 _HISTORY = 20  # The directions that are kept, by default.
@@ -41,6 +45,7 @@ class Settings(NamedTuple):
     maxiter: int = MAXITER
     symmetric: bool = False
     history: int | None = None
+    spread: float = math.inf  # The ratio of scales beyond which equations count as uneven.
 
 
 class Spectrum(NamedTuple):
@@ -68,6 +73,7 @@ class Solution(NamedTuple):
     residual: Tensor  # The true one, relative to the right side. It is NaN if that is not finite.
     solved: Tensor
     evidence: dict[str, Tensor]  # What `diagnosis` reads.
+    scales: Scales | None = None  # Of the equations, where those were measured.
 
 
 class _Run(NamedTuple):
@@ -79,10 +85,49 @@ class _Run(NamedTuple):
     spectrum: Spectrum
 
 
+class _Goal(NamedTuple):
+    """When a run stops."""
+
+    weights: Tensor  # Of the elements of the residual, in its length.
+    length: Tensor
+    steps: Tensor  # With those of earlier runs.
+
+
 class _Refinement(NamedTuple):
     active: Tensor
     best: _Run
     rest: Tensor
+    weights: Tensor  # With which the rest was measured.
+    is_rescaled: Tensor
+
+
+def _rescaled_run(
+    product: Map,
+    preconditioner: Map | None,
+    factors: tuple[Tensor, Tensor],
+    b: Tensor,
+    goal: _Goal,
+    before: _Run,
+    settings: Settings,
+) -> _Run:
+    """One run of a method, with factors on the rows and on the columns of the matrix."""
+    (rows, columns), method = factors, _minres if settings.symmetric else _conjugate_residuals
+    run = method(
+        lambda v: rows * product(columns * v),
+        (lambda v: preconditioner(v / rows) / columns) if preconditioner else None,
+        rows * b,
+        goal._replace(weights=goal.weights / rows),
+        before,
+        settings,
+    )
+    return run._replace(x=columns * run.x)
+
+
+def _balancing(rows: Scales, columns: Scales, symmetric: bool) -> tuple[Tensor, Tensor]:
+    """The factors on the rows and on the columns that even a matrix out."""
+    if symmetric:
+        return tf.sqrt(rows.factors), tf.sqrt(rows.factors)
+    return tf.where(columns.uneven, tf.ones([], rows.rows.dtype), rows.factors), columns.factors
 
 
 def solve(
@@ -91,36 +136,58 @@ def solve(
     settings: Settings,
     preconditioner: Map | None = None,
     matrix: Tensor | None = None,
+    scales: tuple[Scales, Scales] | None = None,
 ) -> Solution:
-    """Solves product(x) = given. With a `matrix` for each example, it starts by elimination."""
+    """Solves product(x) = given. With a `matrix` for each example, it starts by elimination.
+
+    `scales` are those of the rows and of the columns.
+    """
     b, scale, finite = _normalized(given)
     length = norm(b)
     aim, zero = settings.aim * length, tf.zeros_like(length)
-    method = _minres if settings.symmetric else _conjugate_residuals
     target = settings.precision * length if b.dims[-1] <= EXACT_SIZE else aim / 2
+    rows, columns = scales or (Scales.even(b), Scales.even(b))
+    uneven, balancing = rows.uneven | columns.uneven, _balancing(rows, columns, settings.symmetric)
+    most_steps = tf.constant(settings.maxiter, tf.int64)
+    first_steps = tf.minimum(most_steps, max(settings.maxiter, MAXITER) // 2)
+
+    def measured(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        terms = rows.terms(product, x) if scales else zero
+        gap, weights = b - product(x), rows.weights(b, terms, settings.precision)
+        return gap, weights, norm(weights * gap)
 
     def refine(state: _Refinement) -> _Refinement:
-        active, best, rest = state
-        run = method(product, preconditioner, only(active, rest), target, best, settings)
+        active, best, rest, weights, is_rescaled = state
+        may_rescale = uneven & ~is_rescaled
+        goal = _Goal(weights, target, tf.where(may_rescale, first_steps, most_steps))
+        on_rows, on_columns = (tf.where(is_rescaled, f, tf.ones([], b.dtype)) for f in balancing)
+        run = _rescaled_run(
+            product, preconditioner, (on_rows, on_columns), only(active, rest), goal, best, settings
+        )
         x = best.x + run.x
         x = tf.where(everywhere(tf.math.is_finite(x)), x, best.x)
-        gap = b - product(x)
-        left = norm(gap)
+        gap, new_weights, left = measured(x)
         better = active & (left < best.left)
         # Where the method believed itself done, only rounding is left, which is no use repeating.
         gains = tf.where(run.left <= target, left < best.left / 2, left < best.left * _LEAST_GAIN)
         kept = run._replace(x=tf.where(better, x, best.x), left=tf.where(better, left, best.left))
-        active &= gains & (left > aim) & (run.steps < settings.maxiter)
-        return _Refinement(active, kept, tf.where(better, gap, rest))
+        goes_on = gains & (run.steps < goal.steps)
+        active &= (goes_on | may_rescale) & (kept.left > aim) & (run.steps < most_steps)
+        rest, weights = tf.where(better, gap, rest), tf.where(better, new_weights, weights)
+        return _Refinement(active, kept, rest, weights, is_rescaled | (uneven & ~goes_on))
 
-    start = _Run(tf.zeros_like(b), length, tf.zeros_like(length, tf.int64), Spectrum.unknown(zero))
-    state = _Refinement(length > 0, start, b)
-    if matrix is not None:
+    if matrix is None:
+        x, gap = tf.zeros_like(b), b
+        weights = rows.weights(b, zero, settings.precision)
+        left = norm(weights * b)
+        active = length > 0
+    else:
         x = _eliminated(matrix, b, settings.precision)
-        gap = b - product(x)
-        left = tf.where(length > 0, norm(gap), zero)
-        state = _Refinement(~(left <= aim), start._replace(x=x, left=left), gap)
-    best = iterate(refine, state).best
+        gap, weights, left = measured(x)
+        left = tf.where(length > 0, left, zero)
+        active = ~(left <= aim)
+    start = _Run(x, left, tf.zeros_like(length, tf.int64), Spectrum.unknown(zero))
+    best = iterate(refine, _Refinement(active, start, gap, weights, tf.zeros_like(active))).best
     x = tf.cast(tf.cast(best.x * scale, settings.dtype), b.dtype)
     overflows = ~everywhere(tf.math.is_finite(x))
     lost = norm(only(~overflows, x) / scale - best.x)
@@ -129,7 +196,7 @@ def solve(
     solved = finite & (residual <= settings.rtol) & ~overflows & ~underflows
     evidence = {"steps": best.steps, "overflows": overflows, "underflows": underflows}
     evidence |= best.spectrum._asdict()
-    return Solution(_or_nan(finite, x), _or_nan(finite, residual), solved, evidence)
+    return Solution(_or_nan(finite, x), _or_nan(finite, residual), solved, evidence, rows)
 
 
 def _eliminated(matrix: Tensor, b: Tensor, precision: float) -> Tensor:
@@ -145,7 +212,9 @@ def _eliminated(matrix: Tensor, b: Tensor, precision: float) -> Tensor:
     return only(regular & everywhere(tf.math.is_finite(x)), x)
 
 
-def solve_with(solver: Map, product: Map, given: Tensor, settings: Settings) -> Solution:
+def solve_with(
+    solver: Map, product: Map, given: Tensor, settings: Settings, rows: Scales
+) -> Solution:
     """Has a user's solver solve the system, and measures its answer.
 
     It is given a right side of moderate size, so that an absolute tolerance of its own cannot
@@ -154,8 +223,10 @@ def solve_with(solver: Map, product: Map, given: Tensor, settings: Settings) -> 
     b, scale, finite = _normalized(given)
     length = norm(b)
     x = only(length > 0, solver(tf.where(length > 0, b, tf.ones_like(b)))) * scale
-    residual = _or_nan(finite, ratio(norm(b - product(x / scale)), length))
-    return Solution(_or_nan(finite, x), residual, residual <= settings.rtol, {})
+    weights = rows.weights(b, rows.terms(product, x / scale), settings.precision)
+    gap = weights * (b - product(x / scale))
+    residual = _or_nan(finite, ratio(norm(gap), length))
+    return Solution(_or_nan(finite, x), residual, residual <= settings.rtol, {}, rows)
 
 
 def _normalized(given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -227,7 +298,7 @@ def _minres(
     product: Map,
     preconditioner: Map | None,
     b: Tensor,
-    target: Tensor,
+    goal: _Goal,
     before: _Run,
     settings: Settings,
 ) -> _Run:
@@ -259,8 +330,8 @@ def _minres(
         direction = ratio(only(goes_on, direction), pivot)
         x, weight = s.x + new_cos * s.weight * direction, -new_sin * s.weight
         rest = tf.where(goes_on, new_sin * new_sin * s.rest + weight * new_cos * following, s.rest)
-        left, steps = norm(rest), s.run.steps + tf.cast(active, tf.int64)
-        active = goes_on & (left > target) & (steps < settings.maxiter)
+        left, steps = norm(goal.weights * rest), s.run.steps + tf.cast(active, tf.int64)
+        active = goes_on & (left > goal.length) & (steps < goal.steps)
         return _Minres(
             active,
             _Run(tf.where(goes_on & ~active, x, nearest), left, steps, spectrum),
@@ -275,8 +346,8 @@ def _minres(
 
     zeros, zero = tf.zeros_like(b), tf.zeros_like(first)
     start = _Minres(
-        active=(first > 0) & (before.steps < settings.maxiter),
-        run=before._replace(x=zeros, left=norm(b)),
+        active=(first > 0) & (before.steps < goal.steps),
+        run=before._replace(x=zeros),
         x=zeros,
         rest=b,
         weight=first,
@@ -303,7 +374,7 @@ def _conjugate_residuals(
     product: Map,
     preconditioner: Map | None,
     b: Tensor,
-    target: Tensor,
+    goal: _Goal,
     before: _Run,
     settings: Settings,
 ) -> _Run:
@@ -335,13 +406,13 @@ def _conjugate_residuals(
         left, steps = norm(rest), s.run.steps + tf.cast(s.active, tf.int64)
         seen = Spectrum(stretch, stretch, tf.zeros_like(stretch))
         spectrum = s.run.spectrum.seeing(s.active, seen)
-        run = _Run(s.run.x + distance * direction, left, steps, spectrum)
+        run = _Run(s.run.x + distance * direction, norm(goal.weights * rest), steps, spectrum)
 
         is_judged = tf.equal((s.clock + 1) % tf.cast(4 * kept, tf.int64), 0)
         stalled = is_judged & (left > s.milestone * _LEAST_GAIN)
         slot = tf.reshape(s.clock % tf.cast(kept, tf.int64), [1, 1])
         return _ConjugateResiduals(
-            s.active & is_new & (left > target) & (steps < settings.maxiter) & ~stalled,
+            s.active & is_new & (run.left > goal.length) & (steps < goal.steps) & ~stalled,
             run,
             rest,
             # A residual that has hardly moved would give the same direction again.
@@ -353,8 +424,8 @@ def _conjugate_residuals(
         )
 
     length, empty = norm(b), tf.zeros((kept, *b.dims), b.dtype)
-    active = (length > 0) & (before.steps < settings.maxiter)
-    run = before._replace(x=tf.zeros_like(b), left=length)
+    active = (length > 0) & (before.steps < goal.steps)
+    run = before._replace(x=tf.zeros_like(b))
     clock = tf.zeros([], tf.int64)
     start = _ConjugateResiduals(active, run, b, ratio(b, length), clock, length, empty, empty)
     return iterate(step, start).run

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import tapeflow as tf
 from tapeflow._src.ir.types import Tensor
-from tapeflow.func.implicit.blocks import Map, everywhere, iterate, norm, only
+from tapeflow.func.implicit.blocks import Map, everywhere, iterate, norm, only, ratio
 from tapeflow.func.implicit.krylov import Solution
+from tapeflow.func.implicit.scales import Scales
 
 STEP_RTOL = 1e-3  # The relative residual that the linear solve of a step aims for.
 _TRUSTED = 0.1  # With one above this, the step is no estimate of the error.
@@ -92,24 +93,37 @@ def _is_exact(x: Tensor, rest: Tensor, settings: Settings) -> Tensor:
     return everywhere(tf.abs(rest) <= 4 * settings.precision * tf.abs(x))
 
 
-def _proposal(linear: LinearSolve, s: _Newton) -> tuple[Tensor, Tensor, Tensor]:
-    """The Newton step, its length, and whether that estimates the error."""
+class _Remainder(NamedTuple):
+    """The share of a residual that a step leaves, as it is written and with its scales evened."""
+
+    least: Tensor
+    most: Tensor
+
+
+def _remainder(before: Tensor, after: Tensor, scales: Scales) -> _Remainder:
+    written = ratio(norm(after), norm(before))
+    evened = ratio(norm(scales.factors * after), norm(scales.factors * before))
+    return _Remainder(tf.minimum(written, evened), tf.maximum(written, evened))
+
+
+def _proposal(linear: LinearSolve, s: _Newton) -> tuple[Tensor, Tensor, Tensor, Scales]:
+    """The Newton step, its length, whether that estimates the error, and the equations' scales."""
     found = linear(only(s.active, -s.rest), s.x)
     step = only(everywhere(tf.math.is_finite(found.x)), found.x)
     length = norm(found.x)
-    return step, length, s.active & (found.residual <= _TRUSTED) & tf.math.is_finite(length)
+    trusted = s.active & (found.residual <= _TRUSTED) & tf.math.is_finite(length)
+    return step, length, trusted, found.scales or Scales.even(step)
 
 
 def _is_confirmed(
-    s: _Newton, error: Tensor, after: Tensor, allowed: Tensor, settings: Settings
+    s: _Newton, error: Tensor, left: _Remainder, allowed: Tensor, settings: Settings
 ) -> Tensor:
-    """Whether a short step from `s`, which left the residual `after`, did measure the error."""
-    before = norm(s.rest)
-    is_linear = after <= before * _LINEAR
-    is_rounding = ~(after < before) | (error <= 4 * settings.precision * norm(s.x))
+    """Whether a short step from `s` did measure the error."""
+    is_linear = left.most <= _LINEAR
+    is_rounding = ~(left.least < 1) | (error <= 4 * settings.precision * norm(s.x))
     # At a multiple root the steps shrink geometrically, and this bounds the sum of those to come.
     adds_up = (s.error <= allowed) & (error / allowed * error < s.error - error)
-    return is_linear | is_rounding | adds_up
+    return is_linear | is_rounding | (adds_up & (left.least < 0.5))
 
 
 def _verify(
@@ -121,11 +135,12 @@ def _verify(
     settings: Settings,
 ) -> _Newton:
     """One step from a user's answer. The steps must end within `allowed` of it."""
-    step, length, trusted = _proposal(linear, s)
+    step, length, trusted, scales = _proposal(linear, s)
     x = s.x + step
     rest, distance = residual(x), norm(s.x - answer + step)
     near = trusted & (distance <= allowed)
-    solved = s.solved | (near & _is_confirmed(s, length, norm(rest), allowed, settings))
+    left = _remainder(s.rest, rest, scales)
+    solved = s.solved | (near & _is_confirmed(s, length, left, allowed, settings))
     steps = s.steps + tf.cast(s.active, tf.int64)
     active = near & ~solved & (steps < settings.maxiter)
     error = tf.where(s.active, tf.where(near, length, distance), s.error)
@@ -135,20 +150,21 @@ def _verify(
 def _advance(
     residual: Map, linear: LinearSolve, s: _Newton, floors: _Floors, settings: Settings
 ) -> _Newton:
-    step, error, trusted = _proposal(linear, s)
+    step, error, trusted, scales = _proposal(linear, s)
     allowed = settings.rtol * norm(s.x) + floors.length
     near = trusted & (error <= allowed)
-    before = norm(s.rest)
     # Short steps that keep shrinking converge, even if one equation's rounding fills the residual.
     contracts = trusted & (error < s.error / 2) & (error < norm(s.x) / 10)
-    x, rest, after = _search(residual, s, step, before, ~near, contracts)
+    # Even a short step may overshoot, so it is halved until it is lost in the point's rounding.
+    shortest = only(near, ratio(4 * settings.precision * norm(s.x), error))
+    x, rest, left = _search(residual, s, step, scales, shortest, contracts)
     # Small elements get their own relative accuracy too, for as long as steps still pay.
     all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floors.element)
-    slow, stuck = ~(after < before / 2) & ~contracts, everywhere(tf.equal(x, s.x))
+    slow, stuck = ~(left.least < 0.5) & ~contracts, everywhere(tf.equal(x, s.x))
     steps = s.steps + tf.cast(s.active, tf.int64)
     is_last = steps >= settings.maxiter
-    solved = near & (all_near | slow | is_last) & _is_confirmed(s, error, after, allowed, settings)
-    solved |= trusted & (error <= floors.noise) & (is_last | ~(after < 0.9 * before))
+    solved = near & (all_near | slow | is_last) & _is_confirmed(s, error, left, allowed, settings)
+    solved |= trusted & (error <= floors.noise) & (is_last | ~(left.least < 0.9))
     solved = s.solved | solved | _is_exact(x, rest, settings)
     error, trusted = tf.where(s.active, error, s.error), tf.where(s.active, trusted, s.trusted)
     return _Newton(s.active & ~solved & ~stuck & ~is_last, x, rest, solved, error, trusted, steps)
@@ -159,28 +175,30 @@ class _Search(NamedTuple):
     fraction: Tensor
     x: Tensor
     rest: Tensor
-    left: Tensor
+    left: _Remainder
 
 
 def _search(
-    residual: Map, at: _Newton, step: Tensor, before: Tensor, patient: Tensor, trusting: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Halves a step until the residual falls. Gives the point, its residual, and that length.
+    residual: Map, at: _Newton, step: Tensor, scales: Scales, shortest: Tensor, trusting: Tensor
+) -> tuple[Tensor, Tensor, _Remainder]:
+    """Halves a step until the residual falls. Gives the point, its residual, and that share.
 
-    Only the `patient` examples try again, and the `trusting` ones take any finite residual.
+    It stops at the fraction `shortest`. The `trusting` examples take any finite residual.
     """
 
     def attempt(s: _Search) -> _Search:
         x = at.x + only(s.active, s.fraction * step)
         rest = residual(x)
-        left = norm(rest)
-        falls = left < before * (1 - 1e-4 * s.fraction)
-        falls = s.active & (falls | (trusting & tf.math.is_finite(left)))
-        kept = (tf.where(falls, a, b) for a, b in zip((x, rest, left), s[2:], strict=True))
-        active = s.active & ~falls & patient & (s.fraction > 0.5**_HALVINGS)
+        left = _remainder(at.rest, rest, scales)
+        falls = (left.least < 1 - 1e-4 * s.fraction) | trusting
+        falls &= s.active & everywhere(tf.math.is_finite(rest))
+        kept = tf.nest.map_structure(lambda a, b: tf.where(falls, a, b), (x, rest, left), s[2:])
+        active = s.active & ~falls & (s.fraction > tf.maximum(shortest, 0.5**_HALVINGS))
         return _Search(active, s.fraction / 2, *kept)
 
-    found = iterate(attempt, _Search(at.active, tf.ones([], step.dtype), at.x, at.rest, before))
+    whole = tf.ones_like(at.error)
+    start = _Search(at.active, tf.ones([], step.dtype), at.x, at.rest, _Remainder(whole, whole))
+    found = iterate(attempt, start)
     return found.x, found.rest, found.left
 
 

@@ -24,6 +24,7 @@ from tapeflow.func.parameters import mapped
 
 Function = Callable[[Any], TensorNest]  # From a nest to one like it.
 Solver = Callable[[Function, Any], TensorNest]  # From a function, and a right side or a guess.
+_LEAST_SPREAD = 16  # Random products cannot tell a smaller one from none.
 
 
 def _tolerance(name: str, value: float) -> float:
@@ -41,9 +42,12 @@ def _count(name: str, value: int) -> int:
 def _linear_settings(unknowns: Unknowns, rtol: float | None) -> krylov.Settings:
     precision = unknowns.precision
     if rtol is None:
-        return krylov.Settings(unknowns.dtype, precision, precision**0.5, precision**0.75)
-    rtol = _tolerance("rtol", rtol)
-    return krylov.Settings(unknowns.dtype, precision, rtol, rtol)
+        rtol, aim = precision**0.5, precision**0.75
+    else:
+        rtol = aim = _tolerance("rtol", rtol)
+    # Within this spread of scales, the smallest equation keeps half of the digits that are asked.
+    spread = max(max(rtol, precision**0.5) ** -0.5, _LEAST_SPREAD)
+    return krylov.Settings(unknowns.dtype, precision, rtol, aim, spread=spread)
 
 
 def _adjoint_at(function: Function, point: TensorNest) -> Function:
@@ -95,7 +99,8 @@ def linear_solve(
         adjoint_solver: The same for reverse mode, where it is given the product with the conjugate
             transpose. By default it is `solver`.
         rtol: The length of the residual to reach, relative to that of `b`. By default it aims for
-            the dtype's epsilon to the power 3/4, and accepts the square root.
+            the dtype's epsilon to the power 3/4, and accepts the square root. Equations on very
+            different scales must also meet it with each divided by its own scale.
         maxiter: The most iterations. Each takes one product. If it allows, a system of up to 16
             real unknowns is formed from as many products, and solved by elimination.
         history: How many directions are kept without `symmetric`, at two vectors each. More of them

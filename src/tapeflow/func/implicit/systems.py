@@ -33,6 +33,7 @@ from tapeflow._src.util import nest
 from tapeflow.func.implicit import krylov, newton
 from tapeflow.func.implicit.blocks import Map, everywhere, norm
 from tapeflow.func.implicit.convergence import Report, checked
+from tapeflow.func.implicit.scales import Scales, probed
 
 # For each map around a node, the outermost first: which operands differ by example. The vector
 # always does. The graphs stay those of one example, so that each has its own tolerance.
@@ -130,15 +131,22 @@ def _preconditioner(system: System) -> Graph | None:
 
 
 def _solve_linear(system: System, b: Tensor, operands: Sequence[Tensor]) -> krylov.Solution:
-    function = system.oriented()
+    function, settings = system.oriented(), system.linear
     product = system.mapping(function, operands)
     if solver := system.adjoint_solver if system.is_adjoint else system.solver:
-        return krylov.solve_with(system.mapping(solver, operands), product, b, system.linear)
+        rows = probed(product, b, settings.spread)
+        return krylov.solve_with(system.mapping(solver, operands), product, b, settings, rows)
     graph = _preconditioner(system)
     preconditioner = system.mapping(graph, operands) if graph else None
-    is_small = b.dims[-1] <= min(krylov.EXACT_SIZE, system.linear.maxiter) and not function.dynamic
-    matrix = system.mapping(_dense(function), operands)(b) if is_small else None
-    return krylov.solve(product, b, system.linear, preconditioner, matrix)
+    matrix, columns = None, Scales.even(b)
+    if b.dims[-1] <= min(krylov.EXACT_SIZE, settings.maxiter) and not function.dynamic:
+        matrix = system.mapping(_dense(function), operands)(b)
+        rows = Scales.of(norm(matrix)[..., 0], settings.spread)
+    else:
+        rows = probed(product, b, settings.spread)
+        if system.is_adjoint and not settings.symmetric:  # The user's equations are its columns.
+            columns = probed(system.mapping(system.function, operands), b, settings.spread)
+    return krylov.solve(product, b, settings, preconditioner, matrix, (rows, columns))
 
 
 class _Solution(Primitive[System], abc.ABC):
@@ -271,6 +279,10 @@ class Root(_Solution):
         assert system.nonlinear is not None
         aim = max(newton.STEP_RTOL, system.linear.precision)
         steps = system.linearized()._replace(linear=system.linear._replace(aim=aim, rtol=aim))
+        if system.nonlinear.is_fixed_point:
+            # Rescaled steps then stay in the range of the Jacobian, and keep what f conserves.
+            identity = build(lambda v, *_: [v], steps.function.input_types)
+            steps = steps._replace(preconditioner=identity)
         return newton.find_root(
             system.mapping(system.function, operands),
             lambda b, x: _solve_linear(steps, b, [x, *operands]),
