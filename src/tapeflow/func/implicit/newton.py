@@ -36,6 +36,10 @@ class Settings(NamedTuple):
     is_fixed_point: bool  # The residual is f(x) - x.
     is_given: bool  # The guess is the answer of a user's solver, and is only to be checked.
 
+    def rounding(self, x: Tensor) -> Tensor:
+        """The length of a step that rounding explains: 90 epsilons in float64, and 7 in float32."""
+        return self.precision ** (7 / 8) * norm(x)
+
 
 class _Floors(NamedTuple):
     """Absolute errors that are allowed, since no relative tolerance can be met at a root of 0."""
@@ -120,7 +124,7 @@ def _is_confirmed(
 ) -> Tensor:
     """Whether a short step from `s` did measure the error."""
     is_linear = left.most <= _LINEAR
-    is_rounding = ~(left.least < 1) | (error <= 4 * settings.precision * norm(s.x))
+    is_rounding = ~(left.least < 1) | (error <= settings.rounding(s.x))
     # At a multiple root the steps shrink geometrically, and this bounds the sum of those to come.
     adds_up = (s.error <= allowed) & (error / allowed * error < s.error - error)
     return is_linear | is_rounding | (adds_up & (left.least < 0.5))
@@ -156,7 +160,7 @@ def _advance(
     # Short steps that keep shrinking converge, even if one equation's rounding fills the residual.
     contracts = trusted & (error < s.error / 2) & (error < norm(s.x) / 10)
     # Even a short step may overshoot, so it is halved until it is lost in the point's rounding.
-    shortest = only(near, ratio(4 * settings.precision * norm(s.x), error))
+    shortest = only(near, ratio(settings.rounding(s.x), error))
     x, rest, left = _search(residual, s, step, scales, shortest, contracts)
     # Small elements get their own relative accuracy too, for as long as steps still pay.
     all_near = everywhere(tf.abs(step) <= settings.rtol * tf.abs(s.x) + floors.element)

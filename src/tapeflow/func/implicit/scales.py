@@ -12,7 +12,6 @@ import tapeflow as tf
 from tapeflow._src.ir.types import Tensor
 from tapeflow.func.implicit.blocks import Map, everywhere, hypot, iterate, norm, only, ratio
 
-_FEWEST_PROBES = 2  # In one, the only large row may cancel by chance.
 _MOST_PROBES = 32  # These give the length of each row to about an eighth.
 
 
@@ -79,8 +78,8 @@ def probed(product: Map, b: Tensor, spread: float) -> Scales:
         moved = product(_probe(b, s.clock))
         lengths = tf.where(s.active, hypot(s.lengths, moved), s.lengths)
         clock, counts = s.clock + 1, s.counts + tf.cast(s.active, b.dtype)
-        is_open = Scales.of(lengths, spread).uneven | (clock < _FEWEST_PROBES)
-        return _Probing(s.active & is_open & (clock < _MOST_PROBES), lengths, counts, clock)
+        active = s.active & Scales.of(lengths, spread).uneven & (clock < _MOST_PROBES)
+        return _Probing(active, lengths, counts, clock)
 
     zero = tf.zeros_like(b[..., :1])
     start = _Probing(~everywhere(tf.equal(b, 0)), tf.zeros_like(b), zero, tf.zeros([], tf.int32))
