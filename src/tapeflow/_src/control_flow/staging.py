@@ -4,10 +4,12 @@ The primitives only take known shapes that stay the same. A loop or branch whose
 known yet waits in a deferred node. If they still vary then, it is driven from Python.
 """
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tapeflow._src._native import Executable
 from tapeflow._src.autodiff.dependence import links
@@ -25,6 +27,7 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Symbol
 from tapeflow._src.ir.interpreter import argument_value, holds_sizes, replay
 from tapeflow._src.ir.sizes import UNKNOWN, compatible
+from tapeflow._src.ir.trace import at_user_line
 from tapeflow._src.ir.types import (
     ListType,
     Tensor,
@@ -40,6 +43,21 @@ from tapeflow._src.primitives.constants import constant
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.ties import tie_all
 from tapeflow._src.util.errors import InvalidArgumentError, ShapeError
+
+_bodies_must_fit = contextvars.ContextVar("bodies_must_fit", default=False)
+
+
+@contextlib.contextmanager
+def fitting_bodies() -> Iterator[None]:
+    """A body or an arm that does not fit its sizes raises as it is staged, not once it runs.
+
+    That is for an export, which has no Python to drive it.
+    """
+    token = _bodies_must_fit.set(True)
+    try:
+        yield
+    finally:
+        _bodies_must_fit.reset(token)
 
 
 def _deciding_inputs(graph: Graph, limits: Sequence[Symbol] = ()) -> set[int]:
@@ -81,6 +99,8 @@ def _stage_arms(index: Tensor, arms: list[Graph], operands: list[Tensor]) -> Seq
         try:
             exact, used = trace_arms([Closure(arm, list(operands)) for arm in arms])
         except InvalidArgumentError:  # An arm does not fit these sizes, but it may never run.
+            if _bodies_must_fit.get():
+                raise
             return _driven_branch(index, arms, operands)
         if any(is_list(t) for arm in exact for t in arm.output_types) and not _arms_agree(exact):
             exact, used = _with_widened_results(exact, used)
@@ -91,7 +111,8 @@ def _stage_arms(index: Tensor, arms: list[Graph], operands: list[Tensor]) -> Seq
         )
 
     static = frozenset(1 + i for arm in arms for i in _deciding_inputs(arm))
-    return defer(_pending_branch(specialized, arms, static=static), [index, *operands])
+    with at_user_line("a branch"):
+        return defer(_pending_branch(specialized, arms, static=static), [index, *operands])
 
 
 def _driven_branch(
@@ -193,6 +214,8 @@ class _Loop:
         try:
             exact, length = _trace_step(step, carries, stacks)
         except InvalidArgumentError:  # The body does not fit these sizes, but it may never run.
+            if _bodies_must_fit.get():
+                raise
             return self._driven(inputs, length)
         # What a step writes to a stack may widen its type, and so that of the next step.
         while True:
@@ -327,7 +350,8 @@ def stage_loop(
     # With its start and its limit known, a counter may prove the sizes of the slices at it.
     deciding = _deciding_inputs(body.graph, counters.limits)
     static = frozenset(i for i in deciding if i >= signature.varying or i in counters.moving)
-    results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
+    with at_user_line("a loop"):
+        results = defer(waiting.pending(waiting.specialized, length, static=static), inputs)
     return tie_all(with_final_counts(body.graph, length, carries, results), inputs)
 
 
