@@ -82,6 +82,36 @@ def test_saliency_for_images_of_any_size(path):
         agree(run, saliency, draw(1, *shape, 2))
 
 
+def test_strides_do_not_multiply_the_graphs(path, monkeypatch):
+    monkeypatch.setattr(cases, "_MOST_GRAPHS", 4)  # Reaching it warns, and leaves sizes out.
+    kernel = tf.constant(draw(3, 1, 1))
+
+    def shrink(x):
+        for _ in range(4):
+            x = tf.nn.conv1d(x, kernel, 2, "SAME")
+        return x
+
+    run = exported(shrink, path, Spec([1, None, 1]))
+    for length in (0, 1, 2, 3, 8, 9, 16, 17, 100):
+        agree(run, shrink, draw(1, length, 1))
+
+
+def test_a_window_that_does_not_fit_gives_nothing(path):
+    def slide(x):
+        return tf.nn.max_pool1d(x, 2, 2, "VALID") + tf.nn.conv1d(x, tf.ones([2, 1, 1]), 2, "VALID")
+
+    run = exported(gradient(slide), path, Spec([1, None, 1]))
+    for length in (0, 1, 5):
+        agree(run, gradient(slide), draw(1, length, 1))
+
+
+def test_long_sums_keep_their_digits(path):
+    run = exported(lambda x: [tf.reduce_sum(x, 0), tf.cumsum(x)[-1]], path, Spec([None, 2]))
+    x = np.full((200_000, 2), 0.1, np.float32)
+    for total in run(x):
+        assert_allclose(total, x.sum(0, np.float64).astype(np.float32), 1e-6, strict=True)
+
+
 def test_sizes_that_broadcast_or_must_agree(path):
     run = exported(gradient(lambda x, y: x * y), path, Spec([None]), Spec([None]))
     for n, m in [(3, 3), (1, 4), (4, 1), (1, 1), (0, 0), (0, 1), (1, 0), (1000, 1000)]:
@@ -125,6 +155,27 @@ def test_loops_branches_and_their_gradients(path):
     run = exported(gradient(shrink), path, Spec([None, 2]))
     for x in (draw(3, 2) * 4, draw(3, 2) * -4, draw(3, 2) / 100, draw(0, 2)):
         agree(run, tf.function(gradient(shrink)), x)
+
+
+def test_a_loop_that_does_not_suit_some_sizes_serves_the_others(path):
+    def decay(x, rate):
+        return tf.while_loop(lambda x: tf.reduce_sum(x) > 1, lambda x: [x * rate], [x])
+
+    with pytest.warns(UserWarning, match=r"a loop changes its shapes.* shapes \[1\], \[128\]"):
+        run = exported(decay, path, Spec([None]), Spec([None]))
+    ones = np.ones(4, np.float32)
+    assert_array_equal(run(ones, ones / 2)[0], ones / 4)
+    for length in (1, 3):
+        with pytest.raises(Exception, match="sizes of the inputs"):
+            run(ones[:length], ones / 2)
+
+
+def test_a_root_and_its_derivative(path):
+    square_root = gradient(lambda p: tf.func.root(lambda x: x * x - p, tf.ones([2])))
+    run = exported(square_root, path, Spec([2]))
+    assert_allclose(run(np.array([4, 9], np.float32)), [[2, 3], [1 / 4, 1 / 6]], 1e-5)
+    with pytest.raises(Exception, match="did not converge"):
+        run(np.array([4, -9], np.float32))
 
 
 def test_a_scan_of_unknown_length(path):
@@ -232,6 +283,19 @@ def test_determinants(path):
         assert_allclose(run(x)[0], np.linalg.det(x), 1e-5, strict=True)
 
 
+def test_elimination_pivots_and_refuses_a_singular_matrix(path):
+    def compute(a, b):
+        return [tf.linalg.solve(a, b), *tf.linalg.slogdet(a), tf.linalg.det(a)]
+
+    run = exported(compute, path, Spec([2, None, None], tf.float64), Spec([2, 5, 1], tf.float64))
+    a, b = draw(2, 5, 5, dtype="float64") * (1 - np.eye(5)), draw(2, 5, 1, dtype="float64")
+    expected = [np.linalg.solve(a, b), *np.linalg.slogdet(a), np.linalg.det(a)]
+    for ours, theirs in zip(run(a, b), expected, strict=True):
+        assert_allclose(ours, theirs, 1e-11, strict=True)
+    with pytest.raises(Exception, match="not invertible"):
+        run(np.ones_like(a), b)
+
+
 def test_normalization_folds_into_a_convolution(path):
     kernel, mean, scale = (
         tf.constant(draw(1, 1, 2, 3)),
@@ -266,6 +330,30 @@ def test_bits_become_floats(path):
     assert_array_equal(run(x.view(np.int32))[0], x)
 
 
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test_floats_become_bits(path, width):
+    floats, integers = np.dtype(f"float{width}"), np.dtype(f"int{width}")
+    info = np.finfo(floats)
+    powers = np.ldexp(floats.type(1), np.arange(info.minexp - info.nmant, info.maxexp))
+    drawn = np.frombuffer(np.random.default_rng(0).bytes(4096), floats)
+    x = np.concatenate([powers, np.nextafter(powers, 0), drawn[~np.isnan(drawn)], [info.max]])
+    x = np.concatenate([x, -x, np.array([np.inf, -np.inf], floats)])
+    run = exported(lambda x: tf.bitcast(x, integers), path, Spec([None], floats))
+    assert_array_equal(run(x)[0], x.view(integers), strict=True)
+    with pytest.raises(Exception, match="bits of a NaN"):
+        run(np.array([np.nan], floats))
+
+
+def test_a_method_brings_its_signature_and_names_stay_with_their_inputs(path):
+    class Module(tf.Module):
+        @tf.function(input_signature=[Spec([], name=name) for name in ("x", "x", "x_1")])
+        def serve(self, a, b, c):
+            return a + b + c
+
+    tf.export.to_onnx(Module().serve, path)
+    assert [x.name for x in onnx.load(path).graph.input] == ["x", "x_2", "x_1"]
+
+
 def test_names_and_shapes(path):
     odd = 'a "b"\n{c} é'
 
@@ -289,6 +377,8 @@ REFUSED = {
     "random stream": lambda x: x + tf.random.normal([2]),
     "depends on the values": lambda x: tf.boolean_mask(x, x[:, 0] > 0),
     "needs the value of a size": lambda x: gradient(lambda v: tf.math.cumprod(v))(x),
+    "a loop at .* calls back": lambda x: tf.map_fn(lambda v: tf.py_function(abs, [v], v.dtype), x),
+    "a branch at": lambda x: tf.cond(x[0, 0] > 0, lambda: x, lambda: x[1:]),
     "complex64": lambda x: tf.abs(tf.complex(x, x)),
     "no operator for `write`": lambda x: (tf.print(x), x),
 }
@@ -313,6 +403,9 @@ def test_bad_arguments(path, monkeypatch):
     ]:
         with pytest.raises(error, match=message):
             tf.export.to_onnx(function, path, signature)
+    for folder in (path.parent, f"{path}/"):
+        with pytest.raises(IsADirectoryError, match="must name a file"):
+            tf.export.to_onnx(tf.sin, folder, [Spec([])])
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"tapeflow\[onnx\]"):
         tf.export.to_onnx(tf.sin, path, [Spec([])])

@@ -257,6 +257,9 @@ class Builder:
         (shape,) = self.emit("Shape", [x], [dtypes.int64])
         return self.apply("Reshape", x, shape + zero, allowzero=1)
 
+    def note_shape(self, x: Value, shape: Shape) -> None:
+        self._block.shapes[x.name] = declare(x, shape)
+
     def call(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Writes the nodes of a graph in place."""
         self.values.update(zip(graph.inputs, inputs, strict=True))
@@ -267,7 +270,7 @@ class Builder:
                 if value.dtype is not symbol.dtype:
                     raise refusal(node, f"ONNX cannot compute it in {symbol.dtype.name}")
                 self.values[symbol] = value
-                self._block.shapes[value.name] = declare(value, declared_shape(symbol.type))
+                self.note_shape(value, declared_shape(symbol.type))
         return [self.values[x] for x in graph.outputs]
 
     def graph(

@@ -13,11 +13,23 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from tapeflow._src._native import current_trace
-from tapeflow._src.backends.onnx.lowering import NormalForms, has_right_types, prepared
+from tapeflow._src.backends.onnx.lowering import (
+    NormalForms,
+    has_right_types,
+    loses_windows,
+    prepared,
+)
 from tapeflow._src.backends.onnx.refusals import NotExportableError, first_in_function, refusal
 from tapeflow._src.ir.graph import Graph, Origin
 from tapeflow._src.ir.substitution import Substitution
-from tapeflow._src.ir.symbolic_sizes import Evaluation, SymbolicSize, equal, variables_in
+from tapeflow._src.ir.symbolic_sizes import (
+    Atom,
+    Evaluation,
+    Operation,
+    SymbolicSize,
+    equal,
+    variables_in,
+)
 from tapeflow._src.templates.guards import GuardedScope, Relation
 from tapeflow._src.util.errors import OpError
 
@@ -25,6 +37,7 @@ Sizes = tuple[int, ...]  # One for each None in the signature.
 Tracer = Callable[[Sequence[int]], Graph]
 # Every size below this is tried. An op that needs the value of a larger one would need them all.
 ORDINARY = 64
+_MODEST = 16  # From here up, a size is as common as a batch of 1.
 _LARGEST_EXAMPLE = 1 << 20
 _MOST_GRAPHS = 32
 _MOST_HOSTS = 6  # The graphs that a new case is compared with.
@@ -46,6 +59,7 @@ class Case(GuardedScope):
         super().__init__(examples)
         self.pinned_by: list[Origin | None] = []  # The ops that needed a large size itself.
         self._comparing = False
+        self._known_atoms: dict[Atom, int] = {}
         for i, size in enumerate(examples):
             if size < 2:
                 self.ranges[i], self.solved[i] = (size, size), size
@@ -59,6 +73,25 @@ class Case(GuardedScope):
             return super().is_zero(size)
         finally:
             self._comparing = before
+
+    def _solve(self, zero: int) -> None:
+        """Also notes the value of an atom, such as the quotient that a stride has brought to 1.
+
+        All sizes then have the number in its place, so the graph can equal that of another case.
+        """
+        before = self.eliminated
+        super()._solve(zero)
+        if self.eliminated != before or not isinstance(zero, SymbolicSize):
+            return
+        (monomial, _), *rest = zero.terms
+        if len(monomial) == 1 and monomial[0] in self.atoms and not any(m for m, _ in rest):
+            (number,) = monomial
+            self._known_atoms[self.atoms[number]] = self.example(self.unknown(number))
+            self.eliminated += 1
+
+    def atom(self, operation: Operation, left: int, right: int) -> int:
+        known = self._known_atoms.get(Atom(operation, left, right))
+        return super().atom(operation, left, right) if known is None else known
 
     def pin(self, size: SymbolicSize) -> int:
         if 0 <= (value := self.example(size)) < 2 and not self._comparing:
@@ -130,15 +163,22 @@ class Variant:
 
 def _rarity(sizes: Sizes) -> int:
     """The sizes that users are likely to have are tried first, in case the search is cut short."""
-    return sum(0 if n >= ORDINARY else 1 if n == 1 else 3 if n else 4 for n in set(sizes))
+    return sum(
+        0 if n >= ORDINARY else 1 if n == 1 or n >= _MODEST else 3 if n else 4 for n in set(sizes)
+    )
 
 
 class Search:
-    """Finds the `variants` of a function. `missed` are sizes that it had to leave out, if any."""
+    """Finds the `variants` of a function.
+
+    If it had to stop early, `missed` are sizes that it left out. `unexportable` are less usual
+    sizes at which only Python can run the function, as when a loop's variable broadcasts from 1.
+    """
 
     def __init__(self, tracer: Tracer, start: Sizes, node_count: int) -> None:
         self.variants: list[Variant] = []
         self.missed: Sizes | None = None
+        self.unexportable: Sizes | None = None
         self._tracer, self._tried = tracer, list[Case]()
         self._limit = min(max(_NODE_BUDGET // (node_count + 1), _FEWEST_TRACES), _MOST_TRACES)
         self._explore(start)
@@ -170,12 +210,14 @@ class Search:
         try:
             graph = case.trace(self._tracer)
         except NotExportableError:
-            raise
+            if not self.variants:
+                raise
+            self.unexportable = self.unexportable or sizes
+            return case
         except _REFUSALS:
             return case  # The function itself refuses these sizes.
         case.refuse_pins()
-        hosts = self.variants[:_MOST_HOSTS]
-        if host := _host(hosts, case, graph):
+        if host := _host(self.variants, case, graph):
             host.cases.append(case)
         else:
             self.variants.append(Variant(graph, [case]))
@@ -186,10 +228,20 @@ def _host(variants: Sequence[Variant], case: Case, graph: Graph) -> Variant | No
     """A variant whose graph, given the sizes of a case, simplifies to that case's own `graph`."""
     form_of = NormalForms()
     form = form_of(graph) if variants else None
+    for variant, other in itertools.islice(_resized(variants, case, graph), _MOST_HOSTS):
+        with contextlib.suppress(*_REFUSALS):
+            if has_right_types(other) and form_of(other) == form:
+                return variant
+    return None
+
+
+def _resized(
+    variants: Sequence[Variant], case: Case, graph: Graph
+) -> Iterator[tuple[Variant, Graph]]:
+    """The variants that take the inputs of a case's `graph`, and their graphs at its sizes."""
     for variant in variants:
         with contextlib.suppress(*_REFUSALS):
             if Substitution(case.solved)(variant.graph.input_types) == graph.input_types:
                 other = Substitution(case.solved)(variant.graph)
-                if has_right_types(other) and form_of(other) == form:
-                    return variant
-    return None
+                if not loses_windows(variant.graph, other):
+                    yield variant, other

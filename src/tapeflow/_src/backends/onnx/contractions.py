@@ -219,6 +219,8 @@ def _transposed_convolution(b: Builder, x: Symbol, window: Window, dims: Dims) -
 
 def write_overlap_add(b: Builder, node: Node[OverlapParams], x: Value) -> Value:
     (window, dims), before = node.params, node.inputs[0].dims
+    if any(same(size, 0) for size in before):
+        return b.full(dims, 0, x.dtype)
     if result := _transposed_convolution(b, node.inputs[0], window, dims):
         return result
     order = _paired_order(window, len(before))

@@ -8,7 +8,6 @@ import numpy as np
 
 from tapeflow._src.backends.onnx.builder import Builder, Rule, Value
 from tapeflow._src.backends.onnx.kernels import HALVES
-from tapeflow._src.backends.onnx.refusals import refusal
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Node
@@ -108,6 +107,13 @@ def write_cast(b: Builder, node: Node, x: Value) -> Value:
     return b.where(x >= float(dtype.max), b.constant(np.array(dtype.max, dtype.numpy)), result)
 
 
+def _last_places(dtype: DType) -> np.ndarray:
+    """For each value of a float's exponent field, what the last bit of its fraction is worth."""
+    info = ml_dtypes.finfo(dtype.numpy)
+    fields = np.arange(1 << info.nexp).clip(1, (1 << info.nexp) - 2)
+    return np.ldexp(1.0, fields + info.minexp - 1 - info.nmant)
+
+
 def _float_of_bits(b: Builder, bits: Value, dtype: DType) -> Value:
     """Puts a float together from its sign, exponent and fraction, as random draws need."""
     info, bits = ml_dtypes.finfo(dtype.numpy), b.cast(bits, dtypes.uint64)
@@ -118,24 +124,43 @@ def _float_of_bits(b: Builder, bits: Value, dtype: DType) -> Value:
 
     fraction, exponent = field(0, info.nmant), field(info.nmant, info.nexp)
     last = (1 << info.nexp) - 1  # The exponent of infinity and NaN. That of subnormals is 0.
-    units = np.ldexp(1.0, np.arange(last + 1).clip(1, last - 1) + info.minexp - 1 - info.nmant)
     digits = b.cast(
         fraction + b.cast(exponent > 0, dtypes.int64) * (1 << info.nmant), dtypes.float64
     )
-    size = digits * b.apply("Gather", b.constant(units), exponent)
+    size = digits * b.apply("Gather", b.constant(_last_places(dtype)), exponent)
     special = math.inf * b.cast(fraction.equals(0), dtypes.float64)
     sign = b.cast(1 - 2 * field(info.bits - 1, 1), dtypes.float64)
     return b.cast(b.where(exponent.equals(last), special, size) * sign, dtype)
 
 
+def _bits_of_float(b: Builder, x: Value) -> Value:
+    """Takes a float apart by exact arithmetic, as solvers need to scale their vectors."""
+    info, units = ml_dtypes.finfo(x.dtype.numpy), b.constant(_last_places(x.dtype))
+    x, last, one = b.cast(x, dtypes.float64), (1 << info.nexp) - 1, 1 << info.nmant
+    size = b.where(abs(x) < math.inf, abs(x), 0)
+    # The rounded logarithm gives the exponent field, or one more.
+    guess = b.op("Round", b.op("Log", size) / math.log(2)) + (1 - info.minexp)
+    guess = b.cast(b.op("Min", b.op("Max", guess, 1), last - 1), dtypes.int64)
+    is_above = (size < b.apply("Gather", units, guess) * one) & (guess > 1)
+    exponent = guess - b.cast(is_above, dtypes.int64)
+    digits = b.cast(size / b.apply("Gather", units, exponent), dtypes.int64)
+    bits = b.where(abs(x).equals(math.inf), last * one, (exponent - 1) * one + digits)
+    sign = b.cast(x + 1 / x < 0, dtypes.int64) * (-1 << (info.bits - 1))
+    return bits + sign + b.failure(b.op("IsNaN", x), "ONNX cannot read the bits of a NaN")
+
+
 def write_bitcast(b: Builder, node: Node, x: Value) -> Value:
-    dtype = node.output.dtype
-    if not x.dtype.is_integer:
-        raise refusal(node, "ONNX cannot read the bits of a float")
-    return b.cast(x, dtype) if dtype.is_integer else _float_of_bits(b, x, dtype)
+    dtype, bits = node.output.dtype, x if x.dtype.is_integer else _bits_of_float(b, x)
+    return b.cast(bits, dtype) if dtype.is_integer else _float_of_bits(b, bits, dtype)
 
 
 def write_check(b: Builder, node: Node[CheckParams], condition: Value, *shown: Value) -> Value:
     message = "".join("..." if part is None else part for part in node.params.template)
     b.keep(b.failure(~condition, message.encode(errors="replace").decode()))
+    return b.scalar(True, dtypes.bool)
+
+
+def write_alarm(b: Builder, node: Node, quiet: Value, *evidence: Value) -> Value:
+    """A file cannot call Python to raise or to warn, so it fails in either case."""
+    b.keep(b.failure(~quiet, "a solver did not converge, or a result failed its own check"))
     return b.scalar(True, dtypes.bool)

@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from tapeflow._src.backends.onnx.refusals import refusal
 from tapeflow._src.dispatch.convert import to_tensor
@@ -61,6 +61,8 @@ def to_onnx(
     from tapeflow._src.backends.onnx import files, model  # These import onnx.
 
     target = os.fsdecode(path)
+    if not os.path.basename(target) or os.path.isdir(target):
+        raise IsADirectoryError(f"path must name a file, such as model.onnx, but is {target!r}")
     signature = _signature(function, input_signature)
     specs, structure = nest.split(signature)
 
@@ -81,8 +83,9 @@ def to_onnx(
 def _signature(function: Callable[..., object], given: Sequence[Specs] | None) -> list[Specs]:
     if not callable(function):
         raise TypeError(f"to_onnx needs something callable, not {function!r}")
-    if given is None and isinstance(function, functions.Function):
-        given = function.input_signature
+    unbound = function.__func__ if inspect.ismethod(function) else function
+    if given is None and isinstance(unbound, functions.Function):
+        given = unbound.input_signature
     if not isinstance(given, list | tuple):
         raise TypeError(f"input_signature must list a TensorSpec for each argument, not {given!r}")
     for spec in nest.flatten(given):
@@ -129,10 +132,11 @@ def _name(root: str, keys: Sequence[object]) -> str:
     return "_".join(map(str, parts))
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    """Numbers each name that is already taken."""
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Numbers each name that is already taken, without taking one that comes later."""
     found: dict[str, None] = {}
     for name in names:
-        numbered = (f"{name}_{i}" if i else name for i in itertools.count())
-        found[next(one for one in numbered if one not in found)] = None
+        numbered = (f"{name}_{i}" for i in itertools.count(1))
+        free = (one for one in numbered if one not in found and one not in names)
+        found[next(free) if name in found else name] = None
     return list(found)

@@ -76,6 +76,26 @@ def has_right_types(graph: Graph) -> bool:
     )
 
 
+def _has_no_positions(node: Node) -> bool:
+    window = node.params.window
+    counted = node.output if node.primitive is windows else node.inputs[0]
+    return any(same(size, 0) for size in counted.dims[window.axis : window.stop])
+
+
+def loses_windows(graph: Graph, resized: Graph) -> bool:
+    """Whether the new sizes of a graph leave no room for a window that had some.
+
+    Runtimes then fail to convolve, and pool a part of a window, so it takes a graph of its own.
+    """
+    for old, new in zip(graph.nodes, resized.nodes, strict=True):
+        slides = old.primitive in (windows, overlap_add)
+        if slides and _has_no_positions(new) and not _has_no_positions(old):
+            return True
+        if any(map(loses_windows, old.graphs, new.graphs)):
+            return True
+    return False
+
+
 class NormalForms:
     """Keys that are equal only for graphs that compute the same, in whatever order of nodes."""
 

@@ -13,6 +13,7 @@ from tapeflow._src.backends.onnx.cases import ORDINARY, Case, Search, Sizes, Var
 from tapeflow._src.backends.onnx.lowering import refuse_callbacks
 from tapeflow._src.backends.onnx.refusals import first_in_function, refusal
 from tapeflow._src.backends.onnx.rule_table import obstacle, rule_for
+from tapeflow._src.control_flow.staging import fitting_bodies
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.interpreter import build, replay_node
@@ -24,6 +25,8 @@ from tapeflow._src.primitives.constants import constant
 from tapeflow._src.templates.guards import Relation
 
 _WRONG_SIZES = "the sizes of the inputs are not among those that this model takes"
+_TOO_MANY = "the function tells too many cases of sizes apart to export them all"
+_NEEDS_PYTHON = "at certain sizes a loop changes its shapes, or a shape depends on data"
 _SHAPE_ELEMENTS = 16  # A captured vector of integers up to this length may be a shape.
 
 
@@ -68,16 +71,18 @@ class Model:
     def _variants(self) -> list[Variant]:
         # The same axes of different inputs are likely to be equal.
         start = tuple(ORDINARY * (axis + 2) for _, axis in self._unknowns)
-        search = Search(self._trace, start, self._graph.node_count)
-        if search.missed is not None:
-            warnings.warn(self._left_out(search.missed), stacklevel=4)
+        with fitting_bodies():
+            search = Search(self._trace, start, self._graph.node_count)
+        for sizes, cause in (search.missed, _TOO_MANY), (search.unexportable, _NEEDS_PYTHON):
+            if sizes is not None:
+                warnings.warn(self._left_out(sizes, cause), stacklevel=4)
         return search.variants
 
-    def _left_out(self, sizes: Sizes) -> str:
+    def _left_out(self, sizes: Sizes, cause: str) -> str:
         shapes = ", ".join(str(list(t.dims)) for t in self._types_at(sizes))
         return (
-            "the function tells too many cases of sizes apart to export them all: the file fails "
-            f"for some, such as inputs of shapes {shapes}; use fewer sizes of None to avoid that"
+            f"{cause}: the file fails for some, such as inputs of shapes {shapes}; "
+            "use fewer sizes of None to avoid that"
         )
 
     def _output_shape(self, position: int, variants: Sequence[Variant]) -> Shape:
@@ -101,9 +106,11 @@ class Model:
             Value(b, name, t.dtype) for name, t in zip(self._inputs, self._types, strict=True)
         ]
         shapes = [self._output_shape(i, variants) for i in range(len(self._outputs))]
+        names, operands = iter(self._size_names), list(inputs)
+        declared = [[next(names) if n is UNKNOWN else n for n in t.dims] for t in self._types]
 
         def run(graph: Graph) -> list[Value]:
-            results = b.call(graph, [*inputs, *map(b.constant, self._weights)])
+            results = b.call(graph, [*operands, *map(b.constant, self._weights)])
             for x in (*graph.inputs[: len(inputs)], *graph.outputs):
                 if reason := "it is a list" if is_list(x.type) else obstacle(x.type):
                     raise refusal(None, f"it takes or returns {x.type}, and {reason}")
@@ -115,12 +122,14 @@ class Model:
             arms = [(tests.any_of(v.cases), functools.partial(run, v.graph)) for v in variants]
             if self._unknowns:
                 accepted = functools.reduce(operator.or_, [condition for condition, _ in arms])
-                b.keep(b.failure(~accepted, _WRONG_SIZES))
+                b.keep(zero := b.failure(~accepted, _WRONG_SIZES))
+                # The work waits too: at other sizes it may fail obscurely, or loop for ever.
+                for i in dict.fromkeys(i for i, _ in self._unknowns):
+                    operands[i] = b.after(inputs[i], zero)
+                    b.note_shape(operands[i], declared[i])
             types = [(y.dtype, shape) for y, shape in zip(self._graph.outputs, shapes, strict=True)]
             return b.choose(arms, [(dtype, [None] * len(shape)) for dtype, shape in types])
 
-        names = iter(self._size_names)
-        declared = [[next(names) if n is UNKNOWN else n for n in t.dims] for t in self._types]
         graph = b.graph(list(zip(inputs, declared, strict=True)), main, shapes, self._outputs)
         read = names_read(graph.node)
         return graph, {name: array for name, array in b.arrays.items() if name in read}

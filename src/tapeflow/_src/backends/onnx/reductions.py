@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tapeflow._src.backends.onnx import functions
-from tapeflow._src.backends.onnx.builder import Builder, Value, declared_shape
+from tapeflow._src.backends.onnx.builder import Builder, Value, declared_shape, is_fixed
 from tapeflow._src.backends.onnx.kernels import HALVES
-from tapeflow._src.backends.onnx.refusals import refusal
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.ir.types import TensorType
@@ -16,6 +15,8 @@ from tapeflow._src.primitives.cumulative import cumprod
 from tapeflow._src.primitives.layout import AxisParams
 from tapeflow._src.primitives.reductions import ReduceParams, Reduction, reduce_max
 from tapeflow._src.primitives.sorting import SortParams
+
+_SHORT_SUM = 4096  # Added one by one in float32, this many terms keep about five digits.
 
 
 def in_signed_order(x: Value) -> Value:
@@ -49,9 +50,17 @@ def _last(b: Builder, x: Value) -> Value:
     return b.apply("Gather", x, b.size(-1), axis=-1)
 
 
+def _for_summing(b: Builder, x: Value, count: int) -> Value:
+    """ONNX Runtime adds terms one by one, which in float32 is off by percents after millions."""
+    is_short = is_fixed(count) and count <= _SHORT_SUM
+    return b.cast(x, dtypes.float64) if x.dtype.is_floating and not is_short else x
+
+
 def write_sum(b: Builder, node: Node[ReduceParams], x: Value) -> Value:
     if x.dtype.is_floating:
-        return _reduced(b, "ReduceSum", x, node.params.axes)
+        axes = node.params.axes
+        terms = _for_summing(b, x, math.prod(node.inputs[0].dims[axis] for axis in axes))
+        return b.cast(_reduced(b, "ReduceSum", terms, axes), x.dtype)
     # ONNX Runtime reduces integers through floats, which neither wrap around nor hold 64 bits.
     return _last(b, b.apply("CumSum", _rows(b, node, x)[0], b.size(-1)))
 
@@ -77,14 +86,9 @@ def write_extremum(b: Builder, node: Node[ReduceParams], x: Value) -> Value:
     return _reduced(b, operator, x, axes) + nans
 
 
-def write_determinant(b: Builder, node: Node, x: Value) -> Value:
-    if x.dtype is not dtypes.float32:
-        raise refusal(node, "runtimes have a determinant for float32 only")
-    return b.op("Det", x)
-
-
 def write_cumsum(b: Builder, node: Node[AxisParams], x: Value) -> Value:
-    return b.apply("CumSum", x, b.size(node.params.axis))
+    terms = _for_summing(b, x, node.output.dims[node.params.axis])
+    return b.cast(b.apply("CumSum", terms, b.size(node.params.axis)), x.dtype)
 
 
 def _scan(

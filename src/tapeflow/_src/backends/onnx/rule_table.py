@@ -4,6 +4,7 @@ from tapeflow._src.backends.onnx import (
     contractions,
     control,
     elementwise,
+    eliminations,
     functions,
     layout,
     reductions,
@@ -27,8 +28,9 @@ from tapeflow._src.primitives.elementwise import add, bitcast, cast, select
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
 from tapeflow._src.primitives.layout import slice as slice_
+from tapeflow._src.primitives.numerics import alarm
 from tapeflow._src.primitives.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
-from tapeflow._src.primitives.solvers import determinant
+from tapeflow._src.primitives.solvers import determinant, log_determinant, solve, triangular_solve
 from tapeflow._src.primitives.sorting import argsort
 from tapeflow._src.primitives.windows import overlap_add, windows
 
@@ -38,6 +40,7 @@ RULES: dict[Rules, Rule] = {
     cast: elementwise.write_cast,
     bitcast: elementwise.write_bitcast,
     check: elementwise.write_check,
+    alarm: elementwise.write_alarm,
     arithmetic.sub: formula(elementwise.subtract),
     arithmetic.mul: operator("Mul"),
     arithmetic.div: operator("Div"),
@@ -106,8 +109,11 @@ RULES: dict[Rules, Rule] = {
     cumsum: reductions.write_cumsum,
     cumprod: reductions.write_scan,
     cumulative_logsumexp: reductions.write_scan,
-    determinant: reductions.write_determinant,
     argsort: reductions.write_argsort,
+    solve: eliminations.write_solve,
+    triangular_solve: eliminations.write_triangular_solve,
+    determinant: eliminations.write_determinant,
+    log_determinant: eliminations.write_log_determinant,
     contract: contractions.write_contract,
     windows: contractions.write_windows,
     overlap_add: contractions.write_overlap_add,
