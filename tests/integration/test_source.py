@@ -14,6 +14,8 @@ TREES = {
 # The files whose functions may import a module of ours, because it is slow to load. The import
 # contracts see these imports too, so none can hide a cycle.
 DELAYED = {
+    # onnx, which may not be installed.
+    "_src/backends/onnx/export.py": ["backends.onnx.files", "backends.onnx.model"],
     "_src/backends/xla/devices.py": ["backends.xla.pjrt"],  # jaxlib, which may not be installed.
     "_src/wiring/backends.py": ["backends.cpu.program", "backends.xla.devices"],  # LLVM and XLA.
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
