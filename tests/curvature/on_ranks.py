@@ -34,6 +34,12 @@ ekfac = tf.curvature.EKFAC(
 slopes = x * x.sum(1, keepdims=True)
 scores = slopes[:3] @ np.linalg.solve(x.T @ x / 6, slopes.T)
 np.testing.assert_allclose(tf.curvature.influence(ekfac, [x[:3]]), scores)
+laplace = tf.curvature.Laplace(ekfac, 2.0)
+variances = np.diag(x @ np.linalg.solve(x.T @ x + 2 * np.eye(2), x.T))
+np.testing.assert_allclose(laplace.variances([x[:3], x[3:]])[:, 0], variances)
+log_volume = np.linalg.slogdet(x.T @ x / 2 + np.eye(2))[1]
+evidence = -np.sum(x.sum(1) ** 2) / 2 - 2 - log_volume / 2
+np.testing.assert_allclose(laplace.log_marginal_likelihood(), evidence)
 
 
 class Shuffled:

@@ -10,7 +10,7 @@ import scipy.stats
 
 import tapeflow as tf
 from tapeflow import curvature
-from tapeflow.curvature import gradients
+from tapeflow.curvature import gradients, progress
 
 RNG = np.random.default_rng(0)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-9)
@@ -171,6 +171,10 @@ def test_examples_that_affect_each_other_are_refused_or_taken_together():
     with pytest.raises(ValueError, match="rest of its batch"):
         curvature.KFAC(centered, squared_error, PARAMS, BATCHES)
 
+    matrix = curvature.GaussNewton(centered, squared_error, PARAMS, BATCHES)
+    with pytest.raises(ValueError, match="no mean of its examples"):
+        curvature.influence(matrix, BATCHES, damping=0.1)
+
     def loss(outputs, batch):
         return squared_error(outputs - tf.reduce_mean(outputs, 0), batch)
 
@@ -200,6 +204,28 @@ def test_influence_is_the_product_of_gradients_through_the_inverse(ekfac):
 
     with pytest.raises(ValueError, match="another order"):
         curvature.influence(ekfac, BATCHES, Shuffled(), 0.1)
+
+
+def test_variances_refuse_a_model_whose_examples_affect_each_other(ekfac):
+    with pytest.raises(ValueError, match="rest of its batch"):
+        curvature.Laplace(ekfac, model=centered).variances(BATCHES)
+
+
+def test_influence_and_laplace_show_progress(ekfac, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    curvature.influence(ekfac, BATCHES[:1], damping=0.1)
+    curvature.Laplace(ekfac).variances(BATCHES)
+    shown = capsys.readouterr().err
+    assert all(f"{title}:" in shown for title in ("influence", "Laplace", "variances"))
+
+
+def test_an_update_reads_the_variables_and_the_data_anew():
+    w = tf.Variable(np.ones((3, 1)))
+    kfac = curvature.KFAC(lambda w, batch: (batch[0] @ w) ** 2, squared_error, w, BATCHES)
+    w.assign(2 * w)
+    kfac.update(BATCHES[1:])
+    close(kfac.factors[0].inputs[0], X[3:].T @ X[3:] / 3)
+    close(kfac.factors[0].outputs[0], [[np.mean((4 * X[3:].sum(1)) ** 2)]])
 
 
 def test_influence_predicts_what_leaving_an_example_out_does():

@@ -85,6 +85,17 @@ def test_solve_at_any_scale(dtype):
         np.testing.assert_allclose(x, of_b / values, 1e-2)
 
 
+def test_the_columns_of_a_block_share_their_passes():
+    values, batches = np.linspace(1, 2, 50), Counted()
+    operator, b = with_spectrum(values, batches=batches), np.cos(np.arange(50.0))
+    passes = []
+    for block in (b[:, None], b[:, None] * np.arange(1, 9)):
+        batches.passes = 0
+        np.testing.assert_allclose(operator.solve(block), block / values[:, None], 1e-5)
+        passes.append(batches.passes)
+    assert passes[0] == passes[1]
+
+
 def test_solve_with_an_indefinite_matrix():
     values = np.r_[-np.arange(1.0, 9), np.arange(1.0, 9)]  # The first curvature is exactly 0.
     operator = with_spectrum(values)

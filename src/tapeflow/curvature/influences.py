@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -13,16 +14,19 @@ from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.ir.trace import eagerly
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.state.nests import TensorNest
-from tapeflow.curvature.batches import Batches, Signature, unpack
+from tapeflow.curvature.batch_mean import RANDOM_LOSS
+from tapeflow.curvature.batches import Batches, Signature, distinct_examples, unpack
 from tapeflow.curvature.gradients import Gradients
 from tapeflow.curvature.kfac import KFAC
-from tapeflow.curvature.network import Network
-from tapeflow.curvature.objective import require_eager
+from tapeflow.curvature.network import TRIED_EXAMPLES, Network
+from tapeflow.curvature.objective import Objective, require_eager
 from tapeflow.curvature.operator import Operator, Preconditioner
 from tapeflow.curvature.passes import for_each_signature
 from tapeflow.curvature.progress import progress_bar
-from tapeflow.curvature.staging import Model, with_control_flow
+from tapeflow.curvature.staging import Model, trace_read_only, with_control_flow
 from tapeflow.func.parameters import arrays_as_tensors
+
+_ROUNDING = 0.01  # By which a loss may change with the size of its batch, even in bfloat16.
 
 
 def influence(
@@ -66,6 +70,7 @@ def influence(
     Raises:
         ConvergenceError: If the damped matrix is singular, or the iteration does not converge.
         ResourceExhaustedError: If not even one test example fits in the memory budget.
+        ValueError: If the loss of a few examples is no mean of their own, as with batch statistics.
 
     Examples:
         >>> def loss(w, x):
@@ -86,6 +91,8 @@ def influence(
             objective if measure is None else objective._replace(loss=with_control_flow(measure))
         )
         measured.check(arrays_as_tensors(next(iter(queries))))
+        if not isinstance(matrix, KFAC):  # That has been checked.
+            _require_mean_of_examples(objective, training)
         scorer = _Scorer(matrix, measured.loss, queries, training)
         scores = []
         for rows in scorer.query_gradients():
@@ -99,6 +106,29 @@ def influence(
             scores.append(scorer.scores(rows))
             del rows  # The next block needs its memory.
         return tf.constant(np.concatenate(scores))
+
+
+def _require_mean_of_examples(objective: Objective, training: Batches) -> None:
+    """However two examples are weighted, their loss must lie between those that they have alone."""
+    signature, tensors = unpack(next(iter(training)))
+
+    @for_each_signature
+    def loss(signature: Signature, batch: Sequence[Tensor]) -> Tensor:
+        call = functools.partial(objective.loss, objective.params, signature.pack(batch))
+        value: Tensor = trace_read_only(call, [], RANDOM_LOSS)()
+        return value
+
+    def loss_of(*rows: int) -> float:
+        return float(loss(signature.resized(len(rows)), [tf.gather(x, rows) for x in tensors]))
+
+    alone = {i: loss_of(i) for i in distinct_examples(tensors)[:TRIED_EXAMPLES].tolist()}
+    for i, j in itertools.combinations(alone, 2):
+        middle, spread = (alone[i] + alone[j]) / 2, abs(alone[i] - alone[j]) / 2
+        if abs(loss_of(i, j) - middle) > spread + _ROUNDING * (1 + abs(middle)):
+            raise ValueError(
+                "the loss of a batch is no mean of its examples' own losses, so they have no "
+                "gradients to score; take a mean, and turn batch statistics off with training=False"
+            )
 
 
 def _gradients(network: Network, signature: Signature, batch: Sequence[Tensor]) -> Gradients:

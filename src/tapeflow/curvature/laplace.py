@@ -29,7 +29,7 @@ from tapeflow.curvature.operator import Operator
 from tapeflow.curvature.passes import Term, for_each_signature
 from tapeflow.curvature.progress import progress_bar
 from tapeflow.curvature.staging import Model, trace_read_only, with_control_flow
-from tapeflow.curvature.sweeps import columns_at_once, output_norms, sum_over_data
+from tapeflow.curvature.sweeps import COUPLED_MODEL, columns_at_once, output_norms, sum_over_data
 from tapeflow.func.parameters import Parameters
 
 
@@ -221,6 +221,9 @@ class Laplace:
         Returns:
             A nest like the model's outputs for all the examples together. A complex output has the
             variances of its two parts as its own two parts.
+
+        Raises:
+            ValueError: If the model ties the examples of a batch together.
         """
         if self._model is None:
             raise ValueError(
@@ -234,6 +237,8 @@ class Laplace:
             network = Network(
                 self._model, self._objective.params, data.signatures, self._basis.parts
             )
+            if not network.separates(data):
+                raise ValueError(COUPLED_MODEL)
             outputs, *others = (network.outputs(x) for x in data.signatures)
             if any(x != outputs for x in others):
                 raise ValueError("the batches give outputs of different shapes; pass them apart")

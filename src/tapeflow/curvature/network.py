@@ -33,7 +33,7 @@ RANDOM_MODEL = (
     "the model is random from call to call, so its curvature is not one matrix; turn dropout off "
     "with training=False, or draw the noise beforehand and put it in the batches"
 )
-_TRIED_EXAMPLES = 4  # Enough to show that examples affect each other.
+TRIED_EXAMPLES = 4  # Enough to show that examples affect each other.
 
 
 def has_plain_leaves(params: ParameterNest) -> bool:
@@ -299,7 +299,7 @@ class Network:
         That is tried away from the parameters too, which may be as special as all zeros.
         """
         for signature, tensors in map(unpack, batches):
-            if len(chosen := distinct_examples(tensors)[:_TRIED_EXAMPLES]) > 1:
+            if len(chosen := distinct_examples(tensors)[:TRIED_EXAMPLES]) > 1:
                 few = [tf.gather(x, chosen) for x in tensors]
                 return self._agrees(signature.resized(len(chosen)), few)
         signature, tensors = unpack(next(iter(batches)))
