@@ -38,6 +38,12 @@ def test_whole_batches_are_one_gaussian_mechanism(delta, slack):
     assert exact <= privacy.epsilon(20, 1.0, 100, delta) <= slack * exact
 
 
+@pytest.mark.parametrize("delta", [1e-11, 4e-11])
+def test_rounding_over_many_steps_does_not_lower_epsilon(delta):
+    exact = gaussian_epsilon(0.7, delta)
+    assert exact <= privacy.epsilon(0.7 * 1e5**0.5, 1.0, 100_000, delta) <= 1.05 * exact
+
+
 def test_no_steps_cost_nothing_and_no_noise_costs_everything():
     assert privacy.epsilon(0, 0.1, 0, 1e-5) == 0
     assert privacy.epsilon(0, 0.1, 1, 1e-5) == math.inf

@@ -24,7 +24,9 @@ from tapeflow.privacy.arguments import (
 )
 
 _ORDERS = [*range(2, 65), 96, 128, 256, 512, 1024, 4096]  # Of the Renyi divergences that are tried.
-_LEAST_DELTA = 1e-11  # Below this, the rounding errors of composing by FFT could lower epsilon.
+# Composing by FFT rounds delta, either way, by up to about 1e-17 for each step. So some of delta is
+# set aside for that, and one that is too small goes by Renyi divergences alone.
+_ROUNDING_PER_STEP, _LEAST_DELTA = 2e-16, 1e-11
 _MOST_POINTS = 30_000  # In the grid of one step's privacy loss.
 _LEAST_NOISE, _MOST_NOISE = 0.1, 1e6  # The multipliers that a search may return.
 
@@ -69,13 +71,14 @@ def _spent(phases: tuple[Phase, ...], delta: float) -> float:
     ]
     whole = dp.ComposedDpEvent(events)
     rough = float(dp.rdp.RdpAccountant(_ORDERS).compose(whole).get_epsilon(delta))
-    if delta < _LEAST_DELTA or not 0 < rough < math.inf:
+    safe_delta = delta - _ROUNDING_PER_STEP * sum(phase.steps for phase in phases)
+    if safe_delta < _LEAST_DELTA or not 0 < rough < math.inf:
         return rough
     spacing = _grid_step(phases, rough)
     if spacing > 100:  # Its exponential would overflow, and such an epsilon promises nothing.
         return rough
     tight = dp.pld.PLDAccountant(value_discretization_interval=spacing)
-    return min(rough, float(tight.compose(whole).get_epsilon(delta)))
+    return min(rough, float(tight.compose(whole).get_epsilon(safe_delta)))
 
 
 def least_noise(
