@@ -175,13 +175,13 @@ def check_large_messages_go_in_chunks():
 
 
 def check_a_private_gradient_counts_each_example_and_the_noise_once():
-    def step(batch, seed, **options):
+    def step(batch, seed, limit=0.5, **options):
         def loss(_, example):
             return tf.reduce_sum(errors([part[None] for part in example])), example[1]
 
         source, mask = tf.random.Generator.from_seed(seed), np.arange(7) != 2
         return tf.func.clipped_gradient(
-            loss, weights, batch, 0.5, 1.0, source, 6, has_aux=True, mask=mask, **options
+            loss, weights, batch, limit, 1.0, source, 6, has_aux=True, mask=mask, **options
         )
 
     shared = step((INPUTS, TARGETS), RANK, across_ranks=True, chunk_size=2)
@@ -191,6 +191,17 @@ def check_a_private_gradient_counts_each_example_and_the_noise_once():
     if SIZE > 1:
         with pytest.raises(tf.errors.InvalidArgumentError, match="one batch on all ranks"):
             step((INPUTS + RANK, TARGETS), 0, across_ranks=True)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="one max_norm"):
+            step((INPUTS, TARGETS), 0, 0.5 + RANK, across_ranks=True)
+
+
+def check_ranks_with_equal_generators_give_a_private_loss_unrelated_draws():
+    def loss(w, x):
+        return w * x, tf.random.uniform([], dtype=tf.float64)
+
+    source, options = tf.random.Generator.from_seed(0), {"has_aux": True, "across_ranks": True}
+    _, draws = tf.func.clipped_gradient(loss, tf.ones([]), tf.ones([6]), 1, 1, source, **options)
+    assert len(np.unique(draws)) == 6
 
 
 def check_cores_are_shared():

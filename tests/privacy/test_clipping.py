@@ -102,6 +102,42 @@ def test_both_parts_of_a_complex_gradient_get_all_the_noise():
     assert_normal(found.imag - found.real, 2 * 2**0.5)
 
 
+@pytest.mark.parametrize("secure", [False, True])
+def test_the_losss_own_draws_are_as_secret_as_the_noise(secure):
+    """A known seed must not fix them, and the state that is left must not show the batch's size."""
+    source = tf.privacy.SecureNoise() if secure else tf.random.Generator.from_seed(0)
+    own, calls = tf.random.Generator.from_seed(1), tf.Variable(0)
+
+    def random_loss(w, x):
+        calls.assign_add(1)
+        return w * x, [tf.random.uniform([], dtype=tf.float64), own.uniform([], dtype=tf.float64)]
+
+    @tf.function(input_signature=[tf.TensorSpec([None])])
+    def draws(x):
+        options = {"has_aux": True, "chunk_size": 2}
+        return clipped_gradient(random_loss, tf.ones([]), x, 1.0, 1.0, source, 4, **options)[1]
+
+    found, states = [], []
+    for size in (3, 6):
+        tf.random.set_seed(0)
+        own.reset_from_seed(1)
+        found.append(draws(tf.zeros([size])))
+        states.append(own.state.numpy().tolist())
+    assert len(np.unique(np.concatenate(found, 1))) == 18
+    assert states[0] == states[1] and int(calls) == 2
+
+
+@pytest.mark.filterwarnings("ignore:cannot vectorize")
+def test_an_assignment_neither_counts_ragged_rows_nor_reaches_the_next():
+    calls, rows = tf.Variable(0.0), tf.ragged.constant([[1.0, 2.0], [4.0]])
+
+    def counting(w, row):
+        return w * calls.assign_add(1) * tf.reduce_sum(row)
+
+    assert float(clipped_gradient(counting, tf.ones([]), rows, 100.0)) == 3.5
+    assert float(calls) == 0
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -89,10 +89,33 @@ def test_files_keep_the_steps_and_a_seeded_run_goes_on_with_new_noise(tmp_path):
     assert_allclose(moved(resumed), second, 1e-5)
     assert accountant.steps == 2
 
-    plain = keras.models.load_model(tmp_path / "model.keras")
-    privacy.make_private(plain, 1.0, delta=1e-3, noise_multiplier=1.0)
+
+@pytest.mark.parametrize("way", ["weights", "model", "checkpoint"])
+@pytest.mark.parametrize("own_accountant", [False, True])
+def test_steps_that_were_loaded_before_make_private_still_count(tmp_path, way, own_accountant):
+    model, accountant = private()
+    accountant.step(8.0, 0.5, 3)
+    loaded = linear()
+    if way == "checkpoint":
+        tf.train.Checkpoint(model=loaded).restore(
+            tf.train.Checkpoint(model=model).save(tmp_path / "run")
+        )
+    else:
+        model.save(path := tmp_path / "model.keras")
+        loaded.load_weights(path)
+        loaded = keras.models.load_model(path, compile=False) if way == "model" else loaded
+    given = privacy.Accountant()
+    given.step(2.0, 0.5)
+    options = {"accountant": given} if own_accountant else {}
+    found = privacy.make_private(loaded, 1.0, delta=1e-3, epsilon=1.0, **options)
+    assert found.steps == 3 + own_accountant and (8.0, 0.5, 3) in found.history
+
+
+def test_steps_that_no_accountant_knows_are_refused():
+    model, _ = private()
+    model.optimizer.iterations.assign(1)
     with pytest.raises(ValueError, match="taken 1 steps, but the accountant knows of 0"):
-        moved(plain)
+        model.fit(X, Y)
 
 
 class OwnStep(keras.Sequential):
@@ -123,6 +146,7 @@ def test_what_would_make_epsilon_false_is_refused():
     [
         ({"max_norm": np.inf}, "max_norm"),
         ({"delta": 1.0}, "delta"),
+        ({"accountant": "rdp"}, "accountant"),
         ({"noise_multiplier": 1.0}, "either epsilon or noise_multiplier"),
         ({"model": tf.Module()}, "must be a Keras model"),
     ],

@@ -1,7 +1,7 @@
 """A model's `fit` under `tf.privacy.make_private`."""
 
 import math
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping, Sequence
 
 import numpy as np
 from keras.src import tree
@@ -13,32 +13,38 @@ from keras.src.trainers.data_adapters.data_adapter_utils import unpack_x_y_sampl
 
 import tapeflow as tf
 from keras_tapeflow.src.batches import Batch, Epochs
-from keras_tapeflow.src.seeds import SeedState
 from keras_tapeflow.src.steps import Steps
-from tapeflow._src.state.foreign import own
+from tapeflow._src.state.foreign import note_made, note_used, own
 from tapeflow.privacy.accounting import Accountant
 from tapeflow.privacy.training import Policy, PrivateTrainer, Run
 
 
 class Ledger(KerasSaveable):
-    """A model's policy. Keras's files save the accountant's steps through it."""
+    """A model's policy, and the steps that its weights have spent, which Keras's files save.
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    Every model has one, since a file may be loaded before the model is made private.
+    """
+
+    policy: Policy | None = None
+    accountant: Accountant | None = None
+
+    def include(self, history: Iterable[Sequence[float]]) -> None:
+        """Adds the steps that the accountant lacks. Going back to older weights refunds nothing."""
+        self.accountant = accountant = self.accountant or Accountant()
+        known = {(noise, rate): steps for noise, rate, steps in accountant.history}
+        for noise, rate, steps in history:
+            accountant.step(noise, rate, max(0, int(steps) - known.get((noise, rate), 0)))
 
     def _obj_type(self) -> str:
         return "Operation"  # The plainest of the kinds that Keras knows.
 
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
-        store["history"] = np.array(self.policy.accountant.history, np.float64).reshape(-1, 3)
+        if self.accountant:
+            store["history"] = np.array(self.accountant.history, np.float64).reshape(-1, 3)
 
     def load_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
-        """Adds the steps that the accountant lacks. Going back to older weights refunds nothing."""
-        accountant = self.policy.accountant
-        known = {(noise, rate): steps for noise, rate, steps in accountant.history}
-        saved = np.asarray(store["history"]).tolist() if "history" in list(store.keys()) else []
-        for noise, rate, steps in saved:
-            accountant.step(noise, rate, max(0, int(steps) - known.get((noise, rate), 0)))
+        if "history" in list(store.keys()):
+            self.include(np.asarray(store["history"]).tolist())
 
 
 def _refuse_data_that_cannot_be_sampled(data: Epochs) -> None:
@@ -68,8 +74,8 @@ def _refuse_uncounted_steps(model: Steps, policy: Policy) -> None:
     taken, counted = int(model.optimizer.iterations), policy.accountant.steps
     if taken > counted:
         raise ValueError(
-            f"the optimizer has taken {taken} steps, but the accountant knows of {counted}. To"
-            " resume a private run, call make_private before load_weights. If those steps were on"
+            f"the optimizer has taken {taken} steps, but the accountant knows of {counted}. If"
+            " those steps were private, pass their accountant to make_private. If they were on"
             " public data, compile with a new optimizer"
         )
 
@@ -87,19 +93,15 @@ class PrivateFit:
         self.run = Run(policy, examples, batch_size, steps, epochs)
         if not model.trainable_weights:
             raise ValueError("the model has no trainable weights")
-        self._start_alike()
+        if policy.across_ranks:
+            self._start_alike()
         self.step = self._step if model.run_eagerly else tf.function(self._step)
 
     def _start_alike(self) -> None:
-        """Gives all ranks the first one's weights, and the model's draws new seeds."""
-        variables = [own(v) for v in self.model.variables]
-        states = [v for v in variables if isinstance(v, SeedState)]
-        for state, seed in zip(states, self.run.model_seeds(len(states)), strict=True):
-            state.assign([seed, 0])
-        if self.policy.across_ranks:
-            weights = [own(v) for v in self.model.weights]
-            for weight, value in zip(weights, tf.distribute.broadcast(weights), strict=True):
-                weight.assign(value)
+        """Gives all ranks the first one's weights."""
+        weights = [own(v) for v in self.model.weights]
+        for weight, value in zip(weights, tf.distribute.broadcast(weights), strict=True):
+            weight.assign(value)
 
     def _step(self, batch: Batch, mask: tf.Tensor) -> None:
         model, weights = self.model, self.model.trainable_weights
@@ -131,25 +133,38 @@ class PrivateFit:
 class PrivateSteps(Steps, PrivateTrainer):
     """The part of a model that `make_private` talks to. Until then it does nothing."""
 
-    _ledger: Ledger | None = None
+    _ledger: Ledger
     _accountant: Accountant | None = None  # Where `tf.train.Checkpoint` finds it.
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.__dict__.update(_ledger=Ledger())  # The layer cannot track attributes yet.
+
     def _follow_privacy_policy(self, policy: Policy) -> None:
-        self._ledger, self._accountant = Ledger(policy), policy.accountant
+        ledger = self._ledger
+        known = [x.history for x in (ledger.accountant, policy.accountant) if x]
+        ledger.policy = policy
+        ledger.accountant = self._accountant = policy.accountant
+        # A checkpoint that was restored earlier hands over its count now, before any is spent.
+        note_made()
+        note_used()
+        for history in known:
+            ledger.include(history)
 
     def _privacy_accountant(self) -> Accountant | None:
-        return self._accountant
+        return self._ledger.accountant
 
     def _refuse_if_private(self, error: type[Exception], reason: str) -> None:
-        if self._ledger:
+        if self._ledger.policy:
             raise error(f"the model is private, and {reason}")
 
     def _prepare_if_private(self, data: Epochs) -> None:
         """Builds the model, so that a callback can load it, and refuses what would leak."""
-        if self._ledger:
+        if self._ledger.policy:
             _refuse_data_that_cannot_be_sampled(data)
             self._symbolic_build(data_batch=data.by_number()(np.zeros(1, int)))
             _refuse_model_that_mixes_examples(self)
 
     def _private_fit(self, data: Epochs, epochs: int) -> PrivateFit | None:
-        return PrivateFit(self, self._ledger.policy, data, epochs) if self._ledger else None
+        policy = self._ledger.policy
+        return PrivateFit(self, policy, data, epochs) if policy else None

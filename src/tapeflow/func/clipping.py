@@ -6,6 +6,7 @@ It is written the naive way, and the compiler's algebra keeps the gradients from
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, get_args
@@ -20,11 +21,13 @@ from tapeflow._src.dispatch.aliases import Nest, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.dispatch.tracing import compiled
+from tapeflow._src.ir.composites import holds_composite
 from tapeflow._src.ir.dtypes import DType
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.protocols import RandomStream
 from tapeflow._src.ir.trace import active_trace
 from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ops.control_flow.rows import through_components
 from tapeflow._src.primitives.arithmetic import (
     bitwise_and,
     div,
@@ -46,7 +49,7 @@ from tapeflow._src.util import nest
 from tapeflow._src.util.errors import ShapeError
 from tapeflow.func.derivatives import grad
 from tapeflow.func.mapping import vmap
-from tapeflow.func.noise import SecureNoise, with_noise
+from tapeflow.func.noise import SecureNoise, with_draws_from, with_noise
 from tapeflow.func.parameters import Parameters, arrays_as_tensors, mapped, matching
 from tapeflow.func.per_example import norms_of
 
@@ -115,6 +118,8 @@ class _Gradient:
 
     def of(self, batch: TensorNest, assigns: bool) -> tuple[list[Tensor], TensorNest]:
         """Assignments that differ by example are dropped, and the others too unless `assigns`."""
+        # Sparse and ragged rows take turns, so an assignment would count them, and reach the next.
+        assigns = assigns and not holds_composite(batch)
 
         def one(example: TensorNest) -> tuple[list[Tensor], TensorNest]:
             result = grad(self.loss, has_aux=self.has_aux)(self.params, example)
@@ -193,16 +198,14 @@ def _counts(batch: TensorNest) -> list[Tensor]:
     return [x.nrows(tf.int32) if isinstance(x, tf.RaggedTensor) else tf.shape(x)[0] for x in leaves]
 
 
-def _own_share(batch: TensorNest, weights: Tensor) -> tuple[TensorNest, Tensor]:
-    """This rank's examples. Were the ranks' batches to differ, two might hold the same example."""
-    ours = [x for x in nest.flatten((batch, weights)) if x.dtype is not tf.string]
+def _require_same_on_all_ranks(values: TensorNest, what: str) -> None:
+    ours = [x for x in nest.flatten(values) if x.dtype is not tf.string]
     pairs = zip(ours, tf.distribute.broadcast(ours), strict=True)
     same = [
         tf.reduce_all(tf.equal(x, y) | (tf.not_equal(x, x) & tf.not_equal(y, y))) for x, y in pairs
     ]
     differing = tf.distribute.all_reduce(tf.cast(~tf.reduce_all(same), tf.int32))
-    tf.debugging.assert_equal(differing, 0, "across_ranks needs one batch on all ranks")
-    return tf.distribute.shard((batch, weights))
+    tf.debugging.assert_equal(differing, 0, f"across_ranks needs {what} on all ranks")
 
 
 def _from_all_ranks(x: Tensor) -> Tensor:
@@ -259,8 +262,9 @@ def clipped_gradient(
     Whatever an example holds, it moves the sum by no more than `max_norm`, to rounding. One whose
     gradient is not finite adds nothing. If `loss` assigns a variable a value that depends on the
     example or its draws, as batch normalization does, the variable keeps its old value. Random
-    state advances, and each example has draws of its own. Noise is added once for the whole batch,
-    even an empty one. `tf.privacy` samples the batches and gives the epsilon.
+    state advances, and each example has draws of its own. With noise, `generator` seeds those
+    draws, so they are as secret as it is. Noise is added once for the whole batch, even an empty
+    one. `tf.privacy` samples the batches and gives the epsilon.
 
     Args:
         loss: `loss(params, example)` gives the scalar loss of one example, which has no batch axis.
@@ -284,8 +288,8 @@ def clipped_gradient(
         clipping: "flat" limits the norm of all of an example's gradient. "per_layer" limits that
             of each of the n tensors in `params`, to `max_norm / sqrt(n)`. "automatic" multiplies
             every gradient by `max_norm / (norm + 0.01)`.
-        across_ranks: Whether the ranks of an MPI job share the work. All must pass the same batch,
-            and all get the same result, whose noise is rank 0's.
+        across_ranks: Whether the ranks of an MPI job share the work. All must pass the same batch
+            and settings, and all get the same result, whose noise is rank 0's.
 
     Returns:
         A nest like `params`. With `has_aux`, a pair of that and the examples' other results, which
@@ -298,16 +302,16 @@ def clipped_gradient(
     """
     check_options(clipping, chunk_size)
     noisy = _is_noisy(noise_multiplier)
-    if noisy and generator is None:
+    source = generator if noisy else None
+    if noisy and source is None:
         raise ValueError("noise needs a generator, such as tf.privacy.SecureNoise()")
     if noisy and mask is not None and batch_size is None:
         raise ValueError("with a mask and noise, pass batch_size: the true count is private")
     params, batch = arrays_as_tensors((params, batch))
     chosen = Parameters(params)
     given_limits = _limits(max_norm, clipping, chosen)
-    multiplier, divisor = (
-        None if x is None else to_tensor(x, hint=tf.float64) for x in (noise_multiplier, batch_size)
-    )
+    multiplier = to_tensor(0.0 if noise_multiplier is None else noise_multiplier, hint=tf.float64)
+    divisor = None if batch_size is None else to_tensor(batch_size, hint=tf.float64)
     flags = None if mask is None else to_tensor(mask, tf.bool)
     shared = across_ranks and tf.distribute.size() > 1
 
@@ -317,19 +321,31 @@ def clipped_gradient(
         if clipping == "per_layer" and len(limits) == 1:
             limits = [whole_limit / len(chosen.leaves) ** 0.5] * len(chosen.leaves)
         weights, scale = _weights(batch, flags, divisor)
-        examples, weights = _own_share(batch, weights) if shared else (batch, weights)
+        examples = batch
+        if shared:  # Otherwise two might hold the same example, or clip less than the noise hides.
+            _require_same_on_all_ranks((batch, weights), "one batch")
+            _require_same_on_all_ranks((limits, multiplier), "one max_norm and noise_multiplier")
+            examples, weights = tf.distribute.shard((batch, weights))
         sums = _Sums(_Gradient(loss, params, has_aux), clipping, limits)
-        if chunk_size is None:
-            totals, aux = sums.at_once(examples, weights)
+
+        def summed() -> tuple[list[Tensor], TensorNest]:
+            if chunk_size is None:
+                return sums.at_once(examples, weights)
+            return sums.in_chunks(examples, weights, int(chunk_size), chosen.leaves)
+
+        if source is None:
+            totals, aux = summed()
         else:
-            totals, aux = sums.in_chunks(examples, weights, int(chunk_size), chosen.leaves)
-        if noisy and not (shared and tf.distribute.rank()):
-            assert multiplier is not None and generator is not None
+            rank = tf.distribute.rank() if shared else 0
+            secretly = functools.partial(with_draws_from, source, rank=rank)
+            totals, aux = through_components(secretly, summed)
+        if shared:  # Before the noise: a part added after it would show in the low bits.
+            totals, aux = tf.distribute.all_reduce(totals), mapped(_from_all_ranks, aux)
+        if source is not None:
             ratio = _scalar(multiplier, "noise_multiplier")
             stddev = tf.math.multiply_no_nan(whole_limit, ratio) * scale
-            totals = [with_noise(total, stddev, generator) for total in totals]
-        if shared:
-            totals, aux = tf.distribute.all_reduce(totals), mapped(_from_all_ranks, aux)
+            totals = [with_noise(total, stddev, source) for total in totals]
+            totals = tf.distribute.broadcast(totals) if shared else totals
         pairs = zip(totals, chosen.leaves, strict=True)
         gradient = chosen.pack([tf.cast(total, x.dtype) for total, x in pairs])
         return (gradient, aux) if has_aux else gradient

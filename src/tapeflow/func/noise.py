@@ -1,22 +1,31 @@
-"""Gaussian noise for private sums, from a generator or from the operating system."""
+"""The secret draws of a private sum, from a generator or from the operating system."""
 
 from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.dispatch.state import write_variable
+from tapeflow._src.dispatch.tracing import trace_function
+from tapeflow._src.ir.interpreter import replay
+from tapeflow._src.ir.protocols import RandomStream
+from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.elementwise import add, cast
 from tapeflow._src.primitives.transcendental import cos, log, sqrt
 from tapeflow._src.util.errors import DTypeError
+
+Result = TypeVar("Result")
 
 
 def secret_words(count: int) -> np.ndarray:
@@ -78,3 +87,38 @@ def with_noise(x: Tensor, stddev: Tensor, source: tf.random.Generator | SecureNo
     if isinstance(source, SecureNoise):
         return source.add_to(x, stddev)
     return x + tf.cast(stddev, x.dtype) * source.normal(tf.shape(x), dtype=x.dtype)
+
+
+def _new_state(like: TensorType, source: tf.random.Generator | SecureNoise, rank: int) -> Tensor:
+    """A state for a random stream. Ranks get unrelated ones, even from equal generators."""
+    count = (rank + 1) * like.size
+    if isinstance(source, SecureNoise):
+        words = tf.numpy_function(secret_words, [count], tf.TensorSpec([count], tf.int64))
+    else:
+        words = source.uniform_full_int([count], tf.int64)
+    return tf.reshape(tf.cast(words[-like.size :], like.dtype), like.dims)
+
+
+def with_draws_from(
+    source: tf.random.Generator | SecureNoise, function: Callable[[], Result], rank: int
+) -> Result:
+    """Stages a function whose random streams start from states that `source` draws.
+
+    An example's draws, such as dropout's, follow its place in the batch. So one more example
+    changes the gradients of all those after it, which is harmless only if the draws are secret.
+    The streams themselves just advance by one, and so show neither the draws nor their number.
+    """
+    traced = trace_function(function, [])
+    streams = [x for x in traced.captures if isinstance(x, RandomStream)]
+    states = {id(x): _new_state(x.type, source, rank) for x in streams}
+    pairs = zip(traced.captures, traced.captured_values(), strict=True)
+    inputs = [states.get(id(x), value) for x, value in pairs]
+    with hidden(traced.graph, streams):
+        outputs = replay(traced.graph, inputs)
+    for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):
+        if id(variable) not in states:
+            write_variable(variable, value)
+    for stream in streams:
+        stream.advance_stream()
+    result: Result = traced.pack(outputs)
+    return result

@@ -38,6 +38,15 @@ class Policy:
     accountant: Accountant
 
 
+def _require_one_count(accountant: Accountant) -> None:
+    """All ranks go on from the first one's weights, so each must know what those have spent."""
+    counts = tf.distribute.all_gather(np.array([accountant.steps])).numpy().tolist()
+    if len(set(counts)) > 1:
+        raise ValueError(
+            f"the ranks' accountants know of {counts} steps; load the checkpoint on every rank"
+        )
+
+
 class Run:
     """The batches, the noise and the accounting of one call of `fit`."""
 
@@ -45,6 +54,8 @@ class Run:
         self, policy: Policy, examples: int, batch_size: int, steps_per_epoch: int, epochs: int
     ) -> None:
         self.policy, accountant = policy, policy.accountant
+        if policy.across_ranks:
+            _require_one_count(accountant)
         rate = min(1.0, batch_size / examples)
         # A resumed run has spent more steps, and so repeats neither batches nor noise.
         self._seeds = np.random.default_rng(
@@ -70,14 +81,6 @@ class Run:
 
     def _new_seed(self) -> int:
         return int.from_bytes(self._seeds.bytes(24))
-
-    def model_seeds(self, count: int) -> list[int]:
-        """Seeds for the model's own draws, such as dropout's, which differ between ranks.
-
-        One more example shifts the draws of those after it, so they must be secret and unrelated.
-        """
-        rank = tf.distribute.rank() if self.policy.across_ranks else 0
-        return np.random.default_rng([rank, self._new_seed()]).integers(2**62, size=count).tolist()
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows and masks of an epoch. A step is counted before it is taken, lest it be lost."""
@@ -115,7 +118,7 @@ class PrivateTrainer:
         raise NotImplementedError
 
     def _privacy_accountant(self) -> Accountant | None:
-        """That of the policy which the model follows already, if any."""
+        """What its weights have spent, if it is private or was loaded from a model that was."""
         raise NotImplementedError
 
 
@@ -152,7 +155,8 @@ def make_private(
             it.
         across_ranks: Whether the ranks of an MPI job train one model. All pass the same data.
         accountant: One that has counted earlier steps on the same data. By default it is a new
-            one, or the model's own if the model is private already.
+            one, or the model's own if it is private already or has loaded a private model's file.
+            It gains any of the model's steps that it lacks.
 
     Returns:
         The accountant, whose `epsilon` covers all the calls of `fit`.
@@ -164,6 +168,8 @@ def make_private(
         )
     if (epsilon is None) == (noise_multiplier is None):
         raise ValueError("give either epsilon or noise_multiplier")
+    if not isinstance(accountant, Accountant | None):
+        raise TypeError(f"accountant must be an Accountant, not a {type(accountant).__name__}")
     check_options(clipping, chunk_size)
     policy = Policy(
         checked_positive(max_norm, "max_norm"),
