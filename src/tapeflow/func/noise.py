@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 import tapeflow as tf
+from tapeflow._src._native import VariableBase
 from tapeflow._src.deferred.barriers import hidden
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
@@ -113,7 +114,7 @@ def with_draws_from(
     states = {id(x): _new_state(x.type, source, rank) for x in streams}
     pairs = zip(traced.captures, traced.captured_values(), strict=True)
     inputs = [states.get(id(x), value) for x, value in pairs]
-    with hidden(traced.graph, streams):
+    with hidden(traced.graph, [x for x in streams if isinstance(x, VariableBase)]):
         outputs = replay(traced.graph, inputs)
     for variable, value in zip(traced.writes, outputs[sum(traced.present) :], strict=True):
         if id(variable) not in states:
