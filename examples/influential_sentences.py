@@ -59,6 +59,7 @@ def draw(texts, scores, path):
     axes.barh([textwrap.fill(text, 60) for text in texts], scores)
     axes.invert_yaxis()
     axes.set_xlabel("influence score")
+    axes.ticklabel_format(axis="x", scilimits=(-3, 3))
     axes.figure.suptitle(f"What makes “{ANSWER.strip()}” likely after “{PROMPT}”")
     axes.figure.savefig(path)
 

@@ -48,7 +48,9 @@ def test_masks_chunks_and_other_results(chunk_size):
     @tf.function(input_signature=[specs, tf.TensorSpec([None], tf.bool)])
     def step(batch, mask):
         options = {"has_aux": True, "mask": mask, "chunk_size": chunk_size}
-        return clipped_gradient(with_aux, PARAMS, batch, 1.5, **options)
+        found, aux = clipped_gradient(with_aux, PARAMS, batch, 1.5, **options)
+        assert aux["b"].shape.as_list() == [None, 2]
+        return found, aux
 
     mask = np.array([True, False, True, True, True])
     spoiled = BATCH | {"w": np.where(mask[:, None], BATCH["w"], np.nan)}

@@ -183,12 +183,18 @@ class _Sums:
             self.gradient.of(nobody, False)[1] if self.gradient.has_aux else ()
         )
         chunks = (count + size - 1) // size
-        stacks = [tf.TensorArray(x.dtype, chunks + 1, infer_shape=False).write(0, x) for x in empty]
+        stacks = [_rows_to_join(x, chunks + 1).write(0, x) for x in empty]
         zeros = [tf.zeros_like(x, _sum_dtype(x.dtype)) for x in like]
         _, totals, stacks = tf.while_loop(lambda i, *_: i < count, step, [0, zeros, stacks])
         if self.gradient.shares_assignments:
             self.gradient.of(nobody, assigns=True)
         return totals, spec.unflatten([stack.concat()[:count] for stack in stacks])
+
+
+def _rows_to_join(like: Tensor, pieces: Tensor) -> tf.TensorArray:
+    """Room for tensors that differ from `like` only in their first size."""
+    shape = tf.TensorShape([None]).concatenate(like.shape[1:])
+    return tf.TensorArray(like.dtype, pieces, infer_shape=False, element_shape=shape)
 
 
 def _counts(batch: TensorNest) -> list[Tensor]:
