@@ -97,6 +97,11 @@ def test_the_gradient_of_a_gather_is_added_in_place():
     assert Take in compiled.kinds and (50, 3) not in sums
 
 
+def test_a_transpose_goes_into_a_sum_of_contractions():
+    compiled = Compiled(lambda a, b, c: tf.transpose(a @ b + c @ b), [20, 30], [30, 40], [20, 30])
+    assert not compiled.counts["permute"]
+
+
 def test_transposes_go_into_a_contraction():
     compiled = Compiled(lambda a, b: tf.transpose(a) @ tf.transpose(b), [20, 30], [40, 20])
     assert compiled.kinds == [Matmul] and not compiled.counts["permute"]

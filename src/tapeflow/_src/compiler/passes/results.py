@@ -1,14 +1,16 @@
 """A product writes its result in any order of axes, so a transposition after it can be free."""
 
-from tapeflow._src.compiler.passes.matching import made_by, may_fuse, scope_of, users_of
+from tapeflow._src.compiler.passes.matching import Users, made_by, may_fuse, scope_of, users_of
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
-from tapeflow._src.ir.graph import Graph, Node
+from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.elementwise import add
 from tapeflow._src.primitives.layout import permute
 from tapeflow._src.templates.buckets import typical
 
 _SHORTEST_ROW = 16  # Elements. A product stores shorter rows more slowly than a loop moves them.
+_DEEPEST_SUM = 8  # Beside more products than this, one transposition costs little.
 
 
 def _has_rows(product: Node[ContractParams], order: tuple[int, ...]) -> bool:
@@ -20,27 +22,53 @@ def _has_rows(product: Node[ContractParams], order: tuple[int, ...]) -> bool:
     return not is_batch and typical(product.output.dims[last]) >= _SHORTEST_ROW
 
 
+def _products(
+    x: Symbol, reader: Node, users: Users, depth: int = 0
+) -> list[Node[ContractParams]] | None:
+    """The contractions that add up to `x`, if it is only their sum and only `reader` needs them."""
+    node = made_by(x, contract, add)
+    if (
+        not node
+        or depth > _DEEPEST_SUM
+        or users[x] != [reader]
+        or scope_of(node) != scope_of(reader)
+    ):
+        return None
+    if node.primitive is contract:
+        return [node]
+    if any(y.dims != x.dims for y in node.inputs):
+        return None
+    left, right = (_products(y, node, users, depth + 1) for y in node.inputs)
+    return left + right if left and right else None
+
+
+def _permuted(x: Symbol, order: tuple[int, ...], values: Values) -> Tensor:
+    node = x.node
+    assert node, "it is a contraction or a sum of them"
+    if node.primitive is add:
+        return add(*(_permuted(y, order, values) for y in node.inputs))
+    (a, b), (left, right, out) = node.inputs, node.params
+    return contract(values[a], values[b], left, right, [out[i] for i in order])
+
+
 def permute_in_products(graph: Graph) -> Graph:
-    """Replaces each permute that is the only reader of a contraction."""
-    found = {
-        node: product
+    """Replaces each permute that is the only reader of a contraction, or of a sum of them."""
+    found = [
+        node
         for node in graph.nodes
         if node.primitive is permute
-        and (product := made_by(node.inputs[0], contract))
-        and scope_of(product) == scope_of(node)
+        and made_by(node.inputs[0], contract, add)
         and may_fuse(scope_of(node))
-    }
+    ]
     users = users_of(graph) if found else {}
     chosen = {
-        node: product
-        for node, product in found.items()
-        if users[product.output] == [node] and _has_rows(product, node.params.order)
+        node
+        for node in found
+        if (products := _products(node.inputs[0], node, users))
+        and all(_has_rows(product, node.params.order) for product in products)
     }
 
     def visit(node: Node, values: Values) -> Tensor | None:
-        if (product := chosen.get(node)) is None:
-            return None
-        (x, y), (left, right, out) = product.inputs, product.params
-        return contract(values[x], values[y], left, right, [out[i] for i in node.params.order])
+        return _permuted(node.inputs[0], node.params.order, values) if node in chosen else None
 
     return rewrite(graph, visit) if chosen else graph
