@@ -148,6 +148,13 @@ def test_long_float32_sums_keep_their_digits(shape, axis):
     np.testing.assert_allclose(total, shape[axis] * float(np.float32(0.1)), rtol=2e-5)
 
 
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 1 << 21), ("bfloat16", 1 << 12)])
+def test_many_terms_scattered_to_one_place_keep_their_digits(dtype, count):
+    terms = tf.fill([count], tf.constant(1.1, dtype))
+    total = tf.scatter_nd(tf.zeros([count, 1], tf.int32), terms, [2])
+    assert float(total[0]) == count * float(terms[0])
+
+
 def test_results_do_not_depend_on_the_thread_count():
     rng = np.random.default_rng(0)
     x, w = (tf.constant(rng.normal(size=s), tf.float32) for s in ([3000, 200], [200, 150]))

@@ -40,6 +40,8 @@ _SHORTEST_BY_LANE = 64  # Terms in a sum.
 # Tiles need copies of the parts of complex operands, which pay only if each is used so many times.
 _LEAST_COMPLEX_REUSE = 5
 _SUM_PARTS = (4, 2)
+_LONGEST_CHAIN = 1024  # Of additions in float32, which then lose up to 5e-5.
+_SPARSEST = 256  # Elements of a 16-bit table for each one that is added to it, if it is widened.
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
 
 
@@ -121,6 +123,24 @@ def _widen(node: Node, values: dict[Symbol, Any]) -> Any:
     return cast(node.primitive.bind(*wide, params=node.params), node.output.dtype)
 
 
+def _is_crowded_scatter(node: Node) -> bool:
+    """Whether so many terms meet in each element that adding them in turn would lose digits."""
+    if node.primitive is not scatter or node.params.how != "add":
+        return False
+    table, indices, updates = node.inputs
+    if table.dtype in (dtypes.float16, dtypes.bfloat16):
+        # These lose digits after a few terms, but a few rows must not cost a copy of the table.
+        return elements(indices) > 2 and elements(table) <= _SPARSEST * elements(updates)
+    return table.dtype is dtypes.float32 and elements(updates) > _LONGEST_CHAIN * elements(table)
+
+
+def _widen_scatter(node: Node, values: Values) -> Tensor:
+    table, indices, updates = (values[x] for x in node.inputs)
+    dtype = dtypes.float64 if table.dtype is dtypes.float32 else dtypes.float32
+    wide = cast(table, dtype), indices, cast(updates, dtype)
+    return cast(scatter.bind(*wide, params=node.params), table.dtype)
+
+
 def _is_short_integer_product(node: Node) -> bool:
     return (
         node.primitive is contract and node.output.dtype.is_integer and node.output.dtype.size < 4
@@ -186,6 +206,7 @@ def _rewrites(options: Options) -> list[tuple[Callable[[Node], Any], Visitor]]:
     return [
         (is_itemwise, loop_over_items),
         (_accumulates_narrow, _widen),
+        (_is_crowded_scatter, _widen_scatter),
         (functools.partial(_needs_loop, specialize=options.specialize), _untile),
         (_is_short_integer_product, _widen_integers),
         (complex_sums.is_complex_product, complex_sums.product_by_parts),
@@ -200,7 +221,7 @@ def _by_kind(graph: Graph) -> Collection[list[Node]]:
     kinds = collections.defaultdict(list)
     for node in graph.nodes:
         if not isinstance(node.primitive, Elementwise):
-            params = node.params if node.primitive is contract else None
+            params = node.params if node.primitive in (contract, scatter) else None
             types = [x.type for x in (*node.inputs, *node.outputs)]
             kinds[node.primitive, params, *types].append(node)
     return kinds.values()
