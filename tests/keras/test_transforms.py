@@ -127,3 +127,13 @@ def test_the_example_finds_the_gradients_and_the_sharpness_of_a_softmax_regressi
         np.kron(np.outer(x, x), np.diag(q) - np.outer(q, q)) for x, q in zip(X, p, strict=True)
     ]
     np.testing.assert_allclose(top, np.linalg.eigvalsh(np.mean(blocks, 0))[-1], rtol=1e-3)
+
+
+def test_kfac_of_one_dense_layer_is_its_gauss_newton_matrix():
+    x = np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, use_bias=False)])
+    kfac = tf.curvature.KFAC(
+        lambda model, x: model(x), lambda y, x: tf.reduce_mean(y * y), model, [x]
+    )
+    vector = np.arange(6, dtype=np.float32).reshape(3, 2)
+    np.testing.assert_allclose((kfac @ [vector])[0], x.T @ x @ vector / 12, rtol=1e-4)

@@ -49,6 +49,11 @@ def test_no_steps_cost_nothing_and_no_noise_costs_everything():
     assert privacy.epsilon(0, 0.1, 1, 1e-5) == math.inf
 
 
+def test_absurd_amounts_of_noise_still_give_a_bound():
+    assert tf.privacy.epsilon(1e-200, 0.01, 10, 1e-5) == float("inf")
+    assert 0 <= tf.privacy.epsilon(1e200, 0.01, 10, 1e-5) < 1e-3
+
+
 def test_the_noise_for_an_epsilon_is_enough_and_no_more():
     noise = privacy.noise_multiplier(0.5, 0.05, 20, 1e-5)
     enough, too_little = (privacy.epsilon(x, 0.05, 20, 1e-5) for x in (noise, 0.998 * noise))

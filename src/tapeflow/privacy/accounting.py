@@ -59,10 +59,11 @@ def _grid_step(phases: Sequence[Phase], rough_epsilon: float) -> float:
 @functools.lru_cache(64)
 def _spent(phases: tuple[Phase, ...], delta: float) -> float:
     """The lesser of two upper bounds: by Renyi divergences, and by the distribution of losses."""
-    phases = tuple(phase for phase in phases if phase.steps)
+    # Counting less noise than there is keeps the bound true, and its arithmetic in range.
+    phases = tuple(Phase(min(noise, _MOST_NOISE), rate, n) for noise, rate, n in phases if n)
     if not phases:
         return 0.0
-    if any(phase.noise_multiplier == 0 for phase in phases):
+    if any(phase.noise_multiplier < 1 / _MOST_NOISE for phase in phases):
         return math.inf
     dp = _library()
     events = [
