@@ -241,6 +241,11 @@ def test_loops_and_branches_stay_in_the_module():
     assert "On the host" not in text
 
 
+def test_xla_can_count_the_steps_of_a_scan_that_has_checks():
+    scan = tf.function(lambda xs: tf.scan(lambda total, x: total + 100 // x, xs, 0))
+    assert "known_trip_count" in scan.experimental_get_compiler_ir(tf.range(1, 9))("optimized_hlo")
+
+
 def test_a_program_is_split_around_the_host():
     def run(a):
         square = a * a + 2

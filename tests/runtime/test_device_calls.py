@@ -125,6 +125,21 @@ def test_a_failed_call_changes_nothing(model):
     assert model.state() == [11, 12, 10, 10]
 
 
+def test_a_call_that_runs_out_of_memory_changes_nothing(model, device):
+    rows = 2**14 if "GPU" in device else 2**23  # A host may promise memory that it lacks.
+
+    @tf.function
+    def too_large():
+        model.dense.assign_add([1.0, 1.0])
+        return tf.broadcast_to(model.dense[0], [rows, 2**23])
+
+    model.step(tf.constant(0))
+    with pytest.raises(tf.errors.OpError):
+        too_large()
+    model.step(tf.constant(0))
+    assert model.state() == [21, 22, 20, 10]
+
+
 def test_calls_do_not_wait_until_the_backlog_is_full(model, reads):
     index, total = tf.constant(0), 0.0
     for _ in range(DEPTH):

@@ -53,6 +53,9 @@ def write_loop(b: Builder, params: LoopParams, *operands: Value) -> list[Value]:
     can_fail = b.failed is not None
 
     def goes_on(failed: Value, steps: Value, control: Value, *_: Value) -> Value:
+        # XLA can count these steps, so a GPU need not send the condition to the host at each.
+        if count and signature.length is not None:
+            return b.compare("LT", steps, signature.length)
         # A loop that works on clamped indices might never end.
         more = b.compare("LT", steps, count) if count else control
         return b.map("and", more, b.map("not", failed))

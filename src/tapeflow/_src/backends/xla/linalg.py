@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from tapeflow._src.backends.xla.builder import Builder, Value
 from tapeflow._src.backends.xla.layout import take
 from tapeflow._src.backends.xla.routines import Routines, adjoint
-from tapeflow._src.control_flow.loop import run_loop
-from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import NoParams
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
@@ -22,7 +20,7 @@ from tapeflow._src.primitives.arithmetic import (
     not_equal,
     sub,
 )
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import cast, select
 from tapeflow._src.primitives.factors import QRParams
 from tapeflow._src.primitives.matrices import diagonal_part, dot, lower_part
@@ -54,20 +52,6 @@ def _screened(a: Tensor) -> list[Tensor]:
     """Zeros in place of the matrices that are not finite, on which a routine might never return."""
     finite = reduce_min(is_finite(a), [1, 2])
     return [select(layout.insert_axes(finite, [1, 2]), a, 0), finite]
-
-
-def _row_order(swaps: Tensor) -> list[Tensor]:
-    """Where each row came from: its place, followed back through all the swaps."""
-    rows = iota(swaps.dims[1], dtypes.int32)
-
-    def undo(state: list[Tensor], swap: list[Tensor]) -> list[Tensor]:
-        (count, places), first, second = state, swap[0], matrices.as_column(swap[1])
-        moved = select(equal(places, second), first, places)
-        return [count, select(equal(places, first), second, moved)]
-
-    start = [constant(rows.dims[0], dtypes.int64), layout.broadcast(rows, swaps.dims)]
-    stacks = [rows, sub(matrices.transposed(swaps), 1)]
-    return [cast(run_loop(undo, start, stacks, rows.dims[0], reverse=True)[1], dtypes.int64)]
 
 
 def _signed_pivots(packed: Tensor, swaps: Tensor) -> Tensor:
@@ -148,7 +132,7 @@ class Factorizations:
     def _regular_lu(self, b: Builder, a: Value) -> tuple[Value, Value]:
         packed, swaps, status = self.routines.lu(b, _stacked(b, a))
         b.fail_where(b.compare("NE", status, 0))
-        return packed, b.inline(_row_order, swaps)[0]
+        return packed, self.routines.row_order(b, swaps)
 
     def write_lu(self, b: Builder, _: NoParams, a: Value) -> list[Value]:
         return _as_results(b, *self._regular_lu(b, a))

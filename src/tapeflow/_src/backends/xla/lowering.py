@@ -14,6 +14,7 @@ from tapeflow._src.compiler.passes.guards import AS_WRITTEN
 from tapeflow._src.compiler.passes.matching import scope_of
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.control_flow.loop import loop
+from tapeflow._src.control_flow.signature import LoopSignature
 from tapeflow._src.ir.graph import Graph, Node, Rules, Symbol, all_nodes
 from tapeflow._src.ir.types import TensorType, is_list
 from tapeflow._src.primitives.numerics import alarm
@@ -35,8 +36,8 @@ def is_storable(tensor_type: TensorType) -> bool:
     return not is_list(tensor_type) and tensor_type.dtype.kind in "biufc"
 
 
-def has_loop(graph: Graph) -> bool:
-    return any(node.primitive is loop for node in all_nodes(graph))
+def loops_in(graph: Graph) -> list[LoopSignature]:
+    return [node.params.signature for node in all_nodes(graph) if node.primitive is loop]
 
 
 def prepared(graph: Graph) -> Graph:
@@ -58,7 +59,7 @@ class Target:
     def __init__(self, graph: Graph, rules: Mapping[Rules, Rule]) -> None:
         self.rules = rules
         # Moving a list costs as much as all its items, which only a loop makes up for.
-        self.takes_lists = has_loop(graph)
+        self.takes_lists = bool(loops_in(graph))
         # A guard allows for the rounding of its dtype, and would pass a coarser result.
         is_guarded = any(scope_of(node) is AS_WRITTEN for node in all_nodes(graph))
         self.tensor_float_32 = settings.tensor_float_32 and not is_guarded

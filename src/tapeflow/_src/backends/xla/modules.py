@@ -13,7 +13,7 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.backends.xla import tables
 from tapeflow._src.backends.xla.backlog import Backlog, Buffer, Check, is_main_thread
 from tapeflow._src.backends.xla.builder import FLAG
-from tapeflow._src.backends.xla.lowering import Target, has_loop, lower
+from tapeflow._src.backends.xla.lowering import Target, loops_in, lower
 from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.graph import Graph, all_nodes
 from tapeflow._src.ir.host_lists import from_host, to_host
@@ -22,12 +22,16 @@ from tapeflow._src.ir.types import ListType, Tensor, is_list
 from tapeflow._src.primitives.numerics import alarm
 from tapeflow._src.runtime.backend import Program, compile_with, present_value
 from tapeflow._src.runtime.devices import Accelerator
-from tapeflow._src.util.errors import InvalidArgumentError
+from tapeflow._src.util.errors import InvalidArgumentError, OpError
 
 if TYPE_CHECKING:
     from tapeflow._src.backends.xla.pjrt import Array, Engine
 
 Inputs = Sequence[Tensor | VariableBase]
+
+# XLA frees the buffers that it was given even if it then runs out of memory. So a module that
+# allocates this many bytes has its variables saved on the host until it has run once.
+_RISKY_BYTES = 1 << 26
 
 
 class EngineDevice(Accelerator):
@@ -80,10 +84,12 @@ class _Loaded:
         module = lower(graph, target, updated, follows=True)
         self.device, self.updated, self.can_fail = device, updated, module.can_fail
         # Whether it must know of earlier failures. On their results, a loop might never end.
-        self.heeds_failures = module.can_fail or bool(updated) or has_loop(graph)
+        is_unbounded = any(loop.length is None for loop in loops_in(graph))
+        self.heeds_failures = module.can_fail or bool(updated) or is_unbounded
         self._types, self._count = graph.output_types, len(graph.outputs) - len(updated)
         flags = [FLAG] if module.can_fail else []
         self._launch = device.engine.compile(module.text, self._types + flags)
+        self._is_risky = bool(updated) and self._launch.allocated_bytes() >= _RISKY_BYTES
 
     def placed(self, inputs: Inputs) -> Inputs:
         """The inputs on the device. Holding these keeps other calls from writing over them."""
@@ -101,13 +107,34 @@ class _Loaded:
         outputs = [_native.on_device(t, self.device, buffer) for t, buffer in pairs]
         if self.updated:
             variables = [x for i in self.updated if isinstance(x := inputs[i], VariableBase)]
-            self._update(variables, arrays, results, outputs[self._count :])
+            update = self._update_first_time if self._is_risky else self._update
+            update(variables, arrays, results, outputs[self._count :])
             outputs[self._count :] = map(present_value, variables)
         else:
             with self.device.engine.calling:
                 for buffer, array in zip(results, self._launch(arrays), strict=True):
                     buffer.array = array
         return outputs, results[-1].array if self.can_fail else failed
+
+    def _update_first_time(
+        self,
+        variables: list[VariableBase],
+        arrays: list[Array],
+        results: list[Buffer],
+        values: list[Tensor],
+    ) -> None:
+        engine = self.device.engine
+        saved = [engine.get(arrays[i]) for i in self.updated]
+        for buffer in buffers_of(variables):
+            buffer.is_exposed |= engine.is_in_host_memory
+        try:
+            self._update(variables, arrays, results, values)
+            engine.wait_for([buffer.array for buffer in results])
+        except OpError:
+            for buffer, value in zip(results[self._count :], saved, strict=False):
+                buffer.array, buffer.is_exposed = engine.put(value), True
+            raise
+        self._is_risky = False
 
     def _update(
         self,

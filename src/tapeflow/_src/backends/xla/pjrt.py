@@ -22,7 +22,12 @@ from tapeflow._src.ir.arrays import from_numpy, to_numpy
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.runtime.dlpack import from_dlpack
 from tapeflow._src.runtime.settings import settings
-from tapeflow._src.util.errors import FailedPreconditionError, OpError, ResourceExhaustedError
+from tapeflow._src.util.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    OpError,
+    ResourceExhaustedError,
+)
 
 _OLDEST, _NEWEST = (0, 10), (0, 12)
 _SUPPORTED = "jaxlib 0.10 to 0.12: pip install 'tapeflow[xla]'"
@@ -79,11 +84,40 @@ class _Calling:
             )
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RuntimeError | ValueError) and "deleted or donated" in str(error):
+            raise DataLossError(
+                "a variable lost its value when XLA failed in a call that was updating it; "
+                "assign it again, or restore a checkpoint"
+            ) from None
         if isinstance(error, _jax.JaxRuntimeError):
             out_of_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
             raise (ResourceExhaustedError if out_of_memory else OpError)(
                 f"XLA failed: {error}"
             ) from None
+
+
+class Launcher:
+    """A module that is ready to run."""
+
+    def __init__(
+        self, loaded: _jax.LoadedExecutable, collect: Callable[[object], list[Array]]
+    ) -> None:
+        self._loaded, self._collect = loaded, collect
+
+    def __call__(self, arrays: list[Array]) -> Iterator[Array]:
+        """An iterator over the results, which runs no Python code.
+
+        The module is launched when the first is asked for, which must be in a `calling` block.
+        """
+        launches = map(self._loaded.execute_sharded, [arrays])
+        return itertools.chain.from_iterable(map(self._collect, launches))
+
+    def allocated_bytes(self) -> int:
+        """The memory that a run takes beyond that of its arguments."""
+        sizes = self._loaded.get_compiled_memory_stats()
+        return int(
+            sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        )
 
 
 class Engine:
@@ -130,22 +164,14 @@ class Engine:
         with self.calling:
             return self._client.compile_and_load(module, [self._device], options)
 
-    def compile(
-        self, module: str, results: Sequence[TensorType]
-    ) -> Callable[[list[Array]], Iterator[Array]]:
-        """A function from arrays on the device to an iterator over the module's results.
-
-        The module is launched when the first result is asked for, which must be in a `calling`
-        block. The iterator runs no Python code.
-        """
-        execute = self._load(module).execute_sharded
+    def compile(self, module: str, results: Sequence[TensorType]) -> Launcher:
+        loaded = self._load(module)
         # Left to describe the results by itself, jaxlib would look for jax at every call.
         extra = {"_skip_checks": True} if _VERSION < (0, 11) else {}
         handlers = [
             _jax.array_result_handler(_described(t), self._sharding, True, **extra) for t in results
         ]
-        collect = operator.methodcaller("consume_with_handlers", handlers)
-        return lambda arrays: itertools.chain.from_iterable(map(collect, map(execute, [arrays])))
+        return Launcher(loaded, operator.methodcaller("consume_with_handlers", handlers))
 
     def optimized_hlo(self, module: str) -> str:
         return str(self._load(module).get_hlo_text())
@@ -169,6 +195,10 @@ class Engine:
     def is_ready(self, array: Array) -> bool:
         with self.calling:
             return bool(array.is_ready())
+
+    def wait_for(self, arrays: list[Array]) -> None:
+        with self.calling:
+            _jax.batched_block_until_ready(arrays)
 
     def get(self, array: Array) -> Tensor:
         """A host tensor with an array's data, which it shares if that is in host memory."""
@@ -206,15 +236,15 @@ def cpu_engine() -> Engine:
 
 def _lend_factorizations(plugin: plugins.Plugin, c_api: object) -> str | None:
     """Tells a plugin of cuSOLVER's routines, and returns the library's name, if it is installed."""
-    extension, solver = (
+    extension, solver, linalg = (
         plugin_support.maybe_import_plugin_submodule([plugin.kernels], name, check_version=False)
-        for name in ("cuda_plugin_extension", "_solver")
+        for name in ("cuda_plugin_extension", "_solver", "_linalg")
     )
-    if extension is None or solver is None:
+    if extension is None or solver is None or linalg is None:
         return None
-    for name, routine in solver.registrations().items():
-        if name.endswith("_ffi"):
-            extension.register_custom_call_target(c_api, name, routine, "CUDA", 1)
+    typed = {name: routine for name, routine in solver.registrations().items() if "_ffi" in name}
+    for name, routine in (typed | linalg.registrations()).items():
+        extension.register_custom_call_target(c_api, name, routine, "CUDA", 1)
     return "cusolver"
 
 

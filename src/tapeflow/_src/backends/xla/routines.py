@@ -9,8 +9,13 @@ from collections.abc import Sequence
 from tapeflow._src.backends.xla import text
 from tapeflow._src.backends.xla.builder import Builder, Value
 from tapeflow._src.backends.xla.elementwise import conjugated
+from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.types import TensorType
+from tapeflow._src.ir.types import Tensor, TensorType
+from tapeflow._src.primitives import layout, matrices
+from tapeflow._src.primitives.arithmetic import equal, sub
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.elementwise import cast, select
 
 _LARGEST_FOR_JACOBI = 1024  # Rows or columns. Beyond it, cuSOLVER's QR iteration is quicker.
 _LARGEST_IN_A_BATCH = 32  # Its Jacobi method takes such matrices together, if bases are square.
@@ -27,15 +32,17 @@ def _call(
     name: str,
     operands: Sequence[Value],
     more: Sequence[TensorType] = (),
-    overwritten: int = 0,
+    overwritten: int | None = 0,
     **settings: str,
 ) -> list[Value]:
-    """Calls a routine, whose first result takes the place of an operand, and has `more` results."""
-    types = [operands[overwritten].type, *more]
-    alias = (
-        f"#stablehlo.output_operand_alias<output_tuple_indices = {[0] if more else []}, "
-        f"operand_index = {overwritten}, operand_tuple_indices = []>"
-    )
+    """Calls a routine. Its first result takes the place of an operand, and `more` follow that."""
+    types, alias = list(more), ""
+    if overwritten is not None:
+        types.insert(0, operands[overwritten].type)
+        alias = (
+            f"#stablehlo.output_operand_alias<output_tuple_indices = {[0] if more else []}, "
+            f"operand_index = {overwritten}, operand_tuple_indices = []>"
+        )
     return b.ops(
         "custom_call",
         operands,
@@ -74,6 +81,20 @@ def adjoint(b: Builder, x: Value) -> Value:
     return conjugated(b, x) if x.dtype.is_complex else x
 
 
+def _row_order(swaps: Tensor) -> list[Tensor]:
+    """Where each row came from: its place, followed back through all the swaps."""
+    rows = iota(swaps.dims[1], dtypes.int32)
+
+    def undo(state: list[Tensor], swap: list[Tensor]) -> list[Tensor]:
+        (count, places), first, second = state, swap[0], matrices.as_column(swap[1])
+        moved = select(equal(places, second), first, places)
+        return [count, select(equal(places, first), second, moved)]
+
+    start = [constant(rows.dims[0], dtypes.int64), layout.broadcast(rows, swaps.dims)]
+    stacks = [rows, sub(matrices.transposed(swaps), 1)]
+    return [cast(run_loop(undo, start, stacks, rows.dims[0], reverse=True)[1], dtypes.int64)]
+
+
 class Routines:
     """One library's routines."""
 
@@ -103,6 +124,10 @@ class Routines:
         """Both triangles, the row from 1 that each row was swapped with, and a status."""
         swaps = TensorType(dtypes.int32, a.dims[:2])
         return _call(b, self.name("getrf", a), [a], [swaps, _status(a)])
+
+    def row_order(self, b: Builder, swaps: Value) -> Value:
+        """The order of rows that the swaps of `lu` lead to, as int64."""
+        return b.inline(_row_order, swaps)[0]
 
     def reflections(self, b: Builder, a: Value) -> list[Value]:
         """R, with Householder's vectors below it, and their scales."""
@@ -171,13 +196,19 @@ class Cusolver(Routines):
             transpose_a=f"#stablehlo<transpose {'ADJOINT' if adjoint else 'NO_TRANSPOSE'}>",
         )
 
+    def row_order(self, b: Builder, swaps: Value) -> Value:
+        """One kernel, where a loop would launch one for each row."""
+        from_zero = b.map("subtract", swaps, 1)
+        (order,) = _call(b, "cu_lu_pivots_to_permutation", [from_zero], [swaps.type], None)
+        return b.convert(order, dtypes.int64)
+
     def eigh(self, b: Builder, a: Value, vectors: bool) -> list[Value]:
         more = [_spectrum(a), _status(a)]
         return _call(b, self.name("syevd", a), [a], more, lower="true", algorithm="0 : ui8")
 
     def svd(self, b: Builder, a: Value, vectors: bool, full: bool) -> list[Value]:
         _, m, n = a.dims
-        full = full or m <= _LARGEST_IN_A_BATCH
+        full = full or (m <= _LARGEST_FOR_JACOBI and n <= _LARGEST_IN_A_BATCH)
         more = [_spectrum(a), _matrices(a, m, m if full else n), _matrices(a, n, n), _status(a)]
         how = {"full_matrices": _truth(full), "compute_uv": _truth(vectors)}
         if m <= _LARGEST_FOR_JACOBI:
