@@ -23,6 +23,7 @@ from race import GROUPS
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 570  # For each part.
+SECONDS_FOR_A_CONTENDER = 150  # On each workload, so that a slow one leaves time for the others.
 OP_SHARDS = 3
 WORKLOADS_IN_A_PART = 4
 CONTENDERS = "tapeflow,jax,torch"
@@ -94,7 +95,7 @@ def run_races(args, part, deadline):
         command += [f"--contenders={args.contenders}", f"--peers={args.peers}"]
         command += [f"--device={args.device}", f"--scale={args.scale}", f"--json={figures}"]
         command += [f"--seconds={args.seconds}", "--tf32" if args.tf32 else "--no-tf32"]
-        if not run(command, deadline):
+        if not run([*command, f"--timeout={SECONDS_FOR_A_CONTENDER}"], deadline):
             return False
         table = json.loads(figures.read_text())
         passed &= not any("error" in row for rows in table.values() for row in rows.values())
@@ -139,6 +140,7 @@ def main():
             names = [name for names in RACES.get(part, {}).values() for name in names]
             print(f"{part:<12}{' '.join(names) or 'tests'}")
         return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `run` ends its job.
     report_setup(args.device)
     args.out.mkdir(parents=True, exist_ok=True)
     outcomes = {}
