@@ -25,9 +25,9 @@ from tapeflow.func.patterns import SparsityPattern as SparsityPattern
 from tapeflow.func.sparse import SparseDerivative as SparseDerivative
 from tapeflow.func.sparse import sparse_hessian as sparse_hessian
 from tapeflow.func.sparse import sparse_jacobian as sparse_jacobian
-from tapeflow.func.per_example import per_example_gradients as per_example_gradients
-from tapeflow.func.per_example import per_example_norms as per_example_norms
-from tapeflow.func.per_example import per_example_variance as per_example_variance
+from tapeflow.func.statistics import per_example_gradients as per_example_gradients
+from tapeflow.func.statistics import per_example_norms as per_example_norms
+from tapeflow.func.statistics import per_example_variance as per_example_variance
 
 __all__ = [
     "ConvergenceError",

@@ -51,7 +51,7 @@ from tapeflow.func.derivatives import grad
 from tapeflow.func.mapping import vmap
 from tapeflow.func.noise import SecureNoise, with_draws_from, with_noise
 from tapeflow.func.parameters import Parameters, arrays_as_tensors, mapped, matching
-from tapeflow.func.per_example import norms_of
+from tapeflow.func.statistics import norms_of
 
 Clipping: TypeAlias = Literal["flat", "per_layer", "automatic"]
 _STABILITY = 0.01  # What automatic clipping adds to a norm, as in Bu et al. (2023).

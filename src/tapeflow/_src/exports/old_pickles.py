@@ -35,6 +35,7 @@ _OLD_MODULES = {
     """,
     "tapeflow.experimental": "core.asynchronous",
     "tapeflow.experimental.dlpack": "core.dlpack",
+    "tapeflow.func": "func.per_example",
     "tapeflow.linalg": """
         ops.clipping ops.decompositions ops.diagonals ops.norms ops.products ops.solvers
     """,
@@ -104,7 +105,8 @@ class _Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         # On its way here Python made the old package an attribute of `tapeflow`.
-        vars(sys.modules["tapeflow"]).pop(module.__name__.split(".")[1], None)
+        if (package := module.__name__.split(".")[1]) in _OLD_PACKAGES.split():
+            vars(sys.modules["tapeflow"]).pop(package, None)
 
 
 def install() -> None:

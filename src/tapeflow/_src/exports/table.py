@@ -222,7 +222,7 @@ EXPORTS: Table = {
         "func.parameters": "functional_call ravel",
         "func.patterns": "SparsityPattern",
         "func.sparse": "SparseDerivative sparse_hessian sparse_jacobian",
-        "func.per_example": """
+        "func.statistics": """
             per_example_gradients per_example_norms per_example_variance
         """,
     },
