@@ -57,6 +57,9 @@ def check(primitive, params, *arrays):
     expected = as_list(primitive.reference(wide, params))
     tolerance = 400 * np.finfo(arrays[0].dtype).eps
     for y, wanted in zip(native(primitive, params, arrays), expected, strict=True):
+        if primitive is spectra.eig and y.ndim == 3:
+            # NumPy and SciPy each bring a LAPACK, and versions differ in the signs of these.
+            wanted = wanted * np.sign((y * wanted.conj()).real.sum(1, keepdims=True))
         scale = max(1, np.abs(wanted).max())
         np.testing.assert_allclose(y, wanted, 0, tolerance * scale, False, primitive.name)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tapeflow as tf
+from tapeflow._src.backends.cpu import target
 from tapeflow._src.backends.cpu.small_products import SmallProductKernel
 
 CASES = [
@@ -30,7 +31,9 @@ def emitted(monkeypatch):
         return make(cls, *fields)
 
     monkeypatch.setattr(SmallProductKernel, "__new__", noting)
-    return kernels
+    # With fewer registers, the sums of the larger cases would spill, and so go to the gemm.
+    with target.overridden(target.like_host(max(32, target.host().vector_bytes), 32)):
+        yield kernels
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

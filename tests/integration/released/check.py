@@ -4,6 +4,7 @@ python check.py              checks the installed tapeflow against every release
 python check.py --record ID  writes the files of the installed release to the folder ID
 """
 
+import enum
 import inspect
 import json
 import pickle
@@ -58,6 +59,8 @@ NOT_OURS = {
 
 
 def parameters(value):
+    if isinstance(value, enum.EnumType):  # Its signature is Python's own, and differs by version.
+        return None
     try:
         return [
             [p.name, p.kind.name, p.default is not p.empty]
