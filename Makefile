@@ -46,6 +46,26 @@ sanitize: | $(BIN)/pip
 stress: .venv/dev.installed
 	$(BIN)/python tests/integration/stress.py
 
+.PHONY: arm no-avx versions oldest newest
+
+# These take pytest's arguments in TESTS. A Python is a path, or a version that uv finds or downloads.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+
+arm: $(BIN)/uv
+	bash tests/integration/emulate.sh $(BIN)/python arm $(TESTS)
+
+no-avx: .venv/dev.installed
+	bash tests/integration/emulate.sh $(BIN)/python no-avx $(TESTS)
+
+versions: oldest newest
+
+oldest: $(BIN)/uv
+	bash tests/integration/versions.sh $(BIN)/uv oldest $(OLDEST_PYTHON) $(TESTS)
+
+newest: $(BIN)/uv
+	bash tests/integration/versions.sh $(BIN)/uv newest $(NEWEST_PYTHON) $(TESTS)
+
 dist: .venv/dev.installed
 	rm -rf dist
 	$(BIN)/python -m build
@@ -76,6 +96,9 @@ jaxlibs: .venv/xla/installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv cmake ninja
 
 .venv/%.installed: $(NATIVE) | $(BIN)/pip
 	$(INSTALL) ".[$*]"
