@@ -14,7 +14,7 @@ nav:
   - Ops: [numbers.md, arrays.md, sparse.md, linalg.md, random.md, images.md]
   - Models: [keras.md, models.md, data.md, checkpoints.md, export.md]
   - Running: [state.md, devices.md, distribute.md, shapes.md, performance.md, benchmarks.md, reliability.md]
-  - Project: [differences.md, architecture.md, CONTRIBUTING.md]
+  - Project: [CHANGELOG.md, differences.md, architecture.md, CONTRIBUTING.md]
 
 plugins:
   - search

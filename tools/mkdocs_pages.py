@@ -28,7 +28,8 @@ def on_config(config):
 
 def on_files(files, config):
     pages = {path: text for _, path, text in _reference()}
-    for path, source in ("index.md", "README.md"), ("CONTRIBUTING.md", "CONTRIBUTING.md"):
+    for source in "README.md", "CHANGELOG.md", "CONTRIBUTING.md":
+        path = "index.md" if source == "README.md" else source
         pages[path] = (ROOT / source).read_text().replace("](docs/", "](")
     pages["LICENSE"] = (ROOT / "LICENSE").read_text()
     for path, text in pages.items():
