@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+import tapeflow as tf
 from tapeflow.curvature.vectors import (
     Multiply,
     along_fixed_direction,
@@ -269,7 +270,8 @@ class _Search:
             projected[size - 1, :size] = projected[:size, size - 1] = coefficients
             # Decomposing a large projection at every step would cost more than the products.
             if size == len(basis) or size % (1 + size // 24) == 0:
-                values, weights = np.linalg.eigh(projected[:size, :size])
+                # NumPy's would start threads, which take 50 times as long on a busy machine.
+                values, weights = map(np.asarray, tf.linalg.eigh(projected[:size, :size]))
                 self.norm = max(self.norm, float(np.abs(values).max()))
                 wanted = self.wanted(values)
                 couplings = length * weights[-1]
