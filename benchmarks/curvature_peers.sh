@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the peers that curvature.py and kronecker.py time. Each has its own environment, which
-# borrows PyTorch or JAX from the one that peers.sh made.
+# Installs the peers that curvature.py, kronecker.py and sparse.py time. Each has its own
+# environment, which borrows PyTorch or JAX from the one that peers.sh made.
 set -euo pipefail
 peers=${PEERS:-$HOME/.cache/tapeflow-peers}
 [[ -e $peers/torch/ready && -e $peers/jax/ready ]] || "$(dirname "$0")/peers.sh"
@@ -19,6 +19,7 @@ install() {
 
 install opacus torch torch==2.13.0 opacus safetensors
 install folx jax folx
+install asdex jax asdex
 install optimistix jax optimistix
 install curvlinops torch torch==2.13.0 curvlinops-for-pytorch
 install kronfluence torch torch==2.13.0 kronfluence

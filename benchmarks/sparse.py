@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times sparse Jacobians and Hessians beside asdex, in float64.
 
-    benchmarks/peers.sh && ~/.cache/tapeflow-peers/jax/bin/pip install asdex
+    benchmarks/curvature_peers.sh
     python benchmarks/sparse.py [--only REGEX] [--small] [--scaling]
 
 To prepare is to go from the Python function to its first result: detecting, colouring and
@@ -159,7 +159,7 @@ def launch(case, contender, python):
 def report(case, options):
     """Prints a case's rows, and returns whether the two agree."""
     ours, matrix = launch(case, "tapeflow", sys.executable)
-    theirs, other = launch(case, "asdex", os.path.join(options.peers, "jax/bin/python"))
+    theirs, other = launch(case, "asdex", os.path.join(options.peers, "asdex/bin/python"))
     gap = abs(matrix - other).max() / abs(matrix).max()
     for stage, a, b in zip(("prepare", "evaluate"), ours, theirs, strict=True):
         times = f"{1e3 * a:10.3f} {1e3 * b:10.3f} {b / a:6.1f}"
