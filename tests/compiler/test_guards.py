@@ -73,6 +73,17 @@ def test_the_norm_of_a_low_rank_difference(rows):
     assert_allclose(found, np.square(a.astype(float) @ b).sum(), rtol=1e-3)
 
 
+def test_a_chain_is_taken_as_written_where_its_first_product_cancels():
+    def chain(a, b, c):
+        return (a @ b) @ c
+
+    u, v, c = draw(300, 2), draw(2, 300), draw(300, 3)
+    a, b = np.concatenate([u, -1.0001 * u], 1), np.concatenate([v, v])
+    graph = optimized(chain, a, b, c)
+    assert repairs(graph, a, b, c) == [True]
+    assert repairs(graph, draw(300, 4), b, c) == repairs(graph, a, 0 * b, c) == [False]
+
+
 @pytest.mark.parametrize(
     ("dtype", "scale"), [(np.float16, 1e3), (np.float32, 1e25), (float, 1e200)]
 )

@@ -33,6 +33,7 @@ from tapeflow._src.primitives.arithmetic import (
     absolute,
     bitwise_and,
     bitwise_or,
+    equal,
     invert,
     is_finite,
     less,
@@ -92,6 +93,16 @@ def cancels_little(squares: Factor, of_terms: Factor, written: DType) -> Factor:
         return bitwise_and(less_equal(mul(of_terms, 1 / allowed), squares), is_finite(of_terms))
 
     return combined(holds, squares, of_terms)
+
+
+def is_normal_or_zero(total: Factor, peaks: Sequence[Factor]) -> Factor:
+    """Where a sum of products did not underflow. `peaks` has the largest magnitudes of each factor.
+
+    A factor of zeros, as padding has, makes the sum exactly 0.
+    """
+    flags = [total.map(lambda x: less(smallest_normal(x.dtype), x))]
+    flags += [reduced(reduce_max, peak, total.labels).map(lambda x: equal(x, 0)) for peak in peaks]
+    return functools.reduce(functools.partial(combined, bitwise_or), flags)
 
 
 def stays_in_range(

@@ -24,6 +24,7 @@ from tapeflow._src.compiler.passes.guards import (
     Repair,
     all_of,
     cancels_little,
+    is_normal_or_zero,
     smallest_normal,
     stays_in_range,
 )
@@ -208,41 +209,63 @@ def _multiplied_sums(expressions: Sequence[Expression]) -> list[Expression]:
     return found
 
 
+class _Check(NamedTuple):
+    """An inner sum whose terms must not cancel."""
+
+    sum: Expression
+    weights: list[Expression]  # The factors that weigh its elements.
+    kept: tuple[Label, ...]  # There is a verdict for each position along these.
+
+
 class Sum(Reordering):
-    """Any sum of a product. With one inner sum, every order has the same bound on its error."""
+    """Any sum of a product."""
 
     @functools.cached_property
-    def _checked(self) -> tuple[list[Expression], list[Expression]]:
-        """The sums that must not cancel, and the factors that weigh their elements."""
+    def _checks(self) -> list[_Check]:
         sums = _multiplied_sums(self.operands)
+        if len(sums) < 2:
+            return [check for one in sums for check in self._if_postponed(one)]
         inside = {part for one in sums for part in one.walk()}
         weights = [part for part in self.parts if not part.node and part not in inside]
         distinct = {(one.node, one.value.axes): one for one in sums}
-        return list(distinct.values()) if len(sums) > 1 else [], weights
+        return [_Check(one, weights, self.out) for one in distinct.values()]
+
+    def _if_postponed(self, one: Expression) -> list[_Check]:
+        """The check for a lone inner sum, if the quick form may take it after an outer one.
+
+        In a @ (b @ c), the terms of a @ b only cancel once they carry the errors of a long sum.
+        """
+        if any(part.adds for part in one.walk()):
+            return []  # Its sum of squares has a verdict.
+        batch = [a for a in one.value.labels if all(a in leaf.labels for leaf in one.leaves)]
+        if set(one.value.labels) <= {*batch, *self.out}:
+            return []
+        return [_Check(one, [], tuple(a for a in self.out if a in batch))]
 
     def quick_cost(self) -> int | None:
-        sums, weights = self._checked
-        if not _searchable(self.monomials) or any(part.adds for one in sums for part in one.walk()):
+        checked = [part for check in self._checks for part in check.sum.walk()]
+        if not _searchable(self.monomials) or any(part.adds for part in checked):
             return None
-        scales = Monomial(tuple(part.value for part in weights))
-        checks = [self._pairs(_unmasked([one]), one)[0][0].times(scales) for one in sums]
-        return _cost([*self.monomials, *checks], self.out)
+        cost = _cost(self.monomials, self.out)
+        for one, weights, kept in self._checks:
+            scales = Monomial(tuple(part.value for part in weights))
+            cost += self._pairs(_unmasked([one]), one)[0][0].times(scales).cost(kept)
+        return cost
 
     def as_written(self, read: Read) -> Factor:
         first, *others = (self._widened(operand.as_written(read)) for operand in self.operands)
         return contracted(first, others[0], self.out) if others else summed(first, self.out)
 
     def _own_checks(self, read: Read) -> list[Factor]:
-        sums, weights = self._checked
         flags = []
-        for one in sums:
+        for one, weights, kept in self._checks:
             (term,) = self._terms([one], read)
             scales = Monomial(tuple(self._widened(read(w.value)).map(absolute) for w in weights))
-            squares = self._pairs([term], one)[0][0].times(scales).total(self.out)
-            of_terms = term.map(_square).times(scales).total(self.out)
+            squares = self._pairs([term], one)[0][0].times(scales).total(kept)
+            of_terms = term.map(_square).times(scales).total(kept)
             flags.append(cancels_little(squares, of_terms, one.value.tensor.dtype))
             # These squares are not part of the result, so nothing else sees them underflow.
-            flags.append(of_terms.map(lambda x: less(smallest_normal(x.dtype), x)))
+            flags.append(is_normal_or_zero(of_terms, term.peaks(kept)))
         return flags
 
     def rebuilt(self, values: Values, verdicts: Verdicts) -> Tensor:

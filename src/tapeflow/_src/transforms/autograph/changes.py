@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from tapeflow._src.transforms.autograph import attempts, calls, lists
+from tapeflow._src.transforms.autograph.appended import Appended
 from tapeflow._src.transforms.autograph.growth import Growth, Retrace, holds_traced, lists_in
 from tapeflow._src.transforms.autograph.heap import Change, Snapshot
 from tapeflow._src.transforms.autograph.libraries import is_foreign
@@ -113,7 +114,8 @@ class Watcher:
         if not self.uncarried.can_trace_again or (attempts.current.failure and not traced):
             # A tensor that is left in an outside object raises an error if it is used.
             return (is_own or not traced) and self._leave_uncarried(change)
-        if change.place is None or lists.is_open(change.owner):
+        # An inner statement may have closed the list, and put a real item in place of its run.
+        if change.place is None or lists.is_open(change.owner) or type(change.old) is Appended:
             return self._notice_whole(change, is_own)
         attempts.current.has_carried |= not traced
         if self._adopt(change, change.place):
@@ -141,7 +143,8 @@ class Watcher:
         if isinstance(items, list):
             before = self._snapshot.items_before(items)
             name = self._list_name(change.label, items)
-            has_grown = lists.is_open(items) or len(items) > len(before)
+            has_run = lists.is_open(items) or type(change.old) is Appended
+            has_grown = has_run or len(items) > len(before)
             is_log = not is_own and any(isinstance(x, str | bytes) for x in nest.flatten(items))
             if has_grown and not is_log and self.growth.watch(name, items, before, items):
                 attempts.current.has_carried |= not change.is_traced
