@@ -19,10 +19,9 @@ X = np.random.default_rng(0).standard_normal((24, 20)).astype(np.float32)
 
 @pytest.fixture
 def planned(tmp_path, monkeypatch):
-    """Turns the cache on for graphs of any size, and lists those of functions that are planned."""
+    """Turns the cache on, and lists the graphs of functions that are planned."""
     monkeypatch.setenv("TAPEFLOW_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(pipeline, "VERIFY", False)
-    monkeypatch.setattr(program_cache, "FEWEST_NODES", 0)
     monkeypatch.setattr(program_cache, "code_version", lambda: "one")
     graphs, optimize = [], program.optimize
 

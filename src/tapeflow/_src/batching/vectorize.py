@@ -20,7 +20,7 @@ class VectorizationError(UnimplementedError, ValueError):
     """Something cannot be vectorized, and falling back to a loop was ruled out."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class Fallback:
     """What one map does about things that it cannot vectorize."""
 

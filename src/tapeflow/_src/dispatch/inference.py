@@ -103,7 +103,7 @@ class Unknowns:
 Call = Callable[[Sequence[object], Unknowns], object]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class Inferred:
     """What holds for the results of some runs of an op."""
 

@@ -22,7 +22,7 @@ _EXECUTABLE_LIMIT = 256
 _by_structure: dict[Hashable, Transaction] = {}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class Traced:
     """A traced function.
 

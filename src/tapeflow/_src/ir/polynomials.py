@@ -17,11 +17,18 @@ def collect(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
-    return tuple(sorted((term for term in sums.items() if term[1]), key=_order))
+    kept = [term for term in sums.items() if term[1]]
+    return tuple(sorted(kept, key=_order) if len(kept) > 1 else kept)
 
 
 def constant(value: int) -> Polynomial:
     return (((), value),) if value else ()
+
+
+def plus_constant(a: Polynomial, value: int) -> Polynomial:
+    if a and not a[-1][0]:
+        a, value = a[:-1], value + a[-1][1]
+    return (*a, ((), value)) if value else a
 
 
 def scale(a: Polynomial, factor: int) -> Polynomial:
@@ -29,7 +36,7 @@ def scale(a: Polynomial, factor: int) -> Polynomial:
 
 
 def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
-    return collect((tuple(sorted(m + n)), c * d) for m, c in a for n, d in b)
+    return collect([(tuple(sorted(m + n)), c * d) for m, c in a for n, d in b])
 
 
 def shift(a: Polynomial, offsets: Mapping[int, int]) -> Polynomial:
@@ -55,6 +62,9 @@ def _without(monomial: Monomial, factor: Monomial) -> Monomial | None:
 def divide(a: Polynomial, b: Polynomial) -> tuple[Polynomial, Polynomial]:
     """A quotient and a remainder, with the terms that the first term of `b` cannot divide."""
     (lead, unit), quotient, remainder = b[0], [], []
+    if not lead:
+        whole = [(monomial, c // unit) for monomial, c in a if c % unit == 0]
+        return tuple(whole), tuple([term for term in a if term[1] % unit])
     while a:
         monomial, coefficient = a[0]
         rest = _without(monomial, lead)

@@ -13,7 +13,7 @@ import enum
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -123,16 +123,7 @@ class Scope:
         """Counts each unknown from its least value, which makes n * m - m rise with n and m."""
         if (known := self._bounds.get(terms)) is None:
             ends = {i: self._bounds_of_unknown(i) for monomial, _ in terms for i in monomial}
-            if all(factor > 0 for m, factor in terms if m) and all(
-                a >= 0 for a, _ in ends.values()
-            ):
-                return self._bounds.setdefault(terms, _at_both_ends(terms, ends))
-            low = high = 0
-            for monomial, factor in polynomials.shift(terms, {i: a for i, (a, _) in ends.items()}):
-                reach = factor * math.prod([ends[i][1] - ends[i][0] for i in monomial])
-                low += min(reach, 0) if monomial else reach
-                high += max(reach, 0) if monomial else reach
-            known = self._bounds[terms] = low, high
+            known = self._bounds[terms] = _if_rising(terms, ends) or _from_least(terms, ends)
         return known
 
     def _bounds_of_unknown(self, number: int) -> Bounds:
@@ -149,8 +140,25 @@ class Scope:
         return pick(a[0], b[0]), pick(a[1], b[1])
 
 
-def _at_both_ends(terms: Polynomial, ends: Mapping[int, Bounds]) -> Bounds:
-    low, high = (sum(c * math.prod([ends[i][k] for i in m]) for m, c in terms) for k in (0, 1))
+def _if_rising(terms: Polynomial, ends: Mapping[int, Bounds]) -> Bounds | None:
+    """The values at both ends, if the polynomial plainly rises with each unknown."""
+    low = high = 0
+    for monomial, factor in terms:
+        least = most = factor
+        for i in monomial:
+            if factor < 0 or ends[i][0] < 0:
+                return None
+            least, most = least * ends[i][0], most * ends[i][1]
+        low, high = low + least, high + most
+    return low, high
+
+
+def _from_least(terms: Polynomial, ends: Mapping[int, Bounds]) -> Bounds:
+    low = high = 0
+    for monomial, factor in polynomials.shift(terms, {i: a for i, (a, _) in ends.items()}):
+        reach = factor * math.prod([ends[i][1] - ends[i][0] for i in monomial])
+        low += min(reach, 0) if monomial else reach
+        high += max(reach, 0) if monomial else reach
     return low, high
 
 
@@ -167,6 +175,8 @@ def _operator(
     """A method that is `exact` beside an integer, and otherwise pins."""
 
     def method(self: SymbolicSize, other: object) -> Any:
+        if exact and type(other) in _PLAIN:
+            return exact(other, self) if swap else exact(self, other)
         if isinstance(other, np.integer):
             other = int(other)
         a, b = (other, self) if swap else (self, other)
@@ -182,17 +192,22 @@ def terms_of(size: int) -> Polynomial:
 
 
 def _scope(a: int, b: int) -> Scope:
-    scopes = [x.scope for x in (a, b) if isinstance(x, SymbolicSize)]
-    if scopes[0] is not scopes[-1] or not scopes[0].open:
+    size, other = (a, b) if isinstance(a, SymbolicSize) else (b, a)
+    assert isinstance(size, SymbolicSize)
+    if not size.scope.open or (type(other) is SymbolicSize and other.scope is not size.scope):
         raise RuntimeError("a symbolic size was used outside the compilation that made it")
-    return scopes[0]
+    return size.scope
 
 
 def _add(a: int, b: int) -> int:
+    if type(b) is int:
+        return _scope(a, b).size(polynomials.plus_constant(terms_of(a), b))
     return _scope(a, b).size(polynomials.collect(terms_of(a) + terms_of(b)))
 
 
 def _subtract(a: int, b: int) -> int:
+    if type(b) is int:
+        return _add(a, -b)
     return _scope(a, b).size(polynomials.collect(terms_of(a) + polynomials.scale(terms_of(b), -1)))
 
 
@@ -213,9 +228,17 @@ def _divided(a: int, b: int) -> tuple[int, int]:
     return (whole, rest) if isinstance(b, int) or is_below(rest, b) else (0, a)
 
 
+def _bounds_of_difference(a: int, b: int) -> Bounds:
+    """Those of a - b. Most sizes are compared with a number, which needs no new polynomial."""
+    if type(a) is SymbolicSize and type(b) is SymbolicSize:
+        return bounds(a - b)
+    (low, high), (least, most) = bounds(a), bounds(b)
+    return low - most, high - least
+
+
 def is_below(a: int, b: int) -> bool:
     """Whether 0 <= a < b is proved."""
-    return same(a, 0) or (bounds(a)[0] >= 0 and bounds(b - a)[0] > 0)
+    return same(a, 0) or (bounds(a)[0] >= 0 and _bounds_of_difference(a, b)[1] < 0)
 
 
 def _negated_divisor(b: int) -> int:
@@ -254,11 +277,8 @@ def _modulo(a: int, b: int) -> int:
 
 
 def _less(a: int, b: int) -> bool:
-    difference = a - b
-    low, high = bounds(difference)
-    if isinstance(difference, SymbolicSize) and low < 0 <= high:
-        return difference.scope.is_negative(difference)
-    return high < 0
+    scope, (low, high) = _scope(a, b), _bounds_of_difference(a, b)
+    return scope.is_negative(cast(SymbolicSize, a - b)) if low < 0 <= high else high < 0
 
 
 def equal(a: int, b: int) -> bool:
@@ -341,6 +361,9 @@ class SymbolicSize(_Integer):
         return self.scope.needs_value(self)
 
 
+_PLAIN = int, SymbolicSize
+
+
 def bounds(size: int) -> Bounds:
     """The least and the greatest value that a size may have, as far as can be proved."""
     return size.scope.bounds(size.terms) if isinstance(size, SymbolicSize) else (size, size)
@@ -364,7 +387,7 @@ def quotient(a: int, b: int) -> int | None:
 def _extreme(operation: Operation, a: int, b: int) -> int:
     if type(a) is int and type(b) is int:
         return min(a, b) if operation is Operation.MIN else max(a, b)
-    low, high = bounds(a - b)
+    low, high = _bounds_of_difference(a, b)
     if low < 0 < high:
         return _scope(a, b).atom(operation, a, b)
     return a if (high <= 0) == (operation is Operation.MIN) else b

@@ -11,14 +11,13 @@ from tapeflow._src.ir.graph import Graph
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import NotFoundError
 
-_NAME = re.compile(
-    r"(?:/?(?:job:localhost|replica:0|task:0)(?=/|$))*"
-    r"(?:/?(?:device:)?(?P<kind>[a-z][a-z_]*)(?::(?P<index>\d+|\*))?)?",
-    re.IGNORECASE,
+_NAME = (
+    r"(?i)(?:/?(?:job:localhost|replica:0|task:0)(?=/|$))*"
+    r"(?:/?(?:device:)?(?P<kind>[a-z][a-z_]*)(?::(?P<index>\d+|\*))?)?"
 )
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, repr=False)
 class Device:
     """A place where tensors live and programs run. There is one instance for each."""
 
@@ -113,7 +112,7 @@ def find_device(name: "str | Device | LogicalDevice | None") -> Device | None:
     name = name.name if isinstance(name, LogicalDevice) else name
     if not isinstance(name, str):
         raise TypeError(f'a device is named by a string such as "GPU:0", not by {name!r}')
-    match = _NAME.fullmatch(name)
+    match = re.fullmatch(_NAME, name)
     if not match:
         raise ValueError(f'{name!r} is not the name of a local device, such as "/device:GPU:0"')
     if not match["kind"]:

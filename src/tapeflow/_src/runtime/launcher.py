@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import zlib
 from types import TracebackType
@@ -75,6 +74,8 @@ def set_in_job(in_job: bool) -> None:
 
 def _end_job() -> None:
     """Ends every rank, since the others would wait for this one for ever."""
+    import signal  # Its enumerations would slow every `import tapeflow`.
+
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()

@@ -1,13 +1,11 @@
 """The process-wide switches of `tf.config`."""
 
-import dataclasses
 import warnings
 
 from tapeflow._src.runtime.backend import forget_programs
 from tapeflow._src.runtime.devices import PhysicalDevice, device_of
 
 
-@dataclasses.dataclass
 class _Settings:
     soft_placement: bool = False
     deterministic: bool = False

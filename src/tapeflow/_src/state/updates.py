@@ -1,9 +1,8 @@
 """The ops behind a variable's assignments."""
 
 import math
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tapeflow._src._native import Dispatcher, Hold, VariableBase, current_trace
 from tapeflow._src.dispatch.aliases import TensorLike
@@ -114,7 +113,8 @@ def _with_part(table: Tensor, key: Key, value: Tensor) -> Tensor:
 
 @updating
 @op("variable", "*key", "value")
-def _assign_slice(variable: VariableBase, key: Key, value: TensorLike) -> Tensor:
+def assign_slice(variable: VariableBase, key: Key, value: TensorLike) -> Tensor:
+    """Writes `value` to `variable[key]`."""
     table = to_tensor(variable)
     value = to_tensor(value, table.dtype)
     items: Sequence[Any] = key if isinstance(key, tuple | list) and key else [key]
@@ -126,35 +126,3 @@ def _assign_slice(variable: VariableBase, key: Key, value: TensorLike) -> Tensor
     row = _with_part(getitem(table, first), tuple(rest), value)
     index = cast(to_tensor(first), dtypes.int64)
     return scatter(table, select(less(index, 0), add(index, table.dims[0]), index), row, "set")
-
-
-class _Subscript(NamedTuple):
-    """Where the result of `variable[key]` came from."""
-
-    variable: VariableBase
-    key: Key
-    result: weakref.ref[Tensor]  # Its callback forgets this entry when the result is freed.
-
-
-_subscripts: dict[int, _Subscript] = {}  # By the serial number of the result.
-
-
-def make_assignable(part: Tensor, variable: VariableBase, key: Key) -> None:
-    """Gives `part`, which is `variable[key]`, an `assign` method."""
-    serial = part.serial
-    result = weakref.ref(part, lambda _: _subscripts.pop(serial, None))
-    _subscripts[serial] = _Subscript(variable, key, result)
-
-
-class AssignablePart(Tensor):
-    """The member of Tensor that lets `variable[key].assign(value)` write to the variable."""
-
-    __slots__ = ()
-
-    @property
-    def assign(self) -> Callable[..., Any]:
-        """On a subscript of a variable, a function that writes to that part of the variable."""
-        if self.serial not in _subscripts:
-            raise AttributeError("only a variable, or a subscript of one, has `assign`")
-        variable, key, _ = _subscripts[self.serial]
-        return lambda val, name=None: _assign_slice(variable, key, val)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol, TypeGuard, runtime_checkable
 
@@ -29,6 +30,7 @@ from tapeflow._src.ops.devices import OnDevice
 from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.tensor import Reference
 from tapeflow._src.state import updates
+from tapeflow._src.state.subscripts import make_assignable
 from tapeflow._src.util.errors import OutOfRangeError, UnimplementedError
 
 
@@ -580,7 +582,7 @@ class Variable(VariableBase, Operators, OnDevice):
     def __getitem__(self, key: Key) -> Tensor:
         """Returns a part of the value. Its `assign` method writes to that part."""
         part = getitem(self, key)
-        updates.make_assignable(part, self, key)
+        make_assignable(part, functools.partial(updates.assign_slice, self, key))
         return part
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:

@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 Work = Callable[[Sequence[int]], object]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, repr=False)
 class Notes:
     """What is kept of how a template came to be."""
 

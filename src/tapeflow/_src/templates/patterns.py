@@ -5,7 +5,6 @@ The other builds the result from those sizes, and shares each part of it that ha
 """
 
 import array
-import dataclasses
 import enum
 import functools
 import operator
@@ -142,11 +141,11 @@ class _Resizing:
         return function(*arguments)
 
 
-@dataclasses.dataclass(frozen=True)
 class _Made:
     """An object that differs with the sizes."""
 
-    step: int
+    def __init__(self, step: int) -> None:
+        self.step = step
 
 
 class _Construction:

@@ -10,13 +10,20 @@ from typing import cast
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.runtime.backend import Compiler, Program
 from tapeflow._src.runtime.devices import CPU, Device, DeviceKind
+from tapeflow._src.util.collector import importing
+
+
+@functools.cache
+def _cpu_compiler() -> Compiler:
+    with importing():
+        from tapeflow._src.backends.cpu.program import compile_program
+
+    # A symbolic graph gives a recipe in place of the program, which only its template looks at.
+    return cast(Compiler, compile_program)
 
 
 def _compile_for_cpu(graph: Graph) -> Program:
-    from tapeflow._src.backends.cpu.program import compile_program
-
-    # A symbolic graph gives a recipe in place of the program, which only its template looks at.
-    return cast(Program, compile_program(graph))
+    return _cpu_compiler()(graph)
 
 
 def _compile_for_xla(graph: Graph) -> Program:

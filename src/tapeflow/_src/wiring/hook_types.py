@@ -36,7 +36,7 @@ class _Decorator(Protocol):
 _Rows = Sequence[tuple[Tensor, Tensor]]  # Pairs of values and indices.
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Hooks:
     """What `_native.set_hooks` takes, and `current_hooks` returns.
 

@@ -13,7 +13,7 @@ from tapeflow._src.ops.devices import OnDevice
 from tapeflow._src.ops.operators import Operators
 from tapeflow._src.runtime.dlpack import Sharing
 from tapeflow._src.runtime.tensor import TensorMethods, TensorTypeMethods
-from tapeflow._src.state.updates import AssignablePart
+from tapeflow._src.state.subscripts import AssignablePart
 
 # The first class of each type gives it its docstring.
 _DECLARATIONS: dict[type, list[type]] = {

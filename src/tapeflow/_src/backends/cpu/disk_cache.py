@@ -8,7 +8,10 @@ import threading
 
 LIMIT_BYTES = 256 << 20
 _DIGEST = 16  # Each file starts with a hash of its key and its code.
-_written = LIMIT_BYTES  # Since the last trim. The first write of a process trims.
+_BLOCK = 4096  # The least that a file takes of the disk.
+# Since the last trim. Listing a full cache is slow, so a process starts at a random point of the
+# interval: many short ones then trim as often as one long one.
+_written = int.from_bytes(os.urandom(4)) % (LIMIT_BYTES // 16)
 
 
 def _folder() -> str | None:
@@ -66,7 +69,7 @@ def save(key: str, code: bytes) -> None:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                 file.write(_hash(name.encode() + code) + code)
             os.replace(draft, os.path.join(folder, name))
-            _written += len(code)
+            _written += max(len(code), _BLOCK)
             if _written > LIMIT_BYTES // 16:
                 _written = 0
                 _trim(folder)
@@ -79,6 +82,6 @@ def _trim(folder: str) -> None:
     ]
     total = 0
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += max(status.st_size, 4096)
+        total += max(status.st_size, _BLOCK)
         if total > LIMIT_BYTES:
             os.remove(path)

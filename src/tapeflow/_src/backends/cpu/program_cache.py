@@ -21,7 +21,6 @@ from tapeflow._src.templates.buckets import bucket_of
 from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.patterns import Later
 
-FEWEST_NODES = 64  # A smaller graph is planned in about the time that a file takes.
 _VARIANTS = 4  # Templates of one graph and one set of buckets, which differ in other guards.
 
 
@@ -61,7 +60,7 @@ def cached(
     It notes its calls in `notebook`. The text of `setting` has all that it depends on, beside the
     graph and the code of this package.
     """
-    if graph.node_count < FEWEST_NODES or not disk_cache.is_usable():
+    if not disk_cache.is_usable():
         return compile_it()
     if not (found := fingerprint(graph)) or not (stem := _key(found, setting)):
         return compile_it()

@@ -6,7 +6,6 @@ accurate for float32. In float64 itself they call SciPy or the C library, as the
 
 import functools
 import math
-import statistics
 from collections.abc import Callable
 
 import numpy as np
@@ -143,8 +142,10 @@ _DEEPEST_TAIL, _TAIL_OFFSET = 104, 4  # The first is beyond -log of the least fl
 
 
 @functools.cache
-def _inverse_erf_terms() -> np.polynomial.Polynomial:
+def _inverse_erf_terms() -> "np.polynomial.Polynomial":
     """A polynomial in u = 1 / sqrt(4 - log(1 - x^2)) that follows u erfinv(x) / x."""
+    import statistics  # Like np.polynomial, it would slow the first op of every process.
+
     low, high = (_DEEPEST_TAIL + _TAIL_OFFSET) ** -0.5, _TAIL_OFFSET**-0.5
     u = (low + high + (high - low) * np.cos(np.linspace(0, np.pi, 129)[1::2])) / 2
     depth = u**-2 - _TAIL_OFFSET

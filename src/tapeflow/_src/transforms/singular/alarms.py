@@ -2,6 +2,7 @@
 
 A program that holds whole derivatives tests their markers, and then examines itself. An eager call
 under a recorder tests its ops instead, so that the recorder is alerted before any derivative runs.
+What examines a point is slow to import, and is imported when a test first fires.
 """
 
 import dataclasses
@@ -18,17 +19,14 @@ from tapeflow._src.ir.host_lists import from_host
 from tapeflow._src.ir.interpreter import build
 from tapeflow._src.ir.substitution import HoldsSizes, Substitution
 from tapeflow._src.ir.trace import eagerly
-from tapeflow._src.ir.types import Tensor, is_list
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import invert
 from tapeflow._src.primitives.layout import concat, reshape
 from tapeflow._src.primitives.numerics import AlarmParams, alarm
 from tapeflow._src.runtime.backend import Compiler, Program, present_value
 from tapeflow._src.runtime.devices import Accelerator
-from tapeflow._src.transforms.singular.flags import Flagger, Test, marker_test, op_test
-from tapeflow._src.transforms.singular.inquiry import Inquiry
+from tapeflow._src.transforms.singular.flags import Flagger, Test, calls_back, marker_test, op_test
 from tapeflow._src.transforms.singular.recorders import Trail
-from tapeflow._src.transforms.singular.shadow_rules import given_shadow, has_shadow, in_doubt
-from tapeflow._src.transforms.singular.shadows import Examination, calls_back, upstream_of_markers
 from tapeflow._src.transforms.singular.sites import Place, site_at
 
 
@@ -58,6 +56,8 @@ def _alert(test: Test) -> None:
     recorders = [r for r in current_recorders() if isinstance(r, Tape | Trail)]
     if len(recorders) < test.order:
         return
+    from tapeflow._src.transforms.singular.inquiry import Inquiry
+
     site = site_at(test.place)
     running = (inquiry for r in recorders for inquiry in r.inquiries() if inquiry.site is site)
     inquiry = next(running, None) or Inquiry(site)
@@ -116,30 +116,11 @@ class _Watch:
                 site.warn()
 
     def _examine(self, place: Place, evidence: Sequence[Tensor]) -> bool:
+        from tapeflow._src.transforms.singular.shadows import doubts_of
+
         if place not in self._examinations:
-            self._examinations[place] = Executable(self._doubts(place))
+            self._examinations[place] = Executable(doubts_of(self.graph, self.saved, place))
         return any(doubt.numpy().any() for doubt in self._examinations[place](*evidence))
-
-    def _doubts(self, place: Place) -> Graph:
-        """From the evidence to the elements of each output that the markers of a place spoil."""
-        graph, count = self.graph, len(self.graph.inputs)
-        coordinates = upstream_of_markers(graph)
-
-        def doubts(*evidence: Tensor) -> list[Tensor]:
-            shadows = [
-                given_shadow(value, x not in coordinates) if has_shadow(x) else None
-                for x, value in zip(graph.inputs, evidence, strict=False)
-            ]
-            saved = dict(zip(self.saved, evidence[count:], strict=True))
-            examination = Examination(frozenset([place]), place.spectral)
-            results = examination.run(graph, evidence[:count], shadows, coordinates, saved)
-            pairs = zip(*results, strict=True)
-            return [
-                in_doubt(y, s.tensor) for y, s in pairs if s and s.marked and not is_list(y.type)
-            ]
-
-        types = graph.input_types + [y.type for y in self.saved]
-        return build(doubts, types, Options(piecewise=True))
 
 
 @dataclasses.dataclass(eq=False)

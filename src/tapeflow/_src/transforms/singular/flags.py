@@ -21,6 +21,7 @@ from tapeflow._src.primitives.arithmetic import (
     relu,
 )
 from tapeflow._src.primitives.constants import constant, size_constant
+from tapeflow._src.primitives.effects import Effect
 from tapeflow._src.primitives.elementwise import Elementwise, Identity, add, cast
 from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
@@ -42,6 +43,13 @@ class Test(NamedTuple):
     # 0 for a marker in a derivative. For an op that a recorder is to see, the lowest order at which
     # its derivative is singular.
     order: int
+
+
+def calls_back(node: Node) -> bool:
+    """Whether a node may run the user's Python, which must not happen a second time."""
+    if node.graphs:
+        return any(calls_back(n) for graph in node.graphs for n in graph.nodes)
+    return node.effectful and not isinstance(node.primitive, Effect)
 
 
 def marker_test(node: Node) -> Test | None:

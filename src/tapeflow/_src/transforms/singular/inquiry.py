@@ -16,13 +16,14 @@ from tapeflow._src.primitives.arithmetic import invert
 from tapeflow._src.primitives.numerics import AlarmParams, alarm
 from tapeflow._src.transforms.aliases import Source, Target
 from tapeflow._src.transforms.rules import Backward
+from tapeflow._src.transforms.singular.flags import calls_back
 from tapeflow._src.transforms.singular.shadow_rules import (
     Shadow,
     given_shadow,
     has_shadow,
     in_doubt,
 )
-from tapeflow._src.transforms.singular.shadows import Examination, calls_back
+from tapeflow._src.transforms.singular.shadows import Examination
 from tapeflow._src.transforms.singular.sites import Place, Site
 
 

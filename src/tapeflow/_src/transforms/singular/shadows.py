@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tapeflow._src.control_flow.branch import branch, run_branch
 from tapeflow._src.control_flow.loop import loop, run_loop
-from tapeflow._src.ir.graph import Graph, Node, Symbol
-from tapeflow._src.ir.interpreter import replay_node
-from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.effects import Effect
+from tapeflow._src.ir.graph import Graph, Node, Options, Symbol
+from tapeflow._src.ir.interpreter import build, replay_node
+from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.primitives.elementwise import Select
 from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.primitives.ties import tie
@@ -18,19 +17,13 @@ from tapeflow._src.transforms.singular.shadow_rules import (
     Shadow,
     given_shadow,
     has_shadow,
+    in_doubt,
     marked_shadow,
     result_shadows,
 )
 from tapeflow._src.transforms.singular.sites import Place
 
 Shadows = Sequence[Shadow | None]  # None for a value that has no derivative.
-
-
-def calls_back(node: Node) -> bool:
-    """Whether a node may run the user's Python, which must not happen a second time."""
-    if node.graphs:
-        return any(calls_back(n) for graph in node.graphs for n in graph.nodes)
-    return node.effectful and not isinstance(node.primitive, Effect)
 
 
 def upstream_of_markers(graph: Graph, outputs: Iterable[Symbol] = ()) -> set[Symbol]:
@@ -177,3 +170,25 @@ class Examination:
         outputs = results[:count] + results[len(start) : stop]
         made = itertools.chain(results[count : len(start)], results[stop:])
         return outputs, _paired(outputs, made)
+
+
+def doubts_of(graph: Graph, saved: Sequence[Symbol], place: Place) -> Graph:
+    """The graph of the elements of each output that the markers of a place spoil.
+
+    It takes the inputs of `graph`, and then the values that its callbacks gave for `saved`.
+    """
+    count, coordinates = len(graph.inputs), upstream_of_markers(graph)
+
+    def doubts(*evidence: Tensor) -> list[Tensor]:
+        shadows = [
+            given_shadow(value, x not in coordinates) if has_shadow(x) else None
+            for x, value in zip(graph.inputs, evidence, strict=False)
+        ]
+        known = dict(zip(saved, evidence[count:], strict=True))
+        examination = Examination(frozenset([place]), place.spectral)
+        results = examination.run(graph, evidence[:count], shadows, coordinates, known)
+        pairs = zip(*results, strict=True)
+        return [in_doubt(y, s.tensor) for y, s in pairs if s and s.marked and not is_list(y.type)]
+
+    types = graph.input_types + [y.type for y in saved]
+    return build(doubts, types, Options(piecewise=True))
