@@ -95,7 +95,7 @@ class Gemm : public SelfContained {
     if (plan.swapped) std::swap(places_.at(kA), places_.at(kB));
     batch_ = Axes(std::move(plan.batch)), m_ = Axes(std::move(plan.m));
     n_ = Axes(std::move(plan.n)), k_ = Axes(std::move(plan.k));
-    block_ = plan.blocking, lanes_ = plan.lanes, lanewise_ = plan.lanewise;
+    block_ = plan.blocking, lanes_ = plan.lanes, lanewise_ = plan.lanewise, paired_ = plan.paired;
     down_ = ceil_div(m_.size(), block_.task_rows),
     across_ = ceil_div(n_.size(), block_.task_columns);
   }
@@ -115,12 +115,15 @@ class Gemm : public SelfContained {
     Task(const Gemm& gemm, T* const* data, int64_t task) : p_(gemm), block_(gemm.block_) {
       int64_t example = task / (p_.down_ * p_.across_),
               part = task - example * p_.down_ * p_.across_;
-      a_ = data[kA] + p_.batch_.offset(kA, example);
-      if (int64_t start = p_.batch_.offset(kB, example); p_.widen_) {
-        narrow_b_ = reinterpret_cast<const uint16_t*>(data[kB]) + start;
-      } else {
-        b_ = data[kB] + start;
-      }
+      auto find = [&](Operand x, bool narrow, const T*& wide, const uint16_t*& halves) {
+        if (int64_t start = p_.batch_.offset(x, example); narrow) {
+          halves = reinterpret_cast<const uint16_t*>(data[x]) + start;
+        } else {
+          wide = data[x] + start;
+        }
+      };
+      find(kA, p_.paired_, a_, narrow_a_);
+      find(kB, p_.paired_ || p_.widen_, b_, narrow_b_);
       c_ = data[kC] + p_.batch_.offset(kC, example);
       first_row_ = part / p_.across_ * block_.task_rows;
       first_column_ = part % p_.across_ * block_.task_columns;
@@ -149,7 +152,7 @@ class Gemm : public SelfContained {
     // Completes a rectangle of C. If it is several blocks wide, they share what is packed of A.
     void sum(Range rows, Range columns) {
       for (int64_t k = 0; k < p_.k_.size(); k += block_.depth) {
-        depth_ = std::min(block_.depth, p_.k_.size() - k);
+        depth_ = std::min(block_.depth, p_.k_.size() - k), steps_ = steps_in(depth_);
         for (column_ = columns.begin; column_ < columns.end; column_ += block_.columns) {
           columns_ = std::min(block_.columns, columns.end - column_);
           prepare_b(k);
@@ -157,22 +160,27 @@ class Gemm : public SelfContained {
           if (first) list_runs(k);
           for (int64_t row = rows.begin; row < rows.end; row += block_.rows) {
             tiles_.rows = std::min(block_.rows, rows.end - row);
-            prepare_a(row, packed_a_ + (block_.kept_rows ? (row - rows.begin) * depth_ : 0), first);
+            prepare_a(row, packed_a_ + (block_.kept_rows ? (row - rows.begin) * steps_ : 0), first);
             multiply(row, k > 0);
           }
         }
       }
     }
 
+    // Of a tile kernel, for so many elements along the summed axis.
+    int64_t steps_in(int64_t length) const { return p_.paired_ ? ceil_div(length, 2) : length; }
+
     void carve() {
       int64_t rows = block_.rows, columns = block_.columns, depth = block_.depth;
+      int64_t steps = steps_in(depth), longer = std::max(rows, columns);
+      int64_t halves = p_.paired_ ? (depth + 4) * (longer + 4) : p_.widen_ ? depth * columns : 0;
       auto room = [](int64_t count, size_t size) { return ceil_div(count * size, 64) * 64; };
       int64_t sizes[] = {
-          room(depth * (block_.packs_b ? columns : block_.width), sizeof(T)),
-          room(block_.packs_a ? std::max(rows, block_.kept_rows) * depth : 0, sizeof(T)),
+          room(steps * (block_.packs_b ? columns : block_.width), sizeof(T)),
+          room(block_.packs_a ? std::max(rows, block_.kept_rows) * steps : 0, sizeof(T)),
           room(block_.direct_c ? 0 : rows * columns, sizeof(T)),
           room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t)),
-          room(p_.widen_ ? depth * columns : 0, sizeof(uint16_t))};
+          room(halves, sizeof(uint16_t))};
       char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
       packed_b_ = reinterpret_cast<T*>(memory);
       packed_a_ = reinterpret_cast<T*>(memory += sizes[0]);
@@ -201,20 +209,27 @@ class Gemm : public SelfContained {
         pack(to, block_.width, from, offsets_, packed, along_, depth_);
         pack(to + packed * depth_, edge_width, from, offsets_ + whole, rest, along_, depth_);
       };
-      if (p_.widen_) {
+      if (p_.paired_) {
+        auto* to = reinterpret_cast<uint32_t*>(packed_b_);
+        pack_pairs(to, block_.width, narrow_b_, offsets_, whole, along_, depth_, narrow_panels_);
+        pack_pairs(to + whole * steps_, edge_width, narrow_b_, offsets_ + whole, rest, along_,
+                   depth_, narrow_panels_);
+      } else if (p_.widen_) {
         pack_all(narrow_panels_, narrow_b_);
         p_.widen_(packed_b_, narrow_panels_, (packed + edge_width) * depth_);
       } else {
         pack_all(packed_b_, b_);
       }
-      if (block_.packs_b) whole_b_ = {packed_b_, block_.width, block_.width * depth_};
-      edge_b_ = {packed_b_ + packed * depth_, edge_width, 0};
+      if (block_.packs_b) whole_b_ = {packed_b_, block_.width, block_.width * steps_};
+      edge_b_ = {packed_b_ + packed * steps_, edge_width, 0};
     }
 
     // Says where A is along this block of the summed axis.
     void list_runs(int64_t k) {
       int64_t* run = runs_;
-      auto add_run = [&](int64_t offset, int64_t length) { *run++ = offset, *run++ = length; };
+      auto add_run = [&](int64_t offset, int64_t length) {
+        *run++ = offset, *run++ = steps_in(length);
+      };
       if (block_.packs_a) {
         p_.k_.table(kA, k, depth_, along_);
         add_run(0, depth_);
@@ -228,6 +243,7 @@ class Gemm : public SelfContained {
     void prepare_a(int64_t row, T* packed, bool first) {
       int64_t height = block_.tile_rows, rows = tiles_.rows;
       if (first || !block_.packs_a) p_.m_.table(kA, row, rows, a_rows_, height);
+      if (p_.paired_) return prepare_pairs(reinterpret_cast<uint32_t*>(packed), first);
       tiles_.a = a_, tiles_.a_step = p_.k_.step(kA);
       if (!block_.packs_a) return;
       if (first) pack(packed, height, a_, a_rows_, rows, along_, depth_);
@@ -236,6 +252,17 @@ class Gemm : public SelfContained {
           a_rows_[tile + i] = tile * depth_ + std::min(i, rows - 1 - tile);
       }
       tiles_.a = packed, tiles_.a_step = height;
+    }
+
+    // The rows make one panel, since joining pairs is quick only along long rows.
+    void prepare_pairs(uint32_t* packed, bool first) {
+      tiles_.a = narrow_a_, tiles_.a_step = 2;
+      if (!block_.packs_a) return;
+      int64_t rows = tiles_.rows, width = ceil_div(rows, block_.tile_rows) * block_.tile_rows;
+      if (first)
+        pack_pairs(packed, width, narrow_a_, a_rows_, rows, along_, depth_, narrow_panels_);
+      for (int64_t i = 0; i < width; ++i) a_rows_[i] = 2 * std::min(i, rows - 1);
+      tiles_.a = packed, tiles_.a_step = 2 * width;
     }
 
     struct Panels {
@@ -286,12 +313,12 @@ class Gemm : public SelfContained {
 
     const Gemm& p_;
     const Blocking& block_;
-    const T *a_, *b_ = nullptr;
-    const uint16_t* narrow_b_ = nullptr;
+    const T *a_ = nullptr, *b_ = nullptr;
+    const uint16_t *narrow_a_ = nullptr, *narrow_b_ = nullptr;
     uint16_t* narrow_panels_;
     T *c_, *packed_a_, *packed_b_, *staged_;
     int64_t *a_rows_, *c_rows_, *offsets_, *along_, *runs_;
-    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0;
+    int64_t first_row_, first_column_, column_ = 0, columns_ = 0, depth_ = 0, steps_ = 0;
     Panels whole_b_{}, edge_b_{};
     Tiles tiles_{};
   };
@@ -300,7 +327,7 @@ class Gemm : public SelfContained {
   WideningKernel widen_ = nullptr;
   Ref owners_;
   int64_t lanes_;
-  bool lanewise_;
+  bool lanewise_, paired_;
   std::vector<Place> places_;
   Axes batch_, m_, n_, k_;
   Blocking block_;

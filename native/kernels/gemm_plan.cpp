@@ -68,6 +68,7 @@ class Layout {
   Layout(AxisList axes, bool swapped, const GemmMachine& machine) : machine_(machine) {
     plan_.swapped = swapped, plan_.lanes = machine.lanes;
     plan_.lanewise = machine.lanewise, plan_.narrow_b = machine.narrow_b;
+    plan_.paired = machine.paired;
     for (Axis& axis : axes) {
       if (swapped) std::swap(axis.strides[kA], axis.strides[kB]);
     }
@@ -103,13 +104,13 @@ class Layout {
     double passes = direct_c() ? 0 : ceil_div(depth_, block_depth());
     double each = plan_.n.back().strides[kC] == 1 ? machine_.c_copied : machine_.c_scattered;
     double writing = passes * rows_ * columns_ * each;
-    return batch_ * (step * depth_ + moving_a() + moving_b() + writing);
+    return batch_ * (step * steps() + moving_a() + moving_b() + writing);
   }
 
   bool transposes_small_b() const {
     bool small = double(columns_) * depth_ * machine_.item <= machine_.core_cache / 2;
-    return small && !machine_.lanewise && batch_ == 1 && plan_.n.back().strides[kB] != 1 &&
-           direct_c();
+    return small && !machine_.lanewise && !machine_.paired && batch_ == 1 &&
+           plan_.n.back().strides[kB] != 1 && direct_c();
   }
 
   GemmPlan finish() && {
@@ -119,11 +120,11 @@ class Layout {
     block.streams_b = streams_b();
     block.parallel = machine_.threaded && cost() >= machine_.parallel_work;
     std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel);
-    int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * machine_.item);
+    int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * operand_bytes());
     block.columns = even_block(block.task_columns, std::min<int64_t>(fitting, 2048), width_);
     block.rows = tile_.rows * (block.packs_a || !block.direct_c ? 16 : 40);
     if (block.packs_a && block.task_columns > block.columns) {
-      int64_t kept = 2 * machine_.core_cache / (block.depth * machine_.item);
+      int64_t kept = 2 * machine_.core_cache / (block.depth * operand_bytes());
       block.kept_rows = even_block(block.task_rows, kept, tile_.rows);
     }
     int64_t edge = ceil_div(columns_ % width_, machine_.lanes);
@@ -148,6 +149,15 @@ class Layout {
     return ceil_div(rows_, tile.rows) * (columns_ / width * panel(tile.vectors) + panel(rest));
   }
 
+  int64_t per_step() const { return machine_.paired ? 2 : 1; }
+  int64_t steps() const { return ceil_div(depth_, per_step()); }
+  int64_t operand_bytes() const { return machine_.item / per_step(); }
+
+  // Whether the two elements of each pair lie side by side.
+  bool has_pairs(Operand x) const {
+    return plan_.k.back().strides[x] == 1 && plan_.k.back().extent % 2 == 0;
+  }
+
   int64_t a_step_bytes() const { return std::abs(plan_.k.back().strides[kA]) * machine_.item; }
 
   bool direct_c() const { return evenly_spaced(plan_.n, kC) && plan_.n.back().strides[kC] == 1; }
@@ -155,6 +165,7 @@ class Layout {
   // Long strides would map a tile of A to a few sets of the cache, and defeat prefetching.
   bool packs_a() const {
     if (machine_.lanewise) return false;
+    if (machine_.paired) return !has_pairs(kA);
     return a_step_bytes() >= machine_.long_stride && columns_ > width_ && depth_ > 16;
   }
 
@@ -164,18 +175,20 @@ class Layout {
     return plan_.n.size() == 1 && plan_.n[0].strides[kB] == 1 && evenly_spaced(plan_.k, kB);
   }
 
+  bool converts_b() const { return machine_.narrow_b || machine_.paired; }
+
   bool b_fits() const { return depth_ * b_step_bytes() <= machine_.core_cache / 2; }
 
   // With few rows in A, the time goes into reading a large B. That is quickest along its rows.
   bool streams_b() const {
-    if (machine_.lanewise) return false;
+    if (machine_.lanewise || machine_.paired) return false;
     return rows_ <= kFewRows && b_has_rows() && direct_c() && !b_fits() && columns_ >= 4 * width_;
   }
 
   // Where A has too few rows to repay packing B, a slab of whole rows of B may do as a block. This
   // gives its depth, or 0.
   int64_t slab_depth() const {
-    if (rows_ > kSlabRows || !b_has_rows() || b_fits() || machine_.narrow_b) return 0;
+    if (rows_ > kSlabRows || !b_has_rows() || b_fits() || converts_b()) return 0;
     int64_t depth = machine_.core_cache / 4 / b_step_bytes();
     return depth >= kShallowestSlab ? depth : 0;
   }
@@ -188,8 +201,8 @@ class Layout {
   }
 
   bool packs_b() const {
-    if (b_has_panels(width_) && !machine_.narrow_b) return false;
-    if (!b_has_rows() || machine_.narrow_b) return true;
+    if (b_has_panels(width_) && !converts_b()) return false;
+    if (!b_has_rows() || converts_b()) return true;
     if (machine_.lanewise) return false;
     int64_t step = b_step_bytes();
     if (rows_ <= tile_.rows || step <= machine_.long_stride || streams_b() || slab_depth())
@@ -211,18 +224,19 @@ class Layout {
     int64_t column = tile_.rows * machine_.item;
     int64_t footprint = column * (a_step_bytes() <= column ? 1 : packs_a() ? 2 : 5);
     int64_t fitting = machine_.first_cache / 2 / footprint, slab = slab_depth();
-    return even_block(depth_, slab ? std::min(slab, fitting) : fitting, 1);
+    return even_block(depth_, slab ? std::min(slab, fitting) : fitting * per_step(), per_step());
   }
 
   double moving_a() const {
-    bool strided = a_step_bytes() >= machine_.long_stride;
-    return double(rows_) * depth_ * (strided ? machine_.a_strided : machine_.a_in_place);
+    bool strided = machine_.paired ? packs_a() : a_step_bytes() >= machine_.long_stride;
+    return double(rows_) * steps() * (strided ? machine_.a_strided : machine_.a_in_place);
   }
 
   double moving_b() const {
     double each = packs_b() ? machine_.b_packed : machine_.b_in_place;
     if (plan_.n.back().strides[kB] != 1) each = machine_.b_transposed;
-    return double(columns_) * depth_ * (each + (machine_.narrow_b ? machine_.b_widened : 0));
+    int64_t moves = machine_.paired && (has_pairs(kB) || b_has_rows()) ? steps() : depth_;
+    return double(columns_) * moves * (each + (machine_.narrow_b ? machine_.b_widened : 0));
   }
 
   // Rows and columns for a task. Each moves its own operands, so more tasks cost more.

@@ -27,6 +27,7 @@ struct GemmMachine {
   // Vectors lie along an axis that all three matrices have, so A is loaded and not broadcast.
   int64_t lanewise;
   int64_t narrow_b;  // The second operand is B, and has 16-bit elements, which packing widens.
+  int64_t paired;  // Both have 16-bit elements, and a tile takes two along the summed axis at once.
   TileShape shapes[kTileShapes];
   int64_t first_cache, core_cache, long_stride, parallel_work;
   double gemm_load, gemm_latency, gemm_fetch, gemm_row, gemm_task;
@@ -51,7 +52,7 @@ struct GemmPlan {
   int shape;                            // Which of the machine's.
   int64_t whole_vectors, edge_vectors;  // In the kernels for whole panels, and for the last one.
   int64_t lanes;
-  bool lanewise, narrow_b;  // As in the machine.
+  bool lanewise, narrow_b, paired;  // As in the machine.
   Blocking blocking;
 };
 

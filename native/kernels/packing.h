@@ -140,23 +140,64 @@ void pack_panels(T* to, int64_t width, const T* from, const int64_t* across, int
   }
 }
 
+// Joins the rows of 16-bit panels two by two, so that each element holds a pair. An odd row out is
+// joined with zeros.
+inline void join_rows(uint32_t* to, int64_t width, const uint16_t* from, int64_t panels,
+                      int64_t depth) {
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    for (int64_t k = 1; k < depth; k += 2, from += 2 * width, to += width) {
+      for (int64_t i = 0; i < width; ++i) to[i] = from[i] | uint32_t(from[width + i]) << 16;
+    }
+    if (depth % 2) to = std::copy_n(from, width, to), from += width;
+  }
+}
+
 #ifdef __x86_64__
 // The same code in wider vectors than the module as a whole may count on.
-template <class... Arguments>
-[[gnu::target(TAPEFLOW_AVX2), gnu::flatten]] void pack_panels_avx2(Arguments... arguments) {
-  pack_panels(arguments...);
+template <auto kFunction, class... Arguments>
+[[gnu::target(TAPEFLOW_AVX2), gnu::flatten]] void with_avx2(Arguments... arguments) {
+  kFunction(arguments...);
 }
 #endif
+
+template <auto kFunction, class... Arguments>
+void in_wide_vectors(Arguments... arguments) {
+#ifdef __x86_64__
+  if (usable_vector_bytes(32) == 32) return with_avx2<kFunction>(arguments...);
+#endif
+  kFunction(arguments...);
+}
 
 template <class T>
 void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
           const int64_t* along, int64_t depth) {
-#ifdef __x86_64__
-  if (usable_vector_bytes(32) == 32) {
-    return pack_panels_avx2(to, width, from, across, count, along, depth);
+  in_wide_vectors<pack_panels<T>>(to, width, from, across, count, along, depth);
+}
+
+// Whether each pair along the summed axis is an aligned word of 32 bits.
+inline bool are_words(const uint16_t* from, const int64_t* across, int64_t count,
+                      const int64_t* along, int64_t depth) {
+  int64_t odd = depth | reinterpret_cast<intptr_t>(from) / 2;
+  for (int64_t i = 0; i < count; ++i) odd |= across[i];
+  for (int64_t k = 1; k < depth; k += 2) odd |= along[k - 1] | (along[k] != along[k - 1] + 1);
+  return odd % 2 == 0;
+}
+
+// Packs 16-bit elements as [panel][pair][width] words. `scratch` has room for all of them, and for
+// a copy of both tables.
+inline void pack_pairs(uint32_t* to, int64_t width, const uint16_t* from, const int64_t* across,
+                       int64_t count, const int64_t* along, int64_t depth, void* scratch) {
+  if (!count) return;
+  if (!are_words(from, across, count, along, depth)) {
+    auto* panels = static_cast<uint16_t*>(scratch);
+    pack(panels, width, from, across, count, along, depth);
+    return in_wide_vectors<join_rows>(to, width, panels, (count + width - 1) / width, depth);
   }
-#endif
-  pack_panels(to, width, from, across, count, along, depth);
+  auto* halved = static_cast<int64_t*>(scratch);
+  for (int64_t i = 0; i < count; ++i) halved[i] = across[i] / 2;
+  for (int64_t k = 0; k < depth / 2; ++k) halved[count + k] = along[2 * k] / 2;
+  pack(to, width, reinterpret_cast<const uint32_t*>(from), halved, count, halved + count,
+       depth / 2);
 }
 
 }  // namespace tapeflow

@@ -94,6 +94,47 @@ def test_16_bit_weights_get_no_wide_copy(dtype, rows, transposed):
     assert [row.kernel.name.split()[0] for row in profile.rows()] == ["contract"]
 
 
+def bfloat16(*shape):
+    return tf.cast(integers(*shape), tf.bfloat16)
+
+
+def assert_rounded_once(got, exact):
+    np.testing.assert_array_equal(to_numpy(got), exact.astype(tf.bfloat16.as_numpy_dtype))
+
+
+@pytest.mark.parametrize("spec", ["mk,kn", "mk,nk", "km,kn", "km,nk"])
+@pytest.mark.parametrize("wrap", [tf.function, lambda f: f], ids=["traced", "eager"])
+def test_bfloat16_products_in_every_layout(spec, wrap):
+    """On some processors these take the summed axis in pairs, which may be cut or out of line."""
+    left, right = spec.split(",")
+    product = wrap(lambda x, y, cut: tf.einsum(spec + "->mn", x[cut:, cut:], y[cut:, cut:]))
+    with small_caches():
+        for m, n, k, cut in [
+            (40, 130, 64, 0),
+            (7, 333, 1101, 0),
+            (210, 70, 902, 2),
+            (33, 65, 50, 1),
+        ]:
+            sizes = {"m": m + cut, "n": n + cut, "k": k + cut}
+            x, y = (bfloat16(*map(sizes.get, labels)) for labels in (left, right))
+            wide = (to_numpy(v).astype(float)[cut:, cut:] for v in (x, y))
+            assert_rounded_once(product(x, y, cut), np.einsum(spec + "->mn", *wide))
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_a_bfloat16_convolution_and_its_filter_gradient(channels):
+    def both(x, filters):
+        with tf.GradientTape() as tape:
+            tape.watch(filters)
+            y = tf.nn.conv2d(x, filters, 1, "SAME")
+        return y, tape.gradient(y, filters)
+
+    operands = bfloat16(3, 9, 11, channels), bfloat16(3, 3, channels, 40)
+    exact = both(*(tf.cast(x, tf.float64) for x in operands))
+    for got, want in zip(tf.function(both)(*operands), exact, strict=True):
+        assert_rounded_once(got, want.numpy())
+
+
 def test_a_wide_copy_stays_if_something_else_reads_it():
     x, stored = integers(5, 130), integers(130, 277, dtype=np.float16)
 

@@ -85,4 +85,13 @@ class Contract(Primitive[ContractParams]):
         return self(call.inputs[0], call.inputs[1], left, right, ("batch", *call.params.out))
 
 
-contract = Contract()
+class WideningContract(Contract):
+    """Sums the products of 16-bit floats in float32. Only a back end makes it, as its last step."""
+
+    differentiable = False
+
+    def infer(self, types: Sequence[TensorType], params: ContractParams) -> TensorType:
+        return TensorType(dtypes.float32, super().infer(types, params).dims)
+
+
+contract, widening_contract = Contract(), WideningContract()

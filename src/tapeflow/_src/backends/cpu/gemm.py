@@ -49,14 +49,16 @@ def panel_width(rows: int, columns: int, depth: int, dtype: DType, target: Targe
 
 
 @functools.lru_cache(64)
-def _machine(target: Target, dtype: DType, threaded: bool, lanewise: bool, narrow_b: bool) -> bytes:
+def _machine(
+    target: Target, dtype: DType, threaded: bool, lanewise: bool, narrow_b: bool, paired: bool
+) -> bytes:
     """A GemmMachine of gemm_plan.h."""
     c, shapes = target.costs, [n for shape in _tile_shapes(target, lanewise) for n in shape]
     sizes = c.first_cache, c.core_cache, c.long_stride, c.parallel_work
     steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_row, c.gemm_task
     moves = c.a_in_place, c.a_strided, c.b_in_place, c.b_packed, c.b_transposed, c.b_widened
-    numbers = dtype.size, target.lanes(dtype), threaded, lanewise, narrow_b, *shapes, *sizes
-    return struct.pack("17q13d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
+    numbers = dtype.size, target.lanes(dtype), threaded, lanewise, narrow_b, paired, *shapes, *sizes
+    return struct.pack("18q13d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
 
 
 def _is_lanewise(step: Matmul, strides: Sequence[Sequence[int]], target: Target) -> bool:
@@ -100,10 +102,11 @@ class GemmCall:
         self.flops, self.dtype = 2 * math.prod(step.extents), step.result.buffer.dtype
         strides = [place.access.strides(step.extents) for place in step.places]
         self.axes = [n for axis in zip(step.extents, *strides, strict=True) for n in axis]
-        self.lanewise = _is_lanewise(step, strides, tuning.target)
-        stored = step.y.buffer.dtype
-        self.widening = None if stored is self.dtype else WideningKernel(stored, self.dtype)
-        kind = self.lanewise, self.widening is not None
+        self.paired, stored = step.x.buffer.dtype is not self.dtype, step.y.buffer.dtype
+        self.lanewise = not self.paired and _is_lanewise(step, strides, tuning.target)
+        widens = stored is not self.dtype and not self.paired
+        self.widening = WideningKernel(stored, self.dtype) if widens else None
+        kind = self.lanewise, widens, self.paired
         self.machine = _machine(tuning.target, self.dtype, tuning.threaded, *kind)
         self.symbolic = any(isinstance(n, SymbolicSize) for n in self.axes)
 
@@ -119,7 +122,7 @@ class GemmCall:
         for shape, (rows, most) in enumerate(_tile_shapes(target, self.lanewise)):
             for vectors in range(1, _MOST_VECTORS + 1):
                 needed = vectors <= most if self.symbolic else self._uses(shape, vectors)
-                kernel = TileKernel(element, rows, vectors, lanes, self.lanewise)
+                kernel = TileKernel(element, rows, vectors, lanes, self.lanewise, self.paired)
                 table.append(kernel if needed else None)
         return [*table, self.widening]
 

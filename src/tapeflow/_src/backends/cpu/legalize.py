@@ -24,22 +24,26 @@ from tapeflow._src.ir.types import Tensor, TensorType, is_list
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import mul
 from tapeflow._src.primitives.constants import constant
-from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.contraction import (
+    Contract,
+    ContractParams,
+    contract,
+    widening_contract,
+)
 from tapeflow._src.primitives.cumulative import Cumulative
 from tapeflow._src.primitives.elementwise import Elementwise, cast
 from tapeflow._src.primitives.gamma import POLYGAMMAS, polygamma
-from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.indexing import Scatter, gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
 from tapeflow._src.primitives.windows import overlap_add
 from tapeflow._src.templates.buckets import reaches, splits, typical
 
-_SMALLEST_TILED = (
-    256  # Multiply-adds in one matrix product. Below this, setting up tiles dominates.
-)
+_SMALLEST_TILED = 256  # Multiply-adds in one matrix product. Below this, setting up dominates.
 _SHORTEST_BY_LANE = 64  # Terms in a sum.
 # Tiles need copies of the parts of complex operands, which pay only if each is used so many times.
 _LEAST_COMPLEX_REUSE = 5
 _SUM_PARTS = (4, 2)
+_WIDER_FLOATS = {2: dtypes.float32, 4: dtypes.float64}  # By the size of the narrow one.
 _LONGEST_CHAIN = 1024  # Of additions in float32, which then lose up to 5e-5.
 _SPARSEST = 256  # Elements of a 16-bit table for each one that is added to it, if it is widened.
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
@@ -116,11 +120,25 @@ def _needs_loop(node: Node, specialize: bool) -> bool:
     )
 
 
-def _widen(node: Node, values: dict[Symbol, Any]) -> Any:
-    if not _accumulates_narrow(node):
-        return None
-    wide = [cast(values[x], dtypes.float32) for x in node.inputs]
-    return cast(node.primitive.bind(*wide, params=node.params), node.output.dtype)
+def _in_wider_dtype(node: Node, values: Values) -> Tensor:
+    """Computes a node in the next dtype that kernels sum in. Integers wrap to the same bits."""
+    narrow = node.output.dtype
+    wide = dtypes.int32 if narrow.is_integer else _WIDER_FLOATS[narrow.size]
+    operands = [cast(values[x], wide) if x.dtype is narrow else values[x] for x in node.inputs]
+    return cast(node.primitive.bind(*operands, params=node.params), narrow)
+
+
+def _multiplies_pairs(node: Node) -> bool:
+    """Whether the processor's instructions for pairs of bfloat16 suit a product."""
+    if node.primitive is not contract or node.output.dtype is not dtypes.bfloat16:
+        return False
+    tiled = _suits_tiles(node) and not _sums_by_lane(node) and not is_small_product(node)
+    return tiled and targets.current().multiplies_bfloat16
+
+
+def _by_pairs(node: Node, values: Values) -> Tensor:
+    product = widening_contract.bind(*(values[x] for x in node.inputs), params=node.params)
+    return cast(product, node.output.dtype)
 
 
 def _is_crowded_scatter(node: Node) -> bool:
@@ -134,23 +152,11 @@ def _is_crowded_scatter(node: Node) -> bool:
     return table.dtype is dtypes.float32 and elements(updates) > _LONGEST_CHAIN * elements(table)
 
 
-def _widen_scatter(node: Node, values: Values) -> Tensor:
-    table, indices, updates = (values[x] for x in node.inputs)
-    dtype = dtypes.float64 if table.dtype is dtypes.float32 else dtypes.float32
-    wide = cast(table, dtype), indices, cast(updates, dtype)
-    return cast(scatter.bind(*wide, params=node.params), table.dtype)
-
-
 def _is_short_integer_product(node: Node) -> bool:
+    """Tiles take 32 bits or more."""
     return (
         node.primitive is contract and node.output.dtype.is_integer and node.output.dtype.size < 4
     )
-
-
-def _widen_integers(node: Node, values: Values) -> Tensor:
-    """Tiles take 32 bits or more. Sums wrap, so their low bits come out the same."""
-    wide = [cast(values[x], dtypes.int32) for x in node.inputs]
-    return cast(contract.bind(*wide, params=node.params), node.output.dtype)
 
 
 def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
@@ -159,7 +165,7 @@ def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
 
 def _long_sum(node: Node) -> tuple[int, int] | None:
     """A summed label and how many parts to cut it in, if the result is too small to share out."""
-    if node.primitive is not contract or node.output.dtype not in (dtypes.float32, dtypes.float64):
+    if not isinstance(node.primitive, Contract) or node.output.dtype not in _WIDER_FLOATS.values():
         return None
     (x, y), left, right, out = node.inputs, node.params.left, node.params.right, node.params.out
     label = next((a for a in left if a not in out), None)
@@ -185,7 +191,8 @@ def _split_sum(node: Node, values: dict[Symbol, Any]) -> Any:
         dims = replace(x.dims, axis, parts, x.dims[axis] // parts)
         operands.append(layout.reshape(values[x], dims))
         labels.append(replace(side, axis, "part", label))
-    return reduce_sum(contract(operands[0], operands[1], labels[0], labels[1], ("part", *out)), [0])
+    assert isinstance(product := node.primitive, Contract)
+    return reduce_sum(product(operands[0], operands[1], labels[0], labels[1], ("part", *out)), [0])
 
 
 def _fix_polygamma_orders(graph: Graph) -> Graph:
@@ -205,10 +212,11 @@ def _fix_polygamma_orders(graph: Graph) -> Graph:
 def _rewrites(options: Options) -> list[tuple[Callable[[Node], Any], Visitor]]:
     return [
         (is_itemwise, loop_over_items),
-        (_accumulates_narrow, _widen),
-        (_is_crowded_scatter, _widen_scatter),
+        (_multiplies_pairs, _by_pairs),
+        (_accumulates_narrow, _in_wider_dtype),
+        (_is_crowded_scatter, _in_wider_dtype),
         (functools.partial(_needs_loop, specialize=options.specialize), _untile),
-        (_is_short_integer_product, _widen_integers),
+        (_is_short_integer_product, _in_wider_dtype),
         (complex_sums.is_complex_product, complex_sums.product_by_parts),
         (complex_sums.is_complex_sum, complex_sums.sum_by_parts),
         (is_empty_transform, no_transform),
@@ -221,7 +229,7 @@ def _by_kind(graph: Graph) -> Collection[list[Node]]:
     kinds = collections.defaultdict(list)
     for node in graph.nodes:
         if not isinstance(node.primitive, Elementwise):
-            params = node.params if node.primitive in (contract, scatter) else None
+            params = node.params if isinstance(node.primitive, Contract | Scatter) else None
             types = [x.type for x in (*node.inputs, *node.outputs)]
             kinds[node.primitive, params, *types].append(node)
     return kinds.values()

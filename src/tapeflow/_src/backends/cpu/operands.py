@@ -55,7 +55,7 @@ def transpose_once(fused: Schedule, plan: Callable[[Matmul], GemmCall]) -> Sched
 def _in_panels(step: Matmul, call: GemmCall) -> tuple[Place, Access] | None:
     """A plain matrix B as [panels, summed, columns], and how the matmul would read such a copy."""
     a, b = (step.y, step.x) if call.layout.swapped else (step.x, step.y)
-    if call.lanewise or call.widening:
+    if call.lanewise or call.paired or call.widening:
         return None
     in_a, in_b, in_c = (place.access.strides(step.extents) for place in (a, b, step.result))
     axes = [i for i, stride in enumerate(in_b) if stride != 0]

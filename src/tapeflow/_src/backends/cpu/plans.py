@@ -121,7 +121,7 @@ class Plans:
 
     def gemm(self, step: Matmul) -> GemmCall:
         x, y, result = step.places
-        dtypes = y.buffer.dtype, result.buffer.dtype
+        dtypes = x.buffer.dtype, y.buffer.dtype, result.buffer.dtype
         key = step.extents, x.access.runs, y.access.runs, result.access.runs, dtypes
         if (call := self._gemms.get(key)) is None:
             call = self._gemms[key] = GemmCall(step, self.tuning)

@@ -32,6 +32,15 @@ class Target:
         return self.triple.startswith("x86") and self.vector_bytes >= 32
 
     @functools.cached_property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether it sums products of pairs of bfloat16, as quickly as those of single floats.
+
+        We have timed the instruction only on AMD's processors, so Intel's do not use it.
+        """
+        has_it = self.vector_bytes == 64 and "+avx512bf16" in self.features.split(",")
+        return has_it and self.cpu.startswith("znver")
+
+    @functools.cached_property
     def converts_float16(self) -> bool:
         """Whether it has instructions between float16 and float32, which older x86 lacks."""
         if self.triple.startswith("x86"):

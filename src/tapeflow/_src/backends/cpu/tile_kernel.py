@@ -25,6 +25,12 @@ class TileKernel(NamedTuple):
     vectors: int
     lanes: int
     lanewise: bool = False
+    # A step takes two bfloat16 of each operand in the place of a float. A's offsets count halves.
+    paired: bool = False
+
+    @property
+    def _a_element(self) -> str:
+        return "i16" if self.paired else self.element
 
     def emit(self, name: str, target: Target) -> Function:
         f = Function(name, "void", ["ptr"], target)
@@ -35,26 +41,26 @@ class TileKernel(NamedTuple):
         zero = literal(0, "i64")
         with f.loop(zero, given["rows"], self.rows) as tile, f.loop(zero, given["panels"]) as panel:
             column = f.mul(panel.index, self.vectors * self.lanes)
-            a = f.offset(given["a"], self.element, column if self.lanewise else 0)
+            a = f.offset(given["a"], self._a_element, column if self.lanewise else 0)
             b = f.offset(given["b"], self.element, f.mul(panel.index, given["b_panel"]))
             c = f.offset(given["c"], self.element, column)
-            for row in self._rows(f, c, given["c_rows"], tile.index):
+            for row in self._rows(f, c, self.element, given["c_rows"], tile.index):
                 self._prefetch(f, row)
-            rows = self._rows(f, a, given["a_rows"], tile.index)
+            rows = self._rows(f, a, self._a_element, given["a_rows"], tile.index)
             sums = self._sum(f, given, rows, b, self._upcoming(f, given, tile.index, panel.index))
-            self._write(f, self._rows(f, c, given["c_rows"], tile.index), sums, given)
+            self._write(f, self._rows(f, c, self.element, given["c_rows"], tile.index), sums, given)
         f.write("ret void")
         return f
 
-    def _rows(self, f: Function, base: Value, table: Value, first: Value) -> list[Value]:
+    def _rows(self, f: Function, base: Value, unit: str, table: Value, first: Value) -> list[Value]:
         offsets = [f.item(table, "i64", f.add(first, row)) for row in range(self.rows)]
-        return [f.offset(base, self.element, offset) for offset in offsets]
+        return [f.offset(base, unit, offset) for offset in offsets]
 
     def _upcoming(self, f: Function, given: dict[str, Value], first: Value, panel: Value) -> Value:
         """A row of the next tile of A. Each panel fetches another while it works."""
         row = f.add(f.add(first, self.rows), f.binary("and", panel, 7))
         row = f.intrinsic("smin", row, f.sub(given["rows"], 1))
-        return f.offset(given["a"], self.element, f.item(given["a_rows"], "i64", row))
+        return f.offset(given["a"], self._a_element, f.item(given["a_rows"], "i64", row))
 
     def _vectors(self, f: Function, row: Value) -> list[Value]:
         return [f.offset(row, self.element, i * self.lanes) for i in range(self.vectors)]
@@ -75,12 +81,12 @@ class TileKernel(NamedTuple):
                 right = [f.load(p, self.element, self.lanes) for p in self._vectors(f, b)]
                 if self.vectors > 2:  # A narrower tile has no instructions to spare.
                     self._prefetch(f, f.offset(b, self.element, given["b_ahead"]))
-                f.prefetch(f.offset(upcoming, self.element, offset))
+                f.prefetch(f.offset(upcoming, self._a_element, offset))
                 updated: list[Value] = []
                 for row in rows:
-                    left = self._left(f, f.offset(row, self.element, offset), mask)
+                    left = self._left(f, f.offset(row, self._a_element, offset), mask)
                     for x, y in zip(left, right, strict=True):
-                        updated.append(f.fma(x, y, sums[len(updated)]))
+                        updated.append(self._multiply_add(f, x, y, sums[len(updated)]))
                 following = (
                     f.add(offset, given["a_step"]),
                     f.offset(b, self.element, given["b_step"]),
@@ -88,6 +94,12 @@ class TileKernel(NamedTuple):
                 step.carried = [*following, *updated]
             run.carried = step.carried[1:]
         return run.carried[1:]
+
+    def _multiply_add(self, f: Function, x: Value, y: Value, total: Value) -> Value:
+        if not self.paired:
+            return f.fma(x, y, total)
+        pairs = [f.reinterpret(v, "bfloat", 2 * self.lanes) for v in (y, x)]
+        return f.call("llvm.x86.avx512bf16.dpbf16ps.512", "float", self.lanes, total, *pairs)
 
     def _left(self, f: Function, place: Value, mask: Value) -> list[Value]:
         """What one row of A multiplies each vector of B by."""

@@ -37,7 +37,7 @@ from tapeflow._src.ir.sizes import Dims, replace
 from tapeflow._src.primitives import layout, reductions
 from tapeflow._src.primitives.arithmetic import maximum, minimum, mul
 from tapeflow._src.primitives.constants import constant, iota, size_constant
-from tapeflow._src.primitives.contraction import ContractParams, contract
+from tapeflow._src.primitives.contraction import ContractParams, contract, widening_contract
 from tapeflow._src.primitives.elementwise import Elementwise, add
 from tapeflow._src.primitives.indexing import (
     GatherParams,
@@ -342,4 +342,5 @@ LOWERINGS: dict[Rules, Callable[[Lowering, Node], list[Item]]] = {
     gather: _gather,
     scatter: _scatter,
     contract: _contract,
+    widening_contract: _contract,
 }

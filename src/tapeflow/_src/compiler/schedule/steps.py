@@ -152,7 +152,7 @@ class LoopNest:
 class Matmul:
     """Sums x * y over the points of a domain that share an element of the result.
 
-    `y` may have a 16-bit dtype, and is then cast to that of the result.
+    `y`, or both operands, may have a 16-bit dtype, and are then cast to that of the result.
     """
 
     __slots__ = ("cuts", "extents", "node", "places", "reads", "result", "writes", "x", "y")

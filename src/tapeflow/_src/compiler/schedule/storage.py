@@ -7,7 +7,7 @@ from tapeflow._src.compiler.schedule.access import VIEWS
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.constants import constant, iota, size_constant
-from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.contraction import Contract
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.primitives.indexing import gather, scatter
 
@@ -59,7 +59,7 @@ class _Analysis:
         for x in node.inputs:
             if not in_kernel or (self.has_scopes and x.node and scope_of(x.node) != scope):
                 self.store(x)
-            elif node.primitive is contract:
+            elif isinstance(node.primitive, Contract):
                 self.store_base(x)
 
     def count_demand(self, node: Node) -> None:
