@@ -191,6 +191,20 @@ started = threading.Event()
 threading.Thread(target=forever, daemon=True).start()
 started.wait()
 """,
+    "a daemon thread that runs on while the process exits": """
+def forever():
+    with async_scope():
+        while True:
+            results = [work() for _ in range(4)]
+            started.set()
+            results[-1].numpy()
+started = threading.Event()
+thread = threading.Thread(target=forever, daemon=True)
+thread.start()
+started.wait()
+__import__("atexit")._run_exitfuncs()
+thread.join(1)
+""",
     "a fork": """
 with async_scope():
     y = work()

@@ -9,6 +9,7 @@ from tapeflow._src._native import Queue, current_queue, set_queue
 from tapeflow._src.runtime.devices import wait_for_accelerators
 
 _open_queues: set[Queue] = set()  # One for each thread that is inside a scope.
+_exiting = False
 
 
 @contextlib.contextmanager
@@ -38,6 +39,8 @@ def async_scope() -> Iterator[None]:
         yield
         sync_devices()
     except Exception:
+        if _exiting:  # A daemon thread's ops were cancelled, which is no error of its own.
+            raise SystemExit from None
         queue.drain()  # The ops before the exception count. An interrupt cancels them instead.
         raise
     finally:
@@ -87,9 +90,15 @@ def _for_each_queue(action: Callable[[Queue], None]) -> Callable[[], None]:
     return run
 
 
+def _close_queues() -> None:
+    global _exiting
+    _exiting = True
+    _for_each_queue(Queue.close)()
+
+
 def guard_exit_and_fork() -> None:
     """Has open queues stop before the interpreter does, and get a new worker in a forked child."""
-    atexit.register(_for_each_queue(Queue.close))
+    atexit.register(_close_queues)
     os.register_at_fork(
         before=_for_each_queue(Queue.drain), after_in_child=_for_each_queue(Queue.restart)
     )
