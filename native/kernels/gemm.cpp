@@ -3,6 +3,8 @@
 // gemm_plan.cpp chooses the blocking.
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <numeric>
 
 #include "executor/pool.h"
 #include "executor/program.h"
@@ -178,7 +180,7 @@ class Gemm : public SelfContained {
       int64_t sizes[] = {
           room(steps * (block_.packs_b ? columns : block_.width), sizeof(T)),
           room(block_.packs_a ? std::max(rows, block_.kept_rows) * steps : 0, sizeof(T)),
-          room(block_.direct_c ? 0 : rows * columns, sizeof(T)),
+          room(block_.direct_c ? 0 : rows * columns * (1 + block_.turns_c), sizeof(T)),
           room(2 * rows + columns + 3 * depth + 2, sizeof(int64_t)),
           room(halves, sizeof(uint16_t))};
       char* memory = workspace.at_least(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
@@ -295,18 +297,34 @@ class Gemm : public SelfContained {
         c_rows_[i] = i * width;
       tiles_.c = staged_, tiles_.accumulate = false;
       kernel(&tiles_);
-      p_.m_.table(kC, row, rows, c_rows_);
-      int64_t step = p_.n_.step(kC);
-      const T* from = staged_;
-      p_.n_.runs(kC, column, count, [&](int64_t offset, int64_t length) {
-        for (int64_t i = 0; i < rows; ++i)
-          unstage(c_ + c_rows_[i] + offset, step, from + i * width, length, accumulate);
+      Side down{p_.m_, row, rows}, across{p_.n_, column, count};
+      if (!block_.turns_c) return write(staged_, width, down, across, c_rows_, accumulate);
+      T* turned = staged_ + block_.rows * block_.columns;
+      std::iota(offsets_, offsets_ + count, 0);
+      pack(turned, rows, staged_, c_rows_, rows, offsets_, count);
+      write(turned, rows, across, down, offsets_, accumulate);
+    }
+
+    struct Side {
+      const Axes& axes;
+      int64_t begin, count;
+    };
+
+    // Moves a scratch block to C. Its rows lie along `inner`. `table` has room for `outer`.
+    void write(const T* from, int64_t width, Side outer, Side inner, int64_t* table,
+               bool accumulate) {
+      outer.axes.table(kC, outer.begin, outer.count, table);
+      int64_t step = inner.axes.step(kC);
+      inner.axes.runs(kC, inner.begin, inner.count, [&](int64_t offset, int64_t length) {
+        for (int64_t i = 0; i < outer.count; ++i)
+          unstage(c_ + table[i] + offset, step, from + i * width, length, accumulate);
         from += length;
       });
     }
 
     static void unstage(T* to, int64_t step, const T* from, int64_t count, bool accumulate) {
       if (step == 1 && !accumulate) return copy_short(to, from, count);
+      if (step == 1) return void(std::transform(to, to + count, from, to, std::plus<T>()));
       for (int64_t i = 0; i < count; ++i)
         to[i * step] = accumulate ? to[i * step] + from[i] : from[i];
     }

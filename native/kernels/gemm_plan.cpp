@@ -50,6 +50,7 @@ constexpr int64_t kLoopOverhead = 4;  // Instructions in a step of a tile, besid
 // Lanewise tiles read whole vectors of A at every step, so that few steps fill the first cache.
 constexpr int64_t kLanewiseDepth = 48;
 
+constexpr int64_t kShortestTurned = 8;  // A narrower block is transposed no faster than scattered.
 constexpr int64_t kLongestChain = 512;
 constexpr int64_t kSlabRows = 128;
 constexpr int64_t kShallowestSlab = 96;  // Below this, adding each block to C costs too much.
@@ -103,6 +104,7 @@ class Layout {
   double total_cost(double step) const {
     double passes = direct_c() ? 0 : ceil_div(depth_, block_depth());
     double each = plan_.n.back().strides[kC] == 1 ? machine_.c_copied : machine_.c_scattered;
+    if (turns_c()) each = machine_.c_copied + machine_.b_transposed;
     double writing = passes * rows_ * columns_ * each;
     return batch_ * (step * steps() + moving_a() + moving_b() + writing);
   }
@@ -117,7 +119,7 @@ class Layout {
     Blocking& block = plan_.blocking;
     block.tile_rows = tile_.rows, block.width = width_, block.depth = block_depth();
     block.packs_a = packs_a(), block.packs_b = packs_b(), block.direct_c = direct_c();
-    block.streams_b = streams_b();
+    block.streams_b = streams_b(), block.turns_c = turns_c();
     block.parallel = machine_.threaded && cost() >= machine_.parallel_work;
     std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel);
     int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * operand_bytes());
@@ -161,6 +163,11 @@ class Layout {
   int64_t a_step_bytes() const { return std::abs(plan_.k.back().strides[kA]) * machine_.item; }
 
   bool direct_c() const { return evenly_spaced(plan_.n, kC) && plan_.n.back().strides[kC] == 1; }
+
+  bool turns_c() const {
+    const Axis& down = plan_.m.back();
+    return down.strides[kC] == 1 && down.extent >= kShortestTurned && columns_ >= kShortestTurned;
+  }
 
   // Long strides would map a tile of A to a few sets of the cache, and defeat prefetching.
   bool packs_a() const {

@@ -43,6 +43,7 @@ struct Blocking {
   bool packs_a, packs_b;
   bool streams_b;  // Whether blocks are shallow, so that B is read along its rows.
   bool direct_c;   // Whether tiles write straight into C, and not into a scratch block.
+  bool turns_c;    // Whether that block is transposed, because C is contiguous along the rows of A.
   bool parallel;
 };
 

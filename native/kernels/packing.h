@@ -6,9 +6,13 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "processor.h"
+#include "kernels/vectors.h"
 
 namespace tapeflow {
+
+// Each row is followed for so many elements at a time: rows that are a multiple of a page apart
+// would push each other out of the cache if they all advanced together.
+constexpr int64_t kStretch = 64;
 
 // How many of the offsets, from the first on, are consecutive.
 inline int64_t adjacent_count(const int64_t* offsets, int64_t count) {
@@ -35,31 +39,43 @@ struct Vector {
 template <class T>
 [[gnu::always_inline]] inline void copy_short(T* to, const T* from, int64_t count) {
   int64_t i = 0;
-  for (; i + 8 <= count; i += 8) Vector<T, 8>::copy(to + i, from + i);
+  for (; i + 16 <= count; i += 16) Vector<T, 16>::copy(to + i, from + i);
+  if (i + 8 <= count) Vector<T, 8>::copy(to + i, from + i), i += 8;
   if (i + 4 <= count) Vector<T, 4>::copy(to + i, from + i), i += 4;
   if (i + 2 <= count) Vector<T, 2>::copy(to + i, from + i), i += 2;
   if (i < count) to[i] = from[i];
 }
 
-// Writes to[k * width + i] = from[across[i] + k] for four of each.
-template <class T>
-void transpose_block(T* to, int64_t width, const T* from, const int64_t* across) {
-  using Quad = typename Vector<T, 4>::Type;
-  auto row = [&](int i) -> const Quad& { return *reinterpret_cast<const Quad*>(from + across[i]); };
-  auto interleave = [](const Quad& x, const Quad& y, Quad& low, Quad& high) {
-    Quad a = x, b = y;
-    low = Quad{a[0], b[0], a[1], b[1]}, high = Quad{a[2], b[2], a[3], b[3]};
-  };
-  auto column = [&](int k) -> Quad& { return *reinterpret_cast<Quad*>(to + k * width); };
-  Quad even[2], odd[2];
-  interleave(row(0), row(2), even[0], even[1]);
-  interleave(row(1), row(3), odd[0], odd[1]);
-  interleave(even[0], odd[0], column(0), column(1));
-  interleave(even[1], odd[1], column(2), column(3));
+// Writes to[k * width + i] = from[across[i] + k] for `steps` of k, which is a multiple of four,
+// in squares of `kSide` and then in smaller ones. Returns how many of i that covered.
+template <int kSide, class T>
+int64_t transpose_squares(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
+                          int64_t steps) {
+  using V = typename VectorOf<T, kSide * sizeof(T)>::type;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  int64_t i = 0;
+  for (; steps >= kSide && i + kSide <= count; i += kSide) {
+    for (int64_t step = 0; step < steps; step += kSide) {
+      int64_t k = std::min(step, steps - kSide);  // The last square may overlap the one before.
+      V square[kSide];
+#pragma GCC unroll 16
+      for (int j = 0; j < kSide; ++j) {
+        square[j] = load<V>(from + across[i + j] + k);
+        // The same rows come next in the following stretch.
+        if (step % kLine == 0) __builtin_prefetch(from + across[i + j] + k + 2 * kStretch, 0, 2);
+      }
+      transpose(square);
+#pragma GCC unroll 16
+      for (int j = 0; j < kSide; ++j) store(square[j], to + (k + j) * width + i);
+    }
+  }
+  if constexpr (kSide > 4)
+    i += transpose_squares<kSide / 2>(to + i, width, from, across + i, count - i, steps);
+  return i;
 }
 
 // Packs one panel as [depth][width], with zeros past `count`.
-template <class T>
+template <int kSide, class T>
 void pack_panel(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
                 const int64_t* along, int64_t depth) {
   if (count < width) std::fill_n(to, depth * width, T());
@@ -68,20 +84,10 @@ void pack_panel(T* to, int64_t width, const T* from, const int64_t* across, int6
       copy_short(to + k * width, from + *across + along[k], count);
     return;
   }
-  // Each row is followed for some lines at a time: rows that are a multiple of a page apart would
-  // push each other out of the cache if they all advanced together.
-  constexpr int64_t kStretch = 64;
   for (int64_t k = 0, steps; k < depth; k += steps) {
     steps = adjacent_count(along + k, std::min(kStretch, depth - k)) / 4 * 4;
-    int64_t i = 0;
-    for (; steps && i + 4 <= count; i += 4) {
-      for (int64_t step = 0; step < steps; step += 4) {
-        const T* source = from + along[k] + step;
-        // The same rows come next in the following stretch.
-        __builtin_prefetch(source - step % 16 + across[i + step / 4 % 4] + 2 * kStretch, 0, 2);
-        transpose_block(to + (k + step) * width + i, width, source, across + i);
-      }
-    }
+    int64_t i =
+        transpose_squares<kSide>(to + k * width, width, from + along[k], across, count, steps);
     steps = std::max<int64_t>(steps, 1);
     for (int64_t step = k; i < count && step < k + steps; ++step) {
       for (int64_t j = i; j < count; ++j) to[step * width + j] = from[across[j] + along[step]];
@@ -113,7 +119,7 @@ template <int64_t kWidth>
 constexpr std::integral_constant<int64_t, kWidth> fixed;
 
 // Packs consecutive panels.
-template <class T>
+template <int kSide, class T>
 void pack_panels(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
                  const int64_t* along, int64_t depth) {
   for (int64_t i = 0, run; i < count; i += run) {
@@ -121,7 +127,7 @@ void pack_panels(T* to, int64_t width, const T* from, const int64_t* across, int
     auto rows = [&](auto w) { pack_rows(to + i * depth, w, from + across[i], run, along, depth); };
     if (!run) {
       run = std::min(width, count - i);
-      pack_panel(to + i * depth, width, from, across + i, run, along, depth);
+      pack_panel<kSide>(to + i * depth, width, from, across + i, run, along, depth);
     } else if (width == 4) {
       rows(fixed<4>);
     } else if (width == 6) {
@@ -152,26 +158,29 @@ inline void join_rows(uint32_t* to, int64_t width, const uint16_t* from, int64_t
   }
 }
 
-#ifdef __x86_64__
-// The same code in wider vectors than the module as a whole may count on.
-template <auto kFunction, class... Arguments>
-[[gnu::target(TAPEFLOW_AVX2), gnu::flatten]] void with_avx2(Arguments... arguments) {
-  kFunction(arguments...);
-}
-#endif
+template <class Visit>
+struct VectorJob {
+  const Visit& visit;
+  template <class V>
+  void run(int64_t) const {
+    visit(static_cast<V*>(nullptr));
+  }
+};
 
-template <auto kFunction, class... Arguments>
-void in_wide_vectors(Arguments... arguments) {
-#ifdef __x86_64__
-  if (usable_vector_bytes(32) == 32) return with_avx2<kFunction>(arguments...);
-#endif
-  kFunction(arguments...);
+// Calls `visit` with a null pointer to the widest vector of T, in code that is compiled for that.
+template <class T, class Visit>
+void in_wide_vectors(const Visit& visit) {
+  with_vectors<T>(usable_vector_bytes(64), VectorJob<Visit>{visit}, 0);
 }
 
 template <class T>
 void pack(T* to, int64_t width, const T* from, const int64_t* across, int64_t count,
           const int64_t* along, int64_t depth) {
-  in_wide_vectors<pack_panels<T>>(to, width, from, across, count, along, depth);
+  in_wide_vectors<T>([&](auto* vector) {
+    // Shuffles of 16-bit lanes are quick only within 16 bytes.
+    constexpr int kSide = sizeof(T) == 2 ? 8 : std::max<int>(4, sizeof(*vector) / sizeof(T));
+    pack_panels<kSide>(to, width, from, across, count, along, depth);
+  });
 }
 
 // Whether each pair along the summed axis is an aligned word of 32 bits.
@@ -191,7 +200,8 @@ inline void pack_pairs(uint32_t* to, int64_t width, const uint16_t* from, const 
   if (!are_words(from, across, count, along, depth)) {
     auto* panels = static_cast<uint16_t*>(scratch);
     pack(panels, width, from, across, count, along, depth);
-    return in_wide_vectors<join_rows>(to, width, panels, (count + width - 1) / width, depth);
+    int64_t whole = (count + width - 1) / width;
+    return in_wide_vectors<uint32_t>([&](auto*) { join_rows(to, width, panels, whole, depth); });
   }
   auto* halved = static_cast<int64_t*>(scratch);
   for (int64_t i = 0; i < count; ++i) halved[i] = across[i] / 2;

@@ -94,6 +94,15 @@ def test_16_bit_weights_get_no_wide_copy(dtype, rows, transposed):
     assert [row.kernel.name.split()[0] for row in profile.rows()] == ["contract"]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_few_rows_times_a_transposed_weight(dtype):
+    """The weight is read in place, so blocks of the result come out transposed."""
+    with small_caches():
+        for m, n, k in [(64, 700, 40), (37, 333, 1500), (9, 130, 801)]:
+            x, w = integers(m, k, dtype=dtype), integers(n, k, dtype=dtype)
+            np.testing.assert_array_equal(tf.matmul(x, w, transpose_b=True), x @ w.T)
+
+
 def bfloat16(*shape):
     return tf.cast(integers(*shape), tf.bfloat16)
 
