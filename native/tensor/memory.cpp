@@ -86,7 +86,7 @@ void* take_large(size_t& bytes) {
     size_t needed = cache.large_used + bytes, peak = std::max(cache.large_peak, needed);
     size_t room = usable_memory() - std::min(needed, usable_memory());
     // Nor may they take more than half of the memory that is left.
-    trim_large(std::min(peak - needed + peak / 8 + kLargeSlack, room / 2));
+    trim_large(std::min(peak - needed + std::max(peak / 8, kLargeSlack), room / 2));
     if (!(memory = map_pages(bytes))) {
       trim_large(0);
       if (!(memory = map_pages(bytes))) return nullptr;

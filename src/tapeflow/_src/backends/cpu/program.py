@@ -99,7 +99,13 @@ class _Body:
                 result += marked(self._opaque(step, dying, whole), step, options)
             if dying and index < len(self.steps) - 1:
                 result += [("free", self.locate(buffer)[0]) for buffer in dying]
+            if index == self.memory.arena_end and self._allocates_after(index):
+                result.append(("free", self.memory.arena_slot))
         return result + self._allocations(len(self.steps))
+
+    def _allocates_after(self, index: int) -> bool:
+        """Whether a later step makes its own buffers. None does in a tile, whose arena is lent."""
+        return any(isinstance(step, Opaque) for step in self.steps[index + 1 :])
 
     def _allocations(self, index: int) -> list[Instruction]:
         return [

@@ -110,6 +110,7 @@ class MemoryPlan:
     constants: list[np.ndarray]
     arena_slot: int
     arena_bytes: int = 0
+    arena_end: int = -1  # The index of the last step that uses the arena.
     slot_count: int = 0
     # A slot, and an offset in bytes.
     places: dict[Buffer, tuple[int, int]] = dataclasses.field(default_factory=dict)
@@ -169,6 +170,7 @@ def plan_memory(
             slot, offset = plan.places[buffer]
             if slot == plan.arena_slot:
                 arena.give_back(offset, _padded(buffer))
+                plan.arena_end = index
             else:
                 plan.last_used.setdefault(index, []).append(buffer)
     offset_of, plan.arena_bytes = arena.offsets(), arena.size

@@ -12,7 +12,7 @@ from tapeflow._src.compiler.passes.blocking.planning import (
     plan_stage,
 )
 from tapeflow._src.compiler.passes.blocking.stages import Cutting
-from tapeflow._src.compiler.passes.blocking.sweeps import run_stage
+from tapeflow._src.compiler.passes.blocking.sweeps import by_example, run_stage
 from tapeflow._src.compiler.passes.matching import elements, users_of
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.control_flow.branch import run_branch
@@ -42,10 +42,12 @@ def _plans(chain: Chain, graph: Graph, processor: Processor) -> list[Plan]:
 def _run(plan: Plan, values: Mapping[Symbol, Tensor]) -> dict[Symbol, Tensor]:
     stage, exits = plan.stage, [part.value for part in plan.stage.exits]
     whole = {part.value: values[part.value] for part in stage.inputs}
-    quick = run_stage(stage, plan.sweeps, whole)
+    # Both arms take these, so that an input is not kept beside its rearranged copy.
+    tables = {part: by_example(stage, part, whole[part.value]) for part in stage.inputs}
+    quick = run_stage(stage, plan.sweeps, tables)
     known = whole | dict(zip(exits, quick, strict=True))
     if flags := [flag for bounds in plan.bounds for flag in bounds.checks(known)]:
-        arms = [lambda: run_stage(stage, plan.without_skipping(), whole), lambda: quick]
+        arms = [lambda: run_stage(stage, plan.without_skipping(), tables), lambda: quick]
         return dict(zip(exits, run_branch(all_hold(flags), arms), strict=True))
     return dict(zip(exits, quick, strict=True))
 

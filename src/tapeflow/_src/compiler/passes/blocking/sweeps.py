@@ -17,7 +17,6 @@ from tapeflow._src.compiler.passes.blocking.stages import Stage
 from tapeflow._src.compiler.passes.blocking.tasks import run_tasks
 from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Symbol
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
@@ -67,15 +66,27 @@ def _in_turn(task: Callable[[Tensor], Sequence[Tensor]], count: int) -> list[Ten
     return run_loop(step, [index(count)], [iota(count, dtypes.int64)], count)[1:]
 
 
+def by_example(stage: Stage, part: Part, x: Tensor) -> Tensor:
+    """An input of a stage with its positions in the batch along a new first axis."""
+    chain = stage.cutting.chain
+    factors = part.factors(chain.counts)
+    labels, dims = [label for label, _ in factors], [n for _, n in factors]
+    first = [labels.index(label) for label in chain.batch if label in part.labels]
+    others = [axis for axis in range(len(dims)) if axis not in first]
+    x = layout.permute(layout.reshape(x, dims), [*first, *others])
+    count = math.prod(dims[axis] for axis in first)
+    return layout.reshape(x, (count, *(1 if axis in first else n for axis, n in enumerate(dims))))
+
+
 class _Sweeping:
     """In here each value has an axis for each of its labels, as `Part.factors` lists them."""
 
-    def __init__(self, stage: Stage, sweep: Sweep, whole: Mapping[Symbol, Tensor]) -> None:
+    def __init__(self, stage: Stage, sweep: Sweep, tables: Mapping[Part, Tensor]) -> None:
         self.stage, self.sweep, cutting = stage, sweep, stage.cutting
         self.row, self.column = cutting.row, cutting.column
         self.counts, self.batch = cutting.chain.counts, cutting.chain.batch
         self.factors = {part: part.factors(self.counts) for part in (*stage.inputs, *stage.exits)}
-        self.tables = {part: self._by_example(part, whole[part.value]) for part in stage.inputs}
+        self.tables = tables
         self.summed = [part for part in stage.exits if self.row not in part.labels]
         self.stacked = [part for part in stage.exits if self.row in part.labels]
 
@@ -86,14 +97,6 @@ class _Sweeping:
         """With one position in the batch, and the other labels whole unless they are given."""
         extents = dict.fromkeys(self.batch, 1) | {**extents}
         return [n if label is None else extents.get(label, n) for label, n in self.factors[part]]
-
-    def _by_example(self, part: Part, x: Tensor) -> Tensor:
-        """An input with its positions in the batch along a new first axis."""
-        first = [self._axis(part, label) for label in self.batch if label in part.labels]
-        x = layout.reshape(x, [n for _, n in self.factors[part]])
-        count = math.prod(x.dims[axis] for axis in first)
-        x = layout.permute(x, [*first, *(a for a in range(len(x.dims)) if a not in first)])
-        return layout.reshape(x, (count, *self._dims(part, {})))
 
     def _own(self, part: Part, starts: Mapping[Label, Tensor]) -> Tensor:
         """A task's share of an input."""
@@ -239,10 +242,8 @@ class _Totals:
         return [_joined(part, pieces) for part, pieces in by_exit]
 
 
-def run_stage(
-    stage: Stage, sweeps: Sequence[Sweep], whole: Mapping[Symbol, Tensor]
-) -> list[Tensor]:
-    """The exits of a stage, from its inputs. Together the sweeps cover all rows, in order."""
-    staged = [_Sweeping(stage, sweep, whole) for sweep in sweeps]
+def run_stage(stage: Stage, sweeps: Sequence[Sweep], tables: Mapping[Part, Tensor]) -> list[Tensor]:
+    """The exits of a stage, from its inputs `by_example`. The sweeps cover all rows, in order."""
+    staged = [_Sweeping(stage, sweep, tables) for sweep in sweeps]
     pieces = [one.results() for one in staged]
     return [staged[0].finished(part, [one[part] for one in pieces]) for part in stage.exits]
