@@ -9,18 +9,16 @@ tapeflow's, and `differs` the largest gap between their results, relative to the
 """
 
 import argparse
-import functools
 import os
 import re
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 
 import curvature_work
 import implicit_work
 import numpy as np
+from workers import WorkerError, launch
 
 CASES = curvature_work.CASES | implicit_work.CASES
 CONTENDERS = curvature_work.CONTENDERS | implicit_work.CONTENDERS
@@ -41,33 +39,15 @@ def measure(case, contender, small, seconds, path):
     np.savez(path, time=statistics.median(times), values=flat)
 
 
-def launch(case, options, contender):
-    environment = CONTENDERS[contender][0]
-    python = (
-        os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
-    )
-    if not os.path.exists(python):
-        return "not installed: run curvature_peers.sh"
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "result.npz")
-        command = [python, __file__, "--measure", case, contender, path]
-        command += ["--seconds", str(options.seconds)] + ["--small"] * options.small
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            return "failed: " + (done.stderr.strip().splitlines() or ["killed"])[-1][:100]
-        with np.load(path) as result:
-            return dict(result)
-
-
 def report(case, options):
     """Prints a case's rows, and returns whether all that ran agree with tapeflow."""
-    names = CASES[case][1]
-    results = map(functools.partial(launch, case, options), names)
     ours, agree = None, True
-    for name, result in zip(names, results, strict=True):
+    for name in CASES[case][1]:
         row = f"{case:20} {name:26}"
-        if isinstance(result, str):
-            print(row, result, flush=True)
+        try:
+            result = launch(case, name, options.peers, CONTENDERS[name][0])
+        except WorkerError as error:
+            print(row, error, flush=True)
             if ours is None:
                 return False
             continue

@@ -16,14 +16,13 @@ import os
 import re
 import resource
 import runpy
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from kronecker_work import CASES, CONTENDERS, problem
+from workers import launch
 
 TOLERANCE = 1e-2  # Where a factor's eigenvalues are close, rounding turns EK-FAC's eigenvectors.
 
@@ -43,28 +42,10 @@ def measure(case, contender, path, options):
     np.savez(path, first=first, time=np.median(times), values=values(result))
 
 
-def launch(case, contender, options):
-    environment = CONTENDERS[contender][0]
-    python = (
-        os.path.join(options.peers, environment, "bin/python") if environment else sys.executable
-    )
-    if not os.path.exists(python):
-        sys.exit(f"{contender} is not installed: run curvature_peers.sh")
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "result.npz")
-        done = subprocess.run(
-            [python, *sys.argv, "--measure", case, contender, path], capture_output=True, text=True
-        )
-        if done.returncode:
-            sys.exit(f"{contender} failed:\n{done.stderr}")
-        with np.load(path) as result:
-            return dict(result)
-
-
 def report(case, options):
     """Prints a case's rows, and returns whether the results agree."""
     names = CASES[case][1]
-    ours, theirs = (launch(case, name, options) for name in names)
+    ours, theirs = (launch(case, name, options.peers, CONTENDERS[name][0]) for name in names)
     gap = 0.0
     if theirs["values"].size:
         gap = np.abs(theirs["values"] - ours["values"]).max() / np.abs(ours["values"]).max()

@@ -14,13 +14,12 @@ import argparse
 import os
 import re
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
 import scipy.sparse
+from workers import launch
 
 TOLERANCE = 1e-12
 
@@ -146,20 +145,17 @@ def measure(case, contender, options, path):
     np.savez(path, times=timings, data=matrix.data, coords=matrix.coords, shape=matrix.shape)
 
 
-def launch(case, contender, python):
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "result.npz")
-        command = [python, __file__, *sys.argv[1:], "--measure", case, contender, path]
-        subprocess.run(command, check=True, env=os.environ | {"TAPEFLOW_CACHE_DIR": ""})
-        with np.load(path) as saved:
-            entries = saved["data"], tuple(saved["coords"])
-            return saved["times"], scipy.sparse.csr_array(entries, tuple(saved["shape"]))
+def times_and_matrix(case, contender, options):
+    os.environ["TAPEFLOW_CACHE_DIR"] = ""
+    saved = launch(case, contender, options.peers, "" if contender == "tapeflow" else contender)
+    entries = saved["data"], tuple(saved["coords"])
+    return saved["times"], scipy.sparse.csr_array(entries, tuple(saved["shape"]))
 
 
 def report(case, options):
     """Prints a case's rows, and returns whether the two agree."""
-    ours, matrix = launch(case, "tapeflow", sys.executable)
-    theirs, other = launch(case, "asdex", os.path.join(options.peers, "asdex/bin/python"))
+    ours, matrix = times_and_matrix(case, "tapeflow", options)
+    theirs, other = times_and_matrix(case, "asdex", options)
     gap = abs(matrix - other).max() / abs(matrix).max()
     for stage, a, b in zip(("prepare", "evaluate"), ours, theirs, strict=True):
         times = f"{1e3 * a:10.3f} {1e3 * b:10.3f} {b / a:6.1f}"

@@ -2,6 +2,7 @@
 
 from tapeflow._src.compiler.passes.matching import Users, made_by, may_fuse, scope_of, users_of
 from tapeflow._src.compiler.passes.rewriting import Values, rewrite
+from tapeflow._src.compiler.passes.sums import is_private, parts_of_sum
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.contraction import ContractParams, contract
@@ -10,7 +11,7 @@ from tapeflow._src.primitives.layout import permute
 from tapeflow._src.templates.buckets import typical
 
 _SHORTEST_ROW = 16  # Elements. A product stores shorter rows more slowly than a loop moves them.
-_DEEPEST_SUM = 8  # Beside more products than this, one transposition costs little.
+_MOST_PRODUCTS = 9  # Beside more products than this, one transposition costs little.
 
 
 def _has_rows(product: Node[ContractParams], order: tuple[int, ...]) -> bool:
@@ -22,24 +23,13 @@ def _has_rows(product: Node[ContractParams], order: tuple[int, ...]) -> bool:
     return not is_batch and typical(product.output.dims[last]) >= _SHORTEST_ROW
 
 
-def _products(
-    x: Symbol, reader: Node, users: Users, depth: int = 0
-) -> list[Node[ContractParams]] | None:
-    """The contractions that add up to `x`, if it is only their sum and only `reader` needs them."""
-    node = made_by(x, contract, add)
-    if (
-        not node
-        or depth > _DEEPEST_SUM
-        or users[x] != [reader]
-        or scope_of(node) != scope_of(reader)
-    ):
-        return None
-    if node.primitive is contract:
-        return [node]
-    if any(y.dims != x.dims for y in node.inputs):
-        return None
-    left, right = (_products(y, node, users, depth + 1) for y in node.inputs)
-    return left + right if left and right else None
+def _products(reader: Node, users: Users) -> list[Node[ContractParams]] | None:
+    """The contractions that add up to the operand of `reader`, if nothing else needs them."""
+    (x,), scope = reader.inputs, scope_of(reader)
+    terms = parts_of_sum(root, users)[1] if (root := made_by(x, add)) else [x]
+    products = [node for y in terms if (node := made_by(y, contract)) and y.dims == x.dims]
+    private = all(is_private(y, scope, users) for y in (x, *terms))
+    return products if private and len(products) == len(terms) <= _MOST_PRODUCTS else None
 
 
 def _permuted(x: Symbol, order: tuple[int, ...], values: Values) -> Tensor:
@@ -64,7 +54,7 @@ def permute_in_products(graph: Graph) -> Graph:
     chosen = {
         node
         for node in found
-        if (products := _products(node.inputs[0], node, users))
+        if (products := _products(node, users))
         and all(_has_rows(product, node.params.order) for product in products)
     }
 

@@ -17,6 +17,7 @@ from tapeflow._src.compiler.passes.factors import (
     widened,
 )
 from tapeflow._src.compiler.passes.matching import (
+    Users,
     elements,
     made_by,
     may_fuse,
@@ -42,27 +43,30 @@ class _Form(NamedTuple):
     operands: tuple[TensorType, ...]
 
 
+def is_private(x: Symbol, scope: CompileScope | None, users: Users) -> bool:
+    """Whether a value has one reader, and is made in this scope."""
+    return len(users[x]) == 1 and x.node is not None and scope_of(x.node) == scope
+
+
+def parts_of_sum(root: Node, users: Users) -> tuple[list[Node], list[Symbol]]:
+    """The additions of a sum, each after those that it reads, and its terms in order."""
+    additions, terms, pending = [root], [], list(root.inputs)
+    while pending:
+        x = pending.pop()
+        inner = made_by(x, add)
+        if inner and x.dims == root.output.dims and is_private(x, scope_of(root), users):
+            additions.append(inner)
+            pending.extend(inner.inputs)
+        else:
+            terms.append(x)
+    return additions[::-1], terms[::-1]
+
+
 class _Sums:
     """Finds the sums of several contractions of one form."""
 
     def __init__(self, graph: Graph) -> None:
         self.users = users_of(graph)
-
-    def _private(self, x: Symbol, scope: CompileScope | None) -> bool:
-        return len(self.users[x]) == 1 and x.node is not None and scope_of(x.node) == scope
-
-    def parts(self, root: Node) -> tuple[list[Node], list[Symbol]]:
-        """The additions of a sum, each after those that it reads, and its terms in order."""
-        additions, terms, pending = [root], [], list(root.inputs)
-        while pending:
-            x = pending.pop()
-            inner = made_by(x, add)
-            if inner and x.dims == root.output.dims and self._private(x, scope_of(root)):
-                additions.append(inner)
-                pending.extend(inner.inputs)
-            else:
-                terms.append(x)
-        return additions[::-1], terms[::-1]
 
     def is_root(self, node: Node) -> bool:
         """Whether a node is the last addition of a sum that is large enough to look at."""
@@ -70,7 +74,7 @@ class _Sums:
             return False
         user = self.users[node.output][0]
         if user and user.primitive is add and user.output.dims == node.output.dims:
-            is_inner = self._private(node.output, scope_of(user))
+            is_inner = is_private(node.output, scope_of(user), self.users)
         else:
             is_inner = False
         return may_fuse(scope_of(node)) and not is_inner
@@ -79,7 +83,9 @@ class _Sums:
         """The form of a term that can merge, and the contraction behind it."""
         factor = underlying(labelled(term, range(len(root.output.dims))))
         node = made_by(factor.tensor, contract)
-        if not node or not all(self._private(x, scope_of(root)) for x in (term, node.output)):
+        if not node or not all(
+            is_private(x, scope_of(root), self.users) for x in (term, node.output)
+        ):
             return None
         # Stacking copies the operands, to save writing and reading the product.
         if sum(elements(x) for x in node.inputs) * 2 > elements(node.output):
@@ -122,7 +128,7 @@ def merge_sums(graph: Graph, only: Collection[Tensor] | None = None) -> Graph:
     for root in filter(sums.is_root, graph.nodes):
         if only is not None and root.output not in only:
             continue
-        additions, terms = sums.parts(root)
+        additions, terms = parts_of_sum(root, sums.users)
         groups: dict[_Form, list[tuple[Symbol, Node]]] = {}
         for term in terms:
             if found := sums.form(term, root):
