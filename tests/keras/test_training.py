@@ -174,3 +174,11 @@ def test_mixed_precision_computes_in_half_and_keeps_full_weights(half):
 def test_a_float64_model_keeps_its_digits():
     layer = keras.layers.Dense(1, dtype="float64", kernel_initializer="ones")
     assert float(layer(np.float64([[1.0, 1e-12]]))) == 1 + 1e-12
+
+
+def test_fit_makes_slots_beside_the_weights(device):
+    with tf.device(device):
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.Adam(), "mse")
+    model.fit(np.ones((4, 2)), np.ones((4, 1)), verbose=0)
+    assert {v.value.device for v in model.optimizer.variables} == {device}

@@ -217,3 +217,12 @@ def test_empty_tensors():
     same(tf.concat([tf.TensorShape([]), [3]], 0), np.int32([3]))
     same(tf.searchsorted(none, [1, 2]), [0, 0])
     same(tf.dynamic_stitch([none], [x]), np.zeros((0, 3), np.float32))
+
+
+def test_a_bad_coordinate_is_not_reported_in_a_flattened_shape():
+    x = tf.zeros([7, 13])
+    for call in (tf.gather_nd, lambda x, at: tf.tensor_scatter_nd_add(x, at, [1.0])):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="a coordinate is out of range"):
+            call(x, [[0, 15]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="index 70 is not"):
+        tf.Variable([1.0, 2.0]).scatter_nd_add([[70]], [1.0])

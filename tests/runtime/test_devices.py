@@ -184,3 +184,9 @@ if not os.fork():
 raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 7
+
+
+def test_digamma_has_its_pole_at_zero(device):
+    with tf.device(device):
+        found = tf.math.digamma([0.0, -0.0, 1.0])
+    np.testing.assert_allclose(found, [-np.inf, np.inf, -np.euler_gamma], rtol=1e-5)

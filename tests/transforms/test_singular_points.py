@@ -294,3 +294,19 @@ def test_repeated_values_warn_where_a_term_is_missing(name, mode):
         derivative(f64(np.diag([1, 1, 3])))
     assert len(found) == (lowest <= (2 if mode in SECOND else 1))
     assert all("repeated" in str(warning.message) for warning in found)
+
+
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_a_line_warns_although_an_equal_function_ran_before(start):
+    def first(x):
+        return tf.norm(x) ** 2
+
+    def second(x):
+        return tf.norm(x) ** 2
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tf.func.hessian(first)(tf.fill([5], start))
+        caught.clear()
+        tf.func.hessian(second)(tf.zeros([7]))
+    assert [warning.lineno for warning in caught] == [second.__code__.co_firstlineno + 1]

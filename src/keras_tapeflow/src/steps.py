@@ -99,6 +99,9 @@ class Steps(BaseTrainer):
     ) -> Execution[Result]:
         """Calling a compiled step costs microseconds, so several need no loop in the graph."""
         run = step if self.run_eagerly else tf.function(step)
+        device = next((v.value.device for v in self.variables), "")
+        if device and not device.endswith(":CPU:0"):
+            run = functools.partial(_on_device, device, run)
         return lambda batches: combine([run(as_tensors(batch)) for batch in batches])
 
     def compiled_loss(
@@ -128,6 +131,12 @@ class _CompiledMetrics:
         _deprecated("compiled_metrics", "`model.compute_metrics(x, y, y_pred, sample_weight)`")
         if self._compiled is not None:
             self._compiled.update_state(y, y_pred, sample_weight)
+
+
+def _on_device(device: str, step: Callable[[Batch], Result], batch: Batch) -> Result:
+    """The slots and the metrics that a first step makes then lie beside the weights."""
+    with tf.device(device):
+        return step(batch)
 
 
 def _deprecated(name: str, instead: str) -> None:

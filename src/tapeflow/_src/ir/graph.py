@@ -138,6 +138,7 @@ class Rules(Generic[Params]):
     cacheable = True  # False if its parameters hold on to graphs or users' objects.
     size_fields: tuple[str, ...] = ()  # The parameters that are sizes or shapes.
     yields_sizes = False  # Its reference may give symbolic sizes.
+    may_warn = False  # At a singular point. The warning names the line of its node.
     adds_in_place = False  # Whether it has `vjp_onto`.
 
     def infer(self, types: Sequence[TensorType], params: Params) -> Types:
@@ -352,7 +353,12 @@ class Graph:
         """A key that is equal for graphs which compute the same thing in the same way."""
         number = self._numbering().__getitem__
         nodes = tuple(
-            (node.primitive, tuple(map(number, node.inputs)), node.primitive.key(node.params))
+            (
+                node.primitive,
+                tuple(map(number, node.inputs)),
+                node.primitive.key(node.params),
+                _line_of_warning(node),
+            )
             for node in self.nodes
         )
         return tuple(self.input_types), nodes, tuple(map(number, self.outputs)), self.options
@@ -373,6 +379,11 @@ class Graph:
             call = f"{node.primitive.name}({', '.join(operands + params)})"
             lines.append(f"  {names(node.outputs, True)} = {call}")
         return "\n".join([*lines, f"  return {names(self.outputs)}"])
+
+
+def _line_of_warning(node: Node) -> tuple[str, int] | None:
+    """Each line warns once, so one must not stand in for another."""
+    return (node.origin.file, node.origin.line) if node.primitive.may_warn and node.origin else None
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:

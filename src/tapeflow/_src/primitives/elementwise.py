@@ -56,7 +56,7 @@ class Elementwise(Primitive[Params]):
         libm: str | None = None,
         singularity: Singularity | None = None,
     ) -> None:
-        self.singularity = singularity
+        self.singularity, self.may_warn = singularity, singularity is not None
         self.name, self.function, self.kinds, self.libm = name, function, kinds, libm
         self.partials: Sequence[Rule | None] = partials
         self.adjoints, self.result = adjoints, result

@@ -21,7 +21,10 @@ from tapeflow._src.primitives.layout import move_axis, or_zeros, with_batch, zer
 from tapeflow._src.util.errors import DTypeError, InvalidArgumentError, ShapeError
 
 
-def out_of_range(table: Sequence[int | str], axis: int) -> str:
+def out_of_range(table: Sequence[int | str], params: "GatherParams | ScatterParams") -> str:
+    if params.merged:
+        return "a coordinate is out of range for the axis that it indexes"
+    axis = params.axis
     shape = ", ".join(map(str, table))
     return f"an index is not in [0, {table[axis]}), for axis {axis} of shape [{shape}]"
 
@@ -36,11 +39,12 @@ def _picked_type(table: TensorType, indices: TensorType, axis: int, batch: int) 
 
 
 def _positions(
-    table: np.ndarray, indices: np.ndarray, axis: int, batch: int
+    table: np.ndarray, indices: np.ndarray, params: "GatherParams | ScatterParams"
 ) -> tuple[np.ndarray, ...]:
-    """A NumPy index for the axes of `table` up to `axis`."""
+    """A NumPy index for the axes of `table` up to the one that is indexed."""
+    axis, batch = params.axis, params.batch
     if ((indices < 0) | (indices >= table.shape[axis])).any():
-        raise InvalidArgumentError(out_of_range(table.shape, axis))
+        raise InvalidArgumentError(out_of_range(table.shape, params))
     extra = (1,) * (indices.ndim - batch)
     ranges: Sequence[np.ndarray] = np.indices(table.shape[:axis], sparse=True)
     grid = [g.reshape(g.shape + extra) for g in ranges]
@@ -52,6 +56,7 @@ class GatherParams(NamedTuple):
     batch: int
     # A user's lookup of rows, whose gradient is IndexedSlices. Many other ops are made of gathers.
     lookup: bool = False
+    merged: bool = False  # Whether `axis` is several of the user's, which a message must not show.
 
 
 class Gather(Primitive[GatherParams]):
@@ -68,7 +73,7 @@ class Gather(Primitive[GatherParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: GatherParams) -> Arrays:
         table, indices = arrays
-        return table[_positions(table, indices, params.axis, params.batch)]
+        return table[_positions(table, indices, params)]
 
     def jvp(self, call: Call[GatherParams], tangents: Tangents) -> Tensor | None:
         d_table, _ = tangents  # The result is piecewise constant in the indices.
@@ -98,6 +103,7 @@ class ScatterParams(NamedTuple):
     axis: int
     batch: int
     lookup: bool = False  # Whether it is the transpose of a gather that has this flag.
+    merged: bool = False  # As for a gather.
 
 
 class Scatter(Primitive[ScatterParams]):
@@ -128,7 +134,7 @@ class Scatter(Primitive[ScatterParams]):
 
     def reference(self, arrays: Sequence[np.ndarray], params: ScatterParams) -> Arrays:
         table, indices, updates = arrays
-        result, positions = table.copy(), _positions(table, indices, params.axis, params.batch)
+        result, positions = table.copy(), _positions(table, indices, params)
         if params.how == "set":
             result[positions] = updates[()]
         else:

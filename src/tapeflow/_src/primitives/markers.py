@@ -22,6 +22,7 @@ class Marker(Elementwise[NoParams]):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, np.asarray, ANY, lambda tangent, *_: tangent, None)
+        self.may_warn = True
 
     def factor(self, value: float, at: Tensor, dtype: DType) -> Tensor:
         """A marked constant, by which a rule multiplies a tangent."""

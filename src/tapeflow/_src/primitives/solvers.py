@@ -231,6 +231,7 @@ class LogDeterminant(MatrixPrimitive[NoParams]):
     """The determinant's sign, and the logarithm of its magnitude."""
 
     name = "log_determinant"
+    may_warn = True
     singularity = Singularity(lambda a, sign, log_magnitude: is_singular(log_magnitude))
 
     def results(self, types: Sequence[TensorType], params: NoParams) -> list[TensorType]:

@@ -161,6 +161,8 @@ class SpectralParams(NamedTuple):
 class Spectral(MatrixPrimitive[SpectralParams]):
     """Gives values and then vectors, which are left out of programs that do not use them."""
 
+    may_warn = True
+
     def __call__(self, a: Tensor, full: bool = False) -> Sequence[Tensor]:
         return self.bind_all([a], SpectralParams(full, vectors=True))
 

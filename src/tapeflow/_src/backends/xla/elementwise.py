@@ -53,7 +53,6 @@ PLAIN_OPS: dict[Rules, str] = {
     special.erfinv: "chlo.erf_inv",
     special.nextafter: "chlo.next_after",
     gamma.lgamma: "chlo.lgamma",
-    gamma.digamma: "chlo.digamma",
 }
 DIRECTIONS: dict[Rules, str] = {
     arithmetic.equal: "EQ",
@@ -74,6 +73,11 @@ def write_comparison(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
 def write_mul_no_nan(b: Builder, _: NoParams, x: Value, y: Value) -> Value:
     zero = b.map("or", b.compare("EQ", x, 0), b.compare("EQ", y, 0))
     return b.map("select", zero, 0, b.map("multiply", x, y))
+
+
+def write_digamma(b: Builder, _: NoParams, x: Value) -> Value:
+    """XLA's is NaN at 0, where ours has the sign of the pole."""
+    return b.map("select", b.compare("EQ", x, 0), b.map("divide", -1, x), b.map("chlo.digamma", x))
 
 
 def write_relu(b: Builder, _: NoParams, x: Value) -> Value:

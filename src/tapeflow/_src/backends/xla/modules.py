@@ -64,7 +64,11 @@ class _Repetition:
         results = self._on_host(*map(self._fetched, inputs))
         if self.may_succeed:
             return list(results)
-        raise InvalidArgumentError(f"a check fails on {self._device}, though it holds on the CPU")
+        raise InvalidArgumentError(
+            f"a check fails on {self._device}, though it holds on the CPU: the two round "
+            "differently, so look for a matrix that is nearly singular, or for an assertion "
+            "on a value that is at its limit or is subnormal"
+        )
 
     def _fetched(self, x: Tensor | VariableBase) -> Tensor:
         """Unlike a download, this does not wait for the check that is being resolved."""

@@ -9,7 +9,7 @@ from tapeflow._src.backends.xla.routines import Cusolver, Lapack, Routines
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.loop import loop
 from tapeflow._src.ir.graph import Node, Params, Rules
-from tapeflow._src.primitives import arithmetic, factors, solvers, spectra
+from tapeflow._src.primitives import arithmetic, factors, gamma, solvers, spectra
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.cumulative import cumprod, cumsum, cumulative_logsumexp
@@ -40,6 +40,7 @@ RULES: dict[Rules, Rule] = {
     **_rows(elementwise.DIRECTIONS, elementwise.write_comparison),
     **_rows([arithmetic.mul_no_nan], elementwise.write_mul_no_nan),
     **_rows([arithmetic.relu], elementwise.write_relu),
+    **_rows([gamma.digamma], elementwise.write_digamma),
     **_rows([arithmetic.absolute], elementwise.write_absolute),
     **_rows([arithmetic.trunc], elementwise.write_trunc),
     **_rows([arithmetic.conjugate], elementwise.write_conjugate),

@@ -54,7 +54,7 @@ def _by_example(x: Tensor) -> Tensor:
 def _scattered(node: Node[ScatterParams]) -> _Tables | None:
     start, given_indices, given_rows = node.inputs
     dims = node.output.dims
-    how, axis, batch, _ = node.params
+    how, axis, batch = node.params.how, node.params.axis, node.params.batch
     if how != "add" or axis != 1 or uniform_value(start) != 0:
         return None
     count, lookups, width = dims[0], math.prod(given_indices.dims[batch:]), math.prod(dims[2:])

@@ -283,7 +283,9 @@ def _indexed(
     base = domain.strided(replace(strides, axis, *[0] * (len(own) - batch)))
     after = len(strides) - axis - 1
     at = domain.strided([*own[:batch], *[0] * (axis - batch), *own[batch:], *[0] * after])
-    message = Message(out_of_range(["{}"] * len(strides), axis), (table.dims[axis], *table.dims))
+    message = Message(
+        out_of_range(["{}"] * len(strides), node.params), (table.dims[axis], *table.dims)
+    )
     index = Checked(domain.term(indices, at), table.dims[axis], message)
     return Place(buffer, base, index, strides[axis])
 

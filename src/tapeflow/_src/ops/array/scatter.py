@@ -17,7 +17,7 @@ from tapeflow._src.ops.math.factories import docstring, named
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import bitwise_and, less, less_equal, mul, neg
 from tapeflow._src.primitives.elementwise import add, cast, select
-from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.indexing import GatherParams, ScatterParams, gather, scatter
 from tapeflow._src.util.errors import ShapeError
 
 
@@ -66,6 +66,8 @@ def _as_rows(table: Tensor, indices: TensorLike, axis: int, spare: bool) -> tupl
     stop = axis + coordinates.dims[-1]
     rows = layout.flatten_axes(table, axis, stop)
     dims = replace(rows.dims, axis, rows.dims[axis] + spare)
+    if stop == axis + 1 and not spare:  # An error can then tell of the index as it was given.
+        return rows, layout.reshape(coordinates, coordinates.dims[:-1])
     positions = _flat_positions(coordinates, table.dims[axis:stop])
     return layout.pad(rows, dims, (0,) * len(dims)), positions
 
@@ -106,7 +108,8 @@ def gather_nd(
         raise ShapeError(f"batch_dims must be one number from 0 to the rank, not {batch_dims}")
     batch = int(given[0])
     rows, positions = _as_rows(table, indices, batch, _ignores(bad_indices_policy))
-    return gather(rows, positions, batch, batch)
+    how = GatherParams(batch, batch, merged=len(rows.dims) < len(table.dims))
+    return gather.bind(rows, positions, params=how)
 
 
 def _combine(
@@ -118,7 +121,8 @@ def _combine(
     if table.dtype.is_bool and how != "set":
         rows, updates = cast(rows, dtypes.uint8), cast(updates, dtypes.uint8)
         how = "max" if how == "add" else how
-    result = cast(scatter(rows, positions, updates, how), table.dtype)
+    params = ScatterParams(how, 0, 0, merged=len(rows.dims) < len(table.dims))
+    result = cast(scatter.bind(rows, positions, updates, params=params), table.dtype)
     return layout.reshape(layout.narrow(result, 0, 0, rows.dims[0] - spare), table.dims)
 
 

@@ -95,8 +95,9 @@ def band_part(input: TensorLike, num_lower: int, num_upper: int, name: str | Non
     """
     x = to_matrices(input)
     m, n = x.dims[-2:]
-    if any(count > 0 and count > size for count, size in ((num_lower, m), (num_upper, n))):
-        raise ShapeError(f"the matrix lacks {num_lower} lower and {num_upper} upper diagonals")
+    for count, size, side in (num_lower, m, "lower"), (num_upper, n, "upper"):
+        if count > 0 and count > size:
+            raise ShapeError(f"the matrix has fewer than {count} {side} diagonals")
     offsets, far = matrices.offsets(x), np.iinfo(np.int32).max
     below, above = (far if count < 0 else count for count in (num_lower, num_upper))
     return select(bitwise_and(less_equal(-below, offsets), less_equal(offsets, above)), x, 0)
