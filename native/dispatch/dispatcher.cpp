@@ -172,6 +172,29 @@ PyObject* dispatcher_get(PyObject* self, PyObject* instance, PyObject*) {
   });
 }
 
+// An op passes for the function that it wraps, as libraries that store functions by name require.
+PyObject* dispatcher_class(PyObject* self, void*) {
+  PyObject* dict = reinterpret_cast<Dispatcher*>(self)->dict;
+  bool is_op = Py_TYPE(self)->tp_base == &PyBaseObject_Type && dict &&
+               PyDict_GetItemString(dict, "__wrapped__");
+  return Py_NewRef(is_op ? &PyFunction_Type : Py_TYPE(self));
+}
+
+// `name` is that of an attribute which every function has.
+PyObject* function_attribute(PyObject* self, void* name) {
+  return guarded([&] {
+    if (Ref::steal(dispatcher_class(self, nullptr)).as<PyTypeObject>() != &PyFunction_Type) {
+      raise(PyExc_AttributeError, static_cast<const char*>(name));
+    }
+    Ref function = Ref::steal(PyObject_GetAttrString(self, "__wrapped__"));
+    return Ref::steal(PyObject_GetAttrString(function.get(), static_cast<const char*>(name)));
+  });
+}
+
+PyGetSetDef like_function(const char* name) {
+  return {name, function_attribute, nullptr, nullptr, const_cast<char*>(name)};
+}
+
 int dispatcher_traverse(Dispatcher* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   for (PyObject* field : {self->staged, self->cache, self->templates, self->methods, self->dict})
@@ -200,7 +223,14 @@ Extension extension([](PyObject* module) {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Dispatcher, vectorcall), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
-      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+      {"__class__", dispatcher_class, nullptr, nullptr, nullptr},
+      like_function("__code__"),
+      like_function("__globals__"),
+      like_function("__closure__"),
+      like_function("__defaults__"),
+      like_function("__kwdefaults__"),
+      {}};
   static PyMethodDef methods[] = {
       {"substitute", reinterpret_cast<PyCFunction>(slot(dispatcher_substitute)), METH_VARARGS,
        nullptr},

@@ -177,3 +177,45 @@ def test_effects_keep_their_order(capsys):
     with small_blocks() as plans:
         assert tf.function(f)(tf.zeros([32]), tf.ones([32]), tf.ones([32])) == 32 * 528
     assert plans and capsys.readouterr().out.split() == ["first", "1024", "second"]
+
+
+def scores(q, k):
+    return tf.matmul(q, k, transpose_b=True)
+
+
+def any_and_all(q, k, v):
+    positive = scores(q, k) > 2
+    return tf.cast(tf.reduce_any(positive, -2), q.dtype) + tf.cast(
+        tf.reduce_all(~positive), q.dtype
+    )
+
+
+def norms(q, k, v):
+    return tf.reduce_sum(tf.exp(-tf.norm(q[..., :, None, :] - k[..., None, :, :], axis=-1)) @ v)
+
+
+def diagonal_loss(q, k, v):
+    s = scores(q + v, k)
+    return tf.reduce_sum(tf.reduce_logsumexp(s, -1) - tf.linalg.diag_part(s))
+
+
+def picked_loss(q, k, v):
+    labels = tf.broadcast_to(tf.range(q.shape[-2]) % 5, q.shape[:-1])
+    return tf.reduce_sum(tf.gather(tf.nn.log_softmax(scores(q + v, k)), labels, batch_dims=2) ** 2)
+
+
+def relative_bias(q, k, v):
+    i, j = tf.range(q.shape[-2])[:, None], tf.range(k.shape[-2])
+    s = scores(q, k) + tf.gather(v[0, :9, 0], tf.clip_by_value(i - j, -4, 4) + 4)
+    return tf.reduce_sum(tf.tanh(tf.nn.softmax(tf.where(j <= i, s, -1e30)) @ v))
+
+
+@pytest.mark.parametrize(
+    ("loss", "order"),
+    [(any_and_all, 0), (norms, 1), (diagonal_loss, 2), (picked_loss, 2), (relative_bias, 2)],
+)
+def test_other_readers_of_a_matrix(loss, order):
+    with small_blocks() as plans:
+        check(derivative(loss, order), operands(0, (2,), 47, 47))
+    assert plans
+    assert largest(planned(derivative(loss, min(order, 1)), *[(2, 8192, 16)] * 3)) < 8192**2 / 4

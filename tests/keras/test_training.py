@@ -182,3 +182,44 @@ def test_fit_makes_slots_beside_the_weights(device):
         model.compile(keras.optimizers.Adam(), "mse")
     model.fit(np.ones((4, 2)), np.ones((4, 1)), verbose=0)
     assert {v.value.device for v in model.optimizer.variables} == {device}
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss", "label"),
+    [
+        (tf.nn.softmax, "sparse_categorical_crossentropy", 1),
+        (tf.sigmoid, "binary_crossentropy", [0, 1]),
+    ],
+)
+def test_a_saturated_activation_of_ours_keeps_its_gradient(activation, loss, label):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2, activation, False)])
+    model.set_weights([np.array([[30.0, -30.0]])])
+    model.compile(keras.optimizers.SGD(1.0), loss)
+    found = model.train_on_batch(np.ones((1, 1)), np.array([label]))
+    is_softmax = activation is tf.nn.softmax
+    np.testing.assert_allclose(found, 60 if is_softmax else 30)
+    np.testing.assert_allclose(model.get_weights()[0][0, 0], 29 if is_softmax else 29.5)
+
+
+def test_a_model_with_an_op_as_its_activation_is_saved(tmp_path):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3, tf.nn.leaky_relu)])
+    model.save(path := tmp_path / "model.keras")
+    loaded = keras.models.load_model(path, {"leaky_relu": tf.nn.leaky_relu})
+    np.testing.assert_array_equal(loaded(-np.eye(2)), model(-np.eye(2)))
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_optimizer_of_ours_still_steers_after_compile(scaled):
+    model, optimizer = linear(), tf.optimizers.Adam(0.1)
+
+    def step():
+        model.compile(
+            keras.optimizers.LossScaleOptimizer(optimizer) if scaled else optimizer, "mse"
+        )
+        model.train_on_batch(X, Y)
+        return model.get_weights()[0]
+
+    before = step()
+    optimizer.learning_rate = 0.0
+    np.testing.assert_array_equal(step(), before)
+    assert optimizer.iterations == 2

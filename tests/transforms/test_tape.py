@@ -291,3 +291,28 @@ def test_a_wrapper_stands_for_its_variable_as_a_source():
     assert tape.gradient(y, box) == 6
     assert tf.function(lambda: tf.gradients(square(box), box)[0])() == 6
     assert tf.func.grad(square)(box) == 6
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        lambda x: tf.reshape(x, [2]),
+        lambda x: x[:],
+        lambda x: tf.transpose(x),
+        lambda x: tf.split(x, 1)[0],
+        lambda x: tf.concat([x], 0),
+    ],
+)
+@pytest.mark.parametrize("kind", [tf.constant, tf.Variable])
+def test_an_op_that_changes_nothing_still_gives_a_new_tensor(same, kind):
+    x = kind([1.0, 2.0])
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = same(x)
+            z = x * y
+        return tape.gradient(z, y)
+
+    for found in slope(x), tf.function(slope)(x), tf.function(lambda: slope(x))():
+        np.testing.assert_array_equal(found, [1, 2])

@@ -35,6 +35,10 @@ class Steps(BaseTrainer):
     def compile(self, optimizer: object = "rmsprop", *args: object, **kwargs: object) -> None:
         if isinstance(optimizer, tf.optimizers.Optimizer):
             optimizer = counterpart(optimizer)
+        elif isinstance(
+            inner := getattr(optimizer, "inner_optimizer", None), tf.optimizers.Optimizer
+        ):
+            vars(optimizer)["inner_optimizer"] = counterpart(inner)  # That of a LossScaleOptimizer.
         super().compile(optimizer, *args, **kwargs)
 
     def compile_from_config(self, config: Mapping[str, object]) -> None:

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from tapeflow._src.dispatch.shape_rules import ShapeRule
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir.composites import first_composite
 from tapeflow._src.ir.dtypes import DType
-from tapeflow._src.ir.graph import Origin
+from tapeflow._src.ir.graph import Origin, Symbol
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import argument_value, partial_value
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace, active_trace, user_line
-from tapeflow._src.ir.types import Tensor
+from tapeflow._src.ir.types import Tensor, is_list
+from tapeflow._src.primitives.elementwise import identity
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow._src.util.nest import flatten, is_named_tuple
 
@@ -30,6 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {int, float, bool, str, type(None), SymbolicSize}
 _TENSORS = Tensor, VariableBase
 _STATIC = Role.STATIC, Role.SIZES
+_CALL = "_noted_call"
 
 
 def op(
@@ -116,6 +118,38 @@ def _known_part(x: Tensor) -> object:
     return (np.full(x.dims, UNKNOWN) if known is None else known).tolist()
 
 
+def _distinct(result: Any, arguments: Sequence[object], origin: Origin) -> Any:
+    """A result that is no earlier tensor, as a reshape to the same shape would be.
+
+    Eagerly it is a new one, whose gradient and attributes are not those of the operand.
+    """
+    if type(result) in (list, tuple):
+        return type(result)([_distinct(item, arguments, origin) for item in result])
+    if type(result) is Symbol:
+        is_old = result.node is None or result.node.origin is not origin
+    else:
+        is_old = type(result) is Tensor and any(result is x for x in flatten(arguments))
+    return identity(result) if is_old and not is_list(result.type) else result
+
+
+class NotedCall(NamedTuple):
+    """The call of an op that made a traced tensor."""
+
+    op: str
+    args: Sequence[object]
+    kwargs: Mapping[str, object]
+
+
+def noted(function: Function) -> Function:
+    """Has an op's traced results remember their call, for `call_behind`."""
+    cast(Dispatcher, function).staged.is_noted = True  # type: ignore[attr-defined]
+    return function
+
+
+def call_behind(x: Tensor) -> NotedCall | None:
+    return getattr(x, _CALL, None)
+
+
 class _Slot:
     """The place of an input among the arguments of a deferred call."""
 
@@ -133,6 +167,8 @@ class _NotYet(Exception):
 
 class _Staged:
     """What an op does inside a trace."""
+
+    is_noted = False
 
     def __init__(
         self,
@@ -157,7 +193,14 @@ class _Staged:
         trace.origin = Origin(self.name, file, line, kwargs.get("name"), scope)
         try:
             result = self.function(*args, **kwargs) if ready else self._stage(trace, values, names)
-            return trace.handle() if result is None else result
+            if result is None:
+                return trace.handle()
+            if trace.shared:
+                return result
+            result = _distinct(result, values, trace.origin)
+            if self.is_noted and isinstance(result, Symbol):
+                vars(result)[_CALL] = self._note(values, names)
+            return result
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]
             types = ", ".join(str(v.type) for v in found if isinstance(v, Tensor | VariableBase))
@@ -166,6 +209,11 @@ class _Staged:
             raise
         finally:
             trace.origin = None
+
+    def _note(self, values: Sequence[object], names: Sequence[str]) -> NotedCall:
+        """A variable may be assigned later, so its present value stands for it."""
+        read = [to_tensor(x) if isinstance(x, VariableBase) or is_wrapper(x) else x for x in values]
+        return NotedCall(self.name, *split_arguments(read, names))
 
     def _map(
         self, values: Sequence[Any], names: Sequence[str], visit: Callable[[Any, bool], Any]

@@ -309,8 +309,12 @@ class SizeVector(Primitive[ShapeParams]):
 
 
 size_vector = SizeVector()
-reshape, broadcast, permute = Reshape(), Broadcast(), Permute()
-slice, pad, concat = Slice(), Pad(), Concat()
+reshape: Reshape = Reshape()
+broadcast: Broadcast = Broadcast()
+permute: Permute = Permute()
+slice: Slice = Slice()
+pad: Pad = Pad()
+concat: Concat = Concat()
 
 
 def full(dims: Sequence[Size], value: complex | bytes, dtype: DType) -> Tensor:

@@ -116,7 +116,7 @@ def _places(roots: Iterable[object]) -> Iterator[_Place]:
             pending += [*value.args, *value.keywords.values(), value.func]
         elif isinstance(value, types.MethodType):
             pending.append(value.__func__)
-        elif isinstance(value, types.FunctionType):
+        elif type(value) is types.FunctionType:
             found: list[_Place] = list(value.__closure__ or ())
             if home is None and not value.__code__.co_filename.startswith(PACKAGE):
                 home = value.__globals__

@@ -70,7 +70,12 @@ RULES: dict[Rules, tuple[Rule, ...]] = dict(
         _row(gather, rules.gather_at_known_places),
         _row(windows, rules.layout_of_a_uniform_value, rules.windows_of_one_element),
         _row(overlap_add, rules.overlap_of_one_element),
-        _row(reduce_sum, rules.reduction_of_one_element, lookups.sum_of_sparse_tables),
+        _row(
+            reduce_sum,
+            rules.reduction_of_one_element,
+            rules.sum_of_one_hot_rows,
+            lookups.sum_of_sparse_tables,
+        ),
         _row(norm, lookups.norms_of_sparse_tables),
         _row(reduce_prod, rules.reduction_of_one_element),
         _row(

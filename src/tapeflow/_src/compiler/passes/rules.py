@@ -231,6 +231,18 @@ def add_scattered_rows_in_place(
     return None
 
 
+def sum_of_one_hot_rows(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor | None:
+    """The gradient of picking one entry of each row, which a softmax's own then sums again."""
+    negated = made_by(x, neg)
+    node = made_by(negated.inputs[0] if negated else x, scatter)
+    if not node or node.params.how != "add" or tuple(params.axes) != (node.params.axis,):
+        return None
+    start, indices, picked = node.inputs
+    if not 0 < node.params.batch == len(indices.dims) or uniform_value(start) != 0:
+        return None
+    return neg(picked) if negated else picked
+
+
 def add_padded_rows_in_place(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -> Tensor | None:
     """So that adding the gradient of a short slice to a running total costs the slice alone."""
     run = _padded_run(y) if x.node is None and x.dims == y.dims else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from tapeflow._src.dispatch.aliases import DTypeLike, ShapeLike, TensorLike
 from tapeflow._src.dispatch.convert import is_wrapper, to_tensor, to_tensors
-from tapeflow._src.dispatch.op import op, shortcut
+from tapeflow._src.dispatch.op import noted, op, shortcut
 from tapeflow._src.ir import dtypes, sizes
 from tapeflow._src.ir.arrays import has_data
 from tapeflow._src.ir.composites import first_composite
@@ -255,8 +255,10 @@ log1p = unary("log1p", transcendental.log1p, "Returns log(1 + x), accurately nea
 sin = unary("sin", transcendental.sin, "Returns the sine of x, which is in radians.", INEXACT)
 cos = unary("cos", transcendental.cos, "Returns the cosine of x, which is in radians.", INEXACT)
 tanh = unary("tanh", transcendental.tanh, "Returns the hyperbolic tangent of x.", INEXACT)
-sigmoid = unary(
-    "sigmoid", transcendental.sigmoid, "Returns 1 / (1 + exp(-x)), without overflow.", INEXACT
+sigmoid = noted(
+    unary(
+        "sigmoid", transcendental.sigmoid, "Returns 1 / (1 + exp(-x)), without overflow.", INEXACT
+    )
 )
 
 divide_no_nan = binary(

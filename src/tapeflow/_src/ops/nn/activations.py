@@ -11,7 +11,7 @@ from tapeflow._src._native import VariableBase
 from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors, unwrapped
-from tapeflow._src.dispatch.op import op
+from tapeflow._src.dispatch.op import noted, op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import (
     Dims,
@@ -220,6 +220,7 @@ def log_probabilities(x: Tensor, axis: int) -> Tensor:
     return sub(shifted, log(total_weight(exp(shifted), axis)))
 
 
+@noted
 @op("logits")
 def softmax(logits: TensorLike, axis: IntLike | None = None, name: str | None = None) -> Tensor:
     """Returns exp(logits) scaled to sum to 1 along `axis`, which is the last by default.

@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from tapeflow._src.compiler.passes.matching import elements, uniform_value
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.sizes import Dims
 from tapeflow._src.ir.symbolic_sizes import quotient
@@ -20,6 +21,7 @@ from tapeflow._src.templates.buckets import by_nesting
 Label = int  # An axis of the matrix where it is first made.
 Counts = Mapping[Label, int]  # The number of positions along each.
 OUTPUT = -1  # The place of a node's result, after those of its operands.
+_HISTOGRAM_ROOM = 64  # Enough for a bias at each relative position, in 16 heads.
 
 
 class Mark(NamedTuple):
@@ -105,7 +107,14 @@ def _indexed_axes(node: Node) -> _Axes:
     index, picked = [*own[:batch], *extra], [*own[:axis], *extra, *own[axis + 1 :]]
     if node.primitive is gather:
         return _Axes([own, index, picked], [axis])
-    return _Axes([own, index, picked, own], [axis, *extra])
+    return _Axes([own, index, picked, own], [axis] if _is_histogram(node) else [axis, *extra])
+
+
+def _is_histogram(node: Node) -> bool:
+    """Whether a scatter sums into zeros, and into so few that each block may have its own."""
+    table, _, updates = node.inputs
+    small = elements(table) ** 2 <= _HISTOGRAM_ROOM * elements(updates)
+    return node.params.how == "add" and small and uniform_value(table) == 0
 
 
 def _axes_of(node: Node) -> _Axes | None:

@@ -20,13 +20,23 @@ from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import replace
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import maximum, minimum, mul, quotient, remainder
+from tapeflow._src.primitives.arithmetic import (
+    bitwise_and,
+    bitwise_or,
+    maximum,
+    minimum,
+    mul,
+    quotient,
+    remainder,
+)
 from tapeflow._src.primitives.constants import iota
-from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.elementwise import Elementwise, add, cast
 from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum
 
-_COMBINERS = {reduce_sum: add, reduce_max: maximum, reduce_min: minimum}
+_Combiners = Mapping[Reduction, Elementwise]
+_COMBINERS: _Combiners = {reduce_sum: add, reduce_max: maximum, reduce_min: minimum}
+_BOOLEAN_COMBINERS: _Combiners = {reduce_max: bitwise_or, reduce_min: bitwise_and}
 
 
 class Band(NamedTuple):
@@ -209,7 +219,8 @@ class _Sweeping:
 
 
 def _joined(part: Part, pieces: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(_COMBINERS[_reduction_of(part)], pieces)
+    combiners = _BOOLEAN_COMBINERS if part.value.dtype.is_bool else _COMBINERS
+    return functools.reduce(combiners[_reduction_of(part)], pieces)
 
 
 class _Totals:
