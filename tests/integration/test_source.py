@@ -17,6 +17,10 @@ DELAYED = {
     # onnx, which may not be installed.
     "_src/backends/onnx/export.py": ["backends.onnx.files", "backends.onnx.model"],
     "_src/backends/xla/devices.py": ["backends.xla.pjrt"],  # jaxlib, which may not be installed.
+    "_src/transforms/singular/alarms.py": [  # Most programs never meet a singular point.
+        "transforms.singular.inquiry",
+        "transforms.singular.shadows",
+    ],
     "_src/wiring/backends.py": ["backends.cpu.program", "backends.xla.devices"],  # LLVM and XLA.
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.

@@ -129,7 +129,14 @@ def _distinct(result: Any, arguments: Sequence[object], origin: Origin) -> Any:
         is_old = result.node is None or result.node.origin is not origin
     else:
         is_old = type(result) is Tensor and any(result is x for x in flatten(arguments))
-    return identity(result) if is_old and not is_list(result.type) else result
+    if not is_old or is_list(result.type):
+        return result
+    # Nothing else tells two integers or bools apart, and loops are analysed through those.
+    return (
+        identity(result)
+        if result.dtype.differentiable or getattr(result, "__dict__", None)
+        else result
+    )
 
 
 class NotedCall(NamedTuple):
