@@ -301,6 +301,7 @@ def test_a_wrapper_stands_for_its_variable_as_a_source():
         lambda x: tf.transpose(x),
         lambda x: tf.split(x, 1)[0],
         lambda x: tf.concat([x], 0),
+        tf.function(lambda x: x),
     ],
 )
 @pytest.mark.parametrize("kind", [tf.constant, tf.Variable])

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
 from tapeflow._src.dispatch.convert import Literal, is_wrapper, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, split_arguments
 from tapeflow._src.dispatch.inference import Unknowns, infer
+from tapeflow._src.dispatch.results import NotedCall, distinct, note_call
 from tapeflow._src.dispatch.shape_rules import ShapeRule
 from tapeflow._src.dispatch.state import read_if_variable
 from tapeflow._src.ir.composites import first_composite
@@ -22,8 +23,7 @@ from tapeflow._src.ir.interpreter import argument_value, partial_value
 from tapeflow._src.ir.sizes import UNKNOWN, Dims
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import Trace, active_trace, user_line
-from tapeflow._src.ir.types import Tensor, is_list
-from tapeflow._src.primitives.elementwise import identity
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.util.errors import DTypeError, ShapeError
 from tapeflow._src.util.nest import flatten, is_named_tuple
 
@@ -31,7 +31,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN = {int, float, bool, str, type(None), SymbolicSize}
 _TENSORS = Tensor, VariableBase
 _STATIC = Role.STATIC, Role.SIZES
-_CALL = "_noted_call"
 
 
 def op(
@@ -118,43 +117,10 @@ def _known_part(x: Tensor) -> object:
     return (np.full(x.dims, UNKNOWN) if known is None else known).tolist()
 
 
-def _distinct(result: Any, arguments: Sequence[object], origin: Origin) -> Any:
-    """A result that is no earlier tensor, as a reshape to the same shape would be.
-
-    Eagerly it is a new one, whose gradient and attributes are not those of the operand.
-    """
-    if type(result) in (list, tuple):
-        return type(result)([_distinct(item, arguments, origin) for item in result])
-    if type(result) is Symbol:
-        is_old = result.node is None or result.node.origin is not origin
-    else:
-        is_old = type(result) is Tensor and any(result is x for x in flatten(arguments))
-    if not is_old or is_list(result.type):
-        return result
-    # Nothing else tells two integers or bools apart, and loops are analysed through those.
-    return (
-        identity(result)
-        if result.dtype.differentiable or getattr(result, "__dict__", None)
-        else result
-    )
-
-
-class NotedCall(NamedTuple):
-    """The call of an op that made a traced tensor."""
-
-    op: str
-    args: Sequence[object]
-    kwargs: Mapping[str, object]
-
-
 def noted(function: Function) -> Function:
-    """Has an op's traced results remember their call, for `call_behind`."""
+    """Has an op's traced results remember their call, for `results.call_behind`."""
     cast(Dispatcher, function).staged.is_noted = True  # type: ignore[attr-defined]
     return function
-
-
-def call_behind(x: Tensor) -> NotedCall | None:
-    return getattr(x, _CALL, None)
 
 
 class _Slot:
@@ -204,9 +170,9 @@ class _Staged:
                 return trace.handle()
             if trace.shared:
                 return result
-            result = _distinct(result, values, trace.origin)
+            result = distinct(result, values, trace.origin)
             if self.is_noted and isinstance(result, Symbol):
-                vars(result)[_CALL] = self._note(values, names)
+                note_call(result, self._note(values, names))
             return result
         except (ShapeError, DTypeError) as error:
             found = [v.tensor if isinstance(v, Literal) else v for v in flatten(values)]

@@ -8,6 +8,7 @@ from tapeflow._src._native import Executable, VariableBase, current_trace
 from tapeflow._src.deferred.barriers import synchronize
 from tapeflow._src.dispatch.aliases import TensorLike
 from tapeflow._src.dispatch.convert import to_tensor
+from tapeflow._src.dispatch.results import renewed
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
 from tapeflow._src.ir.graph import Graph, Options, Origin
@@ -63,6 +64,13 @@ class Traced:
     def __call__(self, *arguments: Tensor) -> Any:
         """Repeats the function's ops, on arguments whose types may be more exact."""
         return self.finish(replay(self.graph, [*arguments, *self.captured_values()]))
+
+    def call_for_user(self, *arguments: Tensor) -> Any:
+        """Like a call, but an argument that the function returns comes back as a new tensor."""
+        outputs = list(replay(self.graph, [*arguments, *self.captured_values()]))
+        for i, y in enumerate(self.graph.outputs[: sum(self.present)]):
+            outputs[i] = outputs[i] if y.node else renewed(outputs[i])
+        return self.finish(outputs)
 
 
 def _output(leaf: TensorLike) -> Tensor:

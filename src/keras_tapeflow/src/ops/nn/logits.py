@@ -10,7 +10,7 @@ from typing import NamedTuple
 from keras.src.backend.common.tensor_attributes import get_tensor_attr, set_tensor_attr
 
 import tapeflow as tf
-from tapeflow._src.dispatch.op import call_behind
+from tapeflow._src.dispatch.results import call_behind
 
 _ATTRIBUTE = "_tapeflow_logits"
 

@@ -131,7 +131,7 @@ class Stager:
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         specialization, arguments = self.find(args, kwargs)
-        result = specialization.traced(*arguments.inputs)
+        result = specialization.traced.call_for_user(*arguments.inputs)
         if specialization.edits_arguments:
             result = result.apply(self.by_name(args, kwargs))
         return active_trace().handle() if result is None else result
