@@ -10,6 +10,7 @@ python=$bin/$(basename "$1") processor=$2
 shift 2
 PATH=$bin:$PATH
 unset PYTHONDONTWRITEBYTECODE  # An emulated Python is slow to compile each module again.
+unset OPENBLAS_CORETYPE  # It would choose kernels that the emulated processor lacks.
 
 require() {
   command -v "$1" > /dev/null || { echo "$1 is missing: install the package $2" >&2; exit 1; }

@@ -8,11 +8,18 @@ from collections.abc import Hashable, Iterable
 
 from tapeflow._src.ir.trace import active_trace
 from tapeflow._src.transforms.autograph import calls, lists
+from tapeflow._src.transforms.autograph.appended import Appended
 from tapeflow._src.transforms.autograph.places import MISSING, Item
 from tapeflow._src.transforms.autograph.values import is_stale, out_of_scope
 from tapeflow._src.util import nest
 
 _LIMIT = 32  # The latest pairs are kept: every call in converted code looks at them all.
+
+
+def _known_items(items: list[object]) -> int:
+    """How many items come before any that a traced loop or branch has appended."""
+    kinds = list(map(type, list.copy(items)))
+    return kinds.index(Appended) if Appended in kinds else len(kinds)
 
 
 class Copy:
@@ -21,7 +28,7 @@ class Copy:
     def __init__(self, name: str, pair: tuple[object, object]) -> None:
         self.name, self.pair, self.trace = name, pair, active_trace()
         # What is appended to a list later is that list's own.
-        self._length = min((len(x) for x in pair if isinstance(x, list)), default=0)
+        self._length = min((_known_items(x) for x in pair if isinstance(x, list)), default=0)
         self._seen = self._read()
 
     def _read(self) -> list[dict[Hashable, object]]:
