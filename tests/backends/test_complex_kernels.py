@@ -65,6 +65,8 @@ UNARY = {
 @pytest.mark.parametrize("name", UNARY)
 def test_each_part_of_a_function_is_accurate_and_keeps_its_cuts(name, dtype):
     z, edges = scattered(dtype), special(dtype)
+    if name in ("asin", "acosh") and np.lib.NumpyVersion(np.__version__) < "2.3.0":
+        edges = edges[~np.isnan(edges)]  # There these wheels differ from the C library.
     got = getattr(tf.math, name)(np.concatenate([z, edges])).numpy()
     with np.errstate(all="ignore"):
         want = UNARY[name](z.astype(np.clongdouble))

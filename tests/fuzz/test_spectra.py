@@ -5,6 +5,6 @@ import pytest
 from fuzz import spectra
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 229365649])
 def test_solvers_agree_with_dense_ones(seed):
     spectra.trial(seed)

@@ -84,6 +84,7 @@ def test_the_stubs_are_current():
 
 
 def test_a_type_checker_sees_every_public_name_and_no_other(tmp_path):
+    pytest.importorskip("mypy")
     lines = ["import tapeflow as tf", *(f"_ = id(tf.{name})" for name in PUBLIC), "tf.nn.relu7"]
     (tmp_path / "user.py").write_text("\n".join(lines))
     command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]

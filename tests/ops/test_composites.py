@@ -170,3 +170,8 @@ def test_the_products_and_their_gradients_run_no_python(monkeypatch):
     assert on_host == []
     tf.math.zeta(2.0, 1.0).numpy()  # This does go to NumPy, which shows that such a call is seen.
     assert "zeta" in on_host
+
+
+def test_a_sparse_tensor_is_not_split_into_endless_parts():
+    with pytest.raises(ValueError, match="may return up to"):
+        tf.sparse.split(tf.sparse.from_dense([1, 0, 2]), 2**70, 0)

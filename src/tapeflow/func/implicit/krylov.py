@@ -190,8 +190,11 @@ def solve(
     best = iterate(refine, _Refinement(active, start, gap, weights, tf.zeros_like(active))).best
     x = tf.cast(tf.cast(best.x * scale, settings.dtype), b.dtype)
     overflows = ~everywhere(tf.math.is_finite(x))
-    lost = norm(only(~overflows, x) / scale - best.x)
-    underflows = lost > max(settings.rtol, settings.precision) * norm(best.x)
+    lost, allowed = only(~overflows, x) / scale - best.x, max(settings.rtol, settings.precision)
+    # What subnormal elements lose may be little of the solution, and still spoil its residual.
+    is_subnormal = tf.abs(x) < float(settings.dtype.info.tiny)
+    spoilt = norm(only(is_subnormal, lost)) * best.spectrum.most_stretch
+    underflows = (norm(lost) > allowed * norm(best.x)) | (spoilt > allowed * length)
     residual = ratio(best.left, length)
     solved = finite & (residual <= settings.rtol) & ~overflows & ~underflows
     evidence = {"steps": best.steps, "overflows": overflows, "underflows": underflows}

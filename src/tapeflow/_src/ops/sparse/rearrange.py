@@ -12,7 +12,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.op import op
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.interpreter import static_value
-from tapeflow._src.ir.sizes import merge_dims, replace, to_axis, to_dims
+from tapeflow._src.ir.sizes import merge_dims, replace, to_axis, to_count, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array import creation, runs, shapes
 from tapeflow._src.ops.array.masks import true_positions, where
@@ -258,7 +258,7 @@ def split(
         raise ShapeError("split needs an axis, and a positive num_split")
     axis, sizes = to_axis(axis, x._rank), x._sizes()
     each, extra = sizes[axis] // num_split, sizes[axis] % num_split
-    bounds = [each * i + _smaller(extra, i) for i in range(num_split + 1)]
+    bounds = [each * i + _smaller(extra, i) for i in range(to_count(num_split) + 1)]
     return [
         slice(x, vector_of(replace([0] * x._rank, axis, a)), vector_of(replace(sizes, axis, b - a)))
         for a, b in itertools.pairwise(bounds)
