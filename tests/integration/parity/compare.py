@@ -81,6 +81,7 @@ def observe(python, module, pattern):
         path = Path(directory, "records")
         # The version 1 layers need the old Keras.
         env = os.environ | {"TF_USE_LEGACY_KERAS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
+        env["TF_ENABLE_ONEDNN_OPTS"] = "0"  # On some processors it changes the types of errors.
         subprocess.run([python, HERE / "observe.py", module, path, pattern], check=True, env=env)
         return pickle.loads(path.read_bytes())
 
