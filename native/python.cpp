@@ -34,18 +34,22 @@ int64_t to_int(PyObject* number) {
   return value;
 }
 
-std::vector<int64_t> to_ints(PyObject* sequence) {
+template <class Vector>
+Vector to_ints(PyObject* sequence) {
   if (PyBytes_CheckExact(sequence)) {
-    std::vector<int64_t> values(PyBytes_GET_SIZE(sequence) / sizeof(int64_t));
+    Vector values(PyBytes_GET_SIZE(sequence) / sizeof(int64_t));
     std::copy_n(PyBytes_AS_STRING(sequence), values.size() * sizeof(int64_t),
                 reinterpret_cast<char*>(values.data()));
     return values;
   }
   Items items(sequence);
-  std::vector<int64_t> values(items.size());
+  Vector values(items.size());
   std::transform(items.begin(), items.end(), values.begin(), to_int);
   return values;
 }
+
+template std::vector<int64_t> to_ints(PyObject*);
+template SmallVector<int64_t> to_ints(PyObject*);
 
 static void set_error(const char* kind, const char* message) {
   PyObject* errors = PyImport_ImportModule("tapeflow._src.util.errors");

@@ -99,7 +99,9 @@ struct PythonAllocator {
   bool operator!=(const PythonAllocator&) const { return false; }
 };
 
-using Refs = std::vector<Ref, PythonAllocator<Ref>>;
+template <class T>
+using SmallVector = std::vector<T, PythonAllocator<T>>;
+using Refs = SmallVector<Ref>;
 
 // The items of a list or tuple, borrowed, for a reader that runs no Python code meanwhile.
 class Items {
@@ -131,7 +133,8 @@ Ref to_tuple(const Refs& items);
 Refs to_refs(PyObject* sequence);
 int64_t to_int(PyObject* number);
 // Reads a sequence of ints, or the bytes that `packed` in templates/patterns.py makes of them.
-std::vector<int64_t> to_ints(PyObject* sequence);
+template <class Vector = std::vector<int64_t>>
+Vector to_ints(PyObject* sequence);
 
 // Sets the Python exception that stands for the C++ exception in flight.
 void translate_exception();

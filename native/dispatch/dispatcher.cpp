@@ -1,5 +1,6 @@
 // The eager dispatch cache: a callable that maps the signature of its arguments to an executable.
 #include <algorithm>
+#include <bitset>
 
 #include "dispatch/arguments.h"
 #include "dispatch/cache_entries.h"
@@ -94,14 +95,34 @@ void remember(PyObject* cache, PyObject* signature, PyObject* entry) {
   check(PyDict_SetItem(cache, signature, entry) == 0);
 }
 
+// Whether these sizes came to these templates a short while ago. It may say yes by chance.
+bool is_repeat(PyObject* templates, PyObject* sizes) {
+  static std::bitset<1 << 15> seen;
+  static size_t count = 0;
+  size_t bit = (PyObject_Hash(sizes) ^ reinterpret_cast<uintptr_t>(templates) / 16) % seen.size();
+  if (seen[bit]) return true;
+  if (++count % (seen.size() / 8) == 0) seen.reset();
+  seen.set(bit);
+  return false;
+}
+
+bool is_op(Dispatcher* self) { return Py_TYPE(self)->tp_base == &PyBaseObject_Type; }
+
 // The entry for a new signature, if a template of its family gives one.
-Ref from_family(Dispatcher* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+Ref from_family(Dispatcher* self, PyObject* signature, PyObject* const* args, Py_ssize_t count,
+                PyObject* names) {
   if (PyDict_GET_SIZE(self->templates) == 0) return Ref();
-  auto [signature, sizes] = family_of(self, args, count, names);
-  Ref templates = Ref::borrow(PyDict_GetItemWithError(self->templates, signature.get()));
+  auto [family, sizes] = family_of(self, args, count, names);
+  Ref templates = Ref::borrow(PyDict_GetItemWithError(self->templates, family.get()));
   check(!PyErr_Occurred());
   Ref entry = first_fit(templates.get(), sizes.get());
-  return entry.get() == Py_None ? Ref() : entry;
+  if (!entry || entry.get() == Py_None) return Ref();
+  // Keeping an op's entry costs more than making it, in fresh memory and in the collector's time,
+  // and many sizes never come again.
+  if (!is_op(self) || is_repeat(templates.get(), sizes.get())) {
+    remember(self->cache, signature, entry.get());
+  }
+  return entry;
 }
 
 PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_count,
@@ -118,8 +139,7 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
     Ref entry = Ref::borrow(PyDict_GetItemWithError(self->cache, signature.get()));
     if (!entry) {
       check(!PyErr_Occurred());
-      entry = from_family(self, args, count, names);
-      if (entry) remember(self->cache, signature.get(), entry.get());
+      entry = from_family(self, signature.get(), args, count, names);
     }
     if (!entry) {
       if (self->borrows) {
@@ -174,10 +194,10 @@ PyObject* dispatcher_get(PyObject* self, PyObject* instance, PyObject*) {
 
 // An op passes for the function that it wraps, as libraries that store functions by name require.
 PyObject* dispatcher_class(PyObject* self, void*) {
-  PyObject* dict = reinterpret_cast<Dispatcher*>(self)->dict;
-  bool is_op = Py_TYPE(self)->tp_base == &PyBaseObject_Type && dict &&
-               PyDict_GetItemString(dict, "__wrapped__");
-  return Py_NewRef(is_op ? &PyFunction_Type : Py_TYPE(self));
+  auto* dispatcher = reinterpret_cast<Dispatcher*>(self);
+  bool wraps = is_op(dispatcher) && dispatcher->dict &&
+               PyDict_GetItemString(dispatcher->dict, "__wrapped__");
+  return Py_NewRef(wraps ? &PyFunction_Type : Py_TYPE(self));
 }
 
 // `name` is that of an attribute which every function has.

@@ -107,12 +107,10 @@ Refs call_recorded(Executable* executable, const Refs& inputs, Ref recorders, co
 }
 
 Ref new_instance(Executable* generic, PyObject* sizes) {
-  Ref derived = Ref::steal(PyDict_New());
   Ref result = Ref::steal(executable_class->tp_alloc(executable_class, 0));
   auto* instance = result.as<Executable>();
   instance->generic = reinterpret_cast<Executable*>(Ref::borrow(generic).release());
   instance->sizes = Py_NewRef(sizes);
-  instance->derived = derived.release();
   instance->effectful = generic->effectful;
   return result;
 }
@@ -127,18 +125,22 @@ PyObject* executable_graph(Executable* self, void*) {
   });
 }
 
+PyObject* executable_derived(Executable* self, void*) {
+  return guarded([&] { return Ref::borrow(derived_of(self)); });
+}
+
 // Executable(graph), or Executable(generic, sizes)
 PyObject* executable_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
     PyObject *graph, *sizes = nullptr;
-    check(PyArg_ParseTuple(args, "O|O!", &graph, &PyTuple_Type, &sizes));
+    check(PyArg_UnpackTuple(args, "Executable", 1, 2, &graph, &sizes));
+    if (sizes && !PyTuple_Check(sizes)) raise(PyExc_TypeError, "sizes must be a tuple");
     if (sizes) return new_instance(as_executable(graph), sizes);
     Ref dynamic = Ref::steal(PyObject_GetAttrString(graph, "dynamic"));
     Ref effectful = Ref::steal(PyObject_GetAttrString(graph, "effectful"));
-    Ref derived = Ref::steal(PyDict_New()), result = Ref::steal(cls->tp_alloc(cls, 0));
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
     auto* executable = result.as<Executable>();
     executable->graph = Py_NewRef(graph);
-    executable->derived = derived.release();
     executable->dynamic = dynamic.get() == Py_True;
     executable->effectful = effectful.get() == Py_True;
     return result;
@@ -165,7 +167,7 @@ void executable_dealloc(Executable* self) {
   free_object(reinterpret_cast<PyObject*>(self));
 }
 
-template <PyObject* Context::* field>
+template <PyObject* Context::*field>
 PyObject* get_field(PyObject*, PyObject*) {
   return Py_NewRef(context().*field ? context().*field : Py_None);
 }
@@ -174,7 +176,7 @@ PyObject* current_recorders(PyObject*, PyObject*) {
   return context().recorders ? Py_NewRef(context().recorders) : PyTuple_New(0);
 }
 
-template <PyObject* Context::* field>
+template <PyObject* Context::*field>
 PyObject* set_field(PyObject*, PyObject* value) {
   Py_XSETREF(context().*field, value == Py_None ? nullptr : Py_NewRef(value));
   Py_RETURN_NONE;
@@ -195,10 +197,11 @@ Extension extension([](PyObject* module) {
   static PyMemberDef members[] = {
       {"generic", T_OBJECT, offsetof(Executable, generic), READONLY, nullptr},
       {"sizes", T_OBJECT, offsetof(Executable, sizes), READONLY, nullptr},
-      {"derived", T_OBJECT, offsetof(Executable, derived), READONLY, nullptr},
       {}};
   static PyGetSetDef properties[] = {
-      {"graph", reinterpret_cast<getter>(slot(executable_graph)), nullptr, nullptr, nullptr}, {}};
+      {"graph", reinterpret_cast<getter>(slot(executable_graph)), nullptr, nullptr, nullptr},
+      {"derived", reinterpret_cast<getter>(slot(executable_derived)), nullptr, nullptr, nullptr},
+      {}};
   PyType_Slot slots[] = {{Py_tp_new, slot(executable_new)},
                          {Py_tp_getset, properties},
                          {Py_tp_call, slot(executable_call)},
@@ -234,9 +237,17 @@ Executable* as_executable(PyObject* object) {
   return reinterpret_cast<Executable*>(object);
 }
 
+PyObject* derived_of(Executable* executable) {
+  if (!executable->derived) {
+    Ref table = Ref::steal(PyDict_New());
+    if (!executable->derived) executable->derived = table.release();  // Another thread may have.
+  }
+  return executable->derived;
+}
+
 Ref from_templates(Executable* executable, PyObject* key) {
   if (!executable->generic) return Ref();
-  Ref templates = Ref::borrow(PyDict_GetItem(executable->generic->derived, key));
+  Ref templates = Ref::borrow(PyDict_GetItem(derived_of(executable->generic), key));
   Ref found = first_fit(templates.get(), executable->sizes);
   return found.get() == Py_None ? Ref() : found;
 }

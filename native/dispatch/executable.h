@@ -26,13 +26,16 @@ struct Executable {
   PyObject* sizes;                // A tuple, in an instance.
   PyObject* program;    // A Program, or a callable from tensors to tensors; null until compiled.
   PyObject* recording;  // What the "prepare_recording" hook returned; null until recorded.
-  PyObject* derived;    // A dict of backward passes and other executables made from this one.
+  PyObject* derived;    // Null until `derived_of` is called.
   uint64_t generation;  // When `program` was compiled; 0 if it has not been.
   bool dynamic;         // Some size depends on data, so Python runs the graph in pieces.
   bool effectful;
 };
 
 Executable* as_executable(PyObject* object);
+
+// A dict of backward passes and other executables made from this one.
+PyObject* derived_of(Executable* executable);
 
 // What the templates that are kept under `key` give for an instance. Empty if Python has to derive
 // it.

@@ -4,18 +4,20 @@
 #include <cstring>
 #include <memory>
 
+#include "tensor/types.h"
+
 namespace tapeflow {
 namespace {
 
 // These mirror the enums in templates/patterns.py.
 enum Opcode { kConstant, kMultiplyAdd, kFloorDiv, kMod, kMin, kMax, kWithin, kNonzero };
-enum Step { kNumber, kTuple, kCall, kPacked };
+enum Step { kNumber, kTuple, kCall, kPacked, kType };
 
 struct Instruction {
   int64_t opcode, a, b, c;
 };
 
-using Registers = std::vector<int64_t, PythonAllocator<int64_t>>;
+using Registers = SmallVector<int64_t>;
 
 struct Programs {
   std::vector<Instruction> arithmetic;
@@ -76,6 +78,18 @@ Ref packed(const int32_t* sources, size_t count, const Registers& registers) {
   return bytes;
 }
 
+Ref tensor_type(PyObject* dtype, const int32_t* sources, Py_ssize_t rank,
+                const Registers& registers) {
+  if (!PyObject_TypeCheck(dtype, dtype_class) || rank > kMaxRank)
+    raise(PyExc_TypeError, "not a type");
+  Py_ssize_t extents[2 * kMaxRank];
+  for (Py_ssize_t i = 0; i < rank; ++i) {
+    extents[i] = registers.at(sources[i]);
+    if (extents[i] < 0) throw Failure{"ShapeError", "a size must not be negative"};
+  }
+  return interned_type(reinterpret_cast<DType*>(dtype), rank, extents);
+}
+
 Ref construct(const Template& source, const Registers& registers) {
   const Programs& programs = *source.programs;
   Refs made;
@@ -96,6 +110,8 @@ Ref construct(const Template& source, const Registers& registers) {
       made.push_back(Ref::steal(PyLong_FromLongLong(registers.at(*operands))));
     } else if (step[0] == kPacked) {
       made.push_back(packed(operands, step[1], registers));
+    } else if (step[0] == kType) {
+      made.push_back(tensor_type(operand(*operands), operands + 1, step[1] - 1, registers));
     } else if (step[0] == kTuple) {
       made.push_back(tuple(operands, step[1]));
     } else {
@@ -179,13 +195,14 @@ Ref first_fit(PyObject* templates, PyObject* sizes) {
   Registers registers;
   registers.reserve(56);  // As many as Python's allocator of small blocks takes.
   for (size_t i = 0; i < count; ++i) registers.push_back(to_int(PyTuple_GET_ITEM(sizes, i)));
-  // No two templates share any sizes, and the latest is the likeliest.
+  // No two templates share any sizes, and the one that last fitted is the likeliest.
   for (Py_ssize_t i = PyList_GET_SIZE(templates); i-- > 0; registers.resize(count)) {
     Ref candidate = Ref::borrow(PyList_GET_ITEM(templates, i));
     if (!Py_IS_TYPE(candidate.get(), template_class)) raise(PyExc_TypeError, "expected a Template");
-    if (compute(candidate.as<Template>()->programs->arithmetic, registers)) {
-      return construct(*candidate.as<Template>(), registers);
-    }
+    if (!compute(candidate.as<Template>()->programs->arithmetic, registers)) continue;
+    PyObject** all = PySequence_Fast_ITEMS(templates);
+    std::rotate(all + i, all + i + 1, all + PyList_GET_SIZE(templates));
+    return construct(*candidate.as<Template>(), registers);
   }
   return Ref();
 }

@@ -8,7 +8,7 @@ namespace tapeflow {
 namespace {
 
 struct ProgramObject {
-  PyObject_HEAD Program* program;
+  PyObject_HEAD Program program;
   Refs kept;  // Every Python object that the program borrows.
 };
 
@@ -48,41 +48,51 @@ PyObject* prepare_instruction(PyObject*, PyObject* description) {
   });
 }
 
+Place to_place(PyObject* sequence) {
+  Items pair(sequence);
+  if (pair.size() != 2) raise(PyExc_ValueError, "a place is a slot and an offset");
+  return {to_int(pair[0]), to_int(pair[1])};
+}
+
+template <class Read, class Item = std::invoke_result_t<Read, PyObject*>>
+SmallVector<Item> each(PyObject* sequence, Read read) {
+  Items items(sequence);
+  SmallVector<Item> results;
+  results.reserve(items.size());
+  for (PyObject* item : items) results.push_back(read(item));
+  return results;
+}
+
 // Program(slot_count, input_types, constants, instructions, outputs, output_types, releases_gil[,
 // sizes])
 PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
   return guarded([&] {
-    auto program = std::make_unique<Program>();
-    Py_ssize_t slot_count;
-    PyObject *input_types, *constants, *instructions, *outputs, *output_types, *sizes = nullptr;
-    int releases_gil;
-    check(PyArg_ParseTuple(args, "nOOOOOp|O", &slot_count, &input_types, &constants, &instructions,
-                           &outputs, &output_types, &releases_gil, &sizes));
-    if (sizes) program->sizes = to_ints(sizes);
-    program->slot_count = slot_count;
-    program->releases_gil = releases_gil;
-    program->outputs = to_places(outputs);
-    program->input_types = to_types(input_types);
-    program->output_types = to_types(output_types);
-    for (Ref& tensor : to_refs(constants))
-      program->constants.push_back(as_eager(tensor.get())->buffer);
-    Items steps(instructions);
-    program->instructions.reserve(steps.size());
-    Refs kept;
-    kept.reserve(program->input_types.size() + program->output_types.size());
-    for (auto* types : {&program->input_types, &program->output_types}) {
+    // Every new shape comes through here, so this is quicker than PyArg_ParseTuple.
+    Items given(args);
+    if (given.size() != 7 && given.size() != 8) raise(PyExc_TypeError, "expected 7 or 8 arguments");
+    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
+    Program& program = *new (&result.as<ProgramObject>()->program) Program;
+    Refs& kept = *new (&result.as<ProgramObject>()->kept) Refs;
+    program.slot_count = to_int(given[0]);
+    program.input_types = each(given[1], as_type);
+    program.constants = each(given[2], [](PyObject* x) { return as_eager(x)->buffer; });
+    program.outputs = each(given[4], to_place);
+    program.output_types = each(given[5], as_type);
+    int releases_gil = PyObject_IsTrue(given[6]);
+    check(releases_gil >= 0);
+    program.releases_gil = releases_gil;
+    if (given.size() == 8) program.sizes = to_ints<SmallVector<int64_t>>(given[7]);
+    kept.reserve(program.input_types.size() + program.output_types.size());
+    for (auto* types : {&program.input_types, &program.output_types}) {
       for (TensorType* type : *types) kept.push_back(Ref::borrow(type));
     }
-    for (PyObject* step : steps) {
-      program->instructions.push_back(make_instruction(step));
-      if (program->instructions.back()->borrows()) kept.push_back(Ref::borrow(step));
-    }
+    program.instructions = each(given[3], [&](PyObject* step) {
+      SharedInstruction instruction = make_instruction(step);
+      if (instruction->borrows()) kept.push_back(Ref::borrow(step));
+      return instruction;
+    });
     // The buffer of a string tensor points at objects that the tensor owns.
-    if (!program->constants.empty()) kept.push_back(Ref::borrow(constants));
-
-    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
-    result.as<ProgramObject>()->program = program.release();
-    new (&result.as<ProgramObject>()->kept) Refs(std::move(kept));
+    if (!program.constants.empty()) kept.push_back(Ref::borrow(given[2]));
     return result;
   });
 }
@@ -90,7 +100,7 @@ PyObject* program_new(PyTypeObject* cls, PyObject* args, PyObject*) {
 PyObject* program_call(ProgramObject* self, PyObject* args, PyObject*) {
   return guarded([&] {
     Refs inputs = to_refs(args);
-    return to_tuple(run_program(*self->program, inputs));
+    return to_tuple(run_program(self->program, inputs));
   });
 }
 
@@ -102,7 +112,7 @@ int program_traverse(ProgramObject* self, visitproc visit, void* arg) {
 
 void program_dealloc(ProgramObject* self) {
   PyObject_GC_UnTrack(self);
-  delete self->program;
+  std::destroy_at(&self->program);
   std::destroy_at(&self->kept);
   free_object(reinterpret_cast<PyObject*>(self));
 }
@@ -135,13 +145,8 @@ SharedInstruction make_instruction(PyObject* description) {
 
 std::vector<Place> to_places(PyObject* sequence) {
   Items pairs(sequence);
-  std::vector<Place> places;
-  places.reserve(pairs.size());
-  for (PyObject* item : pairs) {
-    Items pair(item);
-    if (pair.size() != 2) raise(PyExc_ValueError, "a place is a slot and an offset");
-    places.push_back({to_int(pair[0]), to_int(pair[1])});
-  }
+  std::vector<Place> places(pairs.size());
+  std::transform(pairs.begin(), pairs.end(), places.begin(), to_place);
   return places;
 }
 
@@ -156,7 +161,7 @@ bool is_program(PyObject* object) { return Py_IS_TYPE(object, program_class); }
 
 const Program& as_program(PyObject* object) {
   if (!is_program(object)) raise(PyExc_TypeError, "expected a Program");
-  return *reinterpret_cast<ProgramObject*>(object)->program;
+  return reinterpret_cast<ProgramObject*>(object)->program;
 }
 
 void Program::run(Buffer* inputs, Buffer* results) const {

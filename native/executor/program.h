@@ -74,11 +74,11 @@ inline const int64_t* size_table(const Buffer* slots) {
 // The first slots hold the inputs, and the next ones the constants.
 struct Program {
   size_t slot_count = 0;
-  std::vector<TensorType*> input_types, output_types;
-  std::vector<Buffer> constants;
-  std::vector<std::shared_ptr<const Instruction>> instructions;
-  std::vector<Place> outputs;
-  std::vector<int64_t> sizes;  // The table of an instance: see backends/cpu/size_table.py.
+  SmallVector<TensorType*> input_types, output_types;
+  SmallVector<Buffer> constants;
+  SmallVector<std::shared_ptr<const Instruction>> instructions;
+  SmallVector<Place> outputs;
+  SmallVector<int64_t> sizes;  // The table of an instance: see backends/cpu/size_table.py.
   bool releases_gil = false;
 
   // Kernels trust their types, so this is what keeps a mistake above from corrupting memory.

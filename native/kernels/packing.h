@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/gemm_plan.h"
 #include "kernels/vectors.h"
 
 namespace tapeflow {
@@ -200,7 +201,7 @@ inline void pack_pairs(uint32_t* to, int64_t width, const uint16_t* from, const 
   if (!are_words(from, across, count, along, depth)) {
     auto* panels = static_cast<uint16_t*>(scratch);
     pack(panels, width, from, across, count, along, depth);
-    int64_t whole = (count + width - 1) / width;
+    int64_t whole = ceil_div(count, width);
     return in_wide_vectors<uint32_t>([&](auto*) { join_rows(to, width, panels, whole, depth); });
   }
   auto* halved = static_cast<int64_t*>(scratch);

@@ -29,7 +29,7 @@ class Links {
     if (entry.is_rule) return;
     Executable* executable = entry.executable.as<Executable>();
     if (executable->generic) executable = executable->generic;
-    tables_ = Ref::borrow(PyDict_GetItem(executable->derived, Py_None));
+    tables_ = Ref::borrow(PyDict_GetItem(derived_of(executable), Py_None));
     if (!tables_) tables_ = call_python(hooks.links_of, executable);
   }
 
@@ -148,11 +148,11 @@ class Sweep {
 
   static Ref backward_of(Executable* executable, const std::string& states) {
     Ref key = Ref::steal(PyBytes_FromStringAndSize(states.data(), states.size()));
-    Ref known = Ref::borrow(PyDict_GetItem(executable->derived, key.get()));
+    Ref known = Ref::borrow(PyDict_GetItem(derived_of(executable), key.get()));
     if (known) return known;
     known = from_templates(executable, key.get());
     if (!known) return call_python(hooks.derive_backward, executable, key.get());
-    check(PyDict_SetItem(executable->derived, key.get(), known.get()) == 0);
+    check(PyDict_SetItem(derived_of(executable), key.get(), known.get()) == 0);
     return known;
   }
 

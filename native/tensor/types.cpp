@@ -12,8 +12,6 @@ PyTypeObject* dtype_class;
 
 namespace {
 
-constexpr Py_ssize_t kMaxRank = 64;  // The limit of NumPy and of the buffer protocol.
-
 PyTypeObject* type_class;
 auto& interned = *new std::unordered_map<std::string, TensorType*>;
 uint64_t next_id = 1;
@@ -27,9 +25,11 @@ int dtype_init(DType* self, PyObject* args, PyObject*) {
   return 0;
 }
 
-std::string key_of(const DType* dtype, Py_ssize_t rank, const Py_ssize_t* extents) {
-  std::string key(reinterpret_cast<const char*>(&dtype), sizeof dtype);
-  if (rank < 0) return key + '?';
+// The result lasts until the next call, so that a lookup allocates nothing.
+const std::string& key_of(const DType* dtype, Py_ssize_t rank, const Py_ssize_t* extents) {
+  static std::string& key = *new std::string;
+  key.assign(reinterpret_cast<const char*>(&dtype), sizeof dtype);
+  if (rank < 0) return key += '?';
   return key.append(reinterpret_cast<const char*>(extents), rank * sizeof *extents);
 }
 
@@ -115,33 +115,13 @@ PyObject* type_bytes(TensorType* self, void*) {
   });
 }
 
-PyObject* type_new(PyTypeObject* cls, PyObject* args, PyObject*) {
+PyObject* type_new(PyTypeObject*, PyObject* args, PyObject*) {
   return guarded([&] {
     DType* dtype;
     PyObject* given;
     check(PyArg_ParseTuple(args, "O!O", dtype_class, &dtype, &given));
     Py_ssize_t extents[2 * kMaxRank], rank = read_dims(given, extents);
-    std::string key = key_of(dtype, rank, extents);
-    if (auto found = interned.find(key); found != interned.end()) return Ref::borrow(found->second);
-
-    bool known = rank >= 0 && std::count(extents, extents + rank, -1) == 0;
-    bool symbolic = rank > 0 && *std::min_element(extents, extents + rank) < -1;
-    bool concrete = known && !symbolic;
-    Py_ssize_t size = concrete ? lay_out(dtype->size, rank, extents) : -1;
-    Ref dims = to_dims(rank, extents);
-    Ref elements = known && symbolic ? Ref() : Ref::steal(PyLong_FromSsize_t(size));
-    Ref result = Ref::steal(cls->tp_alloc(cls, 0));
-    auto* type = result.as<TensorType>();
-    type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
-    type->dims = dims.release();
-    type->id = next_id++;
-    type->concrete = concrete, type->symbolic = symbolic, type->known = known;
-    type->elements = elements.release();
-    type->rank = rank, type->size = size, type->bytes = concrete ? size * dtype->size : -1;
-    type->extents = new Py_ssize_t[2 * std::max<Py_ssize_t>(rank, 1)];
-    std::copy_n(extents, std::max<Py_ssize_t>(concrete ? 2 * rank : rank, 0), type->extents);
-    // Allocating may have run the collector, and through it another thread that made this type.
-    return Ref::borrow(interned.emplace(std::move(key), type).first->second);
+    return interned_type(dtype, rank, extents);
   });
 }
 
@@ -207,6 +187,31 @@ Extension extension([](PyObject* module) {
 });
 
 }  // namespace
+
+Ref interned_type(DType* dtype, Py_ssize_t rank, Py_ssize_t* extents) {
+  if (auto found = interned.find(key_of(dtype, rank, extents)); found != interned.end()) {
+    return Ref::borrow(found->second);
+  }
+
+  bool known = rank >= 0 && std::count(extents, extents + rank, -1) == 0;
+  bool symbolic = rank > 0 && *std::min_element(extents, extents + rank) < -1;
+  bool concrete = known && !symbolic;
+  Py_ssize_t size = concrete ? lay_out(dtype->size, rank, extents) : -1;
+  Ref dims = to_dims(rank, extents);
+  Ref elements = known && symbolic ? Ref() : Ref::steal(PyLong_FromSsize_t(size));
+  Ref result = Ref::steal(type_class->tp_alloc(type_class, 0));
+  auto* type = result.as<TensorType>();
+  type->dtype = reinterpret_cast<DType*>(Py_NewRef(dtype));
+  type->dims = dims.release();
+  type->id = next_id++;
+  type->concrete = concrete, type->symbolic = symbolic, type->known = known;
+  type->elements = elements.release();
+  type->rank = rank, type->size = size, type->bytes = concrete ? size * dtype->size : -1;
+  type->extents = new Py_ssize_t[2 * std::max<Py_ssize_t>(rank, 1)];
+  std::copy_n(extents, std::max<Py_ssize_t>(concrete ? 2 * rank : rank, 0), type->extents);
+  // Allocating may have run the collector, and through it another thread that made this type.
+  return Ref::borrow(interned.emplace(key_of(dtype, rank, extents), type).first->second);
+}
 
 TensorType* as_type(PyObject* object) {
   if (!PyObject_TypeCheck(object, type_class)) raise(PyExc_TypeError, "expected a TensorType");

@@ -29,6 +29,11 @@ struct TensorType {
 
 extern PyTypeObject* dtype_class;
 
+constexpr Py_ssize_t kMaxRank = 64;  // The limit of NumPy and of the buffer protocol.
+
+// `extents` has room for the strides too.
+Ref interned_type(DType* dtype, Py_ssize_t rank, Py_ssize_t* extents);
+
 TensorType* as_type(PyObject* object);
 
 }  // namespace tapeflow

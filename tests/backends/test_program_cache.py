@@ -11,7 +11,6 @@ import pytest
 
 import tapeflow as tf
 from tapeflow._src.backends.cpu import disk_cache, fingerprints, program, program_cache, target
-from tapeflow._src.compiler import pipeline
 from tapeflow._src.primitives.elementwise import Elementwise
 
 X = np.random.default_rng(0).standard_normal((24, 20)).astype(np.float32)
@@ -21,7 +20,7 @@ X = np.random.default_rng(0).standard_normal((24, 20)).astype(np.float32)
 def planned(tmp_path, monkeypatch):
     """Turns the cache on, and lists the graphs of functions that are planned."""
     monkeypatch.setenv("TAPEFLOW_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pipeline, "VERIFY", False)
+    monkeypatch.setattr(program_cache, "VERIFY", False)
     monkeypatch.setattr(program_cache, "code_version", lambda: "one")
     graphs, optimize = [], program.optimize
 
@@ -114,7 +113,7 @@ def test_another_setting_plans_again(planned, monkeypatch):
     run(tf.exp)
     with target.overridden(target.like_host(16, 16, core_cache=1 << 12)):
         run(tf.exp)
-    monkeypatch.setattr(program, "_CORES", 77)
+    monkeypatch.setattr(target, "CORES", 77)
     run(tf.exp)
     monkeypatch.setattr(program_cache, "code_version", lambda: "two")
     run(tf.exp)
@@ -193,6 +192,21 @@ def test_the_version_follows_the_sources(tmp_path, monkeypatch):
         versions.append(fingerprints.code_version.__wrapped__())
     assert None not in versions[:2] and versions[0] != versions[1]
     assert versions[2] is None  # The file changed after the import.
+
+
+def test_a_second_process_does_not_even_import_the_compiler(tmp_path):
+    script = """
+import sys
+import tapeflow as tf
+from tapeflow._src.backends.cpu import fingerprints
+
+fingerprints.IMPORTED_AT += 60
+total = float(tf.reduce_sum(tf.eye(8) @ tf.ones([8, 5])))
+print(total, "tapeflow._src.compiler.pipeline" in sys.modules)
+"""
+    settings = os.environ | {"TAPEFLOW_CACHE_DIR": str(tmp_path), "TAPEFLOW_VERIFY": ""}
+    runs = [subprocess.check_output([sys.executable, "-c", script], env=settings) for _ in range(2)]
+    assert [run.split() for run in runs] == [[b"40.0", b"True"], [b"40.0", b"False"]]
 
 
 def test_a_second_process_plans_nothing(tmp_path):

@@ -172,3 +172,30 @@ def test_long_examples_are_stored_only_while_there_is_memory_to_spare(
     assert not stores(graph)
     assert sum(node.primitive.name == "loop" for node in graph.nodes) == loops
     assert_allclose(tf.function(by_library(loss))(w, x), one_by_one(loss, w, x), atol=2e-6)
+
+
+def row_sums(tables):
+    return tf.reduce_sum(tables, range(1, tables.shape.rank))
+
+
+@pytest.mark.parametrize("picks", [(), (3,)])
+@pytest.mark.parametrize("row", [(), (WIDTH,)])
+@pytest.mark.parametrize("tables", [1, 2])
+@pytest.mark.parametrize("total", [row_sums, lambda x: row_sums(x * x)])
+def test_a_scatter_that_is_never_made_still_checks_its_indices(total, tables, row, picks):
+    def of_example(words):
+        rows = tf.ones([*picks, *row])
+        return sum(tf.math.unsorted_segment_sum(rows, words + i, WORDS) for i in range(tables))
+
+    def by_gradient(words):
+        slope = tf.func.grad(
+            lambda w, at: sum(tf.reduce_sum(tf.gather(w, at + i)) for i in range(tables))
+        )
+        return tf.convert_to_tensor(slope(tf.zeros([WORDS, *row]), words))
+
+    words = np.arange(BATCH * np.prod(picks, dtype=int)).reshape(BATCH, *picks)
+    for one in (of_example, by_gradient):
+        compiled = tf.function(lambda words, one=one: total(tf.vectorized_map(one, words)))
+        assert_allclose(compiled(words), total(tf.stack([one(x) for x in tf.constant(words)])))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            compiled(words + WORDS - 2)

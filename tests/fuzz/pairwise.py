@@ -33,7 +33,8 @@ def small_blocks(cores=2, rows=4):
     with (
         mock.patch.multiple(replacing, FEWEST_ELEMENTS=200, pays=lambda *_: True, _run=recording),
         mock.patch.multiple(planning, _PRODUCT_ROWS=rows, _FEWEST_ROWS=rows, _BLOCKS_IN_CACHE=1e9),
-        mock.patch.multiple(program, _CORES=cores, in_blocks=outermost),
+        mock.patch.object(program, "in_blocks", outermost),
+        mock.patch.object(program.targets, "CORES", cores),
     ):
         yield plans
 

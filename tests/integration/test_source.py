@@ -21,7 +21,9 @@ DELAYED = {
         "transforms.singular.inquiry",
         "transforms.singular.shadows",
     ],
-    "_src/wiring/backends.py": ["backends.cpu.program", "backends.xla.devices"],  # LLVM and XLA.
+    # LLVM, XLA, and the compiler, which a program from the disk does not need.
+    "_src/wiring/backends.py": ["backends.cpu.program_cache", "backends.xla.devices"],
+    "_src/backends/cpu/program_cache.py": ["backends.cpu.program"],
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
         "control_flow.examples",
@@ -31,8 +33,9 @@ DELAYED = {
         "transforms.singular.alarms",
     ],
 }
-# The table of public names imports by name, and so do those for old pickles and for Keras.
+# The table of public names imports by name, and so do old pickles, stored programs and Keras.
 IMPORT_BY_NAME = {
+    "_src/backends/cpu/recipes.py",
     "_src/exports/keras_namespaces.py",
     "_src/exports/namespaces.py",
     "_src/exports/old_pickles.py",

@@ -223,3 +223,10 @@ def test_an_optimizer_of_ours_still_steers_after_compile(scaled):
     optimizer.learning_rate = 0.0
     np.testing.assert_array_equal(step(), before)
     assert optimizer.iterations == 2
+
+
+def test_compile_refuses_an_optimizer_of_ours_that_has_stepped_on_its_own_since():
+    model = linear(optimizer=(optimizer := tf.optimizers.Adam(0.1)))
+    optimizer.apply_gradients([(tf.ones_like(w), w) for w in model.trainable_variables])
+    with pytest.raises(ValueError, match="state of its own"):
+        model.compile(optimizer, "mse")

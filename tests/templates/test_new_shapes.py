@@ -310,3 +310,21 @@ def test_the_gradient_of_a_moving_slice_costs_the_slice():
     gradient = tape.gradient(y, x)
     assert tf._src._native.allocated_bytes() - before < 4 * x.type.bytes
     assert gradient.numpy()[:, 0].tolist() == [0] * 2 + [1] * 2 + [2] * 198 + [1] * 2 + [0] * 3796
+
+
+def test_an_op_keeps_the_sizes_that_come_again_and_few_of_the_others():
+    forget_templates()
+    inputs = [draw(n) for n in range(256, 700)]
+    for x in inputs:
+        tf.tanh(x)
+    assert len(tf.tanh.cache) < len(inputs) / 4
+    for x in inputs + inputs:
+        tf.tanh(x)
+    assert len(tf.tanh.cache) == len(inputs)
+
+
+def test_a_new_number_of_rows_is_no_new_work_for_a_diagonal():
+    tf.linalg.trace(draw(37, 37))
+    x = draw(41, 41)
+    assert python_calls(lambda: tf.linalg.trace(x)) == []
+    assert_close(tf.linalg.trace(x), np.trace(x))

@@ -15,6 +15,11 @@ _counterparts = weakref.WeakKeyDictionary[tf.optimizers.Optimizer, optimizers.Op
 
 def counterpart(optimizer: tf.optimizers.Optimizer) -> optimizers.Optimizer:
     """The Keras optimizer that stands in for one of ours, and shares its rate and its counter."""
+    if optimizer in _counterparts and any(slots for _, slots in optimizer._slots_by_variable()):
+        raise ValueError(
+            "This optimizer from `tf.optimizers` has state of its own, which `compile` cannot take "
+            "over. Use `model.optimizer` in both places, or one from `tf.keras.optimizers`."
+        )
     if optimizer not in _counterparts:
         theirs = _counterparts[optimizer] = _with_same_settings(optimizer)
         _hold(theirs._iterations, optimizer.iterations)

@@ -1,7 +1,6 @@
 """The order of the passes."""
 
 import math
-import os
 
 from tapeflow._src.compiler.passes.algebra import expand_statistics, reassociate
 from tapeflow._src.compiler.passes.convolutions import convolve_backwards
@@ -12,8 +11,7 @@ from tapeflow._src.compiler.passes.slices import slice_operands
 from tapeflow._src.compiler.passes.sums import merge_sums
 from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.ir.graph import Graph
-
-VERIFY = bool(os.environ.get("TAPEFLOW_VERIFY"))
+from tapeflow._src.util.switches import VERIFY
 
 
 def _has_unused_results(graph: Graph) -> bool:

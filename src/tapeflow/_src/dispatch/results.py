@@ -24,19 +24,20 @@ def distinct(result: object, arguments: Sequence[object], origin: Origin) -> obj
         return type(result)([distinct(item, arguments, origin) for item in result])
     if type(result) is Symbol:
         return result if result.node and result.node.origin is origin else renewed(result)
-    is_given = type(result) is Tensor and any(result is x for x in flatten(arguments))
-    return renewed(result) if is_given and isinstance(result, Tensor) else result
+    if type(result) is Tensor and any(result is x for x in flatten(arguments)):
+        return renewed(result)
+    return result
 
 
 class NotedCall(NamedTuple):
-    """The call of an op that made a traced tensor."""
+    """The call of an op that made a tensor."""
 
     op: str
     args: Sequence[object]
     kwargs: Mapping[str, object]
 
 
-def note_call(x: Symbol, call: NotedCall) -> None:
+def note_call(x: Tensor, call: NotedCall) -> None:
     setattr(x, _CALL, call)
 
 

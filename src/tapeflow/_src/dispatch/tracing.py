@@ -63,11 +63,14 @@ class Traced:
 
     def __call__(self, *arguments: Tensor) -> Any:
         """Repeats the function's ops, on arguments whose types may be more exact."""
-        return self.finish(replay(self.graph, [*arguments, *self.captured_values()]))
+        return self.finish(self._replayed(arguments))
+
+    def _replayed(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        return replay(self.graph, [*arguments, *self.captured_values()])
 
     def call_for_user(self, *arguments: Tensor) -> Any:
         """Like a call, but an argument that the function returns comes back as a new tensor."""
-        outputs = list(replay(self.graph, [*arguments, *self.captured_values()]))
+        outputs = self._replayed(arguments)
         for i, y in enumerate(self.graph.outputs[: sum(self.present)]):
             outputs[i] = outputs[i] if y.node else renewed(outputs[i])
         return self.finish(outputs)

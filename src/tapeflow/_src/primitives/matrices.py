@@ -17,6 +17,7 @@ from tapeflow._src.primitives.arithmetic import conj, equal, less_equal, mul, su
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import INEXACT, add, cast, select
+from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.util.errors import DTypeError, ShapeError
 
@@ -173,9 +174,10 @@ def identity_like(x: Tensor) -> Tensor:
 
 
 def diagonal(x: Tensor) -> Tensor:
-    """The main diagonal, as a strided slice of the flattened matrix."""
     *leading, m, n = x.dims
-    count = m if m == n else min(m, n)  # `min` would refuse two unknown sizes.
+    if m == n:  # Each row picks its own element, so the compiler can cut the matrix into blocks.
+        rows = len(x.dims) - 1
+        return gather(x, layout.broadcast(iota(n, dtypes.int64), x.dims[:-1]), rows, rows)
     flat = reshape(x, (*leading, m * n))
     starts, steps = (0,) * len(flat.dims), [1] * len(leading) + [n + 1]
-    return layout.slice(flat, (*leading, count), starts, steps)
+    return layout.slice(flat, (*leading, min(m, n)), starts, steps)

@@ -1,7 +1,6 @@
 """Finding or making the template that serves some sizes."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -14,9 +13,9 @@ from tapeflow._src.templates.log import logged, ops_in, why_none_fits
 from tapeflow._src.templates.patterns import SCOPE, make_template
 from tapeflow._src.util.cache import remember
 from tapeflow._src.util.errors import ResourceExhaustedError
+from tapeflow._src.util.switches import VERIFY
 
 TEMPLATE_LIMIT = 256  # For each family of calls, and each thing that is derived from a graph.
-_VERIFY = bool(os.environ.get("TAPEFLOW_VERIFY"))
 _ATTEMPTS = 8
 _SHOWN = 4  # Input types in the reason for a compilation.
 _Result = TypeVar("_Result")
@@ -58,7 +57,7 @@ def _generalize(scope: GuardedScope, work: Work) -> Template:
     except (MemoryError, RecursionError, ResourceExhaustedError, Warning):
         raise  # These do not follow from the guards.
     except Exception as error:
-        if _VERIFY and isinstance(error, AttributeError | NameError):
+        if VERIFY and isinstance(error, AttributeError | NameError):
             raise  # A mistake in our own code would otherwise only show as slowness.
         # On plain ints the work may succeed. If not, its error tells of the user's own sizes.
         return make_template(scope, None, Notes(scope, str(error) or type(error).__name__))

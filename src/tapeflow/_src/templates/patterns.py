@@ -65,6 +65,7 @@ class _Step(enum.IntEnum):
     TUPLE = 1
     CALL = 2  # The function, and then its arguments.
     PACKED = 3  # The bytes of some registers.
+    TYPE = 4  # A dtype, and then a register for each size.
 
 
 _OPCODES = {operation: _Opcode[operation.name] for operation in Operation}
@@ -226,6 +227,9 @@ class _Construction:
                 return self._call(
                     ListType, *map(self.fold, (value.item, value.contents, value.room))
                 )
+            case TensorType() if value.symbolic and value.concrete:
+                registers = map(self.arithmetic.size, value.dims)
+                return self._emit(_Step.TYPE, self.operand(value.dtype), *registers)
             case TensorType() if value.symbolic:
                 return self._call(TensorType, value.dtype, self.fold(value.dims))
             case Executable() if not all(t.concrete for t in value.graph.input_types):

@@ -16,10 +16,10 @@ from tapeflow._src.util.collector import importing
 @functools.cache
 def _cpu_compiler() -> Compiler:
     with importing():
-        from tapeflow._src.backends.cpu.program import compile_program
+        from tapeflow._src.backends.cpu.program_cache import cached_program
 
     # A symbolic graph gives a recipe in place of the program, which only its template looks at.
-    return cast(Compiler, compile_program)
+    return cast(Compiler, cached_program)
 
 
 def _compile_for_cpu(graph: Graph) -> Program:

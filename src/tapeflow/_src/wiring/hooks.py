@@ -16,7 +16,7 @@ from tapeflow._src.dispatch.dispatcher import Role, describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
 from tapeflow._src.dispatch.transactions import run_with_barriers
 from tapeflow._src.ir import dtypes
-from tapeflow._src.ir.graph import Graph, Origin
+from tapeflow._src.ir.graph import Graph, Origin, all_nodes
 from tapeflow._src.ir.protocols import Session
 from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
@@ -24,6 +24,7 @@ from tapeflow._src.ir.trace import PACKAGE, reject, user_line
 from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
 from tapeflow._src.ops.array.shapes import stack
 from tapeflow._src.primitives.elementwise import accumulate
+from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.runtime.asynchronous import name_call_site
 from tapeflow._src.runtime.backend import (
     Compiler,
@@ -83,8 +84,11 @@ def _evaluate(
     return session_or_default(session).run(value, feed_dict)
 
 
-# These two wait for the first program, whose back end loads loops and branches in any case.
+# These two wait for the first derivative, as they are slow to import.
 def _compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:
+    has_markers = any(isinstance(node.primitive, Marker) for node in all_nodes(graph))
+    if not has_markers and not graph.options.piecewise:  # It is no derivative, nor part of one.
+        return compiler(graph)
     from tapeflow._src.transforms.singular.alarms import compile_watched
 
     return compile_watched(graph, compiler, native)

@@ -5,42 +5,26 @@ does on TensorFlow.
 """
 
 import inspect
-from typing import NamedTuple
-
-from keras.src.backend.common.tensor_attributes import get_tensor_attr, set_tensor_attr
 
 import tapeflow as tf
-from tapeflow._src.dispatch.results import call_behind
-
-_ATTRIBUTE = "_tapeflow_logits"
-
-
-class _Source(NamedTuple):
-    logits: tf.Tensor
-    axis: int | None  # That of a softmax, or None for a sigmoid.
+from tapeflow._src.dispatch.results import NotedCall, call_behind, note_call
 
 
 def remember_logits(probabilities: tf.Tensor, logits: tf.Tensor, axis: int | None) -> tf.Tensor:
-    set_tensor_attr(probabilities, _ATTRIBUTE, _Source(logits, axis))
+    """Notes the call eagerly too. `axis` is that of a softmax, or None for a sigmoid."""
+    op, args = ("sigmoid", (logits,)) if axis is None else ("softmax", (logits, axis))
+    note_call(probabilities, NotedCall(op, args, {}))
     return probabilities
-
-
-def _traced_source(probabilities: tf.Tensor) -> _Source | None:
-    """In a trace `tf.nn.softmax` and `tf.sigmoid` count too, and not only Keras's own."""
-    if (call := call_behind(probabilities)) is None:
-        return None
-    function = tf.sigmoid if call.op == "sigmoid" else tf.nn.softmax
-    given = inspect.signature(function).bind(*call.args, **call.kwargs).arguments
-    logits, axis = next(iter(given.values())), given.get("axis")
-    if not isinstance(logits, tf.Tensor) or not isinstance(axis, int | None):
-        return None
-    if function is tf.sigmoid:
-        return _Source(logits, None)
-    rank = len(probabilities.shape)
-    return _Source(logits, (-1 if axis is None else axis) % rank)
 
 
 def recall_logits(probabilities: tf.Tensor, axis: int | None) -> tf.Tensor | None:
     """The operand of the softmax along `axis`, or of the sigmoid, that gave the probabilities."""
-    source = get_tensor_attr(probabilities, _ATTRIBUTE) or _traced_source(probabilities)
-    return source.logits if source is not None and source.axis == axis else None
+    op, function = ("sigmoid", tf.sigmoid) if axis is None else ("softmax", tf.nn.softmax)
+    if (call := call_behind(probabilities)) is None or call.op != op:
+        return None
+    given = inspect.signature(function).bind(*call.args, **call.kwargs).arguments
+    logits, along = next(iter(given.values())), given.get("axis")
+    if not isinstance(logits, tf.Tensor) or not isinstance(along, int | None):
+        return None
+    same_axis = axis is None or (-1 if along is None else along) % len(probabilities.shape) == axis
+    return logits if same_axis else None

@@ -36,9 +36,10 @@ class NotPortableError(Exception):
 @functools.cache
 def code_version() -> str | None:
     """A hash of the code that compiles. None if the files may not be the ones that are running."""
-    walk = os.walk(os.path.join(PACKAGE, "_src"))
-    paths = [os.path.join(folder, name) for folder, _, names in walk for name in names]
-    sources = [path for path in paths if path.endswith(".py")]
+    sources = []
+    for folder, inner, names in os.walk(os.path.join(PACKAGE, "_src")):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        sources += [os.path.join(folder, name) for name in names if name.endswith(".py")]
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {llvmlite.__version__}".encode())
     try:
         for path in [*sorted(sources), _native.__file__]:

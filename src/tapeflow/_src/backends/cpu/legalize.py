@@ -44,6 +44,7 @@ _SHORTEST_BY_LANE = 64  # Terms in a sum.
 _LEAST_COMPLEX_REUSE = 5
 _SUM_PARTS = (4, 2)
 _WIDER_FLOATS = {2: dtypes.float32, 4: dtypes.float64}  # By the size of the narrow one.
+_PRODUCT_FLOATS = dtypes.float32, dtypes.float64  # Those in which a product's parts may be added.
 _LONGEST_CHAIN = 1024  # Of additions in float32, which then lose up to 5e-5.
 _SPARSEST = 256  # Elements of a 16-bit table for each one that is added to it, if it is widened.
 _SMALLEST_SPLIT = (1 << 18) + 1  # Elements of both operands.
@@ -165,7 +166,7 @@ def _untile(node: Node, values: dict[Symbol, Any]) -> Any:
 
 def _long_sum(node: Node) -> tuple[int, int] | None:
     """A summed label and how many parts to cut it in, if the result is too small to share out."""
-    if not isinstance(node.primitive, Contract) or node.output.dtype not in _WIDER_FLOATS.values():
+    if not isinstance(node.primitive, Contract) or node.output.dtype not in _PRODUCT_FLOATS:
         return None
     (x, y), left, right, out = node.inputs, node.params.left, node.params.right, node.params.out
     label = next((a for a in left if a not in out), None)

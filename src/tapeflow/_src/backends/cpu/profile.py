@@ -5,18 +5,21 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import tapeflow._src._native as _native
 from tapeflow._src.backends.cpu.instructions import Instruction
-from tapeflow._src.compiler.schedule.memory import UsesBuffers
 from tapeflow._src.ir.graph import Node, Options
 from tapeflow._src.ir.types import TensorType
 from tapeflow._src.runtime.backend import forget_programs
 from tapeflow._src.templates.log import Compilation, listeners
 from tapeflow._src.templates.patterns import Later
+
+if TYPE_CHECKING:
+    from tapeflow._src.backends.cpu.launches import Launch
+    from tapeflow._src.compiler.schedule.steps import Opaque
 
 _END = -1  # The label of the mark after a kernel.
 
@@ -197,12 +200,8 @@ class Profile:
             json.dump({"traceEvents": events}, file)
 
 
-class _Step(UsesBuffers, Protocol):
-    node: Node
-
-
 def marked(
-    instruction: Instruction, step: _Step, options: Options, flops: int = 0
+    instruction: Instruction, step: "Launch | Opaque", options: Options, flops: int = 0
 ) -> list[Instruction]:
     """A step's instruction, between marks if a profile is recording."""
     if not Profile.active:

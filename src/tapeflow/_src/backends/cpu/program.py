@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -18,17 +17,15 @@ from tapeflow._src.backends.cpu.operands import pack_once, transpose_once, widen
 from tapeflow._src.backends.cpu.panels import pack_for_loops
 from tapeflow._src.backends.cpu.plans import Plans
 from tapeflow._src.backends.cpu.profile import Profile, marked
-from tapeflow._src.backends.cpu.program_cache import cached
 from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.backends.cpu.size_table import with_size_table
 from tapeflow._src.backends.cpu.target import Tuning
-from tapeflow._src.compiler import pipeline
 from tapeflow._src.compiler.passes.blocking.planning import Processor
 from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
 from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
-from tapeflow._src.compiler.schedule.memory import USES_ARENA, plan_memory
+from tapeflow._src.compiler.schedule.memory import plan_memory
 from tapeflow._src.compiler.schedule.steps import (
     Buffer,
     KernelStep,
@@ -43,11 +40,9 @@ from tapeflow._src.ir.arrays import from_numpy
 from tapeflow._src.ir.graph import Graph, Options
 from tapeflow._src.ir.symbolic_sizes import LARGEST
 from tapeflow._src.ir.types import TensorType
-from tapeflow._src.runtime.threads import available_cores
 from tapeflow._src.templates.buckets import divides, reaches
 from tapeflow._src.templates.patterns import Later
-
-_CORES = available_cores()  # Not the thread count, on which no result may depend.
+from tapeflow._src.util.switches import VERIFY
 
 _Planned = Launch | Opaque | Tiled
 _Calls = dict[Call, tuple[Instruction, Instruction]]  # What `Call.instruction` gives for each.
@@ -148,7 +143,7 @@ def _tile_body(
 
 
 def _cores(plans: Plans) -> int:
-    return _CORES if plans.tuning.threaded else 1
+    return targets.CORES if plans.tuning.threaded else 1
 
 
 def _tiled(fused: Schedule, plans: Plans) -> Schedule:
@@ -174,8 +169,8 @@ def _refuse_huge_values(graph: Graph) -> None:
 class _Compilation:
     """What a graph shares with the graphs of its loops and branches."""
 
-    def __init__(self, options: Options) -> None:
-        self.options, self.target, self.notebook = options, targets.current(), Notebook()
+    def __init__(self, options: Options, notebook: Notebook) -> None:
+        self.options, self.target, self.notebook = options, targets.current(), notebook
         self.plans = Plans(
             Tuning(self.target, options.specialize, True, options.shares_kernels, options.relaxed)
         )
@@ -208,7 +203,7 @@ class _Compilation:
         costs = self.target.costs
         processor = Processor(_cores(self.plans), costs.core_cache, costs.shared_cache, kernel_cost)
         blocked = in_blocks(graph, processor)
-        return verify(blocked, graph) if pipeline.VERIFY else blocked
+        return verify(blocked, graph) if VERIFY else blocked
 
     def _planned(self, fused: Schedule) -> _Body:
         has_chains, costs = self.options.optimize and len(fused.steps) > 1, self.target.costs
@@ -248,10 +243,6 @@ class _Compilation:
         )
 
 
-def compile_program(graph: Graph) -> Program | Later:
+def compile_program(graph: Graph, notebook: Notebook | None = None) -> Program | Later:
     """Optimizes, fuses and tiles a graph of known shapes, and loads the kernels that it needs."""
-    whole = _Compilation(graph.options)
-    if Profile.active or pipeline.VERIFY:  # These need the passes to run.
-        return whole.compile(graph)
-    setting = whole.target, _CORES, USES_ARENA
-    return cached(graph, setting, whole.notebook, functools.partial(whole.compile, graph))
+    return _Compilation(graph.options, notebook or Notebook()).compile(graph)

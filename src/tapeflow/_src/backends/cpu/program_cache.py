@@ -5,26 +5,32 @@ the sizes of that pass the same guards.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 from tapeflow._src._native import Program
-from tapeflow._src.backends.cpu import disk_cache, recipes
+from tapeflow._src.backends.cpu import disk_cache, recipes, target
 from tapeflow._src.backends.cpu.fingerprints import (
     Fingerprint,
     NotPortableError,
     code_version,
     fingerprint,
 )
+from tapeflow._src.backends.cpu.profile import Profile
 from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.ir.graph import Graph
 from tapeflow._src.templates.buckets import bucket_of
 from tapeflow._src.templates.guards import GuardedScope
 from tapeflow._src.templates.patterns import Later
+from tapeflow._src.util.collector import importing
+from tapeflow._src.util.switches import USES_ARENA, VERIFY
 
 _VARIANTS = 4  # Templates of one graph and one set of buckets, which differ in other guards.
 
 
-def _key(graph: Fingerprint, setting: object) -> str | None:
+def _key(graph: Fingerprint) -> str | None:
+    """All that planning depends on."""
+    setting = target.current(), target.CORES, USES_ARENA
     key, scope = f"program {code_version()} {setting} {graph.digest}", graph.scope
     if code_version() is None:
         return None
@@ -52,18 +58,22 @@ def _store(key: str, program: Program | Later, graph: Fingerprint, notebook: Not
         disk_cache.save(key, recipes.write((findings, recipe), graph, notebook))
 
 
-def cached(
-    graph: Graph, setting: object, notebook: Notebook, compile_it: Callable[[], Program | Later]
-) -> Program | Later:
-    """What `compile_it` gives, from the disk if possible.
+@functools.cache
+def _compiler() -> Callable[[Graph, Notebook], Program | Later]:
+    """A process that finds all its programs on disk never imports it."""
+    with importing():
+        from tapeflow._src.backends.cpu.program import compile_program
 
-    It notes its calls in `notebook`. The text of `setting` has all that it depends on, beside the
-    graph and the code of this package.
-    """
-    if not disk_cache.is_usable():
-        return compile_it()
-    if not (found := fingerprint(graph)) or not (stem := _key(found, setting)):
-        return compile_it()
+    return compile_program
+
+
+def cached_program(graph: Graph) -> Program | Later:
+    """The program for a graph of known shapes, from the disk if possible."""
+    notebook = Notebook()
+    needs_passes = Profile.active or VERIFY
+    found = fingerprint(graph) if disk_cache.is_usable() and not needs_passes else None
+    if not found or not (stem := _key(found)):
+        return _compiler()(graph, notebook)
     for key in (f"{stem} {variant}" for variant in range(_VARIANTS)):
         if (data := disk_cache.load(key)) is None:
             break
@@ -72,6 +82,6 @@ def cached(
                 return program
         except Exception:  # Whatever is wrong with an entry, a new one takes its place.
             break
-    program = compile_it()
+    program = _compiler()(graph, notebook)
     _store(key, program, found, notebook)
     return program

@@ -5,9 +5,9 @@ one function alone may be named. It makes the objects that `_made_of` lists, and
 """
 
 import functools
+import importlib
 import io
 import pickle
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -104,9 +104,9 @@ class _Writer(pickle.Pickler):
 
 
 def _loaded(name: str) -> object:
-    """A variable of one of this package's modules, if that has been imported."""
+    """A variable of one of this package's modules."""
     module, variable = name.split(":")
-    found = sys.modules.get(module) if module.startswith("tapeflow._src.") else None
+    found = importlib.import_module(module) if module.startswith("tapeflow._src.") else None
     return vars(found).get(variable) if found else None
 
 

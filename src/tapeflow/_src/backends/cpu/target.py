@@ -11,6 +11,9 @@ import llvmlite.binding as llvm
 
 from tapeflow._src.compiler.schedule.cost_model import CostModel
 from tapeflow._src.ir.dtypes import DType
+from tapeflow._src.runtime.threads import available_cores
+
+CORES = available_cores()  # Not the thread count, on which no result may depend.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.factors import ELEMENT_COST, widened
-from tapeflow._src.compiler.passes.matching import made_by, uniform_value
+from tapeflow._src.compiler.passes.matching import checked_indices, made_by, uniform_value
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.primitive import Primitive
@@ -61,7 +61,8 @@ def _scattered(node: Node[ScatterParams]) -> _Tables | None:
     usual, length = typical(lookups), typical(dims[1])
     if not 0 < usual < length or usual**2 >= ELEMENT_COST * length * typical(width):
         return None
-    indices = broadcast(reshape(given_indices, (count if batch else 1, lookups)), (count, lookups))
+    places = checked_indices(given_indices, dims[1])
+    indices = broadcast(reshape(places, (count if batch else 1, lookups)), (count, lookups))
     rows = reshape(given_rows, (count, lookups, width))
     meet = equal(insert_axes(indices, [1]), insert_axes(indices, [2]))
     first = reduce_min(select(meet, iota(lookups), lookups), [2])

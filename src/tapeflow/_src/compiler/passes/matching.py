@@ -5,11 +5,13 @@ from typing import overload
 
 import numpy as np
 
+from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Graph, Node, Params, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.protocols import CompileScope
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.constants import constant
+from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.templates.buckets import typical
 
@@ -66,3 +68,8 @@ def users_of(graph: Graph) -> Users:
     for x in dict.fromkeys(graph.outputs):
         users[x].append(None)
     return users
+
+
+def checked_indices(indices: Tensor, size: int) -> Tensor:
+    """The indices as int64, for a rule that drops the scatter which would have checked them."""
+    return gather(iota(size, dtypes.int64), indices)

@@ -21,7 +21,7 @@ from tapeflow._src.compiler.passes.factors import (
     summed,
     volume,
 )
-from tapeflow._src.ir import dtypes
+from tapeflow._src.compiler.passes.matching import checked_indices
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.arithmetic import absolute, equal
 from tapeflow._src.primitives.elementwise import add, cast, select
@@ -118,8 +118,8 @@ class Monomial(NamedTuple):
         """The other factors, where the first one-hot is 1."""
         (one, *others), dtype = self.one_hots, self.factors[0].tensor.dtype
 
-        def meet(first: Tensor, second: Tensor) -> Tensor:
-            return cast(equal(cast(first, dtypes.int64), cast(second, dtypes.int64)), dtype)
+        def meet(*indices: Tensor) -> Tensor:
+            return cast(equal(*(checked_indices(x, one.size) for x in indices)), dtype)
 
         met = [combined(meet, one.indices, o.indices) for o in others if o.label == one.label]
         left = tuple(other for other in others if other.label != one.label)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapeflow._src.compiler.passes.matching import elements, made_by, uniform_value
+from tapeflow._src.compiler.passes.matching import checked_indices, elements, made_by, uniform_value
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import NoParams, Params, Symbol
 from tapeflow._src.ir.interpreter import run_reference
@@ -16,8 +16,8 @@ from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.sizes import Dims, replace
 from tapeflow._src.ir.types import Tensor, TensorType
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
-from tapeflow._src.primitives.constants import constant, iota
+from tapeflow._src.primitives.arithmetic import div, less, mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.constants import constant, iota, size_constant
 from tapeflow._src.primitives.elementwise import add, cast, select
 from tapeflow._src.primitives.indexing import GatherParams, scatter
 from tapeflow._src.primitives.layout import broadcast, concat, pad, permute, reshape
@@ -240,7 +240,9 @@ def sum_of_one_hot_rows(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor
     start, indices, picked = node.inputs
     if not 0 < node.params.batch == len(indices.dims) or uniform_value(start) != 0:
         return None
-    return neg(picked) if negated else picked
+    length = start.dims[node.params.axis]
+    within = less(checked_indices(indices, length), size_constant(length, dtypes.int64))
+    return select(within, neg(picked) if negated else picked, 0)  # So that the check stays.
 
 
 def add_padded_rows_in_place(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -> Tensor | None:

@@ -8,7 +8,6 @@ import bisect
 import collections
 import dataclasses
 import itertools
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
@@ -17,10 +16,9 @@ import numpy as np
 from tapeflow._src.compiler.schedule.steps import Buffer, Opaque
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div, larger
 from tapeflow._src.templates.buckets import typical
+from tapeflow._src.util.switches import USES_ARENA
 
 _ALIGNMENT = 64  # Bytes in the widest vector, to which streaming stores must be aligned.
-# Guard pages surround allocations, so under them no two buffers may share one.
-USES_ARENA = not os.environ.get("TAPEFLOW_GUARD")
 
 
 class UsesBuffers(Protocol):

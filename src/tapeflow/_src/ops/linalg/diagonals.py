@@ -10,7 +10,6 @@ import numpy as np
 from tapeflow._src.dispatch.aliases import IntLike, TensorLike
 from tapeflow._src.dispatch.convert import to_tensor, to_tensors
 from tapeflow._src.dispatch.op import op
-from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import is_unknown, merge_dims, some_size, to_dims
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout, matrices
@@ -145,15 +144,6 @@ def _copy(source: Tensor, taken: Tensor, target: Tensor, places: Tensor, batch: 
     return reshape(scatter(table, places, gather(values, taken, batch), "set", batch), target.dims)
 
 
-def _main_diagonal(x: Tensor) -> Tensor:
-    """Each row of a square matrix picks its own element, so the compiler can cut it into blocks."""
-    *_, m, n = x.dims
-    if m != n:
-        return matrices.diagonal(x)
-    rows = len(x.dims) - 1
-    return gather(x, layout.broadcast(iota(n, dtypes.int64), x.dims[:-1]), rows, rows)
-
-
 def _with_band(x: Tensor, packed: Tensor, k: IntLike | Sequence[IntLike], align: str) -> Tensor:
     *leading, m, n = x.dims
     if _diagonal_range(k, align) == (0, 0) and m == n:
@@ -278,7 +268,7 @@ def diag_part(
     """
     x = to_matrices(input)
     if _diagonal_range(k, align) == (0, 0):
-        return _main_diagonal(x)
+        return matrices.diagonal(x)
     *leading, m, n = x.dims
     band = _Band(m, n, k, align)
     blank = layout.broadcast(_padding(padding_value, x), (*leading, *band.dims))

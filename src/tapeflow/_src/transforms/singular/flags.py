@@ -58,12 +58,12 @@ def marker_test(node: Node) -> Test | None:
 
 def op_test(node: Node) -> Test | None:
     primitive = node.primitive
+    if not primitive.may_warn or isinstance(primitive, Marker):
+        return None
     if isinstance(primitive, Spectral):
         return _test(node, 1)
-    if not isinstance(primitive, Elementwise | LogDeterminant):
-        return None
-    singularity = primitive.singularity if node.output.dtype.differentiable else None
-    return _test(node, singularity.order) if singularity else None
+    assert isinstance(primitive, Elementwise | LogDeterminant) and primitive.singularity
+    return _test(node, primitive.singularity.order) if node.output.dtype.differentiable else None
 
 
 def _test(node: Node, order: int) -> Test:
