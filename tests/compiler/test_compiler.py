@@ -271,3 +271,14 @@ def test_a_long_chain_that_is_not_worth_tiling_is_not_looked_at_for_each_link(mo
     monkeypatch.setattr(tiling, "_if_worthwhile", lambda r, *_: looked_at.extend(r.steps))
     tf.function(chain)(tf.ones([60, 16, 16]), tf.eye(16))
     assert 50 < len(looked_at) <= 3 * len(set(looked_at))
+
+
+def test_a_large_value_that_leaves_the_arena_takes_the_block_of_one_that_has_died():
+    def layers(x, w):
+        for _ in range(3):
+            x = tf.nn.softmax(x @ w)
+        return tf.sort(x)[:, 0]
+
+    fused, size = Compiled(layers, [2048, 128], [128, 128]).schedule, 2048 * 128 * 8
+    plan = plan_memory(fused.inputs, fused.steps, fused.outputs)
+    assert plan.arena_bytes < size and plan.footprint < 3.5 * size

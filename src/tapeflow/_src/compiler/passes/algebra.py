@@ -31,7 +31,7 @@ from tapeflow._src.primitives.statistics import Statistic, norm, variance
 # Large products may be kept for later readers where that is quicker than doing without them. Beyond
 # their factors, they may take this share of the memory that the program needs anyway, or this many
 # elements if that is more.
-_SPARE_SHARE, _SPARE_ELEMENTS = 0.15, 1 << 23
+_SPARE_SHARE, _SPARE_ELEMENTS = 0.15, 1 << 22
 
 _Readers = tuple[Reordering, ...]  # The reductions of one product, whose norm one of them takes.
 

@@ -8,7 +8,8 @@ import bisect
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,7 @@ from tapeflow._src.templates.buckets import typical
 from tapeflow._src.util.switches import USES_ARENA
 
 _ALIGNMENT = 64  # Bytes in the widest vector, to which streaming stores must be aligned.
+_LARGE = 1 << 20  # Bytes. Where smaller buffers lie matters little to the peak.
 
 
 class UsesBuffers(Protocol):
@@ -37,6 +39,10 @@ class Arena:
     def __init__(self) -> None:
         self.size = 0
         self._free: list[tuple[int, int]] = []  # (start, end), sorted and never adjacent.
+
+    @property
+    def typical_size(self) -> int:
+        return self.size
 
     def take(self, size: int) -> int:
         fits = [
@@ -79,6 +85,10 @@ class Bins:
     def size(self) -> int:
         return sum(self._sizes)
 
+    @property
+    def typical_size(self) -> int:
+        return sum(self._typical)
+
     def take(self, size: int) -> int:
         """The smallest free bin that is large enough, or else the largest, which grows."""
         usual = typical(size)
@@ -110,6 +120,7 @@ class MemoryPlan:
     arena_bytes: int = 0
     arena_end: int = -1  # The index of the last step that uses the arena.
     slot_count: int = 0
+    footprint: int = 0  # Typical bytes, if a freed block is only used again at its own size.
     # A slot, and an offset in bytes.
     places: dict[Buffer, tuple[int, int]] = dataclasses.field(default_factory=dict)
     # By the index of a step: buffers to allocate before it, and those that it is the last to use.
@@ -137,13 +148,45 @@ def _lifetimes(
     return first, last
 
 
+def _in_blocks(buffers: Iterable[Buffer], first: dict[Buffer, int], last: dict[Buffer, int]) -> int:
+    """The bytes that the large ones take, with as many blocks of each size as are alive at once."""
+    changes = collections.defaultdict(list)
+    for buffer in buffers:
+        if (size := typical(buffer.bytes)) >= _LARGE:
+            changes[size] += [(first[buffer], 1), (last.get(buffer, math.inf) + 1, -1)]
+    return sum(
+        size * max(itertools.accumulate(change for _, change in sorted(events)))
+        for size, events in changes.items()
+    )
+
+
 def plan_memory(
     inputs: Sequence[Buffer], steps: Sequence[UsesBuffers], outputs: Sequence[Buffer]
 ) -> MemoryPlan:
+    """A large buffer that leaves the arena cannot reuse the room of those that have died there.
+
+    So others of its size may have slots too, and then the allocator hands their blocks on.
+    """
+    opaque = [step for step in steps if isinstance(step, Opaque)]
+    escaping = {buffer for step in opaque for buffer in step.reads}.difference(inputs)
+    large = {size for buffer in escaping if (size := typical(buffer.bytes)) >= _LARGE}
+    plans = [_plan(inputs, steps, outputs, apart) for apart in ([(), large] if large else [()])]
+    return min(plans, key=lambda plan: plan.footprint)
+
+
+def _plan(
+    inputs: Sequence[Buffer],
+    steps: Sequence[UsesBuffers],
+    outputs: Sequence[Buffer],
+    apart: Collection[int],
+) -> MemoryPlan:
+    """Buffers whose typical bytes are among `apart` stay out of the arena."""
     first, last = _lifetimes(steps, outputs)
     opaque = [step for step in steps if isinstance(step, Opaque)]
     self_made = {buffer for step in opaque for buffer in step.writes}
     escaping = {buffer for step in opaque for buffer in step.reads} | set(outputs)
+    if apart:
+        escaping |= {buffer for buffer in first if typical(buffer.bytes) in apart}
     constants = {buffer: buffer.constant for buffer in first if buffer.constant is not None}
     given = [*inputs, *constants]
     plan = MemoryPlan(list(constants.values()), arena_slot=len(given), slot_count=len(given) + 1)
@@ -171,6 +214,8 @@ def plan_memory(
                 plan.arena_end = index
             else:
                 plan.last_used.setdefault(index, []).append(buffer)
+    apart_from_arena = {b for b, (slot, _) in plan.places.items() if slot > plan.arena_slot}
+    plan.footprint = arena.typical_size + _in_blocks(apart_from_arena, first, last)
     offset_of, plan.arena_bytes = arena.offsets(), arena.size
     for buffer, (slot, taken) in plan.places.items():
         if slot == plan.arena_slot:
