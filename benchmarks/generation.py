@@ -1,9 +1,12 @@
 """Generates tokens eagerly with a cache that grows, twice. Only the first pass meets new shapes.
 
-The model has distilgpt2's layout and random weights. Nothing of it runs before the first pass.
+The model has distilgpt2's layout and random weights. Nothing of it runs before the first pass, so
+that also loads LLVM. Each round is a new process, and the last line has the medians.
 """
 
 import argparse
+import multiprocessing
+import statistics
 import time
 
 import numpy as np
@@ -50,20 +53,29 @@ def generate(model, count):
     return tokens
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=64)
-    parser.add_argument("--width", type=int, default=768)
-    parser.add_argument("--layers", type=int, default=6)
-    parser.add_argument("--vocabulary", type=int, default=50257)
-    args = parser.parse_args()
+def two_passes(args):
     model, seconds, texts = weights(args.width, args.layers, args.vocabulary), [], []
     for _ in range(2):
         start = time.perf_counter()
         texts.append(generate(model, args.tokens))
         seconds.append(time.perf_counter() - start)
     assert texts[0] == texts[1]
-    print(f"first {seconds[0]:.3f} s, second {seconds[1]:.3f} s: {seconds[0] / seconds[1]:.2f}")
+    return *seconds, seconds[0] / seconds[1]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--width", type=int, default=768)
+    parser.add_argument("--layers", type=int, default=6)
+    parser.add_argument("--vocabulary", type=int, default=50257)
+    parser.add_argument("--rounds", type=int, default=11)
+    args, rounds, line = parser.parse_args(), [], "first {:.3f} s, second {:.3f} s: {:.2f}"
+    for _ in range(args.rounds):
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            rounds.append(process.apply(two_passes, [args]))
+        print(line.format(*rounds[-1]), flush=True)
+    print("medians:", line.format(*map(statistics.median, zip(*rounds, strict=True))))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from tapeflow._src._native import Executable, VariableBase, current_trace
 from tapeflow._src.deferred.barriers import synchronize
@@ -11,7 +11,7 @@ from tapeflow._src.dispatch.convert import to_tensor
 from tapeflow._src.dispatch.results import renewed
 from tapeflow._src.dispatch.state import read_if_variable, write_variable
 from tapeflow._src.dispatch.transactions import Transaction, plan_transaction
-from tapeflow._src.ir.graph import Graph, Options, Origin
+from tapeflow._src.ir.graph import Graph, Options, Origin, Symbol
 from tapeflow._src.ir.interpreter import replay
 from tapeflow._src.ir.trace import Trace, active_trace
 from tapeflow._src.ir.types import Tensor, TensorType
@@ -41,7 +41,7 @@ class Traced:
     @classmethod
     def of(cls, trace: Trace, result: Any, expand_composites: bool = False) -> "Traced":
         """Ends a trace whose function returned `result`."""
-        leaves, structure = nest.split(result, expand_composites)
+        leaves, structure = (trace.shared and _row(result)) or nest.split(result, expand_composites)
         graph = trace.graph([_output(leaf) for leaf in leaves if leaf is not None])
         captures = [value for value, _ in trace.captures.values()]
         writes = [variable for variable, _ in trace.writes.values()]
@@ -74,6 +74,25 @@ class Traced:
         for i, y in enumerate(self.graph.outputs[: sum(self.present)]):
             outputs[i] = outputs[i] if y.node else renewed(outputs[i])
         return self.finish(outputs)
+
+
+class _Row(NamedTuple):
+    """All that an op's cache entry asks of the structure of a tensor, or of a sequence of them."""
+
+    container: type[list[Tensor] | tuple[Tensor, ...]] | None
+    namespace: str = ""
+
+    def unflatten(self, leaves: list[Tensor]) -> object:
+        return self.container(leaves) if self.container else leaves[0]
+
+
+def _row(result: object) -> tuple[list[Tensor], nest.Structure] | None:
+    """Splits what most ops return, so that eager code need not wait for optree's import."""
+    if type(result) is Symbol:
+        return [result], cast(nest.Structure, _Row(None))
+    if (type(result) is list or type(result) is tuple) and set(map(type, result)) == {Symbol}:
+        return list(result), cast(nest.Structure, _Row(type(result)))
+    return None
 
 
 def _output(leaf: TensorLike) -> Tensor:

@@ -1,6 +1,7 @@
 """Kernels and programs on disk, for all processes. Any trouble only costs a compilation."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -14,13 +15,18 @@ _BLOCK = 4096  # The least that a file takes of the disk.
 _written = int.from_bytes(os.urandom(4)) % (LIMIT_BYTES // 16)
 
 
+@functools.cache
+def _usual_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("tapeflow")
+
+
 def _folder() -> str | None:
     """The cache, unless it is switched off or someone else could put code in it."""
     folder = os.environ.get("TAPEFLOW_CACHE_DIR")
     if folder is None:
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("tapeflow")
+        folder = _usual_folder()
     if not folder:
         return None
     os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -150,7 +150,7 @@ def _lifetimes(
 
 def _in_blocks(buffers: Iterable[Buffer], first: dict[Buffer, int], last: dict[Buffer, int]) -> int:
     """The bytes that the large ones take, with as many blocks of each size as are alive at once."""
-    changes = collections.defaultdict(list)
+    changes: dict[int, list[tuple[float, int]]] = collections.defaultdict(list)
     for buffer in buffers:
         if (size := typical(buffer.bytes)) >= _LARGE:
             changes[size] += [(first[buffer], 1), (last.get(buffer, math.inf) + 1, -1)]
