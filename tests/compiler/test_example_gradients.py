@@ -199,3 +199,11 @@ def test_a_scatter_that_is_never_made_still_checks_its_indices(total, tables, ro
         assert_allclose(compiled(words), total(tf.stack([one(x) for x in tf.constant(words)])))
         with pytest.raises(tf.errors.InvalidArgumentError):
             compiled(words + WORDS - 2)
+
+
+def test_checking_indices_takes_no_room_for_their_range():
+    def table(places):
+        return tf.math.unsorted_segment_sum(tf.ones([3, 2]), places, 2**40)
+
+    squares = tf.function(lambda places: row_sums(tf.vectorized_map(table, places) ** 2))
+    assert_allclose(squares(np.array([[1, 1, 2**40 - 1], [3, 4, 5]])), [10, 6])

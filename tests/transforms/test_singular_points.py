@@ -310,3 +310,13 @@ def test_a_line_warns_although_an_equal_function_ran_before(start):
         caught.clear()
         tf.func.hessian(second)(tf.zeros([7]))
     assert [warning.lineno for warning in caught] == [second.__code__.co_firstlineno + 1]
+
+
+@pytest.mark.parametrize("size", [3, None])
+def test_a_warning_names_the_line_of_the_op_at_unknown_sizes_too(size):
+    def loss(x):
+        return tf.reduce_sum(tf.sqrt(x) ** 2)
+
+    with pytest.warns(RuntimeWarning, match="singular point") as caught:
+        tf.function(tf.func.grad(loss), [tf.TensorSpec([size])])(tf.zeros([3]))
+    assert [warning.lineno for warning in caught] == [loss.__code__.co_firstlineno + 1]

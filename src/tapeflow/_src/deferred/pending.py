@@ -27,7 +27,7 @@ from tapeflow._src.ir.graph import Call, Graph, Node
 from tapeflow._src.ir.indexed_slices import IndexedSlices
 from tapeflow._src.ir.interpreter import argument_value, build, recompute, replay
 from tapeflow._src.ir.primitive import Batched, Primitive, Tangents
-from tapeflow._src.ir.trace import recording
+from tapeflow._src.ir.trace import active_trace, recording
 from tapeflow._src.ir.types import Tensor, TensorType, batch_type, example_type
 from tapeflow._src.primitives.constants import Frozen
 from tapeflow._src.primitives.elementwise import identity
@@ -85,8 +85,10 @@ class Pending:
     def graph(self, inputs: Sequence[Tensor], types: Sequence[TensorType] | None = None) -> Graph:
         """The function's graph once it is ready, with the static values built in."""
         fixed = {i: value for i in self.static if (value := argument_value(inputs[i])) is not None}
+        origin = outer.origin if (outer := current_trace()) else None
 
         def call(*values: Tensor) -> Sequence[Tensor]:
+            active_trace().origin = origin  # Or the op would take the line of the function's call.
             return self.function(
                 *(
                     constant_of_sizes(fixed[i], x.dtype) if i in fixed else x

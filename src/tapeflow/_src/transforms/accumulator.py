@@ -63,7 +63,7 @@ class TangentRecorder(Trail):
         tangents[serial] = tangent
         if type(primal) is Tensor:
             watchers[serial] = weakref.ref(
-                primal, lambda _: (tangents.pop(serial), watchers.pop(serial))
+                primal, lambda _: (tangents.pop(serial), watchers.pop(serial, None))
             )
 
     def __del__(self) -> None:

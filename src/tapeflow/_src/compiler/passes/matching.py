@@ -10,9 +10,11 @@ from tapeflow._src.ir.graph import Graph, Node, Params, Symbol
 from tapeflow._src.ir.primitive import Primitive
 from tapeflow._src.ir.protocols import CompileScope
 from tapeflow._src.ir.types import Tensor
-from tapeflow._src.primitives.constants import constant, iota
-from tapeflow._src.primitives.indexing import gather
-from tapeflow._src.primitives.layout import broadcast
+from tapeflow._src.primitives.arithmetic import bitwise_or, less, less_equal
+from tapeflow._src.primitives.constants import constant, size_constant
+from tapeflow._src.primitives.elementwise import add, cast
+from tapeflow._src.primitives.indexing import GatherParams, gather
+from tapeflow._src.primitives.layout import broadcast, full
 from tapeflow._src.templates.buckets import typical
 
 # The distinct nodes that read each value, with None for being an output of the graph.
@@ -72,4 +74,8 @@ def users_of(graph: Graph) -> Users:
 
 def checked_indices(indices: Tensor, size: int) -> Tensor:
     """The indices as int64, for a rule that drops the scatter which would have checked them."""
-    return gather(iota(size, dtypes.int64), indices)
+    wide, only = cast(indices, dtypes.int64), full((1,), 0, dtypes.int64)
+    outside = bitwise_or(less(wide, 0), less_equal(size_constant(size, dtypes.int64), wide))
+    # A table of `size` may be too large to make. In this one, any place but 0 fails.
+    zeros = gather.bind(only, cast(outside, dtypes.int64), params=GatherParams(0, 0, merged=True))
+    return add(wide, zeros)
