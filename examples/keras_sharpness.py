@@ -1,7 +1,8 @@
 """Loads a pretrained ResNet-18 with KerasHub, takes the gradient of each photo's loss, and finds
 the largest eigenvalue of the loss's Hessian in all 11.7 million weights.
 
-Needs the extra `examples` and KerasHub (see docs/keras.md), and downloads 47 MB on its first run.
+Needs KerasHub (see docs/keras.md), scikit-learn and Pillow, and downloads 47 MB on its first run.
+The extra `examples` does not serve, as its `tokenizers` is too new for KerasHub.
 """
 
 import argparse
