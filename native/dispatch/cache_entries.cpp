@@ -159,6 +159,10 @@ Extension extension([](PyObject* module) {
 
 }  // namespace
 
+Executable* executable_of(PyObject* entry) {
+  return as_executable(PyTuple_GET_ITEM(PyTuple_GET_ITEM(entry, 0), kExecutable));
+}
+
 Ref run_entry(PyObject* entry, Refs inputs) {
   PyObject* captures = PyTuple_GET_ITEM(entry, 1);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(captures); ++i) inputs.push_back(held(captures, i));

@@ -108,21 +108,29 @@ bool is_repeat(PyObject* templates, PyObject* sizes) {
 
 bool is_op(Dispatcher* self) { return Py_TYPE(self)->tp_base == &PyBaseObject_Type; }
 
-// The entry for a new signature, if a template of its family gives one.
-Ref from_family(Dispatcher* self, PyObject* signature, PyObject* const* args, Py_ssize_t count,
-                PyObject* names) {
-  if (PyDict_GET_SIZE(self->templates) == 0) return Ref();
+struct Made {
+  Ref entry;
+  bool keep = false;
+};
+
+// The entry for a new signature, if a template of its family gives one. Keeping that of a plain op
+// costs more than making it, in fresh memory and in the collector's time, and many sizes never come
+// again.
+Made from_family(Dispatcher* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  if (PyDict_GET_SIZE(self->templates) == 0) return {};
   auto [family, sizes] = family_of(self, args, count, names);
   Ref templates = Ref::borrow(PyDict_GetItemWithError(self->templates, family.get()));
   check(!PyErr_Occurred());
   Ref entry = first_fit(templates.get(), sizes.get());
-  if (!entry || entry.get() == Py_None) return Ref();
-  // Keeping an op's entry costs more than making it, in fresh memory and in the collector's time,
-  // and many sizes never come again.
-  if (!is_op(self) || is_repeat(templates.get(), sizes.get())) {
-    remember(self->cache, signature, entry.get());
-  }
-  return entry;
+  if (!entry || entry.get() == Py_None) return {};
+  return {entry, !is_op(self) || context().recorders || is_repeat(templates.get(), sizes.get())};
+}
+
+// Runs an entry, and keeps it after all if Python had to compile it for these very sizes.
+Ref run_once(Dispatcher* self, PyObject* signature, PyObject* entry, Refs inputs) {
+  Ref result = run_entry(entry, std::move(inputs));
+  if (executable_of(entry)->graph) remember(self->cache, signature, entry);
+  return result;
 }
 
 PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_count,
@@ -139,7 +147,13 @@ PyObject* dispatch(PyObject* callable, PyObject* const* args, size_t flagged_cou
     Ref entry = Ref::borrow(PyDict_GetItemWithError(self->cache, signature.get()));
     if (!entry) {
       check(!PyErr_Occurred());
-      entry = from_family(self, signature.get(), args, count, names);
+      Made made = from_family(self, args, count, names);
+      entry = std::move(made.entry);
+      if (made.keep) {
+        remember(self->cache, signature.get(), entry.get());
+      } else if (entry) {
+        return run_once(self, signature.get(), entry.get(), std::move(walker.inputs));
+      }
     }
     if (!entry) {
       if (self->borrows) {

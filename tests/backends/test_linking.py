@@ -78,13 +78,14 @@ def test_compiling_without_memory_raises_and_works_later(tmp_path, spare):
         x = tf.ones([300, 300]) + 1
         f = tf.function(lambda x: tf.reduce_sum(tf.tanh(x @ x)))
         f.get_concrete_function(x)
+        exhausted = MemoryError, tf.errors.ResourceExhaustedError  # An import, which needs memory.
         limits = resource.getrlimit(resource.RLIMIT_AS)
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + {spare}, limits[1]))
         try:
             f(x)
             sys.exit("there was enough memory")
-        except (MemoryError, tf.errors.ResourceExhaustedError):
+        except exhausted:
             resource.setrlimit(resource.RLIMIT_AS, limits)
         assert f(x) == 300 * 300
     """

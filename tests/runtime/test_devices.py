@@ -151,9 +151,10 @@ def test_a_function_runs_where_its_caller_or_its_body_says(device):
 def test_eager_ops_compile_once(device, monkeypatch):
     from tapeflow._src.backends.xla.pjrt import Engine
 
-    x = on(device, [1.0, 2.0]) * 2.0
+    tf.ones([76]) * 2.0  # The template of a size that no other test has.
+    x = on(device, [2.0] * 77) * 2.0
     monkeypatch.setattr(Engine, "compile", lambda *_: pytest.fail("compiled again"))
-    assert (x * 5.0).numpy().tolist() == [10, 20]
+    assert (x * 5.0).numpy().tolist() == [20] * 77
 
 
 def test_host_ops_and_errors_on_a_device(device):
