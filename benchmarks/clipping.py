@@ -11,6 +11,7 @@ process of its own, beyond what it held before it made the model.
 import argparse
 import json
 import math
+import os
 import re
 import resource
 import statistics
@@ -104,7 +105,9 @@ def measure(name, length, options):
 
 def launch(name, length, first):
     command = [sys.executable, *sys.argv, "--only", name, "--lengths", str(length)]
-    return json.loads(subprocess.check_output([*command, "--first", first]))
+    # With a disk cache, only some of the processes would load the compiler, and be charged for it.
+    env = os.environ | {"TAPEFLOW_CACHE_DIR": ""}
+    return json.loads(subprocess.check_output([*command, "--first", first], env=env))
 
 
 def report(options):
