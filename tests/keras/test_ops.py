@@ -136,10 +136,48 @@ def test_a_saturated_softmax_keeps_its_gradient_in_a_cross_entropy():
     assert float(value) == 200 and gradient.numpy().tolist() == [[-1, 1]]
 
 
-def test_a_softmax_along_another_axis_does_not_lend_its_logits():
-    p = ops.softmax(A, axis=0)
-    expected = -(UNIT * np.log(p / np.sum(p, 1, keepdims=True))).sum(1)
-    assert_matches(ops.categorical_crossentropy(UNIT, p), expected)
+def categorical(z):
+    return -(UNIT * (z - np.log(np.exp(z).sum(1, keepdims=True)))).sum(1)
+
+
+def binary(z):
+    return np.log1p(np.exp(z)) - UNIT * z
+
+
+@pytest.mark.parametrize(
+    ("head", "loss", "from_logits", "expected"),
+    [
+        (ops.softmax, ops.categorical_crossentropy, True, categorical),
+        (ops.sigmoid, ops.binary_crossentropy, True, binary),
+        (ops.sigmoid, ops.categorical_crossentropy, False, categorical),
+        (ops.softmax, ops.binary_crossentropy, False, binary),
+        (lambda x: ops.softmax(x, 0), ops.categorical_crossentropy, False, categorical),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_a_head_that_does_not_suit_the_loss_lends_its_logits_and_warns(
+    head, loss, from_logits, expected, wrap
+):
+    with pytest.warns(UserWarning, match="Was this intended"):
+        result = wrap(lambda z: loss(UNIT, head(z), from_logits))(tf.constant(A))
+    assert_matches(result, expected(A))
+
+
+def test_a_traced_op_lends_its_logits_only_to_its_own_loss():
+    def losses(z):
+        return [ops.categorical_crossentropy(UNIT, f(z), True) for f in (tf.nn.softmax, tf.sigmoid)]
+
+    with pytest.warns(UserWarning, match="from_logits=True.*softmax") as caught:
+        own, other = tf.function(losses)(tf.constant(A))
+    assert len(caught) == 1
+    assert_matches(own, categorical(A))
+    assert_matches(other, categorical(1 / (1 + np.exp(-A))))
+
+
+def test_a_label_that_is_no_class_is_not_in_the_top_k():
+    scores = np.float32([[0, 1, 2]] * 5)
+    hits = ops.in_top_k(np.array([-1, 2, -100, 255, 0]), scores, 2)
+    assert hits.numpy().tolist() == [False, True, False, False, False]
 
 
 @pytest.mark.parametrize(

@@ -230,3 +230,31 @@ def test_compile_refuses_an_optimizer_of_ours_that_has_stepped_on_its_own_since(
     optimizer.apply_gradients([(tf.ones_like(w), w) for w in model.trainable_variables])
     with pytest.raises(ValueError, match="state of its own"):
         model.compile(optimizer, "mse")
+
+
+class Refilled(keras.utils.PyDataset):
+    """Gives the same two arrays for every batch."""
+
+    x, y = np.zeros((2, 3), np.float32), np.zeros((2, 1), np.float32)
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        self.x[:], self.y[:] = X[2 * index : 2 * index + 2], Y[2 * index : 2 * index + 2]
+        return self.x, self.y
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 3])
+@pytest.mark.parametrize("source", [lambda data: data, lambda data: (data[i] for i in range(5))])
+def test_a_source_may_refill_its_arrays(source, steps_per_execution):
+    model = linear(steps_per_execution=steps_per_execution)
+    loss = model.evaluate(source(Refilled()), steps=5, verbose=0)
+    assert loss == pytest.approx(np.mean((X @ START - Y) ** 2), rel=1e-5)
+
+
+def test_a_label_out_of_range_is_named():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"not in \[0, 3\).*class label"):
+        model.fit(X, np.arange(10) % 4, verbose=0)

@@ -1,6 +1,6 @@
 """Reading what `fit`, `evaluate` and `predict` are given, a batch of tensors at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -79,6 +79,8 @@ class Epochs(EpochIterator):
             if sample_weight is not None:
                 raise_unsupported_arg("sample_weight", "the sample weights", "tf.data.Dataset")
             x = _DatasetAdapter(x, class_weight)
+        elif isinstance(x, Generator):  # Keras reads ahead, and a generator may refill its arrays.
+            x = (tree.map_structure(_copied, batch) for batch in x)
         else:
             if any(
                 isinstance(leaf, tf.RaggedTensor) for leaf in tree.flatten((x, y, sample_weight))
@@ -90,7 +92,10 @@ class Epochs(EpochIterator):
 
     def _get_iterator(self) -> Iterator[Arrays]:
         batches = super()._get_iterator()
-        return map(self._with_ragged_rows, batches) if self._ragged else batches
+        if self._ragged:
+            batches = map(self._with_ragged_rows, batches)
+        # A batch that waits for others must not change when its arrays are refilled.
+        return map(as_tensors, batches) if self.steps_per_execution > 1 else batches
 
     def by_number(self) -> Callable[[np.ndarray], Batch]:
         """For data in arrays, a function from the numbers of examples to a batch of them."""
@@ -117,6 +122,10 @@ def _ragged_rows(whole: object, part: Arrays) -> Arrays:
     pairs = zip(tree.flatten(whole), tree.flatten(part), strict=True)
     leaves = [take_rows(x, rows) if isinstance(x, tf.RaggedTensor) else rows for x, rows in pairs]
     return tree.pack_sequence_as(part, leaves)
+
+
+def _copied(x: object) -> object:
+    return x.copy() if isinstance(x, np.ndarray) else x
 
 
 def _as_array(x: object) -> object:

@@ -26,7 +26,9 @@ def out_of_range(table: Sequence[int | str], params: "GatherParams | ScatterPara
         return "a coordinate is out of range for the axis that it indexes"
     axis = params.axis
     shape = ", ".join(map(str, table))
-    return f"an index is not in [0, {table[axis]}), for axis {axis} of shape [{shape}]"
+    # A cross entropy picks from each row in this way, and its user never wrote an index.
+    hint = ". A class label is such an index" if 0 < params.batch == len(table) - 1 else ""
+    return f"an index is not in [0, {table[axis]}), for axis {axis} of shape [{shape}]{hint}"
 
 
 def _picked_type(table: TensorType, indices: TensorType, axis: int, batch: int) -> TensorType:

@@ -6,7 +6,7 @@ from keras.src.backend import config
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import TensorLike
-from keras_tapeflow.src.ops.nn.logits import recall_logits
+from keras_tapeflow.src.ops.nn.logits import logits_for_loss
 from keras_tapeflow.src.ops.promotion import as_dtype, indexing, inexact, operand, precise, promote
 from keras_tapeflow.src.ops.shapes import move_axes, to_axis
 
@@ -41,7 +41,7 @@ def categorical_crossentropy(
     output = operand(output, inexact)
     target, axis = as_dtype(target, output.dtype), _class_axis(output, axis)
     _check_shapes(target, output)
-    logits = output if from_logits else recall_logits(output, axis)
+    logits = logits_for_loss(output, from_logits, axis)
     if logits is not None:
         return tf.nn.softmax_cross_entropy_with_logits(target, logits, axis)
     probabilities = _clipped(output / tf.reduce_sum(output, axis, keepdims=True))
@@ -56,7 +56,7 @@ def sparse_categorical_crossentropy(
     labels = operand(target, indexing)
     if len(labels.shape) == len(output.shape) and labels.shape[axis] == 1:
         labels = tf.squeeze(labels, axis)
-    logits = output if from_logits else recall_logits(output, axis)
+    logits = logits_for_loss(output, from_logits, axis)
     logits = move_axes(tf.math.log(_clipped(output)) if logits is None else logits, axis, -1)
     if not labels.shape.is_compatible_with(logits.shape[:-1]):
         raise ValueError(
@@ -72,7 +72,7 @@ def binary_crossentropy(
     output = operand(output, inexact)
     target = as_dtype(target, output.dtype)
     _check_shapes(target, output)
-    logits = output if from_logits else recall_logits(output, None)
+    logits = logits_for_loss(output, from_logits, None)
     if logits is not None:
         return tf.nn.sigmoid_cross_entropy_with_logits(target, logits)
     # In 16 bits, 1 - epsilon would round to 1.
