@@ -10,12 +10,12 @@ from support.derivatives import grad
 
 import tapeflow as tf
 from tapeflow._src.autodiff.vjp import with_residuals
-from tapeflow._src.backends.cpu.legalize import kernel_cost
+from tapeflow._src.backends.cpu.legalize import cost_in_block
 from tapeflow._src.compiler.passes.blocking.planning import Processor
 from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
 from tapeflow._src.compiler.pipeline import optimize
 
-PROCESSOR = Processor(4, 1 << 20, 32 << 20, kernel_cost)
+PROCESSOR = Processor(4, 1 << 20, 32 << 20, cost_in_block)
 
 
 def planned(f, *shapes):
@@ -166,6 +166,18 @@ def test_a_bad_label_is_reported_from_any_thread():
     assert plans
 
 
+@pytest.mark.parametrize("bad", [(-1, 0), (0, -1), (64, 0), (0, 64)])
+def test_a_bad_label_is_reported_along_rows_and_along_columns(bad):
+    def loss(x, across, down):
+        s, loss = scores(x, x + 1), tf.nn.sparse_softmax_cross_entropy_with_logits
+        return loss(across, s) + loss(down, tf.transpose(s))
+
+    labels = [tf.constant([0] * 63 + [last]) for last in bad]
+    with small_blocks() as plans, pytest.raises(tf.errors.InvalidArgumentError, match="index"):
+        tf.function(loss)(tf.ones([64, 3]), *labels)
+    assert plans
+
+
 def test_effects_keep_their_order(capsys):
     def f(x, y, z):
         weights = tf.exp(x[:, None] * y)
@@ -210,9 +222,33 @@ def relative_bias(q, k, v):
     return tf.reduce_sum(tf.tanh(tf.nn.softmax(tf.where(j <= i, s, -1e30)) @ v))
 
 
+def symmetric_loss(q, k, v):
+    s, labels = scores(q + v, k), tf.broadcast_to(tf.range(q.shape[-2]), q.shape[:-1])
+    loss = tf.nn.sparse_softmax_cross_entropy_with_logits
+    return tf.reduce_mean(loss(labels, s) + loss(labels, tf.transpose(s, [0, 2, 1])))
+
+
+def symmetric_dense_loss(q, k, v):
+    s, labels = scores(q[0] + v[1], k[0]), tf.eye(q.shape[-2], dtype=q.dtype)
+    loss = tf.nn.softmax_cross_entropy_with_logits
+    return tf.reduce_mean(loss(labels, s) + loss(labels, tf.transpose(s)))
+
+
 @pytest.mark.parametrize(
     ("loss", "order"),
-    [(any_and_all, 0), (norms, 1), (diagonal_loss, 2), (picked_loss, 2), (relative_bias, 2)],
+    [
+        (any_and_all, 0),
+        (norms, 1),
+        (diagonal_loss, 2),
+        (picked_loss, 2),
+        (relative_bias, 2),
+        (symmetric_loss, 2),
+        (symmetric_dense_loss, 2),
+        (attention(weights="sink"), 2),
+        (attention(weights="stick breaking"), 2),
+        (attention(weights="neighbours"), 1),
+        (attention(weights="running down"), 1),
+    ],
 )
 def test_other_readers_of_a_matrix(loss, order):
     with small_blocks() as plans:

@@ -126,6 +126,19 @@ def test_weights_that_are_shared_or_looked_up(monkeypatch, model, spelling, toke
     assert_allclose(interpret(graph, [w, x])[0], one_by_one(loss, w, x), atol=2e-6)
 
 
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("spread", [1, 1e-3])
+def test_the_variance_of_weights_that_are_shared_or_looked_up(monkeypatch, model, spread):
+    """Examples that nearly agree make the quick form cancel, so that it has to be repaired."""
+    no_spare_memory(monkeypatch)
+    w, loss = draw(WORDS, WIDTH) / 8, loss_of(model)
+    x = draw(1, 3, WIDTH) + np.float32(spread) * draw(BATCH, 3, WIDTH)
+    gradient = graph_of(tf.func.grad(loss), w, x[0])
+    expected = np.var([interpret(gradient, [w, one])[0] for one in x], 0, dtype=float)
+    found = tf.function(lambda w, x: tf.func.per_example_variance(loss, w, x))(w, x)
+    assert_allclose(found, expected, rtol=1e-2, atol=1e-3 * expected.max())
+
+
 def test_a_lookup_that_cancels_a_product_is_clipped_as_written():
     def loss(table, x):
         picked = tf.one_hot(words_of(x), WORDS) * x[:, 2:3]

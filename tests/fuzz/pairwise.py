@@ -100,6 +100,27 @@ def _by_all(s):
     return tf.exp(s) / (1 + tf.reduce_sum(tf.exp(s)))
 
 
+def _chosen_both_ways(s):
+    labels = tf.broadcast_to(tf.range(tf.shape(s)[-1]) % 5, tf.shape(_flip(s))[:-1])
+    down = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, _flip(s))
+    return _chosen(s) * tf.tanh(down)[..., None, :]
+
+
+def _with_sink(s):
+    sink = tf.reduce_mean(tf.tanh(s), -1, keepdims=True)
+    return tf.nn.softmax(tf.concat([s, sink, tf.ones_like(sink)], -1))[..., :-2]
+
+
+def _stick_breaking(s):
+    passed = tf.cumsum(tf.nn.softplus(s), -1, exclusive=True, reverse=True)
+    return tf.sigmoid(s) * tf.exp(-passed)
+
+
+def _neighbours(s):
+    weights = tf.nn.softmax(s)
+    return tf.concat([weights[..., 1:] - weights[..., :-1], weights[..., :1]], -1)
+
+
 WEIGHTS = {
     "softmax": tf.nn.softmax,
     "dropout": _dropout,
@@ -107,6 +128,11 @@ WEIGHTS = {
     "both ways": _both_ways,
     "chosen": _chosen,
     "by all": _by_all,
+    "chosen both ways": _chosen_both_ways,
+    "sink": _with_sink,
+    "stick breaking": _stick_breaking,
+    "neighbours": _neighbours,
+    "running down": lambda s: tf.tanh(tf.cumsum(tf.sigmoid(s), -2) / 50),
     "heads merged": lambda s: tf.reshape(
         tf.nn.softmax(tf.reshape(s, [-1, tf.shape(s)[-1]])), tf.shape(s)
     ),
@@ -156,7 +182,7 @@ def check(f, arrays, tolerance=1e-9, signature=None):
 def trial(seed):
     rng = random.Random(seed)
     names = [rng.choice(list(table)) for table in (SCORES, MASKS, FILLS, WEIGHTS)]
-    if names[3] in ("chosen", "both ways") and names[2] in ("where", "infinite"):
+    if names[3].startswith(("chosen", "both ways")) and names[2] in ("where", "infinite"):
         names[2] = "multiplied"  # An infinite loss leaves nothing to compare.
     batch, rows = rng.choice([(), (2,), (3,), (1, 4), (2, 3)]), rng.choice([32, 47, 64, 70])
     arrays = operands(seed, batch, rows, rng.choice([rows, rows, 41, 80]))

@@ -42,11 +42,17 @@ def _scope_of(size: SymbolicSize) -> GuardedScope:
     return size.scope
 
 
+def _around(size: SymbolicSize, usual: int) -> Bucket:
+    low, high = bounds(size)
+    return Bucket(low, min(max(low, usual), high), high)
+
+
 def _bucket(size: SymbolicSize) -> Bucket:
     scope = size.scope
     if not isinstance(scope, GuardedScope):  # No program comes of this, so any number will do.
-        low, high = bounds(size)
-        return Bucket(low, min(max(low, _ANY_SIZE), high), high)
+        return _around(size, _ANY_SIZE)
+    if scope.assumed_size:
+        return _around(size, scope.assumed_size)
     if size not in scope.buckets:
         scope.buckets[size] = _from_variables(size, scope)
     return scope.buckets[size]

@@ -67,6 +67,8 @@ class GuardedScope(Scope):
     # Whether a shortcut is worth a guard of its own, and so a second template. It is in a short
     # program, and is not in a long one, whose templates would multiply.
     takes_chances = False
+    # What cost models take every size for, where one plan has to serve all buckets.
+    assumed_size: int | None = None
 
     def __init__(self, examples: Sequence[int], names: Sequence[str] = ()) -> None:
         super().__init__([(2, LARGEST)] * len(examples))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tapeflow._src.backends.cpu import complex_sums, operations
 from tapeflow._src.backends.cpu import target as targets
+from tapeflow._src.backends.cpu.cumulative import NATIVE_DTYPES
 from tapeflow._src.backends.cpu.eliminations import share_eliminations
 from tapeflow._src.backends.cpu.fourier import is_empty_transform, no_transform
 from tapeflow._src.backends.cpu.lists import is_itemwise, loop_over_items
@@ -42,6 +43,7 @@ _SMALLEST_TILED = 256  # Multiply-adds in one matrix product. Below this, settin
 _SHORTEST_BY_LANE = 64  # Terms in a sum.
 # Tiles need copies of the parts of complex operands, which pay only if each is used so many times.
 _LEAST_COMPLEX_REUSE = 5
+_RUNNING_COST = 16  # Of one step of a running sum, which is not vectorized.
 _SUM_PARTS = (4, 2)
 _WIDER_FLOATS = {2: dtypes.float32, 4: dtypes.float64}  # By the size of the narrow one.
 _PRODUCT_FLOATS = dtypes.float32, dtypes.float64  # Those in which a product's parts may be added.
@@ -74,6 +76,13 @@ def kernel_cost(node: Node) -> int | None:
     if primitive in (gather, scatter) and node.inputs[1].type.size and not node.inputs[0].type.size:
         return None  # No element is touched, but the indices must still be checked.
     return 0 if is_pointwise(node) or primitive in LOWERINGS else None
+
+
+def cost_in_block(node: Node) -> int | None:
+    """Like `kernel_cost`. A block is a program, so it may hold a running sum as well."""
+    if isinstance(node.primitive, Cumulative) and node.output.dtype.name in NATIVE_DTYPES:
+        return _RUNNING_COST
+    return kernel_cost(node)
 
 
 def _sums_by_lane(node: Node) -> bool:

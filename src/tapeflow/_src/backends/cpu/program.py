@@ -12,7 +12,7 @@ from tapeflow._src.backends.cpu.fingerprints import Fingerprint, fingerprint
 from tapeflow._src.backends.cpu.instruction_table import INSTRUCTIONS
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
 from tapeflow._src.backends.cpu.launches import Call, Launch
-from tapeflow._src.backends.cpu.legalize import kernel_cost, legalize
+from tapeflow._src.backends.cpu.legalize import cost_in_block, kernel_cost, legalize
 from tapeflow._src.backends.cpu.operands import pack_once, transpose_once, widen_in_packing
 from tapeflow._src.backends.cpu.panels import pack_for_loops
 from tapeflow._src.backends.cpu.plans import Plans
@@ -201,7 +201,9 @@ class _Compilation:
 
     def _in_blocks(self, graph: Graph) -> Graph:
         costs = self.target.costs
-        processor = Processor(_cores(self.plans), costs.core_cache, costs.shared_cache, kernel_cost)
+        processor = Processor(
+            _cores(self.plans), costs.core_cache, costs.shared_cache, cost_in_block
+        )
         blocked = in_blocks(graph, processor)
         return verify(blocked, graph) if VERIFY else blocked
 

@@ -55,6 +55,8 @@ def _open_origins() -> Iterator[Origin | None]:
 class Case(GuardedScope):
     """The sizes that answer every question as the example does."""
 
+    assumed_size = 1024  # A size is left open because it may grow.
+
     def __init__(self, examples: Sizes) -> None:
         super().__init__(examples)
         self.pinned_by: list[Origin | None] = []  # The ops that needed a large size itself.

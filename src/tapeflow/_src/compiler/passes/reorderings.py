@@ -88,6 +88,8 @@ class Reordering:
         self.leaves = [leaf for operand in operands for leaf in operand.leaves]
         self.sums = [part for part in self.parts if part.inner or part.adds]  # What can cancel.
         self.outer = [label for label in network.sizes if label >= 0]  # Those of the operands.
+        # A repair cannot slice along the axis that a scatter indexes: no factor has it.
+        self.scattered = {part.one_hot.label for part in self.parts if part.one_hot}
         written = self.root.inputs[0].dtype
         self.dtype = written if written is dtypes.float64 else dtypes.float32  # Of the quick form.
 
@@ -156,7 +158,7 @@ class Reordering:
     def _slicing(self, labels: Sequence[Label]) -> Label | None:
         """Which of `labels` to repair along: that of the examples, if there is one."""
         largest = max(self.opened, key=lambda part: elements(part.value.tensor))
-        choices = [label for label in largest.value.labels if label in labels]
+        choices = [a for a in largest.value.labels if a in labels and a not in self.scattered]
         counts = collections.Counter(label for leaf in largest.leaves for label in leaf.axes)
         # The examples of a batch of lookups come first, and its indices may be the same for all.
         counts.update(part.value.axes[0] for part in largest.walk() if part.one_hot)
@@ -406,7 +408,8 @@ class Variance(SumOfSquares):
         return reduced(variance, self.operands[0].as_written(read), self.out)
 
     def _label(self) -> Label | None:
-        return next((a for a in self.opened[0].value.labels if a in self.out), None)
+        choices = set(self.out) - self.scattered
+        return next((a for a in self.opened[0].value.labels if a in choices), None)
 
     def _finish(self, squares: Factor, terms: list[Monomial]) -> tuple[Factor, list[Factor]]:
         count = count_of(set(self.outer) - set(self.out), self.network.sizes)

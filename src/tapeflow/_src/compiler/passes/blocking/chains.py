@@ -1,7 +1,7 @@
 """Finding all that is computed on a pairwise matrix before it is reduced to something small."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from tapeflow._src.compiler.passes.blocking.marks import (
     OUTPUT,
@@ -15,8 +15,10 @@ from tapeflow._src.compiler.passes.matching import Users, elements, may_fuse, sc
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.templates.buckets import typical
 
+_VIEWS = broadcast, permute, reshape
 _SPARE_ROOM = 16  # A result that each example must keep for itself is so many times smaller.
 
 
@@ -28,6 +30,8 @@ class Chain:
     pair: tuple[Label, Label]
     counts: dict[Label, int]
     in_kernel: Callable[[Node], bool]
+    only_read: Container[Symbol]  # These are no members, so each reader may cut them its own way.
+    loose: Label | None  # One of the pair, if it is followed through slices, pads and joins.
     members: dict[Symbol, Part] = dataclasses.field(default_factory=dict)
     exits: dict[Node, list[Part]] = dataclasses.field(default_factory=dict)  # As `Followed.parts`.
     whole: set[Label] = dataclasses.field(default_factory=set)  # These cannot be cut.
@@ -51,7 +55,8 @@ class Chain:
 
     def grow(self, users: Users) -> bool:
         """False if something needs one of the members whole."""
-        pending = [Part(self.seed.output, tuple(Mark(label, label, 1) for label in self.counts))]
+        marks = tuple(Mark(label, label, 1, label == self.loose) for label in self.counts)
+        pending = [Part(self.seed.output, marks)]
         while pending:
             part = pending.pop()
             if (known := self.members.get(part.value)) is not None:
@@ -69,7 +74,8 @@ class Chain:
     def _take(self, part: Part, followed: Followed) -> list[Part]:
         """The neighbours that are members. One that is broadcast, such as a mask, is only read."""
         self.whole |= followed.whole
-        return [other for other in followed.parts if other.labels == part.labels]
+        alike = (other for other in followed.parts if other.labels == part.labels)
+        return [other for other in alike if other.value not in self.only_read]
 
     def _through_user(self, user: Node | None, part: Part) -> list[Part] | None:
         if user is None:
@@ -121,20 +127,42 @@ def seeds(nodes: list[Node], fewest: int) -> Iterator[Node]:
         and node.inputs[0].type is not node.output.type is not node.inputs[1].type
         and elements(node.output) >= max(fewest, *(2 * elements(x) for x in node.inputs))
     ]
-    joins.sort(key=lambda node: -elements(node.output))
+    joins.sort(key=lambda node: (-elements(node.output), node.primitive is not contract))
     return (node for node in joins if may_fuse(scope_of(node)))
 
 
+def _generated(nodes: Sequence[Node], chain: Chain) -> set[Symbol]:
+    """The members that are made element by element from smaller values, as a one-hot is."""
+    found: set[Symbol] = set()
+    for node in (node for node in nodes if node.outputs and node.outputs[0] in chain.members):
+        by_element = isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
+        from_small = all(x in found or x not in chain.members for x in node.inputs)
+        if by_element and from_small and node is not chain.seed:
+            found.add(node.output)
+    return found
+
+
 def chain_from(
-    seed: Node, users: Users, in_kernel: Callable[[Node], bool]
+    seed: Node,
+    nodes: Sequence[Node],
+    users: Users,
+    in_kernel: Callable[[Node], bool],
+    loose: Label | None = None,
 ) -> tuple[Chain | None, set[Symbol]]:
     """The chain, if it has no member that is needed whole, and the values that were looked at."""
     if not (pair := _pair_of(seed)):
         return None, set()
     counts = {axis: n for axis, n in enumerate(seed.output.dims) if n != 1}
+    only_read: set[Symbol] = set()
     while True:
-        chain = Chain(seed, pair, counts, in_kernel)
-        if not chain.grow(users) or not chain.exits:
+        chain = Chain(seed, pair, counts, in_kernel, only_read, loose)
+        chain.whole.update([] if loose is None else [loose])
+        grown = chain.grow(users)
+        # The labels of a symmetric loss meet both the matrix and its transpose.
+        clashes = not chain.spoilt.isdisjoint(pair)
+        if clashes and not only_read and (only_read := _generated(nodes, chain)):
+            continue
+        if not grown or not chain.exits:
             return None, set(chain.members)
         dropped = (chain.spoilt | chain.whole).difference(pair)
         if not dropped:

@@ -30,6 +30,8 @@ class Mark(NamedTuple):
     label: Label
     axis: int
     unit: int  # How far one position moves along the axis.
+    # The axis only stems from the label, and may have another length. It is never cut.
+    loose: bool = False
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -53,15 +55,16 @@ class Part:
     def dims(self, counts: Counts, extents: Counts) -> Dims:
         """The shape of a block that has these `extents` along the labels."""
         dims = list(self.value.dims)
-        for label, axis, _ in self.marks:
-            dims[axis] = dims[axis] // counts[label] * extents[label]
+        for label, axis, _, loose in self.marks:
+            if not loose:
+                dims[axis] = dims[axis] // counts[label] * extents[label]
         return tuple(dims)
 
     def factors(self, counts: Counts) -> list[tuple[Label | None, int]]:
         """The shape with an axis for each label, as pairs of a label, if any, and a size."""
         found: list[tuple[Label | None, int]] = []
         for axis, size in enumerate(self.value.dims):
-            labels = {mark.unit: mark.label for mark in self.marks if mark.axis == axis}
+            labels = {m.unit: m.label for m in self.marks if m.axis == axis and not m.loose}
             for unit in reversed(by_nesting(labels)):
                 count = counts[labels[unit]]
                 found += [(None, size // (unit * count)), (labels[unit], count)]
@@ -82,6 +85,7 @@ class _Axes(NamedTuple):
 
     names: Sequence[Sequence[Hashable]]
     whole: Sequence[Hashable] = ()
+    resized: Sequence[Hashable] = ()  # These are whole too, and only loose marks pass along them.
 
 
 def _broadcast_axes(node: Node) -> _Axes:
@@ -95,9 +99,7 @@ def _from_end(dims: Dims, rank: int) -> list[int | None]:
 
 def _resized_axes(node: Node, changed: Sequence[int]) -> _Axes:
     """For a node whose values have the same axes, but for the `changed` ones."""
-    rank, places = len(node.output.dims), range(len(node.inputs) + 1)
-    names = [[(i, a) if a in changed else a for a in range(rank)] for i in places]
-    return _Axes(names, [(i, a) for i in places for a in changed])
+    return _Axes([range(len(node.output.dims))] * (len(node.inputs) + 1), changed, changed)
 
 
 def _indexed_axes(node: Node) -> _Axes:
@@ -144,11 +146,12 @@ def _axes_of(node: Node) -> _Axes | None:
 
 def _reshaped(mark: Mark, old: Dims, new: Dims, count: int) -> Mark | None:
     """None if the label would lie across two axes."""
+    count = old[mark.axis] if mark.loose else count
     stride, inside = mark.unit * math.prod(old[mark.axis + 1 :]), 1
     for axis in reversed(range(len(new))):
         unit = quotient(stride, inside)
         if unit is not None and quotient(new[axis], unit * count) is not None:
-            return Mark(mark.label, axis, unit)
+            return mark._replace(axis=axis, unit=1 if mark.loose else unit)
         inside *= new[axis]
     return None
 
@@ -167,8 +170,13 @@ def follow(node: Node, place: int, part: Part, counts: Counts) -> Followed | Non
     if (axes := _axes_of(node)) is None:
         return None
     named = [(mark, axes.names[place][mark.axis]) for mark in part.marks]
-    parts = [
-        Part(x, tuple(m._replace(axis=names.index(name)) for m, name in named if name in names))
-        for x, names in zip((*node.inputs, node.output), axes.names, strict=True)
-    ]
+    passing = [(mark, name) for mark, name in named if mark.loose or name not in axes.resized]
+
+    def marked(x: Symbol, names: Sequence[Hashable]) -> Part:
+        marks = (m._replace(axis=names.index(name)) for m, name in passing if name in names)
+        return Part(x, tuple(m for m in marks if not m.loose or x.dims[m.axis] != 1))
+
+    parts = [marked(*pair) for pair in zip((*node.inputs, node.output), axes.names, strict=True)]
+    if axes.resized:
+        parts[place] = part
     return Followed(parts, {mark.label for mark, name in named if name in axes.whole})

@@ -140,7 +140,10 @@ class _Masking:
         return bounds if bounds.exist else None
 
     def has_empty_corner(self) -> bool:
-        if any(map(self.stage.cutting.needs_all_columns, self.stage.computed)):
+        cutting = self.stage.cutting
+        if cutting.chain.loose is not None or any(
+            map(cutting.needs_all_columns, self.stage.computed)
+        ):
             return False
         first, last_row, last_column = (
             (0, 1),

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from tapeflow._src.compiler.passes.blocking.bounds import all_hold
 from tapeflow._src.compiler.passes.blocking.chains import Chain, chain_from, seeds
+from tapeflow._src.compiler.passes.blocking.marks import Label
+from tapeflow._src.compiler.passes.blocking.picks import with_picks_as_masks
 from tapeflow._src.compiler.passes.blocking.planning import (
     Plan,
     Processor,
@@ -102,16 +104,36 @@ def _replaced(graph: Graph, plans: Sequence[Plan]) -> Graph:
     return rewrite(ordered, visit)
 
 
-def _block_one(graph: Graph, processor: Processor) -> Graph | None:
+def _block_one(graph: Graph, processor: Processor, may_mask: bool = True) -> Graph | None:
     found = list(seeds(graph.nodes, FEWEST_ELEMENTS))
     users, seen = users_of(graph) if found else {}, set[Symbol]()
-    for seed in found:
-        if seed.output not in seen:
-            chain, members = chain_from(seed, users, lambda node: processor.cost(node) is not None)
-            seen |= members
-            if chain and (plans := _plans(chain, graph, processor)):
-                return _replaced(graph, plans)
+
+    def grown(seed: Node, loose: Label | None = None) -> Chain | None:
+        chain, members = chain_from(
+            seed, graph.nodes, users, lambda node: processor.cost(node) is not None, loose
+        )
+        seen.update(members if loose is None else ())
+        return chain
+
+    def blocked(chain: Chain | None) -> Graph | None:
+        plans = _plans(chain, graph, processor) if chain else []
+        return _replaced(graph, plans) if plans else None
+
+    for chain in filter(None, (grown(seed) for seed in found if seed.output not in seen)):
+        uncut = [label for label in chain.pair if label in chain.whole]
+        result = blocked(chain)
+        if not result and len(uncut) == 1:  # It may go on beyond a slice or a join of its columns.
+            result = blocked(grown(chain.seed, *uncut))
+        if len(uncut) == 2 and may_mask:
+            result = _block_with_masks(graph, chain, processor)
+        if result:
+            return result
     return None
+
+
+def _block_with_masks(graph: Graph, chain: Chain, processor: Processor) -> Graph | None:
+    masked = filter(None, (with_picks_as_masks(graph, chain, label) for label in chain.pair))
+    return next(filter(None, (_block_one(one, processor, may_mask=False) for one in masked)), None)
 
 
 def in_blocks(graph: Graph, processor: Processor) -> Graph:

@@ -103,6 +103,9 @@ class _Sweeping:
     def _axis(self, part: Part, label: Label) -> int:
         return [own for own, _ in self.factors[part]].index(label)
 
+    def _has_columns(self, part: Part) -> bool:
+        return any(label == self.column for label, _ in self.factors[part])
+
     def _dims(self, part: Part, extents: Mapping[Label, int]) -> list[int]:
         """With one position in the batch, and the other labels whole unless they are given."""
         extents = dict.fromkeys(self.batch, 1) | {**extents}
@@ -148,7 +151,7 @@ class _Sweeping:
             x = own[part]
             if self.row in part.labels:
                 x = gather(x, positions, self._axis(part, self.row))
-            if self.column in part.labels:
+            if self._has_columns(part):
                 x = layout.narrow(x, self._axis(part, self.column), first, last - first)
             return x
 
@@ -177,7 +180,7 @@ class _Sweeping:
 
     def widened(self, part: Part, x: Tensor, old: Span, new: Span) -> Tensor:
         """A total over some columns as one over more."""
-        if self.column not in part.labels:
+        if not self._has_columns(part):
             return x
         axis, fill = self._axis(part, self.column), _reduction_of(part).neutral(x.dtype)
         starts = replace((0,) * len(x.dims), axis, old[0] - new[0])
