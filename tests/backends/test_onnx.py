@@ -121,6 +121,15 @@ def test_sizes_that_broadcast_or_must_agree(path):
         assert_allclose(slope, y.sum(keepdims=True) if n == 1 else y + 0 * x, 1e-6, strict=True)
 
 
+def test_an_einsum_of_three_has_one_order_for_all_sizes(path):
+    def attend(x):
+        return tf.einsum("bnd,bmd,bme->bne", x, x + 1, tf.sin(x))
+
+    run = exported(attend, path, Spec([None, None, 16]))
+    for batch, length in (1, 5), (2, 16), (8, 50), (3, 300):
+        agree(run, attend, np.abs(draw(batch, length, 16)) / 4)
+
+
 def test_sizes_that_the_function_refuses_fail(path):
     run = exported(lambda x: tf.ensure_shape(x[2:], [3]), path, Spec([None]))
     assert_array_equal(run(draw(5))[0], draw(5)[2:])

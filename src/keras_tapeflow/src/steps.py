@@ -14,17 +14,11 @@ import tapeflow as tf
 from keras_tapeflow.src.batches import Arrays, Batch, as_tensors
 from keras_tapeflow.src.ops.sparse import shape
 from keras_tapeflow.src.optimizers import counterpart
-from tapeflow._src.ir.graph import Options
-from tapeflow._src.transforms.function.function import Function
-from tapeflow._src.transforms.function.tracer import Settings
 
 Logs: TypeAlias = Mapping[str, tf.Tensor]
 Result = TypeVar("Result")
 # One execution: it takes as many batches as `steps_per_execution` says, or fewer at the end.
 Execution: TypeAlias = Callable[[Sequence[Arrays]], Result]
-
-# Full and last batches get programs for their very sizes. Data with more shapes shares one trace.
-_TRACING = Settings(None, autograph=True, reduce_retracing=False, options=Options(), exact_traces=4)
 
 
 class Steps(BaseTrainer):
@@ -108,7 +102,7 @@ class Steps(BaseTrainer):
         self, step: Callable[[Batch], Result], combine: Callable[[list[Result]], Result]
     ) -> Execution[Result]:
         """Calling a compiled step costs microseconds, so several need no loop in the graph."""
-        run = step if self.run_eagerly else Function(step, _TRACING)
+        run = step if self.run_eagerly else tf.function(step)
         device = next((v.value.device for v in self.variables), "")
         if device and not device.endswith(":CPU:0"):
             run = functools.partial(_on_device, device, run)

@@ -51,8 +51,6 @@ class Settings:
     options: Options
     # Parameters whose sizes may differ between traces that still share a program.
     varying: tuple[str, ...] = ()
-    # After this many traces, go on as with `reduce_retracing`, if the function allows that.
-    exact_traces: int | None = None
 
 
 @dataclasses.dataclass
@@ -91,9 +89,6 @@ class Tracer(Stager):
             maxlen=_FREQUENT
         )
         self._warned = False
-        self._needs_sizes = (
-            ""  # The error of a trace beyond `exact_traces`, which sizes would mend.
-        )
         self._composite_specs: dict[int, CompositeSpec] = {}
 
     @property
@@ -112,26 +107,7 @@ class Tracer(Stager):
     def find(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[Specialization, Arguments]:
-        named = self.by_name(args, kwargs)
-        try:
-            return self._find(named, exact=False)
-        except Exception as error:  # The user's code may fail in any way on a size of None.
-            if not self._has_enough_traces():
-                raise
-            self._needs_sizes = f"{type(error).__name__}: {error}"
-        try:
-            return self._find(named, exact=False)
-        except Exception:
-            self._needs_sizes = ""
-            raise
-
-    def _has_enough_traces(self) -> bool:
-        if (limit := self.settings.exact_traces) is None or self._needs_sizes:
-            return False
-        return sum(len(family.traces) for family in list(self.families.values())) >= limit
-
-    def _relaxes(self) -> bool:
-        return self.settings.reduce_retracing or self._has_enough_traces()
+        return self._find(self.by_name(args, kwargs), exact=False)
 
     def arguments(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
         return self._conformed(self.by_name(args, kwargs), specs=False)[0]
@@ -180,7 +156,7 @@ class Tracer(Stager):
     def _conformed(self, named: dict[str, object], specs: bool) -> tuple[Arguments, Types]:
         """The arguments, and the types to trace them with."""
         if self.settings.input_signature is None:
-            if self._relaxes() and not specs and holds_composite(named):
+            if self.settings.reduce_retracing and not specs and holds_composite(named):
                 named = relaxed_composites(named, self._composite_specs)
             arguments = Arguments(named, specs)
             return arguments, tuple(general_types(named, arguments.inputs))
@@ -207,7 +183,7 @@ class Tracer(Stager):
                 return traces[wanted]
             if not exact and (general := [t for t in traces if signatures.covers(t, wanted)]):
                 return traces[min(general, key=signatures.vagueness)]
-            if not exact and self._relaxes():
+            if not exact and self.settings.reduce_retracing:
                 wanted = signatures.relaxed(wanted, list(traces))
             with self._not_again((key, wanted)):
                 specialization = Specialization(
@@ -270,20 +246,17 @@ class Tracer(Stager):
         return traced, created
 
     def _warn_if_frequent(self, arguments: Arguments) -> None:
-        if self._warned or self._has_enough_traces():
+        if self._warned:
             return
         recent = self._recent
         recent.append((self.calls(), arguments.summary()))
         if len(recent) < _FREQUENT or recent[-1][0] - recent[0][0] >= 2 * _FREQUENT:
             return
         if causes := "; ".join(signatures.differences(recent[-2][1], recent[-1][1])):
-            advice = (
-                f"One trace could serve all sizes, but with unknown ones it raised {failure}"
-                if (failure := self._needs_sizes)
-                else "Pass tensors in place of changing Python values, and use "
-                "reduce_retracing=True for changing shapes."
+            message = (
+                f"{self.name} keeps retracing, which is slow: {causes}. Pass tensors in place of "
+                "changing Python values, and use reduce_retracing=True for changing shapes."
             )
-            message = f"{self.name} keeps retracing, which is slow: {causes}. {advice}"
             self._warned = True
             recent.clear()
             warnings.warn_explicit(message, RuntimeWarning, *user_line())
