@@ -157,3 +157,21 @@ def test_clipping_and_scaling_keep_gradients_of_lookups_sparse():
 def test_an_infinite_global_norm_spoils_every_result():
     clipped, _ = tf.clip_by_global_norm([[INF], [1.0]], 1.0)
     assert np.isnan(clipped).all()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        tf.nn.softmax,
+        tf.nn.log_softmax,
+        lambda z: tf.reduce_logsumexp(z, 1),
+        lambda z: tf.reduce_logsumexp(tf.RaggedTensor.from_row_lengths(z[0], [2]), 1),
+        lambda z: tf.nn.sparse_softmax_cross_entropy_with_logits([0], z),
+        lambda z: tf.nn.softmax_cross_entropy_with_logits([[1.0, 0.0]], z),
+        lambda z: tf.nn.ctc_loss([[1]], z[None], [1], [1], blank_index=0),
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_a_logit_of_nan_shows_in_the_derivatives(f, wrap):
+    z = tf.constant([[math.nan, 1.0]])
+    assert np.isnan(wrap(gradient(f))(z)).any() and np.isnan(wrap(along_ones(f))(z)).any()

@@ -161,3 +161,14 @@ BAD_CALLS = [
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         list(call())
+
+
+def test_a_generator_may_spell_a_label_as_another_kind_of_number():
+    def read(numbers, dtype):
+        spec = tf.TensorSpec([], dtype)
+        return values(Dataset.from_generator(lambda: numbers, output_signature=spec))
+
+    assert read([1.0, -3.0], tf.int32) == [1, -3] and read([1, 0.0], tf.bool) == [True, False]
+    for number, dtype in (1.5, tf.int32), (2, tf.bool), (300.0, tf.uint8), (1e30, tf.int64):
+        with pytest.raises(TypeError, match="yielded"):
+            read([number], dtype)

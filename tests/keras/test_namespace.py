@@ -93,6 +93,24 @@ def test_the_old_functions_keep_their_own_defaults_and_edges():
         np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
+def test_the_old_crossentropies_take_their_output_as_it_is():
+    old, z, y = tf.keras.backend, np.float32([[2, -1, 0.5]]), np.float32([[0, 1, 0]])
+    p, head = 1 / (1 + np.exp(-z)), tf.keras.activations.sigmoid(z)
+    rows = np.tile(z, (2, 2, 1))
+    loss = np.log(np.exp(z).sum()) - z[0]
+    for found, expected in [
+        (old.categorical_crossentropy(y, head), [-np.log(p[0, 1] / p.sum())]),
+        (old.binary_crossentropy(y, head, from_logits=True), np.log1p(np.exp(p)) - y * p),
+        (old.binary_crossentropy([1], tf.keras.activations.sigmoid([-30.0])), [-np.log(2e-7)]),
+        (old.sparse_categorical_crossentropy([1], head), [-np.log(p[0, 1] / p.sum())]),
+        (
+            old.sparse_categorical_crossentropy([0, -1, 2, 1], rows, True, ignore_class=-1),
+            [[loss[0], 0], [loss[2], loss[1]]],
+        ),
+    ]:
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_images_from_a_directory_stay_with_their_labels(tmp_path):
     for level in range(6):
         folder = tmp_path / ["even", "odd"][level % 2]

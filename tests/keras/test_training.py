@@ -258,3 +258,43 @@ def test_a_label_out_of_range_is_named():
     model.compile("sgd", "sparse_categorical_crossentropy")
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"not in \[0, 3\).*class label"):
         model.fit(X, np.arange(10) % 4, verbose=0)
+
+
+def test_on_epoch_end_also_comes_before_the_first_epoch():
+    class Counting(keras.utils.PyDataset):
+        ends = 0
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return np.zeros((1, 3)), np.full((1, 1), self.ends)
+
+        def on_epoch_end(self):
+            self.ends += 1
+
+    assert linear().fit(Counting(), epochs=3, verbose=0).history["loss"] == [1, 4, 9]
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_class_weights_for_each_pixel(one_hot):
+    labels = np.int32([[[0, 1], [1, 1]], [[0, 0], [2, 1]]])
+    model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Softmax()])
+    model.compile(
+        "sgd", "categorical_crossentropy" if one_hot else "sparse_categorical_crossentropy"
+    )
+    y = np.eye(3)[labels] if one_hot else labels[..., None]
+    data = tf.data.Dataset.from_tensors((np.zeros((2, 2, 2, 3), np.float32), y))
+    with pytest.warns(UserWarning, match="trainable weights"):
+        loss = model.fit(data, class_weight={0: 2, 1: 5}, shuffle=False, verbose=0).history["loss"]
+    assert loss == pytest.approx([np.log(3) * (3 * 2 + 4 * 5 + 1) / 8])
+
+
+def test_a_step_that_overflows_is_skipped():
+    start = keras.initializers.Constant(np.float32([[4, 0], [0, 1]]))
+    layer = keras.layers.Dense(2, kernel_initializer=start, dtype="mixed_float16")
+    model = keras.Sequential([keras.Input((2,)), layer])
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), 2.0)
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.train_on_batch(np.float32([[30000, 0]]), np.int32([0]))
+    assert layer.kernel.numpy().tolist() == [[4, 0], [0, 1]] and optimizer.dynamic_scale == 1

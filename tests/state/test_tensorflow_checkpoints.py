@@ -39,6 +39,12 @@ def test_every_dtype_is_restored():
         np.testing.assert_array_equal(variables[name].numpy(), array, strict=True)
 
 
+def test_a_counter_of_64_bits_fits_a_narrower_variable():
+    counter = blank(arrays()["int32"])
+    tf.train.Checkpoint(all={"int64": counter}).restore(FOLDER / "dtypes").expect_partial()
+    np.testing.assert_array_equal(counter.numpy(), arrays()["int32"], strict=True)
+
+
 def test_a_shared_variable_is_found_by_either_path_and_when_it_is_made_later():
     checkpoint = tf.train.Checkpoint()
     status = checkpoint.restore(FOLDER / "dtypes")

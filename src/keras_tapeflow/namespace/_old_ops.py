@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from keras import config, ops
+from keras.src.backend.common.masking import set_keras_mask
 from keras.src.layers.merging.dot import batch_dot
 
 import tapeflow as tf
@@ -31,9 +32,6 @@ equal, greater, greater_equal = tf.equal, tf.greater, tf.greater_equal
 not_equal, less, less_equal = tf.not_equal, tf.less, tf.less_equal
 cast, maximum, minimum, shape, transpose = tf.cast, tf.maximum, tf.minimum, tf.shape, tf.transpose
 cumprod, cumsum, ones_like, zeros_like = tf.math.cumprod, tf.cumsum, tf.ones_like, tf.zeros_like
-binary_crossentropy = ops.binary_crossentropy
-categorical_crossentropy = ops.categorical_crossentropy
-sparse_categorical_crossentropy = ops.sparse_categorical_crossentropy
 softmax = ops.softmax
 
 
@@ -89,6 +87,51 @@ def clip(x: TensorLike, min_value: TensorLike | None, max_value: TensorLike | No
 
 def l2_normalize(x: TensorLike, axis: Axes = None) -> tf.Tensor:
     return tf.math.l2_normalize(x, axis)
+
+
+# Unlike those of `keras.ops`, these three never look for the logits behind their `output`.
+
+
+def _clipped(probabilities: TensorLike) -> tf.Tensor:
+    return tf.clip_by_value(probabilities, config.epsilon(), 1 - config.epsilon())
+
+
+def binary_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False
+) -> tf.Tensor:
+    p = tf.convert_to_tensor(output)
+    y = tf.cast(target, p.dtype)
+    if from_logits:
+        return tf.nn.sigmoid_cross_entropy_with_logits(y, p)
+    p, epsilon = _clipped(p), config.epsilon()
+    return -(y * tf.math.log(p + epsilon) + (1 - y) * tf.math.log(1 - p + epsilon))
+
+
+def categorical_crossentropy(
+    target: TensorLike, output: TensorLike, from_logits: bool = False, axis: int = -1
+) -> tf.Tensor:
+    return ops.categorical_crossentropy(target, tf.identity(output), from_logits, axis)
+
+
+def sparse_categorical_crossentropy(
+    target: TensorLike,
+    output: TensorLike,
+    from_logits: bool = False,
+    axis: int = -1,
+    ignore_class: int | None = None,
+) -> tf.Tensor:
+    """`target` may have any shape with one label for each row. An ignored one has a loss of 0."""
+    logits = ops.moveaxis(output if from_logits else tf.math.log(_clipped(output)), axis, -1)
+    labels = tf.cast(target, tf.int64)
+    if len(labels.shape) != len(logits.shape) - 1:
+        labels = tf.reshape(labels, tf.shape(logits)[:-1])
+    if ignore_class is None:
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    counts = labels != ignore_class
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.where(counts, labels, 0), logits)
+    losses = tf.where(counts, losses, 0)
+    set_keras_mask(losses, counts)
+    return losses
 
 
 def dot(x: TensorLike, y: TensorLike) -> tf.Tensor:

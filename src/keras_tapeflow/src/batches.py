@@ -32,7 +32,7 @@ def _as_tensor(x: TensorLike) -> TensorLike | tf.SparseTensor:
 
 
 def weighted_by_class(batch: Arrays, class_weight: Mapping[int, float]) -> Arrays:
-    """The batch, with the weight of each example's class as its sample weight."""
+    """The batch, with the weight of each label's class as its sample weight."""
     x, y, sample_weight = data_adapter_utils.unpack_x_y_sample_weight(batch)
     if sample_weight is not None:
         raise ValueError(
@@ -40,7 +40,12 @@ def weighted_by_class(batch: Arrays, class_weight: Mapping[int, float]) -> Array
         )
     if tree.is_nested(y):
         raise ValueError("`class_weight` is only supported for Models with a single output.")
-    return x, y, data_adapter_utils.class_weight_to_sample_weights(y, class_weight)
+    classes = convert_to_numpy(y)
+    if classes.ndim > 1:
+        classes = classes[..., 0] if classes.shape[-1] == 1 else classes.argmax(-1)
+    # Keras looks up each label in Python, and there may be one for each pixel.
+    distinct, places = np.unique(classes, return_inverse=True)
+    return x, y, data_adapter_utils.class_weight_to_sample_weights(distinct, class_weight)[places]
 
 
 class _DatasetAdapter(DataAdapter):

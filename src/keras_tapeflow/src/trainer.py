@@ -64,6 +64,7 @@ class Trainer(PrivateSteps):
             (x, y, sample_weight), validation_data = parts
         data = self._epochs(x, y, sample_weight, batch_size, steps_per_epoch, shuffle, class_weight)
         self._prepare_if_private(data)
+        data.reset()  # As on every back end, a PyDataset's `on_epoch_end` can shuffle it first.
         self._validation = None
         if validation_data is not None:
             val_x, val_y, val_weight = unpack_x_y_sample_weight(validation_data)

@@ -145,7 +145,8 @@ def _logsumexp(x: Tensor, axes: Axes) -> Tensor:
     peak = safe_peak(of_kind(x, FLOATS), axes)
     total = reductions.reduce_sum(exp(sub(x, insert_axes(peak, axes))), axes)
     # The total is at least 1, or else 0. Masking that case keeps the logarithm from its pole.
-    return select(equal(total, 0), -math.inf, add(log(maximum(total, 0.5)), peak))
+    # As the second operand of `maximum`, a total of NaN passes that on to the gradient.
+    return select(equal(total, 0), -math.inf, add(log(maximum(0.5, total)), peak))
 
 
 def _variance(x: Tensor, axes: Axes) -> Tensor:

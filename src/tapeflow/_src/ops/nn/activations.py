@@ -209,9 +209,10 @@ def shifted_logits(x: Tensor, axis: int) -> Tensor:
 def total_weight(weights: Tensor, axis: int, keepdims: bool = True) -> Tensor:
     """The sum of the exponentials of shifted logits, which is safe to divide by.
 
-    It is at least 1, or else it is 0 because all the logits are -inf.
+    It is at least 1, or else it is 0 because all the logits are -inf. It is the second operand of
+    `maximum`, which gets the gradient if it is NaN: loss scaling has to see an overflow.
     """
-    return maximum(reduce_sum(weights, [axis], keepdims), 0.5)
+    return maximum(0.5, reduce_sum(weights, [axis], keepdims))
 
 
 def log_probabilities(x: Tensor, axis: int) -> Tensor:

@@ -153,7 +153,7 @@ def logsumexp(rows: Tensor, ids: Tensor, count: IntLike) -> Tensor:
     peaks = select(is_finite(peaks), peaks, 0)
     totals = _sum(exp(sub(wide, gather(peaks, ids))), ids, count)
     # The largest term is 1, so the bound only keeps the logarithm of no terms from a pole.
-    return _like(select(equal(totals, 0), -math.inf, add(log(maximum(totals, 0.5)), peaks)), rows)
+    return _like(select(equal(totals, 0), -math.inf, add(log(maximum(0.5, totals)), peaks)), rows)
 
 
 def softmax(x: Nested, axis: int, logarithm: bool) -> Nested:

@@ -99,7 +99,7 @@ def _ctc_loss(
     check((labels >= 0) & (labels < classes), f"labels must be in [0, {classes}), but are ", labels)
     emitted, skips = _states(labels, blank % classes)
     active = positions(frames, 0, 3) < frame_counts
-    log_probs = maximum(log_softmax(select(active, x, 0)), _NEVER)
+    log_probs = maximum(_NEVER, log_softmax(select(active, x, 0)))
     scores = gather(layout.move_axis(log_probs, 0, 1), emitted, 2, 1)
     last = _forward(layout.move_axis(scores, 1, 0), active, skips)
 

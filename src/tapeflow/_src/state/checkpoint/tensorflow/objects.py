@@ -115,7 +115,8 @@ def restoration(bundle: Bundle) -> Restoration:
     arrays = {at: bundle.read(key) for i, at in paths.items() if (key := objects[i].key)}
     edges: Edges = {}
     ties: Ties = {}
-    castable: set[str] = set()
+    # Keras's counters are int64 on TensorFlow alone.
+    castable = {at for at, array in arrays.items() if array.dtype.name == "int64"}
     for i, at in paths.items():
         if at in arrays:
             continue
