@@ -220,3 +220,23 @@ def test_checking_indices_takes_no_room_for_their_range():
 
     squares = tf.function(lambda places: row_sums(tf.vectorized_map(table, places) ** 2))
     assert_allclose(squares(np.array([[1, 1, 2**40 - 1], [3, 4, 5]])), [10, 6])
+
+
+@pytest.mark.parametrize("picks", [(), (1,), (1, 1), (2,)])
+@pytest.mark.parametrize("after", [(), (1,), (BATCH,), (3,)])
+@pytest.mark.parametrize("between", [(), (BATCH,)])
+def test_picked_log_probabilities_along_any_axis(between, after, picks):
+    logits, axis = draw(BATCH, *between, 5, *after), 1 + len(between)
+    labels = np.random.default_rng(0).integers(0, 5, (BATCH, *picks))
+
+    @tf.function
+    @tf.func.grad
+    def slope(x, labels):
+        return tf.reduce_sum(tf.gather(tf.nn.log_softmax(x, axis), labels, axis=axis, batch_dims=1))
+
+    counts = np.stack([np.bincount(row.ravel(), minlength=5) for row in labels])
+    counts = counts.reshape(BATCH, *[1] * len(between), 5, *[1] * len(after))
+    chances = np.exp(logits) / np.exp(logits).sum(axis, keepdims=True)
+    assert_allclose(slope(logits, labels), counts - labels[0].size * chances, atol=1e-6)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        slope(logits, labels + 5)

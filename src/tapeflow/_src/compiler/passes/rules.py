@@ -238,11 +238,13 @@ def sum_of_one_hot_rows(_: Primitive, params: ReduceParams, x: Symbol) -> Tensor
     if not node or node.params.how != "add" or tuple(params.axes) != (node.params.axis,):
         return None
     start, indices, picked = node.inputs
-    if not 0 < node.params.batch == len(indices.dims) or uniform_value(start) != 0:
+    axis, batch = node.params.axis, node.params.batch
+    if not batch or any(size != 1 for size in indices.dims[batch:]) or uniform_value(start) != 0:
         return None
-    length = start.dims[node.params.axis]
-    within = less(checked_indices(indices, length), size_constant(length, dtypes.int64))
-    return select(within, neg(picked) if negated else picked, 0)  # So that the check stays.
+    length, dims = start.dims[axis], start.dims[:axis] + start.dims[axis + 1 :]
+    places = reshape(checked_indices(indices, length), dims[:batch] + (1,) * (len(dims) - batch))
+    within = less(places, size_constant(length, dtypes.int64))  # So that the check stays.
+    return select(within, reshape(neg(picked) if negated else picked, dims), 0)
 
 
 def add_padded_rows_in_place(_: Primitive, params: NoParams, x: Symbol, y: Symbol) -> Tensor | None:
