@@ -234,9 +234,22 @@ def symmetric_dense_loss(q, k, v):
     return tf.reduce_mean(loss(labels, s) + loss(labels, tf.transpose(s)))
 
 
+def every_other_column(q, k, v):
+    return tf.reduce_sum(tf.reduce_logsumexp(scores(q + v, k)[..., ::2], -1))
+
+
+def next_token_loss(q, k, v):
+    s = scores(q + v, k)[:, :-1]
+    labels = tf.broadcast_to(tf.range(s.shape[1])[:, None] % 5, [*s.shape[:2], 1])
+    return tf.reduce_mean(tf.gather(tf.nn.log_softmax(s), labels, batch_dims=2))
+
+
 @pytest.mark.parametrize(
     ("loss", "order"),
     [
+        (every_other_column, 2),
+        (next_token_loss, 2),
+        (attention(weights="sink and dropout"), 1),
         (any_and_all, 0),
         (norms, 1),
         (diagonal_loss, 2),

@@ -130,6 +130,7 @@ WEIGHTS = {
     "by all": _by_all,
     "chosen both ways": _chosen_both_ways,
     "sink": _with_sink,
+    "sink and dropout": lambda s: tf.nn.experimental.stateless_dropout(_with_sink(s), 0.3, [1, 2]),
     "stick breaking": _stick_breaking,
     "neighbours": _neighbours,
     "running down": lambda s: tf.tanh(tf.cumsum(tf.sigmoid(s), -2) / 50),

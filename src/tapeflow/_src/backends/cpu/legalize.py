@@ -80,8 +80,9 @@ def kernel_cost(node: Node) -> int | None:
 
 def cost_in_block(node: Node) -> int | None:
     """Like `kernel_cost`. A block is a program, so it may hold a running sum as well."""
-    if isinstance(node.primitive, Cumulative) and node.output.dtype.name in NATIVE_DTYPES:
-        return _RUNNING_COST
+    if isinstance(node.primitive, Cumulative):
+        native = node.output.dtype.name in NATIVE_DTYPES or _accumulates_narrow(node)
+        return _RUNNING_COST if native else None
     return kernel_cost(node)
 
 

@@ -13,12 +13,13 @@ from tapeflow._src.compiler.passes.blocking.marks import (
 )
 from tapeflow._src.compiler.passes.matching import Users, elements, may_fuse, scope_of
 from tapeflow._src.ir.graph import Node, Symbol
+from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
-from tapeflow._src.primitives.layout import broadcast, permute, reshape
 from tapeflow._src.templates.buckets import typical
 
-_VIEWS = broadcast, permute, reshape
+_VIEWS = layout.broadcast, layout.permute, layout.reshape
+_RESIZES = layout.slice, layout.pad, layout.concat
 _SPARE_ROOM = 16  # A result that each example must keep for itself is so many times smaller.
 
 
@@ -42,6 +43,17 @@ class Chain:
         """The labels along which the chain is many independent ones, such as heads."""
         return [label for label in self.counts if label not in self.pair]
 
+    @property
+    def uncut(self) -> list[Label]:
+        """Those of the pair along which it cannot be cut."""
+        return [label for label in self.pair if label in self.whole]
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether a slice, a pad or a join ends it in a value that is still large."""
+        ends = (node.output for node in self.exits if node.primitive in _RESIZES)
+        return any(elements(x) * _SPARE_ROOM >= elements(self.seed.output) for x in ends)
+
     def is_pairwise(self, part: Part) -> bool:
         return part.labels.issuperset(self.pair)
 
@@ -55,7 +67,7 @@ class Chain:
 
     def grow(self, users: Users) -> bool:
         """False if something needs one of the members whole."""
-        marks = tuple(Mark(label, label, 1, label == self.loose) for label in self.counts)
+        marks = tuple(Mark(a, a, 1, n if a == self.loose else None) for a, n in self.counts.items())
         pending = [Part(self.seed.output, marks)]
         while pending:
             part = pending.pop()

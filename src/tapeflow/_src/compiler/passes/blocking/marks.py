@@ -30,8 +30,12 @@ class Mark(NamedTuple):
     label: Label
     axis: int
     unit: int  # How far one position moves along the axis.
-    # The axis only stems from the label, and may have another length. It is never cut.
-    loose: bool = False
+    # A loose mark only stems from its label, and has this many positions. It is never cut.
+    length: int | None = None
+
+    @property
+    def loose(self) -> bool:
+        return self.length is not None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -55,8 +59,8 @@ class Part:
     def dims(self, counts: Counts, extents: Counts) -> Dims:
         """The shape of a block that has these `extents` along the labels."""
         dims = list(self.value.dims)
-        for label, axis, _, loose in self.marks:
-            if not loose:
+        for label, axis, _, length in self.marks:
+            if length is None:
                 dims[axis] = dims[axis] // counts[label] * extents[label]
         return tuple(dims)
 
@@ -146,12 +150,12 @@ def _axes_of(node: Node) -> _Axes | None:
 
 def _reshaped(mark: Mark, old: Dims, new: Dims, count: int) -> Mark | None:
     """None if the label would lie across two axes."""
-    count = old[mark.axis] if mark.loose else count
+    count = count if mark.length is None else mark.length
     stride, inside = mark.unit * math.prod(old[mark.axis + 1 :]), 1
     for axis in reversed(range(len(new))):
         unit = quotient(stride, inside)
         if unit is not None and quotient(new[axis], unit * count) is not None:
-            return mark._replace(axis=axis, unit=1 if mark.loose else unit)
+            return mark._replace(axis=axis, unit=unit)
         inside *= new[axis]
     return None
 
@@ -170,11 +174,15 @@ def follow(node: Node, place: int, part: Part, counts: Counts) -> Followed | Non
     if (axes := _axes_of(node)) is None:
         return None
     named = [(mark, axes.names[place][mark.axis]) for mark in part.marks]
-    passing = [(mark, name) for mark, name in named if mark.loose or name not in axes.resized]
 
     def marked(x: Symbol, names: Sequence[Hashable]) -> Part:
-        marks = (m._replace(axis=names.index(name)) for m, name in passing if name in names)
-        return Part(x, tuple(m for m in marks if not m.loose or x.dims[m.axis] != 1))
+        marks = []
+        for mark, name in named:
+            if name in names and name not in axes.resized:
+                marks.append(mark._replace(axis=names.index(name)))
+            elif name in names and mark.loose and x.dims[mark.axis] != 1:
+                marks.append(mark._replace(unit=1, length=x.dims[mark.axis]))
+        return Part(x, tuple(marks))
 
     parts = [marked(*pair) for pair in zip((*node.inputs, node.output), axes.names, strict=True)]
     if axes.resized:

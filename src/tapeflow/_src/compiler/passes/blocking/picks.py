@@ -14,7 +14,7 @@ from tapeflow._src.primitives.arithmetic import equal
 from tapeflow._src.primitives.constants import iota
 from tapeflow._src.primitives.elementwise import add, select
 from tapeflow._src.primitives.indexing import gather, scatter
-from tapeflow._src.primitives.layout import insert_axes
+from tapeflow._src.primitives.layout import reshape
 from tapeflow._src.primitives.reductions import reduce_sum
 
 
@@ -30,7 +30,8 @@ def _picks_along(node: Node, chain: Chain, label: Label) -> bool:
     if not part or not table.dtype.is_floating:
         return False
     along = any(mark.label == label and mark.axis == last for mark in part.marks)
-    return along and node.params.axis == node.params.batch == len(indices.dims) == last
+    one_each = all(size == 1 for size in indices.dims[last:])
+    return along and one_each and node.params.axis == node.params.batch == last
 
 
 def with_picks_as_masks(graph: Graph, chain: Chain, label: Label) -> Graph | None:
@@ -41,11 +42,11 @@ def with_picks_as_masks(graph: Graph, chain: Chain, label: Label) -> Graph | Non
         if node not in picks:
             return None
         table, indices, *added = (values[x] for x in node.inputs)
-        last, length = len(indices.dims), table.dims[-1]
-        places = insert_axes(checked_indices(indices, length), [last])
+        *rows, length = table.dims
+        places = reshape(checked_indices(indices, length), (*rows, 1))
         picked = equal(iota(length, dtypes.int64), places)
         if added:
-            return add(table, select(picked, insert_axes(added[0], [last]), 0))
-        return reduce_sum(select(picked, table, 0), [last])
+            return add(table, select(picked, reshape(added[0], places.dims), 0))
+        return reshape(reduce_sum(select(picked, table, 0), [len(rows)]), indices.dims)
 
     return rewrite(graph, visit) if picks else None

@@ -115,19 +115,17 @@ def _block_one(graph: Graph, processor: Processor, may_mask: bool = True) -> Gra
         seen.update(members if loose is None else ())
         return chain
 
-    def blocked(chain: Chain | None) -> Graph | None:
-        plans = _plans(chain, graph, processor) if chain else []
+    def blocked(chain: Chain) -> Graph | None:
+        if len(chain.uncut) == 2:
+            return _block_with_masks(graph, chain, processor) if may_mask else None
+        plans = _plans(chain, graph, processor)
         return _replaced(graph, plans) if plans else None
 
     for chain in filter(None, (grown(seed) for seed in found if seed.output not in seen)):
-        uncut = [label for label in chain.pair if label in chain.whole]
-        result = blocked(chain)
-        if not result and len(uncut) == 1:  # It may go on beyond a slice or a join of its columns.
-            result = blocked(grown(chain.seed, *uncut))
-        if len(uncut) == 2 and may_mask:
-            result = _block_with_masks(graph, chain, processor)
-        if result:
-            return result
+        longer = [grown(chain.seed, label) for label in chain.uncut] if chain.goes_on else []
+        for one in filter(None, [*longer, chain]):
+            if result := blocked(one):
+                return result
     return None
 
 
