@@ -9,6 +9,7 @@ from keras.src.layers.merging.dot import batch_dot
 
 import tapeflow as tf
 from keras_tapeflow.src.aliases import DTypeLike, TensorLike
+from keras_tapeflow.src.ops.nn.losses import clip_probabilities
 from keras_tapeflow.src.ops.shapes import Axes, Shape
 from keras_tapeflow.src.tensors import convert_to_numpy
 from keras_tapeflow.src.variable import Variable
@@ -92,10 +93,6 @@ def l2_normalize(x: TensorLike, axis: Axes = None) -> tf.Tensor:
 # Unlike those of `keras.ops`, these three never look for the logits behind their `output`.
 
 
-def _clipped(probabilities: TensorLike) -> tf.Tensor:
-    return tf.clip_by_value(probabilities, config.epsilon(), 1 - config.epsilon())
-
-
 def binary_crossentropy(
     target: TensorLike, output: TensorLike, from_logits: bool = False
 ) -> tf.Tensor:
@@ -103,7 +100,7 @@ def binary_crossentropy(
     y = tf.cast(target, p.dtype)
     if from_logits:
         return tf.nn.sigmoid_cross_entropy_with_logits(y, p)
-    p, epsilon = _clipped(p), config.epsilon()
+    p, epsilon = clip_probabilities(p), config.epsilon()
     return -(y * tf.math.log(p + epsilon) + (1 - y) * tf.math.log(1 - p + epsilon))
 
 
@@ -121,7 +118,8 @@ def sparse_categorical_crossentropy(
     ignore_class: int | None = None,
 ) -> tf.Tensor:
     """`target` may have any shape with one label for each row. An ignored one has a loss of 0."""
-    logits = ops.moveaxis(output if from_logits else tf.math.log(_clipped(output)), axis, -1)
+    logits = output if from_logits else tf.math.log(clip_probabilities(output))
+    logits = ops.moveaxis(logits, axis, -1)
     labels = tf.cast(target, tf.int64)
     if len(labels.shape) != len(logits.shape) - 1:
         labels = tf.reshape(labels, tf.shape(logits)[:-1])

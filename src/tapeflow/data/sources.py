@@ -106,11 +106,11 @@ class Random(Node):
         return (generator.integers(2**32, size=(CHUNK, 1)) for _ in itertools.count())
 
 
-def _is_one_of(number: object, dtype: DType | None) -> bool:
-    """Whether a Python number is exactly an integer or a bool, as a label of 1.0 is."""
+def _is_one_of(value: object, dtype: DType | None) -> bool:
+    """Whether it is a Python number that is exactly an integer or a bool, as a label of 1.0 is."""
     if dtype is dtypes.bool:
-        return number in (0, 1)
-    return dtype is not None and dtype.is_integer and type(number) is float and number.is_integer()
+        return type(value) in (int, float) and value in (0, 1)
+    return dtype is not None and dtype.is_integer and type(value) is float and value.is_integer()
 
 
 class Generated(Node):
@@ -145,7 +145,7 @@ class Generated(Node):
     def _parts(self, value: TensorLike | layouts.Leaf, spec: layouts.Spec) -> list[Tensor]:
         dtype = spec.dtype if isinstance(spec, TensorSpec | CompositeSpec) else None
         try:
-            casts = self._casts or (type(value) in (int, float) and _is_one_of(value, dtype))
+            casts = self._casts or _is_one_of(value, dtype)
             if casts and dtype is not None and dtype is not dtypes.string:
                 value = np.asarray(value, dtype.numpy)
             leaf = layouts.as_leaf(value, dtype)

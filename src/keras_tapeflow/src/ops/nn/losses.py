@@ -30,7 +30,7 @@ def _class_axis(output: tf.Tensor, axis: int) -> int:
     return to_axis(axis, len(output.shape))
 
 
-def _clipped(probabilities: tf.Tensor) -> tf.Tensor:
+def clip_probabilities(probabilities: TensorLike) -> tf.Tensor:
     """Keeps probabilities off 0 and 1, where a logarithm is infinite."""
     return tf.clip_by_value(probabilities, config.epsilon(), 1 - config.epsilon())
 
@@ -44,7 +44,7 @@ def categorical_crossentropy(
     logits = logits_for_loss(output, from_logits, axis)
     if logits is not None:
         return tf.nn.softmax_cross_entropy_with_logits(target, logits, axis)
-    probabilities = _clipped(output / tf.reduce_sum(output, axis, keepdims=True))
+    probabilities = clip_probabilities(output / tf.reduce_sum(output, axis, keepdims=True))
     return -tf.reduce_sum(target * tf.math.log(probabilities), axis)
 
 
@@ -57,7 +57,9 @@ def sparse_categorical_crossentropy(
     if len(labels.shape) == len(output.shape) and labels.shape[axis] == 1:
         labels = tf.squeeze(labels, axis)
     logits = logits_for_loss(output, from_logits, axis)
-    logits = move_axes(tf.math.log(_clipped(output)) if logits is None else logits, axis, -1)
+    logits = move_axes(
+        tf.math.log(clip_probabilities(output)) if logits is None else logits, axis, -1
+    )
     if not labels.shape.is_compatible_with(logits.shape[:-1]):
         raise ValueError(
             "Arguments `target` and `output` must have the same shape up until the last dimension. "
@@ -76,7 +78,7 @@ def binary_crossentropy(
     if logits is not None:
         return tf.nn.sigmoid_cross_entropy_with_logits(target, logits)
     # In 16 bits, 1 - epsilon would round to 1.
-    p = _clipped(operand(output, precise))
+    p = clip_probabilities(operand(output, precise))
     y = as_dtype(target, p.dtype)
     return as_dtype(-(y * tf.math.log(p) + (1 - y) * tf.math.log1p(-p)), output.dtype)
 

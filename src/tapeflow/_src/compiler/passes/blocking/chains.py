@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from tapeflow._src.compiler.passes.blocking.marks import (
     OUTPUT,
+    VIEWS,
     Followed,
     Label,
     Mark,
@@ -18,7 +19,6 @@ from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.templates.buckets import typical
 
-_VIEWS = layout.broadcast, layout.permute, layout.reshape
 _RESIZES = layout.slice, layout.pad, layout.concat
 _SPARE_ROOM = 16  # A result that each example must keep for itself is so many times smaller.
 
@@ -147,7 +147,7 @@ def _generated(nodes: Sequence[Node], chain: Chain) -> set[Symbol]:
     """The members that are made element by element from smaller values, as a one-hot is."""
     found: set[Symbol] = set()
     for node in (node for node in nodes if node.outputs and node.outputs[0] in chain.members):
-        by_element = isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
+        by_element = isinstance(node.primitive, Elementwise) or node.primitive in VIEWS
         from_small = all(x in found or x not in chain.members for x in node.inputs)
         if by_element and from_small and node is not chain.seed:
             found.add(node.output)

@@ -21,6 +21,7 @@ from tapeflow._src.templates.buckets import by_nesting
 Label = int  # An axis of the matrix where it is first made.
 Counts = Mapping[Label, int]  # The number of positions along each.
 OUTPUT = -1  # The place of a node's result, after those of its operands.
+VIEWS = (layout.reshape, layout.permute, layout.broadcast)
 _HISTOGRAM_ROOM = 64  # Enough for a bias at each relative position, in 16 heads.
 
 
@@ -59,9 +60,9 @@ class Part:
     def dims(self, counts: Counts, extents: Counts) -> Dims:
         """The shape of a block that has these `extents` along the labels."""
         dims = list(self.value.dims)
-        for label, axis, _, length in self.marks:
-            if length is None:
-                dims[axis] = dims[axis] // counts[label] * extents[label]
+        for mark in self.marks:
+            if not mark.loose:
+                dims[mark.axis] = dims[mark.axis] // counts[mark.label] * extents[mark.label]
         return tuple(dims)
 
     def factors(self, counts: Counts) -> list[tuple[Label | None, int]]:

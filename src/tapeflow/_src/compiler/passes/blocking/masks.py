@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow._src.compiler.passes.blocking.marks import Label, Part
+from tapeflow._src.compiler.passes.blocking.marks import VIEWS, Label, Part
 from tapeflow._src.compiler.passes.blocking.stages import Stage
 from tapeflow._src.control_flow.signature import cannot_fail
 from tapeflow._src.ir import dtypes
@@ -21,7 +21,7 @@ from tapeflow._src.ir.graph import Node, Rules
 from tapeflow._src.ir.interpreter import run_reference
 from tapeflow._src.ir.symbolic_sizes import Bounds
 from tapeflow._src.ir.types import TensorType
-from tapeflow._src.primitives import arithmetic, layout
+from tapeflow._src.primitives import arithmetic
 from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, sub
 from tapeflow._src.primitives.constants import constant, iota, size_constant
 from tapeflow._src.primitives.contraction import contract
@@ -31,7 +31,6 @@ from tapeflow._src.primitives.reductions import reduce_max, reduce_sum
 from tapeflow._src.primitives.transcendental import exp
 
 Span = tuple[int, int]  # A start and a stop.
-VIEWS = (layout.reshape, layout.permute, layout.broadcast)
 _FAR_BELOW = -1000  # A fill that is meant to vanish in a softmax.
 
 

@@ -23,10 +23,8 @@ def _picks_along(node: Node, chain: Chain, label: Label) -> bool:
     if node.primitive is not gather and (node.primitive is not scatter or node.params.how != "add"):
         return False
     table, indices = node.inputs[:2]
-    last, part = (
-        len(table.dims) - 1,
-        chain.members.get(table if node.primitive is gather else node.output),
-    )
+    last = len(table.dims) - 1
+    part = chain.members.get(table if node.primitive is gather else node.output)
     if not part or not table.dtype.is_floating:
         return False
     along = any(mark.label == label and mark.axis == last for mark in part.marks)
