@@ -23,6 +23,14 @@ assert tf.exp(0.0) == 1 and "ml_dtypes" not in sys.modules
 """)
 
 
+def test_the_import_leaves_out_derivatives_batching_and_unknown_shapes():
+    run("""
+slow = "autodiff.jvp", "batching", "deferred.pending", "ops.array.masks", "ops.array.shapes"
+assert not [name for name in slow if f"tapeflow._src.{name}" in sys.modules]
+assert tf.GradientTape and "tapeflow._src.transforms.vectorized" not in sys.modules
+""")
+
+
 def test_the_garbage_collector_is_left_as_it_was():
     run("import gc\nassert gc.isenabled()")
     code = "import gc; gc.disable(); import tapeflow; assert not gc.isenabled()"
@@ -51,9 +59,11 @@ assert int(magnitude(constant(-2))) == 2
         "tf.recompute_grad(lambda x: x + x)(x)",
         "tf.custom_gradient(lambda x: (x + x, lambda g: g + g))(x)",
         "tf.func.vmap(lambda x: x + x)(x)",
+        "(x + x)[x > 0]",
+        "(x + [x[0], x[1]])",
     ],
 )
-def test_a_transform_works_as_the_first_thing_used(doubled):
+def test_a_transform_or_an_operator_works_as_the_first_thing_used(doubled):
     run(f"x = tf.constant([1.0, 2.0])\nassert {doubled}.numpy().tolist() == [2, 4]")
 
 

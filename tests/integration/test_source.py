@@ -26,12 +26,20 @@ DELAYED = {
     "_src/backends/cpu/program_cache.py": ["backends.cpu.program"],
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
+        "autodiff.vjp",
         "control_flow.examples",
+        "deferred.splitting",
         "graph_mode.operation",
+        "ops.array.shapes",
         "transforms.autograph.blocks",
         "transforms.autograph.conversion",
         "transforms.singular.alarms",
     ],
+    # Only unknown sizes need these, and they bring derivatives and batching with them.
+    "_src/dispatch/op.py": ["deferred.pending", "dispatch.inference"],
+    "_src/dispatch/refine.py": ["deferred.pending"],
+    "_src/ops/array/slicing.py": ["ops.array.masks"],  # Few subscripts are masks.
+    "_src/transforms/tape.py": ["transforms.jacobians"],  # Loops, which a gradient does not need.
 }
 # The table of public names imports by name, and so do old pickles, stored programs and Keras.
 IMPORT_BY_NAME = {

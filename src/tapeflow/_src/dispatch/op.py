@@ -8,10 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tapeflow._src._native import Dispatcher, VariableBase
-from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
 from tapeflow._src.dispatch.convert import Literal, is_wrapper, to_tensor
 from tapeflow._src.dispatch.dispatcher import Role, is_array_like, split_arguments
-from tapeflow._src.dispatch.inference import Unknowns, infer
 from tapeflow._src.dispatch.results import NotedCall, distinct, note_call
 from tapeflow._src.dispatch.shape_rules import ShapeRule
 from tapeflow._src.dispatch.state import read_if_variable
@@ -235,6 +233,10 @@ class _Staged:
         return self._defer(trace, values, names)
 
     def _defer(self, trace: Trace, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        # These would slow `import tapeflow`, as they bring derivatives and batching with them.
+        from tapeflow._src.deferred.pending import DeferredParams, Pending, deferred
+        from tapeflow._src.dispatch.inference import Unknowns, infer
+
         inputs: list[Tensor] = []
         static: set[int] = set()
 

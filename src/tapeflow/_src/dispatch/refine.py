@@ -1,6 +1,5 @@
 """Claiming more of a traced tensor's shape than is known. The claim is checked when it runs."""
 
-from tapeflow._src.deferred.pending import with_shape
 from tapeflow._src.dispatch.aliases import ShapeLike
 from tapeflow._src.ir import sizes
 from tapeflow._src.ir.graph import Symbol
@@ -11,6 +10,8 @@ from tapeflow._src.ir.types import Tensor
 
 def _refine_in_place(x: Symbol, dims: sizes.Dims | None) -> None:
     """Moves `x` behind a check of its shape. A stand-in takes its place as a result or input."""
+    from tapeflow._src.deferred.pending import with_shape  # It would slow `import tapeflow`.
+
     trace, stand_in = x.trace, Symbol(x.type, x.trace, x.node)
     assert isinstance(trace, Trace)
     with within(trace):

@@ -34,7 +34,6 @@ from tapeflow._src.ops.array.indexed_slices import sparse_if_possible
 from tapeflow._src.ops.array.indexing import gather
 from tapeflow._src.primitives.layout import broadcast
 from tapeflow._src.primitives.ties import tie
-from tapeflow._src.transforms import jacobians
 from tapeflow._src.transforms.aliases import Source, Target, Watched
 from tapeflow._src.transforms.explain import explain
 from tapeflow._src.transforms.singular.recorders import examined_gradient
@@ -319,7 +318,7 @@ class GradientTape:
 
     def _backward(
         self, target: Target, sources: Nest[Watched], unconnected_gradients: Unconnected
-    ) -> jacobians.Backward:
+    ) -> Callable[[Tensor], Any]:
         leaves, pack = tensors_in(entries_in(sources), "a source")
         zeros = wants_zeros(unconnected_gradients)
 
@@ -362,6 +361,8 @@ class GradientTape:
             >>> tape.jacobian(y, x).numpy().tolist()
             [[2.0, 0.0], [0.0, 4.0]]
         """
+        from tapeflow._src.transforms import jacobians  # It brings loops, which are slow to import.
+
         backward = self._backward(target, sources, unconnected_gradients)
         how = experimental_use_pfor, parallel_iterations
         return self._answer(jacobians.jacobian, backward, _single(target), *how)
@@ -391,6 +392,8 @@ class GradientTape:
         Returns:
             A tensor of shape `target.shape + source.shape[1:]`.
         """
+        from tapeflow._src.transforms import jacobians
+
         wants_zeros(unconnected_gradients)
         backward = self._backward(target, source, UnconnectedGradients.ZERO)
         how = experimental_use_pfor, parallel_iterations

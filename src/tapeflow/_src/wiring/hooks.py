@@ -1,5 +1,6 @@
 """Which function or object serves each hook. hook_types.py says what they are for."""
 
+import functools
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, TypeVar
@@ -10,8 +11,6 @@ import tapeflow._src._native as _native
 from tapeflow._src._native import Tensor, TensorType, VariableBase
 from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
-from tapeflow._src.autodiff.vjp import derive_backward
-from tapeflow._src.deferred.splitting import run_dynamic
 from tapeflow._src.dispatch.dispatcher import Role, describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
 from tapeflow._src.dispatch.transactions import run_with_barriers
@@ -22,7 +21,6 @@ from tapeflow._src.ir.sizes import UNKNOWN
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
 from tapeflow._src.ir.trace import PACKAGE, reject, user_line
 from tapeflow._src.ops.array.indexed_slices import densify, slices_of, sum_rows
-from tapeflow._src.ops.array.shapes import stack
 from tapeflow._src.primitives.elementwise import accumulate
 from tapeflow._src.primitives.markers import Marker
 from tapeflow._src.runtime.asynchronous import name_call_site
@@ -49,7 +47,32 @@ def _origin_here(executable: object) -> Origin:
     return _native.backward_origin() or Origin(name, *user_line())
 
 
-# The modules behind the next five are slow to import, and eager programs need none of them.
+# The rest import their modules on first use: those are slow to import, and a first op needs none.
+@functools.cache  # An import statement at each call would slow an eager `x[mask]` by a tenth.
+def _dynamic_runner() -> Callable[..., Sequence[Tensor]]:
+    from tapeflow._src.deferred.splitting import run_dynamic
+
+    return run_dynamic
+
+
+def _run_dynamic(
+    executable: _native.Executable, inputs: Sequence[Tensor | VariableBase], origin: Origin | None
+) -> Sequence[Tensor]:
+    return _dynamic_runner()(executable, inputs, origin)
+
+
+def _derive_backward(executable: _native.Executable, key: bytes) -> tuple[Any, ...]:
+    from tapeflow._src.autodiff.vjp import derive_backward
+
+    return derive_backward(executable, key)
+
+
+def _stack(values: Sequence[Tensor]) -> Tensor:
+    from tapeflow._src.ops.array.shapes import stack
+
+    return stack(values)
+
+
 def _convert(function: Callable[..., Any]) -> Callable[..., Any]:
     from tapeflow._src.transforms.autograph.conversion import convert
 
@@ -84,7 +107,6 @@ def _evaluate(
     return session_or_default(session).run(value, feed_dict)
 
 
-# These two wait for the first derivative, as they are slow to import.
 def _compile_watched(graph: Graph, compiler: Compiler, native: bool) -> Program:
     has_markers = any(isinstance(node.primitive, Marker) for node in all_nodes(graph))
     if not has_markers and not graph.options.piecewise:  # It is no derivative, nor part of one.
@@ -107,14 +129,14 @@ HOOKS = Hooks(
     run_on_device=run_on_device,
     transact_on_device=transact_on_device,
     call_in_trace=call_in_trace,
-    run_dynamic=run_dynamic,
+    run_dynamic=_run_dynamic,
     run_with_barriers=run_with_barriers,
     describe=describe_argument,
     reject=reject,
     graph_of_instance=graph_of_instance,
     name_call_site=name_call_site,
     prepare_recording=_prepare_recording,
-    derive_backward=derive_backward,
+    derive_backward=_derive_backward,
     links_of=links_of,
     is_identity=is_identity,
     accumulate=_native.Dispatcher(accumulate, bytes([Role.OPERAND]), {}),
@@ -139,7 +161,7 @@ HOOKS = Hooks(
     backends=BACKENDS,
     stages=STAGES,
     device_kinds=DEVICE_KINDS,
-    stack=stack,
+    stack=_stack,
     densify=densify,
     convert=_convert,
     watch_block=_watch_block,

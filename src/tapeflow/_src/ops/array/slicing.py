@@ -38,7 +38,6 @@ from tapeflow._src.ir.sizes import (
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize, ceil_div
 from tapeflow._src.ir.types import Tensor
 from tapeflow._src.ops.array.creation import to_indices
-from tapeflow._src.ops.array.masks import boolean_mask
 from tapeflow._src.ops.array.static import entries
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.arithmetic import less, maximum, minimum, sub
@@ -220,6 +219,8 @@ def _is_mask(key: Key) -> TypeGuard[TensorLike]:
 def _subscript(tensor: TensorLike, key: Key) -> Tensor:
     x = to_tensor(tensor)
     if _is_mask(key):
+        from tapeflow._src.ops.array.masks import boolean_mask  # It would slow `import tapeflow`.
+
         return boolean_mask(x, key)
     items = _without_ellipsis(key, len(x.dims))
     per_axis = [item for item in items if item is not None]
