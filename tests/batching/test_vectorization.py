@@ -1,6 +1,5 @@
 """Vectorized maps and Jacobians: masks, chunks, and falling back to a loop."""
 
-import dataclasses
 import warnings
 
 import numpy as np
@@ -11,6 +10,7 @@ import tapeflow as tf
 from tapeflow._src._native import current_hooks, set_hooks
 from tapeflow._src.dispatch.tracing import trace_function
 from tapeflow._src.transforms import jacobians
+from tapeflow._src.wiring.hook_types import Hooks
 
 X = np.random.default_rng(0).uniform(-1, 1, (5, 3))
 W = np.random.default_rng(1).uniform(-1, 1, (3, 3))
@@ -61,7 +61,7 @@ def test_an_eager_jacobian_is_compiled_once():
     full_jacobian(tf.constant(X))
     other = tf.constant(2 * X)
     hooks = current_hooks()
-    set_hooks(dataclasses.replace(hooks, compile=None))
+    set_hooks(Hooks(**vars(hooks) | {"compile": None}))
     try:
         assert full_jacobian(other).shape == FULL.shape
     finally:

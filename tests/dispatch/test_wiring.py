@@ -1,7 +1,6 @@
 """The hooks of the native core, and the Python methods of its types."""
 
 import copy
-import dataclasses
 import inspect
 import pickle
 import pydoc
@@ -14,6 +13,7 @@ import pytest
 import tapeflow as tf
 from tapeflow._src import _native
 from tapeflow._src.ir.protocols import GraphVariable, RandomStream
+from tapeflow._src.wiring.hook_types import Hooks
 
 
 def test_native_code_calls_the_hooks_that_are_set():
@@ -23,7 +23,7 @@ def test_native_code_calls_the_hooks_that_are_set():
         described.append(value)
         return before.describe(value, role)
 
-    _native.set_hooks(dataclasses.replace(before, describe=describe))
+    _native.set_hooks(Hooks(**vars(before) | {"describe": describe}))
     try:
         total = tf.add([1.0, 2.0], 1.0)
     finally:

@@ -26,6 +26,7 @@ DELAYED = {
     "_src/backends/cpu/program_cache.py": ["backends.cpu.program"],
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
+        "autodiff.dependence",
         "autodiff.vjp",
         "control_flow.examples",
         "deferred.splitting",

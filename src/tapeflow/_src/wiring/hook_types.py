@@ -5,10 +5,9 @@ Imports only run downwards, so these are the whole of what lower code knows of h
 
 from __future__ import annotations  # Evaluating them would slow `import tapeflow`.
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -36,8 +35,15 @@ class _Decorator(Protocol):
 _Rows = Sequence[tuple[Tensor, Tensor]]  # Pairs of values and indices.
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Hooks:
+@dataclass_transform(kw_only_default=True)
+class _Record:
+    """A dataclass to type checkers. A real one with so many fields would slow `import tapeflow`."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+
+class Hooks(_Record):
     """What `_native.set_hooks` takes, and `current_hooks` returns.
 
     Native code copies the fields that it uses into the struct in native/hooks.h.

@@ -9,7 +9,6 @@ import numpy as np
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Tensor, TensorType, VariableBase
-from tapeflow._src.autodiff.dependence import links_of
 from tapeflow._src.autodiff.sparse_cotangents import is_identity
 from tapeflow._src.dispatch.dispatcher import Role, describe_argument
 from tapeflow._src.dispatch.tracing import call_in_trace
@@ -65,6 +64,12 @@ def _derive_backward(executable: _native.Executable, key: bytes) -> tuple[Any, .
     from tapeflow._src.autodiff.vjp import derive_backward
 
     return derive_backward(executable, key)
+
+
+def _links_of(executable: _native.Executable) -> tuple[bytes, bytes]:
+    from tapeflow._src.autodiff.dependence import links_of
+
+    return links_of(executable)
 
 
 def _stack(values: Sequence[Tensor]) -> Tensor:
@@ -137,7 +142,7 @@ HOOKS = Hooks(
     name_call_site=name_call_site,
     prepare_recording=_prepare_recording,
     derive_backward=_derive_backward,
-    links_of=links_of,
+    links_of=_links_of,
     is_identity=is_identity,
     accumulate=_native.Dispatcher(accumulate, bytes([Role.OPERAND]), {}),
     slices_of=slices_of,
