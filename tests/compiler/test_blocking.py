@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from fuzz import pairwise
 from fuzz.pairwise import attention, check, derivative, operands, small_blocks
+from fuzz.readers import READERS
 from support.derivatives import grad
 
 import tapeflow as tf
 from tapeflow._src.autodiff.vjp import with_residuals
 from tapeflow._src.backends.cpu.legalize import cost_in_block
-from tapeflow._src.compiler.passes.blocking.planning import Processor
-from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
+from tapeflow._src.compiler.blocking.planning import Processor
+from tapeflow._src.compiler.blocking.replacing import in_blocks
 from tapeflow._src.compiler.pipeline import optimize
 
 PROCESSOR = Processor(4, 1 << 20, 32 << 20, cost_in_block)
@@ -73,15 +74,16 @@ def test_a_contrastive_loss_takes_linear_memory():
     assert largest(planned(derivative(loss, 1), *[[16384, 32]] * 2)) <= 16384**2 // 16
 
 
-def test_large_logits_are_not_stored():
+@pytest.mark.parametrize("kept", [128, 127])
+def test_large_logits_are_not_stored(kept):
     def gradient(x, w, labels):
         def loss(xs):
-            logits = tf.matmul(*xs, transpose_b=True)
+            logits = tf.matmul(*xs, transpose_b=True)[:, :kept]
             return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
 
         return grad(loss)([x, w])
 
-    labels = tf.TensorSpec([32, 128], tf.int32)
+    labels = tf.TensorSpec([32, kept], tf.int32)
     assert largest(planned(gradient, [32, 128, 768], [50257, 768], labels)) == 50257 * 768
 
 
@@ -175,6 +177,49 @@ def test_a_bad_label_is_reported_along_rows_and_along_columns(bad):
     labels = [tf.constant([0] * 63 + [last]) for last in bad]
     with small_blocks() as plans, pytest.raises(tf.errors.InvalidArgumentError, match="index"):
         tf.function(loss)(tf.ones([64, 3]), *labels)
+    assert plans
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_matrix_that_is_looped_over_turned_shifted_picked_or_sorted(name):
+    """The fuzzer tries the other orders."""
+    order = 2 + list(READERS).index(name) % 2
+    with small_blocks() as plans:
+        check(derivative(READERS[name], order), operands(0, (2,), 47, 47))
+    assert plans
+    for order in (0, 2):
+        graph = planned(derivative(READERS[name], order), *[(2, 32768, 16)] * 3)
+        assert largest(graph) < 32768**2 / 16
+
+
+def test_a_loop_keeps_a_matrix_that_is_cheaper_to_read_than_to_make():
+    assert largest(planned(READERS["scalings"], *[(2, 2048, 16)] * 3)) >= 2048**2
+
+
+@pytest.mark.parametrize("reader", ["squared", "changed in the loop", "returned"])
+def test_a_loop_whose_matrix_is_needed_whole_is_left_as_it_is(reader):
+    def f(q, k, v):
+        s = tf.nn.softmax(scores(q, k))
+        with tf.GradientTape() as tape:
+            tape.watch(s)
+            if reader == "changed in the loop":
+                y = tf.foldl(lambda m, t: tf.tanh(m + t), v[0, :3, 0], s)
+            else:
+                y = tf.foldl(lambda x, t: tf.tanh(s @ x + t), v[0, :3, 0], v)
+        slope = tape.gradient(y, s)
+        return slope if reader == "returned" else tf.reduce_sum(slope**2, -1)
+
+    with small_blocks():
+        check(derivative(f, 0), operands(0, (2,), 47, 47))
+
+
+@pytest.mark.parametrize("bad", [(-1, 0), (0, 64), (64, 0)])
+def test_a_bad_pair_is_reported(bad):
+    def picked(x, pairs):
+        return tf.gather_nd(tf.nn.softmax(scores(x, x + 1)), pairs)
+
+    with small_blocks() as plans, pytest.raises(tf.errors.InvalidArgumentError, match="range"):
+        tf.function(picked)(tf.ones([64, 3]), tf.constant([(1, 2), bad]))
     assert plans
 
 

@@ -12,8 +12,10 @@ import numpy as np
 from support.derivatives import forward, grad
 
 import tapeflow as tf
+from fuzz.readers import READERS
 from tapeflow._src.backends.cpu import program
-from tapeflow._src.compiler.passes.blocking import planning, replacing
+from tapeflow._src.compiler.blocking import planning, replacing
+from tapeflow._src.compiler.blocking.untangling import loops, matrices, realigning
 from tapeflow._src.ir.interpreter import interpret
 
 
@@ -33,6 +35,9 @@ def small_blocks(cores=2, rows=4):
     with (
         mock.patch.multiple(replacing, FEWEST_ELEMENTS=200, pays=lambda *_: True, _run=recording),
         mock.patch.multiple(planning, _PRODUCT_ROWS=rows, _FEWEST_ROWS=rows, _BLOCKS_IN_CACHE=1e9),
+        mock.patch.object(matrices, "VAST", 6),
+        mock.patch.object(loops, "is_worth_repeating", lambda *_: True),
+        mock.patch.object(realigning, "is_worth_repeating", lambda *_: True),
         mock.patch.object(program, "in_blocks", outermost),
         mock.patch.object(program.targets, "CORES", cores),
     ):
@@ -121,7 +126,42 @@ def _neighbours(s):
     return tf.concat([weights[..., 1:] - weights[..., :-1], weights[..., :1]], -1)
 
 
+def _shifted(s):
+    shape = tf.shape(s)
+    padded = tf.concat([tf.zeros_like(s[..., :1]), s], -1)
+    wrapped = tf.reshape(padded, tf.concat([shape[:-2], [shape[-1] + 1, shape[-2]]], 0))
+    return tf.nn.softmax(tf.reshape(wrapped[..., 1:, :], shape))
+
+
+def _rolled(s):
+    weights = tf.nn.softmax(s)
+    down = tf.concat([weights[..., 1:, :], weights[..., :1, :]], -2)
+    return weights + down[..., ::-1]
+
+
+def _balanced(s):
+    def step(shifts, t):
+        return t - tf.math.log(1 + tf.reduce_sum(tf.nn.softmax(s + shifts), -2, keepdims=True))
+
+    start = tf.zeros_like(tf.reduce_max(s, -2, keepdims=True))
+    return tf.nn.softmax(s + tf.foldl(step, tf.range(2, dtype=s.dtype), start))
+
+
+def _either(s):
+    return tf.cond(tf.reduce_max(s) > 3, lambda: tf.nn.softmax(s), lambda: tf.sigmoid(s) / 9)
+
+
+def _strongest(s):
+    weights = tf.sigmoid(s)
+    return weights * tf.reduce_mean(tf.math.top_k(weights, 2).values, -1, keepdims=True) / 9
+
+
 WEIGHTS = {
+    "shifted": _shifted,
+    "rolled": _rolled,
+    "balanced": _balanced,
+    "either": _either,
+    "strongest": _strongest,
     "softmax": tf.nn.softmax,
     "dropout": _dropout,
     "kernel": tf.exp,
@@ -152,12 +192,14 @@ def attention(scores="matmul", mask="causal", fill="where", weights="softmax", l
 
 
 def derivative(f, order):
-    """The function, its gradient, or a Hessian-vector product."""
+    """The function, its gradient, a Hessian-vector product, or the gradient of a penalty on it."""
 
     def found(*xs):
         gradient = grad(lambda xs: f(*xs))
         if order < 2:
             return gradient(list(xs)) if order else f(*xs)
+        if order == 3:
+            return grad(lambda xs: sum(tf.reduce_sum(tf.sin(g)) for g in gradient(xs)))(list(xs))
         return forward(gradient, list(map(tf.sin, xs)))(list(xs))
 
     return found
@@ -180,8 +222,23 @@ def check(f, arrays, tolerance=1e-9, signature=None):
         np.testing.assert_allclose(mine, expected, rtol=tolerance, atol=tolerance * scale)
 
 
+def _trial_of_readers(rng, seed):
+    """One of the awkward losses, or the sum of two, which then share their matrices."""
+    names, order = rng.sample(list(READERS), rng.choice([1, 1, 2])), rng.randrange(4)
+    rows = rng.choice([40, 47, 64, 70])
+    f = derivative(lambda *xs: sum(READERS[name](*xs) for name in names), order)
+    with small_blocks(rng.choice([1, 2, 8]), rng.choice([2, 4, 8])):
+        try:
+            check(f, operands(seed, (2,), rows, rows), 1e-8)
+        except Exception as error:
+            error.add_note(f"{names}, {order=}, {rows=}")
+            raise
+
+
 def trial(seed):
     rng = random.Random(seed)
+    if seed % 4 == 3:
+        return _trial_of_readers(rng, seed)
     names = [rng.choice(list(table)) for table in (SCORES, MASKS, FILLS, WEIGHTS)]
     if names[3].startswith(("chosen", "both ways")) and names[2] in ("where", "infinite"):
         names[2] = "multiplied"  # An infinite loss leaves nothing to compare.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tapeflow._src.backends.cpu.instructions import Instruction, Site, on_host
-from tapeflow._src.compiler.passes.blocking.tasks import tasks
+from tapeflow._src.compiler.blocking.tasks import tasks
 from tapeflow._src.compiler.passes.writes import writing_late
 from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.lists import OUT_OF_RANGE, get_item, list_length, put_item

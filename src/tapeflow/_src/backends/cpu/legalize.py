@@ -36,6 +36,7 @@ from tapeflow._src.primitives.elementwise import Elementwise, cast
 from tapeflow._src.primitives.gamma import POLYGAMMAS, polygamma
 from tapeflow._src.primitives.indexing import Scatter, gather, scatter
 from tapeflow._src.primitives.reductions import reduce_sum
+from tapeflow._src.primitives.sorting import argsort
 from tapeflow._src.primitives.windows import overlap_add
 from tapeflow._src.templates.buckets import reaches, splits, typical
 
@@ -44,6 +45,7 @@ _SHORTEST_BY_LANE = 64  # Terms in a sum.
 # Tiles need copies of the parts of complex operands, which pay only if each is used so many times.
 _LEAST_COMPLEX_REUSE = 5
 _RUNNING_COST = 16  # Of one step of a running sum, which is not vectorized.
+_SORTING_COST = 64  # For each element.
 _SUM_PARTS = (4, 2)
 _WIDER_FLOATS = {2: dtypes.float32, 4: dtypes.float64}  # By the size of the narrow one.
 _PRODUCT_FLOATS = dtypes.float32, dtypes.float64  # Those in which a product's parts may be added.
@@ -79,7 +81,9 @@ def kernel_cost(node: Node) -> int | None:
 
 
 def cost_in_block(node: Node) -> int | None:
-    """Like `kernel_cost`. A block is a program, so it may hold a running sum as well."""
+    """Like `kernel_cost`. A block is a program, so it may hold a running sum or a sort."""
+    if node.primitive is argsort:
+        return _SORTING_COST if _fits_kernels(node.inputs[0].type) else None
     if isinstance(node.primitive, Cumulative):
         native = node.output.dtype.name in NATIVE_DTYPES or _accumulates_narrow(node)
         return _RUNNING_COST if native else None

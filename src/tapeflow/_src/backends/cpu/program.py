@@ -20,8 +20,8 @@ from tapeflow._src.backends.cpu.profile import Profile, marked
 from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.backends.cpu.size_table import with_size_table
 from tapeflow._src.backends.cpu.target import Tuning
-from tapeflow._src.compiler.passes.blocking.planning import Processor
-from tapeflow._src.compiler.passes.blocking.replacing import in_blocks
+from tapeflow._src.compiler.blocking.planning import Processor
+from tapeflow._src.compiler.blocking.replacing import in_blocks
 from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule

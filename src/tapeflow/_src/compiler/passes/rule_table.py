@@ -73,6 +73,7 @@ RULES: dict[Rules, tuple[Rule, ...]] = dict(
         _row(
             reduce_sum,
             rules.reduction_of_one_element,
+            rules.sum_of_zeros,
             rules.sum_of_one_hot_rows,
             lookups.sum_of_sparse_tables,
         ),

@@ -279,6 +279,12 @@ def reduction_of_one_element(
     return reshape(x, _result_type(primitive, params, x).dims)
 
 
+def sum_of_zeros(
+    primitive: Primitive[ReduceParams], params: ReduceParams, x: Symbol
+) -> Tensor | None:
+    return layout.zeros(_result_type(primitive, params, x)) if uniform_value(x) == 0 else None
+
+
 def _takes_single_elements(window: Window, dims: Dims) -> layout.SliceParams | None:
     """The slice that windows of one element amount to."""
     if set(window.sizes) != {1}:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapeflow._src.compiler.passes.blocking.marks import VIEWS, Label, Part
-from tapeflow._src.compiler.passes.blocking.stages import Stage
+from tapeflow._src.compiler.blocking.marks import VIEWS, Label, Part
+from tapeflow._src.compiler.blocking.stages import Stage
 from tapeflow._src.control_flow.signature import cannot_fail
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Node, Rules

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Container, Iterator, Sequence
 
-from tapeflow._src.compiler.passes.blocking.marks import (
+from tapeflow._src.compiler.blocking.marks import (
     OUTPUT,
     VIEWS,
     Followed,
@@ -17,9 +17,10 @@ from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
+from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.templates.buckets import typical
 
-_RESIZES = layout.slice, layout.pad, layout.concat
+_RESIZES = layout.slice, layout.pad, layout.concat, gather, scatter
 _SPARE_ROOM = 16  # A result that each example must keep for itself is so many times smaller.
 
 
@@ -33,9 +34,12 @@ class Chain:
     in_kernel: Callable[[Node], bool]
     only_read: Container[Symbol]  # These are no members, so each reader may cut them its own way.
     loose: Label | None  # One of the pair, if it is followed through slices, pads and joins.
+    # Whether a member may also be needed with the pair exchanged. It is then computed both ways.
+    turns: bool = False
     members: dict[Symbol, Part] = dataclasses.field(default_factory=dict)
     exits: dict[Node, list[Part]] = dataclasses.field(default_factory=dict)  # As `Followed.parts`.
-    whole: set[Label] = dataclasses.field(default_factory=set)  # These cannot be cut.
+    whole: set[Label] = dataclasses.field(default_factory=set)  # As in `Followed`, for any node.
+    rigid: set[Label] = dataclasses.field(default_factory=set)
     spoilt: set[Label] = dataclasses.field(default_factory=set)  # These are no batch axes.
 
     @property
@@ -45,12 +49,18 @@ class Chain:
 
     @property
     def uncut(self) -> list[Label]:
-        """Those of the pair along which it cannot be cut."""
+        """Those of the pair along which something reads at any place."""
         return [label for label in self.pair if label in self.whole]
 
     @property
+    def cuttable(self) -> list[Label]:
+        """Those of the pair along which it is best cut."""
+        barred = self.whole if len(self.uncut) < 2 else self.rigid
+        return [label for label in self.pair if label not in barred]
+
+    @property
     def goes_on(self) -> bool:
-        """Whether a slice, a pad or a join ends it in a value that is still large."""
+        """Whether a slice, a pad, a join or a gather ends it in a value that is still large."""
         ends = (node.output for node in self.exits if node.primitive in _RESIZES)
         return any(elements(x) * _SPARE_ROOM >= elements(self.seed.output) for x in ends)
 
@@ -72,7 +82,7 @@ class Chain:
         while pending:
             part = pending.pop()
             if (known := self.members.get(part.value)) is not None:
-                self.spoilt |= {mark.label for mark in {*known.marks} ^ {*part.marks}}
+                self._reconcile([known], [part])
                 continue
             if made := self.follow(part.value.node, OUTPUT, part):
                 self.members[part.value] = part
@@ -83,9 +93,22 @@ class Chain:
                     pending += found
         return self.spoilt.isdisjoint(self.pair)
 
+    def _reconcile(self, known: Sequence[Part], parts: Sequence[Part]) -> None:
+        """Notes the labels that have reached the same values at different places."""
+
+        def differing(others: Sequence[Part]) -> set[Label]:
+            pairs = zip(known, others, strict=True)
+            return {mark.label for old, new in pairs for mark in {*old.marks} ^ {*new.marks}}
+
+        found = differing(parts)
+        if self.turns and not found.isdisjoint(self.pair):
+            found = differing([part.turned(self.pair) for part in parts])
+        self.spoilt |= found
+
     def _take(self, part: Part, followed: Followed) -> list[Part]:
         """The neighbours that are members. One that is broadcast, such as a mask, is only read."""
         self.whole |= followed.whole
+        self.rigid |= followed.rigid
         alike = (other for other in followed.parts if other.labels == part.labels)
         return [other for other in alike if other.value not in self.only_read]
 
@@ -105,15 +128,14 @@ class Chain:
         return found
 
     def _note_exit(self, node: Node, parts: list[Part], lost: set[Label]) -> None:
-        for old, new in zip(self.exits.setdefault(node, parts), parts, strict=True):
-            self.spoilt |= {mark.label for mark in {*old.marks} ^ {*new.marks}}
+        self._reconcile(self.exits.setdefault(node, parts), parts)
         room = elements(self.seed.output) // _SPARE_ROOM // max(1, elements(node.output))
         for label in sorted(lost.difference(self.pair)):
             if (room := room // typical(self.counts[label])) < 1:
                 self.spoilt.add(label)
 
 
-def _pair_of(node: Node) -> tuple[Label, Label] | None:
+def pair_of(node: Node) -> tuple[Label, Label] | None:
     """The longest axis that only the first operand has, and that of the second."""
     dims = node.output.dims
     counts = {axis: n for axis, n in enumerate(dims) if n != 1}
@@ -162,21 +184,23 @@ def chain_from(
     loose: Label | None = None,
 ) -> tuple[Chain | None, set[Symbol]]:
     """The chain, if it has no member that is needed whole, and the values that were looked at."""
-    if not (pair := _pair_of(seed)):
+    if not (pair := pair_of(seed)):
         return None, set()
     counts = {axis: n for axis, n in enumerate(seed.output.dims) if n != 1}
     only_read: set[Symbol] = set()
+    turns, may_turn = False, loose is None and counts[pair[0]] == counts[pair[1]]
     while True:
-        chain = Chain(seed, pair, counts, in_kernel, only_read, loose)
-        chain.whole.update([] if loose is None else [loose])
+        chain = Chain(seed, pair, counts, in_kernel, only_read, loose, turns)
+        for barred in (chain.whole, chain.rigid):
+            barred.update([] if loose is None else [loose])
         grown = chain.grow(users)
         # The labels of a symmetric loss meet both the matrix and its transpose.
         clashes = not chain.spoilt.isdisjoint(pair)
         if clashes and not only_read and (only_read := _generated(nodes, chain)):
             continue
-        if not grown or not chain.exits:
-            return None, set(chain.members)
+        if clashes and not turns and (turns := may_turn):
+            continue
         dropped = (chain.spoilt | chain.whole).difference(pair)
-        if not dropped:
-            return chain, set(chain.members)
+        if not grown or not dropped:
+            return chain if grown and chain.exits else None, set(chain.members)
         counts = {label: n for label, n in counts.items() if label not in dropped}

@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from tapeflow._src.compiler.passes.blocking.bounds import Bounds
-from tapeflow._src.compiler.passes.blocking.marks import Part
-from tapeflow._src.compiler.passes.blocking.masks import Rectangle, Span, mask_parts
-from tapeflow._src.compiler.passes.blocking.stages import Cutting, Stage
-from tapeflow._src.compiler.passes.blocking.sweeps import Band, Sweep
+from tapeflow._src.compiler.blocking.bounds import Bounds
+from tapeflow._src.compiler.blocking.marks import Part
+from tapeflow._src.compiler.blocking.masks import Rectangle, Span, mask_parts
+from tapeflow._src.compiler.blocking.stages import Cutting, Stage
+from tapeflow._src.compiler.blocking.sweeps import Band, Sweep
 from tapeflow._src.compiler.passes.matching import elements
 from tapeflow._src.ir.graph import Node
 from tapeflow._src.ir.symbolic_sizes import SymbolicSize
+from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.reductions import Reduction
 from tapeflow._src.templates.buckets import least, typical
@@ -27,9 +28,10 @@ _MOST_BANDS = 8  # Each is compiled apart. A causal mask leaves (n + 1) / 2n of 
 # Work for each element of the matrix, in multiply-adds.
 _STORED = 48  # Of writing it to memory and reading it again.
 _SHARED = 16  # Of reading an operand that all blocks share, for a block of one row.
-_VAST = 16  # A matrix so many times larger than all around it is worth any block that can be made.
+_PICKED = 100  # Of a place of a gather or a scatter that a block has to look at.
+VAST = 16  # A matrix so many times larger than all around it is worth any block that can be made.
 _MOST_REPEATS = 4  # But not so many stages that they take this many times the work.
-_HUGE_BYTES, _HUGE_SLACK = 256 << 20, 1.1  # Saving this much memory is worth some time.
+HUGE_BYTES, _HUGE_SLACK = 256 << 20, 1.1  # Saving this much memory is worth some time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,7 +202,7 @@ def _products(node: Node) -> int:
     )
 
 
-def _work(nodes: Sequence[Node], processor: Processor, product: float = 1) -> float:
+def work(nodes: Sequence[Node], processor: Processor, product: float = 1) -> float:
     return sum(
         product * _products(node)
         if node.primitive is contract
@@ -213,6 +215,30 @@ def _nodes(stage: Stage) -> list[Node]:
     return [part.value.node for part in stage.computed if part.value.node]
 
 
+def _picks(plan: Plan) -> float:
+    """The places of gathers and scatters that the blocks look at, in all."""
+    stage, cutting = plan.stage, plan.stage.cutting
+    places = (stage.computed[part][1] for part in stage.computed if stage.indexed_rows(part))
+    blocks = typical(cutting.chain.counts[cutting.row]) / typical(plan.sweeps[0].rows)
+    return blocks * sum(elements(part.value) for part in places)
+
+
+def is_worth_repeating(
+    matrix: Tensor, old: float, new: float, trips: float, processor: Processor
+) -> bool:
+    """Whether to do `new` work for `old`, so that a matrix makes no `trips` to memory and back."""
+    size = typical(matrix.type.bytes)
+    slack = max(math.sqrt(2 * size / HUGE_BYTES), 1)  # A matrix that does not fit costs all.
+    return size > processor.shared_cache and new <= slack * (
+        old + _STORED * trips * elements(matrix)
+    )
+
+
+def trips_of(nodes: Iterable[Node]) -> float:
+    """Products read and write memory, and so does whatever follows a reduction."""
+    return sum(n.primitive is contract or isinstance(n.primitive, Reduction) for n in nodes) / 2
+
+
 def pays(plans: Sequence[Plan], processor: Processor) -> bool:
     chain = plans[0].stage.cutting.chain
     size, nodes = elements(chain.seed.output), list({n: 0 for p in plans for n in _nodes(p.stage)})
@@ -220,17 +246,16 @@ def pays(plans: Sequence[Plan], processor: Processor) -> bool:
         elements(x.value) for plan in plans for x in (*plan.stage.inputs, *plan.stage.exits)
     )
     width = size // math.prod(map(typical, chain.counts.values()))
-    # Products read and write memory, and so does whatever follows a reduction.
-    stored = sum(n.primitive is contract or isinstance(n.primitive, Reduction) for n in nodes) / 2
-    whole = _work(nodes, processor) + _STORED * stored * size
+    whole = work(nodes, processor) + _STORED * trips_of(nodes) * size
     blocks = sum(
         plan.share
-        * _work(_nodes(plan.stage), processor, 1 + _SHARED / (plan.sweeps[0].rows * width))
+        * work(_nodes(plan.stage), processor, 1 + _SHARED / (plan.sweeps[0].rows * width))
+        + _PICKED * _picks(plan)
         for plan in plans
     )
-    if size >= _VAST * around:
+    if size >= VAST * around:
         return blocks <= _MOST_REPEATS * whole
-    huge = typical(chain.seed.output.type.bytes) >= _HUGE_BYTES
+    huge = typical(chain.seed.output.type.bytes) >= HUGE_BYTES
     return size >= 2 * around and blocks < whole * (_HUGE_SLACK if huge else 1)
 
 

@@ -8,11 +8,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from tapeflow._src.compiler.passes.blocking.chains import Chain
-from tapeflow._src.compiler.passes.blocking.marks import OUTPUT, Label, Part
+from tapeflow._src.compiler.blocking.chains import Chain
+from tapeflow._src.compiler.blocking.marks import OUTPUT, Label, Mark, Part
 from tapeflow._src.compiler.passes.matching import elements
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.indexing import gather, scatter
 
 _MAX_DEPTH = 40  # Small nodes between an exit and a member that may be repeated in each block.
 _SMALL = 8  # Such a node reads so many times fewer elements than the matrix has.
@@ -38,7 +39,7 @@ class Cutting:
             *operands, result = self.chain.exits[node]
             return (operands, self.column in self.chain.whole) if part == result else None
         followed = self.chain.follow(node, OUTPUT, part)
-        if not followed or not followed.whole.isdisjoint(self._cut):
+        if not followed or not followed.rigid.isdisjoint(self._cut):
             return None
         return followed.parts[:OUTPUT], bool(followed.whole)
 
@@ -65,6 +66,8 @@ class Cutting:
             self.after.update(dict.fromkeys(node.outputs, after))
             if node.outputs and (member := self.chain.members.get(node.output)):
                 self.earliest(member)  # In order, which keeps the recursion shallow.
+                if self.chain.turns:
+                    self.earliest(member.turned(self.chain.pair))
 
     def earliest(self, part: Part, depth: int = 0) -> int:
         """The first stage that can have the blocks of a part."""
@@ -125,3 +128,11 @@ class Stage:
     exits: list[Part]
     computed: dict[Part, list[Part]]  # With the operands of each, in order. The exits are here too.
     inputs: list[Part]  # These exist before it starts.
+
+    def indexed_rows(self, part: Part) -> Mark | None:
+        """Where the rows lie in the table, if `part` is a gather or a scatter along them."""
+        node = part.value.node
+        if not node or node.primitive not in (gather, scatter):
+            return None
+        place = self.cutting.row, node.params.axis
+        return next((m for m in self.computed[part][0].marks if (m.label, m.axis) == place), None)

@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tapeflow._src.compiler.passes.blocking.blocks import Block, index, total_dtype
-from tapeflow._src.compiler.passes.blocking.marks import Label, Part
-from tapeflow._src.compiler.passes.blocking.masks import Span
-from tapeflow._src.compiler.passes.blocking.stages import Stage
-from tapeflow._src.compiler.passes.blocking.tasks import run_tasks
+from tapeflow._src.compiler.blocking.blocks import Block, total_dtype
+from tapeflow._src.compiler.blocking.excerpts import index
+from tapeflow._src.compiler.blocking.marks import Label, Part
+from tapeflow._src.compiler.blocking.masks import Span
+from tapeflow._src.compiler.blocking.stages import Stage
+from tapeflow._src.compiler.blocking.tasks import run_tasks
 from tapeflow._src.control_flow.loop import run_loop
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.sizes import replace

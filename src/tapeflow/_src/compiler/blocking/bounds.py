@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tapeflow._src.compiler.passes.blocking.marks import VIEWS, Part
-from tapeflow._src.compiler.passes.blocking.masks import Rectangle
+from tapeflow._src.compiler.blocking.marks import VIEWS, Part
+from tapeflow._src.compiler.blocking.masks import Rectangle
 from tapeflow._src.ir import dtypes
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.types import Tensor

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from tapeflow._src.compiler.passes.matching import elements, uniform_value
@@ -16,12 +16,14 @@ from tapeflow._src.primitives.cumulative import Cumulative
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum
-from tapeflow._src.templates.buckets import by_nesting
+from tapeflow._src.primitives.sorting import argsort
+from tapeflow._src.templates.buckets import by_nesting, typical
 
 Label = int  # An axis of the matrix where it is first made.
 Counts = Mapping[Label, int]  # The number of positions along each.
 OUTPUT = -1  # The place of a node's result, after those of its operands.
 VIEWS = (layout.reshape, layout.permute, layout.broadcast)
+_FEW = 16  # So many times fewer elements than a matrix, or than its axis, are no longer one.
 _HISTOGRAM_ROOM = 64  # Enough for a bias at each relative position, in 16 heads.
 
 
@@ -57,6 +59,12 @@ class Part:
     def labels(self) -> set[Label]:
         return {mark.label for mark in self.marks}
 
+    def turned(self, pair: tuple[Label, Label]) -> "Part":
+        """The same value, with each of a pair of labels in the place of the other."""
+        other = dict(zip(pair, pair[::-1], strict=True))
+        marks = (mark._replace(label=other.get(mark.label, mark.label)) for mark in self.marks)
+        return Part(self.value, tuple(sorted(marks, key=lambda mark: mark.label)))
+
     def dims(self, counts: Counts, extents: Counts) -> Dims:
         """The shape of a block that has these `extents` along the labels."""
         dims = list(self.value.dims)
@@ -82,7 +90,14 @@ class Followed(NamedTuple):
     """The labels of one node."""
 
     parts: list[Part]  # Its operands, and then its result.
-    whole: set[Label]  # Those along which it cannot work on blocks.
+    whole: set[Label]  # Those along which it reads or writes at any place.
+    # Those of them where it has few places, so that each block can look for its own among them.
+    sparse: Set[Label] = frozenset()
+
+    @property
+    def rigid(self) -> set[Label]:
+        """Those along which it cannot work on blocks."""
+        return self.whole - self.sparse
 
 
 class _Axes(NamedTuple):
@@ -91,6 +106,7 @@ class _Axes(NamedTuple):
     names: Sequence[Sequence[Hashable]]
     whole: Sequence[Hashable] = ()
     resized: Sequence[Hashable] = ()  # These are whole too, and only loose marks pass along them.
+    sparse: Sequence[Hashable] = ()
 
 
 def _broadcast_axes(node: Node) -> _Axes:
@@ -107,14 +123,19 @@ def _resized_axes(node: Node, changed: Sequence[int]) -> _Axes:
     return _Axes([range(len(node.output.dims))] * (len(node.inputs) + 1), changed, changed)
 
 
-def _indexed_axes(node: Node) -> _Axes:
+def _indexed_axes(node: Node, loose: Sequence[int], place: int) -> _Axes:
+    """Takes the axes of the value at `place` that have loose marks."""
     (table, indices), axis, batch = node.inputs[:2], node.params.axis, node.params.batch
     own = list[Hashable](range(len(table.dims)))
     extra = [("index", i) for i in range(batch, len(indices.dims))]
     index, picked = [*own[:batch], *extra], [*own[:axis], *extra, *own[axis + 1 :]]
-    if node.primitive is gather:
-        return _Axes([own, index, picked], [axis])
-    return _Axes([own, index, picked, own], [axis] if _is_histogram(node) else [axis, *extra])
+    results = [] if node.primitive is gather else [own]
+    if len(extra) == 1 and (batch if place == 1 else axis) in loose:  # It reorders a loose axis.
+        return _Axes([own, [*own[:batch], axis], own, *results], [axis], [axis])
+    count = elements(node.output if node.primitive is gather else node.inputs[2])
+    few = _FEW * count <= elements(table) and not table.dtype.is_bool
+    whole = [axis] if node.primitive is gather or _is_histogram(node) else [axis, *extra]
+    return _Axes([own, index, picked, *results], whole, sparse=[axis] if few else [])
 
 
 def _is_histogram(node: Node) -> bool:
@@ -124,14 +145,14 @@ def _is_histogram(node: Node) -> bool:
     return node.params.how == "add" and small and uniform_value(table) == 0
 
 
-def _axes_of(node: Node) -> _Axes | None:
+def _axes_of(node: Node, place: int, part: Part) -> _Axes | None:
     primitive, params = node.primitive, node.params
     if isinstance(primitive, Elementwise) or primitive in (layout.broadcast, iota):
         return _broadcast_axes(node)
     if primitive is contract:
         return _Axes([params.left, params.right, params.out])
     if primitive in (gather, scatter):
-        return _indexed_axes(node)
+        return _indexed_axes(node, [mark.axis for mark in part.marks if mark.loose], place)
     own = range(len(node.inputs[0].dims)) if node.inputs else range(0)
     if isinstance(primitive, Reduction):
         combines = primitive in (reduce_sum, reduce_max, reduce_min)
@@ -139,6 +160,8 @@ def _axes_of(node: Node) -> _Axes | None:
         return _Axes([own, kept], () if combines else params.axes)
     if isinstance(primitive, Cumulative):
         return _Axes([own, own], [params.axis])
+    if primitive is argsort:
+        return _Axes([own, own], own[-1:])
     if primitive is layout.permute:
         return _Axes([own, params.order])
     if primitive is layout.concat:
@@ -172,7 +195,7 @@ def follow(node: Node, place: int, part: Part, counts: Counts) -> Followed | Non
     """Carries the labels of one of a node's values to the others. None if that is not known."""
     if node.primitive is layout.reshape:
         return _follow_reshape(node, place, part, counts)
-    if (axes := _axes_of(node)) is None:
+    if (axes := _axes_of(node, place, part)) is None:
         return None
     named = [(mark, axes.names[place][mark.axis]) for mark in part.marks]
 
@@ -181,11 +204,16 @@ def follow(node: Node, place: int, part: Part, counts: Counts) -> Followed | Non
         for mark, name in named:
             if name in names and name not in axes.resized:
                 marks.append(mark._replace(axis=names.index(name)))
-            elif name in names and mark.loose and x.dims[mark.axis] != 1:
-                marks.append(mark._replace(unit=1, length=x.dims[mark.axis]))
+            elif name in names and mark.loose:
+                length = x.dims[axis := names.index(name)]
+                if length != 1 and _FEW * typical(length) >= typical(counts[mark.label]):
+                    marks.append(Mark(mark.label, axis, 1, length))
         return Part(x, tuple(marks))
 
     parts = [marked(*pair) for pair in zip((*node.inputs, node.output), axes.names, strict=True)]
     if axes.resized:
         parts[place] = part
-    return Followed(parts, {mark.label for mark, name in named if name in axes.whole})
+    whole, sparse = (
+        {mark.label for mark, name in named if name in names} for names in (axes.whole, axes.sparse)
+    )
+    return Followed(parts, whole, sparse)

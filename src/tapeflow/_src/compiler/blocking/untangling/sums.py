@@ -1,0 +1,95 @@
+"""A matrix that a loop adds up, as the backward loop does with a cotangent.
+
+What is made of that sum is linear in it, so each step can reduce its own term, and only the small
+results need adding up.
+"""
+
+from collections.abc import Collection, Container, Sequence
+from typing import NamedTuple
+
+from tapeflow._src.autodiff.jvp import push_forward
+from tapeflow._src.compiler.blocking.untangling.matrices import Matrices
+from tapeflow._src.compiler.passes.matching import users_of
+from tapeflow._src.compiler.pipeline import simplify
+from tapeflow._src.control_flow.bodies import flagged, pick
+from tapeflow._src.control_flow.loop import LoopParams, loop
+from tapeflow._src.ir.graph import Graph, Node, Symbol
+from tapeflow._src.ir.interpreter import build
+from tapeflow._src.ir.primitive import given
+from tapeflow._src.ir.types import Tensor
+from tapeflow._src.primitives.arithmetic import div, mul, mul_no_nan, neg, sub
+from tapeflow._src.primitives.contraction import contract
+from tapeflow._src.primitives.cumulative import cumsum
+from tapeflow._src.primitives.elementwise import accumulate, add, cast, select
+from tapeflow._src.primitives.indexing import gather, scatter
+from tapeflow._src.primitives.layout import Layout
+from tapeflow._src.primitives.reductions import reduce_sum
+
+
+def is_running_sum(params: LoopParams, carry: int) -> bool:
+    """Whether the steps add to a carry, and read it for nothing else."""
+    body = simplify(params.body)  # Inner loops lose the sums that nothing reads.
+    x, users = body.inputs[carry], users_of(body)
+    while len(users[x]) == 1 and (node := users[x][0]):
+        first, *others = (i for i, operand in enumerate(node.inputs) if operand is x)
+        inner = node.primitive is loop and 0 < first < node.params.signature.carries
+        adds = is_running_sum(node.params, first) if inner else node.primitive in (add, accumulate)
+        x = node.outputs[first if inner else 0]
+        if others or not adds or x.type is not body.inputs[carry].type:
+            return False
+    return users[x] == [None] and [i for i, y in enumerate(body.outputs) if y is x] == [carry]
+
+
+def is_affine(node: Node, moving: Container[Symbol]) -> bool:
+    """In the `moving` values, all at once."""
+    primitive, places = node.primitive, [i for i, x in enumerate(node.inputs) if x in moving]
+    if primitive in (mul, mul_no_nan, contract):
+        return len(places) == 1
+    if primitive is div:
+        return places == [0]
+    if primitive is scatter:
+        return node.params.how == "add"
+    affine = primitive in (add, sub, neg, cast, select, gather, reduce_sum, cumsum)
+    return (affine or isinstance(primitive, Layout)) and node.output.dtype.is_floating
+
+
+def _following(graph: Graph, sources: Sequence[Symbol]) -> set[Symbol]:
+    """The values that cannot exist before the sources do. Effects keep their order."""
+    found, waits = set(sources), False
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs) or (waits and node.effectful):
+            found.update(node.outputs)
+            waits |= node.effectful
+    return found
+
+
+def _linear_part(recipe: Graph, sums: Container[Symbol]) -> Graph:
+    """What a term of each sum adds to the results. It takes the recipe's inputs."""
+
+    def linear(*inputs: Tensor) -> list[Tensor]:
+        terms = [x if leaf in sums else None for leaf, x in zip(recipe.inputs, inputs, strict=True)]
+        return given(push_forward(recipe, inputs, None, terms))
+
+    return build(linear, recipe.input_types)
+
+
+class Exits(NamedTuple):
+    """Small results of a loop's sums."""
+
+    values: list[Symbol]
+    terms: Graph  # What one step adds to each.
+    leaves: list[Symbol]  # Its inputs. A sum among them stands for its term in that step.
+
+
+def early_exits(matrices: Matrices, node: Node, sums: Collection[Symbol]) -> Exits:
+    """Those whose terms need no result of the loop, as those of a gradient penalty would."""
+    moving, readers = matrices.following(sums)
+    exits = [reader.output for reader in readers if reader.output not in moving]
+    recipe = matrices.recipe(exits)
+    linear = _linear_part(recipe, sums)
+    later = _following(matrices.graph, node.outputs).difference(sums)
+    waiting = {x for x, leaf in zip(linear.inputs, recipe.inputs, strict=True) if leaf in later}
+    reads = (linear.pruned([y]).used() for y in linear.outputs)
+    early = flagged(map(waiting.isdisjoint, reads))
+    terms, read = linear.pruned(pick(linear.outputs, early)).without_unused_inputs()
+    return Exits(pick(exits, early), terms, pick(recipe.inputs, read))
