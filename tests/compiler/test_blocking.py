@@ -12,7 +12,7 @@ from support.derivatives import grad
 import tapeflow as tf
 from tapeflow._src.autodiff.vjp import with_residuals
 from tapeflow._src.backends.cpu.legalize import cost_in_block
-from tapeflow._src.compiler.blocking.planning import Processor
+from tapeflow._src.compiler.blocking.processor import Processor
 from tapeflow._src.compiler.blocking.replacing import in_blocks
 from tapeflow._src.compiler.pipeline import optimize
 

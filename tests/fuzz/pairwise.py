@@ -14,7 +14,7 @@ from support.derivatives import forward, grad
 import tapeflow as tf
 from fuzz.readers import READERS
 from tapeflow._src.backends.cpu import program
-from tapeflow._src.compiler.blocking import planning, replacing
+from tapeflow._src.compiler.blocking import planning, replacing, seeds
 from tapeflow._src.compiler.blocking.untangling import loops, matrices, realigning
 from tapeflow._src.ir.interpreter import interpret
 
@@ -22,7 +22,7 @@ from tapeflow._src.ir.interpreter import interpret
 @contextlib.contextmanager
 def small_blocks(cores=2, rows=4):
     """Gives the list of the plans that are carried out."""
-    plans, run = [], replacing._run
+    plans, run, in_blocks, depth = [], replacing._run, replacing.in_blocks, []
 
     def recording(plan, values):
         plans.append(plan)
@@ -30,15 +30,21 @@ def small_blocks(cores=2, rows=4):
 
     def outermost(graph, processor):
         is_body = any(x.dtype is tf.int64 and not x.dims for x in graph.inputs[:1])
-        return graph if is_body else replacing.in_blocks(graph, processor)
+        if is_body and not depth:
+            return graph
+        depth.append(graph)
+        try:
+            return in_blocks(graph, processor)
+        finally:
+            depth.pop()
 
     with (
-        mock.patch.multiple(replacing, FEWEST_ELEMENTS=200, pays=lambda *_: True, _run=recording),
+        mock.patch.multiple(replacing, in_blocks=outermost, pays=lambda *_: True, _run=recording),
         mock.patch.multiple(planning, _PRODUCT_ROWS=rows, _FEWEST_ROWS=rows, _BLOCKS_IN_CACHE=1e9),
         mock.patch.object(matrices, "VAST", 6),
         mock.patch.object(loops, "is_worth_repeating", lambda *_: True),
         mock.patch.object(realigning, "is_worth_repeating", lambda *_: True),
-        mock.patch.object(program, "in_blocks", outermost),
+        mock.patch.object(seeds, "FEWEST_ELEMENTS", 200),
         mock.patch.object(program.targets, "CORES", cores),
     ):
         yield plans

@@ -24,6 +24,7 @@ DELAYED = {
     # LLVM, XLA, and the compiler, which a program from the disk does not need.
     "_src/wiring/backends.py": ["backends.cpu.program_cache", "backends.xla.devices"],
     "_src/backends/cpu/program_cache.py": ["backends.cpu.program"],
+    "_src/backends/cpu/program.py": ["compiler.blocking.replacing"],  # Only for large matrices.
     "_src/wiring/einops_hook.py": ["wiring.einops_backend"],  # einops, which may not be installed.
     "_src/wiring/hooks.py": [  # Large parts that `import tapeflow` does without.
         "autodiff.dependence",

@@ -20,8 +20,8 @@ from tapeflow._src.backends.cpu.profile import Profile, marked
 from tapeflow._src.backends.cpu.recipes import Notebook
 from tapeflow._src.backends.cpu.size_table import with_size_table
 from tapeflow._src.backends.cpu.target import Tuning
-from tapeflow._src.compiler.blocking.planning import Processor
-from tapeflow._src.compiler.blocking.replacing import in_blocks
+from tapeflow._src.compiler.blocking.processor import Processor
+from tapeflow._src.compiler.blocking.seeds import seeds
 from tapeflow._src.compiler.passes.verify import verify
 from tapeflow._src.compiler.pipeline import optimize
 from tapeflow._src.compiler.schedule.fusion import schedule
@@ -200,6 +200,10 @@ class _Compilation:
         return alone.compile_inner(graph)
 
     def _in_blocks(self, graph: Graph) -> Graph:
+        if not any(seeds(graph.nodes)):
+            return graph
+        from tapeflow._src.compiler.blocking.replacing import in_blocks  # It is slow to import.
+
         costs = self.target.costs
         processor = Processor(
             _cores(self.plans), costs.core_cache, costs.shared_cache, cost_in_block

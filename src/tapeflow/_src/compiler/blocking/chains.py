@@ -1,7 +1,7 @@
 """Finding all that is computed on a pairwise matrix before it is reduced to something small."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from tapeflow._src.compiler.blocking.marks import (
     OUTPUT,
@@ -12,10 +12,9 @@ from tapeflow._src.compiler.blocking.marks import (
     Part,
     follow,
 )
-from tapeflow._src.compiler.passes.matching import Users, elements, may_fuse, scope_of
+from tapeflow._src.compiler.passes.matching import Users, elements, scope_of
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.primitives import layout
-from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import Elementwise
 from tapeflow._src.primitives.indexing import gather, scatter
 from tapeflow._src.templates.buckets import typical
@@ -149,20 +148,6 @@ def pair_of(node: Node) -> tuple[Label, Label] | None:
         max(sorted(own), key=lambda i: typical(dims[i])) for own in (first - second, second - first)
     )
     return a, b
-
-
-def seeds(nodes: list[Node], fewest: int) -> Iterator[Node]:
-    """The nodes that make at least `fewest` elements from much smaller operands, largest first."""
-    joins = [
-        node
-        for node in nodes
-        if len(node.inputs) == 2
-        and (node.primitive is contract or isinstance(node.primitive, Elementwise))
-        and node.inputs[0].type is not node.output.type is not node.inputs[1].type
-        and elements(node.output) >= max(fewest, *(2 * elements(x) for x in node.inputs))
-    ]
-    joins.sort(key=lambda node: (-elements(node.output), node.primitive is not contract))
-    return (node for node in joins if may_fuse(scope_of(node)))
 
 
 def _generated(nodes: Sequence[Node], chain: Chain) -> set[Symbol]:

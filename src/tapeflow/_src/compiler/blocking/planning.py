@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from tapeflow._src.compiler.blocking.bounds import Bounds
 from tapeflow._src.compiler.blocking.marks import Part
 from tapeflow._src.compiler.blocking.masks import Rectangle, Span, mask_parts
+from tapeflow._src.compiler.blocking.processor import Processor
 from tapeflow._src.compiler.blocking.stages import Cutting, Stage
 from tapeflow._src.compiler.blocking.sweeps import Band, Sweep
 from tapeflow._src.compiler.passes.matching import elements
@@ -32,14 +33,6 @@ _PICKED = 100  # Of a place of a gather or a scatter that a block has to look at
 VAST = 16  # A matrix so many times larger than all around it is worth any block that can be made.
 _MOST_REPEATS = 4  # But not so many stages that they take this many times the work.
 HUGE_BYTES, _HUGE_SLACK = 256 << 20, 1.1  # Saving this much memory is worth some time.
-
-
-@dataclasses.dataclass(frozen=True)
-class Processor:
-    cores: int
-    core_cache: int
-    shared_cache: int
-    cost: Callable[[Node], int | None]  # Of an elementwise node, or None if no kernel can hold it.
 
 
 @dataclasses.dataclass

@@ -4,16 +4,17 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from tapeflow._src.compiler.blocking.bounds import all_hold
-from tapeflow._src.compiler.blocking.chains import Chain, chain_from, seeds
+from tapeflow._src.compiler.blocking.chains import Chain, chain_from
 from tapeflow._src.compiler.blocking.marks import Label
 from tapeflow._src.compiler.blocking.ordering import reordered
 from tapeflow._src.compiler.blocking.planning import (
     Plan,
-    Processor,
     has_blocks,
     pays,
     plan_stage,
 )
+from tapeflow._src.compiler.blocking.processor import Processor
+from tapeflow._src.compiler.blocking.seeds import seeds
 from tapeflow._src.compiler.blocking.stages import Cutting
 from tapeflow._src.compiler.blocking.sweeps import by_example, run_stage
 from tapeflow._src.compiler.blocking.untangling.branches import split_at_branch
@@ -25,8 +26,6 @@ from tapeflow._src.compiler.passes.rewriting import Values, rewrite
 from tapeflow._src.control_flow.branch import branch, run_branch
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor
-
-FEWEST_ELEMENTS = 1 << 21  # A smaller matrix stays in the cache, and is left to the tiler.
 
 
 def _totals(cutting: Cutting) -> int:
@@ -75,7 +74,7 @@ def _replaced(graph: Graph, plans: Sequence[Plan]) -> Graph:
 
 
 def _block_one(graph: Graph, processor: Processor) -> Graph | None:
-    found = list(seeds(graph.nodes, FEWEST_ELEMENTS))
+    found = list(seeds(graph.nodes))
     users, seen = users_of(graph) if found else {}, set[Symbol]()
 
     def grown(seed: Node, loose: Label | None = None) -> Chain | None:
@@ -118,6 +117,6 @@ def in_blocks(graph: Graph, processor: Processor) -> Graph:
     if not graph.options.optimize or len(graph.nodes) < 2:
         return graph
     graph = _block_chains(graph, processor)
-    for least in sizes_of_matrices(graph, FEWEST_ELEMENTS):
+    for least in sizes_of_matrices(graph):
         graph = _untangled(Matrices(graph, least, processor)) or graph
     return graph

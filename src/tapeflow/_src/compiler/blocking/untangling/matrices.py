@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tapeflow._src.compiler.blocking.chains import pair_of, seeds
-from tapeflow._src.compiler.blocking.planning import HUGE_BYTES, VAST, Processor
+from tapeflow._src.compiler.blocking.chains import pair_of
+from tapeflow._src.compiler.blocking.planning import HUGE_BYTES, VAST
+from tapeflow._src.compiler.blocking.processor import Processor
+from tapeflow._src.compiler.blocking.seeds import seeds
 from tapeflow._src.compiler.passes.matching import elements, may_fuse, scope_of
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor, is_list
@@ -14,17 +16,17 @@ Finish = Callable[[Graph], Graph]  # Puts the chains of an inner graph in blocks
 _SHRINKING = 4  # A value so many times smaller than a matrix is no longer a piece of it.
 
 
-def _vast_seeds(graph: Graph, fewest: int) -> Iterator[Node]:
+def _vast_seeds(graph: Graph, fewest: int = 0) -> Iterator[Node]:
     for seed in seeds(graph.nodes, fewest):
         vast = elements(seed.output) >= VAST * max(map(elements, seed.inputs))
         if vast or typical(seed.output.type.bytes) >= HUGE_BYTES:
             yield seed
 
 
-def sizes_of_matrices(graph: Graph, fewest: int) -> list[int]:
+def sizes_of_matrices(graph: Graph) -> list[int]:
     """For each size of vast matrix, the fewest elements of a value that counts as such a one."""
     found = set()
-    for seed in _vast_seeds(graph, fewest):
+    for seed in _vast_seeds(graph):
         if pair := pair_of(seed):
             square = math.prod(typical(seed.output.dims[axis]) for axis in pair)
             operand = max(map(elements, seed.inputs))
