@@ -180,6 +180,55 @@ def talking_heads(q, k, v):
     return _attend(tf.einsum("hij,hg->gij", _scores(q, k), v[:, :2, 0]), v)
 
 
+def quadrants(q, k, v):
+    kernel, n = tf.exp(_scores(q + v, k) / 4), q.shape[-2] // 2
+    within = tf.reduce_mean(kernel[:, :n, :n]) + tf.reduce_mean(kernel[:, n:, n:])
+    return (within - 2 * tf.reduce_mean(kernel[:, :n, n:])) ** 2
+
+
+def positives_off_the_diagonal(q, k, v):
+    s, n = _scores(q + v, k), q.shape[-2] // 2
+    positives = tf.linalg.diag_part(s[:, :n, -n:]) + tf.linalg.diag_part(s[:, -n:, :n])
+    return tf.reduce_sum(tf.reduce_logsumexp(s, -1)) - tf.reduce_sum(positives)
+
+
+def a_row_and_a_column(q, k, v):
+    s = tf.tanh(_scores(q, k))
+    return _attend(s, v) + tf.reduce_sum(s[:, 0] * s[:, :, -1]) + s[1, 3, 4]
+
+
+def positions_both_ways(q, k, v):
+    i = tf.range(q.shape[-2])
+    places = tf.broadcast_to(tf.clip_by_value(i[:, None] - i, -1, 0) + 1, [2, len(i), len(i)])
+    across, down = (tf.gather(_scores(x, v[:, :2]), places, batch_dims=2) for x in (q, k))
+    return _attend(_scores(q, k) + across + _flip(down), v)
+
+
+def branch_in_a_loop(q, k, v):
+    weights = tf.nn.softmax(_scores(q, k))
+
+    def step(x, t):
+        return tf.cond(t > 0, lambda: tf.tanh(weights @ x), lambda: tf.sin(x))
+
+    return tf.reduce_sum(tf.foldl(step, tf.range(3), v) ** 2)
+
+
+def bodies(q, k, v):
+    def step(x):
+        return x + tf.nn.softmax(-_distances(x, k)) @ v
+
+    return tf.reduce_sum(tf.sin(_repeat(step, q, 2)))
+
+
+def best_scores(q, k, v):
+    return tf.reduce_sum(tf.math.top_k(_scores(q + v, k), 2).values ** 2)
+
+
+def best_scores_both_ways(q, k, v):
+    s = _scores(q + v, k)
+    return tf.reduce_sum(tf.math.top_k(s, 2).values * tf.math.top_k(_flip(s), 2).values)
+
+
 def nearest_neighbours(q, k, v):
     return tf.reduce_sum(tf.math.top_k(-_distances(q + v, k), 2).values ** 2)
 

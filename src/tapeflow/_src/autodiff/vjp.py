@@ -1,13 +1,13 @@
 """Reverse mode, derived from forward mode: take a node's jvp, then transpose it."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import tapeflow._src._native as _native
 from tapeflow._src._native import Executable, VariableBase
 from tapeflow._src.autodiff.dependence import moved_outputs
+from tapeflow._src.autodiff.residuals import costly_values
 from tapeflow._src.autodiff.sparse_cotangents import rows_of
 from tapeflow._src.autodiff.transpose import Cotangents, add_cotangent, transposed_jvp
 from tapeflow._src.ir.graph import Call, Graph, Node, Rules, Symbol
@@ -15,17 +15,12 @@ from tapeflow._src.ir.interpreter import attributed_to, build, recompute, replay
 from tapeflow._src.ir.primitive import Tangents
 from tapeflow._src.ir.trace import recording
 from tapeflow._src.ir.types import Tensor, TensorType
-from tapeflow._src.primitives.contraction import contract
 from tapeflow._src.primitives.elementwise import accumulate
-from tapeflow._src.templates.buckets import typical
 from tapeflow._src.templates.instances import derive
 
 # How the native sweep describes each input and output of a tape entry. An input that has a
 # cotangent already gets it back with the new part added, in place where that is possible.
 _ABSENT, _WANTED, _HAS_COTANGENT = range(3)
-# A product is not saved if it has so many elements, and so many times those of its operands, and if
-# each is a sum of so few terms.
-_LARGE, _EXPANSION, _SHALLOW = 1 << 21, 8, 256
 
 
 # The input that a result of a backward pass is for. One that comes with its type has two results:
@@ -195,22 +190,10 @@ def _exposing_residuals(graph: Graph) -> Graph:
     return build(forward, graph.input_types, graph.options)
 
 
-def _is_worth_keeping(node: Node) -> bool:
-    """Attention's scores are not: made again, they can be computed in blocks and never stored."""
-    if node.primitive is not contract:
-        return not node.primitive.cheap
-    size, *operands = (typical(x.type.size) for x in (node.output, *node.inputs))
-    terms = zip(node.params.left, node.inputs[0].dims, strict=True)
-    depth = math.prod(typical(n) for label, n in terms if label not in node.params.out)
-    return size < max(_LARGE, _EXPANSION * max(operands)) or depth > _SHALLOW
-
-
 def with_residuals(graph: Graph) -> Graph:
     """The graph with more outputs: each costly value that a backward pass would recompute."""
     exposed = _exposing_residuals(graph)
-    results = set(exposed.outputs)
-    inner = [node for node in exposed.nodes if not results.issuperset(node.outputs)]
-    costly = [x for n in filter(_is_worth_keeping, inner) for x in n.outputs if x not in results]
+    costly = costly_values(exposed)
     if not costly:
         return graph
     read = _values_read(exposed.pruned(exposed.outputs + costly), len(exposed.outputs))

@@ -12,6 +12,7 @@ from tapeflow._src.compiler.blocking.marks import (
     Part,
     follow,
 )
+from tapeflow._src.compiler.blocking.seeds import is_sparse
 from tapeflow._src.compiler.passes.matching import Users, elements, scope_of
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.primitives import layout
@@ -38,7 +39,7 @@ class Chain:
     members: dict[Symbol, Part] = dataclasses.field(default_factory=dict)
     exits: dict[Node, list[Part]] = dataclasses.field(default_factory=dict)  # As `Followed.parts`.
     whole: set[Label] = dataclasses.field(default_factory=set)  # As in `Followed`, for any node.
-    rigid: set[Label] = dataclasses.field(default_factory=set)
+    rigid: dict[Node, set[Label]] = dataclasses.field(default_factory=dict)
     spoilt: set[Label] = dataclasses.field(default_factory=set)  # These are no batch axes.
 
     @property
@@ -54,13 +55,29 @@ class Chain:
     @property
     def cuttable(self) -> list[Label]:
         """Those of the pair along which it is best cut."""
-        barred = self.whole if len(self.uncut) < 2 else self.rigid
+        rigid = {self.loose}.union(*self.rigid.values())
+        barred = self.whole if len(self.uncut) < 2 else rigid
         return [label for label in self.pair if label not in barred]
+
+    def cuttable_part(self, label: Label, nodes: Sequence[Node]) -> "Chain":
+        """The chain without the exits that need a label whole. They are left to another."""
+        barred, exits = set[Symbol](), dict(self.exits)
+        for node in (node for node in nodes if node in self.rigid):
+            if label in self.rigid[node] or not barred.isdisjoint(node.inputs):
+                barred.update(() if exits.pop(node, None) else node.outputs)
+        members = {x: part for x, part in self.members.items() if x not in barred}
+        return dataclasses.replace(self, members=members, exits=exits)
 
     @property
     def goes_on(self) -> bool:
-        """Whether a slice, a pad, a join or a gather ends it in a value that is still large."""
-        ends = (node.output for node in self.exits if node.primitive in _RESIZES)
+        """Whether a slice, a pad, a join or a gather links it to another large value."""
+        resizes = (node for node in self.rigid if node.primitive in _RESIZES)
+        ends = (
+            x
+            for node in resizes
+            for x in (*node.inputs, node.output)
+            if x not in self.members or (node in self.exits and x is node.output)
+        )
         return any(elements(x) * _SPARE_ROOM >= elements(self.seed.output) for x in ends)
 
     def is_pairwise(self, part: Part) -> bool:
@@ -83,9 +100,9 @@ class Chain:
             if (known := self.members.get(part.value)) is not None:
                 self._reconcile([known], [part])
                 continue
-            if made := self.follow(part.value.node, OUTPUT, part):
+            if (node := part.value.node) and (made := self.follow(node, OUTPUT, part)):
                 self.members[part.value] = part
-                pending += self._take(part, made)
+                pending += self._take(node, part, made)
                 for user in users[part.value]:
                     if (found := self._through_user(user, part)) is None:
                         return False
@@ -104,10 +121,10 @@ class Chain:
             found = differing([part.turned(self.pair) for part in parts])
         self.spoilt |= found
 
-    def _take(self, part: Part, followed: Followed) -> list[Part]:
+    def _take(self, node: Node, part: Part, followed: Followed) -> list[Part]:
         """The neighbours that are members. One that is broadcast, such as a mask, is only read."""
         self.whole |= followed.whole
-        self.rigid |= followed.rigid
+        self.rigid.setdefault(node, set()).update(followed.rigid)
         alike = (other for other in followed.parts if other.labels == part.labels)
         return [other for other in alike if other.value not in self.only_read]
 
@@ -119,7 +136,7 @@ class Chain:
             if not (followed := self.follow(user, place, part)):
                 return None
             result, lost = followed.parts[OUTPUT], part.labels - followed.parts[OUTPUT].labels
-            found += self._take(part, followed)
+            found += self._take(user, part, followed)
             if self.is_pairwise(result):
                 self.spoilt |= lost
             else:
@@ -135,9 +152,12 @@ class Chain:
 
 
 def pair_of(node: Node) -> tuple[Label, Label] | None:
-    """The longest axis that only the first operand has, and that of the second."""
+    """The longest axis that only the first operand has, and that of the second, or any two."""
     dims = node.output.dims
     counts = {axis: n for axis, n in enumerate(dims) if n != 1}
+    if is_sparse(node):
+        longest = sorted(counts, key=lambda axis: typical(dims[axis]))[-2:]
+        return (min(longest), max(longest)) if len(longest) == 2 else None
     result = Part(node.output, tuple(Mark(label, label, 1) for label in counts))
     followed = follow(node, OUTPUT, result, counts)
     assert followed
@@ -176,8 +196,7 @@ def chain_from(
     turns, may_turn = False, loose is None and counts[pair[0]] == counts[pair[1]]
     while True:
         chain = Chain(seed, pair, counts, in_kernel, only_read, loose, turns)
-        for barred in (chain.whole, chain.rigid):
-            barred.update([] if loose is None else [loose])
+        chain.whole.update([] if loose is None else [loose])
         grown = chain.grow(users)
         # The labels of a symmetric loss meet both the matrix and its transpose.
         clashes = not chain.spoilt.isdisjoint(pair)

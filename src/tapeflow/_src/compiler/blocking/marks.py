@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import NamedTuple
 
+from tapeflow._src.compiler.blocking.seeds import FEW
 from tapeflow._src.compiler.passes.matching import elements, uniform_value
 from tapeflow._src.ir.graph import Node, Symbol
 from tapeflow._src.ir.sizes import Dims
@@ -23,7 +24,6 @@ Label = int  # An axis of the matrix where it is first made.
 Counts = Mapping[Label, int]  # The number of positions along each.
 OUTPUT = -1  # The place of a node's result, after those of its operands.
 VIEWS = (layout.reshape, layout.permute, layout.broadcast)
-_FEW = 16  # So many times fewer elements than a matrix, or than its axis, are no longer one.
 _HISTOGRAM_ROOM = 64  # Enough for a bias at each relative position, in 16 heads.
 
 
@@ -91,7 +91,7 @@ class Followed(NamedTuple):
 
     parts: list[Part]  # Its operands, and then its result.
     whole: set[Label]  # Those along which it reads or writes at any place.
-    # Those of them where it has few places, so that each block can look for its own among them.
+    # Those of them where it has so few places that every block can go through them all.
     sparse: Set[Label] = frozenset()
 
     @property
@@ -133,16 +133,23 @@ def _indexed_axes(node: Node, loose: Sequence[int], place: int) -> _Axes:
     if len(extra) == 1 and (batch if place == 1 else axis) in loose:  # It reorders a loose axis.
         return _Axes([own, [*own[:batch], axis], own, *results], [axis], [axis])
     count = elements(node.output if node.primitive is gather else node.inputs[2])
-    few = _FEW * count <= elements(table) and not table.dtype.is_bool
+    few = FEW * count <= elements(table) and not table.dtype.is_bool
     whole = [axis] if node.primitive is gather or _is_histogram(node) else [axis, *extra]
-    return _Axes([own, index, picked, *results], whole, sparse=[axis] if few else [])
+    sparse = [axis] if few else extra if results and _sums_into_few(node) else []
+    return _Axes([own, index, picked, *results], whole, sparse=sparse)
+
+
+def _sums_into_few(node: Node) -> bool:
+    """Whether a scatter sums into a small table of zeros, so that each block may have its own."""
+    table, _, updates = node.inputs
+    small = FEW * elements(table) <= elements(updates)
+    return node.params.how == "add" and small and uniform_value(table) == 0
 
 
 def _is_histogram(node: Node) -> bool:
-    """Whether a scatter sums into zeros, and into so few that each block may have its own."""
+    """Whether that table is too small to cost anything."""
     table, _, updates = node.inputs
-    small = elements(table) ** 2 <= _HISTOGRAM_ROOM * elements(updates)
-    return node.params.how == "add" and small and uniform_value(table) == 0
+    return elements(table) ** 2 <= _HISTOGRAM_ROOM * elements(updates) and _sums_into_few(node)
 
 
 def _axes_of(node: Node, place: int, part: Part) -> _Axes | None:
@@ -206,7 +213,7 @@ def follow(node: Node, place: int, part: Part, counts: Counts) -> Followed | Non
                 marks.append(mark._replace(axis=names.index(name)))
             elif name in names and mark.loose:
                 length = x.dims[axis := names.index(name)]
-                if length != 1 and _FEW * typical(length) >= typical(counts[mark.label]):
+                if length != 1 and FEW * typical(length) >= typical(counts[mark.label]):
                     marks.append(Mark(mark.label, axis, 1, length))
         return Part(x, tuple(marks))
 

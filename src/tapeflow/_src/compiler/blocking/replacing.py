@@ -37,6 +37,9 @@ def _totals(cutting: Cutting) -> int:
 def _plans(chain: Chain, graph: Graph, processor: Processor) -> list[Plan]:
     """One for each stage, or none if the chain is better left whole."""
     cuttings = [Cutting(chain, row, graph.nodes) for row in chain.cuttable]
+    if not cuttings and chain.loose is None and not chain.goes_on:  # As for sorts along both axes.
+        parts = {row: chain.cuttable_part(row, graph.nodes) for row in chain.pair}
+        cuttings = [Cutting(part, row, graph.nodes) for row, part in parts.items() if part.exits]
     cuttings = [cutting for cutting in cuttings if has_blocks(cutting, processor)]
     if not cuttings:
         return []
@@ -102,7 +105,7 @@ def _untangled(matrices: Matrices) -> Graph | None:
     """The graph in blocks, after rewrites that make chains of what reads the matrices."""
     processor = matrices.processor
     finish = functools.partial(in_blocks, processor=processor)
-    if any(node.primitive is branch for node in matrices.nodes):
+    if any(node.primitive is branch for node in matrices.readers):
         return split_at_branch(matrices, finish)
     graph = move_into_loops(matrices, finish)
     graph = graph and realign(matrices.among(graph))

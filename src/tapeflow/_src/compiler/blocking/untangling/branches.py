@@ -48,6 +48,8 @@ def split_at_branch(matrices: Matrices, finish: Finish) -> Graph | None:
         return None
     first = branches[0]
     index, rest, arms = first.inputs[0], _rest(matrices, first), []
+    if not matrices.values.isdisjoint(rest.inputs):
+        return None
     for number in range(len(first.graphs)):
         arm = build(
             functools.partial(_taking, rest, index, number), rest.input_types, graph.options

@@ -62,7 +62,8 @@ class _Moving:
 
     def pays(self) -> bool:
         is_large, processor = self.matrices.is_large, self.matrices.processor
-        body = [node for node in self.node.params.body.nodes if any(map(is_large, node.inputs))]
+        nodes = simplify(self.node.params.body).nodes
+        body = [node for node in nodes if any(map(is_large, node.inputs))]
         matrix = max([*self.making.outputs, *self.starts], key=elements)
         old, reads = work(body, processor), max(2 * trips_of(body), 1)
         new = old + reads * work(self.making.nodes, processor) + work(self.readers, processor)

@@ -1,24 +1,25 @@
 """The pairwise matrices that are still stored once the chains are in blocks."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tapeflow._src.compiler.blocking.chains import pair_of
 from tapeflow._src.compiler.blocking.planning import HUGE_BYTES, VAST
 from tapeflow._src.compiler.blocking.processor import Processor
-from tapeflow._src.compiler.blocking.seeds import seeds
+from tapeflow._src.compiler.blocking.seeds import FEW, operand_size, seeds
 from tapeflow._src.compiler.passes.matching import elements, may_fuse, scope_of
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.types import Tensor, is_list
 from tapeflow._src.templates.buckets import typical
 
 Finish = Callable[[Graph], Graph]  # Puts the chains of an inner graph in blocks.
-_SHRINKING = 4  # A value so many times smaller than a matrix is no longer a piece of it.
+_GROWTH = 4  # An ordinary value, such as a hidden layer, may be so many times a seed's operand.
 
 
 def _vast_seeds(graph: Graph, fewest: int = 0) -> Iterator[Node]:
     for seed in seeds(graph.nodes, fewest):
-        vast = elements(seed.output) >= VAST * max(map(elements, seed.inputs))
+        vast = elements(seed.output) >= VAST * operand_size(seed)
         if vast or typical(seed.output.type.bytes) >= HUGE_BYTES:
             yield seed
 
@@ -29,9 +30,9 @@ def sizes_of_matrices(graph: Graph) -> list[int]:
     for seed in _vast_seeds(graph):
         if pair := pair_of(seed):
             square = math.prod(typical(seed.output.dims[axis]) for axis in pair)
-            operand = max(map(elements, seed.inputs))
-            between = min(operand * _SHRINKING, math.isqrt(operand * elements(seed.output)))
-            found.add(max(square // _SHRINKING, between))
+            operand = operand_size(seed)
+            between = min(operand * _GROWTH, math.isqrt(operand * elements(seed.output)))
+            found.add(max(square // FEW, between))
     return sorted(found, reverse=True)
 
 
@@ -46,7 +47,12 @@ class Matrices:
                 returned.update(filter(self.is_large, node.inputs))
         self.seeds = [seed for seed in _vast_seeds(graph, least) if seed.output not in returned]
         self.values, self.readers = self.following(seed.output for seed in self.seeds)
-        self.nodes = [*self.seeds, *(node for node in self.readers if node not in self.seeds)]
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Those that read the matrices, or make them or the large values that they meet."""
+        operands = [x for node in self.readers for x in node.inputs if self.is_large(x)]
+        return list(dict.fromkeys([*self.recipe(operands).nodes, *self.readers]))
 
     def among(self, graph: Graph) -> "Matrices":
         return self if graph is self.graph else Matrices(graph, self.least, self.processor)

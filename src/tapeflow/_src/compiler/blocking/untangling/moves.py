@@ -96,9 +96,9 @@ def _placed(
     return layout.broadcast(select(inside, found, elsewhere), replace(x.dims, axis, length))
 
 
-def resized(matrices: Matrices, node: Node, x: Tensor) -> Tensor:
+def resized(matrices: Matrices, node: Node, x: Tensor) -> Tensor | None:
     """A slice or a pad, which is left to act along the axes that cannot be moved."""
-    params = node.params
+    params, given = node.params, x
     starts, steps = list(params.starts), list(params.steps)
     for axis, (length, start, step) in enumerate(zip(*params[:3], strict=True)):
         if length == x.dims[axis] and step == 1:
@@ -109,6 +109,8 @@ def resized(matrices: Matrices, node: Node, x: Tensor) -> Tensor:
             found = moved(matrices, x, axis, progression(length, start, step))
         if found is not None:
             x, starts[axis], steps[axis] = found, 0, 1
+    if x is given:
+        return None
     if node.primitive is layout.pad:
         return layout.pad(x, params.dims, starts, steps, params.fill)
     return layout.slice(x, params.dims, starts, steps)

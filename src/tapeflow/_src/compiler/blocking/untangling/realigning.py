@@ -12,10 +12,14 @@ from tapeflow._src.ir.types import Tensor
 from tapeflow._src.primitives import layout
 from tapeflow._src.primitives.indexing import gather
 
+_GATHERED = 48  # The work of an element that is loaded alone, in multiply-adds.
+
 
 def _realigned(matrices: Matrices, node: Node, values: Values) -> Tensor | None:
     primitive, operands = node.primitive, [values[x] for x in node.inputs]
-    if not matrices.is_large(node.output):
+    if not all(x.type.size for x in (*node.inputs, node.output)):
+        return None
+    if primitive is not layout.slice and not matrices.is_large(node.output):
         return without_gaps(matrices, node, values)
     if primitive is layout.reshape:
         return rewrapped(matrices, node.output, values)
@@ -34,14 +38,17 @@ def _pays(old: Matrices, new: Matrices, matrix: Symbol) -> bool:
     def share(node: Node) -> float:
         return min(max(map(elements, (*node.inputs, *node.outputs))) / elements(matrix), 1)
 
-    before, after = (work(one.nodes, old.processor) for one in (old, new))
+    def cost(one: Matrices) -> float:
+        gathered = sum(elements(node.output) for node in one.nodes if node.primitive is gather)
+        return work(one.nodes, one.processor) + _GATHERED * gathered
+
     trips = sum(share(node) * trips_of([node]) for node in old.nodes)
-    return is_worth_repeating(matrix, before, after, trips, old.processor)
+    return is_worth_repeating(matrix, cost(old), cost(new), trips, old.processor)
 
 
 def realign(matrices: Matrices) -> Graph | None:
     """The graph without those moves. None if making the matrices again costs too much."""
-    chosen = set(filter(matrices.can_repeat, matrices.readers))
+    chosen = set(filter(matrices.can_repeat, matrices.nodes))
     changed: list[Symbol] = []
 
     def visit(node: Node, values: Values) -> Tensor | None:

@@ -71,7 +71,7 @@ def _factors(node: Node) -> Sequence[int]:
 def _terms(matrices: Matrices, x: Symbol, path: _Path) -> list[_Term]:
     """The spreads whose sum is `x`, or none if it is no such sum. `path` leads on from it."""
     node = x.node
-    if not node or x not in matrices.values or not matrices.can_repeat(node):
+    if not node or not matrices.is_large(x) or not matrices.can_repeat(node):
         return []
     if (axis := _spread_axis(node)) is not None:
         own = [_Term(node, axis, path)]

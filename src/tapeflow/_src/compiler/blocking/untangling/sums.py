@@ -12,6 +12,7 @@ from tapeflow._src.compiler.blocking.untangling.matrices import Matrices
 from tapeflow._src.compiler.passes.matching import users_of
 from tapeflow._src.compiler.pipeline import simplify
 from tapeflow._src.control_flow.bodies import flagged, pick
+from tapeflow._src.control_flow.branch import branch
 from tapeflow._src.control_flow.loop import LoopParams, loop
 from tapeflow._src.ir.graph import Graph, Node, Symbol
 from tapeflow._src.ir.interpreter import build
@@ -26,18 +27,35 @@ from tapeflow._src.primitives.layout import Layout
 from tapeflow._src.primitives.reductions import reduce_sum
 
 
+def _after_adding(node: Node, place: int) -> int | None:
+    """Which result of a node is one of its operands plus something else."""
+    if node.primitive is loop:
+        is_carry = 0 < place < node.params.signature.carries
+        return place if is_carry and is_running_sum(node.params, place) else None
+    if node.primitive is branch and place:
+        first, *others = (_end_of_sum(arm, place - 1) for arm in node.graphs)
+        return first if all(other == first for other in others) else None
+    scatters = node.primitive is scatter and node.params.how == "add" and not place
+    return 0 if scatters or node.primitive in (add, accumulate) else None
+
+
+def _end_of_sum(graph: Graph, start: int) -> int | None:
+    """The output that is an input plus something else, if that input has no other use."""
+    graph = simplify(graph)  # Inner loops lose the sums that nothing reads.
+    x, users = graph.inputs[start], users_of(graph)
+    while len(users[x]) == 1 and (node := users[x][0]):
+        place, *others = flagged(operand is x for operand in node.inputs)
+        if others or (result := _after_adding(node, place)) is None:
+            return None
+        x = node.outputs[result]
+    ends = flagged(y is x for y in graph.outputs)
+    alone = users[x] == [None] and len(ends) == 1 and x.type is graph.inputs[start].type
+    return ends[0] if alone else None
+
+
 def is_running_sum(params: LoopParams, carry: int) -> bool:
     """Whether the steps add to a carry, and read it for nothing else."""
-    body = simplify(params.body)  # Inner loops lose the sums that nothing reads.
-    x, users = body.inputs[carry], users_of(body)
-    while len(users[x]) == 1 and (node := users[x][0]):
-        first, *others = (i for i, operand in enumerate(node.inputs) if operand is x)
-        inner = node.primitive is loop and 0 < first < node.params.signature.carries
-        adds = is_running_sum(node.params, first) if inner else node.primitive in (add, accumulate)
-        x = node.outputs[first if inner else 0]
-        if others or not adds or x.type is not body.inputs[carry].type:
-            return False
-    return users[x] == [None] and [i for i, y in enumerate(body.outputs) if y is x] == [carry]
+    return _end_of_sum(params.body, carry) == carry
 
 
 def is_affine(node: Node, moving: Container[Symbol]) -> bool:
