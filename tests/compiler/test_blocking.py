@@ -200,6 +200,16 @@ def test_a_matrix_that_is_looped_over_turned_shifted_picked_or_sorted(name):
         assert max(x.type.size for node in stored for x in node.outputs) < (1 << 17) ** 2 / 16
 
 
+def test_heads_that_are_regrouped_beside_a_shift_stay_heads():
+    def f(q, k, v):
+        s = tf.reshape(tf.tanh(scores(q + v, k)), [2, 2, 47, 47])
+        return tf.reduce_sum((s[..., 1:, 1:] - s[..., :-1, :-1]) ** 2, [2, 3])
+
+    with small_blocks() as plans:
+        check(derivative(f, 1), operands(0, (1, 4), 47, 47))
+    assert plans
+
+
 def test_a_loop_keeps_a_matrix_that_is_cheaper_to_read_than_to_make():
     assert largest(planned(READERS["scalings"], *[(2, 2048, 16)] * 3)) >= 2048**2
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapeflow._src.compiler.blocking.excerpts import index
+from tapeflow._src.compiler.blocking.seeds import FEW
 from tapeflow._src.compiler.blocking.untangling.matrices import Matrices
 from tapeflow._src.compiler.blocking.untangling.moves import along, clipped, moved
 from tapeflow._src.compiler.passes.rewriting import Values
@@ -27,6 +28,7 @@ from tapeflow._src.primitives.arithmetic import (
 from tapeflow._src.primitives.constants import constant, iota
 from tapeflow._src.primitives.elementwise import add, select
 from tapeflow._src.primitives.indexing import gather
+from tapeflow._src.templates.buckets import typical
 
 _REACH = 2  # How many rows up or down a reshape may take an element.
 
@@ -63,6 +65,8 @@ def _runs(result: Symbol, axis: int) -> Iterator[_Run]:
 
 def _distances(run: _Run, rows: int, width: int) -> list[int]:
     """How many rows down a result of this shape may find its elements, unless that is far."""
+    if min(map(typical, (rows, width, run.rows, run.width))) < FEW:  # Such as heads.
+        return []
     drift = (rows - 1) * (width - run.width)
     low, high = run.offset + min(drift, 0), run.offset + max(drift, 0) + width
     if width == run.width or low < -_REACH * run.width or high > (_REACH + 1) * run.width:
