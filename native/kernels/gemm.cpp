@@ -71,7 +71,7 @@ constexpr int64_t kStepsAhead = 6;
 using TileKernel = void (*)(const Tiles*);
 using WideningKernel = void (*)(void* to, const uint16_t* from, int64_t count);
 
-thread_local Workspace workspace;
+thread_local Workspace workspace, partial_sums;
 
 // ("gemm32" or "gemm64", kernels, their owners, places, axes, machine). The tile kernels come by
 // shape and then by vectors, and after them the one that widens B.
@@ -100,21 +100,41 @@ class Gemm : public SelfContained {
     block_ = plan.blocking, lanes_ = plan.lanes, lanewise_ = plan.lanewise, paired_ = plan.paired;
     down_ = ceil_div(m_.size(), block_.task_rows),
     across_ = ceil_div(n_.size(), block_.task_columns);
+    parts_ = ceil_div(k_.size(), block_.task_depth);
   }
 
   void run(Buffer* slots) const override {
     T* data[3];
     for (Operand operand : {kA, kB, kC})
       data[operand] = reinterpret_cast<T*>(places_[operand].in(slots));
+    if (parts_ > 1) return run_in_parts(data);
     parallel_for(batch_.size() * down_ * across_, block_.parallel,
-                 [&](int64_t task) { Task(*this, data, task).run(); });
+                 [&](int64_t task) { Task(*this, data, task, 0).run(); });
   }
 
  private:
-  // One rectangle of one result.
+  // The first part of the sum goes to C. Each other goes to a copy of it, and is added afterwards.
+  void run_in_parts(T* const* data) const {
+    int64_t size = m_.size() * n_.size(), apart = ceil_div(size * sizeof(T), 64) * 64;
+    char* copies = partial_sums.at_least((parts_ - 1) * apart);
+    auto result = [&](int64_t part) {
+      return part ? reinterpret_cast<T*>(copies + (part - 1) * apart) : data[kC];
+    };
+    int64_t rectangles = down_ * across_;
+    parallel_for(parts_ * rectangles, block_.parallel, [&](int64_t task) {
+      int64_t part = task / rectangles;
+      T* places[] = {data[kA], data[kB], result(part)};
+      Task(*this, places, task % rectangles, part * block_.task_depth).run();
+    });
+    for (int64_t part = 1; part < parts_; ++part)
+      std::transform(data[kC], data[kC] + size, result(part), data[kC], std::plus<T>());
+  }
+
+  // One rectangle of one result, summed from `first_step` on.
   class Task {
    public:
-    Task(const Gemm& gemm, T* const* data, int64_t task) : p_(gemm), block_(gemm.block_) {
+    Task(const Gemm& gemm, T* const* data, int64_t task, int64_t first_step)
+        : p_(gemm), block_(gemm.block_), first_step_(first_step) {
       int64_t example = task / (p_.down_ * p_.across_),
               part = task - example * p_.down_ * p_.across_;
       auto find = [&](Operand x, bool narrow, const T*& wide, const uint16_t*& halves) {
@@ -153,8 +173,9 @@ class Gemm : public SelfContained {
 
     // Completes a rectangle of C. If it is several blocks wide, they share what is packed of A.
     void sum(Range rows, Range columns) {
-      for (int64_t k = 0; k < p_.k_.size(); k += block_.depth) {
-        depth_ = std::min(block_.depth, p_.k_.size() - k), steps_ = steps_in(depth_);
+      int64_t end = std::min(first_step_ + block_.task_depth, p_.k_.size());
+      for (int64_t k = first_step_; k < end; k += block_.depth) {
+        depth_ = std::min(block_.depth, end - k), steps_ = steps_in(depth_);
         for (column_ = columns.begin; column_ < columns.end; column_ += block_.columns) {
           columns_ = std::min(block_.columns, columns.end - column_);
           prepare_b(k);
@@ -163,7 +184,7 @@ class Gemm : public SelfContained {
           for (int64_t row = rows.begin; row < rows.end; row += block_.rows) {
             tiles_.rows = std::min(block_.rows, rows.end - row);
             prepare_a(row, packed_a_ + (block_.kept_rows ? (row - rows.begin) * steps_ : 0), first);
-            multiply(row, k > 0);
+            multiply(row, k > first_step_);
           }
         }
       }
@@ -331,6 +352,7 @@ class Gemm : public SelfContained {
 
     const Gemm& p_;
     const Blocking& block_;
+    int64_t first_step_;
     const T *a_ = nullptr, *b_ = nullptr;
     const uint16_t *narrow_a_ = nullptr, *narrow_b_ = nullptr;
     uint16_t* narrow_panels_;
@@ -349,7 +371,7 @@ class Gemm : public SelfContained {
   std::vector<Place> places_;
   Axes batch_, m_, n_, k_;
   Blocking block_;
-  int64_t down_, across_;
+  int64_t down_, across_, parts_;
 };
 
 InstructionKind<Gemm<float>> gemm32("gemm32");

@@ -52,6 +52,7 @@ constexpr int64_t kLanewiseDepth = 48;
 
 constexpr int64_t kShortestTurned = 8;  // A narrower block is transposed no faster than scattered.
 constexpr int64_t kLongestChain = 512;
+constexpr int64_t kMostParts = 16;  // Of a long sum.
 constexpr int64_t kSlabRows = 128;
 constexpr int64_t kShallowestSlab = 96;  // Below this, adding each block to C costs too much.
 
@@ -117,11 +118,13 @@ class Layout {
 
   GemmPlan finish() && {
     Blocking& block = plan_.blocking;
-    block.tile_rows = tile_.rows, block.width = width_, block.depth = block_depth();
+    block.tile_rows = tile_.rows, block.width = width_, block.task_depth = task_depth();
+    block.depth = even_block(block.task_depth, block_depth(), per_step());
     block.packs_a = packs_a(), block.packs_b = packs_b(), block.direct_c = direct_c();
     block.streams_b = streams_b(), block.turns_c = turns_c();
     block.parallel = machine_.threaded && cost() >= machine_.parallel_work;
-    std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel);
+    int64_t parts = ceil_div(depth_, block.task_depth);
+    std::tie(block.task_rows, block.task_columns) = task_shape(block.parallel, parts);
     int64_t fitting = machine_.core_cache * 3 / 8 / (block.depth * operand_bytes());
     block.columns = even_block(block.task_columns, std::min<int64_t>(fitting, 2048), width_);
     block.rows = tile_.rows * (block.packs_a || !block.direct_c ? 16 : 40);
@@ -246,15 +249,41 @@ class Layout {
     return double(columns_) * moves * (each + (machine_.narrow_b ? machine_.b_widened : 0));
   }
 
+  bool dense_c() const {
+    int64_t span = 1;
+    for (const AxisList* axes : {&plan_.m, &plan_.n}) {
+      for (const Axis& axis : *axes) {
+        if (axis.strides[kC] < 0) return false;
+        span += (axis.extent - 1) * axis.strides[kC];
+      }
+    }
+    return span == rows_ * columns_;
+  }
+
+  // A long sum into a small result, such as a weight's gradient, is cut into parts. Each thread
+  // then reads only the examples that it made, which matters most where cores share no cache.
+  // The cut changes the rounding, so it must not follow the number of threads.
+  int64_t task_depth() const {
+    double result = double(rows_) * columns_;
+    bool small = result * machine_.item <= machine_.core_cache / 4;
+    if (!machine_.threaded || batch_ > 1 || !small || !dense_c()) return depth_;
+    double most = std::min({double(rows_ + columns_) * depth_ / (result * machine_.gemm_part),
+                            2 * cost() / machine_.parallel_work, double(kMostParts)});
+    int64_t parts = 1;
+    while (2 * parts <= most) parts *= 2;
+    return round_up(ceil_div(depth_, parts), per_step());
+  }
+
   // Rows and columns for a task. Each moves its own operands, so more tasks cost more.
-  std::pair<int64_t, int64_t> task_shape(bool parallel) const {
-    int64_t threads = thread_count();
+  std::pair<int64_t, int64_t> task_shape(bool parallel, int64_t parts) const {
+    int64_t threads = thread_count(), products = batch_ * parts;
     std::pair best(rows_, columns_);
-    if (!parallel || threads == 1 || batch_ >= 4 * threads) return best;
+    if (!parallel || threads == 1 || products >= 4 * threads) return best;
     int64_t counts[] = {1, 2, 4, threads, 2 * threads, 4 * threads, 8 * threads};
     std::sort(std::begin(counts), std::end(counts));
     std::fill(std::unique(std::begin(counts), std::end(counts)), std::end(counts), 0);
-    double one = cost() / batch_, a = moving_a(), b = moving_b(), least = INFINITY;
+    double one = cost() / products, a = moving_a() / parts, b = moving_b() / parts;
+    double least = INFINITY;
     for (int64_t across : counts) {
       for (int64_t down : counts) {
         if (!across || !down) break;
@@ -262,7 +291,7 @@ class Layout {
         int64_t columns = round_up(ceil_div(columns_, across), width_);
         double height = std::min(1.0, double(rows) / rows_);
         double breadth = std::min(1.0, double(columns) / columns_);
-        int64_t tasks = batch_ * ceil_div(rows_, rows) * ceil_div(columns_, columns);
+        int64_t tasks = products * ceil_div(rows_, rows) * ceil_div(columns_, columns);
         double each = one * height * breadth + machine_.gemm_task;
         each += a * height * (1 - breadth) + b * breadth * (1 - height);
         // A late thread leaves the others waiting for part of a task.

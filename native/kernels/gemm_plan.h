@@ -30,7 +30,7 @@ struct GemmMachine {
   int64_t paired;  // Both have 16-bit elements, and a tile takes two along the summed axis at once.
   TileShape shapes[kTileShapes];
   int64_t first_cache, core_cache, long_stride, parallel_work;
-  double gemm_load, gemm_latency, gemm_fetch, gemm_row, gemm_task;
+  double gemm_load, gemm_latency, gemm_fetch, gemm_row, gemm_task, gemm_part;
   double a_in_place, a_strided, b_in_place, b_packed, b_transposed, b_widened, c_copied,
       c_scattered;
 };
@@ -39,7 +39,8 @@ struct Blocking {
   int64_t tile_rows, width;
   int64_t rows, columns, depth;  // Of a block.
   int64_t task_rows, task_columns;
-  int64_t kept_rows;  // If not 0, so many rows of A stay packed for all the columns of a task.
+  int64_t task_depth;  // If this is not the whole sum, then C is dense, and there is only one.
+  int64_t kept_rows;   // If not 0, so many rows of A stay packed for all the columns of a task.
   bool packs_a, packs_b;
   bool streams_b;  // Whether blocks are shallow, so that B is read along its rows.
   bool direct_c;   // Whether tiles write straight into C, and not into a scratch block.

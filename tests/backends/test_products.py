@@ -103,6 +103,30 @@ def test_few_rows_times_a_transposed_weight(dtype):
             np.testing.assert_array_equal(tf.matmul(x, w, transpose_b=True), x @ w.T)
 
 
+@pytest.mark.parametrize("dtype", [tf.float32, tf.float64, tf.int32, tf.bfloat16])
+@pytest.mark.parametrize("spec", ["km,kn->mn", "mk,nk->nm", "kam,kn->mna"])
+def test_a_long_sum_into_a_small_result_is_exact(spec, dtype):
+    """The sum is cut into parts, of which the last is shorter."""
+    labels = spec.split("->")[0].split(",")
+    product = functools.partial(tf.einsum, spec)
+    for m, n, k in [(64, 64, 819), (9, 33, 20_011), (100, 70, 4098)]:
+        sizes = {"a": 2, "m": m, "n": n, "k": k}
+        x, y = (integers(*map(sizes.get, axes), seed=i) for i, axes in enumerate(labels))
+        want = np.einsum(spec, x, y, optimize=True).astype(dtype.as_numpy_dtype)
+        for run in (product, tf.function(product)):
+            np.testing.assert_array_equal(to_numpy(run(tf.cast(x, dtype), tf.cast(y, dtype))), want)
+
+
+def test_long_sums_that_are_joined_leave_each_other_alone():
+    x, y, z = integers(3000, 40), integers(3000, 50), integers(3000, 30)
+
+    @tf.function
+    def joined(x, y, z):
+        return tf.concat([tf.matmul(x, v, transpose_a=True) for v in (y, z)], 1)
+
+    np.testing.assert_array_equal(joined(x, y, z), np.hstack([x.T @ y, x.T @ z]))
+
+
 def bfloat16(*shape):
     return tf.cast(integers(*shape), tf.bfloat16)
 

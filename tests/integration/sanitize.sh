@@ -34,6 +34,6 @@ fi
 if [ "${2:-thread}" = thread ]; then
   TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 \
     run thread thread libtsan.so tests/runtime/test_{concurrency,asynchronous}.py \
-    tests/backends/test_{fourier,sorting}.py tests/compiler/test_blocking.py \
+    tests/backends/test_{fourier,products,sorting}.py tests/compiler/test_blocking.py \
     -k "not process_ends"
 fi

@@ -55,10 +55,10 @@ def _machine(
     """A GemmMachine of gemm_plan.h."""
     c, shapes = target.costs, [n for shape in _tile_shapes(target, lanewise) for n in shape]
     sizes = c.first_cache, c.core_cache, c.long_stride, c.parallel_work
-    steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_row, c.gemm_task
+    steps = c.gemm_load, c.gemm_latency, c.gemm_fetch, c.gemm_row, c.gemm_task, c.gemm_part
     moves = c.a_in_place, c.a_strided, c.b_in_place, c.b_packed, c.b_transposed, c.b_widened
     numbers = dtype.size, target.lanes(dtype), threaded, lanewise, narrow_b, paired, *shapes, *sizes
-    return struct.pack("18q13d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
+    return struct.pack("18q14d", *numbers, *steps, *moves, c.c_copied, c.c_scattered)
 
 
 def _is_lanewise(step: Matmul, strides: Sequence[Sequence[int]], target: Target) -> bool:

@@ -37,6 +37,7 @@ class CostModel(NamedTuple):
     gemm_fetch: float = 0.25  # Extra for each vector of B, which comes from `core_cache`.
     gemm_row: float = 0.25  # Extra for each broadcast of A, or instruction of the loop itself.
     gemm_task: int = 500  # Of setting up one task.
+    gemm_part: int = 6  # A part of a long sum reads at least so many elements for each it writes.
 
     # Bringing one element of a matmul's operand to its tile, or of its result from it.
     a_in_place: float = 0.25  # Read where it lies, along a short stride.
