@@ -3,13 +3,15 @@
 
     python report.py eager.json batched.json large.json --chart leads.svg
 
-Each file is named after its group. The tables go to standard output.
+Each file is named after its group. Files of one name, in different folders, are repeated runs: each
+workload shows the run with its median lead. The tables go to standard output.
 """
 
 import argparse
 import json
 import math
 import statistics
+from collections import defaultdict
 from html import escape
 from pathlib import Path
 
@@ -104,6 +106,22 @@ def chart(tables):
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])
 
 
+def median_runs(files):
+    """For each group and workload, the run with the median lead, or the lower of the middle two."""
+    runs = defaultdict(lambda: defaultdict(list))
+    for file in files:
+        for name, rows in json.loads(file.read_text()).items():
+            runs[file.stem][name].append(rows)
+
+    def middle(repeats):
+        return sorted(repeats, key=lambda rows: lead_of(rows) or 0)[(len(repeats) - 1) // 2]
+
+    return {
+        group: {name: middle(repeats) for name, repeats in table.items()}
+        for group, table in runs.items()
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -111,7 +129,7 @@ def main():
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--chart", type=Path, help="write the chart to this SVG file")
     args = parser.parse_args()
-    tables = {file.stem: json.loads(file.read_text()) for file in args.files}
+    tables = median_runs(args.files)
     print("\n".join(markdown(group, table) for group, table in tables.items()), end="")
     if args.chart:
         args.chart.write_text(chart(tables))
